@@ -1,0 +1,196 @@
+/* Wiring transports to an endpoint, and asking it about itself. */
+#include <stdio.h>
+#include <sys/random.h>
+
+#include "api/call.h"
+#include "reactor/queue.h"
+#include "shm/shm.h"
+
+/* In the order of preference. */
+static const struct {
+	const char *name;
+	int (*open)(struct weft_endpoint *endpoint, struct weft_transport **transport);
+} transports[WEFT_TRANSPORT_COUNT] = {
+	[WEFT_TRANSPORT_SELF] = {"self", weft_self_open},
+	[WEFT_TRANSPORT_SHM] = {"shm", weft_shm_open},
+};
+
+static int open_transports(struct weft_endpoint *endpoint)
+{
+	uint64_t demanded = endpoint->settings.transports;
+
+	for (int id = 0; id < WEFT_TRANSPORT_COUNT; id++) {
+		bool needed = id == WEFT_TRANSPORT_SELF || (demanded >> id & 1);
+		int err = demanded && !needed
+				  ? weft_fail(-ENODEV, "the transports setting leaves it out")
+				  : transports[id].open(endpoint, &endpoint->transports[id]);
+
+		if (!err)
+			continue;
+		if (needed)
+			return weft_fail(err, "the %s transport is unavailable: %s",
+					 transports[id].name, weft_error_text());
+		snprintf(endpoint->refusals[id], sizeof(endpoint->refusals[id]), "%s",
+			 weft_error_text());
+		if (!demanded)
+			weft_log(&endpoint->scheduler->log, WEFT_LOG_WARN,
+				 "the %s transport is unavailable: %s", transports[id].name,
+				 endpoint->refusals[id]);
+	}
+	return 0;
+}
+
+static int fill_randomly(void *bytes, size_t size)
+{
+	while (getrandom(bytes, size, 0) != (ssize_t)size)
+		if (errno != EINTR)
+			return weft_fail_errno("getrandom");
+	return 0;
+}
+
+static int make_identity(struct weft_contact *contact)
+{
+	int err = fill_randomly(contact->secret, sizeof(contact->secret));
+
+	while (!err && !contact->identity)
+		err = fill_randomly(&contact->identity, sizeof(contact->identity));
+	return err;
+}
+
+static int check_opts(struct weft_reactor *reactor, const struct weft_endpoint_opts *opts)
+{
+	if (opts->queue && opts->callback)
+		return weft_fail(-EINVAL,
+				 "completions can go to a callback or a queue, not to both");
+	if (opts->queue && opts->queue->reactor != reactor)
+		return weft_fail(-EINVAL, "the queue belongs to another reactor");
+	return opts->table ? weft_check_table(opts->table) : 0;
+}
+
+static int open_endpoint(struct weft_reactor *reactor, const struct weft_endpoint_opts *opts,
+			 struct weft_endpoint **out)
+{
+	struct weft_settings settings = reactor->settings;
+	struct weft_table *table = opts->table;
+	int err = weft_settings_apply(&settings, opts->settings, false);
+
+	if (err || (err = check_opts(reactor, opts)) || (!table && (err = weft_table_open(&table))))
+		return err;
+	struct weft_endpoint *endpoint =
+		weft_endpoint_create(&reactor->scheduler, table, &settings);
+
+	if (!opts->table)
+		weft_table_release(table);
+	if (!endpoint)
+		return weft_fail_memory();
+	endpoint->callback = opts->callback;
+	endpoint->on_peer = opts->on_peer;
+	endpoint->context = opts->context;
+	if (opts->queue)
+		endpoint->completions = &opts->queue->pending;
+	if ((err = make_identity(&endpoint->contact)) || (err = open_transports(endpoint))) {
+		weft_endpoint_destroy(endpoint);
+		return err;
+	}
+	*out = endpoint;
+	return 0;
+}
+
+int weft_endpoint_open_sized(struct weft_reactor *reactor, const struct weft_endpoint_opts *given,
+			     size_t size, struct weft_endpoint **out)
+{
+	struct weft_endpoint_opts opts;
+
+	WEFT_REQUIRE(reactor);
+	WEFT_REQUIRE(out);
+	int err = weft_struct_in(&opts, sizeof(opts), given, size);
+
+	if (err || (err = weft_reactor_enter(reactor)))
+		return err;
+	return weft_reactor_leave(reactor, open_endpoint(reactor, &opts, out));
+}
+
+int weft_endpoint_close(struct weft_endpoint *endpoint, int timeout_ms, void *context)
+{
+	WEFT_REQUIRE(endpoint);
+	int err = weft_endpoint_enter(endpoint);
+
+	if (err)
+		return err;
+	weft_endpoint_begin_close(
+		endpoint, timeout_ms < 0 ? WEFT_NEVER : (uint64_t)timeout_ms * WEFT_MS, context);
+	return weft_endpoint_leave(endpoint, 0);
+}
+
+int weft_endpoint_address(struct weft_endpoint *endpoint, struct weft_address *address)
+{
+	WEFT_REQUIRE(endpoint);
+	WEFT_REQUIRE(address);
+	if (weft_reactor_is_inherited(weft_reactor_for(endpoint)))
+		return weft_fail_forked();
+	weft_address_encode(&endpoint->contact, address);
+	return 0;
+}
+
+struct weft_table *weft_endpoint_table(struct weft_endpoint *endpoint)
+{
+	return endpoint ? endpoint->table : NULL;
+}
+
+int weft_endpoint_transport(struct weft_endpoint *endpoint, unsigned index,
+			    struct weft_transport_info *info)
+{
+	WEFT_REQUIRE(endpoint);
+	WEFT_REQUIRE(info);
+	if (index >= WEFT_TRANSPORT_COUNT)
+		return weft_fail(-ENOENT, "there are only %d transports", WEFT_TRANSPORT_COUNT);
+	info->name = transports[index].name;
+	info->refusal = endpoint->refusals[index][0] ? endpoint->refusals[index] : NULL;
+	return 0;
+}
+
+int weft_endpoint_query_sized(struct weft_endpoint *endpoint, struct weft_endpoint_stats *stats,
+			      size_t size)
+{
+	WEFT_REQUIRE(endpoint);
+	WEFT_REQUIRE(stats);
+	int err = weft_endpoint_enter(endpoint);
+
+	if (err)
+		return err;
+	endpoint->stats.implicit_peers = endpoint->peers.implicit_count;
+	weft_struct_out(stats, size, &endpoint->stats, sizeof(endpoint->stats));
+	return weft_endpoint_leave(endpoint, 0);
+}
+
+int weft_peer_query_sized(struct weft_endpoint *endpoint, weft_peer_id id,
+			  struct weft_peer_info *info, size_t size)
+{
+	struct weft_peer_info ours;
+	struct weft_peer *peer;
+
+	WEFT_REQUIRE(endpoint);
+	WEFT_REQUIRE(info);
+	int err = weft_endpoint_enter(endpoint);
+
+	if (err)
+		return err;
+	err = weft_peer_resolve(endpoint, id, &peer);
+	if (!err) {
+		weft_peer_describe(peer, &ours);
+		weft_struct_out(info, size, &ours, sizeof(ours));
+	}
+	return weft_endpoint_leave(endpoint, err);
+}
+
+int weft_handler_set(struct weft_endpoint *endpoint, unsigned id, weft_callback handler,
+		     void *context)
+{
+	WEFT_REQUIRE(endpoint);
+	int err = weft_check_active_id(id);
+
+	if (err || (err = weft_endpoint_enter(endpoint)))
+		return err;
+	endpoint->handlers[id] = (struct weft_handler){handler, context, false};
+	return weft_endpoint_leave(endpoint, 0);
+}

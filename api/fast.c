@@ -1,0 +1,154 @@
+/*
+ * The calls that small messages go through. Each tries the common case with no call of its own,
+ * and leaves everything else, bad arguments included, to the general way in post.c.
+ */
+#include "api/post.h"
+#include "core/receive.h"
+#include "shm/shm.h"
+
+/* The flags that need nothing of the general way. */
+#define SIMPLE_FLAGS (WEFT_WIRE_REPORTED | WEFT_SILENT | WEFT_INJECT | WEFT_MORE)
+
+WEFT_INLINE bool is_open(const struct weft_endpoint *endpoint)
+{
+	return endpoint && !weft_scheduler_gate(endpoint->scheduler) &&
+	       !weft_endpoint_is_closing(endpoint);
+}
+
+WEFT_INLINE bool send_small(struct weft_endpoint *endpoint, weft_peer_id id,
+			    const struct weft_header *header, const void *buffer)
+{
+	if (header->length > WEFT_SHM_INLINE_MAX || (!buffer && header->length))
+		return false;
+	struct weft_peer *peer = weft_peer_lookup(&endpoint->peers, id);
+
+	return peer && weft_shm_send_small(peer, header, buffer);
+}
+
+/* The message leaves first; its completion is off the path to the peer. */
+WEFT_INLINE bool send_and_report(struct weft_endpoint *endpoint, weft_peer_id id,
+				 const struct weft_header *header, const void *buffer,
+				 weft_callback callback, void *context)
+{
+	if (!weft_op_at_hand(&endpoint->ops, WEFT_QUOTA_SEND) ||
+	    !send_small(endpoint, id, header, buffer))
+		return false;
+	struct weft_op *op = weft_op_pop(&endpoint->ops, WEFT_QUOTA_SEND);
+
+	op->flags = 0;
+	op->callback = callback ? callback : endpoint->callback;
+	op->done = (struct weft_completion){
+		.context = context,
+		.buffer = (void *)buffer,
+		.length = header->length,
+		.full_length = header->length,
+		.tag = header->tag,
+		.imm = header->imm,
+		.protocol = weft_shm_inline.base.name,
+		.peer = id,
+		.flags = WEFT_SENT | header->flags,
+	};
+	weft_op_report(endpoint, op);
+	return true;
+}
+
+static WEFT_NOINLINE int send_slow(struct weft_endpoint *endpoint, weft_peer_id peer,
+				   const void *buffer, size_t length, uint64_t tag, void *context,
+				   uint32_t flags)
+{
+	struct iovec iov = weft_buffer(buffer, length);
+	struct weft_msg msg = {.iov = &iov,
+			       .iov_count = 1,
+			       .peer = peer,
+			       .tag = tag,
+			       .flags = flags,
+			       .context = context};
+
+	if (!endpoint)
+		return weft_fail(-EINVAL, "the endpoint of a send is NULL");
+	return weft_post_send(endpoint, &msg, NULL, 0);
+}
+
+int weft_send(struct weft_endpoint *endpoint, weft_peer_id peer, const void *buffer, size_t length,
+	      uint64_t tag, void *context)
+{
+	struct weft_header header = {.tag = tag, .length = length};
+
+	if (likely(is_open(endpoint) &&
+		   send_and_report(endpoint, peer, &header, buffer, NULL, context)))
+		return 0;
+	return send_slow(endpoint, peer, buffer, length, tag, context, 0);
+}
+
+int weft_inject(struct weft_endpoint *endpoint, weft_peer_id peer, const void *buffer,
+		size_t length, uint64_t tag)
+{
+	struct weft_header header = {.tag = tag, .length = length};
+
+	if (likely(is_open(endpoint) && send_small(endpoint, peer, &header, buffer)))
+		return 0;
+	return send_slow(endpoint, peer, buffer, length, tag, NULL, WEFT_INJECT);
+}
+
+WEFT_INLINE bool sendmsg_small(struct weft_endpoint *endpoint, const struct weft_msg *msg)
+{
+	uint32_t flags = msg->flags;
+
+	if ((flags & ~(uint32_t)SIMPLE_FLAGS) || msg->iov_count != 1 || !msg->iov ||
+	    ((flags & WEFT_ACTIVE) && ((flags & WEFT_UNTAGGED) || msg->tag >= WEFT_ACTIVE_IDS)))
+		return false;
+	struct weft_header header = weft_tx_header(msg, msg->iov->iov_len);
+
+	if (flags & (WEFT_SILENT | WEFT_INJECT))
+		return send_small(endpoint, msg->peer, &header, msg->iov->iov_base);
+	return send_and_report(endpoint, msg->peer, &header, msg->iov->iov_base, msg->callback,
+			       msg->context);
+}
+
+static WEFT_NOINLINE int sendmsg_slow(struct weft_endpoint *endpoint, const struct weft_msg *msg,
+				      size_t size)
+{
+	struct weft_msg copy;
+
+	if (!endpoint || !msg)
+		return weft_fail(-EINVAL, "the %s of a send is NULL",
+				 endpoint ? "msg" : "endpoint");
+	int err = weft_msg_in(&msg, size, &copy);
+
+	return err ? err : weft_post_send(endpoint, msg, NULL, 0);
+}
+
+int weft_sendmsg_sized(struct weft_endpoint *endpoint, const struct weft_msg *msg, size_t size)
+{
+	if (likely(is_open(endpoint) && msg && size == sizeof(*msg) &&
+		   sendmsg_small(endpoint, msg)))
+		return 0;
+	return sendmsg_slow(endpoint, msg, size);
+}
+
+static WEFT_NOINLINE int recv_slow(struct weft_endpoint *endpoint, weft_peer_id peer,
+				   struct iovec iov, uint64_t tag, uint64_t ignore, void *context)
+{
+	struct weft_msg msg = {.iov = &iov,
+			       .iov_count = 1,
+			       .peer = peer,
+			       .tag = tag,
+			       .ignore = ignore,
+			       .context = context};
+
+	if (!endpoint)
+		return weft_fail(-EINVAL, "the endpoint of a receive is NULL");
+	return weft_post_recv(endpoint, &msg);
+}
+
+int weft_recv(struct weft_endpoint *endpoint, weft_peer_id peer, void *buffer, size_t length,
+	      uint64_t tag, uint64_t ignore, void *context)
+{
+	struct iovec iov = {buffer, length};
+
+	/* The sign test leaves NULL, and addresses that could wrap, to the full check. */
+	if (likely(is_open(endpoint) && (intptr_t)buffer > 0 && length <= WEFT_MESSAGE_MAX &&
+		   weft_rx_post_plain(endpoint, peer, iov, tag, ignore, context)))
+		return 0;
+	return recv_slow(endpoint, peer, iov, tag, ignore, context);
+}

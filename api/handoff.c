@@ -1,0 +1,162 @@
+/* Posts that other threads hand to the progress thread. */
+#include "api/post.h"
+#include "core/receive.h"
+
+struct post {
+	struct weft_endpoint *endpoint;
+	struct weft_msg msg;
+	struct weft_send send; /* Its length serves receives too. */
+	struct iovec iov[WEFT_IOV_MAX];
+	char payload[WEFT_INJECT_MAX];
+};
+
+_Static_assert(sizeof(struct post) <= WEFT_LETTER_SIZE, "a post fits a letter");
+
+/* The poster has been told yes, so a refusal has to come as a completion. */
+static void report_refusal(const struct post *post, uint32_t kind, int status)
+{
+	struct weft_endpoint *endpoint = post->endpoint;
+	weft_callback callback = post->msg.callback ? post->msg.callback : endpoint->callback;
+	struct weft_op *op = weft_op_get(endpoint, WEFT_QUOTA_NONE, 0);
+	bool buffer_is_theirs =
+		post->msg.iov_count && !post->send.block && !(post->msg.flags & WEFT_INJECT);
+	struct weft_completion done = {
+		.context = post->msg.context,
+		.buffer = buffer_is_theirs ? post->iov[0].iov_base : NULL,
+		.tag = post->msg.tag,
+		.peer = post->msg.peer,
+		.flags = kind | (post->msg.flags & WEFT_WIRE_REPORTED),
+		.status = status,
+	};
+
+	if (op) {
+		op->callback = callback;
+		op->done = done;
+		weft_op_complete(op, status);
+	} else if (callback) {
+		callback(endpoint, &done);
+	} else {
+		weft_log(&endpoint->scheduler->log, WEFT_LOG_ERROR,
+			 "there is no memory to report a failed post: %s",
+			 weft_status_text(status));
+	}
+}
+
+/* A close waits for every post that was on its way. */
+static void finish(struct weft_endpoint *endpoint)
+{
+	atomic_fetch_sub(&endpoint->handed_in, 1);
+	if (endpoint->closing && endpoint->closing < WEFT_CLOSE_REPORTED)
+		weft_task_schedule(endpoint->scheduler, &endpoint->chores);
+}
+
+/* An inject that cannot leave now queues as a silent send of a copy. */
+static int inject_or_queue(struct post *post)
+{
+	struct weft_endpoint *endpoint = post->endpoint;
+	size_t length = post->send.length;
+	int err = weft_tx_inject(endpoint, &post->msg, length);
+
+	if (err != -EAGAIN)
+		return err;
+	post->send.block = weft_block_get(&endpoint->blocks, length);
+	if (!post->send.block)
+		return -ENOMEM;
+	post->send.block_payload = length;
+	post->iov[0].iov_base = memcpy(weft_block_payload(post->send.block), post->payload, length);
+	post->msg.flags |= WEFT_SILENT;
+	post->msg.timeout_ms = 0;
+	return weft_tx_post(endpoint, &post->send);
+}
+
+static void open_send(void *body)
+{
+	struct post *post = body;
+	struct weft_endpoint *endpoint = post->endpoint;
+	int err = -ECANCELED;
+
+	if (endpoint->closing <= WEFT_CLOSE_SENDS)
+		err = post->msg.flags & WEFT_INJECT ? inject_or_queue(post)
+						    : weft_tx_post(endpoint, &post->send);
+	if (err) {
+		weft_endpoint_send_failed(endpoint, err);
+		report_refusal(post, WEFT_SENT, err);
+		if (post->send.block)
+			weft_block_put(&endpoint->blocks, post->send.block,
+				       post->send.block_payload);
+	}
+	finish(endpoint);
+}
+
+static void open_recv(void *body)
+{
+	struct post *post = body;
+	int err = post->endpoint->closing
+			  ? -ECANCELED
+			  : weft_rx_post(post->endpoint, &post->msg, post->send.length);
+
+	if (err)
+		report_refusal(post, post->msg.flags & WEFT_MULTI ? WEFT_RELEASED : WEFT_RECEIVED,
+			       err);
+	finish(post->endpoint);
+}
+
+static void open_cancel(void *body)
+{
+	struct post *post = body;
+
+	weft_cancel_context(post->endpoint, post->msg.context, post->msg.flags);
+	finish(post->endpoint);
+}
+
+static int hand_in(struct weft_endpoint *endpoint, enum weft_op_quota quota,
+		   void (*open)(void *body), const struct weft_send *send)
+{
+	const struct weft_msg *msg = send->msg;
+
+	if (weft_endpoint_is_closing(endpoint))
+		return weft_fail_closing();
+	/* Posts still on their way may overshoot the limit, by at most the letters that can wait.
+	 */
+	if (quota != WEFT_QUOTA_NONE && weft_op_room(&endpoint->ops, quota) <= 0)
+		return weft_fail_full(quota);
+	struct post *post = weft_letter_start(weft_reactor_for(endpoint), open);
+
+	if (!post)
+		return weft_fail_plain(-EAGAIN,
+				       "the progress thread has not taken the earlier posts yet");
+	atomic_fetch_add(&endpoint->handed_in, 1);
+	post->endpoint = endpoint;
+	post->msg = *msg;
+	post->msg.iov = post->iov;
+	post->send = *send;
+	post->send.msg = &post->msg;
+	if (msg->flags & WEFT_INJECT) {
+		weft_iov_gather(post->payload, (struct weft_iov){msg->iov, msg->iov_count}, 0,
+				send->length);
+		post->iov[0] = (struct iovec){post->payload, send->length};
+		post->msg.iov_count = 1;
+	} else if (msg->iov_count) {
+		memcpy(post->iov, msg->iov, msg->iov_count * sizeof(*msg->iov));
+	}
+	weft_letter_send(weft_reactor_for(endpoint), post);
+	return 0;
+}
+
+int weft_hand_in_send(struct weft_endpoint *endpoint, const struct weft_send *send)
+{
+	return hand_in(endpoint, WEFT_QUOTA_SEND, open_send, send);
+}
+
+int weft_hand_in_recv(struct weft_endpoint *endpoint, const struct weft_msg *msg, size_t length)
+{
+	return hand_in(endpoint, msg->claim ? WEFT_QUOTA_NONE : WEFT_QUOTA_RECV, open_recv,
+		       &(struct weft_send){.msg = msg, .length = length});
+}
+
+int weft_hand_in_cancel(struct weft_endpoint *endpoint, void *context, uint32_t flags)
+{
+	struct weft_msg msg = {.flags = flags, .context = context};
+
+	return hand_in(endpoint, WEFT_QUOTA_NONE, open_cancel, &(struct weft_send){.msg = &msg});
+}

@@ -1,0 +1,66 @@
+api_sources = files(
+  'call.c',
+  'complete.c',
+  'endpoint.c',
+  'fast.c',
+  'fragment.c',
+  'handoff.c',
+  'hook.c',
+  'post.c',
+  'reactor.c',
+  'table.c',
+)
+
+export_map = files('weft.map')
+export_args = ['-Wl,--version-script=' + meson.current_source_dir() / 'weft.map']
+pkgconfig = import('pkgconfig')
+
+libweft = both_libraries(
+  'weft',
+  core_sources + reactor_sources + shm_sources + api_sources,
+  c_args: [
+    '-DWEFT_VERSION="@0@"'.format(meson.project_version()),
+    # Wide loads of fields that were just stored one by one stall the fast paths.
+    cc.get_supported_arguments('-fno-tree-slp-vectorize', '-fno-plt'),
+  ],
+  include_directories: [private_includes, public_includes],
+  dependencies: [liburing, threads],
+  gnu_symbol_visibility: 'hidden',
+  link_args: export_args,
+  link_depends: export_map,
+  version: meson.project_version(),
+  install: true,
+)
+weft_dep = declare_dependency(
+  link_with: libweft.get_shared_lib(),
+  include_directories: public_includes,
+)
+meson.override_dependency('weft', weft_dep)
+install_headers('weft.h', '../core/public/weft_types.h')
+pkgconfig.generate(libweft, description: 'Messages between processes')
+
+if libev.found()
+  libweft_ev = both_libraries(
+    'weft-ev',
+    'ev/ev.c',
+    dependencies: [weft_dep, libev],
+    gnu_symbol_visibility: 'hidden',
+    link_args: export_args,
+    link_depends: export_map,
+    version: meson.project_version(),
+    install: true,
+  )
+  weft_ev_dep = declare_dependency(
+    link_with: libweft_ev.get_shared_lib(),
+    include_directories: 'ev',
+    dependencies: [weft_dep, libev],
+  )
+  meson.override_dependency('weft-ev', weft_ev_dep)
+  install_headers('ev/weft_ev.h')
+  pkgconfig.generate(
+    libweft_ev,
+    description: 'Runs a weft reactor inside a libev loop',
+    requires: ['weft'],
+    libraries: [libev],
+  )
+endif

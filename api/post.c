@@ -1,0 +1,165 @@
+#include "api/post.h"
+
+#include <inttypes.h>
+
+#include "core/receive.h"
+
+int weft_check_active_id(uint64_t id)
+{
+	if (id < WEFT_ACTIVE_IDS)
+		return 0;
+	return weft_fail(-EINVAL, "active message id %" PRIu64 " is not below %d", id,
+			 WEFT_ACTIVE_IDS);
+}
+
+static int check_flags(const struct weft_msg *msg, uint32_t allowed, const char *what)
+{
+	if (!(msg->flags & ~allowed))
+		return 0;
+	return weft_fail(-EINVAL, "flags %#x do not apply to %s", msg->flags & ~allowed, what);
+}
+
+static int measure(const struct weft_msg *msg, uint64_t limit, const char *what, size_t *length)
+{
+	if (msg->iov_count > WEFT_IOV_MAX)
+		return weft_fail(-EINVAL, "%u buffers are more than the limit of %d",
+				 msg->iov_count, WEFT_IOV_MAX);
+	if (msg->iov_count && !msg->iov)
+		return weft_fail(-EINVAL, "iov is NULL, and iov_count is %u", msg->iov_count);
+	*length = 0;
+	for (const struct iovec *at = msg->iov; at != msg->iov + msg->iov_count; at++) {
+		if (at->iov_len > limit - *length)
+			return weft_fail(-EMSGSIZE,
+					 "the length is above the %" PRIu64 " bytes of %s", limit,
+					 what);
+		if (at->iov_len && !at->iov_base)
+			return weft_fail(-EINVAL, "a buffer of %zu bytes is NULL", at->iov_len);
+		if ((uintptr_t)at->iov_base > UINTPTR_MAX - at->iov_len)
+			return weft_fail(-EINVAL,
+					 "a buffer runs past the end of the address space");
+		*length += at->iov_len;
+	}
+	return 0;
+}
+
+static int check_send(const struct weft_msg *msg, size_t *length)
+{
+	uint32_t allowed = WEFT_SEND_FLAGS;
+	uint64_t limit = WEFT_MESSAGE_MAX;
+	const char *what = "a send";
+	int err = 0;
+
+	if (msg->flags & WEFT_ACTIVE) {
+		allowed &= ~(uint32_t)WEFT_UNTAGGED;
+		limit = WEFT_ACTIVE_MAX;
+		what = "an active message";
+		err = weft_check_active_id(msg->tag);
+	}
+	if (msg->flags & WEFT_INJECT) {
+		allowed &= ~(uint32_t)WEFT_WIRE_WANTS_ACK;
+		limit = WEFT_INJECT_MAX;
+		what = "an inject";
+	}
+	if (err || (err = check_flags(msg, allowed, what)))
+		return err;
+	return measure(msg, limit, what, length);
+}
+
+static int check_room(struct weft_endpoint *endpoint, enum weft_op_quota quota)
+{
+	return weft_op_room(&endpoint->ops, quota) > 0 ? 0 : weft_fail_full(quota);
+}
+
+int weft_post_send(struct weft_endpoint *endpoint, const struct weft_msg *msg, void *block,
+		   size_t block_payload)
+{
+	struct weft_send send = {msg, 0, block, block_payload};
+	int err = check_send(msg, &send.length);
+
+	if (err)
+		return err;
+	if (weft_thread_is_foreign(weft_reactor_for(endpoint)))
+		return weft_hand_in_send(endpoint, &send);
+	if ((err = weft_endpoint_enter(endpoint)))
+		return err;
+	if (msg->flags & WEFT_INJECT)
+		err = weft_tx_inject(endpoint, msg, send.length);
+	else if (!(err = check_room(endpoint, WEFT_QUOTA_SEND)))
+		err = weft_tx_post(endpoint, &send);
+	return weft_endpoint_leave(endpoint, err);
+}
+
+int weft_post_recv(struct weft_endpoint *endpoint, const struct weft_msg *msg)
+{
+	size_t length = 0;
+	int err = check_flags(msg, WEFT_RECV_FLAGS, "a receive");
+
+	if (err || (err = measure(msg, WEFT_MESSAGE_MAX, "a receive", &length)))
+		return err;
+	if ((msg->flags & WEFT_MULTI) &&
+	    (msg->iov_count != 1 || !length || msg->claim || (msg->flags & WEFT_SILENT)))
+		return weft_fail(-EINVAL, "a multi-receive needs one buffer that is not empty, and "
+					  "cannot be silent or take a claim");
+	if (weft_thread_is_foreign(weft_reactor_for(endpoint)))
+		return weft_hand_in_recv(endpoint, msg, length);
+	if ((err = weft_endpoint_enter(endpoint)))
+		return err;
+	/* A claim has its place in the queue already. */
+	if (msg->claim || !(err = check_room(endpoint, WEFT_QUOTA_RECV)))
+		err = weft_rx_post(endpoint, msg, length);
+	return weft_endpoint_leave(endpoint, err);
+}
+
+int weft_recvmsg_sized(struct weft_endpoint *endpoint, const struct weft_msg *msg, size_t size)
+{
+	struct weft_msg copy;
+
+	WEFT_REQUIRE(endpoint);
+	WEFT_REQUIRE(msg);
+	int err = weft_msg_in(&msg, size, &copy);
+
+	return err ? err : weft_post_recv(endpoint, msg);
+}
+
+int weft_peek_sized(struct weft_endpoint *endpoint, const struct weft_msg *msg, size_t size,
+		    struct weft_completion *found, weft_claim *claim)
+{
+	struct weft_msg copy;
+
+	WEFT_REQUIRE(endpoint);
+	WEFT_REQUIRE(msg);
+	WEFT_REQUIRE(found);
+	int err = weft_msg_in(&msg, size, &copy);
+
+	if (err || (err = check_flags(msg, WEFT_UNTAGGED, "a peek")) ||
+	    (err = weft_endpoint_enter(endpoint)))
+		return err;
+	if (!claim || !(err = check_room(endpoint, WEFT_QUOTA_RECV)))
+		err = weft_rx_peek(endpoint, msg, found, claim);
+	return weft_endpoint_leave(endpoint, err);
+}
+
+int weft_discard(struct weft_endpoint *endpoint, weft_claim claim)
+{
+	WEFT_REQUIRE(endpoint);
+	int err = weft_endpoint_enter(endpoint);
+
+	return err ? err : weft_endpoint_leave(endpoint, weft_rx_discard(endpoint, claim));
+}
+
+int weft_cancel(struct weft_endpoint *endpoint, void *context, uint32_t flags)
+{
+	WEFT_REQUIRE(endpoint);
+	if (flags & ~(uint32_t)WEFT_UNSTARTED)
+		return weft_fail(-EINVAL, "flags %#x do not apply to a cancel", flags);
+	if (weft_thread_is_foreign(weft_reactor_for(endpoint)) &&
+	    !weft_hand_in_cancel(endpoint, context, flags))
+		return 0;
+	/* A cancel is never turned away: with no room for a letter, it waits for the reactor. */
+	int err = weft_reactor_enter(weft_reactor_for(endpoint));
+
+	if (err)
+		return err;
+	weft_cancel_context(endpoint, context, flags);
+	return weft_endpoint_leave(endpoint, 0);
+}

@@ -1,0 +1,44 @@
+/* The general way of a post: checked, and then made here or handed to the progress thread. */
+#ifndef WEFT_API_POST_H
+#define WEFT_API_POST_H
+
+#include "api/call.h"
+#include "core/send.h"
+
+/* api/post.c. @block and @block_payload are as in struct weft_send. */
+
+int weft_post_send(struct weft_endpoint *endpoint, const struct weft_msg *msg, void *block,
+		   size_t block_payload);
+int weft_post_recv(struct weft_endpoint *endpoint, const struct weft_msg *msg);
+
+/* api/handoff.c. From a foreign thread, with checked arguments. */
+
+int weft_hand_in_send(struct weft_endpoint *endpoint, const struct weft_send *send);
+int weft_hand_in_recv(struct weft_endpoint *endpoint, const struct weft_msg *msg, size_t length);
+int weft_hand_in_cancel(struct weft_endpoint *endpoint, void *context, uint32_t flags);
+
+static inline int weft_fail_full(enum weft_op_quota quota)
+{
+	return weft_fail_plain(-EAGAIN, quota == WEFT_QUOTA_SEND
+						? "the send queue is full (WEFT_SEND_QUEUE)"
+						: "the receive queue is full (WEFT_RECV_QUEUE)");
+}
+
+/* Points *@msg at @copy if the caller's struct is of another age than ours. */
+static inline int weft_msg_in(const struct weft_msg **msg, size_t size, struct weft_msg *copy)
+{
+	if (likely(size == sizeof(*copy)))
+		return 0;
+	int err = weft_struct_in(copy, sizeof(*copy), *msg, size);
+
+	*msg = copy;
+	return err;
+}
+
+/* weft_msg takes any buffer as an iovec, which is not const. */
+static inline struct iovec weft_buffer(const void *start, size_t length)
+{
+	return (struct iovec){(void *)start, length};
+}
+
+#endif

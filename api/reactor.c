@@ -1,0 +1,209 @@
+/* Opening, driving and closing a reactor. */
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "api/call.h"
+
+#define CLOSE_TIMEOUT (5 * WEFT_SECOND)
+
+static void log_to_stderr(enum weft_log_level level, const char *line, void *context)
+{
+	static const char *const names[] = {"", "error", "warning", "info"};
+
+	(void)context;
+	fprintf(stderr, "weft[%d]: %s: %s\n", getpid(), names[level], line);
+}
+
+static int configure(struct weft_reactor *reactor, const struct weft_reactor_opts *opts)
+{
+	int err = weft_settings_load(&reactor->settings, environ);
+
+	if (err || (err = weft_settings_apply(&reactor->settings, opts->settings, true)))
+		return err;
+	reactor->clock = opts->clock;
+	reactor->context = opts->context;
+	reactor->scheduler.log =
+		(struct weft_log){(enum weft_log_level)reactor->settings.log,
+				  opts->log ? opts->log : log_to_stderr, opts->context};
+	weft_settings_warn_unknown(environ, &reactor->scheduler.log);
+	return 0;
+}
+
+int weft_reactor_open_sized(const struct weft_reactor_opts *given, size_t size,
+			    struct weft_reactor **out)
+{
+	struct weft_reactor_opts opts;
+
+	WEFT_REQUIRE(out);
+	int err = weft_struct_in(&opts, sizeof(opts), given, size);
+
+	if (err)
+		return err;
+	struct weft_reactor *reactor = calloc(1, sizeof(*reactor));
+
+	if (!reactor)
+		return weft_fail_memory();
+	if ((err = configure(reactor, &opts)) || (err = weft_reactor_init(reactor))) {
+		free(reactor);
+		return err;
+	}
+	*out = reactor;
+	return 0;
+}
+
+static struct weft_endpoint *endpoint_of(struct weft_list *node)
+{
+	return weft_container_of(node, struct weft_endpoint, in_scheduler);
+}
+
+/* Moves one endpoint towards its end. Returns the status of its close, once there is one. */
+static int hurry(struct weft_endpoint *endpoint)
+{
+	if (!endpoint->closing)
+		weft_endpoint_begin_close(endpoint, CLOSE_TIMEOUT, NULL);
+	while (endpoint->completions->first) {
+		struct weft_op *op = weft_op_fifo_pop(endpoint->completions);
+
+		weft_op_release(op->endpoint, op);
+	}
+	return endpoint->closing >= WEFT_CLOSE_REPORTED ? endpoint->last->done.status : 0;
+}
+
+int weft_reactor_close(struct weft_reactor *reactor)
+{
+	int status = reactor ? weft_reactor_stop(reactor) : 0;
+
+	if (!reactor || status)
+		return status;
+	struct weft_list *endpoints = &reactor->scheduler.endpoints;
+
+	/* Those whose end has been reported are not this call's to report. */
+	weft_list_each (node, endpoints)
+		if (endpoint_of(node)->closing == WEFT_CLOSE_DONE)
+			weft_endpoint_destroy(endpoint_of(node));
+	while (!weft_list_empty(endpoints)) {
+		weft_list_each (node, endpoints) {
+			int err = hurry(endpoint_of(node));
+
+			if (err && !status)
+				status = err;
+		}
+		weft_reactor_block(reactor, WEFT_NEVER);
+	}
+	weft_reactor_fini(reactor);
+	free(reactor);
+	return status ? weft_fail(status, "a send did not go out: %s", weft_status_text(status))
+		      : 0;
+}
+
+int weft_reactor_query_sized(struct weft_reactor *reactor, struct weft_reactor_info *info,
+			     size_t size)
+{
+	WEFT_REQUIRE(reactor);
+	WEFT_REQUIRE(info);
+	int err = weft_reactor_enter(reactor);
+
+	if (err)
+		return err;
+	struct weft_reactor_info ours = {weft_reactor_backend_name(reactor),
+					 reactor->backend_reason, reactor->sleeps};
+
+	weft_struct_out(info, size, &ours, sizeof(ours));
+	return weft_reactor_leave(reactor, 0);
+}
+
+int weft_reactor_progress(struct weft_reactor *reactor)
+{
+	WEFT_REQUIRE(reactor);
+	int err = weft_check_driver(reactor);
+
+	return err ? err : weft_reactor_turn(reactor);
+}
+
+int weft_reactor_spin(struct weft_reactor *reactor)
+{
+	WEFT_REQUIRE(reactor);
+	int err = weft_check_driver(reactor);
+
+	return err ? err : weft_reactor_busy_wait(reactor, WEFT_NEVER);
+}
+
+static bool completions_wait(struct weft_reactor *reactor)
+{
+	weft_list_each (node, &reactor->scheduler.endpoints)
+		if (endpoint_of(node)->polled.first)
+			return true;
+	return false;
+}
+
+int weft_reactor_wait(struct weft_reactor *reactor, int timeout_ms)
+{
+	WEFT_REQUIRE(reactor);
+	int err = weft_check_driver(reactor);
+
+	if (err)
+		return err;
+	if (completions_wait(reactor))
+		return 1 + weft_reactor_block(reactor, 0);
+	return weft_reactor_block(reactor, weft_deadline_in(timeout_ms));
+}
+
+int weft_reactor_wake(struct weft_reactor *reactor)
+{
+	/* A signal handler may not format. */
+	if (!reactor)
+		return weft_fail_plain(-EINVAL, "weft_reactor_wake: reactor is NULL");
+	if (weft_reactor_is_inherited(reactor))
+		return weft_fail_plain(-EBADF, "the reactor was inherited through fork");
+	weft_scheduler_signal(&reactor->scheduler, WEFT_GATE_KICK);
+	return 0;
+}
+
+int weft_reactor_fd(struct weft_reactor *reactor)
+{
+	WEFT_REQUIRE(reactor);
+	return weft_reactor_is_inherited(reactor) ? weft_fail_forked() : reactor->fd;
+}
+
+int weft_reactor_prepare_sleep(struct weft_reactor *reactor, int *timeout_ms)
+{
+	WEFT_REQUIRE(reactor);
+	WEFT_REQUIRE(timeout_ms);
+	int err = weft_check_driver(reactor);
+
+	if (!err)
+		*timeout_ms = completions_wait(reactor) ? 0 : weft_reactor_may_sleep(reactor);
+	return err;
+}
+
+int weft_reactor_release(struct weft_reactor *reactor)
+{
+	WEFT_REQUIRE(reactor);
+	int err = weft_check_driver(reactor);
+
+	if (err || (err = weft_reactor_enter(reactor)))
+		return err;
+	weft_reactor_rest(reactor);
+	return 0;
+}
+
+int weft_reactor_start(struct weft_reactor *reactor, int cpu)
+{
+	WEFT_REQUIRE(reactor);
+	if (cpu < -1 || cpu >= CPU_SETSIZE)
+		return weft_fail(-EINVAL, "CPU %d does not exist; -1 means any", cpu);
+	int err = weft_check_driver(reactor);
+
+	return err ? err : weft_thread_start(reactor, cpu);
+}
+
+int weft_reactor_stop(struct weft_reactor *reactor)
+{
+	WEFT_REQUIRE(reactor);
+	if (!weft_thread_is_foreign(reactor))
+		return weft_check_driver(reactor);
+	weft_thread_stop(reactor);
+	return 0;
+}

@@ -1,0 +1,508 @@
+/*
+ * weft moves messages between processes. docs/guide.md introduces the concepts.
+ *
+ * Errors. A call that can fail returns a negative errno, changes nothing, and leaves a message
+ * for weft_last_error(). These can come from any call and are not listed with each:
+ *   -EINVAL  NULL, a bad flag or a bad value.
+ *   -ENOMEM  Out of memory.
+ *   -EBADF   The endpoint is closing, or the handle was inherited through fork().
+ *   -E2BIG   A struct sets a field that is newer than the loaded library.
+ *
+ * Threads. A reactor and all that was opened on it belong to one thread at a time: its owner.
+ * While a progress thread runs, any thread may make any call that is not marked "Owner only".
+ *
+ * Structs that are passed in may grow at the end. Start from all zeros, which means the defaults.
+ */
+#ifndef WEFT_H
+#define WEFT_H
+
+#include "weft_types.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define WEFT_API __attribute__((visibility("default")))
+
+struct weft_reactor;
+struct weft_queue;
+struct weft_hook;
+
+/* ---- General. Any thread. ---- */
+
+/** The loaded library's version, such as "0.1.0". */
+WEFT_API const char *weft_version(void);
+
+/** Why this thread's last failed call failed. Valid until its next call into weft. */
+WEFT_API const char *weft_last_error(void);
+
+/** What the status of a completion means in weft. */
+WEFT_API const char *weft_strerror(int status);
+
+/**
+ * Describe setting number @p index, counting from 0.
+ * @retval -ENOENT There are no more.
+ */
+WEFT_API int weft_setting_describe(unsigned index, struct weft_setting_info *info);
+
+/* ---- Reactors ---- */
+
+struct weft_reactor_opts {
+	/** "name=value; name=value". Overrides WEFT_* variables; endpoints inherit it. */
+	const char *settings;
+	weft_log_callback log; /**< NULL logs to stderr. */
+	/** Nanoseconds, for stepping timers in tests. A sleep does not follow it. */
+	uint64_t (*clock)(void *context);
+	void *context; /**< For both. */
+};
+
+struct weft_reactor_info {
+	const char *backend;        /**< "io_uring" or "epoll". */
+	const char *backend_reason; /**< Why it is not io_uring, or "". */
+	uint64_t sleeps;            /**< How often the reactor has agreed to sleep. */
+};
+
+WEFT_API int weft_reactor_open_sized(const struct weft_reactor_opts *opts, size_t size,
+				     struct weft_reactor **out);
+
+/**
+ * Open a reactor. The calling thread is its owner.
+ *
+ * @param opts     Read only during the call; may be NULL.
+ * @param[out] out Release with weft_reactor_close().
+ * @retval -EINVAL A setting is unknown or has a bad value.
+ * @return Also the error of a system call, such as -EMFILE.
+ */
+static inline int weft_reactor_open(const struct weft_reactor_opts *opts, struct weft_reactor **out)
+{
+	return weft_reactor_open_sized(opts, sizeof(*opts), out);
+}
+
+/**
+ * Stop the progress thread, close all that is still open on @p reactor, and free it. Blocks while
+ * endpoints close, giving their sends five seconds. Callbacks still run; completions that would
+ * have to be polled are dropped. No other thread may be using the reactor. NULL is allowed.
+ *
+ * @retval -EDEADLK Called from a callback; nothing was done.
+ * @return Or else the reactor is gone, and this is 0 or the status of a send that did not go out.
+ */
+WEFT_API int weft_reactor_close(struct weft_reactor *reactor);
+
+WEFT_API int weft_reactor_query_sized(struct weft_reactor *reactor, struct weft_reactor_info *info,
+				      size_t size);
+
+/** The strings last as long as the reactor. */
+static inline int weft_reactor_query(struct weft_reactor *reactor, struct weft_reactor_info *info)
+{
+	return weft_reactor_query_sized(reactor, info, sizeof(*info));
+}
+
+/**
+ * Take one turn, without blocking. Owner only.
+ *
+ * @return Above 0 if it did anything, or else 0.
+ * @retval -EDEADLK Called from a callback.
+ * @retval -EBUSY   A progress thread drives the reactor.
+ */
+WEFT_API int weft_reactor_progress(struct weft_reactor *reactor);
+
+/**
+ * The same, but if there is nothing to do, poll for as long as the `spin` setting allows and that
+ * has been paying. For event loops to call before they sleep. Owner only.
+ */
+WEFT_API int weft_reactor_spin(struct weft_reactor *reactor);
+
+/**
+ * The same, and then sleep until a turn does something. Returns at once if completions wait to be
+ * polled. A signal does not end the wait; its handler may call weft_reactor_wake(). Owner only.
+ *
+ * @param timeout_ms Negative is for ever.
+ * @return 0 when the time is up; otherwise as weft_reactor_progress().
+ */
+WEFT_API int weft_reactor_wait(struct weft_reactor *reactor, int timeout_ms);
+
+/** Make the present or the next wait return. Any thread, and safe in a signal handler. */
+WEFT_API int weft_reactor_wake(struct weft_reactor *reactor);
+
+/** The one descriptor to watch for reading, level- or edge-triggered. Do not read or close it. */
+WEFT_API int weft_reactor_fd(struct weft_reactor *reactor);
+
+/**
+ * Ask whether the caller may sleep on the descriptor; do so before every sleep. After a yes,
+ * whatever needs the reactor makes the descriptor readable, timers and later posts included.
+ * After waking, for whatever reason, make progress. Owner only.
+ *
+ * @param[out] timeout_ms 0 for no; otherwise the time to the next timer, or -1 if there is none.
+ * @return 0, or an error of weft_reactor_progress().
+ */
+WEFT_API int weft_reactor_prepare_sleep(struct weft_reactor *reactor, int *timeout_ms);
+
+/**
+ * Give up ownership. The next thread to use the reactor is its owner, and this one may exit. The
+ * caller orders the two threads, as for any other data. Owner only.
+ *
+ * @return 0, or an error of weft_reactor_progress().
+ */
+WEFT_API int weft_reactor_release(struct weft_reactor *reactor);
+
+/**
+ * Start a progress thread, with all signals blocked. Callbacks then run on it. Posts and cancels
+ * of other threads are handed over without a lock, and an error that only shows later, such as an
+ * unknown peer, comes as a completion. Their other calls pause the thread briefly. Owner only.
+ *
+ * @param cpu The CPU to pin it to, or -1.
+ * @retval -EINVAL The process may not use that CPU.
+ * @return Also the errors of weft_reactor_progress().
+ */
+WEFT_API int weft_reactor_start(struct weft_reactor *reactor, int cpu);
+
+/**
+ * Stop the progress thread and become the owner. Pending operations stay pending. No other thread
+ * may be posting. Does nothing if none runs.
+ *
+ * @retval -EDEADLK Called from a callback.
+ */
+WEFT_API int weft_reactor_stop(struct weft_reactor *reactor);
+
+/* ---- The application's own timers, descriptors and pollers ---- */
+
+/** Runs inside progress. @p events is as in poll() for a descriptor, and 0 for a timer. */
+typedef void (*weft_hook_callback)(struct weft_hook *hook, uint32_t events, void *context);
+
+/** Runs in every turn, and returns how much it did. */
+typedef int (*weft_poller)(struct weft_hook *hook, void *context);
+
+/** Arranges that new work wakes the reactor, and then returns non-zero unless there is some. */
+typedef int (*weft_sleep_check)(struct weft_hook *hook, void *context);
+
+/**
+ * Add a timer. It fires after @p delay_ns, and then every @p period_ns unless that is 0.
+ * @param[out] out Release with weft_hook_remove(), whether or not it has fired.
+ */
+WEFT_API int weft_hook_add_timer(struct weft_reactor *reactor, uint64_t delay_ns,
+				 uint64_t period_ns, weft_hook_callback callback, void *context,
+				 struct weft_hook **out);
+
+/**
+ * Watch a descriptor for POLLIN, POLLOUT or both, level-triggered. Remove the hook before closing
+ * the descriptor. A wake-up may be spurious.
+ *
+ * @retval -EEXIST It is watched already.
+ * @retval -EPERM  It is a file or a directory, which is always ready.
+ */
+WEFT_API int weft_hook_add_descriptor(struct weft_reactor *reactor, int fd, uint32_t events,
+				      weft_hook_callback callback, void *context,
+				      struct weft_hook **out);
+
+/** Add a poller. With NULL for @p may_sleep, the reactor never sleeps while it is there. */
+WEFT_API int weft_hook_add_poller(struct weft_reactor *reactor, weft_poller poll,
+				  weft_sleep_check may_sleep, void *context,
+				  struct weft_hook **out);
+
+/** Remove and free a hook, from its own callback too. It does not run again. NULL is allowed. */
+WEFT_API int weft_hook_remove(struct weft_hook *hook);
+
+/* ---- Addresses and tables. Any thread. ---- */
+
+/** @retval -EINVAL The address is damaged. */
+WEFT_API int weft_address_format(const struct weft_address *address,
+				 char text[WEFT_ADDRESS_TEXT_SIZE]);
+
+/**
+ * Case and surrounding white space do not matter.
+ *
+ * @retval -EINVAL          The text is not an address, or is damaged.
+ * @retval -EPROTONOSUPPORT Its format is of another version.
+ */
+WEFT_API int weft_address_parse(const char *text, struct weft_address *address);
+
+/** Open a table for several endpoints to share. Release it with weft_table_close(). */
+WEFT_API int weft_table_open(struct weft_table **out);
+
+/** Give up a table from weft_table_open(). Endpoints keep it alive. NULL is allowed. */
+WEFT_API int weft_table_close(struct weft_table *table);
+
+/**
+ * Give @p address the lowest free id, or find the id that it has. Nothing is contacted yet.
+ * @return 0, or an error of weft_address_parse().
+ */
+WEFT_API int weft_table_insert(struct weft_table *table, const struct weft_address *address,
+			       weft_peer_id *id);
+
+/**
+ * Remove an address. On every endpoint of the table, what was pending with that peer fails with
+ * -ECONNABORTED; what had arrived whole stays, as from an implicit peer. The id is free once all
+ * their reactors have been used again.
+ *
+ * @retval -ENOENT No such id.
+ */
+WEFT_API int weft_table_remove(struct weft_table *table, weft_peer_id id);
+
+/** @retval -ENOENT No such id. */
+WEFT_API int weft_table_lookup(struct weft_table *table, weft_peer_id id,
+			       struct weft_address *address);
+
+/* ---- Completion queues for other threads and loops ---- */
+
+/** Open a queue that endpoints of @p reactor can send their completions to. */
+WEFT_API int weft_queue_open(struct weft_reactor *reactor, struct weft_queue **out);
+
+/**
+ * No other thread may be using the queue. NULL is allowed.
+ * @retval -EBUSY An endpoint still uses it.
+ */
+WEFT_API int weft_queue_close(struct weft_queue *queue);
+
+/** Readable from a completion's arrival until weft_queue_poll() leaves room to spare. */
+WEFT_API int weft_queue_fd(struct weft_queue *queue);
+
+/** Take up to @p capacity completions, and return how many. Any thread; makes no progress. */
+WEFT_API int weft_queue_poll(struct weft_queue *queue, struct weft_completion *out, int capacity);
+
+/**
+ * The same, but sleep for up to @p timeout_ms (negative: for ever) until there is one. Another
+ * thread must drive the reactor.
+ *
+ * @retval -EDEADLK Called from one of that reactor's callbacks.
+ */
+WEFT_API int weft_queue_wait(struct weft_queue *queue, struct weft_completion *out, int capacity,
+			     int timeout_ms);
+
+/* ---- Endpoints ---- */
+
+/** Completions go to the operation's callback; or else to @c callback, @c queue or weft_poll(). */
+struct weft_endpoint_opts {
+	const char *settings;     /**< Overrides the reactor's. */
+	struct weft_table *table; /**< NULL makes a private one. */
+	weft_callback callback;
+	struct weft_queue *queue; /**< Not together with @c callback. */
+	weft_peer_callback on_peer;
+	void *context; /**< For @c on_peer. */
+};
+
+struct weft_transport_info {
+	const char *name;
+	const char *refusal; /**< NULL if it is open, or else why not. */
+};
+
+WEFT_API int weft_endpoint_open_sized(struct weft_reactor *reactor,
+				      const struct weft_endpoint_opts *opts, size_t size,
+				      struct weft_endpoint **out);
+
+/**
+ * Open an endpoint with a new address, on every transport that works.
+ *
+ * @param opts     Read only during the call; may be NULL.
+ * @param[out] out Release with weft_endpoint_close() or weft_reactor_close().
+ * @return 0, or why a transport that the `transports` setting demands is missing.
+ */
+static inline int weft_endpoint_open(struct weft_reactor *reactor,
+				     const struct weft_endpoint_opts *opts,
+				     struct weft_endpoint **out)
+{
+	return weft_endpoint_open_sized(reactor, opts, sizeof(*opts), out);
+}
+
+/**
+ * Begin to close. Receives are cancelled, and sends get @p timeout_ms (negative: for ever) before
+ * they fail with -ETIMEDOUT. Peers see -ESHUTDOWN.
+ *
+ * The endpoint's last completion has WEFT_CLOSED and @p context. Its status is 0 if every send that
+ * was pending went out, or else that of the first that did not. Until it has been taken, only
+ * weft_poll(), weft_wait(), weft_cancel() and weft_fragment_return() may be called; then none.
+ */
+WEFT_API int weft_endpoint_close(struct weft_endpoint *endpoint, int timeout_ms, void *context);
+
+/** Any thread. */
+WEFT_API int weft_endpoint_address(struct weft_endpoint *endpoint, struct weft_address *address);
+
+/** The endpoint's table, valid as long as the endpoint is; NULL for NULL. Any thread. */
+WEFT_API struct weft_table *weft_endpoint_table(struct weft_endpoint *endpoint);
+
+/**
+ * Describe transport number @p index, counting from 0. The strings last as long as the endpoint.
+ * @retval -ENOENT There are no more.
+ */
+WEFT_API int weft_endpoint_transport(struct weft_endpoint *endpoint, unsigned index,
+				     struct weft_transport_info *info);
+
+WEFT_API int weft_endpoint_query_sized(struct weft_endpoint *endpoint,
+				       struct weft_endpoint_stats *stats, size_t size);
+
+static inline int weft_endpoint_query(struct weft_endpoint *endpoint,
+				      struct weft_endpoint_stats *stats)
+{
+	return weft_endpoint_query_sized(endpoint, stats, sizeof(*stats));
+}
+
+WEFT_API int weft_peer_query_sized(struct weft_endpoint *endpoint, weft_peer_id peer,
+				   struct weft_peer_info *info, size_t size);
+
+/**
+ * How a peer is reached, and why no better.
+ * @retval -ENOENT Unknown peer id.
+ */
+static inline int weft_peer_query(struct weft_endpoint *endpoint, weft_peer_id peer,
+				  struct weft_peer_info *info)
+{
+	return weft_peer_query_sized(endpoint, peer, info, sizeof(*info));
+}
+
+/*
+ * ---- Sending and receiving ----
+ *
+ * A post that returns 0 completes exactly once, and its buffers are weft's until then. Every post
+ * may return:
+ *   -EAGAIN    The send or receive queue is full: make progress and take completions.
+ *   -ENOENT    Unknown peer id.
+ *   -EMSGSIZE  Longer than the limit for that kind of message.
+ *   -ECONNRESET, -ESHUTDOWN, -ECONNABORTED, -EHOSTUNREACH, -EPROTO, -EPROTONOSUPPORT
+ *              The peer is gone; weft_strerror() tells them apart.
+ * A completion may have the last group too, and -ECANCELED, -ETIMEDOUT, -EFAULT, or -EMSGSIZE for
+ * a receive that was too short.
+ */
+
+/** Send a tagged message. It completes when the buffer may be used again. */
+WEFT_API int weft_send(struct weft_endpoint *endpoint, weft_peer_id peer, const void *buffer,
+		       size_t length, uint64_t tag, void *context);
+
+/**
+ * Send a tagged message of at most WEFT_INJECT_MAX bytes now. The buffer is free on return, and
+ * there is no completion.
+ *
+ * @retval -EAGAIN It cannot leave now. Make progress, or fall back to weft_send().
+ */
+WEFT_API int weft_inject(struct weft_endpoint *endpoint, weft_peer_id peer, const void *buffer,
+			 size_t length, uint64_t tag);
+
+/** Receive the oldest message from @p peer whose tag equals @p tag in all bits but @p ignore's. */
+WEFT_API int weft_recv(struct weft_endpoint *endpoint, weft_peer_id peer, void *buffer,
+		       size_t length, uint64_t tag, uint64_t ignore, void *context);
+
+WEFT_API int weft_sendmsg_sized(struct weft_endpoint *endpoint, const struct weft_msg *msg,
+				size_t size);
+WEFT_API int weft_recvmsg_sized(struct weft_endpoint *endpoint, const struct weft_msg *msg,
+				size_t size);
+WEFT_API int weft_peek_sized(struct weft_endpoint *endpoint, const struct weft_msg *msg,
+			     size_t size, struct weft_completion *found, weft_claim *claim);
+
+/**
+ * Any send. Flags: WEFT_UNTAGGED or WEFT_ACTIVE; WEFT_IMM; WEFT_MORE; and either WEFT_INJECT or any
+ * of WEFT_SILENT, WEFT_DELIVERED and WEFT_MATCHED.
+ */
+static inline int weft_sendmsg(struct weft_endpoint *endpoint, const struct weft_msg *msg)
+{
+	return weft_sendmsg_sized(endpoint, msg, sizeof(*msg));
+}
+
+/**
+ * Any receive. Flags: WEFT_UNTAGGED, WEFT_SILENT and WEFT_MULTI.
+ *
+ * A multi-receive has one buffer. Each message in it completes with WEFT_RECEIVED. The buffer's own
+ * completion, with WEFT_RELEASED, comes last: when too little is left, or the next message does not
+ * fit. That message goes to the next receive, and is truncated only by a buffer that is still
+ * empty.
+ *
+ * @retval -ENOENT Also: the claim is unknown or used up.
+ */
+static inline int weft_recvmsg(struct weft_endpoint *endpoint, const struct weft_msg *msg)
+{
+	return weft_recvmsg_sized(endpoint, msg, sizeof(*msg));
+}
+
+/**
+ * Describe the message that a receive with the peer, tag, ignore mask and WEFT_UNTAGGED flag of
+ * @p msg would get now. Makes no progress.
+ *
+ * @param[out] claim If not NULL, the message is set aside for weft_recvmsg() or weft_discard().
+ * @retval -ENOMSG There is none.
+ */
+static inline int weft_peek(struct weft_endpoint *endpoint, const struct weft_msg *msg,
+			    struct weft_completion *found, weft_claim *claim)
+{
+	return weft_peek_sized(endpoint, msg, sizeof(*msg), found, claim);
+}
+
+/**
+ * Drop a claimed message. For its sender, it has been received.
+ * @retval -ENOENT The claim is unknown or used up.
+ */
+WEFT_API int weft_discard(struct weft_endpoint *endpoint, weft_claim claim);
+
+/**
+ * Cancel every pending operation with this context. Each still completes: with -ECANCELED, or as
+ * it would have if it is too late. Finding none is no error. The other side of a half-done transfer
+ * fails as cancelled too. A send that only waits to be delivered or matched may still be received.
+ * A receive waits for a slice that its sender is writing; one with a timeout has no such slices.
+ * The search takes time in proportion to the most operations that were ever pending.
+ *
+ * @param flags 0 or WEFT_UNSTARTED.
+ */
+WEFT_API int weft_cancel(struct weft_endpoint *endpoint, void *context, uint32_t flags);
+
+/**
+ * Take one turn of the reactor, then up to @p capacity completions. Owner only.
+ * @return How many, or an error of weft_reactor_progress().
+ */
+WEFT_API int weft_poll(struct weft_endpoint *endpoint, struct weft_completion *out, int capacity);
+
+/**
+ * The same, but wait until there is one. Owner only.
+ *
+ * @param timeout_ms Negative is for ever.
+ * @return 0 when the time is up or weft_reactor_wake() was called.
+ * @retval -EINVAL The endpoint has a callback or a queue, so none would ever come.
+ */
+WEFT_API int weft_wait(struct weft_endpoint *endpoint, struct weft_completion *out, int capacity,
+		       int timeout_ms);
+
+/**
+ * weft_send(), and wait for its completion, which goes nowhere else.
+ *
+ * @param timeout_ms Negative is for ever.
+ * @return The post's error or the completion's status; -EDEADLK from a callback.
+ */
+WEFT_API int weft_send_wait(struct weft_endpoint *endpoint, weft_peer_id peer, const void *buffer,
+			    size_t length, uint64_t tag, int timeout_ms);
+
+/** The same for weft_recv(). @p done may be NULL. */
+WEFT_API int weft_recv_wait(struct weft_endpoint *endpoint, weft_peer_id peer, void *buffer,
+			    size_t length, uint64_t tag, uint64_t ignore, int timeout_ms,
+			    struct weft_completion *done);
+
+/* ---- Active messages. Send them with weft_sendmsg() or as fragments. ---- */
+
+/**
+ * Have @p handler, or nothing if it is NULL, called for active messages with this id. Its view of
+ * the payload is aligned to 8 and lasts until it returns. Messages with no handler are dropped
+ * and counted, and the first of each id is logged.
+ */
+WEFT_API int weft_handler_set(struct weft_endpoint *endpoint, unsigned id, weft_callback handler,
+			      void *context);
+
+/**
+ * Take a pooled fragment. Send it or return it before the endpoint has closed.
+ * @retval -EMSGSIZE The two sizes add up to more than WEFT_ACTIVE_MAX.
+ */
+WEFT_API int weft_fragment_take(struct weft_endpoint *endpoint, size_t header_size,
+				size_t payload_size, struct weft_fragment **out);
+
+/**
+ * Send header and payload as one active message: by inject if it is small and can leave now, or
+ * else as an ordinary send. Either way it completes once, with a NULL buffer: on success the
+ * fragment is weft's again at once. If the post is refused, it is still the caller's.
+ *
+ * @param callback As in struct weft_msg.
+ */
+WEFT_API int weft_fragment_send(struct weft_endpoint *endpoint, struct weft_fragment *fragment,
+				weft_peer_id peer, unsigned id, weft_callback callback,
+				void *context);
+
+/** Give a fragment back unsent. */
+WEFT_API int weft_fragment_return(struct weft_endpoint *endpoint, struct weft_fragment *fragment);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

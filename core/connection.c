@@ -1,0 +1,278 @@
+/* The life of a peer's link: choosing a transport, coming up, and failing what depended on it. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/credit.h"
+#include "core/send.h"
+#include "core/unexpected.h"
+
+#define REASONS_SIZE sizeof(((struct weft_peer_info *)0)->reasons)
+
+void weft_peer_note(struct weft_peer *peer, const char *format, ...)
+{
+	char note[REASONS_SIZE];
+	va_list arguments;
+	char *joined;
+
+	va_start(arguments, format);
+	vsnprintf(note, sizeof(note), format, arguments);
+	va_end(arguments);
+	const char *before = peer->reasons ? peer->reasons : "";
+
+	if (strstr(before, note))
+		return;
+	/* The newest reason matters most, so it displaces the others if they do not all fit. */
+	if (strlen(before) + strlen(note) + sizeof("; ") > REASONS_SIZE)
+		before = "";
+	if (asprintf(&joined, "%s%s%s", before, *before ? "; " : "", note) < 0)
+		return;
+	free(peer->reasons);
+	peer->reasons = joined;
+}
+
+void weft_peer_needs_attention(struct weft_peer *peer)
+{
+	struct weft_endpoint *endpoint = peer->endpoint;
+
+	weft_list_append_once(&endpoint->attention, &peer->in_attention);
+	weft_task_schedule(endpoint->scheduler, &endpoint->chores);
+}
+
+static void connect(struct weft_peer *peer)
+{
+	struct weft_endpoint *endpoint = peer->endpoint;
+	bool is_self = peer->contact.identity == endpoint->contact.identity;
+
+	peer->phase = WEFT_PHASE_CONNECTING;
+	for (int id = is_self ? 0 : WEFT_TRANSPORT_SELF + 1; id < WEFT_TRANSPORT_COUNT; id++) {
+		struct weft_transport *transport = endpoint->transports[id];
+
+		if (!transport)
+			continue;
+		if (!transport->ops->connect(transport, peer))
+			return;
+		weft_peer_note(peer, "%s: %s", transport->ops->name, weft_error_text());
+	}
+	if (!peer->reasons)
+		weft_peer_note(peer, "no transport to other endpoints is open");
+	/* Not gone yet: what it sent before it went may still be waiting to be taken in. */
+	weft_peer_needs_attention(peer);
+}
+
+int weft_peer_want_slow(struct weft_peer *peer)
+{
+	/* Binds an implicit peer that has been inserted since. */
+	weft_peer_public_id(peer);
+	if (peer->phase == WEFT_PHASE_UNUSED)
+		connect(peer);
+	if (peer->phase == WEFT_PHASE_LEAVING && peer->id != WEFT_PEER_ANY &&
+	    peer->status == -ECONNABORTED)
+		peer->wanted = true;
+	else if (peer->phase == WEFT_PHASE_LEAVING || peer->phase == WEFT_PHASE_GONE)
+		return weft_fail(peer->status, "the peer is gone: %s%s%s",
+				 weft_status_text(peer->status), peer->reasons ? "; " : "",
+				 peer->reasons ? peer->reasons : "");
+	return 0;
+}
+
+void weft_link_attach(struct weft_link *link, struct weft_peer *peer)
+{
+	link->peer = peer;
+	peer->link = link;
+	peer->phase = WEFT_PHASE_CONNECTING;
+	peer->endpoint->links++;
+	weft_peer_unbury(peer);
+	weft_credit_reset(peer);
+}
+
+void weft_link_up(struct weft_link *link)
+{
+	struct weft_peer *peer = link->peer;
+
+	if (peer->phase != WEFT_PHASE_CONNECTING)
+		return;
+	peer->phase = WEFT_PHASE_UP;
+	peer->credit = link->window;
+	weft_tx_resume(peer);
+}
+
+static void tell_user(struct weft_peer *peer, weft_peer_id id, int status)
+{
+	struct weft_endpoint *endpoint = peer->endpoint;
+	enum weft_peer_event event = WEFT_PEER_LOST;
+
+	if (!status)
+		event = WEFT_PEER_ARRIVED;
+	else if (status == -ESHUTDOWN || status == -ECONNABORTED)
+		event = WEFT_PEER_DEPARTED;
+	if (endpoint->on_peer && !endpoint->closing)
+		endpoint->on_peer(endpoint, id, event, status, endpoint->context);
+}
+
+static void say_farewell(struct weft_endpoint *endpoint, const struct weft_completion *done)
+{
+	struct weft_peer *peer = done->context;
+
+	(void)endpoint;
+	if (!peer)
+		return;
+	peer->farewell->done.context = NULL;
+	peer->farewell = NULL;
+	tell_user(peer, done->peer, done->status);
+}
+
+/* Events keep their order: one that still waits behind completions is told now. */
+static void flush_farewell(struct weft_peer *peer)
+{
+	if (peer->farewell)
+		say_farewell(peer->endpoint, &peer->farewell->done);
+}
+
+void weft_link_answered(struct weft_link *link)
+{
+	flush_farewell(link->peer);
+	if (link->peer->phase != WEFT_PHASE_LEAVING)
+		tell_user(link->peer, weft_peer_public_id(link->peer), 0);
+}
+
+/* The event queues behind the peer's last completions, so that it is the last word on it. */
+static void queue_farewell(struct weft_peer *peer, int status)
+{
+	if (!peer->endpoint->on_peer)
+		return;
+	flush_farewell(peer);
+	struct weft_op *op = weft_op_get(peer->endpoint, WEFT_QUOTA_NONE, 0);
+
+	if (!op) {
+		tell_user(peer, weft_peer_public_id(peer), status);
+		return;
+	}
+	op->callback = say_farewell;
+	op->done.context = peer;
+	op->done.peer = weft_peer_public_id(peer);
+	peer->farewell = op;
+	weft_op_complete(op, status);
+}
+
+/* Fails what the core holds for @peer. The transport fails what it holds. */
+static void fail_waiting(struct weft_peer *peer, enum weft_peer_phase phase, int status)
+{
+	peer->phase = phase;
+	peer->status = status;
+	peer->open = NULL;
+	peer->wanted = false;
+	weft_ops_each (op, &peer->endpoint->ops) {
+		bool send = op->state == WEFT_OP_QUEUED || op->state == WEFT_OP_UNACKED;
+
+		if ((send && op->peer == peer) ||
+		    (op->state == WEFT_OP_POSTED && op->posted.node.key.source == peer))
+			weft_op_cancel(op, status);
+	}
+}
+
+static void lose(struct weft_peer *peer, int status)
+{
+	bool parted = status == -ESHUTDOWN || status == -ECONNABORTED;
+	bool broke = status == -EPROTO || status == -EPROTONOSUPPORT;
+
+	fail_waiting(peer, WEFT_PHASE_GONE, status);
+	weft_log(&peer->endpoint->scheduler->log, broke ? WEFT_LOG_ERROR : WEFT_LOG_INFO,
+		 "peer %#x %s: %s%s%s", weft_peer_public_id(peer), parted ? "left" : "is lost",
+		 weft_status_text(status), peer->reasons ? "; " : "",
+		 peer->reasons ? peer->reasons : "");
+	queue_farewell(peer, status);
+}
+
+void weft_peer_disconnect(struct weft_peer *peer, int status)
+{
+	bool leaving = peer->phase == WEFT_PHASE_LEAVING;
+
+	fail_waiting(peer, peer->link ? WEFT_PHASE_LEAVING : WEFT_PHASE_GONE, status);
+	if (peer->link && !leaving)
+		peer->link->ops->disconnect(peer->link, status);
+	weft_peer_bury(peer);
+}
+
+void weft_link_down(struct weft_link *link, int status)
+{
+	struct weft_peer *peer = link->peer;
+	struct weft_endpoint *endpoint = peer->endpoint;
+
+	peer->link = NULL;
+	peer->credit = 0;
+	endpoint->links--;
+	weft_credit_reset(peer);
+	weft_messages_lose_held(peer, status);
+	if (peer->phase == WEFT_PHASE_LEAVING)
+		peer->phase = WEFT_PHASE_GONE;
+	else
+		lose(peer, status);
+
+	/* A removal on either side ends a link, not a life: the next operation connects again. */
+	if (peer->status == -ECONNABORTED && peer->id != WEFT_PEER_ANY) {
+		peer->phase = WEFT_PHASE_UNUSED;
+		if (peer->wanted)
+			connect(peer);
+		peer->wanted = false;
+	}
+	weft_peer_bury(peer);
+	if (endpoint->closing)
+		weft_task_schedule(endpoint->scheduler, &endpoint->chores);
+}
+
+static bool unreachable(const struct weft_peer *peer)
+{
+	return peer->phase == WEFT_PHASE_CONNECTING && !peer->link;
+}
+
+void weft_peers_attend(struct weft_endpoint *endpoint)
+{
+	struct weft_list due;
+	bool settled = false;
+
+	weft_list_take(&due, &endpoint->attention);
+	while (!weft_list_empty(&due)) {
+		struct weft_peer *peer = weft_list_first(&due, struct weft_peer, in_attention);
+
+		if (unreachable(peer) && !settled) {
+			/* This runs callbacks, which may change the list. */
+			for (int id = 0; id < WEFT_TRANSPORT_COUNT; id++)
+				if (endpoint->transports[id] &&
+				    endpoint->transports[id]->ops->settle)
+					endpoint->transports[id]->ops->settle(
+						endpoint->transports[id]);
+			settled = true;
+			continue;
+		}
+		weft_list_detach(&peer->in_attention);
+		if (unreachable(peer))
+			lose(peer, -EHOSTUNREACH);
+		else
+			weft_tx_resume(peer);
+	}
+}
+
+void weft_peer_describe(struct weft_peer *peer, struct weft_peer_info *info)
+{
+	static const enum weft_peer_state states[] = {
+		[WEFT_PHASE_UNUSED] = WEFT_PEER_UNUSED,
+		[WEFT_PHASE_CONNECTING] = WEFT_PEER_CONNECTING,
+		[WEFT_PHASE_UP] = WEFT_PEER_CONNECTED,
+		[WEFT_PHASE_LEAVING] = WEFT_PEER_GONE,
+		[WEFT_PHASE_GONE] = WEFT_PEER_GONE,
+	};
+
+	*info = (struct weft_peer_info){.state = states[peer->phase]};
+	if (peer->phase == WEFT_PHASE_LEAVING && peer->id != WEFT_PEER_ANY &&
+	    peer->status == -ECONNABORTED)
+		info->state = peer->wanted ? WEFT_PEER_CONNECTING : WEFT_PEER_UNUSED;
+	if (info->state == WEFT_PEER_GONE)
+		info->status = peer->status;
+	if (peer->link) {
+		info->transport = peer->link->ops->name;
+		if (peer->link->ops->describe)
+			peer->link->ops->describe(peer->link, info);
+	}
+	snprintf(info->reasons, sizeof(info->reasons), "%s", peer->reasons ? peer->reasons : "");
+}

@@ -1,0 +1,114 @@
+#include "core/credit.h"
+
+#include <inttypes.h>
+
+#include "core/send.h"
+#include "core/unexpected.h"
+
+#define GRANTS_PER_WINDOW 4
+
+/* A sender that is being held back needs every byte at once. */
+static void set_withheld(struct weft_peer *peer, uint32_t withheld)
+{
+	peer->withheld = withheld;
+	peer->grant_at = peer->link && !withheld ? peer->link->window / GRANTS_PER_WINDOW : 1;
+}
+
+void weft_credit_reset(struct weft_peer *peer)
+{
+	peer->owed = 0;
+	set_withheld(peer, 0);
+}
+
+void weft_credit_flush(struct weft_peer *peer)
+{
+	uint32_t amount = peer->owed;
+
+	peer->owed = 0;
+	weft_tx_control(peer, WEFT_WIRE_CREDIT, amount, 0);
+}
+
+int weft_credit_receive(struct weft_peer *peer, uint64_t amount)
+{
+	if (amount > peer->link->window - peer->credit)
+		return weft_fail(-EPROTO, "it returned more credit than it was given");
+	peer->credit += (uint32_t)amount;
+	weft_tx_resume(peer);
+	return 0;
+}
+
+static void starve(struct weft_peer *peer)
+{
+	struct weft_endpoint *endpoint = peer->endpoint;
+
+	weft_list_append_once(&endpoint->starved, &peer->in_starved);
+	if (endpoint->budget_warned)
+		return;
+	endpoint->budget_warned = true;
+	weft_log(&endpoint->scheduler->log, WEFT_LOG_WARN,
+		 "unexpected messages have used up their budget of %" PRIu64
+		 " bytes, so senders are held back; post receives or raise WEFT_UNEXPECTED_BUDGET",
+		 endpoint->settings.unexpected_budget);
+}
+
+static bool fits(const struct weft_endpoint *endpoint, size_t bytes)
+{
+	return endpoint->stats.unexpected_bytes + bytes <= endpoint->settings.unexpected_budget;
+}
+
+bool weft_budget_take(struct weft_peer *peer, size_t bytes)
+{
+	if (!fits(peer->endpoint, bytes)) {
+		starve(peer);
+		return false;
+	}
+	peer->endpoint->stats.unexpected_bytes += bytes;
+	return true;
+}
+
+void weft_budget_charge(struct weft_peer *peer, size_t bytes, uint32_t cost)
+{
+	if (weft_budget_take(peer, bytes)) {
+		weft_credit_return(peer, cost);
+		return;
+	}
+	peer->endpoint->stats.unexpected_bytes += bytes;
+	set_withheld(peer, peer->withheld + cost);
+	weft_credit_return(peer, 0);
+}
+
+static void stop_withholding(struct weft_peer *peer, uint32_t amount)
+{
+	if (!amount)
+		return;
+	peer->owed += amount;
+	set_withheld(peer, peer->withheld - amount);
+	weft_credit_flush(peer);
+}
+
+void weft_budget_release(struct weft_peer *peer, size_t bytes, uint32_t cost)
+{
+	struct weft_endpoint *endpoint = peer->endpoint;
+
+	endpoint->stats.unexpected_bytes -= bytes;
+	if (likely(weft_list_empty(&endpoint->starved)))
+		return;
+	stop_withholding(peer, (uint32_t)weft_min(cost, peer->withheld));
+	weft_task_schedule(endpoint->scheduler, &endpoint->chores);
+}
+
+void weft_credit_relieve(struct weft_endpoint *endpoint)
+{
+	struct weft_list due;
+
+	if (!fits(endpoint, 0))
+		return;
+	weft_list_take(&due, &endpoint->starved);
+	while (!weft_list_empty(&due)) {
+		struct weft_peer *peer = weft_list_first(&due, struct weft_peer, in_starved);
+
+		weft_list_detach(&peer->in_starved);
+		stop_withholding(peer, peer->withheld);
+		weft_messages_buffer_flagged(peer);
+	}
+}

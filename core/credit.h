@@ -1,0 +1,48 @@
+/*
+ * Flow control. A message spends its sender's credit. The receiver hands that back as soon as the
+ * message is matched or fits the budget for unexpected messages; past the budget, only when a
+ * message of that sender is received.
+ */
+#ifndef WEFT_CORE_CREDIT_H
+#define WEFT_CORE_CREDIT_H
+
+#include "core/endpoint.h"
+
+/* What keeping a message costs the receiver, besides its payload. */
+#define WEFT_MESSAGE_OVERHEAD 256
+
+/* @carried is the payload that arrives unasked: none, for an announced message. */
+static inline uint32_t weft_credit_cost(size_t carried)
+{
+	return (uint32_t)(WEFT_MESSAGE_OVERHEAD + carried);
+}
+
+void weft_credit_flush(struct weft_peer *peer);
+
+WEFT_INLINE void weft_credit_return(struct weft_peer *peer, uint32_t cost)
+{
+	peer->owed += cost;
+	if (unlikely(peer->owed >= peer->grant_at))
+		weft_credit_flush(peer);
+}
+
+/* Starts the accounts afresh, when a link comes or goes. */
+void weft_credit_reset(struct weft_peer *peer);
+/* Takes credit that the peer has handed back. */
+int weft_credit_receive(struct weft_peer *peer, uint64_t amount);
+
+/* Has @peer sent more than its credit allowed, if this message counts too? */
+static inline bool weft_credit_exceeded(const struct weft_peer *peer, uint32_t cost)
+{
+	return peer->withheld + cost > peer->link->window;
+}
+
+/* An unexpected message that cost its sender @cost starts or stops taking @bytes of memory. */
+void weft_budget_charge(struct weft_peer *peer, size_t bytes, uint32_t cost);
+void weft_budget_release(struct weft_peer *peer, size_t bytes, uint32_t cost);
+
+/* Takes @bytes only if they fit. If not, weft_credit_relieve() has @peer try again. */
+bool weft_budget_take(struct weft_peer *peer, size_t bytes);
+void weft_credit_relieve(struct weft_endpoint *endpoint);
+
+#endif

@@ -1,0 +1,137 @@
+/* Making an endpoint, and the stages of closing one. */
+#include "core/endpoint.h"
+
+#include <stdlib.h>
+
+#include "core/credit.h"
+#include "core/unexpected.h"
+
+static void destroy_transports(struct weft_endpoint *endpoint)
+{
+	for (int id = 0; id < WEFT_TRANSPORT_COUNT; id++) {
+		if (endpoint->transports[id])
+			endpoint->transports[id]->ops->destroy(endpoint->transports[id]);
+		endpoint->transports[id] = NULL;
+	}
+}
+
+void weft_endpoint_destroy(struct weft_endpoint *endpoint)
+{
+	destroy_transports(endpoint);
+	weft_task_cancel(&endpoint->chores);
+	weft_list_unlink(&endpoint->in_scheduler);
+	weft_table_leave(endpoint->table, &endpoint->table_user);
+	weft_peers_fini(&endpoint->peers);
+	for (size_t i = 0; i < WEFT_COUNT(endpoint->matchers); i++)
+		weft_matcher_fini(&endpoint->matchers[i]);
+	weft_op_pool_fini(&endpoint->ops);
+	weft_blocks_fini(&endpoint->blocks);
+	free(endpoint);
+}
+
+static void end_links(struct weft_endpoint *endpoint)
+{
+	endpoint->closing = WEFT_CLOSE_LINKS;
+	weft_alarm_stop(endpoint->scheduler, &endpoint->close_deadline);
+	weft_ops_each (op, &endpoint->ops)
+		weft_op_cancel(op, -ETIMEDOUT);
+	for (int id = 0; id < WEFT_TRANSPORT_COUNT; id++)
+		if (endpoint->transports[id] && endpoint->transports[id]->ops->stop)
+			endpoint->transports[id]->ops->stop(endpoint->transports[id]);
+	weft_list_each (node, &endpoint->peers.all) {
+		struct weft_peer *peer = weft_container_of(node, struct weft_peer, in_all);
+
+		if (peer->link || peer->phase == WEFT_PHASE_CONNECTING)
+			weft_peer_disconnect(peer, -ESHUTDOWN);
+	}
+}
+
+static void do_chores(struct weft_task *task)
+{
+	struct weft_endpoint *endpoint = weft_container_of(task, struct weft_endpoint, chores);
+
+	if (endpoint->closing == WEFT_CLOSE_DONE) {
+		weft_endpoint_destroy(endpoint);
+		return;
+	}
+	weft_peers_attend(endpoint);
+	weft_credit_relieve(endpoint);
+	bool sent = !endpoint->sending && !endpoint->handed_in;
+
+	if (endpoint->closing == WEFT_CLOSE_SENDS && (sent || endpoint->close_overdue))
+		end_links(endpoint);
+	if (endpoint->closing == WEFT_CLOSE_LINKS && !endpoint->links && !endpoint->handed_in) {
+		endpoint->closing = WEFT_CLOSE_REPORTED;
+		destroy_transports(endpoint);
+		weft_op_complete(endpoint->last, endpoint->last->done.status);
+	}
+}
+
+static void close_overdue(struct weft_alarm *alarm)
+{
+	struct weft_endpoint *endpoint =
+		weft_container_of(alarm, struct weft_endpoint, close_deadline);
+
+	endpoint->close_overdue = true;
+	weft_task_schedule(endpoint->scheduler, &endpoint->chores);
+}
+
+void weft_endpoint_begin_close(struct weft_endpoint *endpoint, uint64_t timeout_ns, void *context)
+{
+	struct weft_op *last = endpoint->last;
+
+	endpoint->closing = WEFT_CLOSE_SENDS;
+	last->flags = WEFT_OP_LAST;
+	last->callback = endpoint->callback;
+	last->done = (struct weft_completion){
+		.context = context, .peer = WEFT_PEER_ANY, .flags = WEFT_CLOSED};
+	weft_messages_drop_all(endpoint, -ESHUTDOWN);
+	weft_ops_each (op, &endpoint->ops) {
+		if (op->state == WEFT_OP_CLAIM)
+			weft_op_cancel(op, -ESHUTDOWN);
+		else if (op->state >= WEFT_OP_POSTED)
+			weft_op_cancel(op, -ECANCELED);
+	}
+	if (timeout_ns != WEFT_NEVER)
+		weft_alarm_start(endpoint->scheduler, &endpoint->close_deadline, timeout_ns);
+	weft_task_schedule(endpoint->scheduler, &endpoint->chores);
+}
+
+void weft_endpoint_retire(struct weft_endpoint *endpoint)
+{
+	endpoint->closing = WEFT_CLOSE_DONE;
+	weft_task_schedule(endpoint->scheduler, &endpoint->chores);
+}
+
+struct weft_endpoint *weft_endpoint_create(struct weft_scheduler *scheduler,
+					   struct weft_table *table,
+					   const struct weft_settings *settings)
+{
+	struct weft_endpoint *endpoint = calloc(1, sizeof(*endpoint));
+
+	if (!endpoint)
+		return NULL;
+	endpoint->scheduler = scheduler;
+	endpoint->settings = *settings;
+	endpoint->table = table;
+	endpoint->completions = &endpoint->polled;
+	weft_op_fifo_init(&endpoint->polled);
+	weft_op_add_room(&endpoint->ops, WEFT_QUOTA_SEND, (int)settings->send_queue);
+	weft_op_add_room(&endpoint->ops, WEFT_QUOTA_RECV, (int)settings->recv_queue);
+	weft_peers_init(&endpoint->peers);
+	for (size_t i = 0; i < WEFT_COUNT(endpoint->matchers); i++)
+		weft_matcher_init(&endpoint->matchers[i]);
+	weft_list_init(&endpoint->starved);
+	weft_list_init(&endpoint->attention);
+	weft_task_init(&endpoint->chores, do_chores);
+	weft_alarm_init(&endpoint->close_deadline, close_overdue);
+	weft_list_append(&scheduler->endpoints, &endpoint->in_scheduler);
+	weft_table_join(table, &endpoint->table_user, scheduler);
+
+	endpoint->last = weft_op_get(endpoint, WEFT_QUOTA_NONE, 0);
+	if (!endpoint->last) {
+		weft_endpoint_destroy(endpoint);
+		return NULL;
+	}
+	return endpoint;
+}

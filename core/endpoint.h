@@ -1,0 +1,117 @@
+/* An endpoint: the state that its operations, peers and transports share. */
+#ifndef WEFT_CORE_ENDPOINT_H
+#define WEFT_CORE_ENDPOINT_H
+
+#include "core/blocks.h"
+#include "core/op.h"
+#include "core/peer.h"
+#include "core/settings.h"
+#include "core/table.h"
+
+enum weft_close_stage {
+	WEFT_OPEN,
+	WEFT_CLOSE_SENDS,    /* Accepted sends are going out. */
+	WEFT_CLOSE_LINKS,    /* Links are going down. */
+	WEFT_CLOSE_REPORTED, /* The last completion waits to be taken. */
+	WEFT_CLOSE_DONE
+};
+
+struct weft_handler {
+	weft_callback run;
+	void *context;
+	bool missed; /* A message came while there was none, and that was logged. */
+};
+
+struct weft_endpoint {
+	struct weft_scheduler *scheduler;
+	weft_callback callback;
+	struct weft_op_fifo *completions; /* For those with no callback: ours, or a queue's. */
+	struct weft_op_fifo polled;
+	_Atomic enum weft_close_stage closing; /* Threads that hand in posts read it. */
+	struct weft_op_pool ops;
+	struct weft_peers peers;
+	struct weft_matcher matchers[2]; /* Indexed by the WEFT_UNTAGGED bit. */
+	struct weft_blocks blocks;
+
+	struct weft_endpoint_stats stats;
+	struct weft_list starved; /* Peers that wait for budget. */
+	bool budget_warned;
+
+	struct weft_task chores;
+	struct weft_list attention;
+	struct weft_transport *transports[WEFT_TRANSPORT_COUNT];
+	char refusals[WEFT_TRANSPORT_COUNT][160]; /* Why each of the others is not open. */
+	size_t links;
+	_Atomic int32_t handed_in; /* Posts on their way from other threads. */
+	size_t sending;            /* Sends that have not finished. */
+	struct weft_op *last;      /* Reports the close, so that closing cannot fail. */
+	struct weft_alarm close_deadline;
+	bool close_overdue;
+
+	struct weft_contact contact;
+	struct weft_settings settings;
+	struct weft_table *table;
+	struct weft_table_user table_user;
+	struct weft_list in_scheduler;
+	weft_peer_callback on_peer;
+	void *context;
+	struct weft_handler handlers[WEFT_ACTIVE_IDS];
+};
+
+_Static_assert(WEFT_UNTAGGED == 1, "the flag indexes the matchers");
+
+/* The caller adds the contact, the callbacks and the transports. */
+struct weft_endpoint *weft_endpoint_create(struct weft_scheduler *scheduler,
+					   struct weft_table *table,
+					   const struct weft_settings *settings);
+/* For one with no links: frees it at once. */
+void weft_endpoint_destroy(struct weft_endpoint *endpoint);
+
+void weft_endpoint_begin_close(struct weft_endpoint *endpoint, uint64_t timeout_ns, void *context);
+/* The last completion has been taken: the next turn frees the endpoint. */
+void weft_endpoint_retire(struct weft_endpoint *endpoint);
+
+/* A close reports the first send that failed after it began. */
+static inline void weft_endpoint_send_failed(struct weft_endpoint *endpoint, int status)
+{
+	if (endpoint->closing && !endpoint->last->done.status)
+		endpoint->last->done.status = status;
+}
+
+/* core/active.c */
+
+void weft_active_dispatch(struct weft_peer *peer, const struct weft_header *header, void *payload,
+			  const struct weft_protocol *protocol);
+
+/* core/self.c */
+
+int weft_self_open(struct weft_endpoint *endpoint, struct weft_transport **transport);
+
+WEFT_INLINE struct weft_matcher *weft_matcher_for(struct weft_endpoint *endpoint, uint32_t flags)
+{
+	return &endpoint->matchers[flags & WEFT_UNTAGGED];
+}
+
+/* Queues the completion of an idle operation whose `done` is filled in. */
+WEFT_INLINE void weft_op_report(struct weft_endpoint *endpoint, struct weft_op *op)
+{
+	weft_op_fifo_push(op->callback ? &endpoint->scheduler->callbacks : endpoint->completions,
+			  op);
+}
+
+/* For an operation whose room has been given back already. */
+WEFT_INLINE void weft_op_recycle(struct weft_endpoint *endpoint, struct weft_op *op)
+{
+	if (unlikely(op->flags & WEFT_OP_OWNS))
+		weft_op_release_owned(op);
+	op->next = endpoint->ops.free;
+	endpoint->ops.free = op;
+}
+
+WEFT_INLINE void weft_op_release(struct weft_endpoint *endpoint, struct weft_op *op)
+{
+	weft_op_add_room(&endpoint->ops, op->quota, 1);
+	weft_op_recycle(endpoint, op);
+}
+
+#endif

@@ -1,0 +1,115 @@
+#include "core/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#define LINE_SIZE 768
+
+static _Thread_local char formatted[LINE_SIZE];
+static _Thread_local const char *last_error;
+
+/* Names and values from outside must not forge log lines or drive a terminal. */
+static void format_line(char line[LINE_SIZE], const char *format, va_list arguments)
+{
+	vsnprintf(line, LINE_SIZE, format, arguments);
+	for (char *at = line; *at; at++)
+		if ((unsigned char)*at < ' ' || *at == 0x7f)
+			*at = '?';
+}
+
+void weft_error_record(const char *format, ...)
+{
+	/* A copy, because an argument may be the previous message. */
+	char line[LINE_SIZE];
+	va_list arguments;
+
+	va_start(arguments, format);
+	format_line(line, format, arguments);
+	va_end(arguments);
+	last_error = memcpy(formatted, line, strlen(line) + 1);
+}
+
+int weft_fail_plain(int status, const char *literal)
+{
+	last_error = literal;
+	return status;
+}
+
+int weft_fail_errno(const char *what)
+{
+	int code = errno;
+
+	return weft_fail(-code, "%s: %s%s", what, strerror(code),
+			 code == EMFILE || code == ETOOMANYREFS ? " (raise ulimit -n)" : "");
+}
+
+const char *weft_error_text(void)
+{
+	return last_error ? last_error : "no error";
+}
+
+const char *weft_status_text(int status)
+{
+	switch (status) {
+	case 0:
+		return "success";
+	case -EAGAIN:
+		return "no room now: make progress and try again";
+	case -EMSGSIZE:
+		return "the message is longer than the buffer or the limit";
+	case -ECANCELED:
+		return "the operation was cancelled, here or by the peer";
+	case -ETIMEDOUT:
+		return "the deadline passed";
+	case -ECONNRESET:
+		return "the peer died or was cut off";
+	case -ESHUTDOWN:
+		return "the peer closed its endpoint";
+	case -ECONNABORTED:
+		return "the peer's address was removed, or the peer removed ours";
+	case -EHOSTUNREACH:
+		return "no transport reaches the peer";
+	case -EPROTO:
+		return "the peer broke the protocol";
+	case -EPROTONOSUPPORT:
+		return "the peer speaks another version of the protocol";
+	case -ENOMSG:
+		return "no message matches";
+	case -EDEADLK:
+		return "a callback may not make progress or block";
+	case -EFAULT:
+		return "a buffer of this transfer is not mapped";
+	default:
+		return strerror(status < 0 ? -status : status);
+	}
+}
+
+int weft_status_from_peer(uint64_t code)
+{
+	switch (code) {
+	case 0:
+	case ECANCELED:
+	case ECONNABORTED:
+	case ESHUTDOWN:
+	case EFAULT:
+		return -(int)code;
+	case ETIMEDOUT: /* The deadline was the peer's, not ours. */
+		return -ECANCELED;
+	default:
+		return -EPROTO;
+	}
+}
+
+void weft_log(const struct weft_log *log, enum weft_log_level level, const char *format, ...)
+{
+	char line[LINE_SIZE];
+	va_list arguments;
+
+	if (level > log->level)
+		return;
+	va_start(arguments, format);
+	format_line(line, format, arguments);
+	va_end(arguments);
+	log->write(level, line, log->context);
+}

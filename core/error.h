@@ -1,0 +1,44 @@
+/* The message behind an error code, and the log. */
+#ifndef WEFT_CORE_ERROR_H
+#define WEFT_CORE_ERROR_H
+
+#include "core/base.h"
+
+void weft_error_record(const char *format, ...) WEFT_PRINTF(1) __attribute__((cold));
+
+/* Records why a call is refused, for weft_last_error(), and yields @status. */
+#define weft_fail(status, ...)                                                                     \
+	({                                                                                         \
+		int status_ = (status);                                                            \
+		weft_error_record(__VA_ARGS__);                                                    \
+		status_;                                                                           \
+	})
+
+/* The same for answers such as -EAGAIN, which come too often to be formatted. */
+int weft_fail_plain(int status, const char *literal);
+
+/* Reports errno after the system call @what, naming the limit that was hit where one was. */
+int weft_fail_errno(const char *what);
+
+static inline int weft_fail_memory(void)
+{
+	weft_fail_plain(-ENOMEM, "out of memory");
+	return -ENOMEM;
+}
+
+const char *weft_error_text(void);
+const char *weft_status_text(int status);
+
+/* Maps a status that a peer reported onto those that a peer may report. */
+int weft_status_from_peer(uint64_t code);
+
+struct weft_log {
+	enum weft_log_level level;
+	weft_log_callback write;
+	void *context;
+};
+
+void weft_log(const struct weft_log *log, enum weft_log_level level, const char *format, ...)
+	WEFT_PRINTF(3) __attribute__((cold));
+
+#endif

@@ -1,0 +1,51 @@
+/* Copying to, from and between lists of buffers. */
+#ifndef WEFT_CORE_IOV_H
+#define WEFT_CORE_IOV_H
+
+#include <string.h>
+
+#include "core/base.h"
+
+struct weft_iov {
+	const struct iovec *at;
+	size_t count;
+};
+
+/* Describes @length bytes from @offset in @out, which has room for as many buffers as @iov. */
+size_t weft_iov_slice(struct weft_iov iov, size_t offset, size_t length, struct iovec *out);
+
+void weft_iov_gather(void *to, struct weft_iov from, size_t offset, size_t length);
+void weft_iov_scatter(struct weft_iov to, size_t offset, const void *from, size_t length);
+void weft_iov_copy(struct weft_iov to, struct weft_iov from, size_t length);
+
+#define WEFT_COPY_SMALL_MAX 64
+
+/* Two overlapping moves are cheaper than a call to memcpy. */
+WEFT_INLINE void weft_copy_ends(char *to, const char *from, size_t length, size_t width)
+{
+	memcpy(to, from, width);
+	memcpy(to + length - width, from + length - width, width);
+}
+
+/* @length is at most WEFT_COPY_SMALL_MAX. */
+WEFT_INLINE void weft_copy_small(void *destination, const void *source, size_t length)
+{
+	char *to = destination;
+	const char *from = source;
+
+	if (length > 16) {
+		if (length > 32)
+			weft_copy_ends(to, from, length, 32);
+		else
+			weft_copy_ends(to, from, length, 16);
+	} else if (length >= 8) {
+		weft_copy_ends(to, from, length, 8);
+	} else if (length >= 4) {
+		weft_copy_ends(to, from, length, 4);
+	} else if (length) {
+		weft_copy_ends(to, from, length, 1);
+		to[length / 2] = from[length / 2];
+	}
+}
+
+#endif

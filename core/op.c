@@ -1,0 +1,178 @@
+#include "core/op.h"
+
+#include <stdlib.h>
+
+#include "core/endpoint.h"
+
+#define VECTOR_SIZE (WEFT_IOV_MAX * sizeof(struct iovec))
+
+static bool grow(struct weft_endpoint *endpoint)
+{
+	struct weft_op_pool *pool = &endpoint->ops;
+	size_t used = pool->count / WEFT_OPS_PER_CHUNK;
+
+	/* The array of chunks doubles, so it is full at each power of two. */
+	if (!(used & (used - 1))) {
+		struct weft_op **chunks =
+			reallocarray(pool->chunks, used ? 2 * used : 1, sizeof(void *));
+
+		if (!chunks)
+			return false;
+		pool->chunks = chunks;
+	}
+	struct weft_op *chunk = aligned_alloc(WEFT_CACHE_LINE, WEFT_OPS_PER_CHUNK * sizeof(*chunk));
+
+	if (!chunk)
+		return false;
+	for (uint32_t i = WEFT_OPS_PER_CHUNK; i--;) {
+		chunk[i] = (struct weft_op){
+			.next = pool->free, .endpoint = endpoint, .index = pool->count + i};
+		pool->free = &chunk[i];
+	}
+	pool->chunks[used] = chunk;
+	pool->count += WEFT_OPS_PER_CHUNK;
+	return true;
+}
+
+void weft_op_pool_fini(struct weft_op_pool *pool)
+{
+	for (size_t i = 0; i < pool->count / WEFT_OPS_PER_CHUNK; i++)
+		free(pool->chunks[i]);
+	free(pool->chunks);
+}
+
+struct weft_op *weft_op_get(struct weft_endpoint *endpoint, enum weft_op_quota quota,
+			    uint32_t flags)
+{
+	if (!endpoint->ops.free && !grow(endpoint))
+		return NULL;
+	struct weft_op *op = weft_op_pop(&endpoint->ops, quota);
+
+	op->flags = flags;
+	op->callback = endpoint->callback;
+	op->done = (struct weft_completion){0};
+	op->buffer = (struct iovec){0};
+	return op;
+}
+
+static void deadline_passed(struct weft_alarm *alarm)
+{
+	weft_op_cancel(weft_container_of(alarm, struct weft_op, deadline), -ETIMEDOUT);
+}
+
+struct weft_op *weft_op_from_msg(struct weft_endpoint *endpoint, enum weft_op_quota quota,
+				 const struct weft_msg *msg, size_t length)
+{
+	struct weft_op *op = weft_op_get(endpoint, quota, msg->flags);
+
+	if (!op)
+		return NULL;
+	if (msg->iov_count > 1) {
+		op->vector = weft_block_get(&endpoint->blocks, VECTOR_SIZE);
+		if (!op->vector) {
+			weft_op_release(endpoint, op);
+			return NULL;
+		}
+		memcpy(op->vector, msg->iov, msg->iov_count * sizeof(*msg->iov));
+		op->vector_count = msg->iov_count;
+		op->flags |= WEFT_OP_VECTOR;
+	}
+	op->buffer = (struct iovec){msg->iov_count ? msg->iov[0].iov_base : NULL, length};
+	op->done.context = msg->context;
+	op->done.buffer = op->buffer.iov_base;
+	op->done.peer = msg->peer;
+	if (msg->callback)
+		op->callback = msg->callback;
+	if (msg->timeout_ms) {
+		op->flags |= WEFT_OP_TIMED;
+		weft_alarm_init(&op->deadline, deadline_passed);
+		weft_alarm_start(endpoint->scheduler, &op->deadline, msg->timeout_ms * WEFT_MS);
+	}
+	return op;
+}
+
+void weft_op_own_block(struct weft_op *op, void *block, size_t payload)
+{
+	op->flags |= WEFT_OP_BLOCK;
+	op->block.start = block;
+	op->block.payload = payload;
+}
+
+struct weft_op *weft_op_with_copy(struct weft_endpoint *endpoint, struct weft_iov payload,
+				  size_t length)
+{
+	struct weft_op *op = weft_op_get(endpoint, WEFT_QUOTA_NONE, WEFT_OP_INTERNAL);
+
+	if (!op)
+		return NULL;
+	void *block = weft_block_get(&endpoint->blocks, length);
+
+	if (!block) {
+		weft_op_release(endpoint, op);
+		return NULL;
+	}
+	weft_op_own_block(op, block, length);
+	op->buffer = (struct iovec){weft_block_payload(block), length};
+	weft_iov_gather(op->buffer.iov_base, payload, 0, length);
+	return op;
+}
+
+void weft_op_release_owned(struct weft_op *op)
+{
+	struct weft_endpoint *endpoint = op->endpoint;
+
+	if (op->flags & WEFT_OP_VECTOR)
+		weft_block_put(&endpoint->blocks, op->vector, VECTOR_SIZE);
+	if (op->flags & WEFT_OP_BLOCK)
+		weft_block_put(&endpoint->blocks, op->block.start, op->block.payload);
+	if (op->flags & WEFT_OP_LAST)
+		weft_endpoint_retire(endpoint);
+}
+
+void weft_op_complete(struct weft_op *op, int status)
+{
+	if (op->flags & WEFT_OP_TIMED)
+		weft_alarm_stop(op->endpoint->scheduler, &op->deadline);
+	op->flags &= ~(uint32_t)WEFT_OP_TOKEN;
+	op->state = WEFT_OP_IDLE;
+	op->done.status = status;
+	if ((op->flags & WEFT_OP_INTERNAL) || ((op->flags & WEFT_SILENT) && !status))
+		weft_op_release(op->endpoint, op);
+	else
+		weft_op_report(op->endpoint, op);
+}
+
+uint64_t weft_op_token(struct weft_op *op)
+{
+	if (!(op->flags & WEFT_OP_TOKEN)) {
+		op->flags |= WEFT_OP_TOKEN;
+		/* The index counts from one, so that no token is 0. */
+		op->token = (uint64_t)op->endpoint->ops.tokens++ << 32 | (op->index + 1);
+	}
+	return op->token;
+}
+
+struct weft_op *weft_op_from_token(const struct weft_op_pool *pool, uint64_t token)
+{
+	struct weft_op *op = weft_op_at(pool, (uint32_t)token - 1);
+
+	return op && (op->flags & WEFT_OP_TOKEN) && op->token == token ? op : NULL;
+}
+
+int weft_callbacks_run(struct weft_scheduler *scheduler)
+{
+	struct weft_op *next = scheduler->callbacks.first;
+	int count = 0;
+
+	weft_op_fifo_init(&scheduler->callbacks);
+	for (struct weft_op *op = next; op; op = next, count++) {
+		struct weft_endpoint *endpoint = op->endpoint;
+
+		next = op->next;
+		/* First, so that the callback can post again at the limit. */
+		weft_op_add_room(&endpoint->ops, op->quota, 1);
+		op->callback(endpoint, &op->done);
+		weft_op_recycle(endpoint, op);
+	}
+	return count;
+}

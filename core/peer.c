@@ -1,0 +1,276 @@
+#include "core/peer.h"
+
+#include <stdlib.h>
+
+#include "core/endpoint.h"
+
+/* Gone peers that are kept, so that a late send to one is told why it is gone. */
+#define GRAVES_KEPT 256
+#define GENERATION_SHIFT 16
+
+/* Never written. */
+static struct weft_peer *empty_chunk[WEFT_PEERS_PER_CHUNK];
+
+static int array_set(struct weft_peer_array *array, uint32_t index, struct weft_peer *peer)
+{
+	size_t at = index / WEFT_PEERS_PER_CHUNK;
+
+	if (index >= array->limit) {
+		size_t old = array->limit / WEFT_PEERS_PER_CHUNK;
+		size_t count = weft_min(weft_max(2 * old, at + 1),
+					WEFT_PEER_IMPLICIT / WEFT_PEERS_PER_CHUNK);
+		struct weft_peer ***chunks = reallocarray(array->chunks, count, sizeof(void *));
+
+		if (!chunks)
+			return weft_fail_memory();
+		for (size_t i = old; i < count; i++)
+			chunks[i] = empty_chunk;
+		array->chunks = chunks;
+		array->limit = (uint32_t)(count * WEFT_PEERS_PER_CHUNK);
+	}
+	if (array->chunks[at] == empty_chunk) {
+		struct weft_peer **chunk = calloc(WEFT_PEERS_PER_CHUNK, sizeof(void *));
+
+		if (!chunk)
+			return weft_fail_memory();
+		array->chunks[at] = chunk;
+	}
+	array->chunks[at][index % WEFT_PEERS_PER_CHUNK] = peer;
+	return 0;
+}
+
+static void array_clear(struct weft_peer_array *array, uint32_t index)
+{
+	array->chunks[index / WEFT_PEERS_PER_CHUNK][index % WEFT_PEERS_PER_CHUNK] = NULL;
+}
+
+static void array_fini(struct weft_peer_array *array)
+{
+	for (size_t i = 0; i < array->limit / WEFT_PEERS_PER_CHUNK; i++)
+		if (array->chunks[i] != empty_chunk)
+			free(array->chunks[i]);
+	free(array->chunks);
+}
+
+void weft_peers_init(struct weft_peers *peers)
+{
+	weft_keyq_init(&peers->by_identity);
+	weft_list_init(&peers->all);
+	weft_list_init(&peers->graves);
+}
+
+void weft_peer_bury(struct weft_peer *peer)
+{
+	struct weft_peers *peers = &peer->endpoint->peers;
+
+	if (peer->id != WEFT_PEER_ANY || peer->link || !weft_list_empty(&peer->in_graves))
+		return;
+	weft_list_append(&peers->graves, &peer->in_graves);
+	peers->grave_count++;
+}
+
+void weft_peer_unbury(struct weft_peer *peer)
+{
+	if (weft_list_empty(&peer->in_graves))
+		return;
+	weft_list_detach(&peer->in_graves);
+	peer->endpoint->peers.grave_count--;
+}
+
+static void destroy(struct weft_peers *peers, struct weft_peer *peer)
+{
+	if (peer->implicit_id != WEFT_PEER_ANY) {
+		uint32_t slot = peer->implicit_id & WEFT_IMPLICIT_SLOT_MASK;
+
+		array_clear(&peers->by_slot, slot);
+		peers->lowest_free_slot = (uint32_t)weft_min(peers->lowest_free_slot, slot);
+		peers->implicit_count--;
+	}
+	weft_peer_unbury(peer);
+	weft_list_unlink(&peer->in_all);
+	weft_list_unlink(&peer->in_starved);
+	weft_list_unlink(&peer->in_attention);
+	weft_keyq_remove(&peers->by_identity, &peer->by_identity);
+	free(peer->reasons);
+	free(peer);
+}
+
+void weft_peers_fini(struct weft_peers *peers)
+{
+	weft_list_each (node, &peers->all)
+		destroy(peers, weft_container_of(node, struct weft_peer, in_all));
+	array_fini(&peers->by_id);
+	array_fini(&peers->by_slot);
+	weft_keyq_fini(&peers->by_identity);
+}
+
+/* Looks at two graves for each new peer, so that they are freed faster than they are dug. */
+static void free_old_graves(struct weft_peers *peers)
+{
+	uint32_t kept = peers->implicit_count == WEFT_IMPLICIT_MAX ? 0 : GRAVES_KEPT;
+	int looks = 2;
+
+	weft_list_each (node, &peers->graves) {
+		struct weft_peer *peer = weft_container_of(node, struct weft_peer, in_graves);
+
+		if (!looks-- || peers->grave_count <= kept)
+			return;
+		if (peer->messages || peer->farewell) {
+			weft_list_unlink(node);
+			weft_list_append(&peers->graves, node);
+		} else {
+			destroy(peers, peer);
+		}
+	}
+}
+
+/* A new peer starts buried: until it has an id or a link, nothing else holds it. */
+static struct weft_peer *find_or_create(struct weft_endpoint *endpoint, uint64_t identity)
+{
+	struct weft_peers *peers = &endpoint->peers;
+	struct weft_key key = {.tag = identity};
+	struct weft_keyq_node *node = weft_keyq_oldest(&peers->by_identity, &key);
+
+	if (node)
+		return weft_container_of(node, struct weft_peer, by_identity);
+	free_old_graves(peers);
+	struct weft_peer *peer = malloc(sizeof(*peer));
+
+	if (!peer)
+		return NULL;
+	*peer = (struct weft_peer){
+		.id = WEFT_PEER_ANY,
+		.implicit_id = WEFT_PEER_ANY,
+		.endpoint = endpoint,
+		.phase = WEFT_PHASE_GONE,
+		.status = -ECONNABORTED,
+		.by_identity.key = key,
+		.contact.identity = identity,
+	};
+	for (int lane = 0; lane < WEFT_LANE_COUNT; lane++)
+		weft_list_init(&peer->lanes[lane]);
+	weft_list_init(&peer->held);
+	weft_list_init(&peer->in_starved);
+	weft_list_init(&peer->in_attention);
+	weft_list_init(&peer->in_graves);
+	weft_list_append(&peers->all, &peer->in_all);
+	weft_keyq_add(&peers->by_identity, &peer->by_identity);
+	weft_peer_bury(peer);
+	return peer;
+}
+
+/* The peer stays the same object, so its waiting messages keep their order and their source. */
+static int bind_id(struct weft_peer *peer, weft_peer_id id, const struct weft_contact *contact)
+{
+	int err = array_set(&peer->endpoint->peers.by_id, id, peer);
+
+	if (err)
+		return err;
+	peer->id = id;
+	peer->contact = *contact;
+	weft_peer_unbury(peer);
+	if (peer->phase == WEFT_PHASE_GONE && peer->status == -ECONNABORTED)
+		peer->phase = WEFT_PHASE_UNUSED;
+	return 0;
+}
+
+static int bind_implicit_id(struct weft_peer *peer)
+{
+	struct weft_peers *peers = &peer->endpoint->peers;
+	uint32_t slot = peers->lowest_free_slot;
+
+	if (peers->implicit_count == WEFT_IMPLICIT_MAX)
+		return weft_fail(-ENOSPC,
+				 "the endpoint has %d implicit peers, the most that it can",
+				 WEFT_IMPLICIT_MAX);
+	while (weft_peer_array_get(&peers->by_slot, slot))
+		slot++;
+	int err = array_set(&peers->by_slot, slot, peer);
+
+	if (err)
+		return err;
+	peer->implicit_id = WEFT_PEER_IMPLICIT | peers->generation++ << GENERATION_SHIFT | slot;
+	peers->lowest_free_slot = slot + 1;
+	peers->implicit_count++;
+	return 0;
+}
+
+/* Gives a peer with no table id the one that it has gained since, or else an implicit one. */
+static int find_id(struct weft_peer *peer)
+{
+	struct weft_table *table = peer->endpoint->table;
+	uint64_t insertions = weft_table_insertions(table);
+
+	if (insertions != peer->insertions_seen) {
+		struct weft_contact contact;
+		weft_peer_id id = weft_table_find(table, peer->contact.identity, &contact);
+
+		if (id == WEFT_PEER_ANY)
+			peer->insertions_seen = insertions;
+		else if (!bind_id(peer, id, &contact))
+			return 0;
+	}
+	return peer->implicit_id == WEFT_PEER_ANY ? bind_implicit_id(peer) : 0;
+}
+
+weft_peer_id weft_peer_id_slow(struct weft_peer *peer)
+{
+	find_id(peer);
+	return peer->id != WEFT_PEER_ANY ? peer->id : peer->implicit_id;
+}
+
+int weft_peer_for_identity(struct weft_endpoint *endpoint, uint64_t identity,
+			   struct weft_peer **peer)
+{
+	*peer = find_or_create(endpoint, identity);
+	if (!*peer)
+		return weft_fail_memory();
+	return (*peer)->id == WEFT_PEER_ANY ? find_id(*peer) : 0;
+}
+
+static void take_news(struct weft_endpoint *endpoint)
+{
+	weft_peer_id id;
+
+	while ((id = weft_table_take_removed(endpoint->table, &endpoint->table_user)) !=
+	       WEFT_PEER_ANY) {
+		struct weft_peer *peer = weft_peer_array_get(&endpoint->peers.by_id, id);
+
+		if (!peer)
+			continue;
+		array_clear(&endpoint->peers.by_id, id);
+		peer->id = WEFT_PEER_ANY;
+		peer->insertions_seen = 0;
+		weft_peer_disconnect(peer, -ECONNABORTED);
+	}
+}
+
+void weft_peers_take_news(struct weft_scheduler *scheduler)
+{
+	weft_list_each (node, &scheduler->endpoints)
+		take_news(weft_container_of(node, struct weft_endpoint, in_scheduler));
+}
+
+int weft_peer_resolve(struct weft_endpoint *endpoint, weft_peer_id id, struct weft_peer **peer)
+{
+	while (!(*peer = weft_peer_lookup(&endpoint->peers, id))) {
+		struct weft_contact contact;
+
+		if (id == WEFT_PEER_ANY)
+			return weft_fail(-EINVAL, "WEFT_PEER_ANY is only a source for receives");
+		if (id & WEFT_PEER_IMPLICIT)
+			return weft_fail(-ENOENT, "unknown peer id %#x: no such implicit peer", id);
+		int err = weft_table_get(endpoint->table, id, &contact);
+
+		if (err)
+			return err;
+		*peer = find_or_create(endpoint, contact.identity);
+		if (!*peer)
+			return weft_fail_memory();
+		if ((*peer)->id == WEFT_PEER_ANY)
+			return bind_id(*peer, id, &contact);
+		/* Another thread has just removed the address and inserted it again. */
+		take_news(endpoint);
+	}
+	return 0;
+}

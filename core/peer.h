@@ -1,0 +1,135 @@
+/* What an endpoint keeps about each peer, and how it finds that by id or by identity. */
+#ifndef WEFT_CORE_PEER_H
+#define WEFT_CORE_PEER_H
+
+#include "core/address.h"
+#include "core/keyq.h"
+#include "core/transport.h"
+
+enum weft_peer_phase {
+	WEFT_PHASE_UNUSED,
+	WEFT_PHASE_CONNECTING, /* With no link: every transport has refused. */
+	WEFT_PHASE_UP,
+	WEFT_PHASE_LEAVING, /* We ended the link, and it is not down yet. */
+	WEFT_PHASE_GONE
+};
+
+/* Sends wait in two lanes, so that nothing waits behind a message that has no credit. */
+enum weft_lane {
+	WEFT_LANE_PROMPT, /* Active messages and control frames. */
+	WEFT_LANE_MATCHED,
+	WEFT_LANE_COUNT
+};
+
+struct weft_peer {
+	struct weft_link *open;   /* The link while it is up and both lanes are empty, or NULL. */
+	uint32_t credit;          /* What we may still send. */
+	uint32_t owed;            /* Credit that the peer is due. */
+	uint32_t grant_at;        /* How much of it is worth a frame. */
+	weft_peer_id id;          /* In the table, or WEFT_PEER_ANY. */
+	weft_peer_id implicit_id; /* Or WEFT_PEER_ANY. It stays valid after an insertion. */
+	uint64_t insertions_seen;
+
+	struct weft_endpoint *endpoint;
+	struct weft_link *link;
+	enum weft_peer_phase phase;
+	int status;  /* Why it is gone. */
+	bool wanted; /* Something was posted while it was leaving. */
+	struct weft_list lanes[WEFT_LANE_COUNT];
+	uint32_t controls; /* Control frames in the prompt lane. */
+
+	uint32_t withheld;        /* Credit kept back for want of budget. */
+	size_t messages;          /* Unexpected ones that point here. */
+	struct weft_list held;    /* Those whose payload is still with the peer. */
+	struct weft_op *farewell; /* Its departure or loss, until the user has been told. */
+
+	struct weft_list in_all;
+	struct weft_list in_starved;
+	struct weft_list in_attention;
+	struct weft_list in_graves;
+	struct weft_keyq_node by_identity;
+	struct weft_contact contact;
+	char *reasons;
+};
+
+#define WEFT_PEERS_PER_CHUNK 256
+
+/* A sparse array. Chunks never move; those never used all point at one empty chunk. */
+struct weft_peer_array {
+	struct weft_peer ***chunks;
+	uint32_t limit;
+};
+
+/* An implicit id is its slot, under a generation that keeps a stale id from naming a newcomer. */
+#define WEFT_IMPLICIT_SLOT_MASK UINT32_C(0xffff)
+
+struct weft_peers {
+	struct weft_peer_array by_id;
+	struct weft_peer_array by_slot;
+	struct weft_keyq by_identity;
+	struct weft_list all;
+	struct weft_list graves; /* Gone and in no table, oldest first. */
+	uint32_t grave_count;
+	uint32_t implicit_count;
+	uint32_t lowest_free_slot;
+	uint32_t generation;
+};
+
+WEFT_INLINE struct weft_peer *weft_peer_array_get(const struct weft_peer_array *array,
+						  uint32_t index)
+{
+	if (index >= array->limit)
+		return NULL;
+	return array->chunks[index / WEFT_PEERS_PER_CHUNK][index % WEFT_PEERS_PER_CHUNK];
+}
+
+/* Returns NULL for an id that this endpoint has not used yet. */
+WEFT_INLINE struct weft_peer *weft_peer_lookup(const struct weft_peers *peers, weft_peer_id id)
+{
+	if (likely(!(id & WEFT_PEER_IMPLICIT)))
+		return weft_peer_array_get(&peers->by_id, id);
+	struct weft_peer *peer = weft_peer_array_get(&peers->by_slot, id & WEFT_IMPLICIT_SLOT_MASK);
+
+	return peer && peer->implicit_id == id ? peer : NULL;
+}
+
+void weft_peers_init(struct weft_peers *peers);
+void weft_peers_fini(struct weft_peers *peers);
+
+/* The same as weft_peer_lookup(), but goes to the table on first use. */
+int weft_peer_resolve(struct weft_endpoint *endpoint, weft_peer_id id, struct weft_peer **peer);
+
+weft_peer_id weft_peer_id_slow(struct weft_peer *peer);
+
+/* The id to report: the table's as soon as there is one. */
+WEFT_INLINE weft_peer_id weft_peer_public_id(struct weft_peer *peer)
+{
+	return likely(peer->id != WEFT_PEER_ANY) ? peer->id : weft_peer_id_slow(peer);
+}
+
+/* Drops every id that the table has removed, on all the endpoints of @scheduler. */
+struct weft_scheduler;
+void weft_peers_take_news(struct weft_scheduler *scheduler);
+
+/* Lets a peer that has no link and no table id be freed when its room is needed. */
+void weft_peer_bury(struct weft_peer *peer);
+void weft_peer_unbury(struct weft_peer *peer);
+
+/* core/connection.c */
+
+int weft_peer_want_slow(struct weft_peer *peer);
+
+/* Before an operation waits for @peer: connects if need be, or says why it is gone. */
+static inline int weft_peer_want(struct weft_peer *peer)
+{
+	return likely(peer->phase == WEFT_PHASE_UP) ? 0 : weft_peer_want_slow(peer);
+}
+
+/* Our own decision to part: fails what waits for @peer, and ends its link. */
+void weft_peer_disconnect(struct weft_peer *peer, int status);
+/* Has the next turn look at @peer: resume its sends, or judge it unreachable. */
+void weft_peer_needs_attention(struct weft_peer *peer);
+void weft_peers_attend(struct weft_endpoint *endpoint);
+void weft_peer_describe(struct weft_peer *peer, struct weft_peer_info *info);
+
+#endif

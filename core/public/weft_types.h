@@ -1,0 +1,175 @@
+/* weft's plain types and limits. Programs include <weft.h>, which includes this. */
+#ifndef WEFT_TYPES_H
+#define WEFT_TYPES_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/uio.h>
+
+struct weft_endpoint;
+struct weft_table;
+
+/* Limits, the same on every transport. */
+#define WEFT_INJECT_MAX 4096  /**< Bytes in an inject. */
+#define WEFT_ACTIVE_MAX 65536 /**< Bytes in an active message. */
+#define WEFT_ACTIVE_IDS 256   /**< Active message ids run from 0 to one below this. */
+#define WEFT_MESSAGE_MAX (UINT64_C(1) << 46) /**< Bytes in any other message. */
+#define WEFT_IOV_MAX 16                      /**< Buffers in one operation. */
+#define WEFT_IMPLICIT_MAX 65535              /**< Implicit peers on one endpoint. */
+
+#define WEFT_ADDRESS_SIZE 64
+#define WEFT_ADDRESS_TEXT_SIZE 134 /**< The text form, with its terminator. */
+
+/** Names one endpoint on all its transports. It holds a secret: give it to peers only. */
+struct weft_address {
+	uint8_t bytes[WEFT_ADDRESS_SIZE];
+};
+
+/** A peer: an index into the address table, or the id of an implicit peer. */
+typedef uint32_t weft_peer_id;
+
+/** As the source of a receive: any peer. */
+#define WEFT_PEER_ANY UINT32_MAX
+/** Set in the id of a sender that is not in the table. Such ids hold on one endpoint only. */
+#define WEFT_PEER_IMPLICIT UINT32_C(0x80000000)
+
+/** Flags of operations and of their completions. */
+enum weft_flag {
+	/** Use the untagged match space; tag and ignore mask are not read. */
+	WEFT_UNTAGGED = 1 << 0,
+	/** An active message; the tag is its handler's id. */
+	WEFT_ACTIVE = 1 << 1,
+	/** The message carries immediate data. */
+	WEFT_IMM = 1 << 2,
+	/** No completion on success. Errors always come. */
+	WEFT_SILENT = 1 << 3,
+	/** Send: leave now or return -EAGAIN. No completion; the buffer is free on return. */
+	WEFT_INJECT = 1 << 4,
+	/** Send: complete when the target's weft has the data, not when the buffer is reusable. */
+	WEFT_DELIVERED = 1 << 5,
+	/** Send: complete when a receive or a discard has matched the message, too. */
+	WEFT_MATCHED = 1 << 6,
+	/** Send: another post follows at once, so this one may wait for it or for progress. */
+	WEFT_MORE = 1 << 7,
+	/** Receive: take many messages, each at the next multiple of 8 bytes in one buffer. */
+	WEFT_MULTI = 1 << 8,
+	/** Cancel: only operations that have moved nothing yet. */
+	WEFT_UNSTARTED = 1 << 9,
+
+	/** Completion of a send. */
+	WEFT_SENT = 1 << 16,
+	/** Completion of a receive, or of one message in a multi-receive buffer. */
+	WEFT_RECEIVED = 1 << 17,
+	/** The last completion of a multi-receive buffer: it is the caller's again. */
+	WEFT_RELEASED = 1 << 18,
+	/** The last completion of an endpoint: its handle is no longer valid. */
+	WEFT_CLOSED = 1 << 19
+};
+
+/** The end of an operation. Also describes a peeked message, and an active one to its handler. */
+struct weft_completion {
+	void *context;        /**< As given with the operation or the handler. */
+	void *buffer;         /**< Where the data starts (the first buffer of several). */
+	size_t length;        /**< Bytes sent or stored. */
+	size_t full_length;   /**< The message's own length; above @c length if truncated. */
+	uint64_t tag;         /**< The sender's tag, or the active message id. */
+	uint64_t imm;         /**< Immediate data if WEFT_IMM is set, or else 0. */
+	const char *protocol; /**< What carried it, such as "shm-inline"; NULL if nothing did. */
+	weft_peer_id peer;    /**< The destination or the source. */
+	uint32_t flags; /**< One completion flag, with WEFT_UNTAGGED, WEFT_ACTIVE and WEFT_IMM. */
+	int32_t status; /**< 0 or a negative errno; see weft_strerror(). */
+	uint32_t reserved;
+};
+
+/**
+ * Runs inside progress, never inside a post. It may post, cancel and close. @p completion is
+ * valid until it returns.
+ */
+typedef void (*weft_callback)(struct weft_endpoint *endpoint,
+			      const struct weft_completion *completion);
+
+/** A message that weft_peek() set aside; 0 is none. */
+typedef uint64_t weft_claim;
+
+/** A send or a receive in full. It and its iovec array are read only during the call. */
+struct weft_msg {
+	const struct iovec *iov;
+	uint32_t iov_count; /**< 0 to WEFT_IOV_MAX. */
+	weft_peer_id peer;  /**< For a receive, may be WEFT_PEER_ANY. */
+	uint64_t tag;
+	uint64_t ignore; /**< Receive: tag bits that need not match. */
+	uint64_t imm;    /**< Send, with WEFT_IMM. */
+	uint32_t flags;
+	uint32_t timeout_ms; /**< Cancel with -ETIMEDOUT after this long; 0 is never. */
+	size_t min_free;  /**< With WEFT_MULTI: release the buffer once less than this is left. */
+	weft_claim claim; /**< Receive this message; peer, tag and ignore are not read. */
+	weft_callback callback; /**< NULL: wherever the endpoint sends completions. */
+	void *context; /**< Comes back in the completion, and names the operation to cancel. */
+};
+
+/** A pooled buffer for one active message. The handler sees header and payload as one. */
+struct weft_fragment {
+	void *header; /**< Reserved room for the caller's header, aligned to 16. */
+	size_t header_size;
+	void *payload;       /**< Directly behind the header. */
+	size_t payload_size; /**< May be lowered before the fragment is sent. */
+};
+
+enum weft_peer_event {
+	WEFT_PEER_ARRIVED = 1, /**< The peer has answered or called. */
+	WEFT_PEER_DEPARTED,    /**< It closed its endpoint, or removed our address. */
+	WEFT_PEER_LOST         /**< It died, broke the protocol, or could not be reached. */
+};
+
+/** Runs inside progress. @p status is what the peer's operations failed with, or 0. */
+typedef void (*weft_peer_callback)(struct weft_endpoint *endpoint, weft_peer_id peer,
+				   enum weft_peer_event event, int status, void *context);
+
+enum weft_peer_state {
+	WEFT_PEER_UNUSED, /**< The next operation connects. */
+	WEFT_PEER_CONNECTING,
+	WEFT_PEER_CONNECTED,
+	WEFT_PEER_GONE
+};
+
+/** Ways to copy straight between two processes. */
+enum weft_single_copy {
+	WEFT_COPY_READ = 1 << 0,
+	WEFT_COPY_WRITE = 1 << 1
+};
+
+struct weft_peer_info {
+	const char *transport; /**< NULL until one is chosen. */
+	uint32_t state;        /**< An enum weft_peer_state. */
+	int32_t status;        /**< Why the peer is gone, or 0. */
+	uint32_t self_copy;    /**< enum weft_single_copy bits that we may use on the peer. */
+	uint32_t peer_copy;    /**< Those that it may use on us. */
+	char reasons[512];     /**< Each fallback and failure so far, separated by "; ". */
+};
+
+struct weft_endpoint_stats {
+	uint64_t unexpected_messages; /**< Waiting for a receive now. */
+	uint64_t unexpected_bytes;    /**< What they count against the budget. */
+	uint64_t unknown_active;      /**< Active messages dropped for want of a handler. */
+	uint64_t implicit_peers;
+};
+
+enum weft_log_level {
+	WEFT_LOG_OFF,
+	WEFT_LOG_ERROR,
+	WEFT_LOG_WARN,
+	WEFT_LOG_INFO
+};
+
+/** Takes one line, without a newline. It must not call weft. */
+typedef void (*weft_log_callback)(enum weft_log_level level, const char *line, void *context);
+
+struct weft_setting_info {
+	const char *name;     /**< As written in a settings string. */
+	const char *variable; /**< As written in the environment. */
+	const char *default_value;
+	const char *value; /**< The environment's, or else the default. */
+	const char *help;
+};
+
+#endif

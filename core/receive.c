@@ -1,0 +1,356 @@
+#include "core/receive.h"
+
+#include "core/send.h"
+#include "core/unexpected.h"
+
+#define MULTI_ALIGN 8
+
+/* Ends a receive that has no message of its own: an unmatched one, or a multi-receive buffer. */
+static void finish_unmatched(struct weft_op *op, int status)
+{
+	bool multi = op->flags & WEFT_MULTI;
+
+	op->done = (struct weft_completion){
+		.context = op->done.context,
+		.buffer = op->done.buffer,
+		.length = multi ? op->offset : 0,
+		.tag = op->posted.node.key.tag,
+		.peer = op->done.peer,
+		.flags = (multi ? WEFT_RELEASED : WEFT_RECEIVED) | (op->flags & WEFT_UNTAGGED),
+	};
+	weft_op_complete(op, status);
+}
+
+void weft_rx_unpost(struct weft_op *op, int status)
+{
+	weft_posted_remove(weft_matcher_for(op->endpoint, op->flags), &op->posted);
+	if ((op->flags & WEFT_MULTI) && op->multi.children) {
+		op->state = WEFT_OP_RETIRED;
+		op->pending_status = status;
+	} else {
+		finish_unmatched(op, status);
+	}
+}
+
+/* Carves a receive out of a multi-receive buffer, or retires the buffer and returns NULL. */
+static struct weft_op *carve(struct weft_op *parent, size_t length)
+{
+	size_t left = parent->buffer.iov_len - parent->offset;
+
+	/* The next buffer may hold it whole; only an unused one truncates. */
+	if (length > left && parent->offset) {
+		weft_rx_unpost(parent, 0);
+		return NULL;
+	}
+	struct weft_op *child = weft_op_get(parent->endpoint, WEFT_QUOTA_NONE, WEFT_OP_CHILD);
+
+	if (!child) {
+		weft_rx_unpost(parent, -ENOMEM);
+		return NULL;
+	}
+	child->parent = parent;
+	child->callback = parent->callback;
+	child->buffer = (struct iovec){(char *)parent->buffer.iov_base + parent->offset, left};
+	child->done.context = parent->done.context;
+	child->done.buffer = child->buffer.iov_base;
+	parent->multi.children++;
+	/* An empty message takes room too, which bounds the completions of one buffer. */
+	parent->offset += weft_min(weft_round_up(weft_max(length, 1), MULTI_ALIGN), left);
+	if (parent->buffer.iov_len - parent->offset < weft_max(parent->multi.min_free, 1))
+		weft_rx_unpost(parent, 0);
+	return child;
+}
+
+/* Takes the oldest receive that accepts a message out of the matcher. */
+static struct weft_op *take_receive(struct weft_peer *peer, const struct weft_header *header)
+{
+	struct weft_matcher *matcher = weft_matcher_for(peer->endpoint, header->flags);
+	struct weft_posted *posted;
+
+	while ((posted = weft_posted_find(matcher, header->tag, peer))) {
+		struct weft_op *op = weft_container_of(posted, struct weft_op, posted);
+
+		if (!(op->flags & WEFT_MULTI)) {
+			weft_posted_remove(matcher, posted);
+			return op;
+		}
+		op = carve(op, header->length);
+		if (op)
+			return op;
+	}
+	return NULL;
+}
+
+void weft_rx_match(struct weft_op *op, struct weft_peer *peer, const struct weft_header *header,
+		   const struct weft_protocol *protocol)
+{
+	op->state = WEFT_OP_IDLE;
+	op->peer = peer;
+	op->header = *header;
+	op->protocol = protocol;
+	weft_rx_describe(&op->done, peer, header, protocol);
+	op->done.length = weft_min(header->length, op->buffer.iov_len);
+}
+
+void weft_rx_copy(struct weft_op *op, const void *payload)
+{
+	weft_iov_scatter(weft_op_iov(op), 0, payload, op->done.length);
+	weft_rx_done(op, 0);
+}
+
+void weft_rx_fetch(struct weft_op *op, uint64_t handle)
+{
+	op->state = WEFT_OP_FETCHING;
+	op->handle = handle;
+	op->offset = 0;
+	op->pending_status = 0;
+	op->protocol->rx.fetch(op->peer->link, op);
+}
+
+void weft_rx_done(struct weft_op *op, int status)
+{
+	struct weft_op *parent = op->flags & WEFT_OP_CHILD ? op->parent : NULL;
+
+	if (op->flags & WEFT_OP_FILLER) {
+		struct weft_message *message = op->message;
+
+		message->protocol = op->protocol;
+		weft_op_complete(op, status);
+		weft_message_filled(message, status);
+		return;
+	}
+	op->state = WEFT_OP_IDLE;
+	weft_tx_ack(op->peer, &op->header, status);
+	op->done.protocol = op->protocol->name;
+	if (status)
+		op->done.length = 0;
+	else if (op->done.length < op->done.full_length)
+		status = -EMSGSIZE;
+	weft_op_complete(op, status);
+	if (parent && !--parent->multi.children && parent->state == WEFT_OP_RETIRED)
+		finish_unmatched(parent, parent->pending_status);
+}
+
+static int take_control(struct weft_peer *peer, const struct weft_header *header)
+{
+	if (header->flags == WEFT_WIRE_CREDIT)
+		return peer->phase == WEFT_PHASE_UP ? weft_credit_receive(peer, header->tag) : 0;
+	if (header->flags != WEFT_WIRE_ACK)
+		return weft_fail(-EPROTO, "it sent a control frame with flags %#x", header->flags);
+	weft_tx_take_ack(peer, header->tag, weft_status_from_peer(header->imm));
+	return 0;
+}
+
+static int check_message(struct weft_peer *peer, const struct weft_header *header, bool eager)
+{
+	if ((header->flags & (WEFT_ACTIVE | WEFT_WIRE_CONTROL)) ||
+	    ((header->flags & WEFT_UNTAGGED) && header->tag))
+		return weft_fail(-EPROTO, "it sent a message with flags %#x", header->flags);
+	if (header->length > WEFT_MESSAGE_MAX || eager != (header->length <= peer->link->eager_max))
+		return weft_fail(-EPROTO,
+				 "it sent a message whose length its protocol cannot have");
+	if (weft_credit_exceeded(peer, weft_credit_cost(eager ? header->length : 0)))
+		return weft_fail(-EPROTO, "it sent more than its credit allowed");
+	return 0;
+}
+
+/* For a message that nobody will receive. */
+static int turn_away(struct weft_peer *peer, const struct weft_header *header, size_t carried,
+		     int status)
+{
+	struct weft_header answered = *header;
+
+	weft_tx_ack(peer, &answered, status);
+	if (!(header->flags & WEFT_ACTIVE))
+		weft_credit_return(peer, weft_credit_cost(carried));
+	return 0;
+}
+
+int weft_rx_eager(struct weft_peer *peer, const struct weft_header *header, void *payload,
+		  const struct weft_protocol *protocol)
+{
+	if (header->flags & WEFT_WIRE_CONTROL)
+		return take_control(peer, header);
+	int err = header->flags & WEFT_ACTIVE ? 0 : check_message(peer, header, true);
+
+	if (err)
+		return err;
+	if (peer->endpoint->closing)
+		return turn_away(peer, header, header->length, -ESHUTDOWN);
+	if (header->flags & WEFT_ACTIVE) {
+		if (header->tag >= WEFT_ACTIVE_IDS || header->length > WEFT_ACTIVE_MAX)
+			return weft_fail(-EPROTO, "it sent an active message past the limits");
+		weft_active_dispatch(peer, header, payload, protocol);
+		return 0;
+	}
+	struct weft_op *op = take_receive(peer, header);
+
+	if (!op)
+		return weft_message_store(peer, header, protocol, payload);
+	weft_rx_match(op, peer, header, protocol);
+	weft_rx_copy(op, payload);
+	weft_credit_return(peer, weft_credit_cost(header->length));
+	return 0;
+}
+
+int weft_rx_announce(struct weft_peer *peer, const struct weft_header *header,
+		     const struct weft_protocol *protocol, uint64_t handle)
+{
+	int err = check_message(peer, header, false);
+
+	if (err)
+		return err;
+	if (peer->endpoint->closing || protocol->rx.withdrawn(peer->link, handle)) {
+		int status = peer->endpoint->closing ? -ESHUTDOWN : -ECANCELED;
+
+		protocol->rx.decline(peer->link, handle, status);
+		return turn_away(peer, header, 0, status);
+	}
+	struct weft_op *op = take_receive(peer, header);
+
+	if (!op)
+		return weft_message_hold(peer, header, protocol, handle);
+	weft_rx_match(op, peer, header, protocol);
+	weft_rx_fetch(op, handle);
+	weft_credit_return(peer, weft_credit_cost(0));
+	return 0;
+}
+
+static int key_of(struct weft_endpoint *endpoint, const struct weft_msg *msg,
+		  struct weft_peer **source, struct weft_key *key)
+{
+	int err = 0;
+
+	*source = NULL;
+	if (msg->peer != WEFT_PEER_ANY)
+		err = weft_peer_resolve(endpoint, msg->peer, source);
+	if (msg->flags & WEFT_UNTAGGED)
+		*key = weft_key_make(0, 0, *source);
+	else
+		*key = weft_key_make(msg->tag, msg->ignore, *source);
+	return err;
+}
+
+static int find_claim(struct weft_endpoint *endpoint, weft_claim claim, struct weft_op **op)
+{
+	*op = weft_op_from_token(&endpoint->ops, claim);
+	if (!*op || (*op)->state != WEFT_OP_CLAIM)
+		return weft_fail(-ENOENT, "unknown claim: it is used up, or of another endpoint");
+	return 0;
+}
+
+struct weft_message *weft_claim_redeem(struct weft_op *claim)
+{
+	struct weft_message *message = claim->message;
+
+	weft_op_complete(claim, 0);
+	return message;
+}
+
+static int post_claimed(struct weft_endpoint *endpoint, const struct weft_msg *msg, size_t length)
+{
+	struct weft_op *claim;
+	int err = find_claim(endpoint, msg->claim, &claim);
+
+	if (err)
+		return err;
+	struct weft_op *op = weft_op_from_msg(endpoint, WEFT_QUOTA_RECV, msg, length);
+
+	if (!op)
+		return weft_fail_memory();
+	weft_message_deliver(weft_claim_redeem(claim), op);
+	return 0;
+}
+
+static void fill_multi(struct weft_op *parent, struct weft_matcher *matcher)
+{
+	struct weft_message *message;
+
+	while (parent->state == WEFT_OP_POSTED &&
+	       (message = weft_message_find(matcher, &parent->posted.node.key))) {
+		struct weft_op *child = carve(parent, message->header.length);
+
+		if (child)
+			weft_message_deliver(message, child);
+	}
+}
+
+int weft_rx_post(struct weft_endpoint *endpoint, const struct weft_msg *msg, size_t length)
+{
+	struct weft_matcher *matcher = weft_matcher_for(endpoint, msg->flags);
+	struct weft_peer *source;
+	struct weft_key key;
+
+	if (msg->claim)
+		return post_claimed(endpoint, msg, length);
+	int err = key_of(endpoint, msg, &source, &key);
+
+	if (err)
+		return err;
+	struct weft_message *message = weft_message_find(matcher, &key);
+
+	/* A receive that waits for one peer needs a link, to learn of that peer's death. */
+	if (!message && source && (err = weft_peer_want(source)))
+		return err;
+	struct weft_op *op = weft_op_from_msg(endpoint, WEFT_QUOTA_RECV, msg, length);
+
+	if (!op)
+		return weft_fail_memory();
+	if (message && !(msg->flags & WEFT_MULTI)) {
+		weft_message_deliver(message, op);
+		return 0;
+	}
+	op->state = WEFT_OP_POSTED;
+	op->posted.node.key = key;
+	weft_posted_add(matcher, &op->posted);
+	if (msg->flags & WEFT_MULTI) {
+		op->offset = 0;
+		op->multi.min_free = msg->min_free;
+		op->multi.children = 0;
+		fill_multi(op, matcher);
+		if (op->state == WEFT_OP_POSTED && source && (err = weft_peer_want(source)))
+			weft_rx_unpost(op, err);
+	}
+	return 0;
+}
+
+int weft_rx_peek(struct weft_endpoint *endpoint, const struct weft_msg *msg,
+		 struct weft_completion *found, weft_claim *claim)
+{
+	struct weft_peer *source;
+	struct weft_key key;
+	int err = key_of(endpoint, msg, &source, &key);
+
+	if (err)
+		return err;
+	struct weft_message *message =
+		weft_message_find(weft_matcher_for(endpoint, msg->flags), &key);
+
+	if (!message) {
+		err = source ? weft_peer_want(source) : 0;
+		return err ? err : weft_fail_plain(-ENOMSG, "no message matches");
+	}
+	if (claim) {
+		struct weft_op *op = weft_op_get(endpoint, WEFT_QUOTA_RECV, WEFT_OP_INTERNAL);
+
+		if (!op)
+			return weft_fail_memory();
+		op->state = WEFT_OP_CLAIM;
+		op->message = message;
+		weft_message_claim(message);
+		*claim = weft_op_token(op);
+	}
+	*found = (struct weft_completion){.context = msg->context};
+	weft_rx_describe(found, message->peer, &message->header, message->protocol);
+	return 0;
+}
+
+int weft_rx_discard(struct weft_endpoint *endpoint, weft_claim claim)
+{
+	struct weft_op *op;
+	int err = find_claim(endpoint, claim, &op);
+
+	if (!err)
+		weft_op_cancel(op, 0);
+	return err;
+}

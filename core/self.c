@@ -1,0 +1,210 @@
+/* The transport from an endpoint to itself. Messages wait for a turn, as handlers must. */
+#include <stdlib.h>
+
+#include "core/credit.h"
+
+#define EAGER_MAX (16 * WEFT_KIB)
+#define WINDOW WEFT_MIB
+#define QUEUE_MAX 256
+
+struct self {
+	struct weft_transport transport;
+	struct weft_link link;
+	struct weft_task task;
+	struct weft_list queue; /* Copies of small messages, and large sends to announce. */
+	struct weft_list lent;  /* Large sends that have been announced. */
+	unsigned queued;
+	unsigned large;
+	int ending;
+};
+
+static struct self *self_of(struct weft_link *link)
+{
+	return weft_container_of(link, struct self, link);
+}
+
+static void finish_large(struct weft_link *link, struct weft_op *op, int status)
+{
+	self_of(link)->large--;
+	weft_list_unlink(&op->link);
+	weft_tx_done(op, status);
+}
+
+static struct weft_op *sender_of(struct weft_link *link, uint64_t handle)
+{
+	return weft_op_from_token(&link->peer->endpoint->ops, handle);
+}
+
+static void direct_cancel(struct weft_link *link, struct weft_op *op, int status)
+{
+	if (!op->handle) {
+		self_of(link)->queued--;
+		link->peer->credit += weft_credit_cost(0);
+		weft_peer_needs_attention(link->peer);
+	}
+	finish_large(link, op, status);
+	weft_rx_sweep(link->peer);
+}
+
+static bool direct_withdrawn(struct weft_link *link, uint64_t handle)
+{
+	return !sender_of(link, handle);
+}
+
+static void direct_decline(struct weft_link *link, uint64_t handle, int status)
+{
+	struct weft_op *sender = sender_of(link, handle);
+
+	if (sender)
+		finish_large(link, sender, status);
+}
+
+static void direct_fetch(struct weft_link *link, struct weft_op *op)
+{
+	struct weft_op *sender = sender_of(link, op->handle);
+
+	weft_iov_copy(weft_op_iov(op), weft_op_iov(sender), op->done.length);
+	finish_large(link, sender, 0);
+	weft_rx_done(op, 0);
+}
+
+static const struct weft_protocol eager = {.name = "self-eager"};
+
+static const struct weft_protocol direct = {
+	.name = "self-direct",
+	.tx.cancel = direct_cancel,
+	.rx = {.fetch = direct_fetch, .decline = direct_decline, .withdrawn = direct_withdrawn},
+};
+
+static void enqueue(struct self *self, struct weft_op *op, struct weft_list *place)
+{
+	op->handle = 0;
+	weft_list_append(place, &op->link);
+	self->queued++;
+	weft_task_schedule(self->transport.endpoint->scheduler, &self->task);
+}
+
+static bool self_inject(struct weft_link *link, const struct weft_header *header,
+			struct weft_iov payload)
+{
+	struct self *self = self_of(link);
+	struct weft_op *copy = NULL;
+
+	if (self->queued < QUEUE_MAX && !self->ending)
+		copy = weft_op_with_copy(self->transport.endpoint, payload, header->length);
+	if (!copy) {
+		weft_task_schedule(self->transport.endpoint->scheduler, &self->task);
+		return false;
+	}
+	copy->header = *header;
+	copy->protocol = &eager;
+	enqueue(self, copy, &self->queue);
+	return true;
+}
+
+static bool self_send(struct weft_link *link, struct weft_op *op)
+{
+	struct self *self = self_of(link);
+
+	if (op->header.length <= EAGER_MAX || (op->header.flags & WEFT_ACTIVE)) {
+		if (!self_inject(link, &op->header, weft_op_iov(op)))
+			return false;
+		op->protocol = &eager;
+		weft_tx_done(op, 0);
+		return true;
+	}
+	if (self->large++ >= op->endpoint->settings.buffer_after)
+		op->header.flags |= WEFT_WIRE_BUFFER;
+	op->protocol = &direct;
+	enqueue(self, op, &self->queue);
+	return true;
+}
+
+/* Only a want of memory makes this fail. */
+static bool deliver_first(struct self *self)
+{
+	struct weft_op *op = weft_op_of(self->queue.next);
+	struct weft_header header = op->header;
+	struct weft_peer *peer = self->link.peer;
+	int err;
+
+	weft_list_detach(&op->link);
+	self->queued--;
+	if (op->protocol == &eager) {
+		err = weft_rx_eager(peer, &header, op->buffer.iov_base, &eager);
+		if (!err)
+			weft_op_complete(op, 0);
+	} else {
+		op->handle = weft_op_token(op);
+		weft_list_append(&self->lent, &op->link);
+		err = weft_rx_announce(peer, &header, &direct, op->handle);
+	}
+	if (err) {
+		weft_list_unlink(&op->link);
+		enqueue(self, op, self->queue.next);
+	}
+	return !err;
+}
+
+static void run(struct weft_task *task)
+{
+	struct self *self = weft_container_of(task, struct self, task);
+
+	for (unsigned due = self->queued; due && self->queued && deliver_first(self); due--)
+		continue;
+	if (!self->ending) {
+		weft_tx_resume(self->link.peer);
+	} else if (self->queued) {
+		weft_task_schedule(self->transport.endpoint->scheduler, task);
+	} else {
+		weft_list_each (node, &self->lent)
+			finish_large(&self->link, weft_op_of(node), self->ending);
+		weft_task_cancel(task);
+		weft_link_down(&self->link, self->ending);
+	}
+}
+
+static void self_disconnect(struct weft_link *link, int status)
+{
+	self_of(link)->ending = status;
+	weft_task_schedule(link->peer->endpoint->scheduler, &self_of(link)->task);
+}
+
+static int self_connect(struct weft_transport *transport, struct weft_peer *peer)
+{
+	struct self *self = weft_container_of(transport, struct self, transport);
+
+	self->ending = 0;
+	weft_link_attach(&self->link, peer);
+	weft_link_up(&self->link);
+	return 0;
+}
+
+static void self_destroy(struct weft_transport *transport)
+{
+	free(weft_container_of(transport, struct self, transport));
+}
+
+static const struct weft_transport_ops self_ops = {
+	.name = "self",
+	.connect = self_connect,
+	.destroy = self_destroy,
+	.inject = self_inject,
+	.send = self_send,
+	.disconnect = self_disconnect,
+};
+
+int weft_self_open(struct weft_endpoint *endpoint, struct weft_transport **transport)
+{
+	struct self *self = calloc(1, sizeof(*self));
+
+	if (!self)
+		return weft_fail_memory();
+	self->transport = (struct weft_transport){&self_ops, endpoint};
+	self->link = (struct weft_link){&self_ops, NULL, EAGER_MAX, WINDOW};
+	weft_task_init(&self->task, run);
+	weft_list_init(&self->queue);
+	weft_list_init(&self->lent);
+	*transport = &self->transport;
+	return 0;
+}

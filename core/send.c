@@ -1,0 +1,210 @@
+#include "core/send.h"
+
+#include "core/credit.h"
+
+/* An honest peer cannot ask for more answers than it may have sends. */
+#define CONTROLS_MAX (1 << 24)
+
+static enum weft_lane lane_of(const struct weft_header *header)
+{
+	return header->flags & (WEFT_ACTIVE | WEFT_WIRE_CONTROL) ? WEFT_LANE_PROMPT
+								 : WEFT_LANE_MATCHED;
+}
+
+static uint32_t cost_of(const struct weft_link *link, const struct weft_header *header)
+{
+	if (lane_of(header) == WEFT_LANE_PROMPT)
+		return 0;
+	return weft_credit_cost(header->length <= link->eager_max ? header->length : 0);
+}
+
+static bool has_credit(const struct weft_peer *peer, const struct weft_header *header)
+{
+	return peer->phase == WEFT_PHASE_UP && peer->credit >= cost_of(peer->link, header);
+}
+
+static bool is_next(const struct weft_peer *peer, const struct weft_header *header)
+{
+	return weft_list_empty(&peer->lanes[lane_of(header)]);
+}
+
+static bool try_inject(struct weft_peer *peer, const struct weft_header *header,
+		       struct weft_iov payload)
+{
+	if (!is_next(peer, header) || !has_credit(peer, header) ||
+	    !peer->link->ops->inject(peer->link, header, payload))
+		return false;
+	peer->credit -= cost_of(peer->link, header);
+	return true;
+}
+
+/* @op is in no lane, and may be finished and reused by the time this returns true. */
+static bool try_send(struct weft_peer *peer, struct weft_op *op)
+{
+	if (!has_credit(peer, &op->header))
+		return false;
+	uint32_t cost = cost_of(peer->link, &op->header);
+
+	op->state = WEFT_OP_SENDING;
+	if (!peer->link->ops->send(peer->link, op))
+		return false;
+	peer->credit -= cost;
+	return true;
+}
+
+/* Queues @op in front of @place. */
+static void hold(struct weft_op *op, struct weft_list *place)
+{
+	op->state = WEFT_OP_QUEUED;
+	op->peer->open = NULL;
+	weft_list_append(place, &op->link);
+}
+
+static void submit(struct weft_peer *peer, struct weft_op *op)
+{
+	op->peer = peer;
+	op->protocol = NULL;
+	op->offset = 0;
+	op->pending_status = 0;
+	op->done.status = 0;
+	peer->endpoint->sending++;
+	if (!is_next(peer, &op->header) || !try_send(peer, op))
+		hold(op, &peer->lanes[lane_of(&op->header)]);
+}
+
+void weft_tx_resume(struct weft_peer *peer)
+{
+	bool drained = peer->phase == WEFT_PHASE_UP;
+
+	for (struct weft_list *lane = peer->lanes; lane < peer->lanes + WEFT_LANE_COUNT; lane++) {
+		while (!weft_list_empty(lane)) {
+			struct weft_op *op = weft_op_of(lane->next);
+
+			weft_list_unlink(&op->link);
+			if (!try_send(peer, op)) {
+				hold(op, lane->next);
+				drained = false;
+				break;
+			}
+		}
+	}
+	peer->open = drained ? peer->link : NULL;
+}
+
+static int reach(struct weft_endpoint *endpoint, weft_peer_id id, struct weft_peer **peer)
+{
+	int err = weft_peer_resolve(endpoint, id, peer);
+
+	return err ? err : weft_peer_want(*peer);
+}
+
+int weft_tx_inject(struct weft_endpoint *endpoint, const struct weft_msg *msg, size_t length)
+{
+	struct weft_header header = weft_tx_header(msg, length);
+	struct weft_peer *peer;
+	int err = reach(endpoint, msg->peer, &peer);
+
+	if (err || try_inject(peer, &header, (struct weft_iov){msg->iov, msg->iov_count}))
+		return err;
+	return weft_fail_plain(-EAGAIN,
+			       "the inject cannot leave now: make progress, or use a send");
+}
+
+int weft_tx_post(struct weft_endpoint *endpoint, const struct weft_send *send)
+{
+	struct weft_peer *peer;
+	int err = reach(endpoint, send->msg->peer, &peer);
+
+	if (err)
+		return err;
+	struct weft_op *op = weft_op_from_msg(endpoint, WEFT_QUOTA_SEND, send->msg, send->length);
+
+	if (!op)
+		return weft_fail_memory();
+	if (send->block) {
+		weft_op_own_block(op, send->block, send->block_payload);
+		op->done.buffer = NULL;
+	}
+	op->header = weft_tx_header(send->msg, send->length);
+	if (op->flags & WEFT_WIRE_WANTS_ACK)
+		op->header.token = weft_op_token(op);
+	op->done.full_length = send->length;
+	op->done.tag = op->header.tag;
+	op->done.imm = op->header.imm;
+	op->done.flags = WEFT_SENT | (op->flags & WEFT_WIRE_REPORTED);
+	submit(peer, op);
+	return 0;
+}
+
+void weft_tx_control(struct weft_peer *peer, enum weft_wire_flag kind, uint64_t tag, uint64_t imm)
+{
+	struct weft_header header = {.tag = tag, .imm = imm, .flags = kind};
+
+	if (!peer->link || peer->phase >= WEFT_PHASE_LEAVING ||
+	    try_inject(peer, &header, (struct weft_iov){0}))
+		return;
+	struct weft_op *op = NULL;
+
+	if (peer->controls < CONTROLS_MAX)
+		op = weft_op_get(peer->endpoint, WEFT_QUOTA_NONE, WEFT_OP_INTERNAL);
+	if (!op) {
+		/* Dropping the frame would leave the peer waiting for ever. */
+		weft_peer_note(peer, "there was no memory for an answer to it");
+		peer->link->ops->disconnect(peer->link, -ENOMEM);
+		return;
+	}
+	op->header = header;
+	peer->controls++;
+	submit(peer, op);
+}
+
+void weft_tx_done(struct weft_op *op, int status)
+{
+	struct weft_endpoint *endpoint = op->endpoint;
+	struct weft_peer *peer = op->peer;
+
+	/* An acknowledgement may have come first, and said no. */
+	if (!status)
+		status = op->done.status;
+	if (!status && (op->flags & WEFT_WIRE_WANTS_ACK)) {
+		op->state = WEFT_OP_UNACKED;
+		if (peer->phase != WEFT_PHASE_LEAVING)
+			return;
+		status = peer->status;
+	}
+	endpoint->sending--;
+	if (op->header.flags & WEFT_WIRE_CONTROL)
+		peer->controls--;
+	if (unlikely(endpoint->closing)) {
+		if (!(op->flags & WEFT_OP_INTERNAL))
+			weft_endpoint_send_failed(endpoint, status);
+		weft_task_schedule(endpoint->scheduler, &endpoint->chores);
+	}
+	op->done.length = status ? 0 : op->header.length;
+	op->done.protocol = op->protocol ? op->protocol->name : NULL;
+	weft_op_complete(op, status);
+}
+
+void weft_tx_take_ack(struct weft_peer *peer, uint64_t token, int status)
+{
+	struct weft_op *op = weft_op_from_token(&peer->endpoint->ops, token);
+
+	/* A stale token is the answer to a send that has been cancelled since. */
+	if (!op || (op->state != WEFT_OP_SENDING && op->state != WEFT_OP_UNACKED) ||
+	    op->peer != peer)
+		return;
+	op->flags &= ~(uint32_t)WEFT_WIRE_WANTS_ACK;
+	op->done.status = status;
+	if (op->state == WEFT_OP_UNACKED)
+		weft_tx_done(op, status);
+}
+
+void weft_tx_cancel_queued(struct weft_op *op, int status)
+{
+	/* Those behind it may need less room or credit than it did. */
+	if (op->peer->phase == WEFT_PHASE_UP)
+		weft_peer_needs_attention(op->peer);
+	weft_list_unlink(&op->link);
+	op->protocol = NULL;
+	weft_tx_done(op, status);
+}

@@ -1,0 +1,46 @@
+/* The sending side of every transport: accepting sends, holding them back, and finishing them. */
+#ifndef WEFT_CORE_SEND_H
+#define WEFT_CORE_SEND_H
+
+#include "core/endpoint.h"
+
+/* The flags that a send may have. */
+#define WEFT_SEND_FLAGS                                                                            \
+	(WEFT_WIRE_REPORTED | WEFT_WIRE_WANTS_ACK | WEFT_SILENT | WEFT_INJECT | WEFT_MORE)
+
+/* A send whose arguments have been checked, and whose room in the queue has. */
+struct weft_send {
+	const struct weft_msg *msg;
+	size_t length;
+	void *block; /* Holds the payload, or NULL. It is weft's once the send is accepted. */
+	size_t block_payload;
+};
+
+WEFT_INLINE struct weft_header weft_tx_header(const struct weft_msg *msg, size_t length)
+{
+	return (struct weft_header){
+		.tag = msg->flags & WEFT_UNTAGGED ? 0 : msg->tag,
+		.imm = msg->flags & WEFT_IMM ? msg->imm : 0,
+		.length = length,
+		.flags = msg->flags & (WEFT_WIRE_REPORTED | WEFT_WIRE_WANTS_ACK),
+	};
+}
+
+int weft_tx_post(struct weft_endpoint *endpoint, const struct weft_send *send);
+int weft_tx_inject(struct weft_endpoint *endpoint, const struct weft_msg *msg, size_t length);
+
+/* Sends a frame of the core's own, if the peer is still there. */
+void weft_tx_control(struct weft_peer *peer, enum weft_wire_flag kind, uint64_t tag, uint64_t imm);
+
+/* Answers a message that asked for it, once. */
+static inline void weft_tx_ack(struct weft_peer *peer, struct weft_header *header, int status)
+{
+	if (header->flags & WEFT_WIRE_WANTS_ACK)
+		weft_tx_control(peer, WEFT_WIRE_ACK, header->token, (uint64_t)-status);
+	header->flags &= ~(uint32_t)WEFT_WIRE_WANTS_ACK;
+}
+
+void weft_tx_take_ack(struct weft_peer *peer, uint64_t token, int status);
+void weft_tx_cancel_queued(struct weft_op *op, int status);
+
+#endif

@@ -1,0 +1,259 @@
+#include "core/settings.h"
+
+#include <stdio.h>
+
+#include "core/text.h"
+
+#define PREFIX "WEFT_"
+
+struct unit {
+	const char *suffix;
+	uint64_t factor;
+};
+
+struct setting {
+	const char *variable;
+	const char *name;
+	const char *default_value;
+	bool (*parse)(const struct setting *setting, struct weft_text text, uint64_t *value);
+	const char *expected; /* For choices, also the list that the parser reads. */
+	uint64_t min, max;
+	size_t offset;
+	bool of_reactor;
+	const char *help;
+};
+
+static bool parse_scaled(const struct setting *setting, struct weft_text text,
+			 const struct unit *units, uint64_t *value)
+{
+	uint64_t number = 0;
+	size_t digits = 0;
+
+	for (; digits < text.length && text.at[digits] >= '0' && text.at[digits] <= '9'; digits++)
+		if (__builtin_mul_overflow(number, 10, &number) ||
+		    __builtin_add_overflow(number, text.at[digits] - '0', &number))
+			return false;
+	struct weft_text suffix = weft_text_trim(text.at + digits, text.length - digits);
+
+	while (units->suffix && !weft_text_is(suffix, units->suffix))
+		units++;
+	/* Zero needs no unit. */
+	if (!digits || (!units->suffix && (number || suffix.length)))
+		return false;
+	return !__builtin_mul_overflow(number, units->factor, value) && *value >= setting->min &&
+	       *value <= setting->max;
+}
+
+static bool parse_size(const struct setting *setting, struct weft_text text, uint64_t *value)
+{
+	static const struct unit units[] = {
+		{"", 1},
+		{"b", 1},
+		{"k", 1 << 10},
+		{"kb", 1 << 10},
+		{"kib", 1 << 10},
+		{"m", 1 << 20},
+		{"mb", 1 << 20},
+		{"mib", 1 << 20},
+		{"g", 1 << 30},
+		{"gb", 1 << 30},
+		{"gib", 1 << 30},
+		{"t", 1ULL << 40},
+		{"tb", 1ULL << 40},
+		{"tib", 1ULL << 40},
+		{NULL, 0},
+	};
+
+	if (setting->max == UINT64_MAX && weft_text_is(text, "unlimited")) {
+		*value = UINT64_MAX;
+		return true;
+	}
+	return parse_scaled(setting, text, units, value);
+}
+
+static bool parse_time(const struct setting *setting, struct weft_text text, uint64_t *value)
+{
+	static const struct unit units[] = {
+		{"ns", 1}, {"us", WEFT_US}, {"ms", WEFT_MS}, {"s", WEFT_SECOND}, {NULL, 0},
+	};
+
+	return parse_scaled(setting, text, units, value);
+}
+
+static bool find_word(const char *words, struct weft_text text, uint64_t *index)
+{
+	struct weft_text rest = weft_text_of(words);
+
+	for (*index = 0; rest.length; ++*index) {
+		char word[16];
+		struct weft_text next = weft_text_cut(&rest, ",");
+
+		snprintf(word, sizeof(word), "%.*s", (int)next.length, next.at);
+		if (weft_text_is(text, word))
+			return true;
+	}
+	return false;
+}
+
+static bool parse_choice(const struct setting *setting, struct weft_text text, uint64_t *value)
+{
+	return find_word(setting->expected, text, value);
+}
+
+static bool parse_switch(const struct setting *setting, struct weft_text text, uint64_t *value)
+{
+	(void)setting;
+	if (!find_word("off, on, no, yes, false, true, 0, 1", text, value))
+		return false;
+	*value %= 2;
+	return true;
+}
+
+static bool parse_transports(const struct setting *setting, struct weft_text text, uint64_t *value)
+{
+	*value = 0;
+	if (weft_text_is(text, "auto"))
+		return true;
+	while (text.length) {
+		uint64_t index;
+
+		if (!find_word(setting->expected, weft_text_cut(&text, ","), &index) ||
+		    index >= WEFT_TRANSPORT_COUNT)
+			return false;
+		*value |= UINT64_C(1) << index;
+	}
+	return *value;
+}
+
+#define FIELD(name) .offset = offsetof(struct weft_settings, name)
+
+static const struct setting table[] = {
+	{"WEFT_BACKEND", "backend", "auto", parse_choice, "auto, io_uring, epoll", FIELD(backend),
+	 .of_reactor = true,
+	 .help = "What watches descriptors and timers: auto, io_uring or epoll"},
+	{"WEFT_LOG", "log", "warn", parse_choice, "off, error, warn, info", FIELD(log),
+	 .of_reactor = true, .help = "What is logged: off, error, warn or info"},
+	{"WEFT_SPIN", "spin", "50us", parse_time, "a time with its unit, up to 1s", 0, WEFT_SECOND,
+	 FIELD(spin_ns), .of_reactor = true,
+	 .help = "How long a wait polls before it sleeps, while that pays"},
+	{"WEFT_TRANSPORTS", "transports", "auto", parse_transports, "self, shm, or auto",
+	 FIELD(transports), .help = "The transports to use, each of which must work; or auto"},
+	{"WEFT_SEND_QUEUE", "send_queue", "16k", parse_size, "a count from 1 to 16M", 1, 1 << 24,
+	 FIELD(send_queue), .help = "Sends of one endpoint whose completion is still to be taken"},
+	{"WEFT_RECV_QUEUE", "recv_queue", "1M", parse_size, "a count from 1 to 16M", 1, 1 << 24,
+	 FIELD(recv_queue), .help = "The same for receives and claims"},
+	{"WEFT_UNEXPECTED_BUDGET", "unexpected_budget", "1GiB", parse_size,
+	 "a size such as 64MiB, or unlimited", 0, UINT64_MAX, FIELD(unexpected_budget),
+	 .help = "Memory for messages that wait for a receive; or unlimited"},
+	{"WEFT_BUFFER_AFTER", "buffer_after", "64", parse_size, "a count from 0 to 96", 0,
+	 WEFT_BUFFER_AFTER_MAX, FIELD(buffer_after),
+	 .help = "Large sends pending to one peer before it is asked to buffer the next"},
+	{"WEFT_SINGLE_COPY", "single_copy", "on", parse_switch, "on or off", FIELD(single_copy),
+	 .help = "Copy large messages straight between processes"},
+	{"WEFT_PTRACER", "ptracer", "off", parse_choice, "off, parent, any", FIELD(ptracer),
+	 .help = "Who Yama lets copy from this process: off, parent (and its offspring) or any"},
+};
+
+static int set(struct weft_settings *settings, const struct setting *setting, const char *as,
+	       struct weft_text text)
+{
+	uint64_t value;
+
+	if (!setting->parse(setting, text, &value))
+		return weft_fail(-EINVAL, "%s: bad value \"%.*s\"; expected %s", as,
+				 WEFT_TEXT_ARGS(text), setting->expected);
+	memcpy((char *)settings + setting->offset, &value, sizeof(value));
+	return 0;
+}
+
+static const struct setting *find(struct weft_text name)
+{
+	for (size_t i = 0; i < WEFT_COUNT(table); i++)
+		if (weft_text_is(name, table[i].name) || weft_text_is(name, table[i].variable))
+			return &table[i];
+	return NULL;
+}
+
+static bool is_ours(const char *entry)
+{
+	return weft_text_is((struct weft_text){entry, strnlen(entry, strlen(PREFIX))}, PREFIX);
+}
+
+/* An empty variable counts as unset, as shell scripts expect. */
+static const char *value_in(char *const *environment, const struct setting *setting)
+{
+	for (; environment && *environment; environment++) {
+		struct weft_text rest = weft_text_of(*environment);
+
+		if (is_ours(*environment) && find(weft_text_cut(&rest, "=")) == setting &&
+		    rest.length)
+			return rest.at;
+	}
+	return setting->default_value;
+}
+
+int weft_settings_load(struct weft_settings *settings, char *const *environment)
+{
+	for (size_t i = 0; i < WEFT_COUNT(table); i++) {
+		int err = set(settings, &table[i], table[i].variable,
+			      weft_text_of(value_in(environment, &table[i])));
+		if (err)
+			return err;
+	}
+	return 0;
+}
+
+int weft_settings_apply(struct weft_settings *settings, const char *string, bool for_reactor)
+{
+	struct weft_text rest = weft_text_of(string ? string : "");
+
+	while (rest.length) {
+		struct weft_text value = weft_text_cut(&rest, ";\n");
+
+		if (!value.length)
+			continue;
+		struct weft_text name = weft_text_cut(&value, "=");
+		const struct setting *setting = find(name);
+
+		if (!setting)
+			return weft_fail(-EINVAL,
+					 "unknown setting \"%.*s\"; `weft info` lists them",
+					 WEFT_TEXT_ARGS(name));
+		if (setting->of_reactor && !for_reactor)
+			return weft_fail(-EINVAL,
+					 "%s is a setting of the reactor, not of an endpoint",
+					 setting->name);
+		int err = set(settings, setting, setting->name, value);
+
+		if (err)
+			return err;
+	}
+	return 0;
+}
+
+void weft_settings_warn_unknown(char *const *environment, const struct weft_log *log)
+{
+	for (; environment && *environment; environment++) {
+		struct weft_text rest = weft_text_of(*environment);
+		struct weft_text name = weft_text_cut(&rest, "=");
+
+		if (is_ours(*environment) && !find(name))
+			weft_log(log, WEFT_LOG_WARN,
+				 "unknown setting %.*s is ignored; `weft info` lists the settings",
+				 WEFT_TEXT_ARGS(name));
+	}
+}
+
+int weft_settings_describe(unsigned index, char *const *environment, struct weft_setting_info *info)
+{
+	if (index >= WEFT_COUNT(table))
+		return weft_fail(-ENOENT, "there are only %zu settings", WEFT_COUNT(table));
+	*info = (struct weft_setting_info){
+		.name = table[index].name,
+		.variable = table[index].variable,
+		.default_value = table[index].default_value,
+		.value = value_in(environment, &table[index]),
+		.help = table[index].help,
+	};
+	return 0;
+}

@@ -1,0 +1,51 @@
+/* Every setting: one table, read from the environment and from option strings. */
+#ifndef WEFT_CORE_SETTINGS_H
+#define WEFT_CORE_SETTINGS_H
+
+#include "core/error.h"
+
+enum weft_transport_id {
+	WEFT_TRANSPORT_SELF,
+	WEFT_TRANSPORT_SHM,
+	WEFT_TRANSPORT_COUNT
+};
+
+enum weft_backend_choice {
+	WEFT_BACKEND_AUTO,
+	WEFT_BACKEND_URING,
+	WEFT_BACKEND_EPOLL
+};
+
+enum weft_ptracer_choice {
+	WEFT_PTRACER_OFF,
+	WEFT_PTRACER_PARENT,
+	WEFT_PTRACER_ANY
+};
+
+/* The most large messages that a sender may leave unbuffered with one peer. */
+#define WEFT_BUFFER_AFTER_MAX 96
+
+struct weft_settings {
+	uint64_t backend;
+	uint64_t log;
+	uint64_t spin_ns;
+	uint64_t transports; /* A bit for each one demanded; 0 is whichever work. */
+	uint64_t send_queue;
+	uint64_t recv_queue;
+	uint64_t unexpected_budget;
+	uint64_t buffer_after;
+	uint64_t single_copy;
+	uint64_t ptracer;
+};
+
+/* Defaults, then the WEFT_* variables of @environment. */
+int weft_settings_load(struct weft_settings *settings, char *const *environment);
+
+/* Applies "name=value; name=value". An endpoint may not change its reactor's settings. */
+int weft_settings_apply(struct weft_settings *settings, const char *string, bool for_reactor);
+
+void weft_settings_warn_unknown(char *const *environment, const struct weft_log *log);
+int weft_settings_describe(unsigned index, char *const *environment,
+			   struct weft_setting_info *info);
+
+#endif

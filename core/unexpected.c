@@ -1,0 +1,255 @@
+#include "core/unexpected.h"
+
+#include <stdlib.h>
+
+#include "core/receive.h"
+#include "core/send.h"
+
+_Static_assert(sizeof(struct weft_message) <= WEFT_BLOCK_HEADROOM, "it fits in front of a payload");
+
+static struct weft_message *message_of(struct weft_arrived *arrived)
+{
+	return weft_container_of(arrived, struct weft_message, arrived);
+}
+
+static struct weft_message *held_message(struct weft_list *node)
+{
+	return weft_container_of(node, struct weft_message, in_held);
+}
+
+static struct weft_message *create(struct weft_peer *peer, const struct weft_header *header,
+				   const struct weft_protocol *protocol, size_t carried)
+{
+	struct weft_endpoint *endpoint = peer->endpoint;
+	struct weft_message *message = weft_block_get(&endpoint->blocks, carried);
+
+	if (!message)
+		return NULL;
+	message->arrived.tag = header->tag;
+	message->arrived.source = peer;
+	message->header = *header;
+	message->peer = peer;
+	message->protocol = protocol;
+	message->carried = (uint32_t)carried;
+	message->owner = WEFT_OWNER_MATCHER;
+	message->buffered = NULL;
+	weft_arrived_add(weft_matcher_for(endpoint, header->flags), &message->arrived);
+	peer->messages++;
+	endpoint->stats.unexpected_messages++;
+	weft_budget_charge(peer, weft_block_size(carried), weft_credit_cost(carried));
+	return message;
+}
+
+static void set_owner(struct weft_message *message, enum weft_message_owner owner)
+{
+	if (message->owner == WEFT_OWNER_MATCHER)
+		weft_arrived_remove(
+			weft_matcher_for(message->peer->endpoint, message->header.flags),
+			&message->arrived);
+	message->owner = (uint8_t)owner;
+}
+
+static void set_state(struct weft_message *message, enum weft_message_state state)
+{
+	if (message->state == WEFT_MESSAGE_HELD)
+		weft_list_unlink(&message->in_held);
+	message->state = (uint8_t)state;
+}
+
+static void destroy(struct weft_message *message)
+{
+	struct weft_peer *peer = message->peer;
+	size_t carried = message->carried;
+	size_t bytes = weft_block_size(carried);
+
+	set_owner(message, WEFT_OWNER_NOBODY);
+	set_state(message, WEFT_MESSAGE_LOST);
+	if (message->buffered) {
+		bytes += message->header.length;
+		free(message->buffered);
+	}
+	weft_block_put(&peer->endpoint->blocks, message, carried);
+	peer->messages--;
+	peer->endpoint->stats.unexpected_messages--;
+	weft_budget_release(peer, bytes, weft_credit_cost(carried));
+}
+
+static void become_ready(struct weft_message *message)
+{
+	message->state = WEFT_MESSAGE_READY;
+	if (!(message->header.flags & WEFT_MATCHED))
+		weft_tx_ack(message->peer, &message->header, 0);
+}
+
+int weft_message_store(struct weft_peer *peer, const struct weft_header *header,
+		       const struct weft_protocol *protocol, const void *payload)
+{
+	struct weft_message *message = create(peer, header, protocol, header->length);
+
+	if (!message)
+		return weft_fail_memory();
+	memcpy(weft_block_payload(message), payload, header->length);
+	become_ready(message);
+	return 0;
+}
+
+/* Without budget or memory the payload stays with its sender, which loses nothing. */
+static void buffer_if_flagged(struct weft_message *message)
+{
+	struct weft_peer *peer = message->peer;
+	size_t length = message->header.length;
+
+	if (!(message->header.flags & WEFT_WIRE_BUFFER) || !weft_budget_take(peer, length))
+		return;
+	void *buffered = malloc(length);
+	struct weft_op *filler = NULL;
+
+	if (buffered)
+		filler = weft_op_get(peer->endpoint, WEFT_QUOTA_NONE,
+				     WEFT_OP_INTERNAL | WEFT_OP_FILLER);
+	if (!filler) {
+		free(buffered);
+		peer->endpoint->stats.unexpected_bytes -= length;
+		return;
+	}
+	set_state(message, WEFT_MESSAGE_FILLING);
+	message->buffered = buffered;
+	message->filler = filler;
+	filler->message = message;
+	filler->buffer = (struct iovec){buffered, length};
+	weft_rx_match(filler, peer, &message->header, message->protocol);
+	weft_rx_fetch(filler, message->handle);
+}
+
+int weft_message_hold(struct weft_peer *peer, const struct weft_header *header,
+		      const struct weft_protocol *protocol, uint64_t handle)
+{
+	struct weft_message *message = create(peer, header, protocol, 0);
+
+	if (!message)
+		return weft_fail_memory();
+	message->state = WEFT_MESSAGE_HELD;
+	message->handle = handle;
+	weft_list_append(&peer->held, &message->in_held);
+	buffer_if_flagged(message);
+	return 0;
+}
+
+/* The payload will never come. Nobody hears of a message that nobody has asked for. */
+static void lose(struct weft_message *message, int status)
+{
+	struct weft_op *receive = message->owner == WEFT_OWNER_RECEIVE ? message->receive : NULL;
+
+	if (message->owner == WEFT_OWNER_CLAIM) {
+		set_state(message, WEFT_MESSAGE_LOST);
+		message->status = status;
+		return;
+	}
+	if (receive)
+		weft_rx_done(receive, status);
+	destroy(message);
+}
+
+static bool lose_if_withdrawn(struct weft_message *message)
+{
+	struct weft_link *link = message->peer->link;
+
+	if (message->state != WEFT_MESSAGE_HELD ||
+	    !message->protocol->rx.withdrawn(link, message->handle))
+		return false;
+	message->protocol->rx.decline(link, message->handle, -ECANCELED);
+	lose(message, -ECANCELED);
+	return true;
+}
+
+void weft_rx_sweep(struct weft_peer *peer)
+{
+	weft_list_each (node, &peer->held)
+		lose_if_withdrawn(held_message(node));
+}
+
+void weft_messages_buffer_flagged(struct weft_peer *peer)
+{
+	weft_list_each (node, &peer->held)
+		if (!lose_if_withdrawn(held_message(node)))
+			buffer_if_flagged(held_message(node));
+}
+
+void weft_messages_lose_held(struct weft_peer *peer, int status)
+{
+	weft_list_each (node, &peer->held)
+		lose(held_message(node), status);
+}
+
+struct weft_message *weft_message_find(struct weft_matcher *matcher, const struct weft_key *key)
+{
+	struct weft_arrived *arrived;
+
+	while ((arrived = weft_arrived_find(matcher, key)))
+		if (!lose_if_withdrawn(message_of(arrived)))
+			return message_of(arrived);
+	return NULL;
+}
+
+void weft_message_claim(struct weft_message *message)
+{
+	set_owner(message, WEFT_OWNER_CLAIM);
+}
+
+void weft_message_deliver(struct weft_message *message, struct weft_op *op)
+{
+	weft_rx_match(op, message->peer, &message->header, message->protocol);
+	switch ((enum weft_message_state)message->state) {
+	case WEFT_MESSAGE_FILLING:
+		set_owner(message, WEFT_OWNER_RECEIVE);
+		message->receive = op;
+		op->message = message;
+		op->state = WEFT_OP_WAITING;
+		return;
+	case WEFT_MESSAGE_HELD:
+		weft_rx_fetch(op, message->handle);
+		break;
+	case WEFT_MESSAGE_READY:
+		weft_rx_copy(op,
+			     message->buffered ? message->buffered : weft_block_payload(message));
+		break;
+	case WEFT_MESSAGE_LOST:
+		weft_rx_done(op, message->status);
+		break;
+	}
+	destroy(message);
+}
+
+void weft_message_filled(struct weft_message *message, int status)
+{
+	if (status || message->owner == WEFT_OWNER_NOBODY) {
+		lose(message, status);
+		return;
+	}
+	become_ready(message);
+	if (message->owner == WEFT_OWNER_RECEIVE)
+		weft_message_deliver(message, message->receive);
+}
+
+void weft_message_drop(struct weft_message *message, int status)
+{
+	weft_tx_ack(message->peer, &message->header, status);
+	set_owner(message, WEFT_OWNER_NOBODY);
+	if (message->state == WEFT_MESSAGE_FILLING) {
+		if (status)
+			weft_op_cancel(message->filler, status);
+		return;
+	}
+	if (message->state == WEFT_MESSAGE_HELD)
+		message->protocol->rx.decline(message->peer->link, message->handle, status);
+	destroy(message);
+}
+
+void weft_messages_drop_all(struct weft_endpoint *endpoint, int status)
+{
+	for (size_t i = 0; i < WEFT_COUNT(endpoint->matchers); i++)
+		weft_list_each (node, &endpoint->matchers[i].arrived)
+			weft_message_drop(
+				message_of(weft_container_of(node, struct weft_arrived, link)),
+				status);
+}

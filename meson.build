@@ -1,0 +1,39 @@
+project(
+  'weft',
+  'c',
+  version: '0.1.0',
+  license: 'BSD-2-Clause',
+  meson_version: '>= 1.0',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'optimization=2', 'debug=true'],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  cc.get_supported_arguments(
+    '-Wshadow',
+    '-Wformat=2',
+    '-Wmissing-prototypes',
+    '-Wstrict-prototypes',
+    '-Wundef',
+    '-Wvla',
+    '-Wno-missing-field-initializers',
+    '-Wno-format-truncation',
+  ),
+  language: 'c',
+)
+
+threads = dependency('threads')
+liburing = dependency('liburing', version: '>= 2.3')
+libev = cc.find_library('ev', has_headers: ['ev.h'], required: get_option('libev'))
+
+public_includes = include_directories('api', 'core/public')
+private_includes = include_directories('.')
+
+subdir('core')
+subdir('reactor')
+subdir('shm')
+subdir('api')
+subdir('tools')
+subdir('examples')
+subdir('tests')

@@ -1,0 +1,126 @@
+#include "reactor/fork.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct weft_list guards = {&guards, &guards};
+static bool *tracked; /* By descriptor. */
+static size_t tracked_size;
+static size_t tracked_count;
+static unsigned generation;
+
+static void before_fork(void)
+{
+	pthread_mutex_lock(&lock);
+}
+
+void weft_fork_unlock(void)
+{
+	pthread_mutex_unlock(&lock);
+}
+
+static void in_child(void)
+{
+	for (size_t fd = 0; fd < tracked_size; fd++) {
+		if (tracked[fd])
+			close((int)fd);
+		tracked[fd] = false;
+	}
+	tracked_count = 0;
+	weft_list_each (node, &guards)
+		weft_container_of(node, struct weft_fork_guard, link)->scheduler->gate =
+			WEFT_GATE_FORKED;
+	generation++;
+	weft_fork_unlock();
+}
+
+static void register_handlers(void)
+{
+	pthread_atfork(before_fork, weft_fork_unlock, in_child);
+}
+
+void weft_fork_lock(void)
+{
+	pthread_once(&once, register_handlers);
+	pthread_mutex_lock(&lock);
+}
+
+unsigned weft_fork_generation(void)
+{
+	pthread_once(&once, register_handlers);
+	return generation;
+}
+
+int weft_fd_track(int fd)
+{
+	if (fd < 0)
+		return fd;
+	if ((size_t)fd >= tracked_size) {
+		size_t size = 2 * (size_t)fd + 64;
+		bool *grown = realloc(tracked, size);
+
+		if (!grown) {
+			close(fd);
+			errno = ENOMEM;
+			return -1;
+		}
+		memset(grown + tracked_size, 0, size - tracked_size);
+		tracked = grown;
+		tracked_size = size;
+	}
+	tracked[fd] = true;
+	tracked_count++;
+	return fd;
+}
+
+void weft_fd_untrack(int fd)
+{
+	tracked[fd] = false;
+	if (--tracked_count)
+		return;
+	free(tracked);
+	tracked = NULL;
+	tracked_size = 0;
+}
+
+void weft_fd_close(int *fd)
+{
+	if (*fd < 0)
+		return;
+	weft_fork_lock();
+	weft_fd_untrack(*fd);
+	close(*fd);
+	weft_fork_unlock();
+	*fd = -1;
+}
+
+void *weft_map_shared(int fd, size_t size)
+{
+	weft_fork_lock();
+	void *map = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	if (map != MAP_FAILED)
+		madvise(map, size, MADV_DONTFORK);
+	weft_fork_unlock();
+	return map == MAP_FAILED ? NULL : map;
+}
+
+void weft_fork_guard_add(struct weft_fork_guard *guard, struct weft_scheduler *scheduler)
+{
+	guard->scheduler = scheduler;
+	weft_fork_lock();
+	weft_list_append(&guards, &guard->link);
+	weft_fork_unlock();
+}
+
+void weft_fork_guard_remove(struct weft_fork_guard *guard)
+{
+	weft_fork_lock();
+	weft_list_unlink(&guard->link);
+	weft_fork_unlock();
+}

@@ -1,0 +1,49 @@
+/*
+ * Everything of weft's that a forked child would keep alive. The child closes the descriptors,
+ * lacks the mappings, and finds WEFT_GATE_FORKED in every reactor.
+ */
+#ifndef WEFT_REACTOR_FORK_H
+#define WEFT_REACTOR_FORK_H
+
+#include "core/scheduler.h"
+
+/* No thread forks between these two. They keep errno. */
+void weft_fork_lock(void);
+void weft_fork_unlock(void);
+
+/* With the lock held. Passes on a negative @fd; closes @fd and sets errno if it cannot keep it. */
+int weft_fd_track(int fd);
+void weft_fd_untrack(int fd);
+
+/* Makes a descriptor by @call, which follows the errno convention. */
+#define WEFT_FD_OPEN(call)                                                                         \
+	({                                                                                         \
+		weft_fork_lock();                                                                  \
+		int fd_ = weft_fd_track(call);                                                     \
+		weft_fork_unlock();                                                                \
+		fd_;                                                                               \
+	})
+
+/* Closes *@fd unless it is negative, and makes it so. */
+void weft_fd_close(int *fd);
+
+/* Maps all of a shared file. Returns NULL with errno set. */
+void *weft_map_shared(int fd, size_t size);
+
+struct weft_fork_guard {
+	struct weft_list link;
+	struct weft_scheduler *scheduler;
+};
+
+void weft_fork_guard_add(struct weft_fork_guard *guard, struct weft_scheduler *scheduler);
+void weft_fork_guard_remove(struct weft_fork_guard *guard);
+
+/* Differs between a process and its forked children. */
+unsigned weft_fork_generation(void);
+
+static inline int weft_fail_forked(void)
+{
+	return weft_fail(-EBADF, "the handle was inherited through fork; open a new one");
+}
+
+#endif

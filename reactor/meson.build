@@ -1,0 +1,11 @@
+reactor_sources = files(
+  'epoll.c',
+  'fork.c',
+  'mailbox.c',
+  'queue.c',
+  'reactor.c',
+  'thread.c',
+  'uring.c',
+  'wait.c',
+  'watch.c',
+)

@@ -1,0 +1,27 @@
+/* A completion queue that other threads and loops take from, with a descriptor of its own. */
+#ifndef WEFT_REACTOR_QUEUE_H
+#define WEFT_REACTOR_QUEUE_H
+
+#include "reactor/mailbox.h"
+#include "reactor/reactor.h"
+
+struct weft_queue {
+	struct weft_reactor *reactor;
+	struct weft_source source;
+	struct weft_tenant tenant;
+	/* Finished operations stay here, within their endpoints' limits, while the mailbox is full.
+	 */
+	struct weft_op_fifo pending;
+	struct weft_mailbox mailbox;
+	_Atomic bool stalled;   /* The reactor wants to hear when there is room. */
+	_Atomic bool signalled; /* The descriptor is readable, or about to be. */
+	int fd;
+};
+
+int weft_queue_create(struct weft_reactor *reactor, struct weft_queue **queue);
+void weft_queue_destroy(struct weft_queue *queue);
+
+/* Any thread. */
+int weft_queue_take(struct weft_queue *queue, struct weft_completion *out, int capacity);
+
+#endif

@@ -1,0 +1,196 @@
+#include "reactor/thread.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdlib.h>
+
+#include "core/peer.h"
+#include "reactor/mailbox.h"
+
+#define LETTERS 512
+#define LETTERS_PER_TURN 128
+
+struct weft_thread {
+	pthread_t id;
+	_Atomic bool stopping;
+	sem_t returned; /* A loan has ended. */
+	struct weft_mailbox letters;
+};
+
+struct letter {
+	void (*open)(void *body);
+	max_align_t body[];
+};
+
+struct loan {
+	struct weft_thread *thread;
+	sem_t *granted;
+};
+
+void *weft_letter_start(struct weft_reactor *reactor, void (*open)(void *body))
+{
+	struct letter *letter = weft_mailbox_to_write(&reactor->thread->letters);
+
+	if (!letter)
+		return NULL;
+	letter->open = open;
+	return letter->body;
+}
+
+void weft_letter_send(struct weft_reactor *reactor, void *body)
+{
+	weft_mailbox_pass(weft_container_of(body, struct letter, body));
+	weft_scheduler_signal(&reactor->scheduler, WEFT_GATE_MAIL);
+}
+
+/* A post that follows a removal, on any thread, must see it. */
+static void take_news(struct weft_scheduler *scheduler)
+{
+	if (!(weft_scheduler_gate(scheduler) & WEFT_GATE_NEWS))
+		return;
+	atomic_fetch_and(&scheduler->gate, ~(uint32_t)WEFT_GATE_NEWS);
+	weft_peers_take_news(scheduler);
+}
+
+int weft_thread_open_letters(struct weft_reactor *reactor)
+{
+	struct letter *letter;
+	int count = 0;
+
+	while ((letter = weft_mailbox_to_read(&reactor->thread->letters))) {
+		take_news(&reactor->scheduler);
+		letter->open(letter->body);
+		weft_mailbox_pass(letter);
+		if (++count == LETTERS_PER_TURN) {
+			weft_scheduler_signal(&reactor->scheduler, WEFT_GATE_MAIL);
+			break;
+		}
+	}
+	return count;
+}
+
+static void await(sem_t *semaphore)
+{
+	while (sem_wait(semaphore))
+		continue;
+}
+
+static void lend(void *body)
+{
+	struct loan *loan = body;
+
+	sem_post(loan->granted);
+	await(&loan->thread->returned);
+}
+
+static void borrow(struct weft_reactor *reactor)
+{
+	struct loan *loan;
+	sem_t granted;
+
+	sem_init(&granted, 0, 0);
+	while (!(loan = weft_letter_start(reactor, lend)))
+		sched_yield();
+	*loan = (struct loan){reactor->thread, &granted};
+	weft_letter_send(reactor, loan);
+	await(&granted);
+	sem_destroy(&granted);
+}
+
+int weft_reactor_enter_slow(struct weft_reactor *reactor)
+{
+	struct weft_scheduler *scheduler = &reactor->scheduler;
+
+	if (weft_scheduler_gate(scheduler) & WEFT_GATE_FORKED)
+		return weft_fail_forked();
+	if (weft_thread_is_foreign(reactor))
+		borrow(reactor);
+	/* The caller may be about to make work for a loop that has been told to sleep. */
+	if (weft_scheduler_gate(scheduler) & WEFT_GATE_ASLEEP)
+		weft_scheduler_signal(scheduler, WEFT_GATE_MAIL);
+	take_news(scheduler);
+	return 0;
+}
+
+void weft_thread_end_loan(struct weft_reactor *reactor)
+{
+	sem_post(&reactor->thread->returned);
+}
+
+static void *run(void *argument)
+{
+	struct weft_reactor *reactor = argument;
+
+	pthread_setname_np(pthread_self(), "weft-progress");
+	while (!atomic_load(&reactor->thread->stopping))
+		weft_reactor_block(reactor, WEFT_NEVER);
+	/* What was handed in has been accepted, so it must be posted. */
+	while (weft_mailbox_readable(&reactor->thread->letters))
+		weft_reactor_block(reactor, 0);
+	weft_reactor_rest(reactor);
+	return NULL;
+}
+
+static int create(struct weft_reactor *reactor, int cpu)
+{
+	pthread_attr_t attributes;
+	sigset_t signals;
+	cpu_set_t cpus;
+
+	sigfillset(&signals);
+	CPU_ZERO(&cpus);
+	pthread_attr_init(&attributes);
+	int code = pthread_attr_setsigmask_np(&attributes, &signals);
+
+	if (!code && cpu >= 0) {
+		CPU_SET((size_t)cpu, &cpus);
+		code = pthread_attr_setaffinity_np(&attributes, sizeof(cpus), &cpus);
+	}
+	if (!code)
+		code = pthread_create(&reactor->thread->id, &attributes, run, reactor);
+	pthread_attr_destroy(&attributes);
+	if (code == EINVAL && cpu >= 0)
+		return weft_fail(-EINVAL, "CPU %d does not exist, or this process may not use it",
+				 cpu);
+	/* EAGAIN would invite the caller to try again. */
+	return code ? weft_fail(-ENOMEM, "cannot start a thread: %s", strerror(code)) : 0;
+}
+
+static void destroy(struct weft_reactor *reactor)
+{
+	atomic_fetch_and(&reactor->scheduler.gate, ~(uint32_t)WEFT_GATE_THREADED);
+	weft_mailbox_fini(&reactor->thread->letters);
+	sem_destroy(&reactor->thread->returned);
+	free(reactor->thread);
+	reactor->thread = NULL;
+}
+
+int weft_thread_start(struct weft_reactor *reactor, int cpu)
+{
+	reactor->thread = calloc(1, sizeof(*reactor->thread));
+	if (!reactor->thread)
+		return weft_fail_memory();
+	sem_init(&reactor->thread->returned, 0, 0);
+	int err = weft_mailbox_init(&reactor->thread->letters, LETTERS,
+				    sizeof(struct letter) + WEFT_LETTER_SIZE);
+
+	if (!err) {
+		weft_reactor_rest(reactor);
+		atomic_fetch_or(&reactor->scheduler.gate, WEFT_GATE_THREADED);
+		err = create(reactor, cpu);
+	}
+	if (err)
+		destroy(reactor);
+	return err;
+}
+
+void weft_thread_stop(struct weft_reactor *reactor)
+{
+	atomic_store(&reactor->thread->stopping, true);
+	weft_scheduler_signal(&reactor->scheduler, WEFT_GATE_KICK);
+	pthread_join(reactor->thread->id, NULL);
+	atomic_fetch_and(&reactor->scheduler.gate, ~(uint32_t)WEFT_GATE_KICK);
+	destroy(reactor);
+}

@@ -1,0 +1,279 @@
+/*
+ * The io_uring back end. A turn sees completions in shared memory, with no system call. Polls are
+ * one-shot and armed again after their callback, which makes them level-triggered like epoll's.
+ */
+#include <liburing.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+
+#include "reactor/backend.h"
+
+#define SUBMISSIONS 64
+#define COMPLETIONS_PER_TURN 64
+
+/* A request's user data is a serial number over a descriptor, or over this for the timer. */
+#define TIMER_FD (-1)
+
+struct uring {
+	struct io_uring ring;
+	struct weft_reactor *reactor;
+	struct weft_list unarmed;
+	/* Requests belong to the thread that submits them, so polls are armed only in turns. */
+	struct weft_task arm_task;
+	uint32_t serial;
+	uint32_t timer_request; /* 0 is none, as in a watch. */
+	struct __kernel_timespec timer_due;
+	size_t in_flight;
+};
+
+static uint64_t user_data(uint32_t request, int fd)
+{
+	return (uint64_t)request << 32 | (uint32_t)fd;
+}
+
+static uint32_t next_request(struct uring *uring)
+{
+	return ++uring->serial ? uring->serial : ++uring->serial;
+}
+
+static struct io_uring_sqe *next_sqe(struct uring *uring)
+{
+	if (!io_uring_sq_space_left(&uring->ring))
+		io_uring_submit(&uring->ring);
+	struct io_uring_sqe *sqe = io_uring_get_sqe(&uring->ring);
+
+	if (sqe)
+		uring->in_flight++;
+	return sqe;
+}
+
+/* What the kernel has no memory for now stays in the ring, and the task tries again. */
+static bool submit(struct uring *uring)
+{
+	io_uring_submit(&uring->ring);
+	if (!io_uring_sq_ready(&uring->ring))
+		return true;
+	weft_task_schedule(&uring->reactor->scheduler, &uring->arm_task);
+	return false;
+}
+
+/* From here on the completion of *@request is stale, whether or not the kernel finds it. */
+static void cancel(struct uring *uring, uint32_t *request, int fd)
+{
+	struct io_uring_sqe *sqe = *request ? next_sqe(uring) : NULL;
+
+	if (sqe) {
+		io_uring_prep_cancel64(sqe, user_data(*request, fd), 0);
+		io_uring_sqe_set_data64(sqe, 0);
+	}
+	*request = 0;
+}
+
+static void arm_later(struct uring *uring, struct weft_watch *watch)
+{
+	weft_list_append_once(&uring->unarmed, &watch->in_unarmed);
+	weft_task_schedule(&uring->reactor->scheduler, &uring->arm_task);
+}
+
+static void arm_watches(struct weft_task *task)
+{
+	struct uring *uring = weft_container_of(task, struct uring, arm_task);
+
+	weft_list_each (node, &uring->unarmed) {
+		struct weft_watch *watch = weft_container_of(node, struct weft_watch, in_unarmed);
+		struct io_uring_sqe *sqe = next_sqe(uring);
+
+		if (!sqe) {
+			arm_later(uring, watch);
+			break;
+		}
+		weft_list_detach(node);
+		watch->request = next_request(uring);
+		io_uring_prep_poll_add(sqe, watch->fd, watch->events);
+		io_uring_sqe_set_data64(sqe, user_data(watch->request, watch->fd));
+	}
+	submit(uring);
+}
+
+static void take_completion(struct uring *uring, const struct io_uring_cqe *cqe)
+{
+	uint32_t request = (uint32_t)(cqe->user_data >> 32);
+	struct weft_watch *watch = weft_watch_of(uring->reactor, (int)(uint32_t)cqe->user_data);
+
+	uring->in_flight--;
+	if (!request)
+		return;
+	if (request == uring->timer_request) {
+		uring->timer_request = 0;
+		uring->reactor->timer_due = WEFT_NEVER;
+		uring->reactor->service_due = true;
+	} else if (watch && watch->request == request) {
+		watch->request = 0;
+		arm_later(uring, watch);
+		/* The kernel cancels the requests of a thread that exits. */
+		if (cqe->res != -ECANCELED)
+			weft_watch_mark(uring->reactor, watch,
+					cqe->res < 0 ? POLLERR : (uint32_t)cqe->res);
+	}
+}
+
+static void uring_collect(struct weft_reactor *reactor)
+{
+	struct uring *uring = reactor->backend_state;
+	struct io_uring_cqe *cqe;
+
+	/* Peeking enters the kernel only when that has said that it holds completions back. */
+	for (int i = 0; i < COMPLETIONS_PER_TURN && !io_uring_peek_cqe(&uring->ring, &cqe); i++) {
+		take_completion(uring, cqe);
+		io_uring_cqe_seen(&uring->ring, cqe);
+	}
+}
+
+static int uring_watch(struct weft_reactor *reactor, struct weft_watch *watch)
+{
+	watch->request = 0;
+	weft_list_init(&watch->in_unarmed);
+	arm_later(reactor->backend_state, watch);
+	return 0;
+}
+
+static void uring_unwatch(struct weft_reactor *reactor, struct weft_watch *watch)
+{
+	struct uring *uring = reactor->backend_state;
+
+	weft_list_detach(&watch->in_unarmed);
+	if (!watch->request)
+		return;
+	/* At once, because the request keeps the file open. */
+	cancel(uring, &watch->request, watch->fd);
+	submit(uring);
+}
+
+static bool uring_set_timer(struct weft_reactor *reactor, uint64_t due)
+{
+	struct uring *uring = reactor->backend_state;
+
+	cancel(uring, &uring->timer_request, TIMER_FD);
+	if (due != WEFT_NEVER) {
+		struct io_uring_sqe *sqe = next_sqe(uring);
+
+		if (!sqe)
+			return false;
+		uring->timer_due = (struct __kernel_timespec){(long long)(due / WEFT_SECOND),
+							      (long long)(due % WEFT_SECOND)};
+		uring->timer_request = next_request(uring);
+		io_uring_prep_timeout(sqe, &uring->timer_due, 0, IORING_TIMEOUT_ABS);
+		io_uring_sqe_set_data64(sqe, user_data(uring->timer_request, TIMER_FD));
+	}
+	return submit(uring);
+}
+
+static void uring_rest(struct weft_reactor *reactor)
+{
+	struct uring *uring = reactor->backend_state;
+
+	for (size_t fd = 0; fd < reactor->watch_limit; fd++) {
+		struct weft_watch *watch = reactor->watches[fd];
+
+		if (watch) {
+			cancel(uring, &watch->request, watch->fd);
+			arm_later(uring, watch);
+		}
+	}
+	cancel(uring, &uring->timer_request, TIMER_FD);
+	reactor->timer_due = WEFT_NEVER;
+	while (uring->in_flight) {
+		int result = io_uring_submit_and_wait(&uring->ring, 1);
+
+		if (result < 0 && result != -EINTR && result != -EBUSY)
+			break;
+		uring_collect(reactor);
+	}
+}
+
+static int create_ring(struct io_uring *ring)
+{
+	/* Completions wait for this thread to ask, instead of interrupting it. Linux 5.19. */
+	struct io_uring_params params = {
+		.flags = IORING_SETUP_COOP_TASKRUN | IORING_SETUP_TASKRUN_FLAG,
+	};
+	int err = io_uring_queue_init_params(SUBMISSIONS, ring, &params);
+
+	if (err)
+		return weft_fail(err, "io_uring is refused (%s): %s", strerror(-err),
+				 err == -EINVAL   ? "it needs Linux 5.19"
+				 : err == -ENOMEM ? "ulimit -l may be too low"
+				 : err == -EMFILE
+					 ? "raise ulimit -n"
+					 : "seccomp or kernel.io_uring_disabled forbids it");
+	/* A filter may allow the set-up call alone. */
+	err = io_uring_get_events(ring);
+	if (!err)
+		err = io_uring_ring_dontfork(ring);
+	if (!err && weft_fd_track(ring->ring_fd) < 0) {
+		ring->ring_fd = -1;
+		err = -ENOMEM;
+	}
+	if (!err)
+		return 0;
+	io_uring_queue_exit(ring);
+	return weft_fail(err, "io_uring is refused (%s) after its set-up", strerror(-err));
+}
+
+static void destroy(struct uring *uring)
+{
+	weft_task_cancel(&uring->arm_task);
+	weft_fork_lock();
+	weft_fd_untrack(uring->ring.ring_fd);
+	io_uring_queue_exit(&uring->ring);
+	weft_fork_unlock();
+	free(uring);
+}
+
+static int uring_open(struct weft_reactor *reactor)
+{
+	struct uring *uring = calloc(1, sizeof(*uring));
+
+	if (!uring)
+		return weft_fail_memory();
+	uring->reactor = reactor;
+	weft_list_init(&uring->unarmed);
+	weft_task_init(&uring->arm_task, arm_watches);
+	weft_fork_lock();
+	int err = create_ring(&uring->ring);
+
+	weft_fork_unlock();
+	if (err) {
+		free(uring);
+		return err;
+	}
+	err = weft_reactor_add_waker(reactor, uring->ring.ring_fd, EPOLLIN);
+	if (err) {
+		destroy(uring);
+		return err;
+	}
+	reactor->backend_state = uring;
+	reactor->news_head = (const _Atomic unsigned *)uring->ring.cq.khead;
+	reactor->news_tail = (const _Atomic unsigned *)uring->ring.cq.ktail;
+	reactor->news_flags = (const _Atomic unsigned *)uring->ring.sq.kflags;
+	reactor->news_mask = IORING_SQ_TASKRUN | IORING_SQ_CQ_OVERFLOW;
+	return 0;
+}
+
+static void uring_close(struct weft_reactor *reactor)
+{
+	uring_rest(reactor);
+	destroy(reactor->backend_state);
+}
+
+const struct weft_backend weft_backend_uring = {
+	.name = "io_uring",
+	.open = uring_open,
+	.close = uring_close,
+	.watch = uring_watch,
+	.unwatch = uring_unwatch,
+	.collect = uring_collect,
+	.set_timer = uring_set_timer,
+	.rest = uring_rest,
+};

@@ -1,0 +1,36 @@
+/* The inject protocol: the payload goes through the data ring, and the sender is done at once. */
+#include "core/receive.h"
+#include "shm/ring.h"
+
+static bool inject_put(struct weft_shm_link *link, const struct weft_header *header,
+		       struct weft_iov payload)
+{
+	void *data;
+
+	if (!weft_shm_find_data(link, header->length, 0, &data))
+		return false;
+	weft_iov_gather(data, payload, 0, header->length);
+	weft_shm_publish_header(link, header, WEFT_SHM_INJECT, 0);
+	return true;
+}
+
+static int inject_take(struct weft_shm_link *link, struct weft_shm_cell *cell, uint64_t word)
+{
+	struct weft_header header = weft_shm_read_header(cell, word);
+	uint32_t end;
+	void *data = weft_shm_data_of(link, cell, header.length, &end);
+
+	if (!data)
+		return -EPROTO;
+	int err = weft_rx_eager(link->base.peer, &header, data, &weft_shm_inject.base);
+
+	if (!err)
+		weft_shm_release_data(link, end);
+	return err;
+}
+
+const struct weft_shm_protocol weft_shm_inject = {
+	.base.name = "shm-inject",
+	.tx.put = inject_put,
+	.rx.take = inject_take,
+};

@@ -1,0 +1,29 @@
+/* The parts of the inline protocol that are inlined into the fast paths. */
+#ifndef WEFT_SHM_INLINE_H
+#define WEFT_SHM_INLINE_H
+
+#include "shm/ring.h"
+
+/* The payload is in the next cell already. */
+WEFT_INLINE void weft_shm_inline_publish(struct weft_shm_link *link,
+					 const struct weft_header *header)
+{
+	struct weft_shm_cell *cell = weft_shm_next_cell(link);
+
+	cell->tag = header->tag;
+	cell->imm = header->imm;
+	weft_shm_publish(link, WEFT_SHM_INLINE, (uint8_t)header->flags, (uint8_t)header->length);
+}
+
+WEFT_INLINE struct weft_header weft_shm_inline_header(const struct weft_shm_cell *cell,
+						      uint64_t word)
+{
+	return (struct weft_header){
+		.tag = cell->tag,
+		.imm = cell->imm,
+		.length = WEFT_SHM_WORD_SECOND(word),
+		.flags = WEFT_SHM_WORD_FIRST(word),
+	};
+}
+
+#endif

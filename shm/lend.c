@@ -1,0 +1,189 @@
+/* Lent commands and the return queue: what the protocols for large messages have in common. */
+#include "shm/ring.h"
+
+_Static_assert(WEFT_BUFFER_AFTER_MAX < WEFT_SHM_COMMANDS, "some commands always come back");
+_Static_assert(WEFT_SHM_COMMANDS <= 256, "a slot is one byte");
+
+bool weft_shm_lend(struct weft_shm_link *link, struct weft_op *op, enum weft_shm_protocol_id id)
+{
+	if (link->lent_count == WEFT_SHM_COMMANDS) {
+		weft_shm_block(link);
+		return false;
+	}
+	if (!weft_shm_find_cell(link))
+		return false;
+	const struct weft_shm_protocol *protocol = weft_shm_protocols[id];
+	uint8_t slot = link->free_slots[link->lent_count];
+	struct weft_shm_command *command = &link->out->commands[slot];
+
+	if (link->lent_count++ >= op->endpoint->settings.buffer_after)
+		op->header.flags |= WEFT_WIRE_BUFFER;
+	link->is_lent[slot] = true;
+	link->senders[slot] = op;
+	op->protocol = &protocol->base;
+	op->handle = slot;
+	weft_list_init(&op->link);
+	/* The cell publishes the command. */
+	atomic_store_explicit(&command->claim, 0, memory_order_relaxed);
+	if (protocol->tx.lend)
+		protocol->tx.lend(command, op);
+	weft_shm_publish_header(link, &op->header, id, slot);
+	weft_shm_stir(link);
+	return true;
+}
+
+static void end_send(struct weft_shm_link *link, struct weft_op *op, int status)
+{
+	link->senders[op->handle] = NULL;
+	weft_list_detach(&op->link);
+	weft_tx_done(op, status);
+}
+
+/* The command stays lent until the receiver, which may be stopped, gives it back. */
+void weft_shm_withdraw(struct weft_link *base, struct weft_op *op, int status)
+{
+	struct weft_shm_link *link = weft_shm_link_of(base);
+	/* The receiver sets FINISHED in the same word, so both agree on which came first. */
+	uint64_t claim =
+		atomic_fetch_or(&link->out->commands[op->handle].claim, WEFT_SHM_CLAIM_WITHDRAWN);
+
+	if (claim & WEFT_SHM_CLAIM_FINISHED) {
+		status = 0;
+	} else {
+		link->sweep_due = true;
+		weft_shm_stir(link);
+	}
+	end_send(link, op, status);
+}
+
+static int take_notice(struct weft_shm_link *link, uint64_t word)
+{
+	uint8_t kind = WEFT_SHM_WORD_KIND(word);
+	uint8_t slot = WEFT_SHM_WORD_FIRST(word);
+
+	if (slot >= WEFT_SHM_COMMANDS || !link->is_lent[slot])
+		return weft_fail(-EPROTO, "it answered a command that it does not hold");
+	struct weft_op *op = link->senders[slot];
+
+	if (kind == WEFT_SHM_RETURN) {
+		link->is_lent[slot] = false;
+		link->free_slots[--link->lent_count] = slot;
+		if (op)
+			end_send(link, op, weft_status_from_peer(WEFT_SHM_WORD_SECOND(word)));
+		return 0;
+	}
+	if (kind >= WEFT_SHM_PROTOCOLS || !weft_shm_protocols[kind]->tx.advance)
+		return weft_fail(-EPROTO, "it made a request of unknown kind %u", kind);
+	if (!op)
+		return 0;
+	op->protocol = &weft_shm_protocols[kind]->base;
+	op->offset = 0;
+	op->done.length = link->out->commands[slot].wanted;
+	if (op->done.length > op->header.length)
+		return weft_fail(-EPROTO, "it asked for more than the message holds");
+	weft_list_append_once(&link->pushing, &op->link);
+	return 0;
+}
+
+int weft_shm_take_notices(struct weft_shm_link *link)
+{
+	int count = 0;
+
+	for (; link->lent_count && count < WEFT_SHM_NOTICES; count++) {
+		/* Pairs with post_notice(): the receiver's part of the command is visible. */
+		uint64_t word = atomic_load_explicit(
+			&link->out->notices[link->notices_read % WEFT_SHM_NOTICES],
+			memory_order_acquire);
+
+		if (!WEFT_SHM_WORD_IS_AT(word, link->notices_read))
+			break;
+		link->notices_read++;
+		if (take_notice(link, word)) {
+			weft_shm_link_broken(link);
+			break;
+		}
+	}
+	return count;
+}
+
+static void post_notice(struct weft_shm_link *link, uint8_t kind, uint64_t slot, int status)
+{
+	uint32_t position = link->notices_written++;
+
+	atomic_store(&link->in->notices[position % WEFT_SHM_NOTICES],
+		     WEFT_SHM_WORD(position, kind, slot, (uint8_t)-status));
+	weft_shm_notify(link, WEFT_SHM_WANTS_NEWS);
+}
+
+int weft_shm_borrow(struct weft_shm_link *link, struct weft_shm_cell *cell, uint64_t word)
+{
+	struct weft_header header = weft_shm_read_header(cell, word);
+	uint8_t slot = WEFT_SHM_WORD_SECOND(word);
+
+	if (slot >= WEFT_SHM_COMMANDS || link->is_borrowed[slot])
+		return weft_fail(-EPROTO, "it lent a command that it does not have");
+	link->is_borrowed[slot] = true;
+	int err = weft_rx_announce(link->base.peer, &header,
+				   &weft_shm_protocols[WEFT_SHM_WORD_KIND(word)]->base, slot);
+
+	if (err)
+		link->is_borrowed[slot] = false;
+	return err;
+}
+
+void weft_shm_decline(struct weft_link *base, uint64_t slot, int status)
+{
+	struct weft_shm_link *link = weft_shm_link_of(base);
+
+	link->is_borrowed[slot] = false;
+	/* A link that ends tells the sender why, and more exactly. */
+	if (!status || !link->ending)
+		post_notice(link, WEFT_SHM_RETURN, slot, status);
+}
+
+bool weft_shm_withdrawn(struct weft_link *base, uint64_t slot)
+{
+	struct weft_shm_link *link = weft_shm_link_of(base);
+
+	return link->ending ||
+	       (atomic_load(&link->in->commands[slot].claim) & WEFT_SHM_CLAIM_WITHDRAWN);
+}
+
+void weft_shm_take_sweep(struct weft_shm_link *link)
+{
+	if (link->ending)
+		return;
+	weft_rx_sweep(link->base.peer);
+	weft_list_each (node, &link->fetching) {
+		struct weft_op *op = weft_op_of(node);
+
+		if (weft_shm_withdrawn(&link->base, op->handle))
+			weft_op_cancel(op, -ECANCELED);
+	}
+}
+
+void weft_shm_fetch_begin(struct weft_shm_link *link, struct weft_op *op)
+{
+	link->receivers[op->handle] = op;
+	weft_list_append(&link->fetching, &op->link);
+	weft_shm_stir(link);
+}
+
+void weft_shm_request(struct weft_shm_link *link, struct weft_op *op, enum weft_shm_protocol_id id)
+{
+	link->in->commands[op->handle].wanted = op->done.length;
+	post_notice(link, id, op->handle, 0);
+}
+
+void weft_shm_fetch_end(struct weft_shm_link *link, struct weft_op *op, int status)
+{
+	_Atomic uint64_t *claim = &link->in->commands[op->handle].claim;
+
+	/* After the copy: once a send is withdrawn, its buffer may hold anything. */
+	if (!status && (atomic_fetch_or(claim, WEFT_SHM_CLAIM_FINISHED) & WEFT_SHM_CLAIM_WITHDRAWN))
+		status = -ECANCELED;
+	link->receivers[op->handle] = NULL;
+	weft_list_unlink(&op->link);
+	weft_shm_decline(&link->base, op->handle, status);
+	weft_rx_done(op, status);
+}

@@ -1,0 +1,15 @@
+shm_sources = files(
+  'handshake.c',
+  'inject.c',
+  'inline.c',
+  'iov.c',
+  'lend.c',
+  'link.c',
+  'poll.c',
+  'ring.c',
+  'sar.c',
+  'segment.c',
+  'single_copy.c',
+  'socket.c',
+  'transport.c',
+)

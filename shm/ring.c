@@ -1,0 +1,129 @@
+#include "shm/ring.h"
+
+/* An idle reader has always freed enough for the largest payload and the gap before it. */
+_Static_assert(WEFT_SHM_PUBLISH_DATA + 2 * WEFT_ACTIVE_MAX <= WEFT_SHM_DATA_SIZE,
+	       "a blocked sender is always released");
+
+void weft_shm_ring_bell(struct weft_shm_link *link)
+{
+	struct weft_shm_bell *bell = link->peer_bell;
+
+	atomic_store(&link->out->armed, 0);
+	if (!bell) {
+		weft_shm_nudge(link);
+		return;
+	}
+	/* The reader sets `sleeping` and then reads `rung`, so one of us sees the other. */
+	atomic_fetch_or(&bell->rung, UINT64_C(1) << link->peer_group);
+	if (atomic_load(&bell->sleeping) && atomic_exchange(&bell->sleeping, 0))
+		weft_wake_through(link->peer_wake_fd);
+}
+
+void weft_shm_block(struct weft_shm_link *link)
+{
+	if (link->blocked)
+		return;
+	link->blocked = true;
+	weft_shm_stir(link);
+}
+
+/* Learns how far the reader has come. */
+static bool refresh(struct weft_shm_link *link)
+{
+	/* Pairs with weft_shm_publish_consumed(): what is freed is no longer being read. */
+	uint64_t consumed = atomic_load_explicit(&link->out->consumed, memory_order_acquire);
+	uint32_t cells = (uint32_t)consumed;
+	uint32_t data = (uint32_t)(consumed >> 32);
+
+	if (link->ending)
+		return false;
+	if (link->tx_head - cells > WEFT_SHM_CELLS || link->data_head - data > WEFT_SHM_DATA_SIZE) {
+		weft_error_record("it claims to have read what was never written");
+		weft_shm_link_broken(link);
+		return false;
+	}
+	link->tx_limit = cells + WEFT_SHM_CELLS;
+	link->data_limit = data + WEFT_SHM_DATA_SIZE;
+	return true;
+}
+
+bool weft_shm_find_cell(struct weft_shm_link *link)
+{
+	if (weft_shm_has_cell(link) || (refresh(link) && weft_shm_has_cell(link)))
+		return true;
+	weft_shm_block(link);
+	return false;
+}
+
+bool weft_shm_find_data(struct weft_shm_link *link, size_t length, uint32_t spare, void **data)
+{
+	uint32_t size = (uint32_t)weft_round_up(length, WEFT_CACHE_LINE);
+	uint32_t to_end = WEFT_SHM_DATA_SIZE - link->data_head % WEFT_SHM_DATA_SIZE;
+	/* A payload never wraps, so that a handler can look at it in place. */
+	uint32_t gap = size > to_end ? to_end : 0;
+	uint32_t needed = gap + size + spare;
+
+	if (!weft_shm_find_cell(link))
+		return false;
+	if (link->data_limit - link->data_head < needed &&
+	    (!refresh(link) || link->data_limit - link->data_head < needed)) {
+		weft_shm_block(link);
+		return false;
+	}
+	*data = &link->out->data[(link->data_head + gap) % WEFT_SHM_DATA_SIZE];
+	link->data_start = link->data_head + gap;
+	link->data_head += gap + size;
+	return true;
+}
+
+void weft_shm_publish_header(struct weft_shm_link *link, const struct weft_header *header,
+			     enum weft_shm_protocol_id id, uint8_t slot)
+{
+	struct weft_shm_cell *cell = weft_shm_next_cell(link);
+
+	cell->tag = header->tag;
+	cell->imm = header->imm;
+	cell->length = header->length;
+	cell->token = header->token;
+	cell->data_position = link->data_start;
+	weft_shm_publish(link, id, (uint8_t)header->flags, slot);
+}
+
+struct weft_header weft_shm_read_header(const struct weft_shm_cell *cell, uint64_t word)
+{
+	return (struct weft_header){
+		.tag = cell->tag,
+		.imm = cell->imm,
+		.length = cell->length,
+		.token = cell->token,
+		.flags = WEFT_SHM_WORD_FIRST(word),
+	};
+}
+
+void *weft_shm_data_of(struct weft_shm_link *link, const struct weft_shm_cell *cell, size_t length,
+		       uint32_t *end)
+{
+	uint32_t position = cell->data_position;
+	uint32_t offset = position % WEFT_SHM_DATA_SIZE;
+
+	if (offset % WEFT_CACHE_LINE || length > WEFT_SHM_DATA_SIZE - offset) {
+		weft_error_record("it sent a payload that lies outside its data ring");
+		return NULL;
+	}
+	*end = position + (uint32_t)weft_round_up(length, WEFT_CACHE_LINE);
+	return &link->in->data[offset];
+}
+
+void weft_shm_release_data(struct weft_shm_link *link, uint32_t end)
+{
+	link->rx_data = end;
+	if (end - link->rx_data_published >= WEFT_SHM_PUBLISH_DATA)
+		weft_shm_publish_consumed(link);
+}
+
+void weft_shm_publish_consumed(struct weft_shm_link *link)
+{
+	link->rx_data_published = link->rx_data;
+	atomic_store(&link->in->consumed, (uint64_t)link->rx_data << 32 | link->rx_head);
+	weft_shm_notify(link, WEFT_SHM_WANTS_ROOM);
+}

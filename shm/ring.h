@@ -1,0 +1,76 @@
+/* The cell ring and the data ring of a segment, and telling a reader that has stopped polling. */
+#ifndef WEFT_SHM_RING_H
+#define WEFT_SHM_RING_H
+
+#include "shm/link.h"
+
+/* A reader says how far it has come only this often, so that the line stays with the sender. */
+#define WEFT_SHM_PUBLISH_CELLS (WEFT_SHM_CELLS / 4)
+#define WEFT_SHM_PUBLISH_DATA (WEFT_SHM_DATA_SIZE / 8)
+
+/* Owning a line before it is written is what makes the fence after each cell cheap. */
+#define WEFT_SHM_PREFETCH_CELLS 4
+
+void weft_shm_ring_bell(struct weft_shm_link *link);
+
+/*
+ * Follows a sequentially consistent store. The reader stores `armed` and then looks for that
+ * store in the same way, so either it finds the news or this finds it armed.
+ */
+WEFT_INLINE void weft_shm_notify(struct weft_shm_link *link, enum weft_shm_interest interest)
+{
+	if (unlikely(atomic_load(&link->out->armed) & interest))
+		weft_shm_ring_bell(link);
+}
+
+WEFT_INLINE void weft_shm_prefetch_for_write(const void *line)
+{
+#ifdef __x86_64__
+	/* The compiler's own prefetch is for reading, unless the whole build assumes this one. */
+	__asm__("prefetchw %0" : : "m"(*(const char *)line));
+#else
+	__builtin_prefetch(line, 1);
+#endif
+}
+
+/* These return false, and see to it that the link is resumed, when there is no room. */
+bool weft_shm_find_cell(struct weft_shm_link *link);
+/* A cell and @length bytes of data, while leaving @spare bytes for others. */
+bool weft_shm_find_data(struct weft_shm_link *link, size_t length, uint32_t spare, void **data);
+void weft_shm_block(struct weft_shm_link *link);
+
+WEFT_INLINE bool weft_shm_has_cell(const struct weft_shm_link *link)
+{
+	return link->tx_head != link->tx_limit;
+}
+
+WEFT_INLINE struct weft_shm_cell *weft_shm_next_cell(const struct weft_shm_link *link)
+{
+	return &link->out->cells[link->tx_head % WEFT_SHM_CELLS];
+}
+
+WEFT_INLINE void weft_shm_publish(struct weft_shm_link *link, uint8_t kind, uint8_t first,
+				  uint8_t second)
+{
+	struct weft_shm_cell *cells = link->out->cells;
+	uint32_t head = link->tx_head++;
+
+	/* Pairs with the reader's acquire: seeing the word means seeing the cell and its data. */
+	atomic_store(&cells[head % WEFT_SHM_CELLS].word, WEFT_SHM_WORD(head, kind, first, second));
+	weft_shm_prefetch_for_write(&cells[(head + WEFT_SHM_PREFETCH_CELLS) % WEFT_SHM_CELLS]);
+	weft_shm_notify(link, WEFT_SHM_WANTS_NEWS);
+}
+
+/* Publishes the next cell as the start of a message that is not inline. */
+void weft_shm_publish_header(struct weft_shm_link *link, const struct weft_header *header,
+			     enum weft_shm_protocol_id id, uint8_t slot);
+struct weft_header weft_shm_read_header(const struct weft_shm_cell *cell, uint64_t word);
+
+/* The @length bytes that @cell points at, or NULL if they are not all in the data ring. */
+void *weft_shm_data_of(struct weft_shm_link *link, const struct weft_shm_cell *cell, size_t length,
+		       uint32_t *end);
+/* The data up to @end may be used again. */
+void weft_shm_release_data(struct weft_shm_link *link, uint32_t end);
+void weft_shm_publish_consumed(struct weft_shm_link *link);
+
+#endif

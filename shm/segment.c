@@ -1,0 +1,52 @@
+#include "shm/segment.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "reactor/fork.h"
+
+#define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
+
+int weft_segment_create(const char *name, size_t size, int *fd, void **map)
+{
+	struct rlimit limit;
+
+	/* ftruncate() would answer with SIGXFSZ. */
+	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < size)
+		return weft_fail(-EFBIG, "ulimit -f is below the %zu bytes of a shared segment",
+				 size);
+	*fd = WEFT_FD_OPEN(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+	if (*fd < 0)
+		return weft_fail_errno("memfd_create");
+	if (!ftruncate(*fd, (off_t)size) && !fcntl(*fd, F_ADD_SEALS, SEALS) &&
+	    (*map = weft_map_shared(*fd, size)))
+		return 0;
+	int err = weft_fail_errno("making a shared segment");
+
+	weft_fd_close(fd);
+	return err;
+}
+
+int weft_segment_map(int fd, size_t size, void **map)
+{
+	int seals = fcntl(fd, F_GET_SEALS);
+	struct stat status;
+
+	if (seals < 0 || (seals & SEALS) != SEALS || fstat(fd, &status) ||
+	    status.st_size != (off_t)size)
+		return weft_fail(-EPROTO, "its shared memory is not sealed, or of the wrong size");
+	*map = weft_map_shared(fd, size);
+	if (*map)
+		return 0;
+	return errno == ENOMEM ? weft_fail_errno("mmap")
+			       : weft_fail(-EPROTO, "its shared memory cannot be mapped");
+}
+
+void weft_segment_unmap(void *map, size_t size)
+{
+	if (map)
+		munmap(map, size);
+}

@@ -1,0 +1,161 @@
+#include "shm/single_copy.h"
+
+#include <sys/prctl.h>
+#include <unistd.h>
+
+_Static_assert(WEFT_IOV_MAX == WEFT_SHM_IOV_MAX, "a command holds any operation's buffers");
+_Static_assert((int)WEFT_SHM_READS == (int)WEFT_COPY_READ &&
+		       (int)WEFT_SHM_WRITES == (int)WEFT_COPY_WRITE,
+	       "methods are reported as they are");
+
+void weft_shm_allow_ptracer(const struct weft_endpoint *endpoint)
+{
+	uint64_t choice = endpoint->settings.ptracer;
+
+	if (choice == WEFT_PTRACER_OFF)
+		return;
+	unsigned long who =
+		choice == WEFT_PTRACER_ANY ? PR_SET_PTRACER_ANY : (unsigned long)getppid();
+
+	/* EINVAL: there is no Yama, and so nothing to allow. */
+	if (prctl(PR_SET_PTRACER, who, 0, 0, 0) && errno != EINVAL)
+		weft_log(&endpoint->scheduler->log, WEFT_LOG_WARN,
+			 "WEFT_PTRACER has no effect: PR_SET_PTRACER: %s", strerror(errno));
+}
+
+static void publish_methods(struct weft_shm_link *link)
+{
+	atomic_store_explicit(&link->in->reader_methods, link->methods | WEFT_SHM_PROBED,
+			      memory_order_relaxed);
+}
+
+uint32_t weft_shm_peer_methods(const struct weft_shm_link *link)
+{
+	return atomic_load_explicit(&link->out->reader_methods, memory_order_relaxed);
+}
+
+static int lose_methods(struct weft_shm_link *link, uint32_t methods)
+{
+	link->methods &= ~methods;
+	publish_methods(link);
+	return -EPERM;
+}
+
+static int refused(struct weft_shm_link *link, uint32_t methods, const char *what, const char *why)
+{
+	static atomic_flag warned = ATOMIC_FLAG_INIT;
+
+	weft_peer_note(link->base.peer, "single copy: %s: %s", what, why);
+	if (!atomic_flag_test_and_set(&warned))
+		weft_log(&link->shm->reactor->scheduler.log, WEFT_LOG_WARN,
+			 "single copy is refused (%s: %s), so large messages are copied twice; if "
+			 "Yama is the cause, set WEFT_PTRACER=parent or any in every process",
+			 what, why);
+	return lose_methods(link, methods);
+}
+
+/* An address in the peer, which only the kernel follows. */
+static struct iovec in_peer(uint64_t address, size_t length)
+{
+	return (struct iovec){(void *)(uintptr_t)address,
+			      length}; // NOLINT(performance-no-int-to-ptr)
+}
+
+/*
+ * Both arrays leave their first entry free. It fetches the peer's cookie in the same call, since
+ * the pid may be another process's by now.
+ */
+static int read_checked(struct weft_shm_link *link, struct iovec *local, size_t local_count,
+			struct iovec *remote, size_t remote_count, size_t length)
+{
+	uint64_t cookie = ~link->peer_cookie;
+
+	local[0] = (struct iovec){&cookie, sizeof(cookie)};
+	remote[0] = in_peer(link->peer_segment + offsetof(struct weft_shm_segment, cookie),
+			    sizeof(cookie));
+	ssize_t copied = process_vm_readv(link->pid, local, local_count, remote, remote_count, 0);
+
+	local[0].iov_base = NULL;
+	if (copied < 0 && errno != ESRCH && errno != EFAULT)
+		return refused(link, link->methods, "process_vm_readv", strerror(errno));
+	/* The peer is on its way out, and its socket is about to say so. */
+	if (cookie != link->peer_cookie)
+		return lose_methods(link, link->methods);
+	return copied == (ssize_t)(sizeof(cookie) + length) ? 0 : -EFAULT;
+}
+
+static int check_alive(struct weft_shm_link *link)
+{
+	struct iovec local, remote;
+
+	return read_checked(link, &local, 1, &remote, 1, 0);
+}
+
+static int write_checked(struct weft_shm_link *link, struct weft_iov local, struct weft_iov remote,
+			 size_t length)
+{
+	int err = check_alive(link);
+
+	if (err)
+		return err;
+	ssize_t copied =
+		process_vm_writev(link->pid, local.at, local.count, remote.at, remote.count, 0);
+
+	if (copied == (ssize_t)length)
+		return 0;
+	if (copied >= 0 || errno == EFAULT)
+		return -EFAULT;
+	if (errno == ESRCH)
+		return lose_methods(link, link->methods);
+	return refused(link, WEFT_SHM_WRITES, "process_vm_writev", strerror(errno));
+}
+
+void weft_shm_probe(struct weft_shm_link *link)
+{
+	uint64_t word = 0;
+	struct iovec local = {&word, sizeof(word)};
+	struct iovec remote = in_peer(link->peer_segment + offsetof(struct weft_shm_segment, probe),
+				      sizeof(word));
+
+	link->methods = WEFT_SHM_READS | WEFT_SHM_WRITES;
+	if (!link->shm->transport.endpoint->settings.single_copy) {
+		weft_peer_note(link->base.peer, "single copy: the single_copy setting is off");
+		link->methods = 0;
+	} else if (!link->pid) {
+		refused(link, link->methods, "the peer's pid", "it is in another pid namespace");
+	} else if (write_checked(link, (struct weft_iov){&local, 1}, (struct weft_iov){&remote, 1},
+				 sizeof(word))) {
+		link->methods &= ~(uint32_t)WEFT_SHM_WRITES;
+	}
+	publish_methods(link);
+}
+
+void weft_shm_describe_buffers(struct weft_shm_buffers *buffers, struct weft_iov iov)
+{
+	buffers->count = iov.count;
+	for (size_t i = 0; i < iov.count; i++) {
+		buffers->at[i].address = (uintptr_t)iov.at[i].iov_base;
+		buffers->at[i].length = iov.at[i].iov_len;
+	}
+}
+
+int weft_shm_single_copy(struct weft_shm_link *link, enum weft_shm_method method,
+			 struct weft_iov local, const struct weft_shm_buffers *remote,
+			 size_t offset, size_t length)
+{
+	struct iovec all[WEFT_IOV_MAX], ours[1 + WEFT_IOV_MAX], theirs[1 + WEFT_IOV_MAX];
+	size_t count = weft_min(remote->count, WEFT_IOV_MAX);
+
+	if (!(link->methods & method))
+		return -EPERM;
+	for (size_t i = 0; i < count; i++)
+		all[i] = in_peer(remote->at[i].address, remote->at[i].length);
+	size_t our_count = weft_iov_slice(local, offset, length, ours + 1);
+	size_t their_count =
+		weft_iov_slice((struct weft_iov){all, count}, offset, length, theirs + 1);
+
+	if (method == WEFT_SHM_READS)
+		return read_checked(link, ours, 1 + our_count, theirs, 1 + their_count, length);
+	return write_checked(link, (struct weft_iov){ours + 1, our_count},
+			     (struct weft_iov){theirs + 1, their_count}, length);
+}

@@ -1,0 +1,25 @@
+/* Copying straight between two processes, and finding out whether that is allowed. */
+#ifndef WEFT_SHM_SINGLE_COPY_H
+#define WEFT_SHM_SINGLE_COPY_H
+
+#include "shm/link.h"
+
+/* Applies the ptracer setting to the process. */
+void weft_shm_allow_ptracer(const struct weft_endpoint *endpoint);
+
+/* Tries each method on the peer, and tells it the result. */
+void weft_shm_probe(struct weft_shm_link *link);
+/* The peer's result. Without WEFT_SHM_PROBED, it has none yet. */
+uint32_t weft_shm_peer_methods(const struct weft_shm_link *link);
+
+/*
+ * Copies @length bytes at @offset by one @method. Returns 0; -EFAULT for a bad buffer on either
+ * side; or -EPERM if the method does not work any more, which is remembered.
+ */
+int weft_shm_single_copy(struct weft_shm_link *link, enum weft_shm_method method,
+			 struct weft_iov local, const struct weft_shm_buffers *remote,
+			 size_t offset, size_t length);
+
+void weft_shm_describe_buffers(struct weft_shm_buffers *buffers, struct weft_iov iov);
+
+#endif

@@ -1,0 +1,95 @@
+#include "node.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+static struct {
+	struct weft_endpoint *endpoint;
+	weft_peer_id peer;
+	size_t inject_below;
+	bool sleeps;
+	int pending;
+	const char *protocol;
+} state;
+
+int must(int result)
+{
+	if (result < 0)
+		die("%s", weft_last_error());
+	return result;
+}
+
+void node_open(struct node *node, struct team *team, const char *transport, weft_callback callback)
+{
+	struct weft_address own, all[TEAM_MAX];
+	char settings[128];
+	struct weft_endpoint_opts opts = {.settings = settings, .callback = callback};
+
+	snprintf(settings, sizeof(settings), "transports=%s", transport);
+	must(weft_reactor_open(NULL, &node->reactor));
+	must(weft_endpoint_open(node->reactor, &opts, &node->endpoint));
+	must(weft_endpoint_address(node->endpoint, &own));
+	team_gather(team, &own, all, sizeof(own));
+	must(weft_table_insert(weft_endpoint_table(node->endpoint),
+			       &all[(team->rank + 1) % team->size], &node->next));
+}
+
+void node_close(struct node *node, struct team *team)
+{
+	team_barrier(team);
+	must(weft_reactor_close(node->reactor));
+}
+
+static inline void start_send(const void *buffer, size_t length, uint64_t tag)
+{
+	int err = -EAGAIN;
+
+	if (length < state.inject_below)
+		err = weft_inject(state.endpoint, state.peer, buffer, length, tag);
+	if (err == -EAGAIN) {
+		err = weft_send(state.endpoint, state.peer, buffer, length, tag, NULL);
+		state.pending++;
+	}
+	must(err);
+}
+
+static inline void start_receive(void *buffer, size_t length, uint64_t tag)
+{
+	must(weft_recv(state.endpoint, state.peer, buffer, length, tag, 0, NULL));
+	state.pending++;
+}
+
+static inline void finish(void)
+{
+	struct weft_completion done[WINDOW];
+
+	while (state.pending) {
+		int count = must(state.sleeps ? weft_wait(state.endpoint, done, WINDOW, -1)
+					      : weft_poll(state.endpoint, done, WINDOW));
+
+		for (int i = 0; i < count; i++) {
+			if (done[i].status)
+				die("%s", weft_strerror(done[i].status));
+			if (done[i].flags & WEFT_RECEIVED)
+				state.protocol = done[i].protocol;
+		}
+		state.pending -= count;
+	}
+}
+
+struct result node_run(struct node *node, struct team *team, const struct job *job,
+		       enum send_style style, const char **protocol)
+{
+	static const struct driver driver = {start_send, start_receive, finish};
+
+	state.endpoint = node->endpoint;
+	state.peer = node->next;
+	state.inject_below = style == SEND_INJECT ? WEFT_INJECT_MAX + 1 : 0;
+	/* Two processes that poll on one CPU would each wait out a time slice. */
+	state.sleeps = cpu_count() < 2;
+	struct result result = run_job(&driver, team, job);
+
+	if (protocol)
+		*protocol = state.protocol;
+	return result;
+}

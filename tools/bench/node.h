@@ -1,0 +1,31 @@
+/* One process's weft endpoint in a benchmark. */
+#ifndef BENCH_NODE_H
+#define BENCH_NODE_H
+
+#include <weft.h>
+
+#include "patterns.h"
+
+struct node {
+	struct weft_reactor *reactor;
+	struct weft_endpoint *endpoint;
+	weft_peer_id next; /* The rank after ours, round the team. */
+};
+
+/* Dies with the library's message if @result is an error. */
+int must(int result);
+
+/* @callback may be NULL. */
+void node_open(struct node *node, struct team *team, const char *transport, weft_callback callback);
+void node_close(struct node *node, struct team *team);
+
+enum send_style {
+	SEND_INJECT, /* Small messages by inject, as MPI libraries send them. */
+	SEND_WITH_COMPLETIONS
+};
+
+/* Runs a pattern on weft. Tells which protocol carried the last message of data that it got. */
+struct result node_run(struct node *node, struct team *team, const struct job *job,
+		       enum send_style style, const char **protocol);
+
+#endif

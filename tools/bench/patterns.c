@@ -1,0 +1,85 @@
+#include "patterns.h"
+
+#include <string.h>
+
+/* A window is shortened rather than move more than this. */
+#define WINDOW_BYTES ((size_t)256 << 20)
+#define ROUNDS_MIN 3
+#define ROUNDS_MAX 4000000
+
+void run_begin(struct run *run, const struct job *job, int rank)
+{
+	*run = (struct run){.job = job, .rank = rank, .window = 1};
+	if (job->pattern == STREAM)
+		for (run->window = WINDOW;
+		     run->window > 1 && run->window * job->size > WINDOW_BYTES;)
+			run->window /= 2;
+	run->stride = job->verify ? job->size : 0;
+	run->out = allocate(job->size + (run->window - 1) * run->stride);
+	run->in = allocate(job->size + (run->window - 1) * run->stride);
+}
+
+/* Every word of every message differs, so that stale and misplaced data both show. */
+static uint64_t word_at(int sender, uint64_t message, size_t offset)
+{
+	return ((2 * message + (uint64_t)sender + 1) * 0x9e3779b97f4a7c15) ^
+	       (offset * 0xd1b54a32d192ed03);
+}
+
+void run_fill(struct run *run, char *buffer)
+{
+	size_t size = run->job->size;
+	size_t offset = 0;
+	uint64_t word;
+
+	for (; offset + sizeof(word) <= size; offset += sizeof(word)) {
+		word = word_at(run->rank, run->sent, offset);
+		memcpy(buffer + offset, &word, sizeof(word));
+	}
+	word = word_at(run->rank, run->sent++, offset);
+	memcpy(buffer + offset, &word, size - offset);
+}
+
+void run_check(struct run *run, const char *buffer)
+{
+	size_t size = run->job->size;
+
+	for (size_t offset = 0; offset < size; offset += sizeof(uint64_t)) {
+		uint64_t word = word_at(!run->rank, run->received, offset);
+
+		if (size - offset < sizeof(word)
+			    ? memcmp(buffer + offset, &word, size - offset) != 0
+			    : memcmp(buffer + offset, &word, sizeof(word)) != 0)
+			die("wrong data near byte %zu of a message of %zu bytes", offset, size);
+	}
+	run->received++;
+}
+
+uint64_t run_plan(struct run *run, struct team *team, uint64_t rounds, uint64_t elapsed_ns)
+{
+	elapsed_ns = team_agree(team, elapsed_ns + 1);
+	if (elapsed_ns < run->job->duration_ns / 8)
+		return rounds * 4;
+	rounds = rounds * run->job->duration_ns / elapsed_ns;
+	rounds = rounds < ROUNDS_MIN ? ROUNDS_MIN : rounds > ROUNDS_MAX ? ROUNDS_MAX : rounds;
+	run->samples = allocate(rounds * sizeof(*run->samples));
+	return rounds;
+}
+
+struct result run_end(struct run *run, uint64_t rounds, uint64_t elapsed_ns)
+{
+	bool ping_pong = run->job->pattern == PING_PONG;
+	struct result result = {
+		.mean_ns = (double)elapsed_ns / (double)(rounds * (ping_pong ? 2 : run->window)),
+	};
+
+	/* The first sample has nothing before it. */
+	if (ping_pong && !run->rank) {
+		result.median_ns = quantile(run->samples + 1, rounds - 1, 0.5);
+		result.p99_ns = quantile(run->samples + 1, rounds - 1, 0.99);
+	}
+	free(run->samples);
+	free(run->out);
+	free(run->in);
+	return result;
+}

@@ -1,0 +1,147 @@
+/*
+ * The traffic patterns, written once for every library. They are inlined into each library's
+ * driver, so that none pays for an indirect call.
+ */
+#ifndef BENCH_PATTERNS_H
+#define BENCH_PATTERNS_H
+
+#include <stdlib.h>
+
+#include "team.h"
+
+#define WINDOW 64
+#define DATA_TAG 1
+#define REPLY_TAG 2
+
+struct driver {
+	/* These two start an operation with the other process. */
+	void (*send)(const void *buffer, size_t length, uint64_t tag);
+	void (*receive)(void *buffer, size_t length, uint64_t tag);
+	/* Waits for all that were started. */
+	void (*finish)(void);
+};
+
+enum pattern {
+	PING_PONG,
+	STREAM /* Windows of sends from one buffer, with an empty reply to each window. */
+};
+
+struct job {
+	enum pattern pattern;
+	size_t size;
+	uint64_t duration_ns;
+	bool verify; /* Write every byte before it is sent, and check it afterwards. */
+};
+
+/* Valid in rank 0. */
+struct result {
+	double mean_ns; /* For each message: half a round trip, or its share of a window. */
+	double median_ns;
+	double p99_ns;
+};
+
+struct run {
+	const struct job *job;
+	int rank;
+	size_t window;
+	size_t stride; /* Between the buffers of a window; 0 unless each message is checked. */
+	char *out;
+	char *in;
+	uint64_t sent;
+	uint64_t received;
+	double *samples;
+};
+
+void run_begin(struct run *run, const struct job *job, int rank);
+void run_fill(struct run *run, char *buffer);
+void run_check(struct run *run, const char *buffer);
+/* How many rounds fill the job's time, given how long some took. */
+uint64_t run_plan(struct run *run, struct team *team, uint64_t rounds, uint64_t elapsed_ns);
+struct result run_end(struct run *run, uint64_t rounds, uint64_t elapsed_ns);
+
+#define PATTERN static inline __attribute__((always_inline))
+
+PATTERN void send_one(const struct driver *driver, struct run *run, size_t slot)
+{
+	if (run->job->verify)
+		run_fill(run, run->out + slot * run->stride);
+	driver->send(run->out + slot * run->stride, run->job->size, DATA_TAG);
+}
+
+PATTERN void receive_all(const struct driver *driver, struct run *run, size_t count)
+{
+	for (size_t slot = 0; slot < count; slot++)
+		driver->receive(run->in + slot * run->stride, run->job->size, DATA_TAG);
+	driver->finish();
+	for (size_t slot = 0; run->job->verify && slot < count; slot++)
+		run_check(run, run->in + slot * run->stride);
+}
+
+PATTERN void ping_pong(const struct driver *driver, struct run *run, uint64_t rounds)
+{
+	uint64_t before = 0;
+
+	for (uint64_t round = 0; round < rounds; round++) {
+		if (run->rank)
+			receive_all(driver, run, 1);
+		send_one(driver, run, 0);
+		if (run->rank)
+			continue;
+		/* The clock is read while the message is on its way, where that costs nothing. */
+		if (run->samples) {
+			uint64_t now = now_ns();
+
+			run->samples[round] = (double)(now - before) / 2;
+			before = now;
+		}
+		receive_all(driver, run, 1);
+	}
+	driver->finish();
+}
+
+PATTERN void stream(const struct driver *driver, struct run *run, uint64_t rounds)
+{
+	for (uint64_t round = 0; round < rounds; round++) {
+		if (run->rank) {
+			receive_all(driver, run, run->window);
+			driver->send(run->out, 0, REPLY_TAG);
+			continue;
+		}
+		for (size_t slot = 0; slot < run->window; slot++)
+			send_one(driver, run, slot);
+		driver->receive(run->in, 0, REPLY_TAG);
+		driver->finish();
+	}
+	driver->finish();
+}
+
+PATTERN void run_rounds(const struct driver *driver, struct run *run, uint64_t rounds)
+{
+	if (run->job->pattern == PING_PONG)
+		ping_pong(driver, run, rounds);
+	else
+		stream(driver, run, rounds);
+}
+
+/* Both processes call this. Ever longer trials warm up, and size the one that counts. */
+PATTERN struct result run_job(const struct driver *driver, struct team *team, const struct job *job)
+{
+	struct run run;
+	uint64_t rounds = 1;
+
+	run_begin(&run, job, team->rank);
+	for (;;) {
+		/* Untimed: it connects, and waits for the other process to wake. */
+		run_rounds(driver, &run, 1);
+		uint64_t start = now_ns();
+
+		run_rounds(driver, &run, rounds);
+		uint64_t elapsed = now_ns() - start;
+
+		if (run.samples)
+			return run_end(&run, rounds, elapsed);
+		rounds = run_plan(&run, team, rounds, elapsed);
+	}
+}
+
+#endif

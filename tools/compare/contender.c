@@ -1,0 +1,68 @@
+#include "contender.h"
+
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+
+#define DURATION_NS 4000000
+
+/* The nanoseconds that one cache line takes from one core to the other. */
+static double line_cost(const struct team *team, _Atomic unsigned *ball)
+{
+	enum {
+		TRIALS = 5,
+		TRIPS = 200
+	};
+	static unsigned hits;
+	double costs[TRIALS];
+
+	for (int trial = 0; trial < TRIALS; trial++) {
+		uint64_t start = now_ns();
+
+		for (int trip = 0; trip < TRIPS; trip++, hits += 2) {
+			unsigned turn = hits + (unsigned)team->rank;
+
+			while (atomic_load_explicit(ball, memory_order_acquire) != turn)
+				continue;
+			atomic_store_explicit(ball, turn + 1, memory_order_release);
+		}
+		costs[trial] = (double)(now_ns() - start) / (2 * TRIPS);
+	}
+	return quantile(costs, TRIALS, 0.5);
+}
+
+int main(int argc, char **argv)
+{
+	struct team team;
+
+	if (argc == 2 && !strcmp(argv[1], "--version")) {
+		printf("= %s\n", contender_version());
+		return 0;
+	}
+	if (argc != 4)
+		die("usage: TRANSPORT ping-pong|stream|stream-completions BYTES");
+	struct contest contest = {
+		.job = {strcmp(argv[2], "ping-pong") ? STREAM : PING_PONG,
+			strtoull(argv[3], NULL, 10), DURATION_NS},
+		.transport = argv[1],
+		.completions = !strcmp(argv[2], "stream-completions"),
+		.shared = allocate_shared(SHARED_SIZE),
+	};
+	_Atomic unsigned *ball = allocate_shared(sizeof(*ball));
+
+	team_start(&team, 2);
+	run_on_cpus(team.rank, 1);
+	contender_open(&team, &contest);
+	while (team_agree(&team, !team.rank && getchar() != EOF)) {
+		double before = line_cost(&team, ball);
+		struct result result = contender_run(&team, &contest);
+		double after = line_cost(&team, ball);
+
+		if (!team.rank)
+			printf("= %f %f %f\n", result.mean_ns, before, after);
+		fflush(stdout);
+	}
+	contender_close(&team);
+	team_finish(&team);
+	return 0;
+}

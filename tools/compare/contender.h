@@ -1,0 +1,25 @@
+/*
+ * One library in the comparison. Each is a program of its own, so that no library's hooks or
+ * threads touch another. It sleeps until it reads a byte, runs its job once, and prints a line: the
+ * nanoseconds for each message, and the cost of a cache line before and after.
+ */
+#ifndef COMPARE_CONTENDER_H
+#define COMPARE_CONTENDER_H
+
+#include "patterns.h"
+
+#define SHARED_SIZE 65536
+
+struct contest {
+	struct job job;
+	const char *transport;
+	bool completions; /* Every send must have one. */
+	void *shared;     /* SHARED_SIZE zeroed bytes, the same in both processes. */
+};
+
+const char *contender_version(void);
+void contender_open(struct team *team, const struct contest *contest);
+struct result contender_run(struct team *team, const struct contest *contest);
+void contender_close(struct team *team);
+
+#endif

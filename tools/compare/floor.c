@@ -1,0 +1,130 @@
+/*
+ * The bare floors, with no matching and no completions. A small message is one cell of a ring. Of
+ * a large one, each side copies half with process_vm_readv() or process_vm_writev().
+ */
+#include <errno.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "contender.h"
+
+/* More than a window, so a sender never overtakes its reader. */
+#define CELLS 256
+
+struct cell {
+	_Alignas(64) _Atomic uint64_t sequence;
+	uint64_t payload;
+};
+
+struct side {
+	struct cell cells[CELLS];
+	_Alignas(128) char *_Atomic source;
+	char *_Atomic target;
+};
+
+static struct side *ours, *theirs;
+static uint64_t sent, expected, received;
+static void *destination;
+static pid_t other;
+
+const char *contender_version(void)
+{
+	return "bare";
+}
+
+void contender_open(struct team *team, const struct contest *contest)
+{
+	struct side *sides = contest->shared;
+
+	_Static_assert(2 * sizeof(*sides) <= SHARED_SIZE, "both sides fit");
+	ours = &sides[team->rank];
+	theirs = &sides[!team->rank];
+	other = team->pids[!team->rank];
+	/* For Yama, where there is one. */
+	prctl(PR_SET_PTRACER, other);
+}
+
+void contender_close(struct team *team)
+{
+	(void)team;
+}
+
+static inline void ring_send(const void *buffer, size_t length, uint64_t tag)
+{
+	struct cell *cell = &ours->cells[sent % CELLS];
+
+	(void)tag;
+	if (length)
+		memcpy(&cell->payload, buffer, sizeof(cell->payload));
+	atomic_store_explicit(&cell->sequence, ++sent, memory_order_release);
+}
+
+static inline void ring_receive(void *buffer, size_t length, uint64_t tag)
+{
+	(void)length;
+	(void)tag;
+	destination = buffer;
+	expected++;
+}
+
+static inline void ring_finish(void)
+{
+	for (; received < expected; received++) {
+		struct cell *cell = &theirs->cells[received % CELLS];
+
+		while (atomic_load_explicit(&cell->sequence, memory_order_acquire) != received + 1)
+			continue;
+		memcpy(destination, &cell->payload, sizeof(cell->payload));
+	}
+}
+
+static char *await_address(char *_Atomic *address)
+{
+	while (!*address)
+		continue;
+	return *address;
+}
+
+static void halves_send(const void *buffer, size_t length, uint64_t tag)
+{
+	if (length) {
+		ours->source = (char *)buffer;
+		struct iovec from = {ours->source + length / 2, length - length / 2};
+		struct iovec to = {await_address(&theirs->target) + length / 2, from.iov_len};
+
+		if (process_vm_writev(other, &from, 1, &to, 1, 0) != (ssize_t)from.iov_len)
+			die("process_vm_writev: %s", strerror(errno));
+	}
+	ring_send(buffer, 0, tag);
+}
+
+static void halves_receive(void *buffer, size_t length, uint64_t tag)
+{
+	if (length) {
+		ours->target = buffer;
+		struct iovec to = {buffer, length / 2};
+		struct iovec from = {await_address(&theirs->source), length / 2};
+
+		if (process_vm_readv(other, &to, 1, &from, 1, 0) != (ssize_t)to.iov_len)
+			die("process_vm_readv: %s", strerror(errno));
+	}
+	ring_receive(buffer, 0, tag);
+}
+
+struct result contender_run(struct team *team, const struct contest *contest)
+{
+	static const struct driver ring = {ring_send, ring_receive, ring_finish};
+	static const struct driver halves = {halves_send, halves_receive, ring_finish};
+
+	if (contest->job.size == sizeof(ours->cells[0].payload))
+		return run_job(&ring, team, &contest->job);
+	if (contest->job.pattern != STREAM)
+		die("there is no floor for this job");
+	ours->source = NULL;
+	ours->target = NULL;
+	team_barrier(team);
+	return run_job(&halves, team, &contest->job);
+}
