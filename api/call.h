@@ -27,7 +27,7 @@ static inline bool weft_reactor_is_inherited(const struct weft_reactor *reactor)
 	return weft_scheduler_gate(&reactor->scheduler) & WEFT_GATE_FORKED;
 }
 
-static inline bool weft_endpoint_is_closing(const struct weft_endpoint *endpoint)
+static inline enum weft_close_stage weft_endpoint_is_closing(const struct weft_endpoint *endpoint)
 {
 	return atomic_load_explicit(&endpoint->closing, memory_order_relaxed);
 }

@@ -14,14 +14,28 @@ WEFT_INLINE int check_batch(const struct weft_completion *out, int capacity)
 
 WEFT_INLINE int take(struct weft_endpoint *endpoint, struct weft_completion *out, int capacity)
 {
+	struct weft_op *op = endpoint->polled.first;
+	struct weft_op *free = endpoint->ops.free;
 	int count = 0;
 
-	for (; endpoint->polled.first && count < capacity; count++) {
-		struct weft_op *op = weft_op_fifo_pop(&endpoint->polled);
+	if (!op)
+		return 0;
+	/* weft_op_release() for a whole batch, with the heads of both lists in registers. */
+	do {
+		struct weft_op *next = op->next;
 
 		out[count] = op->done;
-		weft_op_release(endpoint, op);
-	}
+		weft_op_add_room(&endpoint->ops, op->quota, 1);
+		if (unlikely(op->flags & WEFT_OP_OWNS))
+			weft_op_release_owned(op);
+		op->next = free;
+		free = op;
+		op = next;
+	} while (++count < capacity && op);
+	endpoint->ops.free = free;
+	endpoint->polled.first = op;
+	if (!op)
+		weft_op_fifo_init(&endpoint->polled);
 	return count;
 }
 
@@ -32,8 +46,13 @@ int weft_poll(struct weft_endpoint *endpoint, struct weft_completion *out, int c
 
 	if (err || (err = weft_check_driver(weft_reactor_for(endpoint))))
 		return err;
+	endpoint->sink = out;
+	endpoint->sink_room = endpoint->completions == &endpoint->polled ? (size_t)capacity : 0;
 	weft_reactor_turn(weft_reactor_for(endpoint));
-	return take(endpoint, out, capacity);
+	int count = (int)(endpoint->sink - out);
+
+	endpoint->sink_room = 0;
+	return count == capacity ? count : count + take(endpoint, out + count, capacity - count);
 }
 
 int weft_wait(struct weft_endpoint *endpoint, struct weft_completion *out, int capacity,

@@ -11,18 +11,18 @@
 
 WEFT_INLINE bool is_open(const struct weft_endpoint *endpoint)
 {
-	return endpoint && !weft_scheduler_gate(endpoint->scheduler) &&
-	       !weft_endpoint_is_closing(endpoint);
+	return likely(endpoint) && likely(!(weft_scheduler_gate(endpoint->scheduler) |
+					    weft_endpoint_is_closing(endpoint)));
 }
 
 WEFT_INLINE bool send_small(struct weft_endpoint *endpoint, weft_peer_id id,
 			    const struct weft_header *header, const void *buffer)
 {
-	if (header->length > WEFT_SHM_INLINE_MAX || (!buffer && header->length))
+	if (unlikely(header->length > WEFT_SHM_INLINE_MAX) || (unlikely(!buffer) && header->length))
 		return false;
 	struct weft_peer *peer = weft_peer_lookup(&endpoint->peers, id);
 
-	return peer && weft_shm_send_small(peer, header, buffer);
+	return likely(peer) && weft_shm_send_small(peer, header, buffer);
 }
 
 /* The message leaves first; its completion is off the path to the peer. */
@@ -33,21 +33,12 @@ WEFT_INLINE bool send_and_report(struct weft_endpoint *endpoint, weft_peer_id id
 	if (!weft_op_at_hand(&endpoint->ops, WEFT_QUOTA_SEND) ||
 	    !send_small(endpoint, id, header, buffer))
 		return false;
-	struct weft_op *op = weft_op_pop(&endpoint->ops, WEFT_QUOTA_SEND);
+	struct weft_op *op = weft_op_pop(&endpoint->ops, WEFT_QUOTA_SEND, 0, WEFT_OP_IDLE);
 
-	op->flags = 0;
 	op->callback = callback ? callback : endpoint->callback;
-	op->done = (struct weft_completion){
-		.context = context,
-		.buffer = (void *)buffer,
-		.length = header->length,
-		.full_length = header->length,
-		.tag = header->tag,
-		.imm = header->imm,
-		.protocol = weft_shm_inline.base.name,
-		.peer = id,
-		.flags = WEFT_SENT | header->flags,
-	};
+	op->done.context = context;
+	op->done.buffer = (void *)buffer;
+	weft_describe(&op->done, WEFT_SENT, id, header, WEFT_SHM_INLINE_NAME);
 	weft_op_report(endpoint, op);
 	return true;
 }

@@ -32,6 +32,7 @@ static void report_refusal(const struct post *post, uint32_t kind, int status)
 	if (op) {
 		op->callback = callback;
 		op->done = done;
+		op->buffer.iov_base = done.buffer;
 		weft_op_complete(op, status);
 	} else if (callback) {
 		callback(endpoint, &done);

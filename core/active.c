@@ -28,6 +28,6 @@ void weft_active_dispatch(struct weft_peer *peer, const struct weft_header *head
 		count_unknown(peer, header->tag);
 		return;
 	}
-	weft_rx_describe(&view, peer, header, protocol);
+	weft_describe(&view, WEFT_RECEIVED, weft_peer_public_id(peer), header, protocol->name);
 	handler->run(peer->endpoint, &view);
 }

@@ -45,6 +45,16 @@ static inline uint64_t weft_round_up(uint64_t value, uint64_t unit)
 	return (value + unit - 1) & ~(unit - 1);
 }
 
+WEFT_INLINE void weft_store_load_fence(void)
+{
+#ifdef __x86_64__
+	/* Some compilers would use mfence, which is several times slower. */
+	__asm__ volatile("lock orq $0, -8(%%rsp)" ::: "memory", "cc");
+#else
+	atomic_thread_fence(memory_order_seq_cst);
+#endif
+}
+
 /* Every input bit reaches the low bits of the result. */
 static inline uint64_t weft_mix(uint64_t value)
 {

@@ -27,6 +27,8 @@ struct weft_endpoint {
 	weft_callback callback;
 	struct weft_op_fifo *completions; /* For those with no callback: ours, or a queue's. */
 	struct weft_op_fifo polled;
+	struct weft_completion *sink; /* During weft_poll(): the unused part of its array. */
+	size_t sink_room;
 	_Atomic enum weft_close_stage closing; /* Threads that hand in posts read it. */
 	struct weft_op_pool ops;
 	struct weft_peers peers;

@@ -33,13 +33,12 @@ WEFT_INLINE void weft_copy_small(void *destination, const void *source, size_t l
 	char *to = destination;
 	const char *from = source;
 
-	if (length > 16) {
-		if (length > 32)
-			weft_copy_ends(to, from, length, 32);
-		else
-			weft_copy_ends(to, from, length, 16);
-	} else if (length >= 8) {
+	if (likely(length - 8 <= 8)) {
 		weft_copy_ends(to, from, length, 8);
+	} else if (length > 32) {
+		weft_copy_ends(to, from, length, 32);
+	} else if (length > 16) {
+		weft_copy_ends(to, from, length, 16);
 	} else if (length >= 4) {
 		weft_copy_ends(to, from, length, 4);
 	} else if (length) {

@@ -67,7 +67,7 @@ static struct weft_posted *oldest_hashed(struct weft_matcher *matcher, uint64_t 
 		struct weft_key key = key_in_shape(&matcher->posted_shapes.at[i], tag, source);
 		struct weft_keyq_node *node = weft_keyq_oldest(&matcher->posted_hash, &key);
 
-		if (node && (!best || posted_of(&node->link)->sequence < best->sequence))
+		if (node && (!best || posted_of(&node->link)->rank < best->rank))
 			best = posted_of(&node->link);
 	}
 	return best;
@@ -77,10 +77,12 @@ static void hash_posted(struct weft_matcher *matcher, struct weft_posted *posted
 {
 	struct weft_shape *shape = shape_of(&matcher->posted_shapes, &posted->node.key);
 
+	if (!posted->rank)
+		posted->rank = 2 * ++matcher->sequence;
 	if (!shape)
 		return;
 	shape->number++;
-	posted->hashed = true;
+	posted->rank |= WEFT_POSTED_HASHED;
 	weft_list_unlink(&posted->node.link);
 	weft_keyq_add(&matcher->posted_hash, &posted->node);
 }
@@ -93,7 +95,7 @@ struct weft_posted *weft_posted_find(struct weft_matcher *matcher, uint64_t tag,
 	weft_list_each (link, &matcher->unhashed) {
 		struct weft_posted *posted = posted_of(link);
 
-		if (best && best->sequence < posted->sequence)
+		if (best && (!posted->rank || best->rank < posted->rank))
 			break;
 		if (weft_key_accepts(&posted->node.key, tag, source))
 			return posted;
@@ -104,7 +106,7 @@ struct weft_posted *weft_posted_find(struct weft_matcher *matcher, uint64_t tag,
 
 void weft_posted_remove(struct weft_matcher *matcher, struct weft_posted *posted)
 {
-	if (!posted->hashed) {
+	if (!(posted->rank & WEFT_POSTED_HASHED)) {
 		weft_list_unlink(&posted->node.link);
 		return;
 	}

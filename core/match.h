@@ -22,11 +22,13 @@ struct weft_shapes {
 	struct weft_shape at[WEFT_MATCH_SHAPES];
 };
 
+#define WEFT_POSTED_HASHED 1
+
 /* A receive that waits for a message. */
 struct weft_posted {
 	struct weft_keyq_node node;
-	uint64_t sequence;
-	bool hashed;
+	/* 0 until a search passes over it. Then its age, and WEFT_POSTED_HASHED if it is. */
+	uint64_t rank;
 };
 
 /* A message that waits for a receive. */
@@ -61,14 +63,13 @@ static inline struct weft_key weft_key_make(uint64_t tag, uint64_t ignore, const
 
 static inline bool weft_key_accepts(const struct weft_key *key, uint64_t tag, const void *source)
 {
-	return (tag & ~key->ignore) == key->tag && (!key->source || key->source == source);
+	return (tag & ~key->ignore) == key->tag && (key->source == source || !key->source);
 }
 
 /* The caller has set the key. */
 static inline void weft_posted_add(struct weft_matcher *matcher, struct weft_posted *posted)
 {
-	posted->sequence = matcher->sequence++;
-	posted->hashed = false;
+	posted->rank = 0;
 	weft_list_append(&matcher->unhashed, &posted->node.link);
 }
 
@@ -76,12 +77,12 @@ static inline void weft_posted_add(struct weft_matcher *matcher, struct weft_pos
 WEFT_INLINE struct weft_posted *weft_posted_next(const struct weft_matcher *matcher, uint64_t tag,
 						 const void *source)
 {
-	if (matcher->posted_shapes.count || weft_list_empty(&matcher->unhashed))
+	if (unlikely(matcher->posted_shapes.count) || unlikely(weft_list_empty(&matcher->unhashed)))
 		return NULL;
 	struct weft_posted *oldest =
 		weft_list_first(&matcher->unhashed, struct weft_posted, node.link);
 
-	return weft_key_accepts(&oldest->node.key, tag, source) ? oldest : NULL;
+	return likely(weft_key_accepts(&oldest->node.key, tag, source)) ? oldest : NULL;
 }
 
 /* The oldest receive that accepts the message. */

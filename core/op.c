@@ -46,9 +46,8 @@ struct weft_op *weft_op_get(struct weft_endpoint *endpoint, enum weft_op_quota q
 {
 	if (!endpoint->ops.free && !grow(endpoint))
 		return NULL;
-	struct weft_op *op = weft_op_pop(&endpoint->ops, quota);
+	struct weft_op *op = weft_op_pop(&endpoint->ops, quota, flags, WEFT_OP_IDLE);
 
-	op->flags = flags;
 	op->callback = endpoint->callback;
 	op->done = (struct weft_completion){0};
 	op->buffer = (struct iovec){0};
@@ -79,7 +78,6 @@ struct weft_op *weft_op_from_msg(struct weft_endpoint *endpoint, enum weft_op_qu
 	}
 	op->buffer = (struct iovec){msg->iov_count ? msg->iov[0].iov_base : NULL, length};
 	op->done.context = msg->context;
-	op->done.buffer = op->buffer.iov_base;
 	op->done.peer = msg->peer;
 	if (msg->callback)
 		op->callback = msg->callback;
@@ -136,6 +134,7 @@ void weft_op_complete(struct weft_op *op, int status)
 	op->flags &= ~(uint32_t)WEFT_OP_TOKEN;
 	op->state = WEFT_OP_IDLE;
 	op->done.status = status;
+	op->done.buffer = op->flags & WEFT_OP_BLOCK ? NULL : op->buffer.iov_base;
 	if ((op->flags & WEFT_OP_INTERNAL) || ((op->flags & WEFT_SILENT) && !status))
 		weft_op_release(op->endpoint, op);
 	else

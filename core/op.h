@@ -45,8 +45,8 @@ enum weft_op_quota {
 struct weft_op {
 	struct weft_op *next; /* In the free list or a completion queue. */
 	uint32_t flags;
-	uint8_t state;
-	uint8_t quota;
+	uint16_t state; /* These three fill one word, so that one store sets them. */
+	uint16_t quota;
 	weft_callback callback;
 	struct weft_endpoint *endpoint;
 	struct weft_completion done;
@@ -115,17 +115,20 @@ static inline void weft_op_add_room(struct weft_op_pool *pool, enum weft_op_quot
 
 WEFT_INLINE bool weft_op_at_hand(const struct weft_op_pool *pool, enum weft_op_quota quota)
 {
-	return pool->free && weft_op_room(pool, quota) > 0;
+	return likely(pool->free) && likely(weft_op_room(pool, quota) > 0);
 }
 
 /* The pool has a free entry. The caller sets every field that it will need. */
-WEFT_INLINE struct weft_op *weft_op_pop(struct weft_op_pool *pool, enum weft_op_quota quota)
+WEFT_INLINE struct weft_op *weft_op_pop(struct weft_op_pool *pool, enum weft_op_quota quota,
+					uint32_t flags, enum weft_op_state state)
 {
 	struct weft_op *op = pool->free;
 
 	pool->free = op->next;
-	op->quota = (uint8_t)quota;
 	weft_op_add_room(pool, quota, -1);
+	op->flags = flags;
+	op->state = (uint16_t)state;
+	op->quota = (uint16_t)quota;
 	return op;
 }
 
@@ -155,6 +158,21 @@ static inline struct weft_iov weft_op_iov(const struct weft_op *op)
 	if (op->flags & WEFT_OP_VECTOR)
 		return (struct weft_iov){op->vector, op->vector_count};
 	return (struct weft_iov){&op->buffer, 1};
+}
+
+/* Fills in a successful completion, but for its context and its buffer. */
+WEFT_INLINE void weft_describe(struct weft_completion *done, enum weft_flag kind, weft_peer_id peer,
+			       const struct weft_header *header, const char *protocol)
+{
+	done->length = header->length;
+	done->full_length = header->length;
+	done->tag = header->tag;
+	done->imm = header->imm;
+	done->protocol = protocol;
+	done->peer = peer;
+	done->flags = kind | (header->flags & WEFT_WIRE_REPORTED);
+	done->status = 0;
+	done->reserved = 0;
 }
 
 static inline struct weft_op *weft_op_of(struct weft_list *link)

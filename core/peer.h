@@ -78,7 +78,7 @@ struct weft_peers {
 WEFT_INLINE struct weft_peer *weft_peer_array_get(const struct weft_peer_array *array,
 						  uint32_t index)
 {
-	if (index >= array->limit)
+	if (unlikely(index >= array->limit))
 		return NULL;
 	return array->chunks[index / WEFT_PEERS_PER_CHUNK][index % WEFT_PEERS_PER_CHUNK];
 }
@@ -86,7 +86,7 @@ WEFT_INLINE struct weft_peer *weft_peer_array_get(const struct weft_peer_array *
 /* Returns NULL for an id that this endpoint has not used yet. */
 WEFT_INLINE struct weft_peer *weft_peer_lookup(const struct weft_peers *peers, weft_peer_id id)
 {
-	if (likely(!(id & WEFT_PEER_IMPLICIT)))
+	if (likely(id < peers->by_id.limit))
 		return weft_peer_array_get(&peers->by_id, id);
 	struct weft_peer *peer = weft_peer_array_get(&peers->by_slot, id & WEFT_IMPLICIT_SLOT_MASK);
 

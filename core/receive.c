@@ -12,7 +12,6 @@ static void finish_unmatched(struct weft_op *op, int status)
 
 	op->done = (struct weft_completion){
 		.context = op->done.context,
-		.buffer = op->done.buffer,
 		.length = multi ? op->offset : 0,
 		.tag = op->posted.node.key.tag,
 		.peer = op->done.peer,
@@ -52,7 +51,6 @@ static struct weft_op *carve(struct weft_op *parent, size_t length)
 	child->callback = parent->callback;
 	child->buffer = (struct iovec){(char *)parent->buffer.iov_base + parent->offset, left};
 	child->done.context = parent->done.context;
-	child->done.buffer = child->buffer.iov_base;
 	parent->multi.children++;
 	/* An empty message takes room too, which bounds the completions of one buffer. */
 	parent->offset += weft_min(weft_round_up(weft_max(length, 1), MULTI_ALIGN), left);
@@ -88,7 +86,7 @@ void weft_rx_match(struct weft_op *op, struct weft_peer *peer, const struct weft
 	op->peer = peer;
 	op->header = *header;
 	op->protocol = protocol;
-	weft_rx_describe(&op->done, peer, header, protocol);
+	weft_describe(&op->done, WEFT_RECEIVED, weft_peer_public_id(peer), header, protocol->name);
 	op->done.length = weft_min(header->length, op->buffer.iov_len);
 }
 
@@ -341,7 +339,8 @@ int weft_rx_peek(struct weft_endpoint *endpoint, const struct weft_msg *msg,
 		*claim = weft_op_token(op);
 	}
 	*found = (struct weft_completion){.context = msg->context};
-	weft_rx_describe(found, message->peer, &message->header, message->protocol);
+	weft_describe(found, WEFT_RECEIVED, weft_peer_public_id(message->peer), &message->header,
+		      message->protocol->name);
 	return 0;
 }
 

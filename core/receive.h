@@ -25,52 +25,81 @@ void weft_rx_match(struct weft_op *op, struct weft_peer *peer, const struct weft
 void weft_rx_copy(struct weft_op *op, const void *payload);
 void weft_rx_fetch(struct weft_op *op, uint64_t handle);
 
-WEFT_INLINE void weft_rx_describe(struct weft_completion *done, struct weft_peer *peer,
-				  const struct weft_header *header,
-				  const struct weft_protocol *protocol)
-{
-	done->length = header->length;
-	done->full_length = header->length;
-	done->tag = header->tag;
-	done->imm = header->imm;
-	done->protocol = protocol->name;
-	done->peer = weft_peer_public_id(peer);
-	done->flags = WEFT_RECEIVED | (header->flags & WEFT_WIRE_REPORTED);
-	done->status = 0;
-}
+/* The flags of messages that need nothing but a receive. */
+#define WEFT_PLAIN_FLAGS (WEFT_UNTAGGED | WEFT_IMM)
 
 /*
- * The common case of weft_rx_eager(), for a transport to inline: takes the oldest receive if it is
- * a plain one that accepts the message and has room for it. The caller copies the payload into
- * op->buffer and calls weft_rx_finish_plain().
+ * The common case of weft_rx_eager(), for a transport to inline: a run of plain messages from one
+ * peer that meet plain receives in order. Stores are what such a message costs, so the run keeps
+ * its accounts in registers.
  */
-WEFT_INLINE struct weft_op *weft_rx_match_plain(struct weft_endpoint *endpoint,
-						struct weft_peer *peer,
-						const struct weft_header *header)
+struct weft_rx_run {
+	struct weft_peer *peer;
+	struct weft_endpoint *endpoint;
+	weft_peer_id source;
+	uint32_t credit;
+	/* In a direct run, completions go straight to the array of the weft_poll() in progress. */
+	struct weft_completion *sink;
+	struct weft_op *free;
+};
+
+/* How many completions a direct run may make now. None overtakes one that is queued. */
+WEFT_INLINE size_t weft_rx_direct_room(const struct weft_endpoint *endpoint)
 {
-	if (header->flags & ~(uint32_t)(WEFT_UNTAGGED | WEFT_IMM))
-		return NULL;
-	struct weft_posted *posted =
-		weft_posted_next(weft_matcher_for(endpoint, header->flags), header->tag, peer);
-
-	if (!posted)
-		return NULL;
-	struct weft_op *op = weft_container_of(posted, struct weft_op, posted);
-
-	if ((op->flags & ~(uint32_t)WEFT_UNTAGGED) || op->buffer.iov_len < header->length)
-		return NULL;
-	weft_list_unlink(&posted->node.link);
-	return op;
+	return endpoint->polled.first ? 0 : endpoint->sink_room;
 }
 
-WEFT_INLINE void weft_rx_finish_plain(struct weft_endpoint *endpoint, struct weft_op *op,
-				      struct weft_peer *peer, const struct weft_header *header,
-				      const struct weft_protocol *protocol)
+WEFT_INLINE struct weft_rx_run weft_rx_run_begin(struct weft_peer *peer)
 {
+	weft_peer_id source = weft_peer_public_id(peer);
+	struct weft_endpoint *endpoint = peer->endpoint;
+
+	return (struct weft_rx_run){peer, endpoint, source, 0, endpoint->sink, endpoint->ops.free};
+}
+
+/* Completes the oldest receive, if it will do. The caller copies the payload to *@buffer. */
+WEFT_INLINE bool weft_rx_run_take(struct weft_rx_run *run, bool direct,
+				  const struct weft_header *header, const char *protocol,
+				  void **buffer)
+{
+	struct weft_posted *posted = weft_posted_next(
+		weft_matcher_for(run->endpoint, header->flags), header->tag, run->peer);
+
+	if (unlikely(!posted))
+		return false;
+	struct weft_op *op = weft_container_of(posted, struct weft_op, posted);
+
+	if (unlikely(op->flags & ~(uint32_t)WEFT_UNTAGGED) ||
+	    unlikely(op->buffer.iov_len < header->length) || (direct && unlikely(op->callback)))
+		return false;
+	struct weft_completion *done = direct ? run->sink++ : &op->done;
+
+	*buffer = op->buffer.iov_base;
+	weft_list_unlink(&posted->node.link);
 	op->state = WEFT_OP_IDLE;
-	weft_rx_describe(&op->done, peer, header, protocol);
-	weft_op_report(endpoint, op);
-	weft_credit_return(peer, weft_credit_cost(header->length));
+	if (direct) {
+		done->context = op->done.context;
+		op->next = run->free;
+		run->free = op;
+	} else {
+		weft_op_report(run->endpoint, op);
+	}
+	done->buffer = *buffer;
+	weft_describe(done, WEFT_RECEIVED, run->source, header, protocol);
+	run->credit += weft_credit_cost(header->length);
+	return true;
+}
+
+/* Nothing else may use the endpoint between the beginning and the end of a run. */
+WEFT_INLINE void weft_rx_run_end(struct weft_rx_run *run, bool direct, uint32_t count)
+{
+	if (direct) {
+		run->endpoint->sink = run->sink;
+		run->endpoint->sink_room -= count;
+		run->endpoint->ops.free = run->free;
+		weft_op_add_room(&run->endpoint->ops, WEFT_QUOTA_RECV, (int)count);
+	}
+	weft_credit_return(run->peer, run->credit);
 }
 
 /* The common case of weft_rx_post(): a plain tagged receive while no message waits. */
@@ -81,21 +110,18 @@ WEFT_INLINE bool weft_rx_post_plain(struct weft_endpoint *endpoint, weft_peer_id
 	struct weft_matcher *matcher = weft_matcher_for(endpoint, 0);
 	struct weft_peer *source = NULL;
 
-	if (!weft_list_empty(&matcher->arrived) ||
-	    !weft_op_at_hand(&endpoint->ops, WEFT_QUOTA_RECV))
+	if (unlikely(!weft_list_empty(&matcher->arrived)) ||
+	    unlikely(!weft_op_at_hand(&endpoint->ops, WEFT_QUOTA_RECV)))
 		return false;
 	if (id != WEFT_PEER_ANY) {
 		source = weft_peer_lookup(&endpoint->peers, id);
-		if (!source || !source->open)
+		if (unlikely(!source) || unlikely(!source->open))
 			return false;
 	}
-	struct weft_op *op = weft_op_pop(&endpoint->ops, WEFT_QUOTA_RECV);
+	struct weft_op *op = weft_op_pop(&endpoint->ops, WEFT_QUOTA_RECV, 0, WEFT_OP_POSTED);
 
-	op->flags = 0;
-	op->state = WEFT_OP_POSTED;
 	op->callback = endpoint->callback;
 	op->done.context = context;
-	op->done.buffer = buffer.iov_base;
 	op->done.peer = id;
 	op->buffer = buffer;
 	op->posted.node.key = weft_key_make(tag, ignore, source);

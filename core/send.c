@@ -121,10 +121,8 @@ int weft_tx_post(struct weft_endpoint *endpoint, const struct weft_send *send)
 
 	if (!op)
 		return weft_fail_memory();
-	if (send->block) {
+	if (send->block)
 		weft_op_own_block(op, send->block, send->block_payload);
-		op->done.buffer = NULL;
-	}
 	op->header = weft_tx_header(send->msg, send->length);
 	if (op->flags & WEFT_WIRE_WANTS_ACK)
 		op->header.token = weft_op_token(op);

@@ -2,6 +2,8 @@
 #include "core/receive.h"
 #include "shm/ring.h"
 
+#define PREFETCHED 1024
+
 static bool inject_put(struct weft_shm_link *link, const struct weft_header *header,
 		       struct weft_iov payload)
 {
@@ -11,6 +13,7 @@ static bool inject_put(struct weft_shm_link *link, const struct weft_header *hea
 		return false;
 	weft_iov_gather(data, payload, 0, header->length);
 	weft_shm_publish_header(link, header, WEFT_SHM_INJECT, 0);
+	weft_shm_own_next_data(link, header->length);
 	return true;
 }
 
@@ -22,6 +25,9 @@ static int inject_take(struct weft_shm_link *link, struct weft_shm_cell *cell, u
 
 	if (!data)
 		return -EPROTO;
+	/* The first lines travel while the message is being matched. */
+	for (size_t at = 0; at < weft_min(header.length, PREFETCHED); at += WEFT_CACHE_LINE)
+		__builtin_prefetch((char *)data + at);
 	int err = weft_rx_eager(link->base.peer, &header, data, &weft_shm_inject.base);
 
 	if (!err)

@@ -6,13 +6,13 @@ static bool inline_put(struct weft_shm_link *link, const struct weft_header *hea
 {
 	if (!weft_shm_find_cell(link))
 		return false;
-	uint8_t *to = weft_shm_next_cell(link)->payload;
+	struct weft_shm_cell *cell = weft_shm_next_cell(link);
 
 	if (payload.count == 1)
-		weft_copy_small(to, payload.at->iov_base, header->length);
+		weft_copy_small(cell->payload, payload.at->iov_base, header->length);
 	else
-		weft_iov_gather(to, payload, 0, header->length);
-	weft_shm_inline_publish(link, header);
+		weft_iov_gather(cell->payload, payload, 0, header->length);
+	weft_shm_inline_publish(link, cell, header);
 	return true;
 }
 
@@ -26,7 +26,7 @@ static int inline_take(struct weft_shm_link *link, struct weft_shm_cell *cell, u
 }
 
 const struct weft_shm_protocol weft_shm_inline = {
-	.base.name = "shm-inline",
+	.base.name = WEFT_SHM_INLINE_NAME,
 	.tx.put = inline_put,
 	.rx.take = inline_take,
 };

@@ -4,12 +4,12 @@
 
 #include "shm/ring.h"
 
-/* The payload is in the next cell already. */
-WEFT_INLINE void weft_shm_inline_publish(struct weft_shm_link *link,
+#define WEFT_SHM_INLINE_NAME "shm-inline"
+
+/* The payload is in @cell already. */
+WEFT_INLINE void weft_shm_inline_publish(struct weft_shm_link *link, struct weft_shm_cell *cell,
 					 const struct weft_header *header)
 {
-	struct weft_shm_cell *cell = weft_shm_next_cell(link);
-
 	cell->tag = header->tag;
 	cell->imm = header->imm;
 	weft_shm_publish(link, WEFT_SHM_INLINE, (uint8_t)header->flags, (uint8_t)header->length);

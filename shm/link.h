@@ -40,6 +40,7 @@ struct weft_shm_link {
 	struct weft_list in_set;       /* Hot, or in its cold group. */
 	struct weft_shm_cell *rx_cell; /* The next to read, or one that never fills. */
 	uint32_t rx_head;
+	uint32_t rx_head_published;
 	bool streak;  /* The last poll found a cell. */
 	bool busy;    /* There is more to poll than cells. */
 	bool stirred; /* The next poll may do something with no word from the peer. */

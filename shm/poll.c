@@ -82,8 +82,7 @@ static WEFT_NOINLINE void answer_bell(struct weft_shm *shm)
 }
 
 /* Returns false if the cell must stay. */
-static WEFT_NOINLINE bool dispatch_cell(struct weft_shm_link *link, struct weft_shm_cell *cell,
-					uint64_t word)
+static bool dispatch_cell(struct weft_shm_link *link, struct weft_shm_cell *cell, uint64_t word)
 {
 	uint8_t kind = WEFT_SHM_WORD_KIND(word);
 	int err = 0;
@@ -101,50 +100,119 @@ static WEFT_NOINLINE bool dispatch_cell(struct weft_shm_link *link, struct weft_
 	return !err;
 }
 
-/* An inline message for the oldest receive, with no call. */
-WEFT_INLINE bool take_plain(struct weft_shm_link *link, struct weft_shm_cell *cell, uint64_t word)
+WEFT_INLINE uint64_t word_of(const struct weft_shm_cell *cell)
 {
-	struct weft_peer *peer = link->base.peer;
-	struct weft_endpoint *endpoint = peer->endpoint;
-
-	if (WEFT_SHM_WORD_KIND(word) != WEFT_SHM_INLINE ||
-	    WEFT_SHM_WORD_SECOND(word) > WEFT_SHM_INLINE_MAX)
-		return false;
-	struct weft_header header = weft_shm_inline_header(cell, word);
-	struct weft_op *op = weft_rx_match_plain(endpoint, peer, &header);
-
-	if (!op)
-		return false;
-	weft_copy_small(op->buffer.iov_base, cell->payload, header.length);
-	weft_rx_finish_plain(endpoint, op, peer, &header, &weft_shm_inline.base);
-	return true;
+	/* Pairs with weft_shm_publish(). */
+	return atomic_load_explicit(&cell->word, memory_order_acquire);
 }
 
-WEFT_INLINE int read_cells(struct weft_shm_link *link, int limit)
+/* One comparison: is the cell published, inline, and with no flag that needs the core? */
+WEFT_INLINE bool is_plain(uint64_t word, uint32_t position)
 {
-	int count = 0;
+	uint64_t mask = WEFT_SHM_WORD(UINT32_MAX - 1, 0xff, 0xff & ~WEFT_PLAIN_FLAGS, 0);
+
+	return likely((word & mask) == WEFT_SHM_WORD(position, WEFT_SHM_INLINE, 0, 0)) &&
+	       likely(WEFT_SHM_WORD_SECOND(word) <= WEFT_SHM_INLINE_MAX);
+}
+
+WEFT_INLINE void move_to(struct weft_shm_link *link, uint32_t head)
+{
+	link->rx_head = head;
+	link->rx_cell = &link->in->cells[head % WEFT_SHM_CELLS];
+	if (unlikely(head - link->rx_head_published >= WEFT_SHM_PUBLISH_CELLS))
+		weft_shm_publish_consumed(link);
+}
+
+/* Inline messages that meet their receives in order, with no call for any of them. */
+WEFT_INLINE int take_plain_run(struct weft_shm_link *link, uint32_t limit, bool direct)
+{
+	struct weft_rx_run run = weft_rx_run_begin(link->base.peer);
+	struct weft_shm_cell *cells = link->in->cells;
+	uint32_t start = link->rx_head, head = start, end = start + limit;
 
 	do {
-		struct weft_shm_cell *cell = link->rx_cell;
-		/* Pairs with weft_shm_publish(). */
-		uint64_t word = atomic_load_explicit(&cell->word, memory_order_acquire);
+		struct weft_shm_cell *cell = &cells[head % WEFT_SHM_CELLS];
+		uint64_t word = word_of(cell);
+		void *buffer;
 
-		if (!WEFT_SHM_WORD_IS_AT(word, link->rx_head))
+		if (!is_plain(word, head))
 			break;
-		/* Anything that answers the peer can find it broken, which ends the reading. */
-		if ((!take_plain(link, cell, word) && !dispatch_cell(link, cell, word)) ||
-		    unlikely(link->rx_cell != cell))
+		struct weft_header header = weft_shm_inline_header(cell, word);
+
+		if (!weft_rx_run_take(&run, direct, &header, WEFT_SHM_INLINE_NAME, &buffer))
 			break;
-		link->rx_cell = &link->in->cells[++link->rx_head % WEFT_SHM_CELLS];
-		if (unlikely(link->rx_head % WEFT_SHM_PUBLISH_CELLS == 0))
-			weft_shm_publish_consumed(link);
-	} while (++count < limit);
-	return count;
+		weft_copy_small(buffer, cell->payload, header.length);
+	} while (++head != end);
+	if (unlikely(head == start))
+		return 0;
+	weft_rx_run_end(&run, direct, head - start);
+	/* Returning credit can find the link broken, which ends the reading. */
+	if (likely(link->rx_cell == &cells[start % WEFT_SHM_CELLS]))
+		move_to(link, head);
+	return (int)(head - start);
+}
+
+WEFT_INLINE bool has_cell(const struct weft_shm_link *link)
+{
+	return WEFT_SHM_WORD_IS_AT(word_of(link->rx_cell), link->rx_head);
+}
+
+/* Any cell, through the table. */
+static WEFT_NOINLINE int take_one(struct weft_shm_link *link)
+{
+	struct weft_shm_cell *cell = link->rx_cell;
+
+	/* Anything that answers the peer can find it broken, which ends the reading. */
+	if (!has_cell(link) || !dispatch_cell(link, cell, word_of(cell)) || link->rx_cell != cell)
+		return 0;
+	move_to(link, link->rx_head + 1);
+	return 1;
+}
+
+static WEFT_NOINLINE int take_queued_run(struct weft_shm_link *link, uint32_t limit)
+{
+	int count = take_plain_run(link, limit, false);
+
+	return likely(count) ? count : take_one(link);
+}
+
+WEFT_INLINE int take_some_inline(struct weft_shm_link *link, uint32_t limit)
+{
+	size_t room = weft_rx_direct_room(link->base.peer->endpoint);
+	int count = room ? take_plain_run(link, (uint32_t)weft_min(limit, room), true) : 0;
+
+	return likely(count) ? count : take_queued_run(link, limit);
+}
+
+static WEFT_NOINLINE int take_some(struct weft_shm_link *link, int limit)
+{
+	return take_some_inline(link, (uint32_t)limit);
 }
 
 int weft_shm_read_cells(struct weft_shm_link *link, int limit)
 {
-	return read_cells(link, limit);
+	int count = 0;
+
+	for (int taken = 1; taken && count < limit && has_cell(link); count += taken)
+		taken = take_some(link, limit - count);
+	return count;
+}
+
+WEFT_INLINE int poll_link(struct weft_shm_link *link)
+{
+	int work = 0;
+
+	/*
+	 * After a quiet spell the first message goes up alone. Looking for a second one would put a
+	 * cache miss between it and the application.
+	 */
+	if (has_cell(link))
+		work = link->streak ? weft_shm_read_cells(link, CELLS_PER_TURN)
+				    : take_some_inline(link, 1);
+	link->streak = work;
+	if (unlikely(link->busy))
+		work += weft_shm_link_work(link);
+	return work;
 }
 
 static int shm_poll(struct weft_source *source)
@@ -154,19 +222,8 @@ static int shm_poll(struct weft_source *source)
 
 	if (unlikely(atomic_load_explicit(&shm->bell->rung, memory_order_relaxed)))
 		answer_bell(shm);
-	weft_list_each (node, &shm->hot) {
-		struct weft_shm_link *link = link_in_set(node);
-		/*
-		 * After a quiet spell the first message goes up alone. Looking for a second one
-		 * would put a cache miss between it and the application.
-		 */
-		int cells = read_cells(link, link->streak ? CELLS_PER_TURN : 1);
-
-		link->streak = cells;
-		work += cells;
-		if (unlikely(link->busy))
-			work += weft_shm_link_work(link);
-	}
+	weft_list_each (node, &shm->hot)
+		work += poll_link(link_in_set(node));
 	if (unlikely(++shm->polls % POLLS_PER_SWEEP == 0))
 		cool_idle_links(shm);
 	return work;

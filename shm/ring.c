@@ -1,7 +1,8 @@
 #include "shm/ring.h"
 
 /* An idle reader has always freed enough for the largest payload and the gap before it. */
-_Static_assert(WEFT_SHM_PUBLISH_DATA + 2 * WEFT_ACTIVE_MAX <= WEFT_SHM_DATA_SIZE,
+_Static_assert(WEFT_SHM_PUBLISH_DATA + WEFT_SHM_DATA_GAP + 2 * WEFT_ACTIVE_MAX <=
+		       WEFT_SHM_DATA_SIZE,
 	       "a blocked sender is always released");
 
 void weft_shm_ring_bell(struct weft_shm_link *link)
@@ -55,12 +56,31 @@ bool weft_shm_find_cell(struct weft_shm_link *link)
 	return false;
 }
 
+/* The unused bytes before the next payload. It never wraps, so that a handler can view it in place.
+ */
+static uint32_t gap_before(const struct weft_shm_link *link, uint32_t size)
+{
+	uint32_t to_end = -link->data_head % WEFT_SHM_DATA_SIZE;
+
+	return WEFT_SHM_DATA_GAP + size > to_end ? to_end : WEFT_SHM_DATA_GAP;
+}
+
+void weft_shm_own_next_data(struct weft_shm_link *link, size_t length)
+{
+	uint32_t size = (uint32_t)weft_round_up(length, WEFT_CACHE_LINE);
+	uint32_t gap = gap_before(link, size);
+	volatile uint8_t *data = &link->out->data[(link->data_head + gap) % WEFT_SHM_DATA_SIZE];
+
+	if (link->data_limit - link->data_head < gap + size)
+		return;
+	for (uint32_t at = 0; at < size; at += WEFT_CACHE_LINE)
+		data[at] = 0;
+}
+
 bool weft_shm_find_data(struct weft_shm_link *link, size_t length, uint32_t spare, void **data)
 {
 	uint32_t size = (uint32_t)weft_round_up(length, WEFT_CACHE_LINE);
-	uint32_t to_end = WEFT_SHM_DATA_SIZE - link->data_head % WEFT_SHM_DATA_SIZE;
-	/* A payload never wraps, so that a handler can look at it in place. */
-	uint32_t gap = size > to_end ? to_end : 0;
+	uint32_t gap = gap_before(link, size);
 	uint32_t needed = gap + size + spare;
 
 	if (!weft_shm_find_cell(link))
@@ -123,6 +143,7 @@ void weft_shm_release_data(struct weft_shm_link *link, uint32_t end)
 
 void weft_shm_publish_consumed(struct weft_shm_link *link)
 {
+	link->rx_head_published = link->rx_head;
 	link->rx_data_published = link->rx_data;
 	atomic_store(&link->in->consumed, (uint64_t)link->rx_data << 32 | link->rx_head);
 	weft_shm_notify(link, WEFT_SHM_WANTS_ROOM);

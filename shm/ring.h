@@ -8,14 +8,17 @@
 #define WEFT_SHM_PUBLISH_CELLS (WEFT_SHM_CELLS / 4)
 #define WEFT_SHM_PUBLISH_DATA (WEFT_SHM_DATA_SIZE / 8)
 
-/* Owning a line before it is written is what makes the fence after each cell cheap. */
-#define WEFT_SHM_PREFETCH_CELLS 4
+/* Between payloads, so that the reader's hardware prefetch does not take the next one's lines. */
+#define WEFT_SHM_DATA_GAP 1024
+
+/* How many cells are taken from the reader at a time, and how far ahead. */
+#define WEFT_SHM_OWN_CELLS 8
 
 void weft_shm_ring_bell(struct weft_shm_link *link);
 
 /*
- * Follows a sequentially consistent store. The reader stores `armed` and then looks for that
- * store in the same way, so either it finds the news or this finds it armed.
+ * Follows a sequentially consistent store or fence. The reader stores `armed` and then looks for
+ * the news in the same way, so either it finds the news or this finds it armed.
  */
 WEFT_INLINE void weft_shm_notify(struct weft_shm_link *link, enum weft_shm_interest interest)
 {
@@ -23,20 +26,15 @@ WEFT_INLINE void weft_shm_notify(struct weft_shm_link *link, enum weft_shm_inter
 		weft_shm_ring_bell(link);
 }
 
-WEFT_INLINE void weft_shm_prefetch_for_write(const void *line)
-{
-#ifdef __x86_64__
-	/* The compiler's own prefetch is for reading, unless the whole build assumes this one. */
-	__asm__("prefetchw %0" : : "m"(*(const char *)line));
-#else
-	__builtin_prefetch(line, 1);
-#endif
-}
-
 /* These return false, and see to it that the link is resumed, when there is no room. */
 bool weft_shm_find_cell(struct weft_shm_link *link);
 /* A cell and @length bytes of data, while leaving @spare bytes for others. */
 bool weft_shm_find_data(struct weft_shm_link *link, size_t length, uint32_t spare, void **data);
+/*
+ * Takes the lines of the next payload from the reader while this message is on its way, which
+ * halves the latency of the next one. It stores: a prefetch does not take a line that is shared.
+ */
+void weft_shm_own_next_data(struct weft_shm_link *link, size_t length);
 void weft_shm_block(struct weft_shm_link *link);
 
 WEFT_INLINE bool weft_shm_has_cell(const struct weft_shm_link *link)
@@ -49,15 +47,30 @@ WEFT_INLINE struct weft_shm_cell *weft_shm_next_cell(const struct weft_shm_link 
 	return &link->out->cells[link->tx_head % WEFT_SHM_CELLS];
 }
 
+/* The fence after a cell waits for its line. This has one fence wait for several lines at once. */
+WEFT_INLINE void weft_shm_own_cells(struct weft_shm_link *link, uint32_t first)
+{
+	struct weft_shm_cell *cells = &link->out->cells[first % WEFT_SHM_CELLS];
+
+	if ((int32_t)(link->tx_limit - first) < WEFT_SHM_OWN_CELLS)
+		return;
+	for (int i = 0; i < WEFT_SHM_OWN_CELLS; i++)
+		cells[i].imm = 0;
+}
+
 WEFT_INLINE void weft_shm_publish(struct weft_shm_link *link, uint8_t kind, uint8_t first,
 				  uint8_t second)
 {
-	struct weft_shm_cell *cells = link->out->cells;
+	struct weft_shm_segment *out = link->out;
 	uint32_t head = link->tx_head++;
 
 	/* Pairs with the reader's acquire: seeing the word means seeing the cell and its data. */
-	atomic_store(&cells[head % WEFT_SHM_CELLS].word, WEFT_SHM_WORD(head, kind, first, second));
-	weft_shm_prefetch_for_write(&cells[(head + WEFT_SHM_PREFETCH_CELLS) % WEFT_SHM_CELLS]);
+	atomic_store_explicit(&out->cells[head % WEFT_SHM_CELLS].word,
+			      WEFT_SHM_WORD(head, kind, first, second), memory_order_release);
+	if (unlikely(head % WEFT_SHM_OWN_CELLS == 0))
+		weft_shm_own_cells(link, head + WEFT_SHM_OWN_CELLS);
+	/* An exchange on the word would do, but it takes half as long again. */
+	weft_store_load_fence();
 	weft_shm_notify(link, WEFT_SHM_WANTS_NEWS);
 }
 

@@ -8,7 +8,7 @@
 /* Chunks leave this much of the data ring to other messages. */
 #define SPARE (WEFT_ACTIVE_MAX + WEFT_SHM_EAGER_MAX)
 
-_Static_assert(WEFT_SHM_PUBLISH_DATA + 2 * CHUNK + SPARE <= WEFT_SHM_DATA_SIZE,
+_Static_assert(WEFT_SHM_PUBLISH_DATA + WEFT_SHM_DATA_GAP + 2 * CHUNK + SPARE <= WEFT_SHM_DATA_SIZE,
 	       "a blocked transfer is always released");
 
 static size_t sar_push(struct weft_shm_link *link, struct weft_op *op)

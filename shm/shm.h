@@ -16,15 +16,18 @@ WEFT_INLINE bool weft_shm_send_small(struct weft_peer *peer, const struct weft_h
 {
 	uint32_t cost = header->flags & WEFT_ACTIVE ? 0 : weft_credit_cost(header->length);
 
-	if (!peer->open || peer->open->ops != &weft_shm_ops || peer->credit < cost)
+	if (unlikely(!peer->open) || unlikely(peer->open->ops != &weft_shm_ops) ||
+	    unlikely(peer->credit < cost))
 		return false;
 	struct weft_shm_link *link = weft_shm_link_of(peer->open);
 
-	if (!weft_shm_has_cell(link))
+	if (unlikely(!weft_shm_has_cell(link)))
 		return false;
+	struct weft_shm_cell *cell = weft_shm_next_cell(link);
+
 	peer->credit -= cost;
-	weft_copy_small(weft_shm_next_cell(link)->payload, payload, header->length);
-	weft_shm_inline_publish(link, header);
+	weft_copy_small(cell->payload, payload, header->length);
+	weft_shm_inline_publish(link, cell, header);
 	return true;
 }
 

@@ -12,13 +12,6 @@ static struct {
 	const char *protocol;
 } state;
 
-int must(int result)
-{
-	if (result < 0)
-		die("%s", weft_last_error());
-	return result;
-}
-
 void node_open(struct node *node, struct team *team, const char *transport, weft_callback callback)
 {
 	struct weft_address own, all[TEAM_MAX];
@@ -67,12 +60,11 @@ static inline void finish(void)
 		int count = must(state.sleeps ? weft_wait(state.endpoint, done, WINDOW, -1)
 					      : weft_poll(state.endpoint, done, WINDOW));
 
-		for (int i = 0; i < count; i++) {
+		for (int i = 0; i < count; i++)
 			if (done[i].status)
 				die("%s", weft_strerror(done[i].status));
-			if (done[i].flags & WEFT_RECEIVED)
-				state.protocol = done[i].protocol;
-		}
+		if (count)
+			state.protocol = done[count - 1].protocol;
 		state.pending -= count;
 	}
 }

@@ -13,7 +13,12 @@ struct node {
 };
 
 /* Dies with the library's message if @result is an error. */
-int must(int result);
+static inline int must(int result)
+{
+	if (result < 0)
+		die("%s", weft_last_error());
+	return result;
+}
 
 /* @callback may be NULL. */
 void node_open(struct node *node, struct team *team, const char *transport, weft_callback callback);
@@ -24,7 +29,7 @@ enum send_style {
 	SEND_WITH_COMPLETIONS
 };
 
-/* Runs a pattern on weft. Tells which protocol carried the last message of data that it got. */
+/* Runs a pattern on weft. Tells which protocol carried the last message. */
 struct result node_run(struct node *node, struct team *team, const struct job *job,
 		       enum send_style style, const char **protocol);
 

@@ -61,20 +61,28 @@ struct result run_end(struct run *run, uint64_t rounds, uint64_t elapsed_ns);
 
 #define PATTERN static inline __attribute__((always_inline))
 
-PATTERN void send_one(const struct driver *driver, struct run *run, size_t slot)
+PATTERN void send_all(const struct driver *driver, struct run *run, size_t count)
 {
-	if (run->job->verify)
-		run_fill(run, run->out + slot * run->stride);
-	driver->send(run->out + slot * run->stride, run->job->size, DATA_TAG);
+	size_t size = run->job->size, stride = run->stride;
+	bool verify = run->job->verify;
+
+	for (char *buffer = run->out; count--; buffer += stride) {
+		if (verify)
+			run_fill(run, buffer);
+		driver->send(buffer, size, DATA_TAG);
+	}
 }
 
 PATTERN void receive_all(const struct driver *driver, struct run *run, size_t count)
 {
-	for (size_t slot = 0; slot < count; slot++)
-		driver->receive(run->in + slot * run->stride, run->job->size, DATA_TAG);
+	size_t size = run->job->size, stride = run->stride;
+	char *buffer = run->in;
+
+	for (size_t slot = 0; slot < count; slot++, buffer += stride)
+		driver->receive(buffer, size, DATA_TAG);
 	driver->finish();
 	for (size_t slot = 0; run->job->verify && slot < count; slot++)
-		run_check(run, run->in + slot * run->stride);
+		run_check(run, run->in + slot * stride);
 }
 
 PATTERN void ping_pong(const struct driver *driver, struct run *run, uint64_t rounds)
@@ -84,7 +92,7 @@ PATTERN void ping_pong(const struct driver *driver, struct run *run, uint64_t ro
 	for (uint64_t round = 0; round < rounds; round++) {
 		if (run->rank)
 			receive_all(driver, run, 1);
-		send_one(driver, run, 0);
+		send_all(driver, run, 1);
 		if (run->rank)
 			continue;
 		/* The clock is read while the message is on its way, where that costs nothing. */
@@ -107,8 +115,7 @@ PATTERN void stream(const struct driver *driver, struct run *run, uint64_t round
 			driver->send(run->out, 0, REPLY_TAG);
 			continue;
 		}
-		for (size_t slot = 0; slot < run->window; slot++)
-			send_one(driver, run, slot);
+		send_all(driver, run, run->window);
 		driver->receive(run->in, 0, REPLY_TAG);
 		driver->finish();
 	}

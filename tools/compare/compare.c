@@ -73,6 +73,14 @@ static struct process start(enum contender contender, const char *const argument
 	if (pid < 0)
 		die("cannot start %s", programs[contender]);
 	if (!pid) {
+		char variable[64];
+
+		/* Each contender may have a library folder of its own. */
+		snprintf(variable, sizeof(variable), "LIBRARY_PATH_%s", names[contender]);
+		const char *folder = getenv(variable);
+
+		if (folder)
+			setenv("LD_LIBRARY_PATH", folder, 1);
 		dup2(ends[1], STDIN_FILENO);
 		dup2(ends[1], STDOUT_FILENO);
 		/* Not for ever, if a contender hangs. */

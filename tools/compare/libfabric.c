@@ -86,8 +86,8 @@ static struct fi_info *find_provider(const char *transport)
 	hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 	hints->tx_attr->msg_order = FI_ORDER_SAS;
 	hints->fabric_attr->prov_name = strdup(transport);
-	check(fi_getinfo(fi_version(), tcp ? "127.0.0.1" : NULL, NULL, tcp ? FI_SOURCE : 0, hints,
-			 &info));
+	check(fi_getinfo(FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION), tcp ? "127.0.0.1" : NULL,
+			 NULL, tcp ? FI_SOURCE : 0, hints, &info));
 	fi_freeinfo(hints);
 	return info;
 }

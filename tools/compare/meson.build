@@ -5,12 +5,6 @@ executable('contender-weft', 'contender.c', 'weft.c', node_source, dependencies:
 foreach name : ['ucx', 'libfabric']
   peer = dependency(name, required: false, include_type: 'system')
   if peer.found()
-    executable(
-      'contender-' + name,
-      'contender.c',
-      name + '.c',
-      dependencies: [harness, peer],
-      build_rpath: peer.get_variable(pkgconfig: 'libdir'),
-    )
+    executable('contender-' + name, 'contender.c', name + '.c', dependencies: [harness, peer])
   endif
 endforeach
