@@ -11,6 +11,7 @@ api_sources = files(
   'table.c',
 )
 
+weft_header = files('weft.h')
 export_map = files('weft.map')
 export_args = ['-Wl,--version-script=' + meson.current_source_dir() / 'weft.map']
 pkgconfig = import('pkgconfig')
@@ -36,7 +37,7 @@ weft_dep = declare_dependency(
   include_directories: public_includes,
 )
 meson.override_dependency('weft', weft_dep)
-install_headers('weft.h', '../core/public/weft_types.h')
+install_headers(weft_header, '../core/public/weft_types.h')
 pkgconfig.generate(libweft, description: 'Messages between processes')
 
 if libev.found()

@@ -1,0 +1,84 @@
+cmocka = dependency('cmocka', required: get_option('tests'))
+seccomp = dependency('libseccomp', required: get_option('tests'))
+if not cmocka.found() or not seccomp.found()
+  subdir_done()
+endif
+
+support = declare_dependency(
+  link_whole: static_library(
+    'support',
+    'support/processes.c',
+    'support/profile.c',
+    'support/test.c',
+    'support/traffic.c',
+    dependencies: [cmocka, seccomp],
+    include_directories: public_includes,
+  ),
+  include_directories: 'support',
+  dependencies: [cmocka, seccomp, threads],
+)
+# For the few tests that put a transport of their own beneath the public API.
+internals = declare_dependency(
+  link_with: libweft.get_static_lib(),
+  include_directories: [private_includes, public_includes],
+)
+
+backends = ['io_uring', 'epoll']
+profiles = ['shm', 'shm-sar']
+
+# Each suite runs on every back end. The conformance suites run on every profile too.
+suites = {
+  'conformance/active': {},
+  'conformance/budget': {},
+  'conformance/completions': {},
+  'conformance/ending': {},
+  'conformance/fork': {},
+  'conformance/huge': {'parallel': false},
+  'conformance/model': {},
+  'conformance/peers': {},
+  'conformance/receives': {},
+  'conformance/sizes': {},
+  'conformance/threads': {'tags': ['threaded']},
+  'conformance/waking': {'tags': ['threaded']},
+  'api/addresses': {'tags': ['threaded']},
+  'api/arguments': {},
+  'api/self': {},
+  'api/settings': {},
+  'reactor/backends': {},
+  'reactor/turns': {},
+  'reactor/dispatch': {'internal': true},
+  'shm/handshake': {'includes': private_includes},
+  'shm/single_copy': {},
+  'shm/steady_state': {},
+}
+if libev.found()
+  suites += {'api/ev': {'dependencies': [weft_ev_dep]}}
+endif
+
+foreach path, traits : suites
+  name = path.replace('/', '-')
+  folder = path.split('/')[0]
+  program = executable(
+    name,
+    path + '.c',
+    dependencies: [support, traits.get('internal', false) ? internals : weft_dep]
+    + traits.get('dependencies', []),
+    include_directories: traits.get('includes', []),
+  )
+  foreach profile : folder == 'conformance' ? profiles : ['shm']
+    foreach backend : backends
+      test(
+        ' '.join([name, profile, backend]),
+        program,
+        env: {'TEST_PROFILE': profile, 'WEFT_BACKEND': backend},
+        suite: [folder] + traits.get('tags', []),
+        is_parallel: traits.get('parallel', true),
+        timeout: 600,
+      )
+    endforeach
+  endforeach
+endforeach
+
+test('tools-command', find_program('tools/command.sh'), args: weft_command, suite: 'tools', timeout: 300)
+test('tools-examples', find_program('tools/examples.sh'), args: examples, suite: 'tools', timeout: 120)
+test('tools-exports', find_program('tools/exports.sh'), args: [libweft.get_shared_lib(), weft_header], suite: 'tools')

@@ -12,25 +12,36 @@
 
 #define COMMAND "weft bench"
 
-static const char usage[] =
-	"usage: weft bench [TEST] [OPTION...]\n"
-	"\n"
-	"Tests:\n"
-	"  messages  latency (half a round trip), rate and bandwidth by size; the default\n"
-	"\n"
-	"Options:\n"
-	"  --sizes LIST   message sizes, such as 8,4k,1M\n"
-	"  --verify       write and check every byte\n"
-	"  --completions  send small messages with completions, not by inject\n"
-	"  --time MS      how long each measurement runs\n"
-	"  --json         print JSON instead of a table\n";
-
 static const struct test {
 	const char *name;
 	void (*run)(const struct bench_options *options);
+	const char *help;
 } tests[] = {
-	{"messages", bench_messages},
+	{"messages", bench_messages,
+	 "latency (half a round trip), rate and bandwidth; the default"},
+	{"matching", bench_matching, "the cost of a message while others stand in the queues"},
+	{"idle", bench_idle, "CPU time while nothing happens, in each way of waiting"},
+	{"wake", bench_wake, "waking a process that sleeps, beside a bare eventfd"},
+#ifdef HAVE_LIBEV
+	{"libev", bench_libev, "ping-pong inside a libev loop, beside polling"},
+#endif
+	{"crowd", bench_crowd, "more processes than cores, beside bare eventfds"},
+	{"pauses", bench_pauses, "random pauses and sleeps with no timeout; fails if one is stuck"},
 };
+
+static void print_usage(void)
+{
+	puts("usage: weft bench [TEST] [OPTION...]\n\nTests:");
+	for (size_t i = 0; i < sizeof(tests) / sizeof(*tests); i++)
+		printf("  %-9s %s\n", tests[i].name, tests[i].help);
+	puts("\nOptions:\n"
+	     "  --sizes LIST   messages: their sizes, such as 8,4k,1M\n"
+	     "  --verify       messages: write and check every byte\n"
+	     "  --completions  messages: send small ones with completions, not by inject\n"
+	     "  --time MS      messages, idle: how long each measurement runs\n"
+	     "  --count N      the others: how many repetitions\n"
+	     "  --json         print JSON instead of a table");
+}
 
 /* A whole number up to @max, with an optional k, M or G for powers of 1024. */
 static bool parse_number(const char *text, uint64_t max, uint64_t *value)
@@ -83,13 +94,10 @@ static int parse_positive(const char *option, const char *text, uint64_t *value)
 static int parse_options(int argc, char **argv, struct bench_options *options)
 {
 	static const struct option known[] = {
-		{"sizes", required_argument, NULL, 's'},
-		{"verify", no_argument, NULL, 'v'},
-		{"completions", no_argument, NULL, 'c'},
-		{"time", required_argument, NULL, 't'},
-		{"json", no_argument, NULL, 'j'},
-		{"help", no_argument, NULL, 'h'},
-		{0},
+		{"sizes", required_argument, NULL, 's'}, {"verify", no_argument, NULL, 'v'},
+		{"completions", no_argument, NULL, 'c'}, {"time", required_argument, NULL, 't'},
+		{"count", required_argument, NULL, 'n'}, {"json", no_argument, NULL, 'j'},
+		{"help", no_argument, NULL, 'h'},        {0},
 	};
 	int status = 0;
 
@@ -108,11 +116,14 @@ static int parse_options(int argc, char **argv, struct bench_options *options)
 			status = parse_positive("--time", optarg, &options->duration_ns);
 			options->duration_ns *= 1000000;
 			break;
+		case 'n':
+			status = parse_positive("--count", optarg, &options->count);
+			break;
 		case 'j':
 			report_use_json();
 			break;
 		case 'h':
-			fputs(usage, stdout);
+			print_usage();
 			return 0;
 		case ':':
 			return usage_error(COMMAND, "%s needs a value", argv[optind - 1]);

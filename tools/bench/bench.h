@@ -17,6 +17,34 @@ struct bench_options {
 	enum send_style style;
 };
 
+static inline uint64_t count_or(const struct bench_options *options, uint64_t otherwise)
+{
+	return options->count ? options->count : otherwise;
+}
+
 void bench_messages(const struct bench_options *options);
+void bench_matching(const struct bench_options *options);
+void bench_idle(const struct bench_options *options);
+void bench_wake(const struct bench_options *options);
+void bench_libev(const struct bench_options *options);
+void bench_crowd(const struct bench_options *options);
+void bench_pauses(const struct bench_options *options);
+
+void idle_in_libev(struct weft_reactor *reactor, int ms);
+
+/* waiting.c */
+
+#define STUCK_SECONDS 20
+
+/* Without giving up the CPU. */
+void pause_for(uint64_t ns);
+/* One sleep of a plain poll() loop, if the reactor agrees to it. */
+void sleep_on_descriptor(struct weft_reactor *reactor, int limit_ms);
+void await_on_descriptor(struct node *node, struct weft_completion *done);
+/* Round the team, with the blocking calls. */
+void pass_token(struct node *node, const struct team *team, uint64_t laps);
+
+void begin_ratios(const char *test, const char *floor_title);
+void report_ratio(const char *name, double weft_ns, double floor_ns);
 
 #endif

@@ -1,0 +1,100 @@
+/* Sends from an endpoint to itself. */
+#include "solo.h"
+
+TEST(every_size_arrives_expected_and_unexpected)
+{
+	static const size_t sizes[] = {0, 1, 40, 41, 16 * KIB - 1, 16 * KIB, 16 * KIB + 1, LARGE};
+	struct rank me =
+		solo_open(NULL, &(struct weft_endpoint_opts){.settings = "transports=self"});
+	struct weft_msg msg = {.peer = me.other, .flags = WEFT_IMM | WEFT_MATCHED, .imm = 5};
+	struct op sent, received;
+
+	for (size_t i = 0; i < 2 * COUNT(sizes); i++) {
+		size_t size = sizes[i / 2];
+		char *out = patterned(size, i), *in = blank(size);
+
+		post_send(&me, &sent, msg, out, size);
+		if (i % 2)
+			await_unexpected(&me, 1);
+		check(!sent.finished);
+		post_recv(&me, &received, (struct weft_msg){.peer = me.other}, in, size);
+		check_ok(await(&me, &sent));
+		check_ok(await(&me, &received));
+		check(has_pattern(in, size, i) && received.done.imm == 5 &&
+		      received.done.peer == me.other);
+		check_text(received.done.protocol, size <= 16 * KIB ? "self-eager" : "self-direct");
+		free(out);
+		free(in);
+	}
+	check_ok(weft_reactor_close(me.reactor));
+}
+
+TEST(a_long_burst_keeps_its_order)
+{
+	enum {
+		SENDS = 10000
+	};
+	static struct op ops[SENDS];
+	struct rank me = solo_open(NULL, NULL);
+	char *buffer = patterned(20000, 1);
+
+	for (size_t i = 0; i < SENDS; i++)
+		post_send(&me, &ops[i], (struct weft_msg){.peer = me.other, .tag = 1}, buffer,
+			  2 * i);
+	for (size_t i = 0; i < SENDS; i++)
+		receive_pattern(&me, me.other, 2 * i, 1);
+	for (size_t i = 0; i < SENDS; i++)
+		check_ok(await(&me, &ops[i]));
+	check_ok(weft_reactor_close(me.reactor));
+	free(buffer);
+}
+
+TEST(a_large_send_can_be_cancelled_before_and_after_it_is_announced)
+{
+	struct rank me = solo_open(NULL, NULL);
+	char *buffer = blank(LARGE);
+	struct op op;
+
+	/* Often enough to use up the credit, if a cancel kept any. */
+	for (uint64_t i = 0; i < 10000; i++) {
+		post_send(&me, &op, (struct weft_msg){.peer = me.other}, buffer, LARGE);
+		await_unexpected(&me, i == 1);
+		check_ok(weft_cancel(me.endpoint, &op, 0));
+		check_equal(await(&me, &op), -ECANCELED);
+	}
+	send_pattern(&me, me.other, SMALL, 0);
+	receive_pattern(&me, me.other, SMALL, 0);
+	check_ok(weft_reactor_close(me.reactor));
+	free(buffer);
+}
+
+static void count_call(struct weft_endpoint *endpoint, const struct weft_completion *view)
+{
+	(void)endpoint;
+	++*(int *)view->context;
+}
+
+TEST(a_handler_runs_in_progress_and_not_in_the_post)
+{
+	struct rank me = solo_open(NULL, NULL);
+	int calls = 0;
+
+	check_ok(weft_handler_set(me.endpoint, 3, count_call, &calls));
+	check_ok(weft_sendmsg(me.endpoint, &(struct weft_msg){.peer = me.other,
+							      .tag = 3,
+							      .flags = WEFT_ACTIVE | WEFT_INJECT}));
+	check_equal(calls, 0);
+	pump(&me, 0);
+	check_equal(calls, 1);
+	check_ok(weft_reactor_close(me.reactor));
+}
+
+TEST(closing_the_reactor_says_that_a_send_was_not_received)
+{
+	struct rank me = solo_open(NULL, NULL);
+	char *buffer = blank(LARGE);
+
+	check_ok(weft_send(me.endpoint, me.other, buffer, LARGE, 0, NULL));
+	check_refused(weft_reactor_close(me.reactor), -ESHUTDOWN, "did not go out");
+	free(buffer);
+}

@@ -1,0 +1,153 @@
+/* Choosing the back end, and the application's descriptors on either. */
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/syscall.h>
+
+#include "solo.h"
+
+static void refuse_uring(struct rank *me)
+{
+	static const int calls[] = {SYS_io_uring_setup, SYS_io_uring_setup, SYS_io_uring_enter};
+	static const int codes[] = {EPERM, ENOMEM, ENOSYS};
+
+	refuse_system_call(calls[me->id], codes[me->id]);
+	add_setting(me, "backend=auto; log=info");
+}
+
+RANKS_TEST(epoll_takes_over_when_io_uring_is_refused_and_says_so, .ranks = 3,
+	   .before_open = refuse_uring)
+{
+	struct weft_reactor_info info;
+	struct weft_reactor *reactor;
+
+	check_ok(weft_reactor_query(me->reactor, &info));
+	check_text(info.backend, "epoll");
+	check_mentions(info.backend_reason, me->id == 1 ? "ulimit -l" : "io_uring is refused");
+	check_mentions(me->log, "using epoll");
+	check(weft_reactor_open(&(struct weft_reactor_opts){.settings = "backend=io_uring"},
+				&reactor) < 0);
+	check_mentions(weft_last_error(), "io_uring is refused");
+	shake_hands(me);
+}
+
+TEST(the_back_end_is_the_one_asked_for)
+{
+	struct rank me = solo_open(NULL, NULL);
+	const char *asked = getenv("WEFT_BACKEND");
+	struct weft_reactor_info info;
+
+	check_ok(weft_reactor_query(me.reactor, &info));
+	check_mentions(asked ? asked : "io_uring epoll", info.backend);
+	check_ok(weft_reactor_close(me.reactor));
+}
+
+static void note_events(struct weft_hook *hook, uint32_t events, void *context)
+{
+	(void)hook;
+	*(uint32_t *)context |= events;
+}
+
+static void await_events(struct weft_reactor *reactor, uint32_t *seen, uint32_t events)
+{
+	for (*seen = 0; !*seen;)
+		check(weft_reactor_wait(reactor, -1) > 0);
+	check_equal(*seen, events);
+}
+
+TEST(a_descriptor_is_level_triggered_and_let_go_of_at_once)
+{
+	struct rank me = solo_open(NULL, NULL);
+	struct weft_hook *reading, *writing;
+	uint32_t seen;
+	int ends[2];
+	char byte;
+
+	check_ok(pipe(ends));
+	check_ok(weft_hook_add_descriptor(me.reactor, ends[1], POLLOUT, note_events, &seen,
+					  &writing));
+	await_events(me.reactor, &seen, POLLOUT);
+	check_ok(weft_hook_remove(writing));
+	check_ok(weft_hook_add_descriptor(me.reactor, ends[0], POLLIN, note_events, &seen,
+					  &reading));
+	check_refused(
+		weft_hook_add_descriptor(me.reactor, ends[0], POLLIN, note_events, &seen, &writing),
+		-EEXIST, "already");
+	check_equal(write(ends[1], "x", 1), 1);
+	await_events(me.reactor, &seen, POLLIN);
+	await_events(me.reactor, &seen, POLLIN);
+	check_equal(read(ends[0], &byte, 1), 1);
+	settle(&me);
+	seen = 0;
+	settle(&me);
+	check_equal(seen, 0);
+
+	/* If the kernel still held the reading end for a pending poll, this write would succeed. */
+	check_ok(weft_hook_remove(reading));
+	close(ends[0]);
+	signal(SIGPIPE, SIG_IGN);
+	check(write(ends[1], "x", 1) < 0 && errno == EPIPE);
+	close(ends[1]);
+	check_ok(weft_reactor_close(me.reactor));
+}
+
+TEST(a_polling_loop_sees_descriptors_too)
+{
+	struct rank me = solo_open(NULL, NULL);
+	struct weft_hook *hook;
+	uint32_t seen = 0;
+	int ends[2];
+
+	check_ok(pipe(ends));
+	check_ok(weft_hook_add_descriptor(me.reactor, ends[0], POLLIN, note_events, &seen, &hook));
+	pump(&me, 0);
+	close(ends[1]);
+	while (!seen)
+		pump(&me, 0);
+	check_equal(seen, POLLHUP);
+	check_ok(weft_reactor_close(me.reactor));
+	close(ends[0]);
+}
+
+TEST(what_cannot_be_watched_is_refused_alike)
+{
+	struct rank me = solo_open(NULL, NULL);
+	int file = open("/proc/self/exe", O_RDONLY);
+	struct weft_hook *hook;
+
+	check_refused(weft_hook_add_descriptor(me.reactor, file, POLLIN, note_events, NULL, &hook),
+		      -EPERM, "file");
+	check_refused(weft_hook_add_descriptor(me.reactor, file, POLLPRI, note_events, NULL, &hook),
+		      -EINVAL, "events");
+	close(file);
+	check_refused(weft_hook_add_descriptor(me.reactor, file, POLLIN, note_events, NULL, &hook),
+		      -EINVAL, "not open");
+	check_ok(weft_reactor_close(me.reactor));
+}
+
+static struct weft_reactor *to_wake;
+
+static void wake_on_signal(int signal)
+{
+	(void)signal;
+	weft_reactor_wake(
+		to_wake); // NOLINT(bugprone-signal-handler): it is documented as safe there
+}
+
+TEST(a_wait_ends_at_its_timeout_or_by_a_signal_handlers_wake)
+{
+	struct rank me = solo_open(NULL, NULL);
+	struct weft_completion done;
+
+	check_ok(weft_wait(me.endpoint, &done, 1, 0));
+	check_ok(weft_wait(me.endpoint, &done, 1, 3));
+	check_ok(weft_reactor_wait(me.reactor, 3));
+	check_refused(weft_recv_wait(me.endpoint, me.other, NULL, 0, 0, 0, 0, &done), -ETIMEDOUT,
+		      "deadline");
+	to_wake = me.reactor;
+	signal(SIGALRM, wake_on_signal);
+	ualarm(5000, 0);
+	check_ok(weft_wait(me.endpoint, &done, 1, -1));
+	signal(SIGALRM, SIG_DFL);
+	check_ok(weft_reactor_close(me.reactor));
+}

@@ -1,0 +1,209 @@
+/* Who gets a link, and what a peer that speaks nonsense can do. */
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "ranks.h"
+#include "shm/layout.h"
+
+#define NOBODY 65534
+
+static void become_nobody(struct rank *me)
+{
+	if (geteuid())
+		skip_ranks("only root can start a process of another user");
+	if (me->id)
+		check_ok(seteuid(NOBODY));
+}
+
+static struct sockaddr_un name_of(struct rank *me, int rank, socklen_t *size)
+{
+	struct sockaddr_un name = {.sun_family = AF_UNIX};
+	uint64_t identity;
+
+	memcpy(&identity, address_of(me, rank)->bytes + 2, sizeof(identity));
+	int length = snprintf(name.sun_path + 1, sizeof(name.sun_path) - 1, "weft-%016" PRIx64,
+			      identity);
+
+	*size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+	return name;
+}
+
+static int dial(struct rank *me, int rank)
+{
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+	socklen_t size;
+	struct sockaddr_un name = name_of(me, rank, &size);
+
+	check_ok(connect(fd, (struct sockaddr *)&name, size));
+	return fd;
+}
+
+static void await_log(struct rank *me, const char *part)
+{
+	while (!strstr(me->log, part))
+		pump(me, 1);
+}
+
+RANKS_TEST(another_user_is_refused_in_both_directions, .before_open = become_nobody)
+{
+	struct op op;
+	char byte;
+
+	post_send(me, &op, (struct weft_msg){.peer = me->other}, NULL, 0);
+	check_equal(await(me, &op), -EHOSTUNREACH);
+	check_mentions(info_of(me, me->other).reasons, "belongs to user");
+	/* One that does not check for itself is turned away too. */
+	if (me->id) {
+		int fd = dial(me, 0);
+
+		check_equal(recv(fd, &byte, 1, 0), 0);
+		close(fd);
+		check_ok(seteuid(0));
+	} else {
+		await_log(me, "belongs to user 65534");
+	}
+}
+
+static const struct weft_shm_hello future = {.magic = WEFT_SHM_MAGIC,
+					     .version = WEFT_SHM_VERSION + 1};
+
+RANKS_TEST(a_caller_of_another_version_is_told_ours)
+{
+	struct weft_shm_hello answer;
+
+	if (!me->id) {
+		await_log(me, "layout version 2, and we have 1");
+		return;
+	}
+	int fd = dial(me, 0);
+
+	check_equal(send(fd, &future, sizeof(future), 0), sizeof(future));
+	while (recv(fd, &answer, sizeof(answer), 0) < 0)
+		check_equal(errno, ECONNRESET);
+	check_equal(answer.version, WEFT_SHM_VERSION);
+	close(fd);
+}
+
+RANKS_TEST(an_answer_of_another_version_fails_the_peer_clearly)
+{
+	struct op op;
+
+	if (!me->id) {
+		barrier_without_progress(me);
+		post_recv(me, &op, (struct weft_msg){.peer = me->other}, NULL, 0);
+		check_equal(await(me, &op), -EPROTONOSUPPORT);
+		check_mentions(me->log, "layout version 2, and we have 1");
+		return;
+	}
+	int listener = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+	socklen_t size;
+	struct sockaddr_un name = name_of(me, 1, &size);
+
+	check_ok(close_endpoint(me, 0));
+	while (bind(listener, (struct sockaddr *)&name, size))
+		usleep(1000);
+	check_ok(listen(listener, 1));
+	barrier_without_progress(me);
+	int fd = accept(listener, NULL, NULL);
+
+	check_equal(send(fd, &future, sizeof(future), 0), sizeof(future));
+	close(fd);
+	close(listener);
+}
+
+RANKS_TEST(silent_and_senseless_callers_do_not_disturb_traffic)
+{
+	struct weft_shm_hello bare = {WEFT_SHM_MAGIC, WEFT_SHM_VERSION, .from = 1};
+	int silent = dial(me, !me->id), senseless = dial(me, !me->id), empty = dial(me, !me->id);
+
+	check_equal(send(senseless, "GET / HTTP/1.0", 14, 0), 14);
+	check_equal(send(empty, &bare, sizeof(bare), 0), sizeof(bare));
+	shake_hands(me);
+	await_log(me, "not a hello");
+	await_log(me, "malformed");
+	close(silent);
+	close(senseless);
+	close(empty);
+}
+
+RANKS_TEST(a_receiver_out_of_descriptors_loses_nothing)
+{
+	struct rlimit limit = {128, 128};
+	int taken[128], count = 0;
+
+	if (me->id) {
+		barrier_without_progress(me);
+		send_pattern(me, me->other, SMALL, 1);
+		barrier_without_progress(me);
+		return;
+	}
+	pump(me, 0);
+	check_ok(setrlimit(RLIMIT_NOFILE, &limit));
+	while ((taken[count] = open("/dev/null", O_RDONLY)) >= 0)
+		count++;
+	barrier_without_progress(me);
+	barrier_without_progress(me);
+	await_log(me, "ulimit -n");
+	/* One at a time, so that each step of the handshake meets the limit. */
+	while (count && !stats_of(me).unexpected_messages) {
+		close(taken[--count]);
+		settle(me);
+	}
+	receive_pattern(me, me->other, SMALL, 1);
+	while (count)
+		close(taken[--count]);
+}
+
+/* Fills both directions' cells with rubbish that counts as published. */
+static void scribble_on_segments(uint64_t seed)
+{
+	FILE *maps = fopen("/proc/self/maps", "r");
+	char line[512];
+
+	check(maps);
+	while (fgets(line, sizeof(line), maps)) {
+		struct weft_shm_segment *segment;
+
+		if (!strstr(line, "weft-link") || sscanf(line, "%p", (void **)&segment) != 1)
+			continue;
+		for (uint32_t at = 0; at < WEFT_SHM_CELLS; at++) {
+			struct weft_shm_cell *cell = &segment->cells[at];
+			uint64_t kind = random_below(&seed, 6);
+
+			fill_pattern(cell->payload, sizeof(cell->payload),
+				     random_below(&seed, UINT32_MAX));
+			cell->word =
+				WEFT_SHM_WORD(at, kind < 4 ? kind : WEFT_SHM_CHUNK + kind - 4,
+					      random_below(&seed, 256), random_below(&seed, 256));
+		}
+	}
+	fclose(maps);
+}
+
+RANKS_TEST(malformed_cells_fail_that_peer_only, .ranks = 3, .may_die = 1 << 1)
+{
+	struct op op = {0};
+
+	shake_hands(me);
+	if (!me->id)
+		post_recv(me, &op, (struct weft_msg){.peer = me->other, .tag = 77}, NULL, 0);
+	barrier_without_progress(me);
+	if (me->id == 1) {
+		scribble_on_segments(test_seed());
+		barrier_without_progress(me);
+		barrier_without_progress(me);
+		kill_rank(me, 1);
+	}
+	barrier_without_progress(me);
+	if (!me->id) {
+		check_equal(await(me, &op), -EPROTO);
+		check_mentions(me->log, "broke the protocol; shm: it ");
+	}
+	barrier(me);
+	me->id ? send_pattern(me, me->other, LARGE, 1)
+	       : (void)receive_pattern(me, me->peers[2], LARGE, 1);
+}

@@ -1,0 +1,56 @@
+#!/usr/bin/env bash
+# The `weft` command, as a user runs it. $1 is the program.
+set -euo pipefail
+weft=$1
+
+fail() {
+	echo "FAIL: $*" >&2
+	exit 1
+}
+
+# expect STATUS PATTERN COMMAND...
+expect() {
+	local wanted=$1 pattern=$2 status=0 output
+	shift 2
+	output=$("$@" 2>&1) || status=$?
+	((status == wanted)) || fail "$* exited with $status: $output"
+	grep -qE -- "$pattern" <<<"$output" || fail "$* did not print $pattern: $output"
+}
+
+# expect_json FILTER ARGUMENT...
+expect_json() {
+	local filter=$1
+	shift
+	"$weft" bench --json "$@" | jq -e ".format == 1 and ($filter)" >/dev/null || fail "bench $*: $filter"
+}
+
+expect 0 '^weft [0-9]+\.' "$weft" --version
+expect 0 'usage: weft bench' "$weft" bench --help
+expect 2 'usage' "$weft"
+expect 2 'unknown command "fly"' "$weft" fly
+expect 2 'unknown option "--fast"' "$weft" bench --fast
+expect 2 'unknown test "luck"' "$weft" bench luck
+expect 2 '"8x" is not a message size' "$weft" bench --sizes 1,8x
+expect 2 'needs a value' "$weft" bench --sizes
+expect 2 'positive' "$weft" bench --time -1
+
+expect 0 'shm +available' "$weft" info
+expect 0 'WEFT_SPIN=1ms \(default 50us\)' env WEFT_SPIN=1ms "$weft" info
+expect 0 'shm +unavailable: the transports setting' env WEFT_TRANSPORTS=self "$weft" info
+expect 0 'back end: epoll, because' env WEFT_BACKEND=epoll "$weft" info
+expect 1 'WEFT_LOG: bad value "loud"' env WEFT_LOG=loud "$weft" info
+expect 1 'WEFT_LOG: bad value "loud"' env WEFT_LOG=loud "$weft" bench
+
+expect 0 '^ +4096 .* shm-inject$' "$weft" bench --sizes 4KiB --time 2
+expect_json '.verified and [.rows[].bytes] == [0, 41, 1048576] and all(.rows[];
+	.latency_p99_ns >= .latency_median_ns and .latency_median_ns > 0 and .messages_per_s > 0)' \
+	--verify --sizes '0, 41,1M' --time 2
+expect_json '.rows | length == 1' --completions --sizes 8 --time 2
+expect_json '.rows | length > 1 and all(.ns_per_match > 0)' matching --count 100
+expect_json '.rows | length >= 3 and all(.cpu_percent >= 0)' idle --time 20
+expect_json '.rows | length >= 2 and all(.ratio > 0)' wake --count 20
+expect_json '.rows | length == 2 and all(.ratio > 0)' crowd --count 50
+expect_json '.rows[0].messages == 2000' pauses --count 2000
+if "$weft" bench --help | grep -q '^  libev'; then
+	expect_json '.rows[0].ratio > 0' libev --count 200
+fi
