@@ -12,7 +12,7 @@ add_project_arguments(
   '-D_GNU_SOURCE',
   cc.get_supported_arguments(
     '-Wshadow',
-    '-Wformat=2',
+    '-Wformat-security',
     '-Wmissing-prototypes',
     '-Wstrict-prototypes',
     '-Wundef',

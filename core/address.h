@@ -24,6 +24,6 @@ void weft_address_encode(const struct weft_contact *contact, struct weft_address
 int weft_address_decode(const struct weft_address *address, struct weft_contact *contact);
 
 int weft_address_to_text(const struct weft_address *address, char text[WEFT_ADDRESS_TEXT_SIZE]);
-int weft_address_from_text(const char *text, struct weft_address *address);
+int weft_address_from_text(const char *string, struct weft_address *address);
 
 #endif

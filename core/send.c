@@ -141,8 +141,14 @@ void weft_tx_control(struct weft_peer *peer, enum weft_wire_flag kind, uint64_t 
 	if (!peer->link || peer->phase >= WEFT_PHASE_LEAVING ||
 	    try_inject(peer, &header, (struct weft_iov){0}))
 		return;
+	struct weft_list *lane = &peer->lanes[WEFT_LANE_PROMPT];
 	struct weft_op *op = NULL;
 
+	if (kind == WEFT_WIRE_CREDIT && !weft_list_empty(lane) &&
+	    weft_op_of(lane->prev)->header.flags == WEFT_WIRE_CREDIT) {
+		weft_op_of(lane->prev)->header.tag += tag;
+		return;
+	}
 	if (peer->controls < CONTROLS_MAX)
 		op = weft_op_get(peer->endpoint, WEFT_QUOTA_NONE, WEFT_OP_INTERNAL);
 	if (!op) {

@@ -18,7 +18,7 @@ struct weft_queue {
 	int fd;
 };
 
-int weft_queue_create(struct weft_reactor *reactor, struct weft_queue **queue);
+int weft_queue_create(struct weft_reactor *reactor, struct weft_queue **out);
 void weft_queue_destroy(struct weft_queue *queue);
 
 /* Any thread. */

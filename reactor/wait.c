@@ -4,6 +4,7 @@
 #define TURNS_PER_CLOCK_READ 32
 /* A spin that does not pay is tried again after at most this many waits. */
 #define BACKOFF_MAX 255
+#define PROBE_STRETCH 4
 
 static bool has_work(const struct weft_reactor *reactor)
 {
@@ -89,7 +90,10 @@ int weft_reactor_busy_wait(struct weft_reactor *reactor, uint64_t deadline)
 		reactor->spin_skips--;
 		return 0;
 	}
-	uint64_t end = weft_clock_now() + reactor->settings.spin_ns;
+	/* Two sides that both sleep find back to spinning only if one outlasts the other's wake-up.
+	 */
+	uint64_t stretch = reactor->spin_backoff == BACKOFF_MAX ? PROBE_STRETCH : 1;
+	uint64_t end = weft_clock_now() + stretch * reactor->settings.spin_ns;
 
 	do {
 		for (int i = 0; i < TURNS_PER_CLOCK_READ; i++) {

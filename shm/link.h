@@ -133,7 +133,7 @@ static inline const struct weft_shm_protocol *weft_shm_protocol_of(const struct 
 /* shm/link.c */
 
 /* A link with its own segment and no sockets, not yet attached to a peer. */
-int weft_shm_link_create(struct weft_shm *shm, struct weft_shm_link **link);
+int weft_shm_link_create(struct weft_shm *shm, struct weft_shm_link **out);
 void weft_shm_link_destroy(struct weft_shm_link *link);
 /* A later poll does the ending, so this is safe anywhere. The first status stands. */
 void weft_shm_link_end(struct weft_shm_link *link, int status);
@@ -168,10 +168,10 @@ void weft_shm_nudge(struct weft_shm_link *link);
 
 bool weft_shm_lend(struct weft_shm_link *link, struct weft_op *op, enum weft_shm_protocol_id id);
 int weft_shm_take_notices(struct weft_shm_link *link);
-void weft_shm_withdraw(struct weft_link *link, struct weft_op *op, int status);
+void weft_shm_withdraw(struct weft_link *base, struct weft_op *op, int status);
 int weft_shm_borrow(struct weft_shm_link *link, struct weft_shm_cell *cell, uint64_t word);
-void weft_shm_decline(struct weft_link *link, uint64_t slot, int status);
-bool weft_shm_withdrawn(struct weft_link *link, uint64_t slot);
+void weft_shm_decline(struct weft_link *base, uint64_t slot, int status);
+bool weft_shm_withdrawn(struct weft_link *base, uint64_t slot);
 void weft_shm_take_sweep(struct weft_shm_link *link);
 void weft_shm_fetch_begin(struct weft_shm_link *link, struct weft_op *op);
 /* Asks the sender to copy, by protocol @id. */

@@ -57,8 +57,8 @@ static int refused(struct weft_shm_link *link, uint32_t methods, const char *wha
 /* An address in the peer, which only the kernel follows. */
 static struct iovec in_peer(uint64_t address, size_t length)
 {
-	return (struct iovec){(void *)(uintptr_t)address,
-			      length}; // NOLINT(performance-no-int-to-ptr)
+	// NOLINTNEXTLINE(performance-no-int-to-ptr)
+	return (struct iovec){(void *)(uintptr_t)address, length};
 }
 
 /*

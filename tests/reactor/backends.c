@@ -130,8 +130,8 @@ static struct weft_reactor *to_wake;
 static void wake_on_signal(int signal)
 {
 	(void)signal;
-	weft_reactor_wake(
-		to_wake); // NOLINT(bugprone-signal-handler): it is documented as safe there
+	// NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): it is documented as safe here
+	weft_reactor_wake(to_wake);
 }
 
 TEST(a_wait_ends_at_its_timeout_or_by_a_signal_handlers_wake)
