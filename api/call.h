@@ -37,14 +37,17 @@ static inline int weft_fail_closing(void)
 	return weft_fail(-EBADF, "the endpoint is closing");
 }
 
-/* weft_reactor_enter(), for calls that a closing endpoint refuses. */
+/* For calls that a closing endpoint refuses. @entered is the result of entering its reactor. */
+static inline int weft_endpoint_check_open(struct weft_endpoint *endpoint, int entered)
+{
+	if (entered || !weft_endpoint_is_closing(endpoint))
+		return entered;
+	return weft_reactor_leave(weft_reactor_for(endpoint), weft_fail_closing());
+}
+
 static inline int weft_endpoint_enter(struct weft_endpoint *endpoint)
 {
-	int err = weft_reactor_enter(weft_reactor_for(endpoint));
-
-	if (err || !weft_endpoint_is_closing(endpoint))
-		return err;
-	return weft_reactor_leave(weft_reactor_for(endpoint), weft_fail_closing());
+	return weft_endpoint_check_open(endpoint, weft_reactor_enter(weft_reactor_for(endpoint)));
 }
 
 static inline int weft_endpoint_leave(struct weft_endpoint *endpoint, int result)
@@ -64,6 +67,7 @@ WEFT_INLINE int weft_check_driver(const struct weft_reactor *reactor)
 	return 0;
 }
 
+int weft_make_identity(struct weft_contact *contact);
 int weft_check_table(const struct weft_table *table);
 int weft_check_active_id(uint64_t id);
 

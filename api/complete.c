@@ -67,12 +67,15 @@ int weft_wait(struct weft_endpoint *endpoint, struct weft_completion *out, int c
 	if (endpoint->callback || endpoint->completions != &endpoint->polled)
 		return weft_fail(-EINVAL,
 				 "the endpoint's completions go to its callback or its queue");
-	uint64_t deadline = endpoint->polled.first ? 0 : weft_deadline_in(timeout_ms);
+	uint64_t deadline =
+		endpoint->polled.first || reactor->kicked ? 0 : weft_deadline_in(timeout_ms);
 
-	reactor->kicked = false;
 	while (weft_reactor_block(reactor, deadline) && !endpoint->polled.first &&
 	       !reactor->kicked && (deadline == WEFT_NEVER || weft_clock_now() < deadline))
 		continue;
+	/* A wake-up is used up only by a wait that it ends. */
+	if (!endpoint->polled.first)
+		reactor->kicked = false;
 	return take(endpoint, out, capacity);
 }
 
@@ -82,13 +85,16 @@ struct waiter {
 	bool finished;
 	bool foreign;
 	sem_t semaphore;
+	struct weft_peer_info *gone; /* Filled in here, because the endpoint may close next. */
 };
 
 static void end_wait(struct weft_endpoint *endpoint, const struct weft_completion *done)
 {
 	struct waiter *waiter = done->context;
 
-	(void)endpoint;
+	if (done->status && (weft_peer_query(endpoint, done->peer, waiter->gone) ||
+			     waiter->gone->status != done->status))
+		waiter->gone->reasons[0] = '\0';
 	waiter->done = *done;
 	waiter->done.context = NULL;
 	waiter->finished = true;
@@ -96,11 +102,21 @@ static void end_wait(struct weft_endpoint *endpoint, const struct weft_completio
 		sem_post(&waiter->semaphore);
 }
 
+/* If the peer is gone, the message says what was tried. */
+static int explain(const struct waiter *waiter)
+{
+	const char *reasons = waiter->gone->reasons;
+	int status = waiter->done.status;
+
+	return weft_fail(status, "%s%s%s", weft_status_text(status), *reasons ? "; " : "", reasons);
+}
+
 static int post_and_wait(struct weft_endpoint *endpoint, struct weft_msg msg, bool sending,
 			 int timeout_ms, struct weft_completion *done)
 {
 	struct weft_reactor *reactor = weft_reactor_for(endpoint);
-	struct waiter waiter = {.foreign = weft_thread_is_foreign(reactor)};
+	struct weft_peer_info gone;
+	struct waiter waiter = {.foreign = weft_thread_is_foreign(reactor), .gone = &gone};
 	int err = waiter.foreign ? 0 : weft_check_driver(reactor);
 
 	if (err)
@@ -118,9 +134,7 @@ static int post_and_wait(struct weft_endpoint *endpoint, struct weft_msg msg, bo
 		return err;
 	if (done)
 		*done = waiter.done;
-	return waiter.done.status
-		       ? weft_fail(waiter.done.status, "%s", weft_status_text(waiter.done.status))
-		       : 0;
+	return waiter.done.status ? explain(&waiter) : 0;
 }
 
 int weft_send_wait(struct weft_endpoint *endpoint, weft_peer_id peer, const void *buffer,
@@ -175,6 +189,7 @@ int weft_queue_close(struct weft_queue *queue)
 
 	if (err)
 		return err;
+	weft_queue_release_closed(queue, false);
 	if (is_used(queue))
 		err = weft_fail(-EBUSY, "an endpoint still sends its completions to the queue");
 	else

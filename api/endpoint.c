@@ -1,10 +1,10 @@
 /* Wiring transports to an endpoint, and asking it about itself. */
 #include <stdio.h>
-#include <sys/random.h>
 
 #include "api/call.h"
 #include "reactor/queue.h"
 #include "shm/shm.h"
+#include "tcp/tcp.h"
 
 /* In the order of preference. */
 static const struct {
@@ -13,6 +13,7 @@ static const struct {
 } transports[WEFT_TRANSPORT_COUNT] = {
 	[WEFT_TRANSPORT_SELF] = {"self", weft_self_open},
 	[WEFT_TRANSPORT_SHM] = {"shm", weft_shm_open},
+	[WEFT_TRANSPORT_TCP] = {"tcp", weft_tcp_open},
 };
 
 static int open_transports(struct weft_endpoint *endpoint)
@@ -27,7 +28,8 @@ static int open_transports(struct weft_endpoint *endpoint)
 
 		if (!err)
 			continue;
-		if (needed)
+		/* A bad setting is an error even where the transport is optional. */
+		if (needed || err == -EINVAL)
 			return weft_fail(err, "the %s transport is unavailable: %s",
 					 transports[id].name, weft_error_text());
 		snprintf(endpoint->refusals[id], sizeof(endpoint->refusals[id]), "%s",
@@ -38,23 +40,6 @@ static int open_transports(struct weft_endpoint *endpoint)
 				 endpoint->refusals[id]);
 	}
 	return 0;
-}
-
-static int fill_randomly(void *bytes, size_t size)
-{
-	while (getrandom(bytes, size, 0) != (ssize_t)size)
-		if (errno != EINTR)
-			return weft_fail_errno("getrandom");
-	return 0;
-}
-
-static int make_identity(struct weft_contact *contact)
-{
-	int err = fill_randomly(contact->secret, sizeof(contact->secret));
-
-	while (!err && !contact->identity)
-		err = fill_randomly(&contact->identity, sizeof(contact->identity));
-	return err;
 }
 
 static int check_opts(struct weft_reactor *reactor, const struct weft_endpoint_opts *opts)
@@ -88,7 +73,7 @@ static int open_endpoint(struct weft_reactor *reactor, const struct weft_endpoin
 	endpoint->context = opts->context;
 	if (opts->queue)
 		endpoint->completions = &opts->queue->pending;
-	if ((err = make_identity(&endpoint->contact)) || (err = open_transports(endpoint))) {
+	if ((err = weft_make_identity(&endpoint->contact)) || (err = open_transports(endpoint))) {
 		weft_endpoint_destroy(endpoint);
 		return err;
 	}
@@ -120,6 +105,27 @@ int weft_endpoint_close(struct weft_endpoint *endpoint, int timeout_ms, void *co
 	weft_endpoint_begin_close(
 		endpoint, timeout_ms < 0 ? WEFT_NEVER : (uint64_t)timeout_ms * WEFT_MS, context);
 	return weft_endpoint_leave(endpoint, 0);
+}
+
+int weft_endpoint_listen(struct weft_endpoint *endpoint, const char *name, const char *key,
+			 uint32_t flags)
+{
+	struct weft_name resolved;
+
+	WEFT_REQUIRE(endpoint);
+	WEFT_REQUIRE(name);
+	if (flags & ~(uint32_t)WEFT_LISTEN_OPEN)
+		return weft_fail(-EINVAL, "flags %#x do not apply to listening", flags);
+	int err = weft_tcp_resolve(name, key, &resolved);
+
+	if (err || (err = weft_endpoint_enter(endpoint)))
+		return err;
+	struct weft_transport *tcp = endpoint->transports[WEFT_TRANSPORT_TCP];
+
+	return weft_endpoint_leave(endpoint,
+				   tcp ? weft_tcp_listen(tcp, &resolved, flags & WEFT_LISTEN_OPEN)
+				       : weft_fail(-ENODEV, "listening needs the tcp transport: %s",
+						   endpoint->refusals[WEFT_TRANSPORT_TCP]));
 }
 
 int weft_endpoint_address(struct weft_endpoint *endpoint, struct weft_address *address)
@@ -154,7 +160,8 @@ int weft_endpoint_query_sized(struct weft_endpoint *endpoint, struct weft_endpoi
 {
 	WEFT_REQUIRE(endpoint);
 	WEFT_REQUIRE(stats);
-	int err = weft_endpoint_enter(endpoint);
+	int err = weft_endpoint_check_open(endpoint,
+					   weft_reactor_enter_to_look(weft_reactor_for(endpoint)));
 
 	if (err)
 		return err;
@@ -171,7 +178,8 @@ int weft_peer_query_sized(struct weft_endpoint *endpoint, weft_peer_id id,
 
 	WEFT_REQUIRE(endpoint);
 	WEFT_REQUIRE(info);
-	int err = weft_endpoint_enter(endpoint);
+	int err = weft_endpoint_check_open(endpoint,
+					   weft_reactor_enter_to_look(weft_reactor_for(endpoint)));
 
 	if (err)
 		return err;

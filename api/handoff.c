@@ -110,23 +110,40 @@ static void open_cancel(void *body)
 	finish(post->endpoint);
 }
 
+static int admit(struct weft_endpoint *endpoint, enum weft_op_quota quota, void (*open)(void *body),
+		 struct post **post)
+{
+	struct weft_scheduler *scheduler = endpoint->scheduler;
+	int err = 0;
+
+	/* A close sets its stage and then reads this count, so one of us sees the other. */
+	atomic_fetch_add(&endpoint->handed_in, 1);
+	if (endpoint->closing > (open == open_cancel ? WEFT_CLOSE_SENDS : WEFT_OPEN))
+		err = weft_fail_closing();
+	/* Posts still on their way may overshoot the limit, by at most the letters that can wait.
+	 */
+	else if (quota != WEFT_QUOTA_NONE && weft_op_room(&endpoint->ops, quota) <= 0)
+		err = weft_fail_full(quota);
+	else if (!(*post = weft_letter_start(weft_reactor_of(scheduler), open)))
+		err = weft_fail_plain(-EAGAIN,
+				      "the progress thread has not taken the earlier posts yet");
+	if (err) {
+		atomic_fetch_sub(&endpoint->handed_in, 1);
+		weft_scheduler_signal(scheduler, WEFT_GATE_NEWS);
+	}
+	return err;
+}
+
 static int hand_in(struct weft_endpoint *endpoint, enum weft_op_quota quota,
 		   void (*open)(void *body), const struct weft_send *send)
 {
 	const struct weft_msg *msg = send->msg;
 
-	if (weft_endpoint_is_closing(endpoint))
-		return weft_fail_closing();
-	/* Posts still on their way may overshoot the limit, by at most the letters that can wait.
-	 */
-	if (quota != WEFT_QUOTA_NONE && weft_op_room(&endpoint->ops, quota) <= 0)
-		return weft_fail_full(quota);
-	struct post *post = weft_letter_start(weft_reactor_for(endpoint), open);
+	struct post *post = NULL;
+	int err = admit(endpoint, quota, open, &post);
 
-	if (!post)
-		return weft_fail_plain(-EAGAIN,
-				       "the progress thread has not taken the earlier posts yet");
-	atomic_fetch_add(&endpoint->handed_in, 1);
+	if (err)
+		return err;
 	post->endpoint = endpoint;
 	post->msg = *msg;
 	post->msg.iov = post->iov;

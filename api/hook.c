@@ -1,7 +1,6 @@
 /* The application's own timers, descriptors and pollers. */
 #include <poll.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "api/call.h"
 
@@ -85,7 +84,7 @@ static int add(struct weft_reactor *reactor, const struct weft_hook *model, uint
 		weft_alarm_start(&reactor->scheduler, &hook->alarm, delay);
 	else if (hook->source.poll)
 		weft_source_add(reactor, &hook->source);
-	else
+	else if (!(err = weft_watch_check(reactor, hook->watch.fd)))
 		err = weft_watch_start(reactor, &hook->watch);
 	if (err)
 		evict(&hook->tenant);
@@ -112,18 +111,12 @@ int weft_hook_add_descriptor(struct weft_reactor *reactor, int fd, uint32_t even
 	struct weft_hook model = {.context = context,
 				  .callback = callback,
 				  .watch = {.fd = fd, .events = events, .ready = ready}};
-	struct stat status;
 
 	WEFT_REQUIRE(reactor);
 	WEFT_REQUIRE(callback);
 	WEFT_REQUIRE(out);
 	if (!events || (events & ~(uint32_t)(POLLIN | POLLOUT)))
 		return weft_fail(-EINVAL, "events %#x are not POLLIN, POLLOUT or both", events);
-	if (fstat(fd, &status))
-		return weft_fail(-EINVAL, "descriptor %d is not open", fd);
-	/* epoll refuses these and io_uring does not. */
-	if (S_ISREG(status.st_mode) || S_ISDIR(status.st_mode))
-		return weft_fail(-EPERM, "descriptor %d is a file, which is always ready", fd);
 	return add(reactor, &model, 0, out);
 }
 

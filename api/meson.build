@@ -18,7 +18,7 @@ pkgconfig = import('pkgconfig')
 
 libweft = both_libraries(
   'weft',
-  core_sources + reactor_sources + shm_sources + api_sources,
+  core_sources + reactor_sources + shm_sources + tcp_sources + api_sources,
   c_args: [
     '-DWEFT_VERSION="@0@"'.format(meson.project_version()),
     # Wide loads of fields that were just stored one by one stall the fast paths.

@@ -153,9 +153,9 @@ int weft_cancel(struct weft_endpoint *endpoint, void *context, uint32_t flags)
 	if (flags & ~(uint32_t)WEFT_UNSTARTED)
 		return weft_fail(-EINVAL, "flags %#x do not apply to a cancel", flags);
 	if (weft_thread_is_foreign(weft_reactor_for(endpoint)) &&
-	    !weft_hand_in_cancel(endpoint, context, flags))
+	    weft_hand_in_cancel(endpoint, context, flags) != -EAGAIN)
 		return 0;
-	/* A cancel is never turned away: with no room for a letter, it waits for the reactor. */
+	/* Late in a close there is nothing left to cancel. With no room for a letter, it waits. */
 	int err = weft_reactor_enter(weft_reactor_for(endpoint));
 
 	if (err)

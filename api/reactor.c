@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "api/call.h"
+#include "reactor/queue.h"
 
 #define CLOSE_TIMEOUT (5 * WEFT_SECOND)
 
@@ -59,10 +60,16 @@ static struct weft_endpoint *endpoint_of(struct weft_list *node)
 }
 
 /* Moves one endpoint towards its end. Returns the status of its close, once there is one. */
-static int hurry(struct weft_endpoint *endpoint)
+static int hurry(struct weft_endpoint *endpoint, uint64_t deadline)
 {
+	struct weft_scheduler *scheduler = endpoint->scheduler;
+
 	if (!endpoint->closing)
-		weft_endpoint_begin_close(endpoint, CLOSE_TIMEOUT, NULL);
+		weft_endpoint_begin_close(endpoint, WEFT_NEVER, NULL);
+	weft_endpoint_close_by(endpoint, deadline, scheduler->now(scheduler));
+	if (endpoint->closing == WEFT_CLOSE_REPORTED && endpoint->completions != &endpoint->polled)
+		weft_queue_release_closed(
+			weft_container_of(endpoint->completions, struct weft_queue, pending), true);
 	while (endpoint->completions->first) {
 		struct weft_op *op = weft_op_fifo_pop(endpoint->completions);
 
@@ -78,6 +85,7 @@ int weft_reactor_close(struct weft_reactor *reactor)
 	if (!reactor || status)
 		return status;
 	struct weft_list *endpoints = &reactor->scheduler.endpoints;
+	uint64_t deadline = reactor->scheduler.now(&reactor->scheduler) + CLOSE_TIMEOUT;
 
 	/* Those whose end has been reported are not this call's to report. */
 	weft_list_each (node, endpoints)
@@ -85,7 +93,7 @@ int weft_reactor_close(struct weft_reactor *reactor)
 			weft_endpoint_destroy(endpoint_of(node));
 	while (!weft_list_empty(endpoints)) {
 		weft_list_each (node, endpoints) {
-			int err = hurry(endpoint_of(node));
+			int err = hurry(endpoint_of(node), deadline);
 
 			if (err && !status)
 				status = err;
@@ -103,7 +111,7 @@ int weft_reactor_query_sized(struct weft_reactor *reactor, struct weft_reactor_i
 {
 	WEFT_REQUIRE(reactor);
 	WEFT_REQUIRE(info);
-	int err = weft_reactor_enter(reactor);
+	int err = weft_reactor_enter_to_look(reactor);
 
 	if (err)
 		return err;
@@ -145,9 +153,11 @@ int weft_reactor_wait(struct weft_reactor *reactor, int timeout_ms)
 
 	if (err)
 		return err;
-	if (completions_wait(reactor))
-		return 1 + weft_reactor_block(reactor, 0);
-	return weft_reactor_block(reactor, weft_deadline_in(timeout_ms));
+	bool ready = reactor->kicked || completions_wait(reactor);
+	int work = ready + weft_reactor_block(reactor, ready ? 0 : weft_deadline_in(timeout_ms));
+
+	reactor->kicked = false;
+	return work;
 }
 
 int weft_reactor_wake(struct weft_reactor *reactor)

@@ -1,5 +1,26 @@
 /* Addresses and address tables. */
+#include <stdlib.h>
+#include <sys/random.h>
+
 #include "api/call.h"
+#include "tcp/tcp.h"
+
+static int fill_randomly(void *bytes, size_t size)
+{
+	while (getrandom(bytes, size, 0) != (ssize_t)size)
+		if (errno != EINTR)
+			return weft_fail_errno("getrandom");
+	return 0;
+}
+
+int weft_make_identity(struct weft_contact *contact)
+{
+	int err = fill_randomly(contact->secret, sizeof(contact->secret));
+
+	while (!err && !contact->identity)
+		err = fill_randomly(&contact->identity, sizeof(contact->identity));
+	return err;
+}
 
 int weft_address_format(const struct weft_address *address, char text[WEFT_ADDRESS_TEXT_SIZE])
 {
@@ -56,6 +77,29 @@ int weft_table_insert(struct weft_table *table, const struct weft_address *addre
 	return weft_table_add(table, &contact, id);
 }
 
+int weft_table_insert_name(struct weft_table *table, const char *name, const char *key,
+			   weft_peer_id *id)
+{
+	struct weft_contact contact = {.flags = WEFT_CONTACT_NAMED};
+
+	WEFT_REQUIRE(table);
+	WEFT_REQUIRE(name);
+	WEFT_REQUIRE(id);
+	int err = weft_check_table(table);
+
+	if (err || (err = weft_make_identity(&contact)))
+		return err;
+	contact.name = malloc(sizeof(*contact.name));
+	if (!contact.name)
+		return weft_fail_memory();
+	err = weft_tcp_resolve(name, key, contact.name);
+	if (!err && !contact.name->places.at[0].port)
+		err = weft_fail(-EINVAL, "nobody listens at port 0");
+	if (err || (err = weft_table_add(table, &contact, id)))
+		free(contact.name);
+	return err;
+}
+
 int weft_table_remove(struct weft_table *table, weft_peer_id id)
 {
 	WEFT_REQUIRE(table);
@@ -74,6 +118,8 @@ int weft_table_lookup(struct weft_table *table, weft_peer_id id, struct weft_add
 
 	if (err || (err = weft_table_get(table, id, &contact)))
 		return err;
+	if (contact.flags & WEFT_CONTACT_NAMED)
+		return weft_fail(-ENOENT, "peer %u was added by name, and has no address here", id);
 	weft_address_encode(&contact, address);
 	return 0;
 }

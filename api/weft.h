@@ -148,7 +148,8 @@ WEFT_API int weft_reactor_release(struct weft_reactor *reactor);
 /**
  * Start a progress thread, with all signals blocked. Callbacks then run on it. Posts and cancels
  * of other threads are handed over without a lock, and an error that only shows later, such as an
- * unknown peer, comes as a completion. Their other calls pause the thread briefly. Owner only.
+ * unknown peer, comes as a completion. An inject is copied, and leaves with the reactor's progress.
+ * Their other calls pause the thread briefly. Owner only.
  *
  * @param cpu The CPU to pin it to, or -1.
  * @retval -EINVAL The process may not use that CPU.
@@ -188,7 +189,7 @@ WEFT_API int weft_hook_add_timer(struct weft_reactor *reactor, uint64_t delay_ns
  * the descriptor. A wake-up may be spurious.
  *
  * @retval -EEXIST It is watched already.
- * @retval -EPERM  It is a file or a directory, which is always ready.
+ * @retval -EPERM  It is always ready, as files and /dev/null are.
  */
 WEFT_API int weft_hook_add_descriptor(struct weft_reactor *reactor, int fd, uint32_t events,
 				      weft_hook_callback callback, void *context,
@@ -230,6 +231,19 @@ WEFT_API int weft_table_insert(struct weft_table *table, const struct weft_addre
 			       weft_peer_id *id);
 
 /**
+ * Add the endpoint that listens at @p name, "host:port" or "[IPv6 address]:port", under a new id.
+ * Looking the host up may block; nothing is contacted yet. The first operation then tries until
+ * the `connect_timeout` setting runs out, so the listener may start later. Once the peer is lost
+ * the id stays gone: add the name again to reach a restarted listener. An endpoint can use another
+ * under only one id at a time, and operations on a second fail with -EEXIST.
+ *
+ * @param key The listener's, or NULL if it has none. It is sent in the clear.
+ * @retval -EHOSTUNREACH The host is unknown.
+ */
+WEFT_API int weft_table_insert_name(struct weft_table *table, const char *name, const char *key,
+				    weft_peer_id *id);
+
+/**
  * Remove an address. On every endpoint of the table, what was pending with that peer fails with
  * -ECONNABORTED; what had arrived whole stays, as from an implicit peer. The id is free once all
  * their reactors have been used again.
@@ -238,7 +252,7 @@ WEFT_API int weft_table_insert(struct weft_table *table, const struct weft_addre
  */
 WEFT_API int weft_table_remove(struct weft_table *table, weft_peer_id id);
 
-/** @retval -ENOENT No such id. */
+/** @retval -ENOENT No such id, or it was added by name. */
 WEFT_API int weft_table_lookup(struct weft_table *table, weft_peer_id id,
 			       struct weft_address *address);
 
@@ -305,13 +319,33 @@ static inline int weft_endpoint_open(struct weft_reactor *reactor,
 
 /**
  * Begin to close. Receives are cancelled, and sends get @p timeout_ms (negative: for ever) before
- * they fail with -ETIMEDOUT. Peers see -ESHUTDOWN.
+ * they fail with -ETIMEDOUT. Peers see -ESHUTDOWN. Only a sender that is stopped in the middle of
+ * writing to a receive without a timeout can hold a close up for longer; see weft_cancel().
  *
  * The endpoint's last completion has WEFT_CLOSED and @p context. Its status is 0 if every send that
  * was pending went out, or else that of the first that did not. Until it has been taken, only
  * weft_poll(), weft_wait(), weft_cancel() and weft_fragment_return() may be called; then none.
  */
 WEFT_API int weft_endpoint_close(struct weft_endpoint *endpoint, int timeout_ms, void *context);
+
+enum weft_listen_flag {
+	/** Let anybody who can reach the port in, though there is no key. */
+	WEFT_LISTEN_OPEN = 1 << 0
+};
+
+/**
+ * Let peers add this endpoint by name, until it closes. They arrive as implicit peers. Looking the
+ * host up may block.
+ *
+ * @param name  As for weft_table_insert_name(). Port 0 takes any that is free.
+ * @param key   1 to WEFT_KEY_MAX bytes that peers must present, or NULL.
+ * @param flags 0 or WEFT_LISTEN_OPEN.
+ * @return The port; or why the host is unknown or the port cannot be had, such as -EADDRINUSE.
+ * @retval -EACCES There is no key, the name is not a loopback one, and the flag is not set.
+ * @retval -ENODEV The endpoint has no TCP transport.
+ */
+WEFT_API int weft_endpoint_listen(struct weft_endpoint *endpoint, const char *name, const char *key,
+				  uint32_t flags);
 
 /** Any thread. */
 WEFT_API int weft_endpoint_address(struct weft_endpoint *endpoint, struct weft_address *address);
@@ -356,10 +390,10 @@ static inline int weft_peer_query(struct weft_endpoint *endpoint, weft_peer_id p
  *   -EAGAIN    The send or receive queue is full: make progress and take completions.
  *   -ENOENT    Unknown peer id.
  *   -EMSGSIZE  Longer than the limit for that kind of message.
- *   -ECONNRESET, -ESHUTDOWN, -ECONNABORTED, -EHOSTUNREACH, -EPROTO, -EPROTONOSUPPORT
- *              The peer is gone; weft_strerror() tells them apart.
- * A completion may have the last group too, and -ECANCELED, -ETIMEDOUT, -EFAULT, or -EMSGSIZE for
- * a receive that was too short.
+ *   -ECONNRESET, -ESHUTDOWN, -ECONNABORTED, -EHOSTUNREACH, -EPROTO, -EPROTONOSUPPORT,
+ * -EKEYREJECTED, -EEXIST    The peer is gone; weft_strerror() tells them apart. A completion may
+ * have the last group too, and -ECANCELED, -ETIMEDOUT, -EFAULT, or -EMSGSIZE for a receive that was
+ * too short.
  */
 
 /** Send a tagged message. It completes when the buffer may be used again. */

@@ -75,7 +75,7 @@ int weft_address_decode(const struct weft_address *address, struct weft_contact 
 		.identity = le64toh(layout.identity),
 		.qpn = le16toh(layout.qpn),
 		.port = le16toh(layout.port),
-		.flags = layout.flags,
+		.flags = layout.flags & (uint8_t)~WEFT_CONTACT_NAMED,
 	};
 	memcpy(contact->secret, layout.secret, sizeof(layout.secret));
 	memcpy(contact->gid, layout.gid, sizeof(layout.gid));

@@ -6,10 +6,32 @@
 
 #define WEFT_SECRET_SIZE 16
 
+#define WEFT_PLACES_MAX 4
+
+/* An IP address, with IPv4 in its IPv6-mapped form, and a port. */
+struct weft_place {
+	uint8_t ip[16];
+	uint16_t port;
+};
+
+struct weft_places {
+	size_t count;
+	struct weft_place at[WEFT_PLACES_MAX];
+};
+
+/* What "host:port" was looked up to, and the key that goes with it, padded with zeros. */
+struct weft_name {
+	struct weft_places places;
+	uint8_t key[WEFT_KEY_MAX];
+};
+
 struct weft_contact {
 	uint64_t identity; /* Random and never 0. */
 	uint8_t secret[WEFT_SECRET_SIZE];
-	uint8_t gid[16];
+	union {
+		uint8_t gid[16];
+		struct weft_name *name; /* With WEFT_CONTACT_NAMED. Its table owns it. */
+	};
 	uint8_t ip[16];
 	uint16_t qpn;
 	uint16_t port;
@@ -17,7 +39,12 @@ struct weft_contact {
 };
 
 enum weft_contact_flag {
-	WEFT_CONTACT_SHM = 1 << 0
+	WEFT_CONTACT_SHM = 1 << 0,
+	WEFT_CONTACT_IPV4 = 1 << 1,
+	WEFT_CONTACT_IPV6 = 1 << 2,
+	/* Never in an address. The identity is made up, until the name has been asked for its own.
+	 */
+	WEFT_CONTACT_NAMED = 1 << 7
 };
 
 void weft_address_encode(const struct weft_contact *contact, struct weft_address *address);

@@ -43,7 +43,8 @@ void weft_cancel_context(struct weft_endpoint *endpoint, const void *context, ui
 		bool unstarted = op->state == WEFT_OP_QUEUED || op->state == WEFT_OP_POSTED;
 
 		if (op->state != WEFT_OP_IDLE && op->done.context == context &&
-		    !(op->flags & WEFT_OP_INTERNAL) && (unstarted || !(flags & WEFT_UNSTARTED)))
+		    !(op->flags & (WEFT_OP_INTERNAL | WEFT_INJECT)) &&
+		    (unstarted || !(flags & WEFT_UNSTARTED)))
 			weft_op_cancel(op, -ECANCELED);
 	}
 }

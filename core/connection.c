@@ -43,19 +43,22 @@ static void connect(struct weft_peer *peer)
 {
 	struct weft_endpoint *endpoint = peer->endpoint;
 	bool is_self = peer->contact.identity == endpoint->contact.identity;
+	bool named = peer->contact.flags & WEFT_CONTACT_NAMED;
 
 	peer->phase = WEFT_PHASE_CONNECTING;
 	for (int id = is_self ? 0 : WEFT_TRANSPORT_SELF + 1; id < WEFT_TRANSPORT_COUNT; id++) {
 		struct weft_transport *transport = endpoint->transports[id];
 
-		if (!transport)
+		if (!transport || (named && id != WEFT_TRANSPORT_TCP))
 			continue;
 		if (!transport->ops->connect(transport, peer))
 			return;
 		weft_peer_note(peer, "%s: %s", transport->ops->name, weft_error_text());
 	}
 	if (!peer->reasons)
-		weft_peer_note(peer, "no transport to other endpoints is open");
+		weft_peer_note(peer, "%s",
+			       named ? "a name needs the tcp transport, which is not open"
+				     : "no transport to other endpoints is open");
 	/* Not gone yet: what it sent before it went may still be waiting to be taken in. */
 	weft_peer_needs_attention(peer);
 }
@@ -219,6 +222,24 @@ void weft_link_down(struct weft_link *link, int status)
 	weft_peer_bury(peer);
 	if (endpoint->closing)
 		weft_task_schedule(endpoint->scheduler, &endpoint->chores);
+}
+
+void weft_link_identified(struct weft_link *link, const struct weft_contact *contact)
+{
+	struct weft_peer *peer = link->peer;
+	int err = weft_peer_identify(peer, contact);
+
+	/* Failed tries before the listener was up are no fallback. */
+	free(peer->reasons);
+	peer->reasons = NULL;
+	if (err) {
+		weft_peer_note(peer, "%s", weft_error_text());
+		weft_link_down(link, err);
+		return;
+	}
+	peer->link = NULL;
+	peer->endpoint->links--;
+	connect(peer);
 }
 
 static bool unreachable(const struct weft_peer *peer)

@@ -76,6 +76,16 @@ static void close_overdue(struct weft_alarm *alarm)
 	weft_task_schedule(endpoint->scheduler, &endpoint->chores);
 }
 
+void weft_endpoint_close_by(struct weft_endpoint *endpoint, uint64_t deadline, uint64_t now)
+{
+	if (deadline >= endpoint->close_by)
+		return;
+	endpoint->close_by = deadline;
+	if (endpoint->closing == WEFT_CLOSE_SENDS)
+		weft_alarm_start(endpoint->scheduler, &endpoint->close_deadline,
+				 deadline - weft_min(now, deadline));
+}
+
 void weft_endpoint_begin_close(struct weft_endpoint *endpoint, uint64_t timeout_ns, void *context)
 {
 	struct weft_op *last = endpoint->last;
@@ -92,8 +102,12 @@ void weft_endpoint_begin_close(struct weft_endpoint *endpoint, uint64_t timeout_
 		else if (op->state >= WEFT_OP_POSTED)
 			weft_op_cancel(op, -ECANCELED);
 	}
-	if (timeout_ns != WEFT_NEVER)
-		weft_alarm_start(endpoint->scheduler, &endpoint->close_deadline, timeout_ns);
+	endpoint->close_by = WEFT_NEVER;
+	if (timeout_ns != WEFT_NEVER) {
+		uint64_t now = endpoint->scheduler->now(endpoint->scheduler);
+
+		weft_endpoint_close_by(endpoint, now + timeout_ns, now);
+	}
 	weft_task_schedule(endpoint->scheduler, &endpoint->chores);
 }
 
@@ -118,6 +132,8 @@ struct weft_endpoint *weft_endpoint_create(struct weft_scheduler *scheduler,
 	weft_op_fifo_init(&endpoint->polled);
 	weft_op_add_room(&endpoint->ops, WEFT_QUOTA_SEND, (int)settings->send_queue);
 	weft_op_add_room(&endpoint->ops, WEFT_QUOTA_RECV, (int)settings->recv_queue);
+	/* So that one endpoint's claims mean nothing to another. */
+	endpoint->ops.tokens = (uint32_t)weft_mix((uintptr_t)endpoint);
 	weft_peers_init(&endpoint->peers);
 	for (size_t i = 0; i < WEFT_COUNT(endpoint->matchers); i++)
 		weft_matcher_init(&endpoint->matchers[i]);

@@ -47,6 +47,7 @@ struct weft_endpoint {
 	_Atomic int32_t handed_in; /* Posts on their way from other threads. */
 	size_t sending;            /* Sends that have not finished. */
 	struct weft_op *last;      /* Reports the close, so that closing cannot fail. */
+	uint64_t close_by;         /* Transports read it too, for their own goodbyes. */
 	struct weft_alarm close_deadline;
 	bool close_overdue;
 
@@ -70,6 +71,8 @@ struct weft_endpoint *weft_endpoint_create(struct weft_scheduler *scheduler,
 void weft_endpoint_destroy(struct weft_endpoint *endpoint);
 
 void weft_endpoint_begin_close(struct weft_endpoint *endpoint, uint64_t timeout_ns, void *context);
+/* Brings the deadline of a close forward. */
+void weft_endpoint_close_by(struct weft_endpoint *endpoint, uint64_t deadline, uint64_t now);
 /* The last completion has been taken: the next turn frees the endpoint. */
 void weft_endpoint_retire(struct weft_endpoint *endpoint);
 
@@ -78,6 +81,12 @@ static inline void weft_endpoint_send_failed(struct weft_endpoint *endpoint, int
 {
 	if (endpoint->closing && !endpoint->last->done.status)
 		endpoint->last->done.status = status;
+}
+
+/* A receive that a close cancels fails its send with the close as the cause. */
+static inline int weft_status_for_peer(const struct weft_peer *peer, int status)
+{
+	return status && peer->endpoint->closing ? -ESHUTDOWN : status;
 }
 
 /* core/active.c */

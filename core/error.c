@@ -30,10 +30,9 @@ void weft_error_record(const char *format, ...)
 	last_error = memcpy(formatted, line, strlen(line) + 1);
 }
 
-int weft_fail_plain(int status, const char *literal)
+void weft_error_record_plain(const char *literal)
 {
 	last_error = literal;
-	return status;
 }
 
 int weft_fail_errno(const char *what)
@@ -74,6 +73,10 @@ const char *weft_status_text(int status)
 		return "the peer broke the protocol";
 	case -EPROTONOSUPPORT:
 		return "the peer speaks another version of the protocol";
+	case -EKEYREJECTED:
+		return "the peer refused our key or secret";
+	case -EEXIST:
+		return "the same endpoint is in use under another peer id";
 	case -ENOMSG:
 		return "no message matches";
 	case -EDEADLK:

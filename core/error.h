@@ -15,15 +15,27 @@ void weft_error_record(const char *format, ...) WEFT_PRINTF(1) __attribute__((co
 	})
 
 /* The same for answers such as -EAGAIN, which come too often to be formatted. */
-int weft_fail_plain(int status, const char *literal);
+void weft_error_record_plain(const char *literal);
+
+static inline int weft_fail_plain(int status, const char *literal)
+{
+	weft_error_record_plain(literal);
+	return status;
+}
 
 /* Reports errno after the system call @what, naming the limit that was hit where one was. */
 int weft_fail_errno(const char *what);
 
 static inline int weft_fail_memory(void)
 {
-	weft_fail_plain(-ENOMEM, "out of memory");
-	return -ENOMEM;
+	return weft_fail_plain(-ENOMEM, "out of memory");
+}
+
+/* A want of descriptors or memory, which may pass. */
+static inline bool weft_is_shortage(int err)
+{
+	return err == -EMFILE || err == -ENFILE || err == -ENOMEM || err == -ENOBUFS ||
+	       err == -ETOOMANYREFS || err == -ENOSPC;
 }
 
 const char *weft_error_text(void);

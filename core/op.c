@@ -56,7 +56,15 @@ struct weft_op *weft_op_get(struct weft_endpoint *endpoint, enum weft_op_quota q
 
 static void deadline_passed(struct weft_alarm *alarm)
 {
-	weft_op_cancel(weft_container_of(alarm, struct weft_op, deadline), -ETIMEDOUT);
+	struct weft_op *op = weft_container_of(alarm, struct weft_op, deadline);
+	bool has_children = (op->flags & WEFT_MULTI) && op->multi.children;
+
+	weft_op_cancel(op, -ETIMEDOUT);
+	if (!has_children)
+		return;
+	weft_ops_each (child, &op->endpoint->ops)
+		if ((child->flags & WEFT_OP_CHILD) && child->parent == op)
+			weft_op_cancel(child, -ETIMEDOUT);
 }
 
 struct weft_op *weft_op_from_msg(struct weft_endpoint *endpoint, enum weft_op_quota quota,

@@ -29,6 +29,7 @@ enum weft_op_flag {
 	WEFT_OP_CHILD = 1 << 26,    /* One message in a multi-receive buffer. */
 	WEFT_OP_FILLER = 1 << 27,   /* Buffers an unexpected message. */
 	WEFT_OP_SHARED = 1 << 28,   /* The peer has been allowed to write its buffer. */
+	WEFT_OP_LARGE = 1 << 29,    /* Counted in its peer's large sends. */
 
 	WEFT_OP_OWNS = WEFT_OP_VECTOR | WEFT_OP_BLOCK | WEFT_OP_LAST
 };
@@ -59,6 +60,7 @@ struct weft_op {
 	struct weft_header header; /* Of the message sent, or of the one matched. */
 	uint64_t handle;
 	size_t offset;      /* How far a transfer or a multi-receive buffer has come. */
+	uint32_t step;      /* The transport's: what the operation does next. */
 	int pending_status; /* The transport's: what the operation is about to end with. */
 
 	uint32_t index;

@@ -124,18 +124,52 @@ static void free_old_graves(struct weft_peers *peers)
 	}
 }
 
+static struct weft_peer *find(const struct weft_peers *peers, uint64_t identity)
+{
+	struct weft_keyq_node *node =
+		weft_keyq_oldest(&peers->by_identity, &(struct weft_key){.tag = identity});
+
+	return node ? weft_container_of(node, struct weft_peer, by_identity) : NULL;
+}
+
+static void rekey(struct weft_peer *peer, struct weft_key key)
+{
+	weft_keyq_remove(&peer->endpoint->peers.by_identity, &peer->by_identity);
+	peer->by_identity.key = key;
+	weft_keyq_add(&peer->endpoint->peers.by_identity, &peer->by_identity);
+}
+
+static int in_use_as(struct weft_peer *peer)
+{
+	return weft_fail(-EEXIST, "it is the same endpoint as peer %#x", weft_peer_public_id(peer));
+}
+
+int weft_peer_identify(struct weft_peer *peer, const struct weft_contact *contact)
+{
+	struct weft_peer *other = find(&peer->endpoint->peers, contact->identity);
+
+	if (other && other->phase < WEFT_PHASE_LEAVING)
+		return in_use_as(other);
+	/* One that is gone stays gone: no identity leads to it any more. */
+	if (other) {
+		rekey(other, (struct weft_key){.source = other});
+		other->status = other->status == -ECONNABORTED ? -EEXIST : other->status;
+	}
+	peer->contact = *contact;
+	rekey(peer, (struct weft_key){.tag = contact->identity});
+	return 0;
+}
+
 /* A new peer starts buried: until it has an id or a link, nothing else holds it. */
 static struct weft_peer *find_or_create(struct weft_endpoint *endpoint, uint64_t identity)
 {
 	struct weft_peers *peers = &endpoint->peers;
-	struct weft_key key = {.tag = identity};
-	struct weft_keyq_node *node = weft_keyq_oldest(&peers->by_identity, &key);
+	struct weft_peer *peer = find(peers, identity);
 
-	if (node)
-		return weft_container_of(node, struct weft_peer, by_identity);
+	if (peer)
+		return peer;
 	free_old_graves(peers);
-	struct weft_peer *peer = malloc(sizeof(*peer));
-
+	peer = malloc(sizeof(*peer));
 	if (!peer)
 		return NULL;
 	*peer = (struct weft_peer){
@@ -144,7 +178,7 @@ static struct weft_peer *find_or_create(struct weft_endpoint *endpoint, uint64_t
 		.endpoint = endpoint,
 		.phase = WEFT_PHASE_GONE,
 		.status = -ECONNABORTED,
-		.by_identity.key = key,
+		.by_identity.key.tag = identity,
 		.contact.identity = identity,
 	};
 	for (int lane = 0; lane < WEFT_LANE_COUNT; lane++)
@@ -201,7 +235,8 @@ static int find_id(struct weft_peer *peer)
 	struct weft_table *table = peer->endpoint->table;
 	uint64_t insertions = weft_table_insertions(table);
 
-	if (insertions != peer->insertions_seen) {
+	/* One that has given its identity up to another must not take that one's id. */
+	if (insertions != peer->insertions_seen && !peer->by_identity.key.source) {
 		struct weft_contact contact;
 		weft_peer_id id = weft_table_find(table, peer->contact.identity, &contact);
 
@@ -232,6 +267,9 @@ static void take_news(struct weft_endpoint *endpoint)
 {
 	weft_peer_id id;
 
+	/* The news may also be that a post which a close was waiting for has been refused. */
+	if (endpoint->closing && endpoint->closing < WEFT_CLOSE_REPORTED)
+		weft_task_schedule(endpoint->scheduler, &endpoint->chores);
 	while ((id = weft_table_take_removed(endpoint->table, &endpoint->table_user)) !=
 	       WEFT_PEER_ANY) {
 		struct weft_peer *peer = weft_peer_array_get(&endpoint->peers.by_id, id);
@@ -269,8 +307,10 @@ int weft_peer_resolve(struct weft_endpoint *endpoint, weft_peer_id id, struct we
 			return weft_fail_memory();
 		if ((*peer)->id == WEFT_PEER_ANY)
 			return bind_id(*peer, id, &contact);
-		/* Another thread has just removed the address and inserted it again. */
+		/* Another thread may have just removed the address and inserted it again. */
 		take_news(endpoint);
+		if ((*peer)->id != WEFT_PEER_ANY)
+			return in_use_as(*peer);
 	}
 	return 0;
 }

@@ -36,6 +36,7 @@ struct weft_peer {
 	int status;  /* Why it is gone. */
 	bool wanted; /* Something was posted while it was leaving. */
 	struct weft_list lanes[WEFT_LANE_COUNT];
+	uint32_t large;    /* Announced sends that the transport holds. */
 	uint32_t controls; /* Control frames in the prompt lane. */
 
 	uint32_t withheld;        /* Credit kept back for want of budget. */
@@ -98,6 +99,9 @@ void weft_peers_fini(struct weft_peers *peers);
 
 /* The same as weft_peer_lookup(), but goes to the table on first use. */
 int weft_peer_resolve(struct weft_endpoint *endpoint, weft_peer_id id, struct weft_peer **peer);
+
+/* Gives a peer that was added by name its real contact, unless another that is in use has it. */
+int weft_peer_identify(struct weft_peer *peer, const struct weft_contact *contact);
 
 weft_peer_id weft_peer_id_slow(struct weft_peer *peer);
 

@@ -8,7 +8,7 @@
 /* Reasons for a call to leave its fast path. All share one word, so that one load tests them. */
 enum weft_gate {
 	WEFT_GATE_ASLEEP = 1 << 0,   /* The reactor has said that it may sleep. */
-	WEFT_GATE_NEWS = 1 << 1,     /* An address was removed. */
+	WEFT_GATE_NEWS = 1 << 1,     /* For endpoints: an address was removed. */
 	WEFT_GATE_MAIL = 1 << 2,     /* Another thread handed something in, or made room. */
 	WEFT_GATE_KICK = 1 << 3,     /* The application wants a wait to return. */
 	WEFT_GATE_THREADED = 1 << 4, /* A progress thread owns the reactor. */

@@ -1,7 +1,7 @@
 /* The transport from an endpoint to itself. Messages wait for a turn, as handlers must. */
 #include <stdlib.h>
 
-#include "core/credit.h"
+#include "core/endpoint.h"
 
 #define EAGER_MAX (16 * WEFT_KIB)
 #define WINDOW WEFT_MIB
@@ -14,7 +14,6 @@ struct self {
 	struct weft_list queue; /* Copies of small messages, and large sends to announce. */
 	struct weft_list lent;  /* Large sends that have been announced. */
 	unsigned queued;
-	unsigned large;
 	int ending;
 };
 
@@ -23,9 +22,8 @@ static struct self *self_of(struct weft_link *link)
 	return weft_container_of(link, struct self, link);
 }
 
-static void finish_large(struct weft_link *link, struct weft_op *op, int status)
+static void finish_large(struct weft_op *op, int status)
 {
-	self_of(link)->large--;
 	weft_list_unlink(&op->link);
 	weft_tx_done(op, status);
 }
@@ -37,13 +35,14 @@ static struct weft_op *sender_of(struct weft_link *link, uint64_t handle)
 
 static void direct_cancel(struct weft_link *link, struct weft_op *op, int status)
 {
-	if (!op->handle) {
-		self_of(link)->queued--;
-		link->peer->credit += weft_credit_cost(0);
-		weft_peer_needs_attention(link->peer);
+	if (op->handle) {
+		finish_large(op, status);
+		weft_rx_sweep(link->peer);
+		return;
 	}
-	finish_large(link, op, status);
-	weft_rx_sweep(link->peer);
+	self_of(link)->queued--;
+	weft_list_unlink(&op->link);
+	weft_tx_unsent(op, status);
 }
 
 static bool direct_withdrawn(struct weft_link *link, uint64_t handle)
@@ -56,7 +55,7 @@ static void direct_decline(struct weft_link *link, uint64_t handle, int status)
 	struct weft_op *sender = sender_of(link, handle);
 
 	if (sender)
-		finish_large(link, sender, status);
+		finish_large(sender, status);
 }
 
 static void direct_fetch(struct weft_link *link, struct weft_op *op)
@@ -64,7 +63,7 @@ static void direct_fetch(struct weft_link *link, struct weft_op *op)
 	struct weft_op *sender = sender_of(link, op->handle);
 
 	weft_iov_copy(weft_op_iov(op), weft_op_iov(sender), op->done.length);
-	finish_large(link, sender, 0);
+	finish_large(sender, 0);
 	weft_rx_done(op, 0);
 }
 
@@ -113,8 +112,7 @@ static bool self_send(struct weft_link *link, struct weft_op *op)
 		weft_tx_done(op, 0);
 		return true;
 	}
-	if (self->large++ >= op->endpoint->settings.buffer_after)
-		op->header.flags |= WEFT_WIRE_BUFFER;
+	weft_tx_count_large(op);
 	op->protocol = &direct;
 	enqueue(self, op, &self->queue);
 	return true;
@@ -158,7 +156,7 @@ static void run(struct weft_task *task)
 		weft_task_schedule(self->transport.endpoint->scheduler, task);
 	} else {
 		weft_list_each (node, &self->lent)
-			finish_large(&self->link, weft_op_of(node), self->ending);
+			finish_large(weft_op_of(node), self->ending);
 		weft_task_cancel(task);
 		weft_link_down(&self->link, self->ending);
 	}

@@ -162,11 +162,29 @@ void weft_tx_control(struct weft_peer *peer, enum weft_wire_flag kind, uint64_t 
 	submit(peer, op);
 }
 
+void weft_tx_count_large(struct weft_op *op)
+{
+	op->flags |= WEFT_OP_LARGE;
+	if (op->peer->large++ >= op->endpoint->settings.buffer_after)
+		op->header.flags |= WEFT_WIRE_BUFFER;
+}
+
+void weft_tx_unsent(struct weft_op *op, int status)
+{
+	op->peer->credit += cost_of(op->peer->link, &op->header);
+	if (op->peer->phase == WEFT_PHASE_UP)
+		weft_peer_needs_attention(op->peer);
+	weft_tx_done(op, status);
+}
+
 void weft_tx_done(struct weft_op *op, int status)
 {
 	struct weft_endpoint *endpoint = op->endpoint;
 	struct weft_peer *peer = op->peer;
 
+	if (op->flags & WEFT_OP_LARGE)
+		peer->large--;
+	op->flags &= ~(uint32_t)WEFT_OP_LARGE;
 	/* An acknowledgement may have come first, and said no. */
 	if (!status)
 		status = op->done.status;

@@ -36,7 +36,8 @@ void weft_tx_control(struct weft_peer *peer, enum weft_wire_flag kind, uint64_t 
 static inline void weft_tx_ack(struct weft_peer *peer, struct weft_header *header, int status)
 {
 	if (header->flags & WEFT_WIRE_WANTS_ACK)
-		weft_tx_control(peer, WEFT_WIRE_ACK, header->token, (uint64_t)-status);
+		weft_tx_control(peer, WEFT_WIRE_ACK, header->token,
+				(uint64_t)-weft_status_for_peer(peer, status));
 	header->flags &= ~(uint32_t)WEFT_WIRE_WANTS_ACK;
 }
 

@@ -15,6 +15,7 @@ struct setting {
 	const char *variable;
 	const char *name;
 	const char *default_value;
+	/* NULL keeps the text itself, of a length from min to max. */
 	bool (*parse)(const struct setting *setting, struct weft_text text, uint64_t *value);
 	const char *expected; /* For choices, also the list that the parser reads. */
 	uint64_t min, max;
@@ -136,7 +137,7 @@ static const struct setting table[] = {
 	{"WEFT_SPIN", "spin", "50us", parse_time, "a time with its unit, up to 1s", 0, WEFT_SECOND,
 	 FIELD(spin_ns), .of_reactor = true,
 	 .help = "How long a wait polls before it sleeps, while that pays"},
-	{"WEFT_TRANSPORTS", "transports", "auto", parse_transports, "self, shm, or auto",
+	{"WEFT_TRANSPORTS", "transports", "auto", parse_transports, "self, shm, tcp, or auto",
 	 FIELD(transports), .help = "The transports to use, each of which must work; or auto"},
 	{"WEFT_SEND_QUEUE", "send_queue", "16k", parse_size, "a count from 1 to 16M", 1, 1 << 24,
 	 FIELD(send_queue), .help = "Sends of one endpoint whose completion is still to be taken"},
@@ -152,17 +153,31 @@ static const struct setting table[] = {
 	 .help = "Copy large messages straight between processes"},
 	{"WEFT_PTRACER", "ptracer", "off", parse_choice, "off, parent, any", FIELD(ptracer),
 	 .help = "Who Yama lets copy from this process: off, parent (and its offspring) or any"},
+	{"WEFT_TCP_INTERFACES", "tcp_interfaces", "auto", NULL,
+	 "names or subnets with commas between, in at most 127 characters", 1,
+	 sizeof(((struct weft_settings *)0)->tcp_interfaces) - 1, FIELD(tcp_interfaces),
+	 .help = "Where peers reach us, such as eth0,10.0.0.0/8; auto is all but loopback"},
+	{"WEFT_CONNECT_TIMEOUT", "connect_timeout", "10s", parse_time,
+	 "a time with its unit, from 1ms to 86400s", WEFT_MS, 86400 * WEFT_SECOND,
+	 FIELD(connect_timeout_ns),
+	 .help = "How long to try an address or a name, and how long a caller has to identify "
+		 "itself"},
+	{"WEFT_TCP_TIMEOUT", "tcp_timeout", "30s", parse_time,
+	 "a time with its unit, from 3s to 86400s", 3 * WEFT_SECOND, 86400 * WEFT_SECOND,
+	 FIELD(tcp_timeout_ns), .help = "How long a host may be silent before its peers are lost"},
 };
 
 static int set(struct weft_settings *settings, const struct setting *setting, const char *as,
 	       struct weft_text text)
 {
-	uint64_t value;
+	void *field = (char *)settings + setting->offset;
 
-	if (!setting->parse(setting, text, &value))
+	if (setting->parse ? !setting->parse(setting, text, field)
+			   : text.length < setting->min || text.length > setting->max)
 		return weft_fail(-EINVAL, "%s: bad value \"%.*s\"; expected %s", as,
 				 WEFT_TEXT_ARGS(text), setting->expected);
-	memcpy((char *)settings + setting->offset, &value, sizeof(value));
+	if (!setting->parse)
+		snprintf(field, setting->max + 1, "%.*s", (int)text.length, text.at);
 	return 0;
 }
 

@@ -7,6 +7,7 @@
 enum weft_transport_id {
 	WEFT_TRANSPORT_SELF,
 	WEFT_TRANSPORT_SHM,
+	WEFT_TRANSPORT_TCP,
 	WEFT_TRANSPORT_COUNT
 };
 
@@ -36,6 +37,9 @@ struct weft_settings {
 	uint64_t buffer_after;
 	uint64_t single_copy;
 	uint64_t ptracer;
+	uint64_t connect_timeout_ns;
+	uint64_t tcp_timeout_ns;
+	char tcp_interfaces[128];
 };
 
 /* Defaults, then the WEFT_* variables of @environment. */

@@ -49,6 +49,21 @@ unsigned weft_table_process(const struct weft_table *table)
 	return table->process;
 }
 
+static bool is_taken(const struct weft_table *table, weft_peer_id id)
+{
+	return id < table->capacity && (table->taken[id / 64] >> id % 64 & 1);
+}
+
+static void free_id(struct weft_table *table, weft_peer_id id)
+{
+	if (table->entries[id].contact.flags & WEFT_CONTACT_NAMED)
+		free(table->entries[id].contact.name);
+	table->taken[id / 64] &= ~(UINT64_C(1) << id % 64);
+	table->lowest_free = (uint32_t)weft_min(table->lowest_free, id);
+	if (table->last_removed == id)
+		table->last_removed = NONE;
+}
+
 static void unlock_and_free_if_unused(struct weft_table *table)
 {
 	bool unused = table->released && weft_list_empty(&table->users);
@@ -56,6 +71,9 @@ static void unlock_and_free_if_unused(struct weft_table *table)
 	pthread_mutex_unlock(&table->lock);
 	if (!unused)
 		return;
+	for (weft_peer_id id = 0; id < table->capacity; id++)
+		if (is_taken(table, id))
+			free_id(table, id);
 	pthread_mutex_destroy(&table->lock);
 	free(table->entries);
 	free(table->buckets);
@@ -72,8 +90,7 @@ void weft_table_release(struct weft_table *table)
 
 static bool is_live(const struct weft_table *table, weft_peer_id id)
 {
-	return id < table->capacity && (table->taken[id / 64] >> id % 64 & 1) &&
-	       !table->entries[id].holders;
+	return is_taken(table, id) && !table->entries[id].holders;
 }
 
 static weft_peer_id *bucket_of(const struct weft_table *table, uint64_t identity)
@@ -173,14 +190,6 @@ int weft_table_add(struct weft_table *table, const struct weft_contact *contact,
 
 	pthread_mutex_unlock(&table->lock);
 	return err;
-}
-
-static void free_id(struct weft_table *table, weft_peer_id id)
-{
-	table->taken[id / 64] &= ~(UINT64_C(1) << id % 64);
-	table->lowest_free = (uint32_t)weft_min(table->lowest_free, id);
-	if (table->last_removed == id)
-		table->last_removed = NONE;
 }
 
 /* Removals form one list through their entries, and each user has a cursor into it. */

@@ -26,6 +26,7 @@ void weft_table_join(struct weft_table *table, struct weft_table_user *user,
 		     struct weft_scheduler *scheduler);
 void weft_table_leave(struct weft_table *table, struct weft_table_user *user);
 
+/* On success the table owns the contact's name, if it has one. */
 int weft_table_add(struct weft_table *table, const struct weft_contact *contact, weft_peer_id *id);
 int weft_table_delete(struct weft_table *table, weft_peer_id id);
 int weft_table_get(struct weft_table *table, weft_peer_id id, struct weft_contact *contact);

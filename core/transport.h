@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "core/iov.h"
 
+struct weft_contact;
 struct weft_link;
 struct weft_op;
 struct weft_peer;
@@ -118,12 +119,18 @@ void weft_link_up(struct weft_link *link);
 void weft_link_answered(struct weft_link *link);
 /* In progress only, once the transport holds no operation. The core forgets the link. */
 void weft_link_down(struct weft_link *link, int status);
+/* Instead: the link has learnt who a peer that was added by name is. The core connects afresh. */
+void weft_link_identified(struct weft_link *link, const struct weft_contact *contact);
 /* Keeps the reason for a fallback or a failure, for weft_peer_query(). */
 void weft_peer_note(struct weft_peer *peer, const char *format, ...) WEFT_PRINTF(2);
 
 /* core/send.c */
 
+/* Before @op is announced: flags it WEFT_WIRE_BUFFER if too many others are waiting already. */
+void weft_tx_count_large(struct weft_op *op);
 void weft_tx_done(struct weft_op *op, int status);
+/* The same for a send that the peer will never hear of, and so gets its credit back. */
+void weft_tx_unsent(struct weft_op *op, int status);
 void weft_tx_resume(struct weft_peer *peer);
 
 /* core/receive.c. The first two return 0, -ENOMEM for "again later", or -EPROTO. */

@@ -154,6 +154,11 @@ static bool lose_if_withdrawn(struct weft_message *message)
 {
 	struct weft_link *link = message->peer->link;
 
+	if (message->state == WEFT_MESSAGE_FILLING &&
+	    message->protocol->rx.withdrawn(link, message->handle)) {
+		weft_message_drop(message, -ECANCELED);
+		return true;
+	}
 	if (message->state != WEFT_MESSAGE_HELD ||
 	    !message->protocol->rx.withdrawn(link, message->handle))
 		return false;

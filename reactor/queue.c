@@ -33,18 +33,33 @@ static struct weft_completion *free_slot(struct weft_queue *queue)
 	return slot;
 }
 
+void weft_queue_release_closed(struct weft_queue *queue, bool all)
+{
+	while (queue->closes.first &&
+	       (all || atomic_load(&queue->mailbox.read) >= queue->closes.first->offset)) {
+		struct weft_op *op = weft_op_fifo_pop(&queue->closes);
+
+		weft_op_release(op->endpoint, op);
+	}
+}
+
 static int queue_poll(struct weft_source *source)
 {
 	struct weft_queue *queue = queue_of(source);
 	struct weft_completion *slot;
 	int moved = 0;
 
+	weft_queue_release_closed(queue, false);
 	for (; queue->pending.first && moved < MOVED_PER_TURN && (slot = free_slot(queue));
 	     moved++) {
 		struct weft_op *op = weft_op_fifo_pop(&queue->pending);
 
 		*slot = op->done;
-		weft_op_release(op->endpoint, op);
+		op->offset = atomic_load_explicit(&queue->mailbox.written, memory_order_relaxed);
+		if (op->flags & WEFT_OP_LAST)
+			weft_op_fifo_push(&queue->closes, op);
+		else
+			weft_op_release(op->endpoint, op);
 		weft_mailbox_pass(slot);
 	}
 	if (moved)
@@ -78,6 +93,8 @@ int weft_queue_take(struct weft_queue *queue, struct weft_completion *out, int c
 	for (; count < capacity && (slot = weft_mailbox_to_read(&queue->mailbox)); count++) {
 		out[count] = *slot;
 		weft_mailbox_pass(slot);
+		if (out[count].flags & WEFT_CLOSED)
+			weft_scheduler_signal(&queue->reactor->scheduler, WEFT_GATE_MAIL);
 	}
 	if (count < capacity)
 		acknowledge(queue);
@@ -110,6 +127,7 @@ int weft_queue_create(struct weft_reactor *reactor, struct weft_queue **out)
 	queue->source = (struct weft_source){.poll = queue_poll, .arm = queue_arm};
 	queue->tenant.evict = queue_evict;
 	weft_op_fifo_init(&queue->pending);
+	weft_op_fifo_init(&queue->closes);
 	weft_source_add(reactor, &queue->source);
 	weft_list_append(&reactor->tenants, &queue->tenant.link);
 	*out = queue;

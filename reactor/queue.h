@@ -12,6 +12,8 @@ struct weft_queue {
 	/* Finished operations stay here, within their endpoints' limits, while the mailbox is full.
 	 */
 	struct weft_op_fifo pending;
+	/* Last operations in the mailbox: each keeps its endpoint valid until it has been taken. */
+	struct weft_op_fifo closes;
 	struct weft_mailbox mailbox;
 	_Atomic bool stalled;   /* The reactor wants to hear when there is room. */
 	_Atomic bool signalled; /* The descriptor is readable, or about to be. */
@@ -20,6 +22,9 @@ struct weft_queue {
 
 int weft_queue_create(struct weft_reactor *reactor, struct weft_queue **out);
 void weft_queue_destroy(struct weft_queue *queue);
+
+/* Lets go of the endpoints whose last completion has been taken; with @all, of the others too. */
+void weft_queue_release_closed(struct weft_queue *queue, bool all);
 
 /* Any thread. */
 int weft_queue_take(struct weft_queue *queue, struct weft_completion *out, int capacity);

@@ -29,8 +29,9 @@ struct weft_watch {
 
 	struct weft_list in_ready;
 	uint32_t pending;
-	struct weft_list in_unarmed; /* These two are the io_uring back end's. */
+	struct weft_list in_unarmed; /* These are the io_uring back end's. */
 	uint32_t request;
+	bool by_edge;
 };
 
 /* What the application opened on a reactor, and that goes with it if it is left open. */
@@ -155,10 +156,15 @@ void weft_reactor_rest(struct weft_reactor *reactor);
 
 /* reactor/watch.c. The caller has set the first three fields. */
 
+/* For a descriptor of the application's: refuses what either back end could not watch. */
+int weft_watch_check(struct weft_reactor *reactor, int fd);
 int weft_watch_start(struct weft_reactor *reactor, struct weft_watch *watch);
 int weft_watch_change(struct weft_reactor *reactor, struct weft_watch *watch, uint32_t events);
 /* Harmless on a watch that is not running. Afterwards the descriptor may be closed. */
 void weft_watch_stop(struct weft_reactor *reactor, struct weft_watch *watch);
+
+/* Stops the watch, and closes its socket. Harmless on one whose descriptor is negative. */
+void weft_watch_close_socket(struct weft_reactor *reactor, struct weft_watch *watch);
 
 /* reactor/wait.c */
 

@@ -50,6 +50,8 @@ static void take_news(struct weft_scheduler *scheduler)
 {
 	if (!(weft_scheduler_gate(scheduler) & WEFT_GATE_NEWS))
 		return;
+	/* The news may make work, so some signal must stay. */
+	atomic_fetch_or(&scheduler->gate, WEFT_GATE_MAIL);
 	atomic_fetch_and(&scheduler->gate, ~(uint32_t)WEFT_GATE_NEWS);
 	weft_peers_take_news(scheduler);
 }
@@ -99,19 +101,24 @@ static void borrow(struct weft_reactor *reactor)
 	sem_destroy(&granted);
 }
 
-int weft_reactor_enter_slow(struct weft_reactor *reactor)
+int weft_reactor_enter_to_look(struct weft_reactor *reactor)
 {
-	struct weft_scheduler *scheduler = &reactor->scheduler;
-
-	if (weft_scheduler_gate(scheduler) & WEFT_GATE_FORKED)
+	if (weft_scheduler_gate(&reactor->scheduler) & WEFT_GATE_FORKED)
 		return weft_fail_forked();
 	if (weft_thread_is_foreign(reactor))
 		borrow(reactor);
-	/* The caller may be about to make work for a loop that has been told to sleep. */
-	if (weft_scheduler_gate(scheduler) & WEFT_GATE_ASLEEP)
-		weft_scheduler_signal(scheduler, WEFT_GATE_MAIL);
-	take_news(scheduler);
+	take_news(&reactor->scheduler);
 	return 0;
+}
+
+int weft_reactor_enter_slow(struct weft_reactor *reactor)
+{
+	int err = weft_reactor_enter_to_look(reactor);
+
+	/* The caller may be about to make work for a loop that has been told to sleep. */
+	if (!err && (weft_scheduler_gate(&reactor->scheduler) & WEFT_GATE_ASLEEP))
+		weft_scheduler_signal(&reactor->scheduler, WEFT_GATE_MAIL);
+	return err;
 }
 
 void weft_thread_end_loan(struct weft_reactor *reactor)
@@ -192,5 +199,6 @@ void weft_thread_stop(struct weft_reactor *reactor)
 	weft_scheduler_signal(&reactor->scheduler, WEFT_GATE_KICK);
 	pthread_join(reactor->thread->id, NULL);
 	atomic_fetch_and(&reactor->scheduler.gate, ~(uint32_t)WEFT_GATE_KICK);
+	reactor->kicked = false;
 	destroy(reactor);
 }

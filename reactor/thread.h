@@ -31,6 +31,8 @@ int weft_thread_open_letters(struct weft_reactor *reactor);
  * thread opens the earlier letters, and stands still until the loan ends.
  */
 int weft_reactor_enter_slow(struct weft_reactor *reactor);
+/* For a call that makes no work, and so need not wake a reactor that sleeps. */
+int weft_reactor_enter_to_look(struct weft_reactor *reactor);
 void weft_thread_end_loan(struct weft_reactor *reactor);
 
 static inline int weft_reactor_enter(struct weft_reactor *reactor)

@@ -90,10 +90,31 @@ static void arm_watches(struct weft_task *task)
 		}
 		weft_list_detach(node);
 		watch->request = next_request(uring);
-		io_uring_prep_poll_add(sqe, watch->fd, watch->events);
+		if (watch->by_edge)
+			io_uring_prep_poll_multishot(sqe, watch->fd, watch->events);
+		else
+			io_uring_prep_poll_add(sqe, watch->fd, watch->events);
 		io_uring_sqe_set_data64(sqe, user_data(watch->request, watch->fd));
 	}
 	submit(uring);
+}
+
+static void take_poll(struct uring *uring, struct weft_watch *watch, const struct io_uring_cqe *cqe)
+{
+	uint32_t events =
+		cqe->res < 0 ? POLLERR : (uint32_t)cqe->res & (watch->events | POLLERR | POLLHUP);
+
+	/* The kernel cancels the requests of a thread that exits. */
+	if (events && cqe->res != -ECANCELED)
+		weft_watch_mark(uring->reactor, watch, events);
+	/* POLLRDHUP comes unasked and stays, so wait for an edge: a level would never be quiet. */
+	watch->by_edge = !events;
+	if (!(cqe->flags & IORING_CQE_F_MORE))
+		watch->request = 0;
+	else if (events)
+		cancel(uring, &watch->request, watch->fd);
+	if (!watch->request)
+		arm_later(uring, watch);
 }
 
 static void take_completion(struct uring *uring, const struct io_uring_cqe *cqe)
@@ -101,7 +122,7 @@ static void take_completion(struct uring *uring, const struct io_uring_cqe *cqe)
 	uint32_t request = (uint32_t)(cqe->user_data >> 32);
 	struct weft_watch *watch = weft_watch_of(uring->reactor, (int)(uint32_t)cqe->user_data);
 
-	uring->in_flight--;
+	uring->in_flight -= !(cqe->flags & IORING_CQE_F_MORE);
 	if (!request)
 		return;
 	if (request == uring->timer_request) {
@@ -109,12 +130,7 @@ static void take_completion(struct uring *uring, const struct io_uring_cqe *cqe)
 		uring->reactor->timer_due = WEFT_NEVER;
 		uring->reactor->service_due = true;
 	} else if (watch && watch->request == request) {
-		watch->request = 0;
-		arm_later(uring, watch);
-		/* The kernel cancels the requests of a thread that exits. */
-		if (cqe->res != -ECANCELED)
-			weft_watch_mark(uring->reactor, watch,
-					cqe->res < 0 ? POLLERR : (uint32_t)cqe->res);
+		take_poll(uring, watch, cqe);
 	}
 }
 
@@ -133,6 +149,7 @@ static void uring_collect(struct weft_reactor *reactor)
 static int uring_watch(struct weft_reactor *reactor, struct weft_watch *watch)
 {
 	watch->request = 0;
+	watch->by_edge = false;
 	weft_list_init(&watch->in_unarmed);
 	arm_later(reactor->backend_state, watch);
 	return 0;

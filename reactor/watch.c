@@ -1,6 +1,7 @@
 /* The part of watching descriptors that both back ends share. */
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/socket.h>
 
 #include "reactor/backend.h"
 
@@ -26,6 +27,23 @@ static int make_room(struct weft_reactor *reactor, int fd)
 	return 0;
 }
 
+int weft_watch_check(struct weft_reactor *reactor, int fd)
+{
+	/* epoll is the stricter one. */
+	if (!epoll_ctl(reactor->fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){0})) {
+		epoll_ctl(reactor->fd, EPOLL_CTL_DEL, fd, NULL);
+		return 0;
+	}
+	if (errno == EEXIST)
+		return weft_fail(-EEXIST, "descriptor %d is watched already", fd);
+	if (errno == EPERM)
+		return weft_fail(-EPERM, "descriptor %d is a file or a device that is always ready",
+				 fd);
+	if (errno == EBADF)
+		return weft_fail(-EINVAL, "descriptor %d is not open", fd);
+	return weft_fail_errno("epoll_ctl");
+}
+
 int weft_watch_start(struct weft_reactor *reactor, struct weft_watch *watch)
 {
 	if (weft_watch_of(reactor, watch->fd))
@@ -48,6 +66,17 @@ void weft_watch_stop(struct weft_reactor *reactor, struct weft_watch *watch)
 	reactor->watches[watch->fd] = NULL;
 	weft_list_detach(&watch->in_ready);
 	reactor->backend->unwatch(reactor, watch);
+}
+
+void weft_watch_close_socket(struct weft_reactor *reactor, struct weft_watch *watch)
+{
+	if (watch->fd < 0)
+		return;
+	weft_watch_stop(reactor, watch);
+	/* The peer hears of it now, even if the kernel or a vfork() child holds the file a while.
+	 */
+	shutdown(watch->fd, SHUT_RDWR);
+	weft_fd_close(&watch->fd);
 }
 
 int weft_watch_change(struct weft_reactor *reactor, struct weft_watch *watch, uint32_t events)

@@ -30,16 +30,10 @@ static uint64_t own_identity(const struct weft_shm *shm)
 	return shm->transport.endpoint->contact.identity;
 }
 
-static bool is_shortage(int err)
-{
-	return err == -EMFILE || err == -ENFILE || err == -ENOMEM || err == -ENOBUFS ||
-	       err == -ETOOMANYREFS || err == -ENOSPC;
-}
-
 /* No descriptor tells of the end of a shortage, so this is the one use of a timer. */
 static void retry_later(struct weft_shm *shm, int err)
 {
-	if (is_shortage(err) && !shm->shortage_warned) {
+	if (weft_is_shortage(err) && !shm->shortage_warned) {
 		shm->shortage_warned = true;
 		weft_log(&shm->reactor->scheduler.log, WEFT_LOG_WARN,
 			 "a local peer has to wait: %s", weft_error_text());
@@ -56,7 +50,7 @@ static struct weft_watch *main_socket(struct weft_shm_link *link)
 
 void weft_shm_nudge(struct weft_shm_link *link)
 {
-	weft_shm_socket_nudge(main_socket(link)->fd);
+	weft_shm_socket_say(main_socket(link)->fd, WEFT_SHM_NUDGE);
 }
 
 /* Writing to a pipe or a socket could block us, or raise SIGPIPE. */
@@ -103,29 +97,19 @@ static void welcome(struct weft_shm_link *link)
 	weft_link_answered(&link->base);
 }
 
-static int status_of_farewell(uint32_t farewell)
-{
-	return farewell ? weft_status_from_peer(farewell) : -ECONNRESET;
-}
-
-static void socket_ended(struct weft_shm_socket *socket)
+static void socket_ended(struct weft_shm_socket *socket, int goodbye)
 {
 	struct weft_shm_link *link = socket->link;
 
-	weft_shm_socket_close(link->shm->reactor, &socket->watch);
-	/* If it dialled us too, its hello and its messages wait behind our listener. */
-	if (!link->in)
-		weft_shm_settle(&link->shm->transport);
-	uint32_t farewell = link->in ? atomic_load(&link->in->farewell) : 0;
-
-	if (link->in && !farewell && socket == &link->accepted && atomic_load(&link->in->moved)) {
+	weft_watch_close_socket(link->shm->reactor, &socket->watch);
+	if (goodbye == WEFT_SHM_MOVED) {
 		if (link->made.watch.fd >= 0)
 			return;
-		/* It moved to a socket of ours that we had closed. */
-		farewell = ECONNABORTED;
+		/* It moved to a socket of an earlier link of ours. */
+		goodbye = ECONNABORTED;
 	}
 	link->peer_silent = true;
-	weft_shm_link_end(link, status_of_farewell(farewell));
+	weft_shm_link_end(link, goodbye ? weft_status_from_peer((uint64_t)goodbye) : -ECONNRESET);
 }
 
 static int take_answer(struct weft_shm_link *link, struct weft_shm_greeting *greeting)
@@ -153,21 +137,27 @@ static void socket_ready(struct weft_watch *watch, uint32_t events)
 	weft_shm_stir(link);
 	if (err == -EAGAIN)
 		return;
-	if (err == -ECONNRESET) {
-		socket_ended(socket);
-	} else if (is_shortage(err)) {
+	if (err == -EPIPE) {
+		socket_ended(socket, greeting.goodbye);
+	} else if (weft_is_shortage(err)) {
 		weft_watch_stop(link->shm->reactor, watch);
 		weft_list_append_once(&link->shm->unfinished, &link->in_unfinished);
 		retry_later(link->shm, err);
 	} else if (err) {
 		weft_peer_note(link->base.peer, "shm: %s", weft_error_text());
-		weft_shm_socket_close(link->shm->reactor, watch);
+		weft_shm_socket_close(link->shm->reactor, watch, weft_shm_goodbye_for(err));
 		link->peer_silent = true;
 		weft_shm_link_end(link, err);
 	} else {
 		weft_shm_socket_consume(watch->fd);
 		welcome(link);
 	}
+}
+
+void weft_shm_take_answer(struct weft_shm_link *link)
+{
+	if (!link->in && link->dialled && link->made.watch.fd >= 0)
+		socket_ready(&link->made.watch, POLLIN);
 }
 
 static int watch_socket(struct weft_shm_socket *socket)
@@ -213,7 +203,7 @@ static int greet(struct weft_shm_link *link, uint64_t identity)
 
 static bool may_pass(int err)
 {
-	return err == -EAGAIN || is_shortage(err);
+	return err == -EAGAIN || weft_is_shortage(err);
 }
 
 /* Acts on the result of greet() for a link that is attached. */
@@ -260,12 +250,13 @@ int weft_shm_connect(struct weft_transport *transport, struct weft_peer *peer)
 	return 0;
 }
 
-/* The peer has dialled again, so it has closed its side of this link. */
-static void end_stale_link(struct weft_shm_link *link)
+/* Does a caller's hello belong to @link, because both sides dialled at once? */
+static bool belongs_to(struct weft_shm_link *link)
 {
-	uint32_t farewell = link->in ? atomic_load(&link->in->farewell) : 0;
-
-	weft_shm_link_end(link, status_of_farewell(farewell ? farewell : ECONNABORTED));
+	/* If the peer has answered our hello or turned it down, this is from a later link of its.
+	 */
+	weft_shm_take_answer(link);
+	return !link->in && !link->drained && (!link->ending || weft_shm_is_final(link->ending));
 }
 
 /* Finds or makes the link that a caller's hello belongs to. -EBUSY: not until the old one is down.
@@ -286,9 +277,9 @@ static int link_for(struct caller *caller, struct weft_shm_greeting *greeting,
 		return weft_fail(-EISCONN, "we reach it over %s already", peer->link->ops->name);
 	if (peer->link) {
 		*link = weft_shm_link_of(peer->link);
-		if (!(*link)->in && !(*link)->drained)
+		if (belongs_to(*link))
 			return map_greeting(*link, greeting);
-		end_stale_link(*link);
+		weft_shm_link_end(*link, -ECONNABORTED);
 		return -EBUSY;
 	}
 	if ((err = weft_shm_link_create(shm, link)))
@@ -306,16 +297,14 @@ static void adopt_socket(struct weft_shm_link *link, int fd)
 	bool greeted = link->out_fd < 0;
 
 	link->accepted.watch.fd = fd;
-	if (greeted && identity < own_identity(link->shm) && link->made.watch.fd >= 0)
-		atomic_store(&link->out->moved, 1);
-	if (!greeted || atomic_load(&link->out->moved))
-		weft_shm_socket_close(link->shm->reactor, &link->made.watch);
+	if (!greeted || identity < own_identity(link->shm))
+		weft_shm_socket_close(link->shm->reactor, &link->made.watch, WEFT_SHM_MOVED);
 	after_greeting(link, greet(link, identity));
 }
 
-static void dismiss(struct caller *caller)
+static void dismiss(struct caller *caller, int goodbye)
 {
-	weft_shm_socket_close(caller->shm->reactor, &caller->watch);
+	weft_shm_socket_close(caller->shm->reactor, &caller->watch, goodbye);
 	weft_list_unlink(&caller->link);
 	free(caller);
 }
@@ -324,12 +313,12 @@ static void refuse(struct caller *caller, int err)
 {
 	static const struct weft_shm_greeting version_only = {.fds = {-1}};
 
-	if (err != -ECONNRESET)
+	if (err != -EPIPE)
 		weft_log(&caller->shm->reactor->scheduler.log, WEFT_LOG_WARN,
 			 "refused a local connection: %s", weft_error_text());
 	if (err == -EPROTONOSUPPORT)
 		weft_shm_socket_greet(caller->watch.fd, &version_only);
-	dismiss(caller);
+	dismiss(caller, err == -EACCES ? 0 : weft_shm_goodbye_for(err));
 }
 
 static void serve(struct caller *caller)
@@ -347,7 +336,7 @@ static void serve(struct caller *caller)
 		err = weft_watch_start(shm->reactor, &caller->watch);
 		if (err)
 			retry_later(shm, err);
-	} else if (is_shortage(err)) {
+	} else if (weft_is_shortage(err)) {
 		retry_later(shm, err);
 	} else if (err && err != -EBUSY) {
 		refuse(caller, err);
@@ -356,7 +345,7 @@ static void serve(struct caller *caller)
 		link->pid = caller->pid;
 		adopt_socket(link, caller->watch.fd);
 		caller->watch.fd = -1;
-		dismiss(caller);
+		dismiss(caller, 0);
 		welcome(link);
 	}
 }
@@ -406,7 +395,7 @@ static void accept_some(struct weft_shm *shm, int limit)
 		err = accept_one(shm);
 		serve_all(shm);
 	}
-	if (is_shortage(err)) {
+	if (weft_is_shortage(err)) {
 		weft_watch_stop(shm->reactor, &shm->listener);
 		retry_later(shm, err);
 	}
@@ -481,7 +470,7 @@ void weft_shm_stop(struct weft_transport *transport)
 
 void weft_shm_unlisten(struct weft_shm *shm)
 {
-	weft_shm_socket_close(shm->reactor, &shm->listener);
+	weft_watch_close_socket(shm->reactor, &shm->listener);
 	weft_list_each (node, &shm->callers)
-		dismiss(weft_container_of(node, struct caller, link));
+		dismiss(weft_container_of(node, struct caller, link), ESHUTDOWN);
 }

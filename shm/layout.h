@@ -5,6 +5,7 @@
 #ifndef WEFT_SHM_LAYOUT_H
 #define WEFT_SHM_LAYOUT_H
 
+#include <errno.h>
 #include <stdatomic.h>
 #include <stdint.h>
 
@@ -36,6 +37,14 @@ struct weft_shm_hello {
 	uint64_t cookie;
 	uint64_t bell_group;
 };
+
+/*
+ * A packet of one byte: 0 only wakes the other side. Anything else is an errno that says why the
+ * socket is about to close, so that one which closes without it has lost its process.
+ */
+#define WEFT_SHM_NUDGE 0
+#define WEFT_SHM_MOVED EALREADY /* Both sides dialled, and the link lives on in the other socket.  \
+				 */
 
 enum weft_shm_protocol_id {
 	WEFT_SHM_INLINE,
@@ -121,7 +130,6 @@ struct weft_shm_segment {
 	uint64_t cookie; /* Read by single copy, to prove that a pid is still the owner's. */
 	uint64_t probe;  /* Written by single copy, to find out whether that is allowed. */
 	_Atomic uint32_t farewell; /* The errno with which the owner ended the link. */
-	_Atomic uint32_t moved;    /* The owner closed the socket that it made, for the reader's. */
 	_Atomic uint32_t reader_methods;
 	_Atomic uint32_t armed; /* The reader sets it; the owner clears it and rings. */
 
@@ -138,7 +146,7 @@ struct weft_shm_segment {
 /* One for each endpoint, shared with all its peers, so that quiet ones need not be polled. */
 struct weft_shm_bell {
 	_Atomic uint64_t rung;     /* A bit for each group of links. */
-	_Atomic uint32_t sleeping; /* Whoever clears it writes to the eventfd. */
+	_Atomic uint32_t sleeping; /* Whoever rings then writes to the eventfd too. */
 };
 
 _Static_assert(sizeof(struct weft_shm_cell) == 64, "a small message is one cache line");

@@ -16,8 +16,8 @@ bool weft_shm_lend(struct weft_shm_link *link, struct weft_op *op, enum weft_shm
 	uint8_t slot = link->free_slots[link->lent_count];
 	struct weft_shm_command *command = &link->out->commands[slot];
 
-	if (link->lent_count++ >= op->endpoint->settings.buffer_after)
-		op->header.flags |= WEFT_WIRE_BUFFER;
+	weft_tx_count_large(op);
+	link->lent_count++;
 	link->is_lent[slot] = true;
 	link->senders[slot] = op;
 	op->protocol = &protocol->base;
@@ -138,7 +138,7 @@ void weft_shm_decline(struct weft_link *base, uint64_t slot, int status)
 	link->is_borrowed[slot] = false;
 	/* A link that ends tells the sender why, and more exactly. */
 	if (!status || !link->ending)
-		post_notice(link, WEFT_SHM_RETURN, slot, status);
+		post_notice(link, WEFT_SHM_RETURN, slot, weft_status_for_peer(base->peer, status));
 }
 
 bool weft_shm_withdrawn(struct weft_link *base, uint64_t slot)
@@ -182,6 +182,10 @@ void weft_shm_fetch_end(struct weft_shm_link *link, struct weft_op *op, int stat
 	/* After the copy: once a send is withdrawn, its buffer may hold anything. */
 	if (!status && (atomic_fetch_or(claim, WEFT_SHM_CLAIM_FINISHED) & WEFT_SHM_CLAIM_WITHDRAWN))
 		status = -ECANCELED;
+	/* A sender withdraws everything when it ends the link, and then that is the cause. */
+	if (status == -ECANCELED && (atomic_load(claim) & WEFT_SHM_CLAIM_WITHDRAWN) &&
+	    atomic_load(&link->in->farewell))
+		status = weft_status_from_peer(atomic_load(&link->in->farewell));
 	link->receivers[op->handle] = NULL;
 	weft_list_unlink(&op->link);
 	weft_shm_decline(&link->base, op->handle, status);

@@ -59,8 +59,10 @@ void weft_shm_link_destroy(struct weft_shm_link *link)
 {
 	weft_list_unlink(&link->in_set);
 	weft_list_unlink(&link->in_unfinished);
-	weft_shm_socket_close(link->shm->reactor, &link->made.watch);
-	weft_shm_socket_close(link->shm->reactor, &link->accepted.watch);
+	weft_shm_socket_close(link->shm->reactor, &link->made.watch,
+			      weft_shm_goodbye_for(link->ending));
+	weft_shm_socket_close(link->shm->reactor, &link->accepted.watch,
+			      weft_shm_goodbye_for(link->ending));
 	weft_fd_close(&link->out_fd);
 	weft_fd_close(&link->peer_wake_fd);
 	weft_segment_unmap(link->out, sizeof(*link->out));
@@ -89,8 +91,9 @@ void weft_shm_link_broken(struct weft_shm_link *link)
 /* Takes what the peer sent whole, and fails the rest. */
 static void drain(struct weft_shm_link *link)
 {
-	/* Its hello may still wait on another socket, and with it its messages. */
-	if (!link->in)
+	/* Its hello may still wait on either socket, and with it its last messages. */
+	weft_shm_take_answer(link);
+	if (!link->in && weft_shm_is_final(link->ending))
 		weft_shm_settle(&link->shm->transport);
 	weft_shm_read_cells(link, WEFT_SHM_CELLS);
 	/* There was no memory for one of its last messages. */
@@ -98,9 +101,7 @@ static void drain(struct weft_shm_link *link)
 		return;
 	stop_reading(link);
 	weft_shm_take_notices(link);
-	atomic_store(&link->out->farewell, link->ending == -ESHUTDOWN || link->ending == -EPROTO
-						   ? (uint32_t)-link->ending
-						   : ECONNABORTED);
+	atomic_store(&link->out->farewell, (uint32_t)weft_shm_goodbye_for(link->ending));
 	for (int slot = 0; slot < WEFT_SHM_COMMANDS; slot++)
 		if (link->senders[slot])
 			weft_shm_withdraw(&link->base, link->senders[slot], link->ending);

@@ -130,6 +130,18 @@ static inline const struct weft_shm_protocol *weft_shm_protocol_of(const struct 
 	return (const struct weft_shm_protocol *)op->protocol;
 }
 
+/* Does a link that ends with @status have no successor? */
+static inline bool weft_shm_is_final(int status)
+{
+	return status == -ECONNRESET || status == -ESHUTDOWN;
+}
+
+/* What the peer is told of a link that ends with @status. */
+static inline int weft_shm_goodbye_for(int status)
+{
+	return status == -ESHUTDOWN || status == -EPROTO ? -status : ECONNABORTED;
+}
+
 /* shm/link.c */
 
 /* A link with its own segment and no sockets, not yet attached to a peer. */
@@ -161,6 +173,8 @@ void weft_shm_settle(struct weft_transport *transport);
 void weft_shm_stop(struct weft_transport *transport);
 /* A link is gone, so a caller of the same identity may go ahead. */
 void weft_shm_retry_callers(struct weft_shm *shm);
+/* Reads the socket that we made, if the peer has not been heard from. In progress only. */
+void weft_shm_take_answer(struct weft_shm_link *link);
 /* Wakes a peer whose bell we do not have yet. */
 void weft_shm_nudge(struct weft_shm_link *link);
 

@@ -16,7 +16,7 @@ void weft_shm_ring_bell(struct weft_shm_link *link)
 	}
 	/* The reader sets `sleeping` and then reads `rung`, so one of us sees the other. */
 	atomic_fetch_or(&bell->rung, UINT64_C(1) << link->peer_group);
-	if (atomic_load(&bell->sleeping) && atomic_exchange(&bell->sleeping, 0))
+	if (atomic_load(&bell->sleeping))
 		weft_wake_through(link->peer_wake_fd);
 }
 

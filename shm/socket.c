@@ -157,8 +157,9 @@ int weft_shm_socket_peek(int fd, struct weft_shm_greeting *greeting)
 		if (size < 0 && errno != ECONNRESET)
 			return weft_fail_errno("receiving a hello");
 		weft_shm_greeting_close(greeting);
-		if (!size)
-			return weft_fail_plain(-ECONNRESET, "it closed its socket");
+		greeting->goodbye = size > 0 ? (uint8_t)greeting->hello.magic : 0;
+		if (!size || greeting->goodbye)
+			return weft_fail_plain(-EPIPE, "it closed its socket");
 		if (size > 0)
 			weft_shm_socket_consume(fd);
 	}
@@ -179,18 +180,14 @@ void weft_shm_greeting_close(struct weft_shm_greeting *greeting)
 		weft_fd_close(&greeting->fds[i]);
 }
 
-void weft_shm_socket_nudge(int fd)
+void weft_shm_socket_say(int fd, int byte)
 {
-	send(fd, "", NUDGE_SIZE, MSG_NOSIGNAL);
+	send(fd, &(uint8_t){(uint8_t)byte}, NUDGE_SIZE, MSG_NOSIGNAL);
 }
 
-void weft_shm_socket_close(struct weft_reactor *reactor, struct weft_watch *watch)
+void weft_shm_socket_close(struct weft_reactor *reactor, struct weft_watch *watch, int goodbye)
 {
-	if (watch->fd < 0)
-		return;
-	weft_watch_stop(reactor, watch);
-	/* The peer hears of it now, even if the kernel or a vfork() child holds the file a while.
-	 */
-	shutdown(watch->fd, SHUT_RDWR);
-	weft_fd_close(&watch->fd);
+	if (watch->fd >= 0 && goodbye)
+		weft_shm_socket_say(watch->fd, goodbye);
+	weft_watch_close_socket(reactor, watch);
 }

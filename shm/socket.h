@@ -18,6 +18,7 @@ enum {
 struct weft_shm_greeting {
 	struct weft_shm_hello hello;
 	int fds[WEFT_SHM_FDS];
+	int goodbye;
 };
 
 /* All return a negative errno with its message recorded. None blocks. */
@@ -37,15 +38,15 @@ int weft_shm_socket_greet(int fd, const struct weft_shm_greeting *greeting);
 
 /*
  * Looks at the next hello, skipping nudges, and leaves it there: if we lack the means to take it
- * now, nothing is lost. Returns -EAGAIN if there is none yet and -ECONNRESET if none will come.
- * The caller closes the descriptors.
+ * now, nothing is lost. Returns -EAGAIN if there is none yet, and -EPIPE if none will come; then
+ * greeting->goodbye is the peer's errno, or 0. The caller closes the descriptors.
  */
 int weft_shm_socket_peek(int fd, struct weft_shm_greeting *greeting);
 void weft_shm_socket_consume(int fd);
 void weft_shm_greeting_close(struct weft_shm_greeting *greeting);
 
-void weft_shm_socket_nudge(int fd);
-/* Stops the watch too. Harmless on a closed one. */
-void weft_shm_socket_close(struct weft_reactor *reactor, struct weft_watch *watch);
+void weft_shm_socket_say(int fd, int byte);
+/* Says why, unless @goodbye is 0, and closes. Harmless on a closed one. */
+void weft_shm_socket_close(struct weft_reactor *reactor, struct weft_watch *watch, int goodbye);
 
 #endif

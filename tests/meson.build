@@ -24,12 +24,13 @@ internals = declare_dependency(
 )
 
 backends = ['io_uring', 'epoll']
-profiles = ['shm', 'shm-sar']
+profiles = ['shm', 'shm-sar', 'tcp']
 
 # Each suite runs on every back end. The conformance suites run on every profile too.
 suites = {
   'conformance/active': {},
   'conformance/budget': {},
+  'conformance/churn': {},
   'conformance/completions': {},
   'conformance/ending': {},
   'conformance/fork': {},
@@ -50,6 +51,9 @@ suites = {
   'shm/handshake': {'includes': private_includes},
   'shm/single_copy': {},
   'shm/steady_state': {},
+  'tcp/hosts': {},
+  'tcp/listeners': {'includes': private_includes},
+  'tcp/stream': {},
 }
 if libev.found()
   suites += {'api/ev': {'dependencies': [weft_ev_dep]}}

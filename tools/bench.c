@@ -25,6 +25,8 @@ static const struct test {
 #ifdef HAVE_LIBEV
 	{"libev", bench_libev, "ping-pong inside a libev loop, beside polling"},
 #endif
+	{"connections", bench_connections,
+	 "what idle TCP connections cost in memory and shm latency"},
 	{"crowd", bench_crowd, "more processes than cores, beside bare eventfds"},
 	{"pauses", bench_pauses, "random pauses and sleeps with no timeout; fails if one is stuck"},
 };
@@ -33,14 +35,21 @@ static void print_usage(void)
 {
 	puts("usage: weft bench [TEST] [OPTION...]\n\nTests:");
 	for (size_t i = 0; i < sizeof(tests) / sizeof(*tests); i++)
-		printf("  %-9s %s\n", tests[i].name, tests[i].help);
+		printf("  %-12s %s\n", tests[i].name, tests[i].help);
 	puts("\nOptions:\n"
 	     "  --sizes LIST   messages: their sizes, such as 8,4k,1M\n"
 	     "  --verify       messages: write and check every byte\n"
 	     "  --completions  messages: send small ones with completions, not by inject\n"
 	     "  --time MS      messages, idle: how long each measurement runs\n"
 	     "  --count N      the others: how many repetitions\n"
-	     "  --json         print JSON instead of a table");
+	     "  --json         print JSON instead of a table\n"
+	     "  --transport T  shm, the default, or tcp on loopback\n"
+	     "\nMessages between two hosts; the connecting side's options decide what is "
+	     "measured:\n"
+	     "  --listen HOST:PORT   wait for one caller\n"
+	     "  --connect HOST:PORT  call, measure over the best transport, and report\n"
+	     "  --key KEY            the key that both share\n"
+	     "  --open               listen beyond loopback with no key");
 }
 
 /* A whole number up to @max, with an optional k, M or G for powers of 1024. */
@@ -94,10 +103,19 @@ static int parse_positive(const char *option, const char *text, uint64_t *value)
 static int parse_options(int argc, char **argv, struct bench_options *options)
 {
 	static const struct option known[] = {
-		{"sizes", required_argument, NULL, 's'}, {"verify", no_argument, NULL, 'v'},
-		{"completions", no_argument, NULL, 'c'}, {"time", required_argument, NULL, 't'},
-		{"count", required_argument, NULL, 'n'}, {"json", no_argument, NULL, 'j'},
-		{"help", no_argument, NULL, 'h'},        {0},
+		{"sizes", required_argument, NULL, 's'},
+		{"verify", no_argument, NULL, 'v'},
+		{"completions", no_argument, NULL, 'c'},
+		{"time", required_argument, NULL, 't'},
+		{"count", required_argument, NULL, 'n'},
+		{"transport", required_argument, NULL, 'T'},
+		{"listen", required_argument, NULL, 'l'},
+		{"connect", required_argument, NULL, 'C'},
+		{"key", required_argument, NULL, 'k'},
+		{"open", no_argument, NULL, 'o'},
+		{"json", no_argument, NULL, 'j'},
+		{"help", no_argument, NULL, 'h'},
+		{0},
 	};
 	int status = 0;
 
@@ -125,10 +143,23 @@ static int parse_options(int argc, char **argv, struct bench_options *options)
 		case 'h':
 			print_usage();
 			return 0;
-		case ':':
-			return usage_error(COMMAND, "%s needs a value", argv[optind - 1]);
+		case 'T':
+			options->transport = optarg;
+			break;
+		case 'l':
+			options->listen = optarg;
+			break;
+		case 'C':
+			options->connect = optarg;
+			break;
+		case 'k':
+			options->key = optarg;
+			break;
+		case 'o':
+			options->open = true;
+			break;
 		default:
-			return usage_error(COMMAND, "unknown option \"%s\"", argv[optind - 1]);
+			return option_error(COMMAND, option, argv[optind - 1]);
 		}
 	}
 	return status ? status : -1;
@@ -137,7 +168,7 @@ static int parse_options(int argc, char **argv, struct bench_options *options)
 int command_bench(int argc, char **argv)
 {
 	char sizes[] = "0,8,64,256,1k,4k,16k,64k,256k,1M,16M";
-	struct bench_options options = {.transport = "shm"};
+	struct bench_options options = {0};
 
 	parse_sizes(sizes, &options);
 	int status = parse_options(argc, argv, &options);
@@ -148,6 +179,15 @@ int command_bench(int argc, char **argv)
 
 	if (optind < argc)
 		return usage_error(COMMAND, "unexpected argument \"%s\"", argv[optind]);
+	bool remote = options.listen || options.connect;
+
+	if ((options.listen && options.connect) || (remote && strcmp(name, tests[0].name) != 0))
+		return usage_error(COMMAND,
+				   "give one of --listen and --connect, and only for messages");
+	if (!remote && (options.key || options.open))
+		return usage_error(COMMAND, "--key and --open go with --listen or --connect");
+	if (!remote && !options.transport)
+		options.transport = "shm";
 	for (size_t i = 0; i < sizeof(tests) / sizeof(*tests); i++) {
 		if (!strcmp(name, tests[i].name)) {
 			tests[i].run(&options);

@@ -10,6 +10,7 @@ static const char usage[] =
 	"\n"
 	"  bench      measure messages between processes that it starts\n"
 	"  info       list the transports and the settings\n"
+	"  ping       check a listener, and print the path to it\n"
 	"  --version  print the library's version\n"
 	"\n"
 	"Exit status: 0 for success, 1 for a failure, 2 for a bad command line.\n";
@@ -26,6 +27,13 @@ int usage_error(const char *command, const char *format, ...)
 	return EXIT_USAGE;
 }
 
+int option_error(const char *command, int option, const char *argument)
+{
+	if (option == ':')
+		return usage_error(command, "%s needs a value", argument);
+	return usage_error(command, "unknown option \"%s\"", argument);
+}
+
 static int run(int argc, char **argv)
 {
 	if (argc < 2) {
@@ -36,6 +44,8 @@ static int run(int argc, char **argv)
 		return command_bench(argc - 1, argv + 1);
 	if (!strcmp(argv[1], "info"))
 		return command_info(argc - 1, argv + 1);
+	if (!strcmp(argv[1], "ping"))
+		return command_ping(argc - 1, argv + 1);
 	if (!strcmp(argv[1], "--version"))
 		printf("weft %s\n", weft_version());
 	else if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h"))

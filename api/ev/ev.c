@@ -30,20 +30,27 @@ static int64_t now_ns(void)
 }
 
 /* While traffic flows, a pass through libev for each message would cost a system call. */
-static int run_slice(struct weft_ev *self, bool was_busy)
+static int run_slice(struct weft_ev *self)
 {
-	int work = weft_reactor_progress(self->reactor);
+	int work = weft_reactor_progress(self->reactor), total = work;
 
-	if (work < 0 || (!work && !was_busy))
+	if (work < 0 || (!work && !self->busy))
 		return work;
 	int64_t end = now_ns() + SLICE_NS;
 
-	while (!self->detached) {
-		work = weft_reactor_spin(self->reactor);
-		if (work <= 0 || now_ns() >= end)
-			break;
-	}
-	return work;
+	do {
+		work = self->detached ? 0 : weft_reactor_spin(self->reactor);
+		total |= work > 0;
+	} while (work > 0 && now_ns() < end);
+	self->busy = work > 0;
+	return total;
+}
+
+static void stop_reading(struct weft_ev *self)
+{
+	if (self->weak && ev_is_active(&self->readable))
+		ev_ref(self->loop);
+	ev_io_stop(self->loop, &self->readable);
 }
 
 /* Only the io watcher of a strong attachment keeps the loop going. */
@@ -71,17 +78,21 @@ static void before_sleep(struct ev_loop *loop, ev_prepare *watcher, int events)
 	if (self->running)
 		return;
 	self->running = true;
-	int work = run_slice(self, self->busy);
+	int work = run_slice(self);
 
 	/* The descriptor reports timers too, so only a zero timeout matters. */
 	if (!work && !self->detached)
 		weft_reactor_prepare_sleep(self->reactor, &timeout);
+	/* In a forked child the descriptor is closed, and libev would abort over that. */
+	if (work == -EBADF)
+		stop_reading(self);
 	self->running = false;
-	self->busy = work > 0;
+	/* After any callback the loop goes round once more, so that the application sees its
+	 * effects. */
 	if (self->detached)
 		free(self);
 	else
-		keep_awake(self, self->busy || !timeout);
+		keep_awake(self, work > 0 || !timeout);
 }
 
 static void ignore_io(struct ev_loop *loop, ev_io *watcher, int events)
@@ -136,9 +147,7 @@ void weft_ev_detach(struct weft_ev *self)
 	if (!self)
 		return;
 	keep_awake(self, false);
-	if (self->weak)
-		ev_ref(self->loop);
-	ev_io_stop(self->loop, &self->readable);
+	stop_reading(self);
 	ev_ref(self->loop);
 	ev_prepare_stop(self->loop, &self->before_sleep);
 	self->detached = true;

@@ -15,6 +15,7 @@ struct weft_table;
 #define WEFT_ACTIVE_IDS 256   /**< Active message ids run from 0 to one below this. */
 #define WEFT_MESSAGE_MAX (UINT64_C(1) << 46) /**< Bytes in any other message. */
 #define WEFT_IOV_MAX 16                      /**< Buffers in one operation. */
+#define WEFT_KEY_MAX 64                      /**< Bytes in a listener's key. */
 #define WEFT_IMPLICIT_MAX 65535              /**< Implicit peers on one endpoint. */
 
 #define WEFT_ADDRESS_SIZE 64
@@ -144,6 +145,7 @@ struct weft_peer_info {
 	int32_t status;        /**< Why the peer is gone, or 0. */
 	uint32_t self_copy;    /**< enum weft_single_copy bits that we may use on the peer. */
 	uint32_t peer_copy;    /**< Those that it may use on us. */
+	char route[64];        /**< The far end of a TCP connection, or "". */
 	char reasons[512];     /**< Each fallback and failure so far, separated by "; ". */
 };
 

@@ -5,20 +5,12 @@
 
 #include "solo.h"
 
-/* Follows docs/wire-formats.md, not the library: the checksum is CRC-16/CCITT-FALSE, bit by bit. */
 static struct weft_address make_address(uint8_t version, uint64_t identity)
 {
 	struct weft_address address = {{version, 1}};
-	unsigned crc = 0xffff;
 
 	memcpy(address.bytes + 2, &identity, sizeof(identity));
-	for (size_t i = 0; i < WEFT_ADDRESS_SIZE - 2; i++) {
-		crc ^= (unsigned)address.bytes[i] << 8;
-		for (int bit = 0; bit < 8; bit++)
-			crc = crc & 0x8000 ? crc << 1 ^ 0x1021 : crc << 1;
-	}
-	address.bytes[WEFT_ADDRESS_SIZE - 2] = (uint8_t)crc;
-	address.bytes[WEFT_ADDRESS_SIZE - 1] = (uint8_t)(crc >> 8);
+	seal_address(&address);
 	return address;
 }
 

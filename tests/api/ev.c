@@ -1,5 +1,6 @@
 /* The libev adapter. */
 #include <ev.h>
+#include <sys/wait.h>
 #include <weft_ev.h>
 
 #include "solo.h"
@@ -187,4 +188,52 @@ RANKS_TEST(a_deadline_and_a_death_wake_the_loop_which_otherwise_sleeps, .may_die
 		check(ev_iteration(app.loop) < 20);
 		ev_loop_destroy(app.loop);
 	}
+}
+
+static void count_completion(struct weft_endpoint *endpoint, const struct weft_completion *done)
+{
+	(void)endpoint;
+	((struct app *)done->context)->messages++;
+}
+
+TEST(a_single_pass_of_the_loop_returns_after_a_callback)
+{
+	struct rank me = solo_open(NULL, NULL);
+	struct app app = {0};
+
+	attach(&app, &me, 0);
+	check_ok(weft_recvmsg(me.endpoint, &(struct weft_msg){.peer = WEFT_PEER_ANY,
+							      .timeout_ms = 5,
+							      .callback = count_completion,
+							      .context = &app}));
+	while (!app.messages)
+		ev_run(app.loop, EVRUN_ONCE);
+	check_equal(app.messages, 1);
+	weft_ev_detach(app.attachment);
+	ev_loop_destroy(app.loop);
+	check_ok(weft_reactor_close(me.reactor));
+}
+
+TEST(a_forked_child_can_go_on_using_the_loop)
+{
+	struct rank me = solo_open(NULL, NULL);
+	struct app app = {0};
+	int status;
+
+	attach(&app, &me, 0);
+	ev_run(app.loop, EVRUN_NOWAIT);
+	pid_t child = fork();
+
+	if (!child) {
+		ev_loop_fork(app.loop);
+		ev_timer_init(&app.timer, tick, 0.001, 0.001);
+		ev_timer_start(app.loop, &app.timer);
+		ev_run(app.loop, 0);
+		weft_ev_detach(app.attachment);
+		_exit(app.ticks != 20);
+	}
+	check(waitpid(child, &status, 0) == child && !status);
+	weft_ev_detach(app.attachment);
+	ev_loop_destroy(app.loop);
+	check_ok(weft_reactor_close(me.reactor));
 }

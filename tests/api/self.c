@@ -98,3 +98,47 @@ TEST(closing_the_reactor_says_that_a_send_was_not_received)
 	check_refused(weft_reactor_close(me.reactor), -ESHUTDOWN, "did not go out");
 	free(buffer);
 }
+
+TEST(a_claim_means_nothing_to_another_endpoint)
+{
+	struct rank both[2] = {solo_open(NULL, NULL), solo_open(NULL, NULL)};
+	struct weft_completion found;
+	weft_claim claims[2];
+
+	for (int i = 0; i < 2; i++) {
+		send_pattern(&both[i], both[i].other, 8, 0);
+		check_ok(weft_peek(both[i].endpoint, &(struct weft_msg){.peer = WEFT_PEER_ANY},
+				   &found, &claims[i]));
+	}
+	for (int i = 0; i < 2; i++) {
+		check_refused(weft_discard(both[i].endpoint, claims[!i]), -ENOENT,
+			      "another endpoint");
+		check_ok(weft_reactor_close(both[i].reactor));
+	}
+}
+
+/* No clock is read. A matcher that searched in order would need some 10^11 steps, and never finish.
+ */
+TEST(queues_far_too_long_to_search_match_last_first)
+{
+	enum {
+		ENTRIES = 400000
+	};
+	struct rank me = solo_open(NULL, NULL);
+	struct weft_completion done;
+
+	for (int unexpected = 0; unexpected < 2; unexpected++) {
+		for (uint64_t i = 0; i < 2 * ENTRIES; i++) {
+			uint64_t tag = i < ENTRIES ? i : 2 * ENTRIES - 1 - i;
+
+			if ((i < ENTRIES) == unexpected)
+				check_ok(weft_inject(me.endpoint, me.other, NULL, 0, tag));
+			else
+				check_ok(weft_recv(me.endpoint, tag % 2 ? me.other : WEFT_PEER_ANY,
+						   NULL, 0, tag, tag % 3 << 60, NULL));
+			check_equal(weft_poll(me.endpoint, &done, 1), i >= ENTRIES);
+			check(i < ENTRIES || done.tag == tag);
+		}
+	}
+	check_ok(weft_reactor_close(me.reactor));
+}

@@ -293,7 +293,7 @@ RANKS_TEST(a_close_in_mid_transfer_hands_the_buffer_back)
 		check_ok(close_endpoint(me, -1));
 		check_equal(op.done.status, -ECANCELED);
 	} else {
-		check(await(me, &op) == -ECANCELED || op.done.status == -ESHUTDOWN);
+		check_equal(await(me, &op), -ESHUTDOWN);
 	}
 	free(buffer);
 }
@@ -328,4 +328,55 @@ RANKS_TEST(a_handler_may_close_its_endpoint_and_is_not_called_again)
 	}
 	check_ok(await(me, &ops[0]));
 	check_equal(await(me, &ops[1]), -ESHUTDOWN);
+}
+
+RANKS_TEST(a_multi_receive_meets_its_deadline_with_a_message_half_in)
+{
+	char *buffer = blank(HUGE);
+	struct weft_completion done;
+	struct op op;
+
+	shake_hands(me);
+	if (me->id) {
+		await_unexpected(me, 1);
+		stop_rank(me, 0);
+		post_recv(
+			me, &op,
+			(struct weft_msg){.peer = me->other, .flags = WEFT_MULTI, .timeout_ms = 1},
+			buffer, HUGE);
+		check(weft_wait(me->endpoint, &done, 1, -1) == 1 && done.flags == WEFT_RECEIVED);
+		check_equal(done.status, -ETIMEDOUT);
+		check(weft_wait(me->endpoint, &done, 1, -1) == 1 && done.flags == WEFT_RELEASED);
+		continue_rank(me, 0);
+	} else {
+		post_send(me, &op, (struct weft_msg){.peer = me->other}, buffer, HUGE);
+		check_equal(await(me, &op), -ECANCELED);
+	}
+	free(buffer);
+}
+
+RANKS_TEST(a_message_withdrawn_while_it_is_buffered_takes_no_receive, .settings = "buffer_after=0")
+{
+	char *buffer = blank(HUGE);
+	struct op op;
+
+	shake_hands(me);
+	if (me->id)
+		await_unexpected(me, 1);
+	else
+		post_send(me, &op, (struct weft_msg){.peer = me->other, .tag = 1}, buffer, HUGE);
+	for (int turn = 0; !me->id && turn < 3; turn++)
+		pump(me, 0);
+	barrier_without_progress(me);
+	if (!me->id) {
+		check_ok(weft_cancel(me->endpoint, &op, 0));
+		check_equal(await(me, &op), -ECANCELED);
+	}
+	barrier_without_progress(me);
+	/* Over shm the receiver can see that at once; over a network, once it has been told. */
+	if (me->id && strcmp(profile()->transport, "shm") != 0)
+		await_unexpected(me, 0);
+	(me->id ? barrier_without_progress : barrier)(me);
+	me->id ? (void)receive_pattern(me, WEFT_PEER_ANY, 8, 1) : send_pattern(me, me->other, 8, 1);
+	free(buffer);
 }

@@ -164,8 +164,51 @@ RANKS_TEST(a_queue_takes_completions_to_other_threads_and_loses_none_when_full)
 
 	check_refused(weft_queue_close(crew.queue), -EBUSY, "endpoint");
 	check_ok(weft_endpoint_close(endpoint, -1, NULL));
+	/* The handle is valid until the last completion has been taken. */
+	check(is_readable(weft_queue_fd(crew.queue), -1));
+	usleep(5000);
+	check_ok(weft_cancel(endpoint, &crew, 0));
 	check_equal(next_in(crew.queue).flags, WEFT_CLOSED);
 	check_ok(weft_queue_close(crew.queue));
+	check_ok(weft_reactor_stop(me->reactor));
+}
+
+struct race {
+	struct weft_endpoint *endpoint;
+	atomic_int accepted;
+};
+
+static void *post_until_closed(void *argument)
+{
+	struct race *race = argument;
+	int err;
+
+	while ((err = weft_recv(race->endpoint, WEFT_PEER_ANY, NULL, 0, 0, 0, NULL)) != -EBADF)
+		race->accepted += !err;
+	return NULL;
+}
+
+RANKS_TEST(a_post_that_races_a_close_is_refused_or_completes_before_it, .ranks = 1)
+{
+	struct weft_endpoint_opts opts = {0};
+	struct weft_completion done;
+
+	check_ok(weft_queue_open(me->reactor, &opts.queue));
+	check_ok(weft_reactor_start(me->reactor, -1));
+	for (int round = 0; round < 50; round++) {
+		struct race race = {0};
+		pthread_t poster;
+
+		check_ok(weft_endpoint_open(me->reactor, &opts, &race.endpoint));
+		check_ok(pthread_create(&poster, NULL, post_until_closed, &race));
+		while (!race.accepted)
+			sched_yield();
+		check_ok(weft_endpoint_close(race.endpoint, -1, NULL));
+		check_ok(pthread_join(poster, NULL));
+		while ((done = next_in(opts.queue)).flags != WEFT_CLOSED)
+			race.accepted -= done.status == -ECANCELED;
+		check_equal(race.accepted, 0);
+	}
 	check_ok(weft_reactor_stop(me->reactor));
 }
 
@@ -222,6 +265,8 @@ RANKS_TEST(posts_do_not_wait_for_a_busy_progress_thread)
 	check(serial >= 500);
 	check_mentions(weft_last_error(), "progress thread");
 	hostage.freed = true;
+	/* An inject has no context, and no cancel finds it. */
+	check_ok(weft_cancel(me->endpoint, NULL, 0));
 	/* Those that were handed in are not lost by stopping. */
 	check_ok(weft_reactor_stop(me->reactor));
 	check_ok(weft_send_wait(me->endpoint, me->other, &serial, 8, 1, -1));

@@ -61,17 +61,17 @@ static int sleep_until(const struct sleeper *sleeper, struct op *op)
 	return op->done.status;
 }
 
-/* What the peer still had on its way may wake it a few times, but no timer does. */
+/* What was still on its way, or unacknowledged, may wake it a few times. Then no timer runs. */
 static void check_quiet(struct rank *me)
 {
 	int timeout, wakes = 0;
 
 	do {
-		check(wakes++ < 10);
+		check(wakes++ < 20);
 		get_ready_to_sleep(me);
-	} while (is_readable(weft_reactor_fd(me->reactor), 30));
-	check_ok(weft_reactor_prepare_sleep(me->reactor, &timeout));
-	check_equal(timeout, -1);
+		check_ok(weft_reactor_prepare_sleep(me->reactor, &timeout));
+	} while (is_readable(weft_reactor_fd(me->reactor), timeout < 0 ? 30 : timeout) ||
+		 timeout >= 0);
 }
 
 static void in_every_loop(struct rank *me, void (*scene)(const struct sleeper *sleeper))

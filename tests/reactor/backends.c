@@ -2,6 +2,8 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 
 #include "solo.h"
@@ -29,6 +31,28 @@ RANKS_TEST(epoll_takes_over_when_io_uring_is_refused_and_says_so, .ranks = 3,
 				&reactor) < 0);
 	check_mentions(weft_last_error(), "io_uring is refused");
 	shake_hands(me);
+}
+
+static void forbid_locked_memory(struct rank *me)
+{
+	check_ok(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){0, 0}));
+	/* Root is exempt from the limit. */
+	if (!geteuid())
+		check_ok(seteuid(65534));
+	add_setting(me, "backend=auto; single_copy=off");
+}
+
+/* Whether rings count against the limit depends on the kernel. */
+RANKS_TEST(it_works_with_no_locked_memory, .before_open = forbid_locked_memory)
+{
+	struct weft_reactor_info info;
+
+	check_ok(weft_reactor_query(me->reactor, &info));
+	if (!strcmp(info.backend, "epoll"))
+		check_mentions(info.backend_reason, "io_uring is refused");
+	shake_hands(me);
+	if (!getuid())
+		check_ok(seteuid(0));
 }
 
 TEST(the_back_end_is_the_one_asked_for)
@@ -91,6 +115,54 @@ TEST(a_descriptor_is_level_triggered_and_let_go_of_at_once)
 	check_ok(weft_reactor_close(me.reactor));
 }
 
+TEST(a_full_socket_whose_peer_has_half_closed_is_quiet_until_there_is_room)
+{
+	struct rank me = solo_open(NULL, NULL);
+	struct weft_hook *hook;
+	static char bytes[65536];
+	uint32_t seen = 0;
+	int ends[2], turns = 0;
+
+	check_ok(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends));
+	while (write(ends[0], bytes, sizeof(bytes)) > 0)
+		continue;
+	check_ok(shutdown(ends[1], SHUT_WR));
+	check_ok(weft_hook_add_descriptor(me.reactor, ends[0], POLLOUT, note_events, &seen, &hook));
+	while (weft_reactor_wait(me.reactor, 5))
+		check(++turns < 10);
+	while (read(ends[1], bytes, sizeof(bytes)) > 0)
+		continue;
+	await_events(me.reactor, &seen, POLLOUT);
+	await_events(me.reactor, &seen, POLLOUT);
+	check_ok(weft_reactor_close(me.reactor));
+	close(ends[0]);
+	close(ends[1]);
+}
+
+TEST(a_late_event_never_reaches_a_new_descriptor_with_the_same_number)
+{
+	struct rank me = solo_open(NULL, NULL);
+	struct weft_hook *hook;
+	uint32_t seen = 0;
+	int ends[2], number = -1;
+
+	for (int life = 0; life < 20; life++) {
+		check_ok(pipe(ends));
+		check(number < 0 || ends[0] == number);
+		number = ends[0];
+		check_ok(weft_hook_add_descriptor(me.reactor, ends[0], POLLIN, note_events, &seen,
+						  &hook));
+		for (int turn = 0; turn < 3; turn++)
+			pump(&me, 1);
+		check_equal(seen, 0);
+		check_equal(write(ends[1], "x", 1), 1);
+		check_ok(weft_hook_remove(hook));
+		close(ends[0]);
+		close(ends[1]);
+	}
+	check_ok(weft_reactor_close(me.reactor));
+}
+
 TEST(a_polling_loop_sees_descriptors_too)
 {
 	struct rank me = solo_open(NULL, NULL);
@@ -112,7 +184,7 @@ TEST(a_polling_loop_sees_descriptors_too)
 TEST(what_cannot_be_watched_is_refused_alike)
 {
 	struct rank me = solo_open(NULL, NULL);
-	int file = open("/proc/self/exe", O_RDONLY);
+	int file = open("/dev/null", O_RDONLY);
 	struct weft_hook *hook;
 
 	check_refused(weft_hook_add_descriptor(me.reactor, file, POLLIN, note_events, NULL, &hook),
@@ -144,6 +216,10 @@ TEST(a_wait_ends_at_its_timeout_or_by_a_signal_handlers_wake)
 	check_ok(weft_reactor_wait(me.reactor, 3));
 	check_refused(weft_recv_wait(me.endpoint, me.other, NULL, 0, 0, 0, 0, &done), -ETIMEDOUT,
 		      "deadline");
+	/* A turn in between does not use a wake-up up. */
+	check_ok(weft_reactor_wake(me.reactor));
+	pump(&me, 0);
+	check_ok(weft_wait(me.endpoint, &done, 1, -1));
 	to_wake = me.reactor;
 	signal(SIGALRM, wake_on_signal);
 	ualarm(5000, 0);

@@ -308,6 +308,17 @@ TEST(no_window_loses_a_wake_up)
 	}
 }
 
+TEST(a_query_does_not_wake_it)
+{
+	struct rank me = open_stepped();
+
+	check_equal(sleep_time(&me), -1);
+	check(!stats_of(&me).unexpected_messages &&
+	      info_of(&me, me.other).state == WEFT_PEER_UNUSED);
+	check(!would_wake(&me));
+	check_ok(weft_reactor_close(me.reactor));
+}
+
 TEST(asking_twice_does_not_swallow_a_wake_up)
 {
 	struct rank me = open_stepped();
@@ -335,4 +346,29 @@ TEST(a_completion_to_poll_or_a_poller_that_cannot_wake_forbids_sleep)
 	weft_reactor_progress(me.reactor);
 	check_equal(sleep_time(&me), 0);
 	check_ok(weft_reactor_close(me.reactor));
+}
+
+static uint64_t racing_clock(void *context)
+{
+	(void)context;
+	return now += 1000 * MS;
+}
+
+TEST(closing_the_reactor_ends_a_close_that_has_no_deadline)
+{
+	struct rank me = solo_open(&(struct weft_reactor_opts){.clock = racing_clock}, NULL);
+	struct rank idle = solo_open(NULL, NULL);
+	struct script awake = {0};
+	struct weft_address address;
+	struct weft_hook *hook;
+	char *buffer = blank(LARGE);
+
+	check_ok(weft_hook_add_poller(me.reactor, poll_script, NULL, &awake, &hook));
+	check_ok(weft_endpoint_address(idle.endpoint, &address));
+	check_ok(weft_table_insert(me.table, &address, &me.other));
+	check_ok(weft_send(me.endpoint, me.other, buffer, LARGE, 0, NULL));
+	check_ok(weft_endpoint_close(me.endpoint, -1, NULL));
+	check_equal(weft_reactor_close(me.reactor), -ETIMEDOUT);
+	check_ok(weft_reactor_close(idle.reactor));
+	free(buffer);
 }

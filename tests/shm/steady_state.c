@@ -110,7 +110,8 @@ static void exchange(struct rank *me, int rounds)
 	}
 }
 
-RANKS_TEST(small_messages_cost_no_allocation_lock_or_system_call)
+/* With TCP open too. */
+RANKS_TEST(small_messages_cost_no_allocation_lock_or_system_call, .settings = "transports=shm,tcp")
 {
 	struct weft_reactor_info info;
 

@@ -9,13 +9,14 @@
 #include "ranks.h"
 
 #define EXIT_SKIP 77
-#define WATCHDOG_SECONDS 120
+#define WATCHDOG_SECONDS 25
 
 struct shared {
 	struct weft_address addresses[RANKS_MAX];
 	_Atomic pid_t pids[RANKS_MAX];
 	_Atomic int barriers[RANKS_MAX]; /* How many each has reached. */
 	_Atomic bool gone[RANKS_MAX];
+	_Atomic int value;
 };
 
 const struct weft_address *address_of(struct rank *me, int rank)
@@ -57,6 +58,16 @@ void barrier(struct rank *me)
 void barrier_without_progress(struct rank *me)
 {
 	meet(me, false);
+}
+
+int share(struct rank *me, int value)
+{
+	if (!me->id)
+		me->shared->value = value;
+	barrier_without_progress(me);
+	value = me->shared->value;
+	barrier_without_progress(me);
+	return value;
 }
 
 void kill_rank(struct rank *me, int rank)

@@ -13,6 +13,11 @@ static const struct profile profiles[] = {
 	 "transports=shm; single_copy=off",
 	 {{40, "shm-inline"}, {16 * KIB, "shm-inject"}, {SIZE_MAX, "shm-sar"}},
 	 {32 * KIB, 256 * KIB}},
+	{"tcp",
+	 "tcp",
+	 "transports=tcp",
+	 {{64 * KIB, "tcp-eager"}, {SIZE_MAX, "tcp-rendezvous"}},
+	 {8 * KIB, 512 * KIB, MIB}},
 };
 
 const struct profile *profile(void)

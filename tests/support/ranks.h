@@ -66,6 +66,9 @@ pid_t pid_of(struct rank *me, int rank);
 void barrier(struct rank *me);
 void barrier_without_progress(struct rank *me);
 
+/* Rank 0's value, in every rank. */
+int share(struct rank *me, int value);
+
 /* These return once it has happened. */
 void kill_rank(struct rank *me, int rank);
 void stop_rank(struct rank *me, int rank);

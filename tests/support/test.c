@@ -122,6 +122,19 @@ void *patterned(size_t size, uint64_t seed)
 	return buffer;
 }
 
+void seal_address(struct weft_address *address)
+{
+	unsigned crc = 0xffff;
+
+	for (size_t i = 0; i < WEFT_ADDRESS_SIZE - 2; i++) {
+		crc ^= (unsigned)address->bytes[i] << 8;
+		for (int bit = 0; bit < 8; bit++)
+			crc = crc & 0x8000 ? crc << 1 ^ 0x1021 : crc << 1;
+	}
+	address->bytes[WEFT_ADDRESS_SIZE - 2] = (uint8_t)crc;
+	address->bytes[WEFT_ADDRESS_SIZE - 1] = (uint8_t)(crc >> 8);
+}
+
 int open_descriptors(void)
 {
 	DIR *folder = opendir("/proc/self/fd");
@@ -156,6 +169,8 @@ int main(int argc, char **argv)
 	struct weft_reactor *reactor;
 
 	main_thread = pthread_self();
+	/* Only tests that have made their own network override this. */
+	setenv("WEFT_TCP_INTERFACES", "lo", 1);
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	/* Such as when WEFT_BACKEND demands io_uring, and the host forbids it. */
 	if (weft_reactor_open(NULL, &reactor)) {

@@ -67,6 +67,9 @@ void fill_pattern(void *buffer, size_t size, uint64_t seed);
 bool has_pattern(const void *buffer, size_t size, uint64_t seed);
 bool is_blank(const void *buffer, size_t size);
 
+/* Sets the checksum as docs/wire-formats.md has it, and not by the library's code. */
+void seal_address(struct weft_address *address);
+
 int open_descriptors(void);
 bool is_readable(int fd, int timeout_ms);
 /* From here on, this process's @system_call fails with @code. */

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # The `weft` command, as a user runs it. $1 is the program.
 set -euo pipefail
+export WEFT_TCP_INTERFACES=lo
 weft=$1
 
 fail() {
@@ -54,3 +55,21 @@ expect_json '.rows[0].messages == 2000' pauses --count 2000
 if "$weft" bench --help | grep -q '^  libev'; then
 	expect_json '.rows[0].ratio > 0' libev --count 200
 fi
+expect_json '.rows[0].connections == 5' connections --count 5 --time 1
+expect_json '[.rows[].protocol] == ["tcp-eager", "tcp-rendezvous"]' --transport tcp --verify --sizes 8,1M --time 2
+expect 1 'bad value "pigeon"' "$weft" bench --transport pigeon
+
+expect 1 'give a key' "$weft" bench --listen 0.0.0.0:0
+expect 2 'HOST:PORT' "$weft" ping
+expect 1 'is not host:port' "$weft" ping nowhere
+coproc listener { exec "$weft" bench --listen 127.0.0.1:0 --key sesame; }
+pid=$!
+trap 'kill "$pid" 2>/dev/null || true' EXIT
+read -r _ _ _ port <&"${listener[0]}"
+expect 0 'answers over shm' "$weft" ping --key sesame "127.0.0.1:$port"
+expect 0 "answers over tcp at 127.0.0.1:$port" env WEFT_TRANSPORTS=tcp "$weft" ping --key sesame "127.0.0.1:$port"
+expect 1 'refused the key' "$weft" ping --key guess "127.0.0.1:$port"
+expect 1 'refused the key' "$weft" bench --connect "127.0.0.1:$port"
+expect_json '.verified and [.rows[].protocol] == ["tcp-eager", "tcp-rendezvous"]' \
+	--connect "127.0.0.1:$port" --key sesame --transport tcp --verify --sizes 8,1M --time 2
+wait "$pid"

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs the examples, whose programs are the arguments.
 set -euo pipefail
+export WEFT_TCP_INTERFACES=lo
 declare -A program
 for path in "$@"; do
 	program[$(basename "$path")]=$path

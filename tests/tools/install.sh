@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the build in $1 into a scratch folder, and builds and runs programs against that.
 set -euo pipefail
+export WEFT_TCP_INTERFACES=lo
 root=$(mktemp -d)
 trap 'rm -rf "$root"' EXIT
 

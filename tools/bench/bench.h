@@ -9,6 +9,10 @@
 
 struct bench_options {
 	const char *transport;
+	const char *listen;
+	const char *connect;
+	const char *key;
+	bool open;
 	size_t sizes[SIZES_MAX];
 	size_t size_count;
 	uint64_t duration_ns; /* 0 is the test's own. */
@@ -27,10 +31,14 @@ void bench_matching(const struct bench_options *options);
 void bench_idle(const struct bench_options *options);
 void bench_wake(const struct bench_options *options);
 void bench_libev(const struct bench_options *options);
+void bench_connections(const struct bench_options *options);
 void bench_crowd(const struct bench_options *options);
 void bench_pauses(const struct bench_options *options);
 
 void idle_in_libev(struct weft_reactor *reactor, int ms);
+
+/* remote.c. The listening side takes the options of the connecting one. */
+void meet_remote(struct bench_options *options, struct team *team, struct node *node);
 
 /* waiting.c */
 

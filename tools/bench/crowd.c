@@ -32,7 +32,7 @@ static void run_crowd(const struct bench_options *options, const char *name, int
 		doors[i] = eventfd(0, EFD_CLOEXEC);
 	run_on_cpus(0, cores);
 	team_start(&team, size);
-	node_open(&node, &team, options->transport, NULL);
+	node_open(&node, &team, options->transport);
 	pass_token(&node, &team, 2);
 	for (int round = 0; round < ROUNDS; round++) {
 		uint64_t start = now_ns();

@@ -69,7 +69,7 @@ void bench_idle(const struct bench_options *options)
 	struct node node;
 
 	team_start(&team, sizeof(modes) / sizeof(*modes));
-	node_open(&node, &team, options->transport, NULL);
+	node_open(&node, &team, options->transport);
 	pass_token(&node, &team, 2);
 	team_barrier(&team);
 	struct usage before = usage_so_far();

@@ -73,7 +73,7 @@ void bench_libev(const struct bench_options *options)
 
 	team_start(&team, 2);
 	run_on_cpus(team.rank, 1);
-	node_open(&node, &team, options->transport, NULL);
+	node_open(&node, &team, options->transport);
 	for (int round = 0; round < ROUNDS; round++) {
 		polled[round] = node_run(&node, &team, &job, SEND_INJECT, NULL).mean_ns;
 		team_barrier(&team);

@@ -3,7 +3,7 @@
 
 #define DURATION_NS 100000000
 
-void bench_messages(const struct bench_options *options)
+void bench_messages(const struct bench_options *given)
 {
 	static const struct column columns[] = {
 		{"bytes", "bytes", 0},
@@ -16,10 +16,15 @@ void bench_messages(const struct bench_options *options)
 	};
 	struct team team;
 	struct node node;
+	struct bench_options agreed = *given, *options = &agreed;
 
-	team_start(&team, 2);
-	run_on_cpus(team.rank, 1);
-	node_open(&node, &team, options->transport, NULL);
+	if (options->listen || options->connect) {
+		meet_remote(options, &team, &node);
+	} else {
+		team_start(&team, 2);
+		run_on_cpus(team.rank, 1);
+		node_open(&node, &team, options->transport);
+	}
 	if (!team.rank)
 		report_begin("messages", options->verify, columns);
 	for (size_t i = 0; i < options->size_count; i++) {

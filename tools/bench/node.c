@@ -12,15 +12,20 @@ static struct {
 	const char *protocol;
 } state;
 
-void node_open(struct node *node, struct team *team, const char *transport, weft_callback callback)
+void node_open_alone(struct node *node, const char *settings)
+{
+	must(weft_reactor_open(NULL, &node->reactor));
+	must(weft_endpoint_open(node->reactor, &(struct weft_endpoint_opts){.settings = settings},
+				&node->endpoint));
+}
+
+void node_open(struct node *node, struct team *team, const char *transport)
 {
 	struct weft_address own, all[TEAM_MAX];
 	char settings[128];
-	struct weft_endpoint_opts opts = {.settings = settings, .callback = callback};
 
-	snprintf(settings, sizeof(settings), "transports=%s", transport);
-	must(weft_reactor_open(NULL, &node->reactor));
-	must(weft_endpoint_open(node->reactor, &opts, &node->endpoint));
+	snprintf(settings, sizeof(settings), "transports=%s; tcp_interfaces=lo", transport);
+	node_open_alone(node, settings);
 	must(weft_endpoint_address(node->endpoint, &own));
 	team_gather(team, &own, all, sizeof(own));
 	must(weft_table_insert(weft_endpoint_table(node->endpoint),

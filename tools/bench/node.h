@@ -20,8 +20,8 @@ static inline int must(int result)
 	return result;
 }
 
-/* @callback may be NULL. */
-void node_open(struct node *node, struct team *team, const char *transport, weft_callback callback);
+void node_open_alone(struct node *node, const char *settings);
+void node_open(struct node *node, struct team *team, const char *transport);
 void node_close(struct node *node, struct team *team);
 
 enum send_style {

@@ -53,7 +53,7 @@ void bench_pauses(const struct bench_options *options)
 	team_start(&team, 2);
 	pauses = (unsigned)team.rank;
 	run_on_cpus(team.rank, 1);
-	node_open(&node, &team, options->transport, NULL);
+	node_open(&node, &team, options->transport);
 	signal(SIGALRM, give_up);
 	for (unsigned turn = 0; serial < messages; turn++) {
 		if (turn % 256 == 0)

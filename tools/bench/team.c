@@ -73,7 +73,7 @@ void team_finish(struct team *team)
 {
 	if (team->rank)
 		exit(0);
-	for (int rank = 1; rank < team->size; rank++) {
+	for (int rank = 1; rank < team->size && !team->transfer; rank++) {
 		int status;
 
 		if (waitpid(team->pids[rank], &status, 0) < 0 || status)
@@ -82,8 +82,14 @@ void team_finish(struct team *team)
 	}
 }
 
-static void transfer(int channel, void *bytes, size_t size, bool sending)
+static void transfer(const struct team *team, int rank, void *bytes, size_t size, bool sending)
 {
+	int channel = team->channels[rank];
+
+	if (team->transfer) {
+		team->transfer(bytes, size, sending);
+		return;
+	}
 	for (size_t done = 0; done < size;) {
 		char *at = (char *)bytes + done;
 		ssize_t moved = sending ? send(channel, at, size - done, MSG_NOSIGNAL)
@@ -103,14 +109,14 @@ void team_gather(struct team *team, const void *mine, void *all, size_t size)
 
 	memcpy(slots + size * (size_t)team->rank, mine, size);
 	if (team->rank) {
-		transfer(team->channels[0], slots + size * (size_t)team->rank, size, true);
-		transfer(team->channels[0], all, total, false);
+		transfer(team, 0, slots + size * (size_t)team->rank, size, true);
+		transfer(team, 0, all, total, false);
 		return;
 	}
 	for (int rank = 1; rank < team->size; rank++)
-		transfer(team->channels[rank], slots + size * (size_t)rank, size, false);
+		transfer(team, rank, slots + size * (size_t)rank, size, false);
 	for (int rank = 1; rank < team->size; rank++)
-		transfer(team->channels[rank], all, total, true);
+		transfer(team, rank, all, total, true);
 }
 
 uint64_t team_agree(struct team *team, uint64_t value)

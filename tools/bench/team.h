@@ -15,6 +15,8 @@ struct team {
 	int rank;
 	int channels[TEAM_MAX]; /* Rank 0 has one for each other rank; they have only the first. */
 	pid_t pids[TEAM_MAX];
+	/* Replaces both of those, in a team of two that were started apart. */
+	void (*transfer)(void *bytes, size_t size, bool sending);
 };
 
 /* Prints the message and exits with 1. */

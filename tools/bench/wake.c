@@ -52,7 +52,7 @@ void bench_wake(const struct bench_options *options)
 
 	team_start(&team, 2);
 	run_on_cpus(team.rank, 1);
-	node_open(&node, &team, options->transport, NULL);
+	node_open(&node, &team, options->transport);
 	pass_token(&node, &team, 2);
 	for (uint64_t i = 0; i < WAYS * wakes; i++) {
 		if (team.rank) {

@@ -52,6 +52,9 @@ static const struct row {
 	{"shm 4 KiB latency", "shm", "ping-pong", 4096, LATENCY, false},
 	{"shm 64 KiB bandwidth", "shm", "stream", 65536, BANDWIDTH, true},
 	{"shm 1 MiB bandwidth", "shm", "stream", 1048576, BANDWIDTH, true},
+	{"tcp 8 B latency", "tcp", "ping-pong", 8, LATENCY, true},
+	{"tcp 8 B rate with completions", "tcp", "stream-completions", 8, RATE, false},
+	{"tcp 1 MiB bandwidth", "tcp", "stream", 1048576, BANDWIDTH, false},
 };
 
 static char programs[CONTENDERS][PATH_MAX];

@@ -1,8 +1,11 @@
 /*
  * The bare floors, with no matching and no completions. A small message is one cell of a ring. Of
- * a large one, each side copies half with process_vm_readv() or process_vm_writev().
+ * a large one, each side copies half with process_vm_readv() or process_vm_writev(). Over
+ * TCP, each side spins on a bare socket.
  */
 #include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -29,10 +32,27 @@ static struct side *ours, *theirs;
 static uint64_t sent, expected, received;
 static void *destination;
 static pid_t other;
+static int connection = -1;
 
 const char *contender_version(void)
 {
 	return "bare";
+}
+
+static void connect_pair(struct team *team)
+{
+	struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+	struct sockaddr *any = (struct sockaddr *)&address;
+	socklen_t size = sizeof(address);
+	int fd = socket(AF_INET, SOCK_STREAM, 0);
+
+	if (!team->rank && (bind(fd, any, size) || listen(fd, 1) || getsockname(fd, any, &size)))
+		die("cannot listen: %s", strerror(errno));
+	address.sin_port = (uint16_t)team_agree(team, address.sin_port);
+	connection = team->rank ? fd : accept(fd, NULL, NULL);
+	if ((team->rank && connect(fd, any, size)) ||
+	    setsockopt(connection, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)))
+		die("cannot connect: %s", strerror(errno));
 }
 
 void contender_open(struct team *team, const struct contest *contest)
@@ -45,6 +65,8 @@ void contender_open(struct team *team, const struct contest *contest)
 	other = team->pids[!team->rank];
 	/* For Yama, where there is one. */
 	prctl(PR_SET_PTRACER, other);
+	if (!strcmp(contest->transport, "tcp"))
+		connect_pair(team);
 }
 
 void contender_close(struct team *team)
@@ -114,11 +136,29 @@ static void halves_receive(void *buffer, size_t length, uint64_t tag)
 	ring_receive(buffer, 0, tag);
 }
 
+static void socket_send(const void *buffer, size_t length, uint64_t tag)
+{
+	(void)tag;
+	if (send(connection, buffer, length, 0) != (ssize_t)length)
+		die("send: %s", strerror(errno));
+}
+
+static void socket_receive(void *buffer, size_t length, uint64_t tag)
+{
+	(void)tag;
+	while (recv(connection, buffer, length, MSG_DONTWAIT) != (ssize_t)length)
+		if (errno != EAGAIN)
+			die("recv: %s", strerror(errno));
+}
+
 struct result contender_run(struct team *team, const struct contest *contest)
 {
 	static const struct driver ring = {ring_send, ring_receive, ring_finish};
 	static const struct driver halves = {halves_send, halves_receive, ring_finish};
+	static const struct driver bare_socket = {socket_send, socket_receive, ring_finish};
 
+	if (connection >= 0)
+		return run_job(&bare_socket, team, &contest->job);
 	if (contest->job.size == sizeof(ours->cells[0].payload))
 		return run_job(&ring, team, &contest->job);
 	if (contest->job.pattern != STREAM)

@@ -10,7 +10,7 @@ const char *contender_version(void)
 
 void contender_open(struct team *team, const struct contest *contest)
 {
-	node_open(&node, team, contest->transport, NULL);
+	node_open(&node, team, contest->transport);
 }
 
 struct result contender_run(struct team *team, const struct contest *contest)

@@ -1,0 +1,202 @@
+/* The state of the TCP transport and of its links, and what its files ask of each other. */
+#ifndef WEFT_TCP_LINK_H
+#define WEFT_TCP_LINK_H
+
+#include "core/endpoint.h"
+#include "reactor/reactor.h"
+#include "tcp/net.h"
+
+#define WEFT_TCP_READ_SIZE (256 * WEFT_KIB)
+#define WEFT_TCP_BATCH_SIZE (64 * WEFT_KIB)
+
+/* A send's step is the kind of the next frame that it writes, or this while it waits for a GO. */
+#define WEFT_TCP_OFFERED WEFT_TCP_FRAME_KINDS
+
+struct weft_tcp {
+	struct weft_transport transport;
+	struct weft_reactor *reactor;
+
+	/* Links with lively traffic are read in every turn. It is a source only while there are
+	 * any. */
+	struct weft_source source;
+	struct weft_list hot;
+	unsigned hot_count;
+
+	struct weft_list listeners;
+	struct weft_list callers; /* Accepted, and not yet trusted; oldest first. */
+	unsigned caller_count;
+	struct weft_alarm resume; /* Of listeners that had to pause. */
+	bool shortage_warned;
+	bool version_warned;
+
+	/* One buffer each way serves all links. A link keeps only the start of an unfinished frame.
+	 */
+	struct weft_tcp_link *reader; /* It could not give up the bytes from `start` to `end`. */
+	size_t start, end;
+	_Alignas(8) char in[WEFT_TCP_READ_SIZE];
+	_Alignas(8) char out[WEFT_TCP_BATCH_SIZE];
+};
+
+/* The frame that is half written. */
+struct weft_tcp_outgoing {
+	struct weft_tcp_head head;
+	struct weft_op *op; /* NULL makes the rest void. */
+	size_t left;        /* 0 if there is no such frame. */
+};
+
+/* The slice that is half read. */
+struct weft_tcp_incoming {
+	struct weft_op *op; /* NULL drops the rest. */
+	size_t payload_left;
+	size_t tail_left; /* 0 if there is no such slice. */
+};
+
+struct weft_tcp_link {
+	struct weft_link base;
+	struct weft_tcp *tcp;
+	struct weft_tcp_dial *dial; /* Until there is a connection. */
+	struct weft_watch watch;    /* Its events are 0 while it is not running. */
+	struct weft_task task;      /* Writes, and ends the link. */
+
+	struct weft_list queue; /* Frames to write, in order. */
+	size_t queued_bytes;
+	struct weft_list offered;
+	struct weft_list pushing;
+	struct weft_tcp_outgoing outgoing;
+	uint64_t last_post; /* In ticks. */
+	bool blocked;       /* The socket is full. */
+	bool unwritable;    /* A write failed; reading will tell why. */
+
+	struct weft_list fetching;
+	struct weft_tcp_incoming incoming;
+	void *kept; /* A block with the start of a frame. */
+	size_t kept_size;
+	uint64_t withdrawing; /* The token that a sweep is for. */
+
+	struct weft_list in_hot;
+	uint64_t last_read; /* In ticks. */
+	uint64_t sleeps_seen;
+
+	struct weft_alarm check; /* Runs while the peer's kernel has bytes to acknowledge. */
+	uint64_t check_delay;
+	uint64_t heard_at;
+	uint32_t segments_seen;
+
+	int ending;    /* What everything fails with, or 0. */
+	bool finished; /* Nothing more will be read. */
+	bool parting;  /* Our operations have failed, and the goodbye is queued. */
+	uint64_t part_by;
+};
+
+extern const struct weft_transport_ops weft_tcp_ops;
+extern const struct weft_protocol weft_tcp_eager, weft_tcp_rendezvous;
+
+static inline struct weft_tcp_link *weft_tcp_link_of(struct weft_link *link)
+{
+	return weft_container_of(link, struct weft_tcp_link, base);
+}
+
+static inline struct weft_tcp *weft_tcp_of(struct weft_transport *transport)
+{
+	return weft_container_of(transport, struct weft_tcp, transport);
+}
+
+static inline const struct weft_settings *weft_tcp_settings(const struct weft_tcp *tcp)
+{
+	return &tcp->transport.endpoint->settings;
+}
+
+static inline struct weft_tcp_hello weft_tcp_hello_of(const struct weft_tcp *tcp,
+						      enum weft_tcp_hello_kind kind)
+{
+	return (struct weft_tcp_hello){.kind = kind,
+				       .identity = tcp->transport.endpoint->contact.identity,
+				       .timeout_ms =
+					       weft_tcp_settings(tcp)->tcp_timeout_ns / WEFT_MS};
+}
+
+static inline struct weft_header weft_tcp_header_of(const struct weft_tcp_head *head)
+{
+	return (struct weft_header){head->tag, head->imm, head->length, head->token, head->flags};
+}
+
+/* tcp/link.c */
+
+void weft_tcp_poll_init(struct weft_tcp *tcp);
+/* Not yet attached to a peer. Returns NULL when out of memory. */
+struct weft_tcp_link *weft_tcp_link_create(struct weft_tcp *tcp);
+void weft_tcp_link_destroy(struct weft_tcp_link *link);
+/* The handshake on @fd is done. Runs the user's peer callback. */
+void weft_tcp_link_start(struct weft_tcp_link *link, int fd, const struct weft_tcp_hello *hello);
+/* The link's task does the ending, so these are safe anywhere. The first status stands. */
+void weft_tcp_link_part(struct weft_tcp_link *link, int status);
+void weft_tcp_link_fail(struct weft_tcp_link *link, int status);
+/* The same, keeping the message that weft_fail() recorded as the reason. */
+void weft_tcp_link_broken(struct weft_tcp_link *link, int status);
+
+static inline uint64_t weft_tcp_part_by(const struct weft_tcp_link *link)
+{
+	const struct weft_endpoint *endpoint = link->tcp->transport.endpoint;
+
+	return endpoint->closing ? endpoint->close_by : link->part_by;
+}
+
+static inline void weft_tcp_link_stir(struct weft_tcp_link *link)
+{
+	weft_task_schedule(&link->tcp->reactor->scheduler, &link->task);
+}
+
+/* tcp/dial.c */
+
+int weft_tcp_connect(struct weft_transport *transport, struct weft_peer *peer);
+/* Has it asked to join, so that the peer may be taking it for the link? */
+bool weft_tcp_dial_has_joined(const struct weft_tcp_dial *dial);
+/* Harmless on a link that is not dialling. */
+void weft_tcp_dial_stop(struct weft_tcp_link *link);
+
+/* tcp/listen.c */
+
+int weft_tcp_listen_for_peers(struct weft_tcp *tcp);
+void weft_tcp_unlisten(struct weft_transport *transport);
+
+/* tcp/write.c */
+
+bool weft_tcp_inject(struct weft_link *base, const struct weft_header *header,
+		     struct weft_iov payload);
+void weft_tcp_post(struct weft_tcp_link *link, struct weft_op *op, enum weft_tcp_frame_kind kind);
+/* Queues a frame of the transport's own. */
+void weft_tcp_post_control(struct weft_tcp_link *link, enum weft_tcp_frame_kind kind,
+			   struct weft_header header);
+/* Takes @op out of whichever list it is in, and voids its frame if that is half written. */
+void weft_tcp_retract(struct weft_tcp_link *link, struct weft_op *op);
+/* Writes a bounded share. */
+void weft_tcp_write(struct weft_tcp_link *link);
+bool weft_tcp_has_output(const struct weft_tcp_link *link);
+
+/* tcp/read.c */
+
+/* Reads a bounded share. Returns whether anything came. */
+bool weft_tcp_read(struct weft_tcp_link *link);
+void weft_tcp_drop_input(struct weft_tcp_link *link);
+
+/* tcp/eager.c and tcp/rendezvous.c. Each takes a whole frame, and returns 0, -ENOMEM or -EPROTO. */
+
+int weft_tcp_take_eager(struct weft_tcp_link *link, struct weft_tcp_head *head);
+int weft_tcp_take_offer(struct weft_tcp_link *link, struct weft_tcp_head *head);
+int weft_tcp_take_go(struct weft_tcp_link *link, struct weft_tcp_head *head);
+int weft_tcp_take_stop(struct weft_tcp_link *link, struct weft_tcp_head *head);
+int weft_tcp_take_withdraw(struct weft_tcp_link *link, struct weft_tcp_head *head);
+/* A slice is not buffered: these two come before and after its payload. */
+int weft_tcp_begin_slice(struct weft_tcp_link *link, const struct weft_tcp_head *head);
+void weft_tcp_end_slice(struct weft_tcp_link *link, bool valid);
+
+/* tcp/liveness.c */
+
+/* Has the kernel probe an idle connection often enough for the shorter of the two timeouts. */
+void weft_tcp_keep_alive(const struct weft_tcp *tcp, int fd, uint64_t peer_timeout_ms);
+void weft_tcp_liveness_init(struct weft_tcp_link *link);
+/* Something has been written. */
+void weft_tcp_expect_ack(struct weft_tcp_link *link);
+size_t weft_tcp_unacknowledged(int fd);
+
+#endif

@@ -1,0 +1,95 @@
+/*
+ * Telling a silent host from a stopped process. The kernel's keep-alive covers an idle connection.
+ * It rests while bytes are unacknowledged, and TCP_USER_TIMEOUT would then also kill a peer that
+ * only has a full buffer. So for that time we look whether any segment at all comes from the host:
+ * a live one acknowledges, answers window probes, or sends keep-alives of its own.
+ */
+#include <linux/sockios.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
+#include <sys/ioctl.h>
+
+#include "tcp/link.h"
+
+/* Just longer than a delayed acknowledgement, so that one check usually ends the matter. */
+#define FIRST_CHECK (50 * WEFT_MS)
+#define PARTING_CHECK WEFT_MS
+#define CHECKS_PER_TIMEOUT 8
+#define KEEP_ALIVE_PROBES_MAX 127
+
+static void set_option(int fd, int level, int name, uint64_t value)
+{
+	setsockopt(fd, level, name, &(int){(int)value}, sizeof(int));
+}
+
+void weft_tcp_keep_alive(const struct weft_tcp *tcp, int fd, uint64_t peer_timeout_ms)
+{
+	uint64_t own = weft_tcp_settings(tcp)->tcp_timeout_ns / WEFT_SECOND;
+	uint64_t period = weft_max(weft_min(own, peer_timeout_ms / 1000) / CHECKS_PER_TIMEOUT, 1);
+
+	set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, period);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, period);
+	/* The kernel's timers may run an eighth late. */
+	set_option(fd, IPPROTO_TCP, TCP_KEEPCNT,
+		   weft_min(weft_max(own * 7 / 8 / period, 2) - 1, KEEP_ALIVE_PROBES_MAX));
+	set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+}
+
+size_t weft_tcp_unacknowledged(int fd)
+{
+	int bytes = 0;
+
+	return ioctl(fd, SIOCOUTQ, &bytes) ? 0 : (size_t)bytes;
+}
+
+static uint64_t silence(struct weft_tcp_link *link, uint64_t now)
+{
+	struct tcp_info info = {0};
+	socklen_t size = sizeof(info);
+
+	getsockopt(link->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+	/* At the first check, the last acknowledgement is all that is known. */
+	if (!link->heard_at)
+		link->heard_at = now - weft_min(info.tcpi_last_ack_recv * WEFT_MS, now - 1);
+	else if (info.tcpi_segs_in != link->segments_seen)
+		link->heard_at = now;
+	link->segments_seen = info.tcpi_segs_in;
+	return now - link->heard_at;
+}
+
+static void check(struct weft_alarm *alarm)
+{
+	struct weft_tcp_link *link = weft_container_of(alarm, struct weft_tcp_link, check);
+	struct weft_scheduler *scheduler = &link->tcp->reactor->scheduler;
+	uint64_t step = weft_tcp_settings(link->tcp)->tcp_timeout_ns / CHECKS_PER_TIMEOUT;
+	uint64_t now = scheduler->now(scheduler);
+
+	if (link->parting)
+		weft_tcp_link_stir(link);
+	if (!weft_tcp_unacknowledged(link->watch.fd))
+		return;
+	/* A segment is seen up to a step late, and so is the end of the silence. */
+	if (silence(link, now) >= (CHECKS_PER_TIMEOUT - 2) * step) {
+		weft_error_record("its host has gone silent (WEFT_TCP_TIMEOUT)");
+		weft_tcp_link_broken(link, -ECONNRESET);
+		return;
+	}
+	link->check_delay = weft_min(2 * link->check_delay, link->parting ? FIRST_CHECK : step);
+	if (link->parting && weft_tcp_part_by(link) > now)
+		link->check_delay = weft_min(link->check_delay, weft_tcp_part_by(link) - now);
+	weft_alarm_start(scheduler, alarm, link->check_delay);
+}
+
+void weft_tcp_liveness_init(struct weft_tcp_link *link)
+{
+	weft_alarm_init(&link->check, check);
+}
+
+void weft_tcp_expect_ack(struct weft_tcp_link *link)
+{
+	if (link->check.place)
+		return;
+	link->heard_at = 0;
+	link->check_delay = link->parting ? PARTING_CHECK : FIRST_CHECK;
+	weft_alarm_start(&link->tcp->reactor->scheduler, &link->check, link->check_delay);
+}

@@ -1,0 +1,40 @@
+/* IP addresses, interfaces and sockets. Errors are negative errnos with their message recorded. */
+#ifndef WEFT_TCP_NET_H
+#define WEFT_TCP_NET_H
+
+#include "core/address.h"
+#include "tcp/wire.h"
+
+#define WEFT_PLACE_TEXT_SIZE 56
+
+/* Returns @text. */
+const char *weft_place_format(const struct weft_place *place, char text[WEFT_PLACE_TEXT_SIZE]);
+bool weft_place_is_loopback(const struct weft_place *place);
+/* The far end of a connected socket. */
+struct weft_place weft_place_of_peer(int fd);
+
+/* An address holds one port, and four IPv4 addresses or one IPv6. */
+void weft_places_store(const struct weft_places *places, struct weft_contact *contact);
+struct weft_places weft_places_load(const struct weft_contact *contact);
+
+/* This host's addresses that the tcp_interfaces setting @wanted chooses, as many as can be stored.
+ */
+int weft_places_choose(const char *wanted, struct weft_places *places);
+
+/* These return a descriptor. Listening at port 0 fills in the port that it got. */
+int weft_tcp_socket_listen(struct weft_place *place);
+int weft_tcp_socket_accept(int listener);
+int weft_tcp_socket_dial(const struct weft_place *place);
+
+/* A handshake message as it comes in. */
+struct weft_tcp_inbox {
+	struct weft_tcp_hello hello;
+	size_t got;
+};
+
+/* Reads no further than the message. -EAGAIN: it is not whole yet. */
+int weft_tcp_hello_take(int fd, struct weft_tcp_inbox *inbox);
+/* Fills in the magic and the version. A new socket always has room for it. */
+int weft_tcp_hello_send(int fd, struct weft_tcp_hello hello);
+
+#endif

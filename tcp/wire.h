@@ -1,0 +1,66 @@
+/* All that crosses a TCP connection. docs/wire-formats.md explains it. A change is a new version.
+ */
+#ifndef WEFT_TCP_WIRE_H
+#define WEFT_TCP_WIRE_H
+
+#include <stdint.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "structs are sent as they are");
+
+#define WEFT_TCP_MAGIC UINT32_C(0x74666577) /* "weft" */
+#define WEFT_TCP_VERSION 1
+
+#define WEFT_TCP_EAGER_MAX (64U * 1024)
+#define WEFT_TCP_SLICE_MAX (512U * 1024)
+#define WEFT_TCP_WINDOW (1024U * 1024)
+
+enum weft_tcp_hello_kind {
+	WEFT_TCP_GREETING, /* The listener speaks first, so that no secret goes to a stranger. */
+	WEFT_TCP_JOIN,     /* The body is the listener's secret. */
+	WEFT_TCP_ASK,      /* The body is the shared key. */
+	WEFT_TCP_WELCOME,  /* Frames follow. */
+	WEFT_TCP_ADDRESS,  /* The body answers an ASK. */
+	WEFT_TCP_BUSY,     /* The pair has another link, or is about to. */
+	WEFT_TCP_DENIED
+};
+
+/* Each message of the handshake. */
+struct weft_tcp_hello {
+	uint32_t magic; /* These two keep their place in every version. */
+	uint16_t version;
+	uint16_t kind;
+	uint64_t identity;
+	uint64_t timeout_ms;
+	uint8_t body[64];
+};
+
+enum weft_tcp_frame_kind {
+	WEFT_TCP_EAGER,    /* A whole message. */
+	WEFT_TCP_OFFER,    /* A message's header; the token names its send. */
+	WEFT_TCP_GO,       /* For send `token`: `length` bytes, to the receive `tag`. */
+	WEFT_TCP_SLICE,    /* The next bytes for the receive `tag`. */
+	WEFT_TCP_STOP,     /* Send `token` ends with the errno `imm`. */
+	WEFT_TCP_WITHDRAW, /* Send `token` has been cancelled. */
+	WEFT_TCP_BYE,      /* The link ends with the errno `imm`. */
+	WEFT_TCP_FRAME_KINDS
+};
+
+/*
+ * A frame is a head, `size` bytes of payload, and one to eight bytes that pad it to a multiple of
+ * eight. The last is 1, or 0 if the frame is void: its send was cancelled when it was half written.
+ */
+struct weft_tcp_head {
+	uint8_t kind;
+	uint8_t flags;
+	uint16_t zero;
+	uint32_t size;
+	uint64_t tag;
+	uint64_t imm;
+	uint64_t length;
+	uint64_t token;
+};
+
+#define WEFT_TCP_TAIL(size) (8 - (size) % 8)
+#define WEFT_TCP_FRAME_SIZE(size) (sizeof(struct weft_tcp_head) + (size) + WEFT_TCP_TAIL(size))
+
+#endif

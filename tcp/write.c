@@ -1,0 +1,283 @@
+/*
+ * Writing frames. A send completes once the kernel has all of its frame, so sends that follow each
+ * other closely can wait for the next turn and share one system call.
+ */
+#include <sys/socket.h>
+
+#include "tcp/link.h"
+
+/* Payloads up to this long are copied into a batch; longer ones go from the user's buffer. */
+#define COPY_MAX (8 * WEFT_KIB)
+/*
+ * Each write starts a new kernel buffer, and a small one that starts is taken whole. That is what
+ * lets an inject leave entirely or not at all.
+ */
+#define SEND_FLAGS (MSG_NOSIGNAL | MSG_EOR)
+
+_Static_assert(WEFT_INJECT_MAX <= COPY_MAX, "an inject fits a batch");
+
+static const uint8_t valid_tail[8] = {[7] = 1};
+/* Never written, so it takes no memory. */
+static uint8_t zeros[WEFT_TCP_SLICE_MAX + sizeof(valid_tail)];
+
+static struct weft_tcp_head head_from(const struct weft_header *header, uint32_t kind)
+{
+	return (struct weft_tcp_head){
+		.kind = (uint8_t)kind,
+		.flags = (uint8_t)header->flags,
+		.size = kind == WEFT_TCP_EAGER ? (uint32_t)header->length : 0,
+		.tag = header->tag,
+		.imm = header->imm,
+		.length = header->length,
+		.token = header->token,
+	};
+}
+
+static struct weft_tcp_head head_of(const struct weft_op *op)
+{
+	if (op->step != WEFT_TCP_SLICE)
+		return head_from(&op->header, op->step);
+	return (struct weft_tcp_head){
+		.kind = WEFT_TCP_SLICE,
+		.size = (uint32_t)weft_min(op->done.length - op->offset, WEFT_TCP_SLICE_MAX),
+		.tag = op->handle,
+	};
+}
+
+static size_t queued_size(const struct weft_op *op)
+{
+	return WEFT_TCP_FRAME_SIZE(op->step == WEFT_TCP_EAGER ? op->header.length : 0);
+}
+
+static size_t pack(char *to, const struct weft_tcp_head *head, struct weft_iov payload)
+{
+	size_t size = WEFT_TCP_FRAME_SIZE(head->size);
+
+	memcpy(to, head, sizeof(*head));
+	memcpy(to + size - sizeof(valid_tail), valid_tail, sizeof(valid_tail));
+	weft_iov_gather(to + sizeof(*head), payload, 0, head->size);
+	return size;
+}
+
+/* Returns how much of @size the kernel took, given the system call's result. */
+static size_t note_write(struct weft_tcp_link *link, ssize_t result, size_t size)
+{
+	if (result < 0 && errno != EAGAIN && errno != ENOBUFS && errno != ENOMEM) {
+		/* What the peer sent before it went is still to be read, and may say why. */
+		link->unwritable = true;
+		if (errno != EPIPE && errno != ECONNRESET)
+			weft_peer_note(link->base.peer, "tcp: %s", strerror(errno));
+	}
+	link->blocked = result != (ssize_t)size;
+	if (link->blocked)
+		weft_tcp_link_stir(link);
+	if (result <= 0)
+		return 0;
+	weft_tcp_expect_ack(link);
+	return (size_t)result;
+}
+
+static size_t write_batch(struct weft_tcp_link *link, size_t size)
+{
+	return note_write(link, send(link->watch.fd, link->tcp->out, size, SEND_FLAGS), size);
+}
+
+static void unqueue(struct weft_tcp_link *link, struct weft_op *op)
+{
+	if (op->step != WEFT_TCP_SLICE && op->step != WEFT_TCP_OFFERED)
+		link->queued_bytes -= queued_size(op);
+	weft_list_unlink(&op->link);
+}
+
+static void frame_written(struct weft_tcp_link *link, struct weft_op *op, size_t payload)
+{
+	unqueue(link, op);
+	op->offset += payload;
+	if (!op->peer) {
+		weft_op_complete(op, 0);
+	} else if (op->step == WEFT_TCP_OFFER) {
+		op->step = WEFT_TCP_OFFERED;
+		weft_list_append(&link->offered, &op->link);
+	} else if (op->step == WEFT_TCP_SLICE && op->offset < op->done.length) {
+		/* Transfers take turns. */
+		weft_list_append(&link->pushing, &op->link);
+	} else {
+		weft_tx_done(op, 0);
+	}
+}
+
+static void begin_frame(struct weft_tcp_link *link, struct weft_op *op, size_t written)
+{
+	link->outgoing.head = head_of(op);
+	link->outgoing.op = op;
+	link->outgoing.left = WEFT_TCP_FRAME_SIZE(link->outgoing.head.size) - written;
+}
+
+/* Goes on with the half-written frame, straight from its operation's buffers. */
+static void write_outgoing(struct weft_tcp_link *link)
+{
+	struct weft_tcp_outgoing *frame = &link->outgoing;
+	struct iovec whole[WEFT_IOV_MAX + 2], rest[WEFT_IOV_MAX + 2];
+	size_t size = frame->head.size, tail = WEFT_TCP_TAIL(size), count = 1;
+	struct weft_op *op = frame->op;
+
+	whole[0] = (struct iovec){&frame->head, sizeof(frame->head)};
+	if (op) {
+		count += weft_iov_slice(weft_op_iov(op), op->offset, size, &whole[1]);
+		whole[count++] =
+			(struct iovec){(void *)&valid_tail[sizeof(valid_tail) - tail], tail};
+	} else {
+		whole[count++] = (struct iovec){zeros, size + tail};
+	}
+	struct msghdr message = {
+		.msg_iov = rest,
+		.msg_iovlen =
+			weft_iov_slice((struct weft_iov){whole, count},
+				       WEFT_TCP_FRAME_SIZE(size) - frame->left, frame->left, rest),
+	};
+
+	frame->left -= note_write(link, sendmsg(link->watch.fd, &message, SEND_FLAGS), frame->left);
+	if (frame->left)
+		return;
+	frame->op = NULL;
+	if (op)
+		frame_written(link, op, size);
+}
+
+static void write_alone(struct weft_tcp_link *link, struct weft_op *op)
+{
+	begin_frame(link, op, 0);
+	write_outgoing(link);
+}
+
+/* One system call's worth from the front of the queue. */
+static void write_queued(struct weft_tcp_link *link)
+{
+	size_t size = 0;
+
+	weft_list_each (node, &link->queue) {
+		struct weft_tcp_head head = head_of(weft_op_of(node));
+
+		if (head.size > COPY_MAX ||
+		    size + WEFT_TCP_FRAME_SIZE(head.size) > WEFT_TCP_BATCH_SIZE)
+			break;
+		size += pack(link->tcp->out + size, &head, weft_op_iov(weft_op_of(node)));
+	}
+	if (!size) {
+		write_alone(link, weft_op_of(link->queue.next));
+		return;
+	}
+	for (size_t written = write_batch(link, size); written;) {
+		struct weft_op *op = weft_op_of(link->queue.next);
+
+		if (written < queued_size(op)) {
+			begin_frame(link, op, written);
+			return;
+		}
+		written -= queued_size(op);
+		frame_written(link, op, 0);
+	}
+}
+
+static bool can_write(const struct weft_tcp_link *link)
+{
+	return !link->blocked && !link->unwritable && !link->finished;
+}
+
+static void write_small_frames(struct weft_tcp_link *link)
+{
+	if (link->outgoing.left && can_write(link))
+		write_outgoing(link);
+	if (!weft_list_empty(&link->queue) && can_write(link))
+		write_queued(link);
+}
+
+void weft_tcp_write(struct weft_tcp_link *link)
+{
+	write_small_frames(link);
+	if (!weft_list_empty(&link->pushing) && can_write(link))
+		write_alone(link, weft_op_of(link->pushing.next));
+}
+
+bool weft_tcp_has_output(const struct weft_tcp_link *link)
+{
+	return !link->unwritable && (link->outgoing.left || !weft_list_empty(&link->queue) ||
+				     !weft_list_empty(&link->pushing));
+}
+
+static void enqueue(struct weft_tcp_link *link, struct weft_op *op, enum weft_tcp_frame_kind kind)
+{
+	op->step = kind;
+	op->offset = 0;
+	link->queued_bytes += queued_size(op);
+	weft_list_append(&link->queue, &op->link);
+}
+
+void weft_tcp_post(struct weft_tcp_link *link, struct weft_op *op, enum weft_tcp_frame_kind kind)
+{
+	uint64_t now = weft_ticks();
+	bool more = (op->flags & WEFT_MORE) || now - link->last_post < weft_ticks_stride();
+
+	enqueue(link, op, kind);
+	link->last_post = now;
+	if (!more || link->queued_bytes >= WEFT_TCP_BATCH_SIZE) {
+		write_small_frames(link);
+		link->last_post = weft_ticks();
+	}
+	if (weft_tcp_has_output(link))
+		weft_tcp_link_stir(link);
+}
+
+/* Takes an operation of the transport's own, or NULL for want of memory. */
+static bool enqueue_own(struct weft_tcp_link *link, struct weft_op *op,
+			enum weft_tcp_frame_kind kind, const struct weft_header *header)
+{
+	weft_tcp_link_stir(link);
+	if (!op) {
+		weft_tcp_link_broken(link, weft_fail_memory());
+		return false;
+	}
+	op->peer = NULL;
+	op->header = *header;
+	enqueue(link, op, kind);
+	return true;
+}
+
+void weft_tcp_post_control(struct weft_tcp_link *link, enum weft_tcp_frame_kind kind,
+			   struct weft_header header)
+{
+	enqueue_own(link,
+		    weft_op_get(link->tcp->transport.endpoint, WEFT_QUOTA_NONE, WEFT_OP_INTERNAL),
+		    kind, &header);
+}
+
+bool weft_tcp_inject(struct weft_link *base, const struct weft_header *header,
+		     struct weft_iov payload)
+{
+	struct weft_tcp_link *link = weft_tcp_link_of(base);
+	struct weft_tcp_head head = head_from(header, WEFT_TCP_EAGER);
+
+	write_small_frames(link);
+	if (link->ending || !can_write(link) || !weft_list_empty(&link->queue))
+		return false;
+	size_t size = pack(link->tcp->out, &head, payload);
+	size_t written = write_batch(link, size);
+
+	if (!written || written == size)
+		return written;
+	/* Only a kernel that is short of memory cuts so small a write. */
+	struct weft_op *copy =
+		weft_op_with_copy(link->tcp->transport.endpoint, payload, header->length);
+
+	if (!enqueue_own(link, copy, WEFT_TCP_EAGER, header))
+		return false;
+	begin_frame(link, copy, written);
+	return true;
+}
+
+void weft_tcp_retract(struct weft_tcp_link *link, struct weft_op *op)
+{
+	if (link->outgoing.op == op)
+		link->outgoing.op = NULL;
+	unqueue(link, op);
+}

@@ -1,0 +1,151 @@
+/* How frames share one connection. */
+#include <linux/tcp.h>
+#include <netinet/in.h>
+
+#include "ranks.h"
+
+#define TCP "transports=tcp"
+
+/* The segments with data that this process has sent, over all its connections. */
+static unsigned segments_sent(void)
+{
+	unsigned total = 0;
+
+	for (int fd = 0; fd < 64; fd++) {
+		struct tcp_info info;
+		socklen_t size = sizeof(info);
+
+		if (!getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size))
+			total += info.tcpi_data_segs_out;
+	}
+	return total;
+}
+
+RANKS_TEST(a_lone_send_leaves_at_once_and_a_burst_shares_a_write, .settings = TCP)
+{
+	enum {
+		BURST = 200
+	};
+	static struct op ops[BURST];
+	uint64_t word;
+
+	fill_pattern(&word, 8, 1);
+	shake_hands(me);
+	settle(me);
+	unsigned before = segments_sent();
+
+	/* It arrives though its sender makes no further call. */
+	me->id ? (void)receive_pattern(me, me->other, 8, 1)
+	       : post_send(me, &ops[0], (struct weft_msg){.peer = me->other, .tag = 1}, &word, 8);
+	barrier_without_progress(me);
+	for (int i = 1; !me->id && i < BURST; i++)
+		post_send(me, &ops[i],
+			  (struct weft_msg){.peer = me->other, .tag = 1, .flags = WEFT_MORE}, &word,
+			  8);
+	for (int i = me->id; i < BURST; i++)
+		me->id ? (void)receive_pattern(me, me->other, 8, 1) : check_ok(await(me, &ops[i]));
+	check(segments_sent() - before <= 3);
+}
+
+RANKS_TEST(small_messages_pass_a_large_one, .settings = TCP)
+{
+	size_t size = 256 * MIB;
+	char *buffer = me->id ? blank(size) : patterned(size, 1);
+	struct weft_msg msg = {.peer = me->other};
+	struct op op;
+
+	shake_hands(me);
+	me->id ? post_recv(me, &op, msg, buffer, size) : post_send(me, &op, msg, buffer, size);
+	/* In lockstep, the large one moves by at most a slice for each turn. */
+	for (int turn = 0; turn < 100; turn++) {
+		if (turn == 10 && !me->id)
+			check_ok(weft_sendmsg(me->endpoint,
+					      &(struct weft_msg){.peer = me->other,
+								 .tag = 1,
+								 .flags = WEFT_SILENT}));
+		barrier_without_progress(me);
+		pump(me, 0);
+	}
+	if (me->id)
+		await_unexpected(me, 1);
+	check(!op.finished);
+	check_ok(await(me, &op));
+	check(has_pattern(buffer, size, 1));
+	free(buffer);
+}
+
+static void take_in_order(struct weft_endpoint *endpoint, const struct weft_completion *view)
+{
+	uint64_t *next = view->context;
+
+	(void)endpoint;
+	check(view->imm >= next[view->peer] && has_pattern(view->buffer, view->length, view->imm));
+	next[view->peer] = view->imm + 1;
+	next[0]++;
+}
+
+/* With the receiver standing still, each sender's socket fills in the middle of some frame. */
+RANKS_TEST(half_written_frames_of_many_senders_finish_or_are_voided, .ranks = 5, .settings = TCP)
+{
+	enum {
+		SENDS = 400,
+		SIZE = 60001
+	};
+	static struct op ops[SENDS];
+	uint64_t next[RANKS_MAX] = {0}, arrived = 0;
+	char *buffers[SENDS];
+
+	check_ok(weft_handler_set(me->endpoint, 0, take_in_order, next));
+	me->id ? send_pattern(me, me->other, 8, 1) : await_unexpected(me, 4);
+	barrier_without_progress(me);
+	for (uint64_t i = 0; me->id && i < SENDS; i++) {
+		buffers[i] = patterned(SIZE, i);
+		post_send(me, &ops[i],
+			  (struct weft_msg){
+				  .peer = me->other, .imm = i, .flags = WEFT_ACTIVE | WEFT_IMM},
+			  buffers[i], SIZE);
+	}
+	if (me->id) {
+		size_t first = 0;
+
+		settle(me);
+		while (ops[first].finished)
+			check(++first < SENDS);
+		if (me->id % 2) {
+			check_ok(weft_cancel(me->endpoint, &ops[first], 0));
+			check_equal(await(me, &ops[first]), -ECANCELED);
+			memset(buffers[first], 0, SIZE);
+		}
+	}
+	barrier_without_progress(me);
+	for (int i = 0; me->id && i < SENDS; i++) {
+		arrived += !await(me, &ops[i]);
+		free(buffers[i]);
+	}
+	while (!me->id &&
+	       (next[1] < SENDS || next[2] < SENDS || next[3] < SENDS || next[4] < SENDS))
+		pump(me, 1);
+	check_equal(me->id ? arrived : next[0], me->id ? SENDS - me->id % 2 : 4 * SENDS - 2);
+}
+
+RANKS_TEST(completed_sends_survive_a_close_while_the_peer_still_talks, .settings = TCP)
+{
+	enum {
+		SENDS = 200
+	};
+
+	shake_hands(me);
+	barrier_without_progress(me);
+	if (!me->id) {
+		for (int i = 0; i < SENDS; i++)
+			send_pattern(me, me->other, 4000, 1);
+		barrier_without_progress(me);
+		check_ok(close_endpoint(me, -1));
+		return;
+	}
+	barrier_without_progress(me);
+	for (int i = 0; i < 20; i++, usleep(1000))
+		weft_inject(me->endpoint, me->other, NULL, 0, 0);
+	for (int i = 0; i < SENDS; i++)
+		receive_pattern(me, me->other, 4000, 1);
+}

@@ -1,0 +1,60 @@
+/* `weft ping`: does a listener answer, and which way do messages to it go? */
+#include <getopt.h>
+#include <stdio.h>
+
+#include "bench/node.h"
+#include "commands.h"
+
+#define COMMAND "weft ping"
+
+static const char usage[] = "usage: weft ping [--key KEY] HOST:PORT\n"
+			    "\n"
+			    "Connects to a listener and prints the path that messages to it take.\n"
+			    "It tries for as long as WEFT_CONNECT_TIMEOUT says.\n";
+
+static int ping(const char *name, const char *key)
+{
+	struct weft_completion unused;
+	struct weft_peer_info info;
+	struct node node;
+
+	/* A ping needs no port that other hosts can reach. */
+	node_open_alone(&node, "tcp_interfaces=lo");
+	must(weft_table_insert_name(weft_endpoint_table(node.endpoint), name, key, &node.next));
+	uint64_t start = now_ns();
+
+	/* A peek connects, and sends the listener's application nothing. */
+	weft_peek(node.endpoint, &(struct weft_msg){.peer = node.next}, &unused, NULL);
+	do {
+		must(weft_reactor_wait(node.reactor, -1));
+		must(weft_peer_query(node.endpoint, node.next, &info));
+	} while (info.state == WEFT_PEER_CONNECTING);
+	if (info.state != WEFT_PEER_CONNECTED)
+		die("%s: %s; %s", name, weft_strerror(info.status), info.reasons);
+	printf("%s answers over %s%s%s, connected in %.2f ms\n", name, info.transport,
+	       *info.route ? " at " : "", info.route, (double)(now_ns() - start) / 1e6);
+	if (*info.reasons)
+		printf("on the way: %s\n", info.reasons);
+	weft_reactor_close(node.reactor);
+	return 0;
+}
+
+int command_ping(int argc, char **argv)
+{
+	static const struct option known[] = {
+		{"key", required_argument, NULL, 'k'}, {"help", no_argument, NULL, 'h'}, {0}};
+	const char *key = NULL;
+
+	for (int option; (option = getopt_long(argc, argv, ":h", known, NULL)) != -1;) {
+		if (option == 'h') {
+			fputs(usage, stdout);
+			return 0;
+		}
+		if (option != 'k')
+			return option_error(COMMAND, option, argv[optind - 1]);
+		key = optarg;
+	}
+	if (optind != argc - 1)
+		return usage_error(COMMAND, "it needs one HOST:PORT");
+	return ping(argv[optind], key);
+}
