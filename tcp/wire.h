@@ -11,7 +11,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "structs are sent as t
 #define WEFT_TCP_VERSION 1
 
 #define WEFT_TCP_EAGER_MAX (64U * 1024)
-#define WEFT_TCP_SLICE_MAX (512U * 1024)
+#define WEFT_TCP_SLICE_MAX (1024U * 1024)
 #define WEFT_TCP_WINDOW (1024U * 1024)
 
 enum weft_tcp_hello_kind {

@@ -17,7 +17,7 @@ static const struct profile profiles[] = {
 	 "tcp",
 	 "transports=tcp",
 	 {{64 * KIB, "tcp-eager"}, {SIZE_MAX, "tcp-rendezvous"}},
-	 {8 * KIB, 512 * KIB, MIB}},
+	 {8 * KIB, MIB, 2 * MIB}},
 };
 
 const struct profile *profile(void)

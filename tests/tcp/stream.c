@@ -57,7 +57,7 @@ RANKS_TEST(small_messages_pass_a_large_one, .settings = TCP)
 	shake_hands(me);
 	me->id ? post_recv(me, &op, msg, buffer, size) : post_send(me, &op, msg, buffer, size);
 	/* In lockstep, the large one moves by at most a slice for each turn. */
-	for (int turn = 0; turn < 100; turn++) {
+	for (int turn = 0; turn < 50; turn++) {
 		if (turn == 10 && !me->id)
 			check_ok(weft_sendmsg(me->endpoint,
 					      &(struct weft_msg){.peer = me->other,
