@@ -43,8 +43,9 @@ struct weft_shm_hello {
  * socket is about to close, so that one which closes without it has lost its process.
  */
 #define WEFT_SHM_NUDGE 0
-#define WEFT_SHM_MOVED EALREADY /* Both sides dialled, and the link lives on in the other socket.  \
-				 */
+#define WEFT_SHM_MOVED                                                                             \
+	EALREADY /* Both sides dialled, and the link lives on in the other socket.                 \
+		  */
 
 enum weft_shm_protocol_id {
 	WEFT_SHM_INLINE,

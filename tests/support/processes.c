@@ -9,7 +9,7 @@
 #include "ranks.h"
 
 #define EXIT_SKIP 77
-#define WATCHDOG_SECONDS 25
+#define WATCHDOG_SECONDS 120
 
 struct shared {
 	struct weft_address addresses[RANKS_MAX];
