@@ -235,7 +235,7 @@ WEFT_API int weft_table_insert(struct weft_table *table, const struct weft_addre
  * Looking the host up may block; nothing is contacted yet. The first operation then tries until
  * the `connect_timeout` setting runs out, so the listener may start later. Once the peer is lost
  * the id stays gone: add the name again to reach a restarted listener. An endpoint can use another
- * under only one id at a time, and operations on a second fail with -EEXIST.
+ * under only one table id at a time, and operations on a second fail with -EEXIST.
  *
  * @param key The listener's, or NULL if it has none. It is sent in the clear.
  * @retval -EHOSTUNREACH The host is unknown.

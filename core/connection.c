@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/credit.h"
+#include "core/receive.h"
 #include "core/send.h"
 #include "core/unexpected.h"
 
@@ -226,8 +226,8 @@ void weft_link_down(struct weft_link *link, int status)
 
 void weft_link_identified(struct weft_link *link, const struct weft_contact *contact)
 {
-	struct weft_peer *peer = link->peer;
-	int err = weft_peer_identify(peer, contact);
+	struct weft_peer *peer = link->peer, *heir;
+	int err = weft_peer_identify(peer, contact, &heir);
 
 	/* Failed tries before the listener was up are no fallback. */
 	free(peer->reasons);
@@ -239,7 +239,14 @@ void weft_link_identified(struct weft_link *link, const struct weft_contact *con
 	}
 	peer->link = NULL;
 	peer->endpoint->links--;
-	connect(peer);
+	if (heir == peer) {
+		connect(peer);
+		return;
+	}
+	weft_tx_redirect(peer, heir);
+	weft_rx_redirect(peer, heir);
+	weft_peer_disconnect(peer, -ECONNABORTED);
+	tell_user(heir, heir->id, 0);
 }
 
 static bool unreachable(const struct weft_peer *peer)

@@ -118,6 +118,23 @@ void weft_posted_remove(struct weft_matcher *matcher, struct weft_posted *posted
 		*shape = shapes->at[--shapes->count];
 }
 
+void weft_posted_redirect(struct weft_matcher *matcher, struct weft_posted *posted,
+			  const void *source)
+{
+	struct weft_key key = posted->node.key;
+	struct weft_keyq_node *node;
+
+	if (!(posted->rank & WEFT_POSTED_HASHED)) {
+		posted->node.key.source = source;
+		return;
+	}
+	while ((node = weft_keyq_oldest(&matcher->posted_hash, &key))) {
+		weft_keyq_remove(&matcher->posted_hash, node);
+		node->key.source = source;
+		weft_keyq_add(&matcher->posted_hash, node);
+	}
+}
+
 static struct weft_arrived *arrived_of(struct weft_list *link)
 {
 	return weft_container_of(link, struct weft_arrived, link);

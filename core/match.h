@@ -89,6 +89,9 @@ WEFT_INLINE struct weft_posted *weft_posted_next(const struct weft_matcher *matc
 struct weft_posted *weft_posted_find(struct weft_matcher *matcher, uint64_t tag,
 				     const void *source);
 void weft_posted_remove(struct weft_matcher *matcher, struct weft_posted *posted);
+/* Directs a receive at @source instead. Those with the same key move with it, in their order. */
+void weft_posted_redirect(struct weft_matcher *matcher, struct weft_posted *posted,
+			  const void *source);
 
 /* The caller has set tag and source. */
 void weft_arrived_add(struct weft_matcher *matcher, struct weft_arrived *arrived);

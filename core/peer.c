@@ -139,25 +139,15 @@ static void rekey(struct weft_peer *peer, struct weft_key key)
 	weft_keyq_add(&peer->endpoint->peers.by_identity, &peer->by_identity);
 }
 
+/* No identity leads to it any more, so that it stays gone. */
+static void retire(struct weft_peer *peer)
+{
+	rekey(peer, (struct weft_key){.source = peer});
+}
+
 static int in_use_as(struct weft_peer *peer)
 {
 	return weft_fail(-EEXIST, "it is the same endpoint as peer %#x", weft_peer_public_id(peer));
-}
-
-int weft_peer_identify(struct weft_peer *peer, const struct weft_contact *contact)
-{
-	struct weft_peer *other = find(&peer->endpoint->peers, contact->identity);
-
-	if (other && other->phase < WEFT_PHASE_LEAVING)
-		return in_use_as(other);
-	/* One that is gone stays gone: no identity leads to it any more. */
-	if (other) {
-		rekey(other, (struct weft_key){.source = other});
-		other->status = other->status == -ECONNABORTED ? -EEXIST : other->status;
-	}
-	peer->contact = *contact;
-	rekey(peer, (struct weft_key){.tag = contact->identity});
-	return 0;
 }
 
 /* A new peer starts buried: until it has an id or a link, nothing else holds it. */
@@ -205,6 +195,32 @@ static int bind_id(struct weft_peer *peer, weft_peer_id id, const struct weft_co
 	weft_peer_unbury(peer);
 	if (peer->phase == WEFT_PHASE_GONE && peer->status == -ECONNABORTED)
 		peer->phase = WEFT_PHASE_UNUSED;
+	return 0;
+}
+
+int weft_peer_identify(struct weft_peer *peer, const struct weft_contact *contact,
+		       struct weft_peer **heir)
+{
+	struct weft_peer *other = find(&peer->endpoint->peers, contact->identity);
+
+	if (other && (other->phase < WEFT_PHASE_LEAVING || other->wanted)) {
+		if (!(weft_peer_public_id(other) & WEFT_PEER_IMPLICIT))
+			return in_use_as(other);
+		/* The slot is there already, so this cannot fail. */
+		bind_id(other, peer->id, contact);
+		peer->id = WEFT_PEER_ANY;
+		retire(peer);
+		*heir = other;
+	} else {
+		if (other) {
+			retire(other);
+			other->status = other->status == -ECONNABORTED ? -EEXIST : other->status;
+		}
+		peer->contact = *contact;
+		rekey(peer, (struct weft_key){.tag = contact->identity});
+		*heir = peer;
+	}
+	(*heir)->named = true;
 	return 0;
 }
 
@@ -257,6 +273,11 @@ weft_peer_id weft_peer_id_slow(struct weft_peer *peer)
 int weft_peer_for_identity(struct weft_endpoint *endpoint, uint64_t identity,
 			   struct weft_peer **peer)
 {
+	*peer = find(&endpoint->peers, identity);
+	/* A name's id stays gone. The caller starts afresh, as an implicit peer. */
+	if (*peer && (*peer)->named && (*peer)->phase == WEFT_PHASE_GONE &&
+	    (*peer)->status != -ECONNABORTED)
+		retire(*peer);
 	*peer = find_or_create(endpoint, identity);
 	if (!*peer)
 		return weft_fail_memory();

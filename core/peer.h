@@ -34,6 +34,7 @@ struct weft_peer {
 	struct weft_link *link;
 	enum weft_peer_phase phase;
 	int status;  /* Why it is gone. */
+	bool named;  /* It was added by name, and has been identified. */
 	bool wanted; /* Something was posted while it was leaving. */
 	struct weft_list lanes[WEFT_LANE_COUNT];
 	uint32_t large;    /* Announced sends that the transport holds. */
@@ -100,8 +101,12 @@ void weft_peers_fini(struct weft_peers *peers);
 /* The same as weft_peer_lookup(), but goes to the table on first use. */
 int weft_peer_resolve(struct weft_endpoint *endpoint, weft_peer_id id, struct weft_peer **peer);
 
-/* Gives a peer that was added by name its real contact, unless another that is in use has it. */
-int weft_peer_identify(struct weft_peer *peer, const struct weft_contact *contact);
+/*
+ * Gives a peer that was added by name its real contact. If that is an implicit peer's already, the
+ * id passes to that one, which *@heir then is. Fails if it has another id.
+ */
+int weft_peer_identify(struct weft_peer *peer, const struct weft_contact *contact,
+		       struct weft_peer **heir);
 
 weft_peer_id weft_peer_id_slow(struct weft_peer *peer);
 

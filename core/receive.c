@@ -79,6 +79,27 @@ static struct weft_op *take_receive(struct weft_peer *peer, const struct weft_he
 	return NULL;
 }
 
+void weft_rx_redirect(struct weft_peer *from, struct weft_peer *to)
+{
+	struct weft_endpoint *endpoint = to->endpoint;
+
+	weft_ops_each (op, &endpoint->ops)
+		if (op->state == WEFT_OP_POSTED && op->posted.node.key.source == from)
+			weft_posted_redirect(weft_matcher_for(endpoint, op->flags), &op->posted,
+					     to);
+	for (size_t i = 0; i < WEFT_COUNT(endpoint->matchers); i++) {
+		weft_list_each (node, &endpoint->matchers[i].arrived) {
+			struct weft_message *message =
+				weft_container_of(node, struct weft_message, arrived.link);
+			struct weft_op *op =
+				message->peer == to ? take_receive(to, &message->header) : NULL;
+
+			if (op)
+				weft_message_deliver(message, op);
+		}
+	}
+}
+
 void weft_rx_match(struct weft_op *op, struct weft_peer *peer, const struct weft_header *header,
 		   const struct weft_protocol *protocol)
 {

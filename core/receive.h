@@ -15,6 +15,8 @@ int weft_rx_discard(struct weft_endpoint *endpoint, weft_claim claim);
 
 /* Ends a receive that is still in the matcher. */
 void weft_rx_unpost(struct weft_op *op, int status);
+/* Directs the receives for @from at @to, and gives them its waiting messages. */
+void weft_rx_redirect(struct weft_peer *from, struct weft_peer *to);
 /* Frees a claim and returns its message. */
 struct weft_message *weft_claim_redeem(struct weft_op *claim);
 

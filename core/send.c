@@ -91,6 +91,18 @@ void weft_tx_resume(struct weft_peer *peer)
 	peer->open = drained ? peer->link : NULL;
 }
 
+void weft_tx_redirect(struct weft_peer *from, struct weft_peer *to)
+{
+	for (int lane = 0; lane < WEFT_LANE_COUNT; lane++) {
+		weft_list_each (node, &from->lanes[lane]) {
+			weft_list_unlink(node);
+			weft_op_of(node)->peer = to;
+			hold(weft_op_of(node), &to->lanes[lane]);
+		}
+	}
+	weft_tx_resume(to);
+}
+
 static int reach(struct weft_endpoint *endpoint, weft_peer_id id, struct weft_peer **peer)
 {
 	int err = weft_peer_resolve(endpoint, id, peer);

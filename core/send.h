@@ -41,6 +41,8 @@ static inline void weft_tx_ack(struct weft_peer *peer, struct weft_header *heade
 	header->flags &= ~(uint32_t)WEFT_WIRE_WANTS_ACK;
 }
 
+/* Moves the queued sends of @from, which has no link, behind those of @to. */
+void weft_tx_redirect(struct weft_peer *from, struct weft_peer *to);
 void weft_tx_take_ack(struct weft_peer *peer, uint64_t token, int status);
 void weft_tx_cancel_queued(struct weft_op *op, int status);
 

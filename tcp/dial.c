@@ -11,6 +11,7 @@
 #define STAGGER (200 * WEFT_MS)
 #define RETRY_FIRST (2 * WEFT_MS)
 #define RETRY_MAX (200 * WEFT_MS)
+#define EXTENSIONS_MAX 8
 
 struct attempt {
 	struct weft_watch watch; /* Its descriptor is negative unless the attempt is under way. */
@@ -29,6 +30,7 @@ struct weft_tcp_dial {
 	struct weft_alarm pace;
 	uint64_t retry_delay;
 	uint64_t give_up_at;
+	unsigned extensions;
 	bool worth_retrying;
 	int status;
 };
@@ -119,25 +121,34 @@ static void move_on(struct weft_tcp_dial *dial)
 	dial->retry_delay = weft_min(2 * dial->retry_delay, RETRY_MAX);
 }
 
+static void note(const struct attempt *attempt, const char *what)
+{
+	char text[WEFT_PLACE_TEXT_SIZE];
+
+	weft_peer_note(attempt->dial->link->base.peer, "tcp %s: %s",
+		       weft_place_format(place_of(attempt), text), what);
+}
+
 static void fail(struct attempt *attempt, int err)
 {
 	struct weft_tcp_dial *dial = attempt->dial;
-	char text[WEFT_PLACE_TEXT_SIZE];
 
-	/* A busy peer is no news: it is dialling us too. */
-	if (err != -EBUSY)
-		weft_peer_note(dial->link->base.peer, "tcp %s: %s",
-			       weft_place_format(place_of(attempt), text), weft_error_text());
+	/* A busy peer is no news, unless it stays busy: it is dialling us too. */
+	if (err != -EBUSY || dial->extensions)
+		note(attempt, weft_error_text());
 	if (err == -EKEYREJECTED || err == -EPROTONOSUPPORT) {
 		dial->status = err;
 		dial->worth_retrying = false;
-	} else if (err == -EBUSY || weft_is_shortage(err)) {
+	} else if (weft_is_shortage(err)) {
 		dial->worth_retrying = true;
-	} else if (err == -ECONNRESET && attempt->presented) {
-		/* The right listener took us for a stray while our application made no progress. */
+	} else if (err == -EBUSY || (err == -ECONNRESET && attempt->presented)) {
+		/* The peer lives: it is dialling us, or took us for a stray while we made no
+		 * progress. */
+		uint64_t now = scheduler_of(dial)->now(scheduler_of(dial));
+
 		dial->worth_retrying = true;
-		dial->give_up_at =
-			weft_max(dial->give_up_at, attempt->deadline.due + patience(dial));
+		if (now >= dial->give_up_at && dial->extensions++ < EXTENSIONS_MAX)
+			dial->give_up_at = now + patience(dial);
 	}
 	abandon(attempt);
 	move_on(dial);
@@ -237,8 +248,10 @@ static void time_out(struct weft_alarm *alarm)
 
 	/* Its kernel has answered, and keep-alive watches that. A busy or stopped peer is not dead.
 	 */
-	if (connected && !attempt->dial->by_name)
+	if (connected && !attempt->dial->by_name) {
+		note(attempt, "it accepted, and was slow to answer");
 		return;
+	}
 	fail(attempt, weft_fail(-ETIMEDOUT, "%s (WEFT_CONNECT_TIMEOUT)",
 				connected ? "it accepted, and did not answer in time"
 					  : "no answer in time"));

@@ -337,7 +337,7 @@ int weft_tcp_listen_for_peers(struct weft_tcp *tcp)
 int weft_tcp_listen(struct weft_transport *transport, const struct weft_name *name, bool open)
 {
 	char text[WEFT_PLACE_TEXT_SIZE];
-	struct weft_places bound;
+	struct weft_places bound = {0};
 
 	for (size_t i = 0; i < name->places.count; i++)
 		if (!name->key[0] && !open && !weft_place_is_loopback(&name->places.at[i]))

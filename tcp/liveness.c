@@ -31,7 +31,7 @@ void weft_tcp_keep_alive(const struct weft_tcp *tcp, int fd, uint64_t peer_timeo
 	set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, period);
 	/* The kernel's timers may run an eighth late. */
 	set_option(fd, IPPROTO_TCP, TCP_KEEPCNT,
-		   weft_min(weft_max(own * 7 / 8 / period, 2) - 1, KEEP_ALIVE_PROBES_MAX));
+		   weft_min(weft_max(own * 7 / 8 / period, 3) - 1, KEEP_ALIVE_PROBES_MAX));
 	set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
@@ -48,10 +48,8 @@ static uint64_t silence(struct weft_tcp_link *link, uint64_t now)
 	socklen_t size = sizeof(info);
 
 	getsockopt(link->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &size);
-	/* At the first check, the last acknowledgement is all that is known. */
-	if (!link->heard_at)
-		link->heard_at = now - weft_min(info.tcpi_last_ack_recv * WEFT_MS, now - 1);
-	else if (info.tcpi_segs_in != link->segments_seen)
+	/* The time of the last acknowledgement would not do: a full peer's keep-alives are none. */
+	if (!link->heard_at || info.tcpi_segs_in != link->segments_seen)
 		link->heard_at = now;
 	link->segments_seen = info.tcpi_segs_in;
 	return now - link->heard_at;

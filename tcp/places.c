@@ -126,6 +126,7 @@ static bool parse_number(const char *text, unsigned long max, unsigned *value)
 /* An interface by name; or a subnet, of which a lone address is the smallest. */
 struct choice {
 	char name[INET6_ADDRSTRLEN + 4];
+	bool needs_carrier;
 	bool is_subnet;
 	struct weft_place subnet;
 	unsigned bits;
@@ -159,6 +160,8 @@ static int parse_choice(struct weft_text text, struct choice *choice)
 static bool is_chosen(const struct choice *choice, const struct ifaddrs *interface,
 		      const struct weft_place *place)
 {
+	if (choice->needs_carrier && !(interface->ifa_flags & IFF_RUNNING))
+		return false;
 	if (!choice->is_subnet)
 		return choice->name[0] ? !strcmp(choice->name, interface->ifa_name)
 				       : !weft_place_is_loopback(place);
@@ -185,6 +188,38 @@ static void add_chosen(const struct ifaddrs *all, const struct choice *choice,
 	}
 }
 
+/* Names the interface of the default route in one of the kernel's tables, if there is one. */
+static bool find_default_route(bool v4, struct choice *choice)
+{
+	FILE *routes = fopen(v4 ? "/proc/net/route" : "/proc/net/ipv6_route", "re");
+	char line[256], prefix[16];
+	bool found = false;
+
+	while (routes && !found && fgets(line, sizeof(line), routes)) {
+		int fields =
+			v4 ? sscanf(line, "%15s %*s %*s %*s %*s %*s %*s %15s", choice->name, prefix)
+			   : sscanf(line, "%*s %15s %*s %*s %*s %*s %*s %*s %*s %15s", prefix,
+				    choice->name);
+
+		found = fields == 2 && !prefix[strspn(prefix, "0")] &&
+			strcmp(choice->name, "lo") != 0;
+	}
+	if (routes)
+		fclose(routes);
+	return found;
+}
+
+/* The likeliest first, so that a container bridge neither fixes the family nor takes the room. */
+static void add_all_but_loopback(const struct ifaddrs *all, struct weft_places *places)
+{
+	struct choice routed = {0};
+
+	if (find_default_route(true, &routed) || find_default_route(false, &routed))
+		add_chosen(all, &routed, places);
+	add_chosen(all, &(struct choice){.needs_carrier = true}, places);
+	add_chosen(all, &(struct choice){0}, places);
+}
+
 int weft_places_choose(const char *wanted, struct weft_places *places)
 {
 	struct weft_text rest = weft_text_of(wanted);
@@ -195,7 +230,7 @@ int weft_places_choose(const char *wanted, struct weft_places *places)
 		return weft_fail_errno("listing the network interfaces");
 	places->count = 0;
 	if (weft_text_is(rest, "auto")) {
-		add_chosen(all, &(struct choice){0}, places);
+		add_all_but_loopback(all, places);
 		rest = weft_text_of(places->count ? "" : "127.0.0.0/8, ::1");
 	}
 	while (rest.length && !err) {

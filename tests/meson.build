@@ -36,6 +36,7 @@ suites = {
   'conformance/fork': {},
   'conformance/huge': {'parallel': false},
   'conformance/model': {},
+  'conformance/no_memory': {},
   'conformance/peers': {},
   'conformance/receives': {},
   'conformance/sizes': {},

@@ -1,5 +1,4 @@
 /* The progress thread, completion queues, and handing a reactor from thread to thread. */
-#include <dirent.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -329,28 +328,16 @@ RANKS_TEST(it_even_survives_a_thread_that_exits_without_releasing_it, .may_die =
 	work_in_shifts(me, false);
 }
 
-static int thread_count(void)
-{
-	DIR *folder = opendir("/proc/self/task");
-	int count = 0;
-
-	check(folder);
-	while (readdir(folder))
-		count++;
-	closedir(folder);
-	return count;
-}
-
 static int threads_before;
 
 static void count_threads(struct rank *me)
 {
 	(void)me;
-	threads_before = thread_count();
+	threads_before = entries_in("/proc/self/task");
 }
 
 RANKS_TEST(no_thread_starts_unasked, .before_open = count_threads)
 {
 	shake_hands(me);
-	check_equal(thread_count(), threads_before);
+	check_equal(entries_in("/proc/self/task"), threads_before);
 }

@@ -8,11 +8,7 @@
 
 #include "ranks.h"
 
-#ifndef __has_feature
-#define __has_feature(feature) 0
-#endif
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) ||                               \
-	__has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+#ifdef SANITIZED
 
 TEST(small_messages_cost_no_allocation_lock_or_system_call)
 {

@@ -137,7 +137,12 @@ void seal_address(struct weft_address *address)
 
 int open_descriptors(void)
 {
-	DIR *folder = opendir("/proc/self/fd");
+	return entries_in("/proc/self/fd");
+}
+
+int entries_in(const char *path)
+{
+	DIR *folder = opendir(path);
 	int count = 0;
 
 	check(folder);

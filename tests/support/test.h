@@ -15,6 +15,14 @@
 #include <cmocka.h>
 #include <weft.h>
 
+#ifndef __has_feature
+#define __has_feature(feature) 0
+#endif
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) ||                               \
+	__has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+#define SANITIZED
+#endif
+
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define KIB ((size_t)1024)
 #define MIB (1024 * KIB)
@@ -70,6 +78,7 @@ bool is_blank(const void *buffer, size_t size);
 /* Sets the checksum as docs/wire-formats.md has it, and not by the library's code. */
 void seal_address(struct weft_address *address);
 
+int entries_in(const char *path);
 int open_descriptors(void);
 bool is_readable(int fd, int timeout_ms);
 /* From here on, this process's @system_call fails with @code. */

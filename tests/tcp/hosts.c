@@ -208,3 +208,43 @@ RANKS_TEST(a_stopped_peer_with_full_buffers_lives_until_its_host_goes_silent,
 	check_equal(await(me, &ops[SENDS - 1]), -ECONNRESET);
 	kill_rank(me, 1);
 }
+
+static void two_hosts_with_ipv4_on_a_bridge_only(struct rank *me)
+{
+	two_hosts(me);
+	check(shell("ip -4 addr flush dev wire; ip -6 route add default dev wire; "
+		    "ip link add docker0 type veth peer name inner; ip addr add 172.17.0.1/16 dev "
+		    "docker0; "
+		    "ip link set docker0 up; ip link set inner up"));
+}
+
+RANKS_TEST(a_bridge_does_not_hide_an_ipv6_host, .before_open = two_hosts_with_ipv4_on_a_bridge_only)
+{
+	check_route(me, "[fd07::");
+}
+
+RANKS_TEST(a_lost_name_stays_gone_when_its_owner_calls_back, .before_open = two_hosts,
+	   .strangers = 1, .settings = TIMEOUT)
+{
+	weft_peer_id id = me->other;
+	struct op op;
+
+	if (me->id)
+		check_equal(weft_endpoint_listen(me->endpoint, "10.7.0.2:4000", "key", 0), 4000);
+	else
+		check_ok(weft_table_insert_name(me->table, "10.7.0.2:4000", "key", &id));
+	me->id ? (void)receive_pattern(me, WEFT_PEER_ANY, 8, 1) : send_pattern(me, id, 8, 1);
+	post_recv(me, &op, (struct weft_msg){.peer = id}, NULL, 0);
+	barrier(me);
+	drop("iifname wire");
+	check_equal(await(me, &op), -ECONNRESET);
+	check(shell("nft flush chain inet faults in"));
+	barrier(me);
+	if (me->id) {
+		check_ok(weft_table_remove(me->table, id));
+		send_pattern(me, insert_rank(me, 0), 8, 2);
+	} else {
+		check(receive_pattern(me, WEFT_PEER_ANY, 8, 2).peer & WEFT_PEER_IMPLICIT);
+		check_equal(info_of(me, id).state, WEFT_PEER_GONE);
+	}
+}

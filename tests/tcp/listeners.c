@@ -416,3 +416,77 @@ RANKS_TEST(a_busy_application_fails_no_connection, .settings = TCP "; connect_ti
 	}
 	me->id ? check_ok(await(me, &op)) : (void)receive_pattern(me, me->other, 0, 0);
 }
+
+RANKS_TEST(services_may_add_each_other_by_name, .strangers = 3, .settings = TCP)
+{
+	int port = share_port(me, "127.0.0.1", KEY);
+	struct op early[2], sent;
+	uint64_t words[2];
+
+	if (me->id) {
+		me->other = add(me, "127.0.0.1", port, KEY);
+		port = weft_endpoint_listen(me->endpoint, "127.0.0.1:0", KEY, 0);
+		check_ok(weft_send_wait(me->endpoint, me->other, &port, sizeof(port), 0, -1));
+		send_pattern(me, me->other, 8, 2);
+		receive_pattern(me, me->other, 0, 3);
+		send_pattern(me, me->other, 8, 1);
+		return;
+	}
+	check_ok(weft_recv_wait(me->endpoint, WEFT_PEER_ANY, &port, sizeof(port), 0, 0, -1, NULL));
+	await_unexpected(me, 1);
+	weft_peer_id id = add(me, "127.0.0.1", port, KEY);
+
+	/* These wait on the name, while its owner is here already as an implicit peer. */
+	for (uint64_t i = 0; i < 2; i++)
+		post_recv(me, &early[i], (struct weft_msg){.peer = id, .tag = 1 + i}, &words[i], 8);
+	post_send(me, &sent, (struct weft_msg){.peer = id, .tag = 3}, NULL, 0);
+	check_ok(await(me, &sent));
+	for (uint64_t i = 0; i < 2; i++)
+		check(!await(me, &early[i]) && early[i].done.peer == id &&
+		      has_pattern(&words[i], 8, 1 + i));
+}
+
+RANKS_TEST(a_crowd_of_silent_callers_makes_way_for_a_real_one, .strangers = 3,
+	   .settings = TCP "; connect_timeout=1000s")
+{
+	int port = share_port(me, "127.0.0.1", KEY), strays[300] = {0};
+
+	for (size_t i = 0; me->id && i < COUNT(strays); i++)
+		strays[i] = call(port, "", 0);
+	ask_and_answer(me, me->id ? add(me, "127.0.0.1", port, KEY) : 0, "tcp");
+	for (size_t i = 0; me->id && i < COUNT(strays); i++)
+		i ? (void)close(strays[i]) : await_drop(me, strays[i]);
+}
+
+/* Both dial at once, and stand still at random points for longer than the connect timeout. */
+RANKS_TEST(pauses_in_a_simultaneous_connect_fail_nothing, .ranks = 1)
+{
+	struct weft_reactor_opts opts = {.settings = TCP "; connect_timeout=10ms"};
+	uint64_t random = test_seed();
+
+	(void)me;
+	for (int round = 0; round < 60; round++) {
+		struct rank sides[2] = {solo_open(&opts, NULL), solo_open(&opts, NULL)};
+		struct weft_address address;
+		struct op ops[2];
+
+		for (int i = 0; i < 2; i++) {
+			check_ok(weft_endpoint_address(sides[!i].endpoint, &address));
+			check_ok(weft_table_insert(sides[i].table, &address, &sides[i].other));
+			post_send(
+				&sides[i], &ops[i],
+				(struct weft_msg){.peer = sides[i].other, .flags = WEFT_DELIVERED},
+				NULL, 0);
+		}
+		for (int step = 0; !ops[0].finished || !ops[1].finished; step++) {
+			if (step < 12 && !random_below(&random, 4))
+				usleep(12000);
+			pump(&sides[random_below(&random, 2)], 0);
+		}
+		for (int i = 0; i < 2; i++) {
+			check_ok(ops[i].done.status);
+			check_ok(weft_endpoint_close(sides[i].endpoint, 0, NULL));
+			weft_reactor_close(sides[i].reactor);
+		}
+	}
+}

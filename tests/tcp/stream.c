@@ -1,6 +1,7 @@
 /* How frames share one connection. */
 #include <linux/tcp.h>
 #include <netinet/in.h>
+#include <poll.h>
 
 #include "ranks.h"
 
@@ -93,7 +94,7 @@ RANKS_TEST(half_written_frames_of_many_senders_finish_or_are_voided, .ranks = 5,
 	};
 	static struct op ops[SENDS];
 	uint64_t next[RANKS_MAX] = {0}, arrived = 0;
-	char *buffers[SENDS];
+	char *buffers[SENDS] = {0};
 
 	check_ok(weft_handler_set(me->endpoint, 0, take_in_order, next));
 	me->id ? send_pattern(me, me->other, 8, 1) : await_unexpected(me, 4);
@@ -148,4 +149,33 @@ RANKS_TEST(completed_sends_survive_a_close_while_the_peer_still_talks, .settings
 		weft_inject(me->endpoint, me->other, NULL, 0, 0);
 	for (int i = 0; i < SENDS; i++)
 		receive_pattern(me, me->other, 4000, 1);
+}
+
+RANKS_TEST(two_busy_applications_with_full_buffers_stay_connected,
+	   .settings = TCP "; tcp_timeout=3s")
+{
+	enum {
+		SENDS = 15
+	};
+	char *buffer = patterned(60000, 1);
+	struct op ops[SENDS];
+
+	shake_hands(me);
+	settle(me);
+	barrier_without_progress(me);
+	for (int i = 0; !me->id && i < SENDS; i++)
+		post_send(me, &ops[i], (struct weft_msg){.peer = me->other, .tag = 1}, buffer,
+			  60000);
+	/* Until the kernel's window probes are further apart than the timeout. */
+	if (!me->id) {
+		pump(me, 0);
+		poll(NULL, 0, 5900);
+		settle(me);
+	}
+	barrier_without_progress(me);
+	for (int i = 0; i < SENDS; i++)
+		me->id ? (void)receive_pattern(me, me->other, 60000, 1)
+		       : check_ok(await(me, &ops[i]));
+	shake_hands(me);
+	free(buffer);
 }

@@ -26,7 +26,7 @@ static inline uint64_t count_or(const struct bench_options *options, uint64_t ot
 	return options->count ? options->count : otherwise;
 }
 
-void bench_messages(const struct bench_options *options);
+void bench_messages(const struct bench_options *given);
 void bench_matching(const struct bench_options *options);
 void bench_idle(const struct bench_options *options);
 void bench_wake(const struct bench_options *options);

@@ -52,7 +52,7 @@ void bench_connections(const struct bench_options *options)
 	uint64_t count = count_or(options, CONNECTIONS);
 	double with[ROUNDS], without[ROUNDS], ratios[ROUNDS];
 	struct weft_address own = {0}, all[3];
-	struct node crowded, alone;
+	struct node crowded = {0}, alone = {0};
 	struct team team, pair;
 
 	team_start(&team, 3);

@@ -65,8 +65,9 @@ void meet_remote(struct bench_options *options, struct team *team, struct node *
 	char settings[128];
 
 	/* The name is all that either side needs of the other. */
-	snprintf(settings, sizeof(settings), "transports=%s; tcp_interfaces=lo",
-		 options->transport ? options->transport : "auto");
+	snprintf(settings, sizeof(settings), "tcp_interfaces=lo; %s%s",
+		 options->transport ? "transports=" : "",
+		 options->transport ? options->transport : "");
 	node_open_alone(node, settings);
 	side_channel = node;
 	*team = (struct team){

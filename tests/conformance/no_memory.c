@@ -1,0 +1,68 @@
+/* A receiver with no memory for its buffers loses nothing. */
+#include <dlfcn.h>
+
+#include "ranks.h"
+
+#ifdef SANITIZED
+
+TEST(messages_wait_until_there_is_memory_again)
+{
+	print_message("skipped: the sanitizer has the allocator\n");
+	skip();
+}
+
+#else
+
+#define MESSAGES 300
+
+static volatile unsigned fail_every, calls, failures;
+
+/* This stands in front of the C library's, for the library under test too. */
+void *malloc(size_t size)
+{
+	static void *(*real)(size_t size);
+
+	if (!real)
+		*(void **)&real = dlsym(RTLD_NEXT, "malloc");
+	if (!fail_every || ++calls % fail_every)
+		return real(size);
+	failures++;
+	return NULL;
+}
+
+static size_t size_of(uint64_t tag)
+{
+	return tag * 7919 % 70000;
+}
+
+RANKS_TEST(messages_wait_until_there_is_memory_again, .ranks = 3)
+{
+	me->id ? send_pattern(me, me->other, 0, MESSAGES) : await_unexpected(me, 2);
+	fail_every = !me->id;
+	barrier(me);
+	if (me->id) {
+		static struct op ops[MESSAGES];
+		void *buffers[MESSAGES];
+
+		for (uint64_t tag = 0; tag < MESSAGES; tag++) {
+			buffers[tag] = patterned(size_of(tag), tag);
+			post_send(me, &ops[tag], (struct weft_msg){.peer = me->other, .tag = tag},
+				  buffers[tag], size_of(tag));
+		}
+		for (uint64_t tag = 0; tag < MESSAGES; tag++) {
+			check_ok(await(me, &ops[tag]));
+			free(buffers[tag]);
+		}
+		return;
+	}
+	/* First with no memory at all, and then with every other allocation failing. */
+	while (failures < 100)
+		pump(me, 0);
+	fail_every = 2;
+	await_unexpected(me, 2 + 2 * MESSAGES);
+	fail_every = 0;
+	for (uint64_t i = 0; i < 2 * MESSAGES; i++)
+		receive_pattern(me, me->peers[1 + i % 2], size_of(i / 2), i / 2);
+}
+
+#endif
