@@ -198,26 +198,30 @@ int weft_shm_read_cells(struct weft_shm_link *link, int limit)
 	return count;
 }
 
+/*
+ * After a quiet spell the first message goes up alone. Looking for a second one would put a cache
+ * miss between it and the application.
+ */
+static WEFT_NOINLINE int take_first(struct weft_shm_link *link)
+{
+	link->streak = true;
+	return take_some_inline(link, 1);
+}
+
 WEFT_INLINE int poll_link(struct weft_shm_link *link)
 {
 	int work = 0;
 
-	/*
-	 * After a quiet spell the first message goes up alone. Looking for a second one would put a
-	 * cache miss between it and the application.
-	 */
 	if (has_cell(link))
-		work = link->streak ? weft_shm_read_cells(link, CELLS_PER_TURN)
-				    : take_some_inline(link, 1);
+		work = link->streak ? weft_shm_read_cells(link, CELLS_PER_TURN) : take_first(link);
 	link->streak = work;
 	if (unlikely(link->busy))
 		work += weft_shm_link_work(link);
 	return work;
 }
 
-static int shm_poll(struct weft_source *source)
+static WEFT_NOINLINE int poll_all(struct weft_shm *shm)
 {
-	struct weft_shm *shm = shm_of_source(source);
 	int work = 0;
 
 	if (unlikely(atomic_load_explicit(&shm->bell->rung, memory_order_relaxed)))
@@ -227,6 +231,22 @@ static int shm_poll(struct weft_source *source)
 	if (unlikely(++shm->polls % POLLS_PER_SWEEP == 0))
 		cool_idle_links(shm);
 	return work;
+}
+
+/* Waiting for one quiet peer is where latency counts most, so that case saves no registers. */
+static int shm_poll(struct weft_source *source)
+{
+	struct weft_shm *shm = shm_of_source(source);
+	struct weft_list *only = shm->hot.next;
+
+	if (unlikely(only == &shm->hot || only->next != &shm->hot) ||
+	    unlikely(atomic_load_explicit(&shm->bell->rung, memory_order_relaxed)))
+		return poll_all(shm);
+	struct weft_shm_link *link = link_in_set(only);
+
+	if (unlikely(link->busy | link->streak))
+		return poll_all(shm);
+	return has_cell(link) ? take_first(link) : 0;
 }
 
 static bool shm_arm(struct weft_source *source)

@@ -112,6 +112,12 @@ void contender_open(struct team *team, const struct contest *contest)
 	ucp_worker_params_t params = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
 				      .thread_mode = UCS_THREAD_MODE_SINGLE};
 
+	/* With its default segments, UCX moves large messages over TCP at a third of the speed. */
+	if (contest->job.size > 65536) {
+		setenv("UCX_TCP_TX_SEG_SIZE", "1M", 0);
+		setenv("UCX_TCP_RX_SEG_SIZE", "1M", 0);
+		setenv("UCX_WARN_UNUSED_ENV_VARS", "n", 0);
+	}
 	library = open_context(contest->transport);
 	check(ucp_worker_create(library, &params, &worker));
 	connect_to_other(team);
