@@ -59,7 +59,9 @@ RANKS_TEST(messages_wait_until_there_is_memory_again, .ranks = 3)
 	while (failures < 100)
 		pump(me, 0);
 	fail_every = 2;
-	await_unexpected(me, 2 + 2 * MESSAGES);
+	/* Not all: a large message that cannot be buffered stays with its sender, and holds it up. */
+	while (stats_of(me).unexpected_messages < MESSAGES / 2)
+		pump(me, 0);
 	fail_every = 0;
 	for (uint64_t i = 0; i < 2 * MESSAGES; i++)
 		receive_pattern(me, me->peers[1 + i % 2], size_of(i / 2), i / 2);
