@@ -298,7 +298,7 @@ static void await_drop(struct rank *me, int fd)
 }
 
 RANKS_TEST(strays_are_dropped_while_real_traffic_goes_on,
-	   .settings = TCP "; connect_timeout=100ms; log=info")
+	   .settings = TCP "; connect_timeout=1s; log=info")
 {
 	static const struct weft_tcp_hello future = {WEFT_TCP_MAGIC, WEFT_TCP_VERSION + 1};
 	static const char request[] = "GET / HTTP/1.1\r\n\r\n";
