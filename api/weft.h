@@ -390,10 +390,11 @@ static inline int weft_peer_query(struct weft_endpoint *endpoint, weft_peer_id p
  *   -EAGAIN    The send or receive queue is full: make progress and take completions.
  *   -ENOENT    Unknown peer id.
  *   -EMSGSIZE  Longer than the limit for that kind of message.
- *   -ECONNRESET, -ESHUTDOWN, -ECONNABORTED, -EHOSTUNREACH, -EPROTO, -EPROTONOSUPPORT,
- * -EKEYREJECTED, -EEXIST    The peer is gone; weft_strerror() tells them apart. A completion may
- * have the last group too, and -ECANCELED, -ETIMEDOUT, -EFAULT, or -EMSGSIZE for a receive that was
- * too short.
+ *
+ * If the peer is gone, it returns -ECONNRESET, -ESHUTDOWN, -ECONNABORTED, -EHOSTUNREACH, -EPROTO,
+ * -EPROTONOSUPPORT, -EKEYREJECTED or -EEXIST; weft_strerror() tells them apart. A completion may
+ * have those too, and -ECANCELED, -ETIMEDOUT, -EFAULT, or -EMSGSIZE for a receive that was too
+ * short.
  */
 
 /** Send a tagged message. It completes when the buffer may be used again. */
