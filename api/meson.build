@@ -18,14 +18,14 @@ pkgconfig = import('pkgconfig')
 
 libweft = both_libraries(
   'weft',
-  core_sources + reactor_sources + shm_sources + tcp_sources + api_sources,
+  core_sources + reactor_sources + shm_sources + tcp_sources + efa_sources + api_sources,
   c_args: [
     '-DWEFT_VERSION="@0@"'.format(meson.project_version()),
     # Wide loads of fields that were just stored one by one stall the fast paths.
     cc.get_supported_arguments('-fno-tree-slp-vectorize', '-fno-plt'),
   ],
   include_directories: [private_includes, public_includes],
-  dependencies: [liburing, threads],
+  dependencies: [liburing, threads, efa_dependencies],
   gnu_symbol_visibility: 'hidden',
   link_args: export_args,
   link_depends: export_map,

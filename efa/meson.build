@@ -1,0 +1,2 @@
+efa_sources = []
+efa_dependencies = []
