@@ -143,6 +143,11 @@ struct weft_table *weft_endpoint_table(struct weft_endpoint *endpoint)
 	return endpoint ? endpoint->table : NULL;
 }
 
+void *weft_endpoint_context(struct weft_endpoint *endpoint)
+{
+	return endpoint ? endpoint->context : NULL;
+}
+
 int weft_endpoint_transport(struct weft_endpoint *endpoint, unsigned index,
 			    struct weft_transport_info *info)
 {
@@ -150,9 +155,14 @@ int weft_endpoint_transport(struct weft_endpoint *endpoint, unsigned index,
 	WEFT_REQUIRE(info);
 	if (index >= WEFT_TRANSPORT_COUNT)
 		return weft_fail(-ENOENT, "there are only %d transports", WEFT_TRANSPORT_COUNT);
+	int err = weft_reactor_enter_to_look(weft_reactor_for(endpoint));
+
+	if (err)
+		return err;
 	info->name = transports[index].name;
 	info->refusal = endpoint->refusals[index][0] ? endpoint->refusals[index] : NULL;
-	return 0;
+	info->received = weft_transport_received(endpoint, index);
+	return weft_endpoint_leave(endpoint, 0);
 }
 
 int weft_endpoint_query_sized(struct weft_endpoint *endpoint, struct weft_endpoint_stats *stats,

@@ -291,12 +291,13 @@ struct weft_endpoint_opts {
 	weft_callback callback;
 	struct weft_queue *queue; /**< Not together with @c callback. */
 	weft_peer_callback on_peer;
-	void *context; /**< For @c on_peer. */
+	void *context; /**< For @c on_peer and weft_endpoint_context(). */
 };
 
 struct weft_transport_info {
 	const char *name;
 	const char *refusal; /**< NULL if it is open, or else why not. */
+	uint64_t received;   /**< Tagged and untagged messages that have come over it. */
 };
 
 WEFT_API int weft_endpoint_open_sized(struct weft_reactor *reactor,
@@ -352,6 +353,9 @@ WEFT_API int weft_endpoint_address(struct weft_endpoint *endpoint, struct weft_a
 
 /** The endpoint's table, valid as long as the endpoint is; NULL for NULL. Any thread. */
 WEFT_API struct weft_table *weft_endpoint_table(struct weft_endpoint *endpoint);
+
+/** The context in the endpoint's options, for callbacks to find; NULL for NULL. Any thread. */
+WEFT_API void *weft_endpoint_context(struct weft_endpoint *endpoint);
 
 /**
  * Describe transport number @p index, counting from 0. The strings last as long as the endpoint.

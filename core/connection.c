@@ -82,6 +82,7 @@ int weft_peer_want_slow(struct weft_peer *peer)
 void weft_link_attach(struct weft_link *link, struct weft_peer *peer)
 {
 	link->peer = peer;
+	link->received = 0;
 	peer->link = link;
 	peer->phase = WEFT_PHASE_CONNECTING;
 	peer->endpoint->links++;
@@ -197,11 +198,28 @@ void weft_peer_disconnect(struct weft_peer *peer, int status)
 	weft_peer_bury(peer);
 }
 
+static uint64_t received_over(const struct weft_link *link, const struct weft_transport *transport)
+{
+	return link && transport && link->ops == transport->ops ? link->received : 0;
+}
+
+uint64_t weft_transport_received(const struct weft_endpoint *endpoint, unsigned id)
+{
+	uint64_t count = endpoint->received[id];
+
+	weft_list_each (node, &endpoint->peers.all)
+		count += received_over(weft_container_of(node, struct weft_peer, in_all)->link,
+				       endpoint->transports[id]);
+	return count;
+}
+
 void weft_link_down(struct weft_link *link, int status)
 {
 	struct weft_peer *peer = link->peer;
 	struct weft_endpoint *endpoint = peer->endpoint;
 
+	for (int id = 0; id < WEFT_TRANSPORT_COUNT; id++)
+		endpoint->received[id] += received_over(link, endpoint->transports[id]);
 	peer->link = NULL;
 	peer->credit = 0;
 	endpoint->links--;

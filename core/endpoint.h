@@ -43,6 +43,7 @@ struct weft_endpoint {
 	struct weft_list attention;
 	struct weft_transport *transports[WEFT_TRANSPORT_COUNT];
 	char refusals[WEFT_TRANSPORT_COUNT][160]; /* Why each of the others is not open. */
+	uint64_t received[WEFT_TRANSPORT_COUNT];  /* The counts of links that are down. */
 	size_t links;
 	_Atomic int32_t handed_in; /* Posts on their way from other threads. */
 	size_t sending;            /* Sends that have not finished. */
@@ -88,6 +89,11 @@ static inline int weft_status_for_peer(const struct weft_peer *peer, int status)
 {
 	return status && peer->endpoint->closing ? -ESHUTDOWN : status;
 }
+
+/* core/connection.c */
+
+/* The tagged and untagged messages that have come over a transport. */
+uint64_t weft_transport_received(const struct weft_endpoint *endpoint, unsigned id);
 
 /* core/active.c */
 

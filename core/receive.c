@@ -185,6 +185,13 @@ static int turn_away(struct weft_peer *peer, const struct weft_header *header, s
 	return 0;
 }
 
+/* Returns @err. A message that could not be kept comes again. */
+static int count_arrival(struct weft_peer *peer, int err)
+{
+	peer->link->received += !err;
+	return err;
+}
+
 int weft_rx_eager(struct weft_peer *peer, const struct weft_header *header, void *payload,
 		  const struct weft_protocol *protocol)
 {
@@ -205,11 +212,11 @@ int weft_rx_eager(struct weft_peer *peer, const struct weft_header *header, void
 	struct weft_op *op = take_receive(peer, header);
 
 	if (!op)
-		return weft_message_store(peer, header, protocol, payload);
+		return count_arrival(peer, weft_message_store(peer, header, protocol, payload));
 	weft_rx_match(op, peer, header, protocol);
 	weft_rx_copy(op, payload);
 	weft_credit_return(peer, weft_credit_cost(header->length));
-	return 0;
+	return count_arrival(peer, 0);
 }
 
 int weft_rx_announce(struct weft_peer *peer, const struct weft_header *header,
@@ -228,11 +235,11 @@ int weft_rx_announce(struct weft_peer *peer, const struct weft_header *header,
 	struct weft_op *op = take_receive(peer, header);
 
 	if (!op)
-		return weft_message_hold(peer, header, protocol, handle);
+		return count_arrival(peer, weft_message_hold(peer, header, protocol, handle));
 	weft_rx_match(op, peer, header, protocol);
 	weft_rx_fetch(op, handle);
 	weft_credit_return(peer, weft_credit_cost(0));
-	return 0;
+	return count_arrival(peer, 0);
 }
 
 static int key_of(struct weft_endpoint *endpoint, const struct weft_msg *msg,

@@ -101,6 +101,7 @@ WEFT_INLINE void weft_rx_run_end(struct weft_rx_run *run, bool direct, uint32_t 
 		run->endpoint->ops.free = run->free;
 		weft_op_add_room(&run->endpoint->ops, WEFT_QUOTA_RECV, (int)count);
 	}
+	run->peer->link->received += count;
 	weft_credit_return(run->peer, run->credit);
 }
 

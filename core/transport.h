@@ -104,6 +104,7 @@ struct weft_link {
 	uint32_t eager_max;
 	/* The credit that each side starts with. Both constants are part of the wire format. */
 	uint32_t window;
+	uint64_t received; /* The core's count of tagged and untagged messages. */
 };
 
 /* core/connection.c */

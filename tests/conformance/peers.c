@@ -286,3 +286,41 @@ RANKS_TEST(an_address_that_nobody_has_is_unreachable_with_a_reason, .may_die = 1
 	}
 	check_refused(weft_send(me->endpoint, me->other, NULL, 0, 0, NULL), op.done.status, "gone");
 }
+
+static void check_received(struct rank *me, uint64_t count)
+{
+	struct weft_transport_info info;
+
+	for (unsigned i = 0; !weft_endpoint_transport(me->endpoint, i, &info); i++)
+		check_equal(info.received, strcmp(info.name, profile()->transport) ? 0 : count);
+}
+
+RANKS_TEST(each_transport_counts_its_messages_and_outlasts_their_senders)
+{
+	static const size_t sizes[] = {8, SMALL, LARGE};
+	struct op op = {0};
+	char word[8];
+
+	check(weft_endpoint_context(me->endpoint) == me);
+	if (me->id) {
+		barrier(me);
+		check_ok(weft_send_wait(me->endpoint, me->other, "expected", 8, 9, -1));
+		for (size_t i = 0; i < COUNT(sizes); i++)
+			send_pattern(me, me->other, sizes[i], i);
+		barrier(me);
+		check_received(me, 0);
+		check_ok(close_endpoint(me, -1));
+		return;
+	}
+	check_ok(weft_recv(me->endpoint, me->other, word, sizeof(word), 9, 0, &op));
+	barrier(me);
+	await_unexpected(me, COUNT(sizes));
+	for (size_t i = 0; i < COUNT(sizes); i++)
+		receive_pattern(me, me->other, sizes[i], i);
+	check_ok(await(me, &op));
+	check_received(me, 1 + COUNT(sizes));
+	post_recv(me, &op, (struct weft_msg){.peer = me->other}, NULL, 0);
+	barrier(me);
+	check_equal(await(me, &op), -ESHUTDOWN);
+	check_received(me, 1 + COUNT(sizes));
+}
