@@ -1,0 +1,307 @@
+/*
+ * The device process. Its one thread plays every device of a network, so nothing has a lock, and
+ * it goes on while a program is stopped, as hardware does.
+ */
+#ifndef EFASIM_DEVICE_H
+#define EFASIM_DEVICE_H
+
+#include <errno.h>
+#include <infiniband/verbs.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/queue.h>
+#include <sys/types.h>
+
+#include "../protocol.h"
+#include "abi.h"
+#include "layout.h"
+
+#define US UINT64_C(1000)
+#define MS (1000 * US)
+
+/* In the order in which a closing context destroys them. */
+enum kind {
+	KIND_QP,
+	KIND_CQ,
+	KIND_AH,
+	KIND_MR,
+	KIND_PD,
+	KINDS,
+};
+
+/* Hands out small numbers in turn, and finds what each stands for. */
+struct numbers {
+	void **owners;
+	uint32_t capacity;
+	uint32_t next;
+};
+
+/* What the processes on one host share. */
+struct device {
+	SLIST_ENTRY(device) link;
+	uint16_t host;
+	uint8_t index;
+	uint32_t population[KINDS];
+	uint32_t key_laps;
+	struct numbers qps, ahs, mrs;
+};
+
+struct channel {
+	SLIST_ENTRY(channel) link;
+	int number; /* of the read end, in the program */
+	int pipe;
+	uint32_t users;
+};
+
+struct context {
+	LIST_ENTRY(context) link;
+	struct device *device;
+	struct settings settings;
+	pid_t pid;
+	int rings, memory, log;
+	uint64_t rings_size;
+	uint64_t pinned_pages;
+	uint64_t random;
+	uint64_t fail_candidates;
+	bool is_broken;
+	struct numbers objects;
+	uint32_t object_count;
+	SLIST_HEAD(, channel) channels;
+};
+
+/* The first member of everything that has a handle. */
+struct object {
+	struct context *context;
+	enum kind kind;
+	uint32_t handle;
+	uint32_t users;
+};
+
+/* Part of a context's ring file: a page for doorbells, then rings. */
+struct area {
+	uint8_t *bytes;
+	uint64_t key, size;
+};
+
+struct pd {
+	struct object object;
+	LIST_HEAD(, route) routes;
+};
+
+struct mr {
+	struct object object;
+	struct pd *pd;
+	uint64_t start, length, device_address, pages;
+	uint32_t lkey, access;
+};
+
+/* An entry of the device's address table. A PD's handles for one GID share it. */
+struct route {
+	LIST_ENTRY(route) link;
+	struct pd *pd;
+	struct device *target;
+	uint64_t serial;
+	uint32_t handles;
+	uint16_t number;
+	bool has_answered;
+};
+
+struct cq {
+	struct object object;
+	LIST_ENTRY(cq) link;
+	struct area area;
+	uint8_t *ring;
+	uint32_t depth, entry_size, produced;
+	uint32_t demand; /* the most entries that its queues can have outstanding */
+	bool has_sgid, has_had_unsolicited;
+	struct channel *channel;
+	uint64_t user_handle;
+	uint32_t events;
+	bool is_armed;
+	uint16_t consumed_when_armed;
+};
+
+TAILQ_HEAD(works, work);
+
+struct queue {
+	struct cq *cq;
+	uint8_t *ring;
+	_Atomic uint32_t *doorbell;
+	uint32_t depth, entry_size, taken;
+};
+
+struct qp {
+	struct object object;
+	LIST_ENTRY(qp) link;
+	struct pd *pd;
+	struct area area;
+	struct queue sq, rq;
+	struct ibv_qp_cap capacity;
+	enum ibv_qp_state state;
+	uint32_t qkey, psn;
+	uint32_t in_flight;
+	uint64_t latest_started;
+	uint16_t number;
+	uint8_t rnr_retry;
+	bool is_datagram, takes_unsolicited, has_wide_ids;
+	struct works parked; /* other QPs' requests, waiting here for a receive */
+};
+
+/* A work request, from its doorbell to its completion. */
+struct work {
+	TAILQ_ENTRY(work) link;
+	struct qp *qp;
+	struct wqe wqe;
+	uint64_t serial, route_serial;
+	uint64_t due, rank, completion_delay;
+	uint64_t silent_since;
+	uint32_t length, moved;
+	uint8_t status, forced_status, refusals;
+	bool has_started, is_finished, is_refused, is_backward;
+};
+
+/* A command from libibverbs. Requests are padded with zeros, and replies cut to the room given. */
+struct command {
+	struct context *context;
+	const struct command_request *request;
+	int *descriptor; /* one that came with it; set to -1 to keep it */
+	const void *in;
+	void *out;
+	const void *efa_in;
+	void *efa_out;
+	size_t out_size;
+};
+
+/* The time at which this turn of the loop began, in nanoseconds. */
+extern uint64_t now;
+
+/* Functions that return int give 0 or a negative errno, unless they say otherwise. */
+
+/* server.c: serves until the last launcher has left, then removes @folder. */
+_Noreturn void serve(int listener, const char *folder);
+/* Memory for the device's own books. Without it the network ends, loudly. */
+void *must_have(void *memory);
+
+/* sysfs.c */
+int sysfs_create(const char *root, const struct machine *machine);
+void sysfs_remove(const char *root);
+
+/* context.c */
+struct device *device_at(uint16_t host, uint8_t index);
+struct context *context_open(const struct request *request, pid_t pid, const int *descriptors);
+void context_set_faults(struct context *context, const struct faults *faults);
+void context_close(struct context *context);
+uint64_t process_pinned_pages(pid_t pid);
+/* The program has done what hardware would not survive: say so, and abort it. */
+__attribute__((format(printf, 2, 3))) void context_break(struct context *context,
+							 const char *format, ...);
+uint64_t random_below(struct context *context, uint64_t limit);
+uint64_t whole_pages(uint64_t size);
+int area_map(struct context *context, struct area *area, uint64_t ring_bytes);
+void area_unmap(struct context *context, struct area *area);
+
+/* object.c */
+/* Returns the number, which is below @limit, or -ENOMEM. */
+int number_take(struct numbers *numbers, uint32_t limit, void *owner);
+void *number_owner(const struct numbers *numbers, uint32_t number);
+void *object_new(struct context *context, enum kind kind, size_t size);
+void object_free(struct object *object);
+void *object_find(const struct context *context, enum kind kind, uint32_t handle);
+int object_destroy(struct context *context, enum kind kind, uint32_t handle);
+
+/* command.c */
+int command_run(struct context *context, const struct command_request *request, int *descriptor,
+		struct reply *reply);
+
+/* query.c */
+int get_context(struct command *command);
+int query_device(struct command *command);
+int query_device_extended(struct command *command);
+int query_port(struct command *command);
+uint32_t inline_max(const struct settings *settings);
+uint32_t sq_depth_min(const struct settings *settings);
+
+/* memory.c */
+int pd_create(struct command *command);
+void pd_release(struct object *object);
+int mr_create(struct command *command);
+void mr_release(struct object *object);
+/* Finds where @buffer lies in its process, if its key gives @access to all of it. */
+bool mr_translate(const struct pd *pd, const struct buffer *buffer, uint32_t access,
+		  uint64_t *address);
+/* Both give -ESRCH if the process has ended, and -EFAULT if it has unmapped the range. */
+int memory_read(const struct context *context, uint64_t address, void *bytes, size_t size);
+int memory_write(const struct context *context, uint64_t address, const void *bytes, size_t size);
+
+/* route.c */
+int ah_create(struct command *command);
+void ah_release(struct object *object);
+struct route *route_numbered(const struct pd *pd, uint16_t number);
+struct route *route_toward(const struct pd *pd, const struct device *target);
+void host_cut(uint16_t host, bool is_cut);
+bool can_reach(const struct device *from, const struct device *to);
+
+/* cq.c */
+int channel_create(struct command *command);
+void channels_close(struct context *context);
+int cq_create(struct command *command);
+int cq_destroy(struct command *command);
+void cq_release(struct object *object);
+void cq_push(struct cq *cq, struct cqe *cqe);
+void cqs_notify(void);
+
+/* qp.c */
+int qp_create(struct command *command);
+int qp_modify(struct command *command);
+int qp_query(struct command *command);
+int qp_destroy(struct command *command);
+void qp_release(struct object *object);
+bool qps_exist(void);
+/* Looks at every doorbell. Returns whether there was anything new. */
+bool qps_poll(void);
+void qps_unpark(void);
+
+/* queue.c */
+struct receive {
+	uint16_t id;
+	uint32_t count;
+	struct buffer buffers[RECEIVE_SGES_MAX];
+};
+
+uint16_t queue_backlog(const struct queue *queue);
+bool sq_fetch(struct qp *qp);
+/* Frees @work. */
+void sq_complete(struct work *work, uint8_t status);
+bool rq_take(struct qp *qp, struct receive *receive);
+void rq_complete(struct qp *qp, struct cqe *cqe);
+void rq_flush(struct qp *qp);
+
+/* schedule.c */
+void schedule_new(struct work *work);
+void schedule_after(struct work *work, uint64_t delay);
+void schedule_bulk(struct work *work);
+void schedule_completion(struct work *work, uint8_t status);
+void schedule_unpark(struct qp *qp, uint32_t most);
+/* Ends every request of @qp: with a completion if it is in the error state, else silently. */
+void schedule_withdraw(struct qp *qp);
+/* Runs a bounded share of what is due. Returns whether there was any. */
+bool schedule_run(void);
+/* When there is next something to run; UINT64_MAX for never. */
+uint64_t schedule_next(void);
+
+/* transfer.c: takes @work one step further, and hands it back to the schedule. */
+void transfer(struct work *work);
+
+/* counts.c */
+extern struct counts {
+	uint64_t operations[OP_WRITE + 1], bytes[OP_WRITE + 1];
+	uint64_t inlines, immediates, unsolicited, unknown_senders;
+	uint64_t reordered, rnr, dropped, events, registrations;
+	uint64_t statuses[STATUS_MAX + 1];
+} counts;
+
+void counts_print(struct reply *reply);
+
+#endif
