@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "api/call.h"
+#include "efa/efa.h"
 #include "reactor/queue.h"
 #include "shm/shm.h"
 #include "tcp/tcp.h"
@@ -13,6 +14,7 @@ static const struct {
 } transports[WEFT_TRANSPORT_COUNT] = {
 	[WEFT_TRANSPORT_SELF] = {"self", weft_self_open},
 	[WEFT_TRANSPORT_SHM] = {"shm", weft_shm_open},
+	[WEFT_TRANSPORT_EFA] = {"efa", weft_efa_open},
 	[WEFT_TRANSPORT_TCP] = {"tcp", weft_tcp_open},
 };
 
@@ -34,7 +36,8 @@ static int open_transports(struct weft_endpoint *endpoint)
 					 transports[id].name, weft_error_text());
 		snprintf(endpoint->refusals[id], sizeof(endpoint->refusals[id]), "%s",
 			 weft_error_text());
-		if (!demanded)
+		/* Most hosts have no EFA device, and nobody needs to be told. */
+		if (!demanded && !(id == WEFT_TRANSPORT_EFA && err == -ENODEV))
 			weft_log(&endpoint->scheduler->log, WEFT_LOG_WARN,
 				 "the %s transport is unavailable: %s", transports[id].name,
 				 endpoint->refusals[id]);
@@ -161,6 +164,7 @@ int weft_endpoint_transport(struct weft_endpoint *endpoint, unsigned index,
 		return err;
 	info->name = transports[index].name;
 	info->refusal = endpoint->refusals[index][0] ? endpoint->refusals[index] : NULL;
+	info->detail = endpoint->details[index];
 	info->received = weft_transport_received(endpoint, index);
 	return weft_endpoint_leave(endpoint, 0);
 }

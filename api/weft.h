@@ -298,6 +298,8 @@ struct weft_transport_info {
 	const char *name;
 	const char *refusal; /**< NULL if it is open, or else why not. */
 	uint64_t received;   /**< Tagged and untagged messages that have come over it. */
+	const char
+		*detail; /**< The device that it runs on, and the others that there are; or "". */
 };
 
 WEFT_API int weft_endpoint_open_sized(struct weft_reactor *reactor,

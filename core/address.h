@@ -42,6 +42,7 @@ enum weft_contact_flag {
 	WEFT_CONTACT_SHM = 1 << 0,
 	WEFT_CONTACT_IPV4 = 1 << 1,
 	WEFT_CONTACT_IPV6 = 1 << 2,
+	WEFT_CONTACT_EFA = 1 << 3,
 	/* Never in an address. The identity is made up, until the name has been asked for its own.
 	 */
 	WEFT_CONTACT_NAMED = 1 << 7

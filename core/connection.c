@@ -39,14 +39,13 @@ void weft_peer_needs_attention(struct weft_peer *peer)
 	weft_task_schedule(endpoint->scheduler, &endpoint->chores);
 }
 
-static void connect(struct weft_peer *peer)
+static void connect_from(struct weft_peer *peer, int first)
 {
 	struct weft_endpoint *endpoint = peer->endpoint;
-	bool is_self = peer->contact.identity == endpoint->contact.identity;
 	bool named = peer->contact.flags & WEFT_CONTACT_NAMED;
 
 	peer->phase = WEFT_PHASE_CONNECTING;
-	for (int id = is_self ? 0 : WEFT_TRANSPORT_SELF + 1; id < WEFT_TRANSPORT_COUNT; id++) {
+	for (int id = first; id < WEFT_TRANSPORT_COUNT; id++) {
 		struct weft_transport *transport = endpoint->transports[id];
 
 		if (!transport || (named && id != WEFT_TRANSPORT_TCP))
@@ -61,6 +60,13 @@ static void connect(struct weft_peer *peer)
 				     : "no transport to other endpoints is open");
 	/* Not gone yet: what it sent before it went may still be waiting to be taken in. */
 	weft_peer_needs_attention(peer);
+}
+
+static void connect(struct weft_peer *peer)
+{
+	bool is_self = peer->contact.identity == peer->endpoint->contact.identity;
+
+	connect_from(peer, is_self ? WEFT_TRANSPORT_SELF : WEFT_TRANSPORT_SELF + 1);
 }
 
 int weft_peer_want_slow(struct weft_peer *peer)
@@ -240,6 +246,25 @@ void weft_link_down(struct weft_link *link, int status)
 	weft_peer_bury(peer);
 	if (endpoint->closing)
 		weft_task_schedule(endpoint->scheduler, &endpoint->chores);
+}
+
+void weft_link_refused(struct weft_link *link)
+{
+	struct weft_peer *peer = link->peer;
+	struct weft_endpoint *endpoint = peer->endpoint;
+	int id = 0;
+
+	/* Only a peer that is in the table has an address to try elsewhere. */
+	if (peer->phase != WEFT_PHASE_CONNECTING ||
+	    (weft_peer_public_id(peer) & WEFT_PEER_IMPLICIT)) {
+		weft_link_down(link, -EHOSTUNREACH);
+		return;
+	}
+	while (!endpoint->transports[id] || endpoint->transports[id]->ops != link->ops)
+		id++;
+	peer->link = NULL;
+	endpoint->links--;
+	connect_from(peer, id + 1);
 }
 
 void weft_link_identified(struct weft_link *link, const struct weft_contact *contact)

@@ -30,6 +30,8 @@ struct weft_endpoint {
 	struct weft_completion *sink; /* During weft_poll(): the unused part of its array. */
 	size_t sink_room;
 	_Atomic enum weft_close_stage closing; /* Threads that hand in posts read it. */
+	/* An operation may have begun to wait for one peer. For a transport that must probe. */
+	bool awaits;
 	struct weft_op_pool ops;
 	struct weft_peers peers;
 	struct weft_matcher matchers[2]; /* Indexed by the WEFT_UNTAGGED bit. */
@@ -43,6 +45,7 @@ struct weft_endpoint {
 	struct weft_list attention;
 	struct weft_transport *transports[WEFT_TRANSPORT_COUNT];
 	char refusals[WEFT_TRANSPORT_COUNT][160]; /* Why each of the others is not open. */
+	char details[WEFT_TRANSPORT_COUNT][256];  /* What those that are open run on. */
 	uint64_t received[WEFT_TRANSPORT_COUNT];  /* The counts of links that are down. */
 	size_t links;
 	_Atomic int32_t handed_in; /* Posts on their way from other threads. */
@@ -88,6 +91,13 @@ static inline void weft_endpoint_send_failed(struct weft_endpoint *endpoint, int
 static inline int weft_status_for_peer(const struct weft_peer *peer, int status)
 {
 	return status && peer->endpoint->closing ? -ESHUTDOWN : status;
+}
+
+/* Before an operation waits for @peer: connects if need be, or says why it is gone. */
+static inline int weft_peer_want(struct weft_peer *peer)
+{
+	peer->endpoint->awaits = true;
+	return likely(peer->phase == WEFT_PHASE_UP) ? 0 : weft_peer_want_slow(peer);
 }
 
 /* core/connection.c */

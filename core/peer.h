@@ -128,12 +128,6 @@ void weft_peer_unbury(struct weft_peer *peer);
 
 int weft_peer_want_slow(struct weft_peer *peer);
 
-/* Before an operation waits for @peer: connects if need be, or says why it is gone. */
-static inline int weft_peer_want(struct weft_peer *peer)
-{
-	return likely(peer->phase == WEFT_PHASE_UP) ? 0 : weft_peer_want_slow(peer);
-}
-
 /* Our own decision to part: fails what waits for @peer, and ends its link. */
 void weft_peer_disconnect(struct weft_peer *peer, int status);
 /* Has the next turn look at @peer: resume its sends, or judge it unreachable. */

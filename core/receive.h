@@ -120,6 +120,7 @@ WEFT_INLINE bool weft_rx_post_plain(struct weft_endpoint *endpoint, weft_peer_id
 		source = weft_peer_lookup(&endpoint->peers, id);
 		if (unlikely(!source) || unlikely(!source->open))
 			return false;
+		endpoint->awaits = true;
 	}
 	struct weft_op *op = weft_op_pop(&endpoint->ops, WEFT_QUOTA_RECV, 0, WEFT_OP_POSTED);
 

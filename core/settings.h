@@ -7,6 +7,7 @@
 enum weft_transport_id {
 	WEFT_TRANSPORT_SELF,
 	WEFT_TRANSPORT_SHM,
+	WEFT_TRANSPORT_EFA,
 	WEFT_TRANSPORT_TCP,
 	WEFT_TRANSPORT_COUNT
 };
@@ -40,6 +41,7 @@ struct weft_settings {
 	uint64_t connect_timeout_ns;
 	uint64_t tcp_timeout_ns;
 	char tcp_interfaces[128];
+	char efa_device[64];
 };
 
 /* Defaults, then the WEFT_* variables of @environment. */

@@ -120,6 +120,8 @@ void weft_link_up(struct weft_link *link);
 void weft_link_answered(struct weft_link *link);
 /* In progress only, once the transport holds no operation. The core forgets the link. */
 void weft_link_down(struct weft_link *link, int status);
+/* Instead, for one that never came up and whose reason is noted: the next transport is asked. */
+void weft_link_refused(struct weft_link *link);
 /* Instead: the link has learnt who a peer that was added by name is. The core connects afresh. */
 void weft_link_identified(struct weft_link *link, const struct weft_contact *contact);
 /* Keeps the reason for a fallback or a failure, for weft_peer_query(). */

@@ -1,2 +1,2 @@
-efa_sources = []
+efa_sources = files('absent.c')
 efa_dependencies = []

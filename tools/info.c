@@ -22,9 +22,10 @@ static int print_host(void)
 	printf("\nback end: %s%s%s\n\ntransports:\n", info.backend,
 	       *info.backend_reason ? ", because " : "", info.backend_reason);
 	for (unsigned i = 0; !weft_endpoint_transport(endpoint, i, &transport); i++)
-		printf("  %-5s %s%s\n", transport.name,
-		       transport.refusal ? "unavailable: " : "available",
-		       transport.refusal ? transport.refusal : "");
+		printf("  %-5s %s%s%s\n", transport.name,
+		       transport.refusal ? "unavailable" : "available",
+		       transport.refusal || *transport.detail ? ": " : "",
+		       transport.refusal ? transport.refusal : transport.detail);
 	weft_reactor_close(reactor);
 	return 0;
 }
