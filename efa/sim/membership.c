@@ -43,15 +43,16 @@ bool folder_of_network(const char *name, char folder[PATH_MAX])
 /* In a session of its own, so that it outlives a signal to the job's group and clears up. */
 static _Noreturn void become_device(int listener, const char *folder, bool is_shared)
 {
-	int null = open("/dev/null", O_RDWR);
+	int null;
 
 	setsid();
+	dup2(listener, LISTENER_FD);
+	null = open("/dev/null", O_RDWR);
 	dup2(null, STDIN_FILENO);
 	dup2(null, STDOUT_FILENO);
 	/* It may outlive this launcher, and must not keep its reader waiting. */
 	if (is_shared)
 		dup2(null, STDERR_FILENO);
-	dup2(listener, LISTENER_FD);
 	closefrom(LISTENER_FD + 1);
 	serve(LISTENER_FD, folder);
 }
@@ -154,7 +155,10 @@ bool join_network(const char *name, const struct machine *machine, struct member
 
 void leave_network(struct membership *membership)
 {
+	int status;
+
 	network_leave(membership->connection);
-	if (membership->own_device)
-		waitpid(membership->own_device, NULL, 0);
+	/* A device process that was killed has not cleared up. */
+	if (membership->own_device && waitpid(membership->own_device, &status, 0) > 0 && status)
+		remove_tree(membership->folder);
 }

@@ -3,7 +3,11 @@ weft_efasim = disabler()
 weft_efasim_library = disabler()
 weft_efasim_includes = include_directories('.')
 
-efasim_verbs = dependency('libibverbs', required: get_option('efa'))
+efasim_feature = get_option('efa').require(
+  cc.sizeof('void *') == 8 and cc.has_function('closefrom'),
+  error_message: 'weft-efasim needs a 64-bit machine and glibc 2.34',
+)
+efasim_verbs = dependency('libibverbs', required: efasim_feature)
 if not efasim_verbs.found()
   subdir_done()
 endif
@@ -19,7 +23,7 @@ weft_efasim_library = shared_library(
   'preload/hooks.c',
   'preload/node.c',
   'preload/pin.c',
-  dependencies: [threads, cc.find_library('dl', required: false)],
+  dependencies: threads,
   c_args: '-fno-sanitize=all',
   link_args: '-fno-sanitize=all',
   override_options: ['b_lto=false'],

@@ -186,7 +186,7 @@ void *must_have(void *memory);
 
 /* sysfs.c */
 int sysfs_create(const char *root, const struct machine *machine);
-void sysfs_remove(const char *root);
+void remove_tree(const char *root);
 
 /* context.c */
 struct device *device_at(uint16_t host, uint8_t index);
@@ -283,6 +283,9 @@ void schedule_new(struct work *work);
 void schedule_after(struct work *work, uint64_t delay);
 void schedule_bulk(struct work *work);
 void schedule_completion(struct work *work, uint8_t status);
+/* Has no earlier request been waiting at @qp for a receive? */
+bool schedule_is_next(const struct qp *qp, const struct work *work);
+void schedule_park(struct qp *qp, struct work *work);
 void schedule_unpark(struct qp *qp, uint32_t most);
 /* Ends every request of @qp: with a completion if it is in the error state, else silently. */
 void schedule_withdraw(struct qp *qp);

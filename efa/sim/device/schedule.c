@@ -116,6 +116,25 @@ void schedule_completion(struct work *work, uint8_t status)
 		complete(work);
 }
 
+bool schedule_is_next(const struct qp *qp, const struct work *work)
+{
+	return TAILQ_EMPTY(&qp->parked) || is_before(work, TAILQ_FIRST(&qp->parked));
+}
+
+/* Earliest first, since one that was woken for nothing comes back after later ones. */
+void schedule_park(struct qp *qp, struct work *work)
+{
+	struct work *before = TAILQ_LAST(&qp->parked, works);
+
+	if (schedule_is_next(qp, work)) {
+		TAILQ_INSERT_HEAD(&qp->parked, work, link);
+		return;
+	}
+	while (is_before(work, before))
+		before = TAILQ_PREV(before, works, link);
+	TAILQ_INSERT_AFTER(&qp->parked, before, work, link);
+}
+
 void schedule_unpark(struct qp *qp, uint32_t most)
 {
 	struct work *work;

@@ -55,7 +55,7 @@ static _Noreturn void shut_down(void)
 	flock(folder, LOCK_EX);
 	unlinkat(folder, SOCKET_NAME, 0);
 	snprintf(path, sizeof(path), "%s/" TREES_NAME, network);
-	sysfs_remove(path);
+	remove_tree(path);
 	rmdir(network);
 	_exit(0);
 }
@@ -71,7 +71,7 @@ static int join(struct client *client, const struct machine *machine, struct rep
 	tree_path(client->tree, reply->bytes);
 	reply->size = (uint32_t)strlen(reply->bytes) + 1;
 	/* A device process that was killed may have left one of this name. */
-	sysfs_remove(reply->bytes);
+	remove_tree(reply->bytes);
 	return sysfs_create(reply->bytes, machine);
 }
 
@@ -83,7 +83,7 @@ static void drop(struct client *client)
 		context_close(client->context);
 	if (client->tree) {
 		tree_path(client->tree, path);
-		sysfs_remove(path);
+		remove_tree(path);
 		launchers--;
 	}
 	if (!launchers)
@@ -188,6 +188,14 @@ static void admit(void)
 	client->connection = connection;
 	if (watch(connection, client))
 		drop(client);
+} /* NOLINT(clang-analyzer-unix.Malloc): the poller holds the client */
+
+static void read_clock(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	now = (uint64_t)time.tv_sec * SECOND + (uint64_t)time.tv_nsec;
 }
 
 /* Waits for up to @nap, and serves the clients that have something to say. */
@@ -199,6 +207,7 @@ static bool listen_for(uint64_t nap)
 
 	if (nap && ppoll(&(struct pollfd){poller, POLLIN}, 1, &timeout, NULL) <= 0)
 		return false;
+	read_clock();
 	count = epoll_wait(poller, events, EVENTS_MAX, 0);
 	for (int i = 0; i < count; i++) {
 		if (events[i].data.ptr)
@@ -207,14 +216,6 @@ static bool listen_for(uint64_t nap)
 			admit();
 	}
 	return count > 0;
-}
-
-static void read_clock(void)
-{
-	struct timespec time;
-
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	now = (uint64_t)time.tv_sec * SECOND + (uint64_t)time.tv_nsec;
 }
 
 static uint64_t nap_after(uint64_t idle)

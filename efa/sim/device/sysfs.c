@@ -108,7 +108,7 @@ static int remove_entry(const char *path, const struct stat *status __attribute_
 	return 0;
 }
 
-void sysfs_remove(const char *root)
+void remove_tree(const char *root)
 {
 	nftw(root, remove_entry, OPEN_FOLDERS_MAX, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }

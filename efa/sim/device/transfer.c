@@ -103,9 +103,7 @@ static int claim_receive(struct work *work, struct qp *target, struct receive *r
 {
 	uint8_t retries = work->qp->is_datagram ? 0 : work->qp->rnr_retry;
 
-	/* Those that have been waiting are served first. */
-	if (!work->is_refused &&
-	    (work->refusals || TAILQ_EMPTY(&target->parked) || retries != RNR_RETRY_FOREVER) &&
+	if (!work->is_refused && (retries != RNR_RETRY_FOREVER || schedule_is_next(target, work)) &&
 	    rq_take(target, receive))
 		return STATUS_OK;
 	counts.rnr += !work->refusals;
@@ -117,10 +115,8 @@ static int claim_receive(struct work *work, struct qp *target, struct receive *r
 	}
 	if (work->is_refused)
 		schedule_after(work, RNR_PAUSE);
-	else if (work->refusals)
-		TAILQ_INSERT_HEAD(&target->parked, work, link);
 	else
-		TAILQ_INSERT_TAIL(&target->parked, work, link);
+		schedule_park(target, work);
 	work->is_refused = false;
 	work->refusals = 1;
 	return PENDING;

@@ -20,6 +20,7 @@ struct node {
 	_Atomic ino_t inode;
 	int connection; /* -1 in a forked child */
 	int device;
+	pid_t owner;
 };
 
 static struct node nodes[NODES_MAX];
@@ -52,7 +53,8 @@ static void disown_in_child(void)
 	unlock();
 }
 
-static void watch_forks(void)
+/* Early, so that the lock is taken after any other handler's, and is free again before them. */
+__attribute__((constructor)) static void watch_forks(void)
 {
 	pthread_atfork(lock, unlock, disown_in_child);
 }
@@ -93,11 +95,12 @@ static int introduce(int connection, int rings, int device)
 
 	if (!settings_read(&request.open.settings))
 		return -EINVAL;
-	descriptors[OPEN_MEMORY] = open("/proc/self/mem", O_RDWR | O_CLOEXEC);
+	descriptors[OPEN_MEMORY] = open("/proc/thread-self/mem", O_RDWR | O_CLOEXEC);
 	if (descriptors[OPEN_MEMORY] < 0) {
 		err = -errno;
 		if (err != -EMFILE)
-			complain("the device needs /proc/self/mem: %s", strerror(-err));
+			complain("the device needs /proc, and a dumpable process: %s",
+				 strerror(-err));
 		return err;
 	}
 	err = network_call(connection, &request, descriptors, has_log ? DESCRIPTORS_MAX : OPEN_LOG,
@@ -125,6 +128,7 @@ static int open_locked(int device)
 		goto close_connection;
 	nodes[index].connection = connection;
 	nodes[index].device = device;
+	nodes[index].owner = getpid();
 	nodes[index].inode = inode_of(rings);
 	nodes[index].rings = rings;
 	if (index == node_count)
@@ -140,10 +144,8 @@ close_rings:
 
 int node_open(int device)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	int result;
 
-	pthread_once(&once, watch_forks);
 	lock();
 	result = open_locked(device);
 	unlock();
@@ -152,12 +154,20 @@ int node_open(int device)
 
 void node_close(struct node *node)
 {
+	/* A child of vfork() still shares this entry with its parent. */
+	if (node->connection >= 0 && node->owner != getpid())
+		return;
 	lock();
 	if (node->connection >= 0)
 		network_leave(node->connection);
 	node->connection = -1;
 	node->rings = -1;
 	unlock();
+}
+
+static void *pointer_to(uint64_t address)
+{
+	return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
 }
 
 static int forward(struct node *node, const struct request *request, int descriptor)
@@ -167,8 +177,7 @@ static int forward(struct node *node, const struct request *request, int descrip
 	lock();
 	err = network_call(node->connection, request, &descriptor, descriptor >= 0, &reply);
 	if (!err && reply.size)
-		/* NOLINTNEXTLINE(performance-no-int-to-ptr): that is how the ABI gives it */
-		memcpy((void *)(uintptr_t)reply.address, reply.bytes, reply.size);
+		memcpy(pointer_to(reply.address), reply.bytes, reply.size);
 	unlock();
 	return err;
 }
@@ -189,19 +198,26 @@ static int forward_making(struct node *node, struct request *request, int kept, 
 	return err;
 }
 
+/* The device answers first, so that no page of a request that it refuses is touched. */
 static int register_memory(struct node *node, struct request *request)
 {
-	const uint8_t *body = request->command.bytes + sizeof(struct ib_uverbs_cmd_hdr);
-	struct ib_uverbs_reg_mr wanted;
-	int err = 0;
+	struct ib_uverbs_cmd_hdr *header = (void *)request->command.bytes;
+	const struct ib_uverbs_reg_mr *wanted = (void *)(header + 1);
+	const struct ib_uverbs_reg_mr_resp *made = pointer_to(wanted->response);
+	int err;
 
-	memcpy(&wanted, body, sizeof(wanted));
 	request->command.memlock_limit = memlock_limit();
-	/* Touch nothing of a request that the device is sure to refuse. */
-	if (wanted.length && wanted.length <= request->command.memlock_limit)
-		err = pin_pages(wanted.start, wanted.length,
-				wanted.access_flags & IB_UVERBS_ACCESS_LOCAL_WRITE);
-	return err ? err : forward(node, request, -1);
+	err = forward(node, request, -1);
+	if (err)
+		return err;
+	err = pin_pages(wanted->start, wanted->length,
+			wanted->access_flags & IB_UVERBS_ACCESS_LOCAL_WRITE);
+	if (err) {
+		header->command = IB_USER_VERBS_CMD_DEREG_MR;
+		memcpy(header + 1, &made->mr_handle, sizeof(made->mr_handle));
+		forward(node, request, -1);
+	}
+	return err;
 }
 
 int node_command(struct node *node, const void *bytes, size_t size)
@@ -210,6 +226,8 @@ int node_command(struct node *node, const void *bytes, size_t size)
 	struct ib_uverbs_cmd_hdr header;
 	int ends[2] = {-1, -1};
 
+	if (node->owner != getpid())
+		return -EIO;
 	if (size < sizeof(header) || size > COMMAND_MAX)
 		return -EINVAL;
 	memset(&request, 0, sizeof(request));
