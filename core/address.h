@@ -48,6 +48,16 @@ enum weft_contact_flag {
 	WEFT_CONTACT_NAMED = 1 << 7
 };
 
+/* Its time tells nothing of where they differ. */
+static inline bool weft_secrets_equal(const uint8_t *a, const uint8_t *b, size_t size)
+{
+	volatile uint8_t difference = 0;
+
+	for (size_t i = 0; i < size; i++)
+		difference |= a[i] ^ b[i];
+	return !difference;
+}
+
 void weft_address_encode(const struct weft_contact *contact, struct weft_address *address);
 int weft_address_decode(const struct weft_address *address, struct weft_contact *contact);
 

@@ -1,2 +1,31 @@
+libibverbs = dependency('libibverbs', required: get_option('efa'))
+# That is rdma-core 44. Later abilities are found at run time.
+libefa = dependency('libefa', version: '>= 1.2.44', required: get_option('efa'))
+have_efa = libibverbs.found() and libefa.found()
+
 efa_sources = files('absent.c')
 efa_dependencies = []
+if have_efa
+  efa_sources = files(
+    'choose.c',
+    'device.c',
+    'eager.c',
+    'handshake.c',
+    'inline.c',
+    'link.c',
+    'liveness.c',
+    'long.c',
+    'memory.c',
+    'offer.c',
+    'poll.c',
+    'read.c',
+    'receive.c',
+    'route.c',
+    'segmented.c',
+    'send.c',
+    'status.c',
+    'transfer.c',
+    'transport.c',
+  )
+  efa_dependencies = [libibverbs, libefa]
+endif

@@ -55,16 +55,6 @@ static void drop(struct caller *caller, int err)
 	dismiss(caller);
 }
 
-/* Its time tells nothing of where they differ. */
-static bool same_secret(const uint8_t *a, const uint8_t *b, size_t size)
-{
-	volatile uint8_t difference = 0;
-
-	for (size_t i = 0; i < size; i++)
-		difference |= a[i] ^ b[i];
-	return !difference;
-}
-
 static int answer(struct caller *caller, enum weft_tcp_hello_kind kind)
 {
 	return weft_tcp_hello_send(caller->watch.fd,
@@ -83,7 +73,8 @@ static int tell_address(struct caller *caller)
 	struct weft_tcp_hello hello = weft_tcp_hello_of(listener->tcp, WEFT_TCP_ADDRESS);
 	struct weft_address address;
 
-	if (!listener->named || !same_secret(caller->inbox.hello.body, listener->key, WEFT_KEY_MAX))
+	if (!listener->named ||
+	    !weft_secrets_equal(caller->inbox.hello.body, listener->key, WEFT_KEY_MAX))
 		return deny(caller, "it does not have the key");
 	weft_address_encode(&listener->tcp->transport.endpoint->contact, &address);
 	memcpy(hello.body, &address, sizeof(address));
@@ -112,7 +103,7 @@ static int admit(struct caller *caller)
 	int fd = caller->watch.fd;
 	char unused;
 
-	if (!same_secret(hello.body, endpoint->contact.secret, WEFT_SECRET_SIZE) ||
+	if (!weft_secrets_equal(hello.body, endpoint->contact.secret, WEFT_SECRET_SIZE) ||
 	    hello.identity == endpoint->contact.identity)
 		return deny(caller, "it does not have the address's secret");
 	/* It gave this connection up for one of ours, which may have come and gone since. */

@@ -60,6 +60,9 @@ if libev.found()
   suites += {'api/ev': {'dependencies': [weft_ev_dep]}}
 endif
 
+# tests/efa runs these again, on the software device.
+conformance = []
+
 foreach path, traits : suites
   name = path.replace('/', '-')
   folder = path.split('/')[0]
@@ -70,6 +73,7 @@ foreach path, traits : suites
     + traits.get('dependencies', []),
     include_directories: traits.get('includes', []),
   )
+  conformance += folder == 'conformance' ? [[name, program, traits]] : []
   foreach profile : folder == 'conformance' ? profiles : ['shm']
     foreach backend : backends
       test(

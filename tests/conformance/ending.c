@@ -100,7 +100,7 @@ static char *start_huge(struct rank *me, struct op *op)
 	shake_hands(me);
 	me->id ? post_recv(me, op, msg, buffer, HUGE) : post_send(me, op, msg, buffer, HUGE);
 	/* In lockstep, so that neither can finish it alone. */
-	for (int turn = 0; turn < 16; turn++) {
+	for (int turn = 0; turn < 16 || !agree(me, !me->id || !is_blank(buffer, 8)); turn++) {
 		barrier_without_progress(me);
 		pump(me, 0);
 	}

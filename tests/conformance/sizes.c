@@ -34,7 +34,8 @@ static void cut(struct iovec *iov, uint32_t count, char *buffer, size_t size, ui
 
 static void check_carrier(struct rank *me, const struct op *op, const struct shape *shape)
 {
-	check_text(op->done.protocol, protocol_for(shape->size));
+	check_text(op->done.protocol,
+		   (shape->flags & WEFT_IMM ? protocol_with_imm_for : protocol_for)(shape->size));
 	check_text(info_of(me, me->other).transport, profile()->transport);
 	check_equal(op->done.peer, me->other);
 	check_equal(op->done.full_length, shape->size);

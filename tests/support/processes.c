@@ -16,6 +16,7 @@ struct shared {
 	_Atomic pid_t pids[RANKS_MAX];
 	_Atomic int barriers[RANKS_MAX]; /* How many each has reached. */
 	_Atomic bool gone[RANKS_MAX];
+	_Atomic bool votes[RANKS_MAX];
 	_Atomic int value;
 };
 
@@ -68,6 +69,16 @@ int share(struct rank *me, int value)
 	value = me->shared->value;
 	barrier_without_progress(me);
 	return value;
+}
+
+bool agree(struct rank *me, bool yes)
+{
+	me->shared->votes[me->id] = yes;
+	barrier_without_progress(me);
+	for (int rank = 0; rank < me->count; rank++)
+		yes = yes && me->shared->votes[rank];
+	barrier_without_progress(me);
+	return yes;
 }
 
 void kill_rank(struct rank *me, int rank)
@@ -144,6 +155,7 @@ static _Noreturn void run_rank(struct rank *me, void (*body)(struct rank *me),
 	add_setting(me, "ptracer=parent");
 	add_setting(me, profile()->settings);
 	add_setting(me, plan->settings ? plan->settings : "");
+	profile_enter_host(me->id);
 	if (plan->before_open)
 		plan->before_open(me);
 	int descriptors = open_descriptors();

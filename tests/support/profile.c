@@ -1,6 +1,16 @@
 #include "profile.h"
 
+#include <stdio.h>
+
 #include "test.h"
+
+/* clang-format off */
+#define EFA_COPYING {8, "efa-inline"}, {8 * KIB, "efa-eager"}, {64 * KIB, "efa-segmented"}
+#define EFA_WITHOUT_READ "efa", "transports=efa", {EFA_COPYING, {SIZE_MAX, "efa-long"}}, \
+	{16 * KIB, 72 * KIB, MIB}
+#define EFA_WITH_READ "efa", "transports=efa", \
+	{EFA_COPYING, {MIB - 1, "efa-long"}, {SIZE_MAX, "efa-read"}}, {16 * KIB, 72 * KIB, 2 * MIB}
+/* clang-format on */
 
 static const struct profile profiles[] = {
 	{"shm",
@@ -18,6 +28,11 @@ static const struct profile profiles[] = {
 	 "transports=tcp",
 	 {{64 * KIB, "tcp-eager"}, {SIZE_MAX, "tcp-rendezvous"}},
 	 {8 * KIB, MIB, 2 * MIB}},
+	{"efa-send", EFA_WITHOUT_READ, {"send", "send"}},
+	{"efa-read", EFA_WITH_READ, {"read", "read"}},
+	{"efa-full", EFA_WITH_READ, {"full", "full"}},
+	{"efa-full-to-send", EFA_WITHOUT_READ, {"full", "send"}},
+	{"efa-read-to-full", EFA_WITH_READ, {"read", "full"}},
 };
 
 const struct profile *profile(void)
@@ -37,6 +52,22 @@ const char *protocol_for(size_t size)
 	while (size > profile()->protocols[i].up_to)
 		i++;
 	return profile()->protocols[i].protocol;
+}
+
+const char *protocol_with_imm_for(size_t size)
+{
+	return strcmp(protocol_for(size), "efa-inline") ? protocol_for(size) : "efa-eager";
+}
+
+void profile_enter_host(int rank)
+{
+	char host[16];
+
+	if (!profile()->devices[0])
+		return;
+	snprintf(host, sizeof(host), "%d", rank + 1);
+	setenv("EFASIM_HOST", host, 1);
+	setenv("EFASIM_PROFILE", profile()->devices[rank > 0], 1);
 }
 
 static size_t add_around(size_t *sizes, size_t count, size_t threshold)

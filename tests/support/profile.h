@@ -12,13 +12,19 @@ struct profile {
 	struct {
 		size_t up_to;
 		const char *protocol;
-	} protocols[4];
+	} protocols[5];
 	/* Other sizes at which a protocol changes its ways. */
 	size_t steps[4];
+	/* Under weft-efasim: the kind of device that rank 0 has, and that of the others. */
+	const char *devices[2];
 };
 
 const struct profile *profile(void);
 const char *protocol_for(size_t size);
+/* The same for a message with immediate data, for which the smallest protocol may have no room. */
+const char *protocol_with_imm_for(size_t size);
+/* In a new rank: puts it on a simulated host of its own, if the profile has such hosts. */
+void profile_enter_host(int rank);
 
 #define SIZES_MAX 48
 /* Fills @sizes with those around every threshold, and returns how many. */

@@ -68,6 +68,8 @@ void barrier_without_progress(struct rank *me);
 
 /* Rank 0's value, in every rank. */
 int share(struct rank *me, int value);
+/* Whether @yes is true in every rank. */
+bool agree(struct rank *me, bool yes);
 
 /* These return once it has happened. */
 void kill_rank(struct rank *me, int rank);

@@ -1,0 +1,130 @@
+/* Finding the host's EFA devices, and which of them suits an endpoint. */
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "efa/device.h"
+
+/* Amazon's PCI vendor id, and the start of every EFA device id. */
+#define ALIAS "pci:v00001D0Fd0000EFA"
+
+static bool read_attribute(const struct ibv_device *device, const char *name, char *text, int size)
+{
+	char path[IBV_SYSFS_PATH_MAX + 32];
+
+	snprintf(path, sizeof(path), "%s/device/%s", device->ibdev_path, name);
+	FILE *file = fopen(path, "re");
+	bool found = file && fgets(text, size, file);
+
+	if (file)
+		fclose(file);
+	return found;
+}
+
+/* By sysfs, because opening another maker's device takes milliseconds. */
+static bool is_efa(const struct ibv_device *device)
+{
+	char alias[sizeof(ALIAS)];
+
+	return read_attribute(device, "modalias", alias, sizeof(alias)) && !strcmp(alias, ALIAS);
+}
+
+static bool is_near(const struct ibv_device *device, long cpu)
+{
+	char list[1024];
+
+	if (!read_attribute(device, "local_cpulist", list, sizeof(list)))
+		return false;
+	for (char *at = list;; at++) {
+		long first = strtol(at, &at, 10);
+		long last = *at == '-' ? strtol(at + 1, &at, 10) : first;
+
+		if (first <= cpu && cpu <= last)
+			return true;
+		if (*at != ',')
+			return false;
+	}
+}
+
+static int by_name(const void *a, const void *b)
+{
+	return strverscmp((*(struct ibv_device *const *)a)->name,
+			  (*(struct ibv_device *const *)b)->name);
+}
+
+static size_t list_efa(struct ibv_device **all, struct ibv_device *found[WEFT_EFA_DEVICES_MAX])
+{
+	size_t count = 0;
+
+	for (; all && *all && count < WEFT_EFA_DEVICES_MAX; all++)
+		if (is_efa(*all))
+			found[count++] = *all;
+	qsort(found, count, sizeof(void *), by_name);
+	return count;
+}
+
+static void join_names(struct ibv_device **all, const struct ibv_device *but, char *text,
+		       size_t size)
+{
+	struct ibv_device *found[WEFT_EFA_DEVICES_MAX];
+	size_t count = list_efa(all, found), used = 0;
+
+	*text = '\0';
+	for (size_t i = 0; i < count && used < size; i++)
+		if (found[i] != but)
+			used += (size_t)snprintf(text + used, size - used, "%s%s", used ? ", " : "",
+						 found[i]->name);
+}
+
+/* Processes on different CPUs start at different places, and so spread over equal devices. */
+static size_t add_rotated(struct ibv_device **to, struct ibv_device **from, size_t count, long cpu)
+{
+	for (size_t i = 0; i < count; i++)
+		to[i] = from[(i + (size_t)cpu) % count];
+	return count;
+}
+
+int weft_efa_choose(struct ibv_device **all, const char *wanted,
+		    struct ibv_device *best[WEFT_EFA_DEVICES_MAX])
+{
+	struct ibv_device *found[WEFT_EFA_DEVICES_MAX], *groups[2][WEFT_EFA_DEVICES_MAX];
+	size_t count = list_efa(all, found), sizes[2] = {0};
+	long cpu = sched_getcpu();
+	char names[512];
+
+	if (!weft_text_is(weft_text_of(wanted), "auto")) {
+		for (size_t i = 0; i < count; i++) {
+			best[0] = found[i];
+			if (weft_text_is(weft_text_of(wanted), found[i]->name))
+				return 1;
+		}
+		join_names(all, NULL, names, sizeof(names));
+		return weft_fail(-EINVAL, "efa_device: there is no \"%s\"; this host has %s",
+				 wanted, count ? names : "no EFA device");
+	}
+	if (!count)
+		return weft_fail_plain(-ENODEV, "this host has no EFA device");
+	for (size_t i = 0; i < count; i++) {
+		bool far = count > 1 && !is_near(found[i], cpu);
+
+		groups[far][sizes[far]++] = found[i];
+	}
+	add_rotated(best + add_rotated(best, groups[0], sizes[0], cpu), groups[1], sizes[1], cpu);
+	return (int)count;
+}
+
+void weft_efa_describe_devices(struct ibv_device **all, const struct weft_efa_device *device,
+			       char *text, size_t size)
+{
+	char others[512];
+
+	join_names(all, device->context->device, others, sizeof(others));
+	snprintf(text, size, "%s (%#x; send%s%s%s%s)%s%s", weft_efa_device_name(device),
+		 device->part, device->abilities & WEFT_EFA_READS ? ", RDMA read" : "",
+		 device->abilities & WEFT_EFA_WRITES ? ", RDMA write" : "",
+		 device->inline_writes ? ", inline write" : "",
+		 device->channel ? "" : "; no completion channel", *others ? "; also here: " : "",
+		 others);
+}

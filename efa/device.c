@@ -1,0 +1,257 @@
+/* Opening a device, asking what it can do, and making the queues. */
+#include "efa/device.h"
+
+#include <fcntl.h>
+#include <infiniband/efadv.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "reactor/fork.h"
+
+#define PORT 1
+/* The firmware's own tries at a receiver that is not ready, before weft backs off. */
+#define NOT_READY_RETRIES 3
+
+/*
+ * Later releases of rdma-core gave these a meaning. Both fields were reserved bytes of the same
+ * structs, which an earlier library leaves zero, so a build on old headers can still use them.
+ */
+#define CAN_WRITE (1 << 3)
+#define WITH_INLINE_WRITE (1 << 1)
+#define WIDE_INLINE_AT (offsetof(struct efadv_device_attr, inline_buf_size) + sizeof(uint16_t))
+#define QP_FLAGS_AT (offsetof(struct efadv_qp_init_attr, driver_qp_type) + sizeof(uint32_t))
+
+static int fail_verb(const struct weft_efa_device *device, const char *what, int code)
+{
+	bool full = code == ENOMEM || code == ENOSPC;
+
+	/* To the caller, -EINVAL would be a bad setting. */
+	return weft_fail(code && code != EINVAL ? -code : -EIO, "%s: %s: %s%s",
+			 weft_efa_device_name(device), what, strerror(code),
+			 full ? " (the device's processes may have used up its queues)" : "");
+}
+
+/* A descriptor that cannot be tracked has been closed. */
+static bool track(int *fd)
+{
+	*fd = weft_fd_track(*fd);
+	return *fd >= 0;
+}
+
+static void untrack(int fd)
+{
+	if (fd >= 0)
+		weft_fd_untrack(fd);
+}
+
+static int query(struct weft_efa_device *device)
+{
+	struct efadv_device_attr efa;
+	struct ibv_device_attr general;
+	struct ibv_port_attr port;
+	uint16_t wide_inline;
+	int code;
+
+	if ((code = efadv_query_device(device->context, &efa, sizeof(efa))) ||
+	    (code = ibv_query_device(device->context, &general)) ||
+	    (code = ibv_query_port(device->context, PORT, &port)))
+		return fail_verb(device, "querying it", code);
+	if (ibv_query_gid(device->context, PORT, 0, &device->gid))
+		return fail_verb(device, "ibv_query_gid", errno);
+	if (port.state != IBV_PORT_ACTIVE)
+		return weft_fail(-ENETDOWN, "%s: its port is down", weft_efa_device_name(device));
+	if (port.max_msg_sz < WEFT_EFA_PACKET_MAX)
+		return weft_fail(-EMSGSIZE, "%s: its packets hold %u bytes, and weft needs %zu",
+				 weft_efa_device_name(device), port.max_msg_sz,
+				 WEFT_EFA_PACKET_MAX);
+	memcpy(&wide_inline, (char *)&efa + WIDE_INLINE_AT, sizeof(wide_inline));
+	if (efa.max_rdma_size >= sizeof(uint64_t))
+		device->abilities =
+			(efa.device_caps & EFADV_DEVICE_ATTR_CAPS_RDMA_READ ? WEFT_EFA_READS : 0) |
+			(efa.device_caps & CAN_WRITE ? WEFT_EFA_WRITES : 0);
+	device->gives_up = efa.device_caps & EFADV_DEVICE_ATTR_CAPS_RNR_RETRY;
+	device->part = general.vendor_part_id;
+	device->rdma_max = efa.max_rdma_size;
+	device->inline_max = efa.inline_buf_size;
+	device->wide_inline_max = wide_inline;
+	device->sends_max = efa.max_sq_wr;
+	device->receives_max = efa.max_rq_wr;
+	device->completions_max = (uint32_t)general.max_cqe;
+	return 0;
+}
+
+int weft_efa_device_open(struct weft_efa_device *device, struct ibv_device *which)
+{
+	*device = (struct weft_efa_device){0};
+	weft_list_init(&device->routes);
+	/* On older kernels a fork would otherwise move registered pages away from the device. */
+	if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
+		ibv_fork_init();
+	weft_fork_lock();
+	device->context = ibv_open_device(which);
+	bool tracked = device->context && track(&device->context->cmd_fd);
+
+	if (device->context && !track(&device->context->async_fd))
+		tracked = false;
+	weft_fork_unlock();
+	if (!device->context)
+		return weft_fail(errno == EINVAL || !errno ? -EIO : -errno,
+				 "%s: cannot open /dev/infiniband/%s: %s", which->name,
+				 which->dev_name, strerror(errno));
+	int err = tracked ? query(device) : weft_fail_memory();
+
+	if (err)
+		return err;
+	device->pd = ibv_alloc_pd(device->context);
+	return device->pd ? 0 : fail_verb(device, "ibv_alloc_pd", errno);
+}
+
+static void close_channel(struct weft_efa_device *device)
+{
+	if (!device->channel)
+		return;
+	untrack(device->channel->fd);
+	ibv_destroy_comp_channel(device->channel);
+	device->channel = NULL;
+}
+
+static int make_cq(struct weft_efa_device *device, int depth)
+{
+	device->channel = ibv_create_comp_channel(device->context);
+	if (!device->channel)
+		return fail_verb(device, "ibv_create_comp_channel", errno);
+	if (!track(&device->channel->fd) || fcntl(device->channel->fd, F_SETFL, O_NONBLOCK))
+		return fail_verb(device, "its completion channel", errno);
+	device->cq = ibv_create_cq(device->context, depth, NULL, device->channel, 0);
+	/* Nothing but trying tells whether the device has completion channels. */
+	if (!device->cq && errno == EOPNOTSUPP) {
+		close_channel(device);
+		device->cq = ibv_create_cq(device->context, depth, NULL, NULL, 0);
+	}
+	return device->cq ? 0 : fail_verb(device, "ibv_create_cq", errno);
+}
+
+static bool try_qp(struct weft_efa_device *device, uint32_t sends, uint32_t receives, bool wide)
+{
+	bool writes = device->abilities & WEFT_EFA_WRITES;
+	uint32_t inline_max = wide ? device->wide_inline_max : device->inline_max;
+	uint16_t flags = wide && writes ? WITH_INLINE_WRITE : 0;
+	struct efadv_qp_init_attr efa = {.driver_qp_type = EFADV_QP_DRIVER_TYPE_SRD};
+	struct ibv_qp_init_attr_ex attr = {
+		.send_cq = device->cq,
+		.recv_cq = device->cq,
+		.cap = {sends, receives, .max_send_sge = 1, .max_recv_sge = 1, inline_max},
+		.qp_type = IBV_QPT_DRIVER,
+		.sq_sig_all = 1,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+		.pd = device->pd,
+		.send_ops_flags = IBV_QP_EX_WITH_SEND,
+	};
+
+	if (device->abilities & WEFT_EFA_READS)
+		attr.send_ops_flags |= IBV_QP_EX_WITH_RDMA_READ;
+	if (writes)
+		attr.send_ops_flags |=
+			IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
+	memcpy((char *)&efa + QP_FLAGS_AT, &flags, sizeof(flags));
+	device->qp = efadv_create_qp_ex(device->context, &attr, &efa, sizeof(efa));
+	if (!device->qp)
+		return false;
+	device->poster = ibv_qp_to_qp_ex(device->qp);
+	device->inline_max = inline_max;
+	device->inline_writes = flags;
+	return true;
+}
+
+static int make_qp(struct weft_efa_device *device, uint32_t sends, uint32_t receives, uint32_t qkey)
+{
+	struct ibv_qp_attr init = {.qp_state = IBV_QPS_INIT, .qkey = qkey, .port_num = PORT};
+	struct ibv_qp_attr receiving = {.qp_state = IBV_QPS_RTR};
+	struct ibv_qp_attr sending = {.qp_state = IBV_QPS_RTS, .rnr_retry = NOT_READY_RETRIES};
+	bool wide = device->wide_inline_max > device->inline_max;
+	int code;
+
+	if (!(wide && try_qp(device, sends, receives, true)) &&
+	    !try_qp(device, sends, receives, false))
+		return fail_verb(device, "creating a queue pair", errno);
+	if ((code = ibv_modify_qp(device->qp, &init,
+				  IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY)) ||
+	    (code = ibv_modify_qp(device->qp, &receiving, IBV_QP_STATE)) ||
+	    (code = ibv_modify_qp(device->qp, &sending,
+				  IBV_QP_STATE | IBV_QP_SQ_PSN |
+					  (device->gives_up ? IBV_QP_RNR_RETRY : 0))))
+		return fail_verb(device, "starting its queue pair", code);
+	return 0;
+}
+
+/*
+ * A forked child that kept the queues mapped would keep them alive, and so hide its parent's death.
+ * rdma-core does not say where it has mapped them.
+ */
+static void keep_queues_from_children(const struct weft_efa_device *device)
+{
+	char link[32], path[256], *line = NULL;
+	size_t size = 0;
+
+	snprintf(link, sizeof(link), "/proc/self/fd/%d", device->context->cmd_fd);
+	ssize_t length = readlink(link, path, sizeof(path) - 2);
+	FILE *maps = length > 0 ? fopen("/proc/self/maps", "re") : NULL;
+
+	if (!maps)
+		return;
+	memcpy(path + length, "\n", 2);
+	while (getline(&line, &size, maps) > 0) {
+		char *rest;
+
+		if (!strstr(line, path))
+			continue;
+		uintptr_t start = strtoull(line, &rest, 16), end = strtoull(rest + 1, NULL, 16);
+
+		// NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel names it by a number
+		madvise((void *)start, end - start, MADV_DONTFORK);
+	}
+	free(line);
+	fclose(maps);
+}
+
+int weft_efa_device_start(struct weft_efa_device *device, uint32_t sends, uint32_t receives,
+			  uint32_t qkey)
+{
+	weft_fork_lock();
+	int err = make_cq(device, (int)(sends + receives));
+
+	if (!err && !(err = make_qp(device, sends, receives, qkey)))
+		keep_queues_from_children(device);
+	weft_fork_unlock();
+	return err;
+}
+
+/* Both go together: rdma-core would give a completion that is left to the number's next owner. */
+void weft_efa_device_stop(struct weft_efa_device *device)
+{
+	if (device->qp)
+		ibv_destroy_qp(device->qp);
+	if (device->cq)
+		ibv_destroy_cq(device->cq);
+	device->qp = NULL;
+	device->cq = NULL;
+}
+
+void weft_efa_device_close(struct weft_efa_device *device)
+{
+	if (!device->context)
+		return;
+	weft_efa_device_stop(device);
+	if (device->pd)
+		ibv_dealloc_pd(device->pd);
+	weft_fork_lock();
+	close_channel(device);
+	untrack(device->context->cmd_fd);
+	untrack(device->context->async_fd);
+	ibv_close_device(device->context);
+	weft_fork_unlock();
+	device->context = NULL;
+}

@@ -1,0 +1,96 @@
+/* One endpoint's hold on a device: its queues, and its handles for other devices. */
+#ifndef WEFT_EFA_DEVICE_H
+#define WEFT_EFA_DEVICE_H
+
+#include <infiniband/verbs.h>
+
+#include "core/list.h"
+#include "efa/wire.h"
+
+#define WEFT_EFA_DEVICES_MAX 64
+
+/* A completion's vendor_err. The verbs status differs between releases of rdma-core. */
+enum weft_efa_status {
+	WEFT_EFA_OK = 0,
+	WEFT_EFA_FLUSHED = 1,
+	WEFT_EFA_QP_FAULT = 2,
+	WEFT_EFA_UNSUPPORTED = 3,
+	WEFT_EFA_BAD_HANDLE = 4,
+	WEFT_EFA_BAD_LOCAL_KEY = 5,
+	WEFT_EFA_TOO_LONG = 6,
+	WEFT_EFA_BAD_REMOTE_KEY = 7,
+	WEFT_EFA_RESET = 8,
+	WEFT_EFA_NO_QP = 9,
+	WEFT_EFA_NOT_READY = 10,
+	WEFT_EFA_SHORT_RECEIVE = 11,
+	WEFT_EFA_ODD_REPLY = 12,
+	WEFT_EFA_SILENT = 13,
+	WEFT_EFA_UNKNOWN_TO_PEER = 14,
+	WEFT_EFA_UNREACHABLE = 15,
+	WEFT_EFA_MISMATCH = 18
+};
+
+struct weft_efa_device {
+	struct ibv_qp_ex *poster;
+	struct ibv_qp *qp;
+	struct ibv_cq *cq;
+	struct ibv_comp_channel *channel; /* NULL if the device has none. */
+	struct ibv_pd *pd;
+	struct ibv_context *context;
+	struct weft_list routes;
+
+	union ibv_gid gid;
+	uint32_t abilities; /* Of enum weft_efa_ability. */
+	uint32_t part;
+	uint32_t rdma_max;
+	uint32_t inline_max;
+	uint32_t wide_inline_max;
+	uint32_t sends_max, receives_max, completions_max;
+	bool inline_writes;
+	bool gives_up; /* It returns a packet that finds no receive, instead of trying for ever. */
+};
+
+/* An address handle, shared by all links to one device. */
+struct weft_efa_route {
+	struct weft_list link;
+	union ibv_gid gid;
+	struct ibv_ah *handle;
+	uint16_t number; /* What completions call it. */
+	unsigned users;
+};
+
+/* efa/choose.c */
+
+/* Fills @best with the EFA devices of @all that @wanted allows, best first. Returns how many. */
+int weft_efa_choose(struct ibv_device **all, const char *wanted,
+		    struct ibv_device *best[WEFT_EFA_DEVICES_MAX]);
+/* Names the device and what it can do, and the host's others. */
+void weft_efa_describe_devices(struct ibv_device **all, const struct weft_efa_device *device,
+			       char *text, size_t size);
+
+/* efa/device.c. After a failure of either step, weft_efa_device_close() tidies up. */
+
+int weft_efa_device_open(struct weft_efa_device *device, struct ibv_device *which);
+int weft_efa_device_start(struct weft_efa_device *device, uint32_t sends, uint32_t receives,
+			  uint32_t qkey);
+/* From here on the device touches no memory on behalf of this endpoint. */
+void weft_efa_device_stop(struct weft_efa_device *device);
+void weft_efa_device_close(struct weft_efa_device *device);
+
+static inline const char *weft_efa_device_name(const struct weft_efa_device *device)
+{
+	return ibv_get_device_name(device->context->device);
+}
+
+/* efa/route.c */
+
+int weft_efa_route_get(struct weft_efa_device *device, const uint8_t gid[16],
+		       struct weft_efa_route **out);
+void weft_efa_route_put(struct weft_efa_route *route);
+
+/* efa/status.c */
+
+/* Records the cause of @status and its likely remedy. Returns what the peer is lost with. */
+int weft_efa_fail_status(unsigned status);
+
+#endif

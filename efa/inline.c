@@ -1,0 +1,38 @@
+/* The inline protocol: a packet so short that it travels inside its work request. */
+#include "efa/protocols.h"
+
+static bool put(struct weft_efa_link *link, const struct weft_header *header,
+		struct weft_iov payload)
+{
+	if (!weft_efa_may_send(link, 1))
+		return false;
+	struct weft_efa_packet *packet = weft_efa_post_numbered(
+		link, WEFT_EFA_INLINE, header->flags, WEFT_EFA_INLINE_HEAD + header->length);
+
+	packet->tag = header->tag;
+	if (likely(payload.count == 1))
+		weft_copy_small(&packet->imm, payload.at->iov_base,
+				weft_min(header->length, WEFT_EFA_INLINE_MAX));
+	else
+		weft_iov_gather(&packet->imm, payload, 0, header->length);
+	return true;
+}
+
+int weft_efa_take_inline(struct weft_efa_link *link, struct weft_efa_packet *packet, size_t size)
+{
+	struct weft_header header = {
+		.tag = packet->tag, .length = size, .flags = packet->head.flags};
+	void *buffer;
+
+	if (unlikely(size > WEFT_EFA_INLINE_MAX))
+		return weft_fail(-EPROTO, "it sent an inline message of %zu bytes", size);
+	if (unlikely(!weft_efa_match_plain(link, &header, &weft_efa_inline.base, &buffer)))
+		return weft_rx_eager(link->base.peer, &header, &packet->imm, &weft_efa_inline.base);
+	weft_copy_small(buffer, &packet->imm, size);
+	return 0;
+}
+
+const struct weft_efa_eager_protocol weft_efa_inline = {
+	.base = {.name = "efa-inline", .tx.cancel = weft_efa_cancel_flight},
+	.put = put,
+};

@@ -1,0 +1,236 @@
+/* A link's life: making it, serving it, and the steps of its end. */
+#include <stdlib.h>
+#include <sys/random.h>
+
+#include "efa/protocols.h"
+#include "efa/transfer.h"
+
+int weft_efa_link_create(struct weft_efa *efa, const uint8_t gid[16], uint16_t qpn,
+			 uint64_t identity, struct weft_efa_link **out)
+{
+	struct weft_efa_link *link = calloc(1, sizeof(*link));
+	int err = link ? weft_efa_route_get(&efa->device, gid, &link->route) : weft_fail_memory();
+
+	if (err) {
+		free(link);
+		return err;
+	}
+	struct weft_list *lists[] = {&link->returned,   &link->controls,  &link->in_stirred,
+				     &link->in_waiting, &link->offered,   &link->pushing,
+				     &link->offers,     &link->transfers, &link->started};
+
+	for (size_t i = 0; i < WEFT_COUNT(lists); i++)
+		weft_list_init(lists[i]);
+	link->base = (struct weft_link){&weft_efa_ops, NULL, WEFT_EFA_EAGER_MAX, WEFT_EFA_CREDIT};
+	link->efa = efa;
+	link->qpn = qpn;
+	link->qkey = weft_efa_qkey(identity);
+	link->serial = ++efa->serial;
+	weft_efa_backoff_init(link);
+	weft_list_append(&efa->links, &link->in_all);
+	efa->link_count++;
+	efa->orphan_count++;
+	*out = link;
+	return 0;
+}
+
+static int find_slot(struct weft_efa *efa, uint32_t *slot)
+{
+	for (*slot = efa->lowest_free_slot; *slot < efa->table_size; ++*slot)
+		if (!efa->table[*slot])
+			return 0;
+	size_t size = weft_max(2 * (size_t)efa->table_size, 16);
+	struct weft_efa_link **table = size <= WEFT_EFA_SLOT_MASK + 1
+					       ? reallocarray(efa->table, size, sizeof(void *))
+					       : NULL;
+
+	if (!table)
+		return weft_fail_memory();
+	memset(table + efa->table_size, 0, (size - efa->table_size) * sizeof(void *));
+	efa->table = table;
+	efa->table_size = (uint32_t)size;
+	return 0;
+}
+
+int weft_efa_link_adopt(struct weft_efa_link *link, struct weft_peer *peer)
+{
+	struct weft_efa *efa = link->efa;
+	uint64_t random;
+	uint32_t slot;
+	int err = find_slot(efa, &slot);
+
+	if (err)
+		return err;
+	if (getrandom(&random, sizeof(random), 0) != sizeof(random))
+		return weft_fail_errno("getrandom");
+	link->name = ((random | UINT64_C(1) << 63) & ~WEFT_EFA_SLOT_MASK) | slot;
+	efa->table[slot] = link;
+	efa->lowest_free_slot = slot + 1;
+	efa->orphan_count--;
+	weft_efa_witness_take(&efa->memory, &link->witness);
+	weft_link_attach(&link->base, peer);
+	peer->endpoint->awaits = true;
+	return 0;
+}
+
+void weft_efa_link_destroy(struct weft_efa_link *link)
+{
+	struct weft_efa *efa = link->efa;
+
+	weft_alarm_stop(weft_efa_scheduler(efa), &link->retry);
+	weft_list_unlink(&link->in_all);
+	weft_list_unlink(&link->in_stirred);
+	weft_list_unlink(&link->in_waiting);
+	weft_efa_route_put(link->route);
+	efa->link_count--;
+	efa->orphan_count--;
+	free(link);
+}
+
+void weft_efa_link_part(struct weft_efa_link *link, int status)
+{
+	if (link->ending)
+		return;
+	link->ending = status;
+	link->goodbye = status == -ESHUTDOWN ? ESHUTDOWN : ECONNABORTED;
+	link->parted_at = weft_efa_now(link->efa);
+	link->efa->transport.endpoint->awaits = true;
+	weft_efa_link_stir(link);
+}
+
+void weft_efa_link_fail(struct weft_efa_link *link, int status)
+{
+	struct weft_efa *efa = link->efa;
+
+	if (link->finished)
+		return;
+	if (!link->ending)
+		link->ending = !link->up && status == -ECONNRESET ? -EHOSTUNREACH : status;
+	link->finished = true;
+	link->goodbye = 0;
+	link->drained_at = efa->completions + efa->memory.sends + efa->memory.receives;
+	weft_efa_link_stir(link);
+}
+
+void weft_efa_link_broken(struct weft_efa_link *link, int status)
+{
+	if (link->finished)
+		return;
+	weft_peer_note(link->base.peer, "efa: %s", weft_error_text());
+	weft_efa_link_fail(link, status);
+	link->goodbye = status == -EPROTO ? EPROTO : ECONNRESET;
+}
+
+void weft_efa_link_faulted(struct weft_efa_link *link, unsigned status)
+{
+	if (link->finished)
+		return;
+	/* A peer that has said goodbye is expected to be gone. */
+	if (status == WEFT_EFA_NO_QP && (link->farewell || link->ending)) {
+		weft_efa_link_fail(link, -ECONNRESET);
+		return;
+	}
+	weft_efa_link_broken(link, weft_efa_fail_status(status));
+	if (status == WEFT_EFA_NO_QP || status == WEFT_EFA_SILENT || status == WEFT_EFA_UNREACHABLE)
+		link->goodbye = 0;
+}
+
+void weft_efa_out_of_order(struct weft_efa *efa, unsigned status)
+{
+	if (efa->fault)
+		return;
+	efa->fault = status;
+	weft_efa_fail_status(status);
+	weft_log(&weft_efa_scheduler(efa)->log, WEFT_LOG_ERROR, "%s is out of use: %s",
+		 weft_efa_device_name(&efa->device), weft_error_text());
+	weft_list_each (node, &efa->links)
+		weft_efa_link_faulted(weft_container_of(node, struct weft_efa_link, in_all),
+				      status);
+}
+
+static void fail_operations(struct weft_efa_link *link)
+{
+	weft_efa_end_flights(link, link->next_out, link->ending);
+	weft_efa_cancel_offers(link, link->ending);
+	weft_efa_transfers_cancel(link, link->ending);
+}
+
+static void orphan(struct weft_efa_link *link)
+{
+	struct weft_efa *efa = link->efa;
+	struct weft_link base = link->base;
+	uint32_t slot = (uint32_t)(link->name & WEFT_EFA_SLOT_MASK);
+
+	weft_efa_drop_window(link);
+	weft_efa_free_offers(link);
+	weft_efa_witness_drop(&efa->memory, &link->witness);
+	efa->table[slot] = NULL;
+	efa->lowest_free_slot = (uint32_t)weft_min(efa->lowest_free_slot, slot);
+	efa->orphan_count++;
+	link->base.peer = NULL;
+	weft_alarm_stop(weft_efa_scheduler(efa), &link->retry);
+	weft_efa_backoff_init(link);
+	if (link->goodbye && !efa->fault)
+		link->dues = 1 << WEFT_EFA_BYE;
+	weft_efa_link_stir(link);
+	if (link->ending == -EHOSTUNREACH)
+		weft_link_refused(&base);
+	else
+		weft_link_down(&base, link->ending);
+}
+
+void weft_efa_link_conclude(struct weft_efa_link *link)
+{
+	if (link->undelivered)
+		return;
+	if (link->farewell && link->ending == -ECONNRESET)
+		link->ending = link->farewell;
+	link->deaf = true;
+	fail_operations(link);
+	link->efa->room_freed |= !weft_list_empty(&link->returned);
+	weft_efa_drop_backlog(link);
+	/* The device may still be using their buffers. */
+	if (!weft_efa_has_transfers(link))
+		orphan(link);
+}
+
+/* The goodbye leaves once the peer's device has everything else, so that it comes last. */
+static void part(struct weft_efa_link *link)
+{
+	fail_operations(link);
+	if (!link->busy && !link->dues && weft_list_empty(&link->returned) &&
+	    weft_list_empty(&link->controls))
+		link->dues = 1 << WEFT_EFA_BYE;
+	weft_efa_send_backlog(link);
+}
+
+void weft_efa_link_serve(struct weft_efa_link *link)
+{
+	struct weft_efa *efa = link->efa;
+
+	link->blocked = false;
+	if (!link->base.peer) {
+		weft_efa_send_backlog(link);
+		if (!link->busy && !link->dues)
+			weft_efa_link_destroy(link);
+		return;
+	}
+	if (link->undelivered)
+		weft_efa_deliver(link);
+	if (link->finished) {
+		/* What the peer sent before it went may still be in the completion queue. */
+		if (efa->drained || efa->completions >= link->drained_at)
+			weft_efa_link_conclude(link);
+		else
+			weft_efa_link_stir(link);
+	} else if (link->ending) {
+		part(link);
+		weft_efa_send_probes(link);
+	} else {
+		weft_efa_send_backlog(link);
+		weft_efa_send_probes(link);
+		weft_tx_resume(link->base.peer);
+		weft_efa_transfers_advance(link);
+		weft_efa_push(link);
+	}
+}

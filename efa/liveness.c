@@ -1,0 +1,223 @@
+/*
+ * Finding out that a peer has gone. A device tells of that only in answer to a request, so a quiet
+ * link is probed: by a timer while something waits for it, and otherwise when the reactor happens
+ * to be awake. A peer that is busy or stopped passes, because its device answers for it.
+ */
+#include "efa/transfer.h"
+
+#define TICK (20 * WEFT_MS)
+/* A survey looks at every operation and link. Each earns the next survey this much delay. */
+#define TICK_PER_ENTRY WEFT_US
+#define AWAITED_PERIOD_MAX WEFT_SECOND
+#define IDLE_PERIOD_MIN (250 * WEFT_MS)
+#define IDLE_PERIOD_MAX (30 * WEFT_SECOND)
+/* How long a close that is overdue still waits for the device to deliver the goodbye. */
+#define GOODBYE_GRACE (500 * WEFT_MS)
+
+/*
+ * A peer that does not run has only so many receives. So where more probes than this have been
+ * taken and none answered, they are going to another owner of the queue pair's number.
+ */
+#define UNANSWERED_MAX (2 * WEFT_EFA_RECEIVES_MAX)
+#define PROBES_IN_A_HURRY 16
+
+static bool has_witness(const struct weft_efa_link *link)
+{
+	return link->up && (link->abilities & WEFT_EFA_READS) &&
+	       link->peer_witness.span.length == sizeof(link->peer_witness.value);
+}
+
+static void witness_read(struct weft_efa_work *work, unsigned status)
+{
+	struct weft_efa_link *link = work->owner;
+	uint64_t value;
+
+	memcpy(&value, work->packet, sizeof(value));
+	if (link->finished)
+		return;
+	if (!status && value != link->peer_witness.value)
+		weft_efa_link_broken(link, weft_fail_plain(-ECONNRESET, "it has dropped the link"));
+	else if (status && weft_efa_rdma_refused(link, status))
+		link->peer_witness.span.length = 0;
+}
+
+static void probe_sent(struct weft_efa_work *work, unsigned status)
+{
+	struct weft_efa_link *link = work->owner;
+
+	if (link->finished || status == WEFT_EFA_NOT_READY)
+		return;
+	if (status)
+		weft_efa_link_faulted(link, status);
+	else if (++link->liveness.unanswered > UNANSWERED_MAX && !link->liveness.heard)
+		weft_efa_link_broken(link, weft_fail_plain(-ECONNRESET,
+							   "its device takes our packets, and it "
+							   "answers none"));
+}
+
+/* A read takes none of the peer's receives, and does not wake it. */
+static void probe(struct weft_efa_link *link)
+{
+	if (has_witness(link)) {
+		struct weft_efa_work *work =
+			weft_efa_post(link, WEFT_EFA_READ, sizeof(uint64_t), witness_read);
+
+		memset(work->packet, 0, sizeof(uint64_t));
+		work->remote = link->peer_witness.span.address;
+		work->remote_key = link->peer_witness.span.key;
+	} else if (link->up) {
+		weft_efa_send_loose(link, WEFT_EFA_PROBE, probe_sent);
+	} else if (!link->ending) {
+		weft_efa_send_loose(link, link->peer_name ? WEFT_EFA_WELCOME : WEFT_EFA_JOIN,
+				    probe_sent);
+	}
+}
+
+void weft_efa_send_probes(struct weft_efa_link *link)
+{
+	for (; link->liveness.probes_due && weft_efa_has_room(link, 1); link->liveness.probes_due--)
+		probe(link);
+}
+
+static const struct weft_peer *awaited_by(const struct weft_op *op)
+{
+	switch (op->state) {
+	case WEFT_OP_POSTED:
+		return op->posted.node.key.source;
+	case WEFT_OP_IDLE:
+	case WEFT_OP_RETIRED:
+	case WEFT_OP_CLAIM:
+		return NULL;
+	default:
+		return op->peer;
+	}
+}
+
+static void mark_awaited(struct weft_endpoint *endpoint)
+{
+	weft_ops_each (op, &endpoint->ops) {
+		const struct weft_peer *peer = awaited_by(op);
+
+		if (peer && peer->link && peer->link->ops == &weft_efa_ops)
+			weft_efa_link_of(peer->link)->liveness.awaited = true;
+	}
+}
+
+static uint64_t clamp(uint64_t value, uint64_t min, uint64_t max)
+{
+	return weft_min(weft_max(value, min), max);
+}
+
+/* Devices give up on a silent host by themselves, but nothing says how soon. */
+static void check_device(struct weft_efa_link *link, uint64_t now)
+{
+	const struct weft_settings *settings = &link->efa->transport.endpoint->settings;
+	struct weft_efa_liveness *liveness = &link->liveness;
+
+	if (liveness->answered || !link->busy || !liveness->stuck_since)
+		liveness->stuck_since = link->busy ? now : 0;
+	liveness->answered = false;
+	/* One that tries for ever at a full peer looks the same. */
+	if (!liveness->stuck_since || !link->efa->device.gives_up || !link->efa->drained)
+		return;
+	if (link->up && now - liveness->stuck_since >= settings->tcp_timeout_ns)
+		weft_efa_link_broken(link, weft_fail_plain(-ECONNRESET, "its host has gone silent "
+									"(WEFT_TCP_TIMEOUT)"));
+	else if (!link->up && now - liveness->stuck_since >= settings->connect_timeout_ns)
+		weft_efa_link_broken(link,
+				     weft_fail_plain(-ECONNRESET,
+						     "no answer in time (WEFT_CONNECT_TIMEOUT); "
+						     "check the security group"));
+}
+
+static void check_parting(struct weft_efa_link *link, uint64_t now)
+{
+	struct weft_endpoint *endpoint = link->efa->transport.endpoint;
+
+	if (!endpoint->closing || now < endpoint->close_by || now - link->parted_at < GOODBYE_GRACE)
+		return;
+	if (link->oldest_out != link->next_out)
+		weft_endpoint_send_failed(endpoint, -ETIMEDOUT);
+	weft_efa_link_fail(link, link->ending);
+}
+
+/* Returns how soon the link wants another survey. */
+static uint64_t survey_link(struct weft_efa_link *link, uint64_t now)
+{
+	const struct weft_settings *settings = &link->efa->transport.endpoint->settings;
+	struct weft_efa_liveness *liveness = &link->liveness;
+	bool awaited = liveness->awaited || !link->up || link->ending || link->farewell ||
+		       link->oldest_out != link->next_out;
+
+	liveness->awaited = false;
+	if (liveness->heard || !liveness->heard_at)
+		*liveness = (struct weft_efa_liveness){.answered = liveness->answered,
+						       .heard_at = now,
+						       .probed_at = now,
+						       .stuck_since = liveness->stuck_since};
+	check_device(link, now);
+	if (link->ending)
+		check_parting(link, now);
+
+	uint64_t silence = now - liveness->heard_at;
+	uint64_t period = awaited ? clamp(silence / 8, TICK, AWAITED_PERIOD_MAX)
+				  : clamp(silence / 2, IDLE_PERIOD_MIN, IDLE_PERIOD_MAX);
+	/* Running the peer out of receives is what tells a stopped one from a stranger. */
+	bool hurry = awaited && liveness->unanswered && !liveness->full &&
+		     now - liveness->first_probe_at >= settings->connect_timeout_ns;
+
+	if (hurry || link->ending)
+		period = TICK;
+	if (!link->busy && now - liveness->probed_at >= period) {
+		if (!liveness->unanswered)
+			liveness->first_probe_at = now;
+		liveness->probed_at = now;
+		liveness->probes_due = hurry ? PROBES_IN_A_HURRY : 1;
+		weft_efa_link_stir(link);
+	}
+	return awaited ? period : WEFT_NEVER;
+}
+
+static uint64_t tick_of(const struct weft_efa *efa)
+{
+	return weft_max(TICK,
+			(efa->transport.endpoint->ops.count + efa->link_count) * TICK_PER_ENTRY);
+}
+
+static void survey(struct weft_alarm *alarm)
+{
+	struct weft_efa *efa = weft_container_of(alarm, struct weft_efa, survey);
+	uint64_t now = weft_efa_now(efa), delay = WEFT_NEVER;
+
+	efa->transport.endpoint->awaits = false;
+	efa->survey_soon = false;
+	efa->surveyed_at = now;
+	mark_awaited(efa->transport.endpoint);
+	weft_list_each (node, &efa->links) {
+		struct weft_efa_link *link = weft_container_of(node, struct weft_efa_link, in_all);
+
+		if (!link->finished)
+			delay = weft_min(delay, survey_link(link, now));
+	}
+	if (delay != WEFT_NEVER)
+		weft_alarm_start(weft_efa_scheduler(efa), alarm, weft_max(delay, tick_of(efa)));
+}
+
+void weft_efa_survey_soon(struct weft_efa *efa)
+{
+	efa->survey_soon = true;
+	if (!efa->survey.place || efa->survey.due > weft_efa_now(efa) + tick_of(efa))
+		weft_alarm_start(weft_efa_scheduler(efa), &efa->survey, tick_of(efa));
+}
+
+void weft_efa_survey_in_passing(struct weft_efa *efa)
+{
+	if (!efa->survey.place &&
+	    weft_efa_now(efa) - efa->surveyed_at >= weft_max(IDLE_PERIOD_MIN, tick_of(efa)))
+		survey(&efa->survey);
+}
+
+void weft_efa_liveness_init(struct weft_efa *efa)
+{
+	weft_alarm_init(&efa->survey, survey);
+}

@@ -1,0 +1,51 @@
+/* Memory that the device may touch: packet buffers, users' buffers, and witnesses. */
+#ifndef WEFT_EFA_MEMORY_H
+#define WEFT_EFA_MEMORY_H
+
+#include "core/error.h"
+#include "core/iov.h"
+#include "efa/device.h"
+
+/* A packet's buffer takes whole cache lines. */
+#define WEFT_EFA_BUFFER_SIZE ((WEFT_EFA_PACKET_MAX + 127) / 128 * 128)
+#define WEFT_EFA_SENDS_MAX 256U
+
+struct weft_efa_memory {
+	struct weft_efa_device *device;
+	const struct weft_log *log;
+	uint32_t sends, receives; /* The buffers of each kind, in that order. */
+	char *buffers;
+	uint32_t key;
+	struct ibv_mr *buffers_mr;
+	size_t mapped;
+
+	_Atomic uint64_t *words; /* A free one holds one more than the index of the next. */
+	struct ibv_mr *words_mr;
+	uint32_t word_count, words_used, first_free_word;
+	uint64_t last_value;
+	bool warned;
+};
+
+/* A user's buffers while they are registered. */
+struct weft_efa_pins {
+	size_t count;
+	struct weft_efa_span spans[WEFT_IOV_MAX];
+	struct ibv_mr *registrations[WEFT_IOV_MAX];
+};
+
+/* Takes fewer buffers if memory cannot be locked. After a failure, the next one tidies up. */
+int weft_efa_memory_init(struct weft_efa_memory *memory, struct weft_efa_device *device,
+			 const struct weft_log *log, uint64_t seed);
+void weft_efa_memory_fini(struct weft_efa_memory *memory);
+
+/* Registers the first @length bytes. With remote access the spans get the key for peers. */
+int weft_efa_pin(struct weft_efa_memory *memory, struct weft_iov iov, size_t length,
+		 unsigned access, struct weft_efa_pins *pins);
+void weft_efa_unpin(struct weft_efa_pins *pins);
+
+/* Returns false, and an empty witness, if there is none to be had. */
+bool weft_efa_witness_take(struct weft_efa_memory *memory, struct weft_efa_witness *witness);
+/* No read that starts after this sees the value. Harmless on an empty witness. */
+void weft_efa_witness_drop(struct weft_efa_memory *memory, struct weft_efa_witness *witness);
+
+#endif

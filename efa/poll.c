@@ -1,0 +1,178 @@
+/* The transport's part in a turn, and in sleep. */
+#include <poll.h>
+
+#include "efa/send.h"
+
+/* How long a sleep lasts on a device that cannot wake the reactor. */
+#define NAP WEFT_MS
+#define POLLS_PER_CLOCK_READ 4096
+
+static struct weft_efa *efa_of(struct weft_source *source)
+{
+	return weft_container_of(source, struct weft_efa, source);
+}
+
+WEFT_INLINE int find_completions(struct weft_efa *efa)
+{
+	int count = ibv_poll_cq(efa->device.cq, WEFT_EFA_POLL_BATCH, efa->found);
+
+	efa->drained = count < WEFT_EFA_POLL_BATCH;
+	/* Taking any disarms the queue. An error is one that rdma-core skipped, as not ours. */
+	if (count)
+		efa->armed = false;
+	return count < 0 ? 0 : count;
+}
+
+static WEFT_NOINLINE void take_completions(struct weft_efa *efa, int count)
+{
+	efa->batching = true;
+	efa->completions += (uint64_t)count;
+	for (const struct ibv_wc *at = efa->found; at < efa->found + count; at++) {
+		if (at->wr_id & WEFT_EFA_RECEIVE_MARK)
+			weft_efa_take_arrival(efa, at);
+		else // NOLINTNEXTLINE(performance-no-int-to-ptr): the device hands our pointer back
+			weft_efa_take_result((void *)at->wr_id, at->vendor_err);
+	}
+	efa->batching = false;
+	weft_efa_replenish(efa);
+	if (unlikely(!weft_list_empty(&efa->waiting)))
+		weft_efa_schedule(efa);
+}
+
+/* Returns false if something came before the queue was armed. */
+static bool arm_queue(struct weft_efa *efa)
+{
+	if (efa->armed || efa->found_count)
+		return !efa->found_count;
+	efa->armed = efa->device.channel && !ibv_req_notify_cq(efa->device.cq, 0);
+	efa->found_count = find_completions(efa);
+	return !efa->found_count;
+}
+
+static int poll_device(struct weft_source *source)
+{
+	struct weft_efa *efa = efa_of(source);
+	int count = efa->found_count;
+
+	/* With no links, the channel tells of the first caller, and a turn costs next to nothing.
+	 */
+	if (!efa->link_count) {
+		if (arm_queue(efa))
+			return 0;
+		count = efa->found_count;
+	}
+	if (unlikely(efa->transport.endpoint->awaits) && !efa->survey_soon)
+		weft_efa_survey_soon(efa);
+	if (unlikely(++efa->polls % POLLS_PER_CLOCK_READ == 0))
+		weft_efa_survey_in_passing(efa);
+	if (likely(!count))
+		count = find_completions(efa);
+	if (count) {
+		efa->found_count = 0;
+		take_completions(efa, count);
+	}
+	return count;
+}
+
+static bool arm(struct weft_source *source)
+{
+	struct weft_efa *efa = efa_of(source);
+
+	if (efa->link_count) {
+		if (efa->transport.endpoint->awaits && !efa->survey_soon)
+			weft_efa_survey_soon(efa);
+		weft_efa_survey_in_passing(efa);
+	}
+	if (!arm_queue(efa))
+		return false;
+	if (!efa->armed && !efa->nap.place)
+		weft_alarm_start(weft_efa_scheduler(efa), &efa->nap, NAP);
+	return true;
+}
+
+static void channel_ready(struct weft_watch *watch, uint32_t events)
+{
+	struct weft_efa *efa = weft_container_of(watch, struct weft_efa, channel);
+	struct ibv_cq *cq;
+	void *context;
+
+	(void)events;
+	if (!ibv_get_cq_event(efa->device.channel, &cq, &context))
+		ibv_ack_cq_events(cq, 1);
+	efa->armed = false;
+}
+
+static void end_nap(struct weft_alarm *alarm)
+{
+	(void)alarm;
+}
+
+static void serve_waiting(struct weft_efa *efa)
+{
+	struct weft_list *last = efa->waiting.prev;
+
+	/* Those that find no room go to the back, so all get their turn. */
+	for (bool more = last != &efa->waiting; more && efa->free_count;) {
+		struct weft_list *node = efa->waiting.next;
+
+		more = node != last;
+		weft_list_detach(node);
+		weft_efa_link_serve(weft_container_of(node, struct weft_efa_link, in_waiting));
+	}
+}
+
+static void run(struct weft_task *task)
+{
+	struct weft_efa *efa = weft_container_of(task, struct weft_efa, task);
+	struct weft_list due;
+
+	efa->batching = true;
+	while (unlikely(!weft_list_empty(&efa->rejected))) {
+		struct weft_efa_work *work =
+			weft_list_first(&efa->rejected, struct weft_efa_work, link);
+
+		weft_list_unlink(&work->link);
+		weft_efa_take_result(work, WEFT_EFA_QP_FAULT);
+	}
+	serve_waiting(efa);
+	weft_list_take(&due, &efa->stirred);
+	while (!weft_list_empty(&due)) {
+		struct weft_efa_link *link =
+			weft_list_first(&due, struct weft_efa_link, in_stirred);
+
+		weft_list_detach(&link->in_stirred);
+		weft_efa_link_serve(link);
+	}
+	efa->batching = false;
+	/* What the links have posted has asked for this very run. */
+	if (weft_list_empty(&efa->stirred) && !efa->room_freed)
+		weft_task_cancel(task);
+	efa->room_freed = false;
+	weft_efa_ring(efa, false);
+	weft_efa_replenish(efa);
+}
+
+int weft_efa_poll_start(struct weft_efa *efa)
+{
+	weft_list_init(&efa->stirred);
+	weft_list_init(&efa->waiting);
+	weft_task_init(&efa->task, run);
+	weft_alarm_init(&efa->nap, end_nap);
+	efa->source = (struct weft_source){.poll = poll_device, .arm = arm};
+	efa->channel = (struct weft_watch){.fd = efa->device.channel ? efa->device.channel->fd : -1,
+					   .events = POLLIN,
+					   .ready = channel_ready};
+	int err = efa->device.channel ? weft_watch_start(efa->reactor, &efa->channel) : 0;
+
+	if (!err)
+		weft_source_add(efa->reactor, &efa->source);
+	return err;
+}
+
+void weft_efa_poll_stop(struct weft_efa *efa)
+{
+	weft_source_remove(efa->reactor, &efa->source);
+	weft_watch_stop(efa->reactor, &efa->channel);
+	weft_task_cancel(&efa->task);
+	weft_alarm_stop(weft_efa_scheduler(efa), &efa->nap);
+}

@@ -1,0 +1,132 @@
+/* The send queue: who may use it, numbering packets, the doorbell, and what comes back. */
+#ifndef WEFT_EFA_SEND_H
+#define WEFT_EFA_SEND_H
+
+#include "efa/link.h"
+
+void weft_efa_sends_start(struct weft_efa *efa);
+/* Notes that @link is to be served once there may be room. */
+void weft_efa_wait_for_room(struct weft_efa_link *link);
+
+/* A link never has more places than it leaves free, so no few peers can take them all. */
+WEFT_INLINE bool weft_efa_has_room(struct weft_efa_link *link, uint32_t count)
+{
+	if (likely(link->busy < link->allowance && link->busy + count <= link->efa->free_count))
+		return true;
+	weft_efa_wait_for_room(link);
+	return false;
+}
+
+WEFT_INLINE uint32_t weft_efa_window_left(const struct weft_efa_link *link)
+{
+	return WEFT_EFA_WINDOW - (uint32_t)weft_max((uint16_t)(link->next_out - link->oldest_out),
+						    (uint16_t)(link->next_out - link->acked_out));
+}
+
+/* May @count numbered packets leave now? If not, the link is served when that may have changed. */
+WEFT_INLINE bool weft_efa_may_number(struct weft_efa_link *link, uint32_t count)
+{
+	if (likely(count <= weft_efa_window_left(link) && weft_list_empty(&link->returned)))
+		return weft_efa_has_room(link, count);
+	link->blocked = true;
+	return false;
+}
+
+/* The same for a message, which does not overtake the transport's own packets. */
+WEFT_INLINE bool weft_efa_may_send(struct weft_efa_link *link, uint32_t count)
+{
+	return likely(!link->ending && weft_list_empty(&link->controls)) &&
+	       weft_efa_may_number(link, count);
+}
+
+/* There is room. The caller fills the request in before the doorbell rings. */
+WEFT_INLINE struct weft_efa_work *
+weft_efa_post(struct weft_efa_link *link, enum weft_efa_verb verb, size_t size,
+	      void (*done)(struct weft_efa_work *work, unsigned status))
+{
+	struct weft_efa *efa = link->efa;
+	struct weft_efa_work *work = efa->free[--efa->free_count];
+
+	work->owner = link;
+	work->done = done;
+	work->size = (uint32_t)size;
+	work->verb = (uint8_t)verb;
+	work->direct = false;
+	efa->posted[efa->posted_count++] = work;
+	link->busy++;
+	return work;
+}
+
+WEFT_INLINE void weft_efa_write_head(struct weft_efa_link *link, struct weft_efa_head *head,
+				     enum weft_efa_kind kind, uint32_t flags)
+{
+	*head = (struct weft_efa_head){link->peer_name, link->next_out, link->next_in,
+				       (uint16_t)flags, (uint8_t)kind};
+	link->acked_in = link->next_in;
+}
+
+/* Posts a numbered packet of @size bytes, with its head filled in. */
+WEFT_INLINE struct weft_efa_packet *weft_efa_post_numbered(struct weft_efa_link *link,
+							   enum weft_efa_kind kind, uint32_t flags,
+							   size_t size)
+{
+	struct weft_efa_packet *packet = weft_efa_post(link, WEFT_EFA_SEND, size, NULL)->packet;
+
+	weft_efa_write_head(link, &packet->head, kind, flags);
+	link->next_out++;
+	return packet;
+}
+
+/* The same with a whole header. Returns where the @size bytes of payload go. */
+WEFT_INLINE void *weft_efa_post_packet(struct weft_efa_link *link, enum weft_efa_kind kind,
+				       const struct weft_header *header, size_t size)
+{
+	struct weft_efa_packet *packet =
+		weft_efa_post_numbered(link, kind, header->flags, sizeof(*packet) + size);
+
+	packet->tag = header->tag;
+	packet->imm = header->imm;
+	packet->length = header->length;
+	packet->token = header->token;
+	return packet + 1;
+}
+
+/* @op completes once the peer's device has every packet so far, so that it needs us no more. */
+WEFT_INLINE void weft_efa_fly(struct weft_efa_link *link, struct weft_op *op)
+{
+	op->step = WEFT_EFA_FLYING;
+	op->offset = (link->next_out - 1U) % WEFT_EFA_WINDOW;
+	link->senders[op->offset] = op;
+}
+
+void weft_efa_ring_now(struct weft_efa *efa);
+
+/* Ends a run of posts. Inside progress, or if @more follow, they share the task's doorbell. */
+WEFT_INLINE void weft_efa_ring(struct weft_efa *efa, bool more)
+{
+	if (more || efa->batching)
+		weft_efa_schedule(efa);
+	else if (efa->posted_count)
+		weft_efa_ring_now(efa);
+}
+
+/* Sends a numbered packet of the transport's own, now or as soon as there is room. */
+void weft_efa_send_control(struct weft_efa_link *link, enum weft_efa_kind kind,
+			   struct weft_header header);
+/* An unnumbered packet, for which there is room. */
+void weft_efa_send_loose(struct weft_efa_link *link, enum weft_efa_kind kind,
+			 void (*done)(struct weft_efa_work *work, unsigned status));
+/* Sends what was returned, what is due and what has queued, as far as there is room. */
+void weft_efa_send_backlog(struct weft_efa_link *link);
+/* Gives up on all of those. */
+void weft_efa_drop_backlog(struct weft_efa_link *link);
+
+void weft_efa_take_result(struct weft_efa_work *work, unsigned status);
+/* Ends the flying sends whose packets come before @sequence. */
+void weft_efa_end_flights(struct weft_efa_link *link, uint16_t sequence, int status);
+/* A protocol's tx.cancel, for a send that is flying. */
+void weft_efa_cancel_flight(struct weft_link *base, struct weft_op *op, int status);
+
+void weft_efa_backoff_init(struct weft_efa_link *link);
+
+#endif

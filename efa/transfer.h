@@ -1,0 +1,60 @@
+/* One RDMA read or write of any length, in as many requests as it takes. */
+#ifndef WEFT_EFA_TRANSFER_H
+#define WEFT_EFA_TRANSFER_H
+
+#include "efa/send.h"
+
+/* Below this, copying through packet buffers is taken to cost less than registering. */
+#define WEFT_EFA_REGISTER_MIN WEFT_MIB
+
+struct weft_efa_transfer {
+	/* The caller sets these. */
+	struct weft_op *op;
+	enum weft_efa_verb verb;
+	struct weft_iov local;
+	const struct weft_efa_span *remote; /* They hold at least the length. */
+	size_t length;
+	uint32_t imm;
+	/* Called once the device is done with both sides' memory. It may start it again. */
+	void (*end)(struct weft_efa_link *link, struct weft_efa_transfer *transfer);
+
+	int status;       /* What it was cancelled with, or 0. */
+	unsigned refusal; /* The device's status if it refused a part, and the link lives. */
+
+	struct weft_list link;
+	size_t issued;
+	bool all_issued;
+	bool doomed; /* Its link has failed, and will cancel it. */
+	uint32_t flying;
+	struct weft_efa_span target; /* For a caller that has no other place for `remote`. */
+	struct weft_efa_pins pins;   /* None, if it goes through packet buffers. */
+};
+
+/* Returns NULL when out of memory. */
+struct weft_efa_transfer *weft_efa_transfer_get(struct weft_efa_link *link);
+void weft_efa_transfer_put(struct weft_efa_link *link, struct weft_efa_transfer *transfer);
+
+/* The caller rings the doorbell. */
+void weft_efa_transfer_start(struct weft_efa_link *link, struct weft_efa_transfer *transfer);
+/* It ends now if the device has no part of it. The first status stands. */
+void weft_efa_transfer_cancel(struct weft_efa_link *link, struct weft_efa_transfer *transfer,
+			      int status);
+
+void weft_efa_transfers_advance(struct weft_efa_link *link);
+void weft_efa_transfers_cancel(struct weft_efa_link *link, int status);
+
+static inline bool weft_efa_has_transfers(const struct weft_efa_link *link)
+{
+	return !weft_list_empty(&link->transfers) || !weft_list_empty(&link->started);
+}
+
+/* Keeps the reason why a registration has just failed, for weft_peer_query(). */
+void weft_efa_note_copying(struct weft_efa_link *link);
+
+/*
+ * Takes the failure of an RDMA request. Returns true if the peer only refused it, and packets may
+ * still get through; otherwise the link has failed.
+ */
+bool weft_efa_rdma_refused(struct weft_efa_link *link, unsigned status);
+
+#endif

@@ -1,0 +1,165 @@
+/* Opening the transport, and choosing a protocol for each message. */
+#include <arpa/inet.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "efa/efa.h"
+#include "efa/protocols.h"
+
+_Static_assert(WEFT_ACTIVE_MAX <= WEFT_EFA_EAGER_MAX, "an active message leaves unasked");
+
+WEFT_INLINE const struct weft_efa_eager_protocol *choose(const struct weft_header *header)
+{
+	if (header->length <= WEFT_EFA_INLINE_MAX &&
+	    !(header->imm | header->token | (header->flags & WEFT_IMM)))
+		return &weft_efa_inline;
+	return header->length <= WEFT_EFA_PAYLOAD_MAX ? &weft_efa_eager : &weft_efa_segmented;
+}
+
+static bool efa_inject(struct weft_link *base, const struct weft_header *header,
+		       struct weft_iov payload)
+{
+	struct weft_efa_link *link = weft_efa_link_of(base);
+
+	if (!choose(header)->put(link, header, payload))
+		return false;
+	weft_efa_ring(link->efa, false);
+	return true;
+}
+
+static bool efa_send(struct weft_link *base, struct weft_op *op)
+{
+	struct weft_efa_link *link = weft_efa_link_of(base);
+
+	if (likely(op->header.length <= WEFT_EFA_EAGER_MAX)) {
+		const struct weft_efa_eager_protocol *protocol = choose(&op->header);
+
+		if (!protocol->put(link, &op->header, weft_op_iov(op)))
+			return false;
+		op->protocol = &protocol->base;
+		weft_efa_fly(link, op);
+	} else if (!weft_efa_offer(link, op)) {
+		return false;
+	}
+	weft_efa_ring(link->efa, op->flags & WEFT_MORE);
+	return true;
+}
+
+static void efa_disconnect(struct weft_link *link, int status)
+{
+	weft_efa_link_part(weft_efa_link_of(link), status);
+}
+
+static void efa_describe(struct weft_link *base, struct weft_peer_info *info)
+{
+	struct weft_efa_link *link = weft_efa_link_of(base);
+	char gid[INET6_ADDRSTRLEN];
+
+	snprintf(info->route, sizeof(info->route), "[%s]:%u",
+		 inet_ntop(AF_INET6, link->route->gid.raw, gid, sizeof(gid)), link->qpn);
+	info->self_copy = (link->abilities & WEFT_EFA_READS ? WEFT_COPY_READ : 0) |
+			  (link->abilities & WEFT_EFA_WRITES ? WEFT_COPY_WRITE : 0);
+	info->peer_copy = info->self_copy;
+}
+
+static void efa_stop(struct weft_transport *transport)
+{
+	weft_efa_of(transport)->stopped = true;
+}
+
+static void close_device(struct weft_efa *efa)
+{
+	weft_efa_device_stop(&efa->device);
+	weft_list_each (node, &efa->links)
+		weft_efa_link_destroy(weft_container_of(node, struct weft_efa_link, in_all));
+	weft_efa_memory_fini(&efa->memory);
+	weft_efa_device_close(&efa->device);
+}
+
+static void efa_destroy(struct weft_transport *transport)
+{
+	struct weft_efa *efa = weft_efa_of(transport);
+
+	weft_efa_poll_stop(efa);
+	weft_alarm_stop(weft_efa_scheduler(efa), &efa->survey);
+	close_device(efa);
+	free(efa->table);
+	free(efa);
+}
+
+const struct weft_transport_ops weft_efa_ops = {
+	.name = "efa",
+	.connect = weft_efa_connect,
+	.stop = efa_stop,
+	.destroy = efa_destroy,
+	.inject = efa_inject,
+	.send = efa_send,
+	.disconnect = efa_disconnect,
+	.describe = efa_describe,
+};
+
+static int open_on(struct weft_efa *efa, struct weft_endpoint *endpoint, struct ibv_device *which)
+{
+	uint64_t identity = endpoint->contact.identity;
+	int err;
+
+	memset(efa, 0, offsetof(struct weft_efa, found));
+	efa->transport = (struct weft_transport){&weft_efa_ops, endpoint};
+	efa->reactor = weft_reactor_of(endpoint->scheduler);
+	weft_list_init(&efa->links);
+	weft_efa_liveness_init(efa);
+	if ((err = weft_efa_device_open(&efa->device, which)) ||
+	    (err = weft_efa_memory_init(&efa->memory, &efa->device, &endpoint->scheduler->log,
+					identity)) ||
+	    (err = weft_efa_device_start(&efa->device, efa->memory.sends, efa->memory.receives,
+					 weft_efa_qkey(identity))) ||
+	    (err = weft_efa_receives_start(efa)) || (err = weft_efa_poll_start(efa))) {
+		close_device(efa);
+		return err;
+	}
+	weft_efa_sends_start(efa);
+	memcpy(endpoint->contact.gid, efa->device.gid.raw, sizeof(endpoint->contact.gid));
+	endpoint->contact.qpn = (uint16_t)efa->device.qp->qp_num;
+	endpoint->contact.flags |= WEFT_CONTACT_EFA;
+	return 0;
+}
+
+static int open_on_one_of(struct ibv_device **all, struct weft_endpoint *endpoint,
+			  struct weft_transport **transport)
+{
+	struct ibv_device *best[WEFT_EFA_DEVICES_MAX];
+	int count = weft_efa_choose(all, endpoint->settings.efa_device, best);
+
+	if (count < 0)
+		return count;
+	struct weft_efa *efa = malloc(sizeof(*efa));
+
+	if (!efa)
+		return weft_fail_memory();
+	int err = open_on(efa, endpoint, best[0]);
+
+	for (int i = 1; err && i < count; i++)
+		err = open_on(efa, endpoint, best[i]);
+	if (err) {
+		free(efa);
+		return err;
+	}
+	weft_efa_describe_devices(all, &efa->device, endpoint->details[WEFT_TRANSPORT_EFA],
+				  sizeof(endpoint->details[WEFT_TRANSPORT_EFA]));
+	*transport = &efa->transport;
+	return 0;
+}
+
+int weft_efa_open(struct weft_endpoint *endpoint, struct weft_transport **transport)
+{
+	/* The list has a lock of its own, which a forked child must not find taken. */
+	weft_fork_lock();
+	struct ibv_device **all = ibv_get_device_list(NULL);
+
+	weft_fork_unlock();
+	int err = open_on_one_of(all, endpoint, transport);
+
+	if (all)
+		ibv_free_device_list(all);
+	return err;
+}

@@ -1,0 +1,111 @@
+/* All that crosses an EFA link. docs/efa.md explains it. A change is a new version. */
+#ifndef WEFT_EFA_WIRE_H
+#define WEFT_EFA_WIRE_H
+
+#include <stdint.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "structs are sent as they are");
+
+#define WEFT_EFA_MAGIC UINT32_C(0x74666577) /* "weft" */
+#define WEFT_EFA_VERSION 1
+
+#define WEFT_EFA_INLINE_MAX 8U /* With its head and tag, this fits any device's work request. */
+#define WEFT_EFA_PAYLOAD_MAX 8192U
+#define WEFT_EFA_EAGER_MAX (64U * 1024)
+#define WEFT_EFA_CREDIT (1024U * 1024)
+/* How many numbered packets a sender may be ahead of what the receiver has acknowledged. */
+#define WEFT_EFA_WINDOW 128U
+/* The most receives that an endpoint keeps posted. */
+#define WEFT_EFA_RECEIVES_MAX 512U
+
+enum weft_efa_kind {
+	/* Hellos. They keep their numbers in every version. */
+	WEFT_EFA_JOIN,
+	WEFT_EFA_WELCOME,
+	WEFT_EFA_BYE,
+	/* A head alone. */
+	WEFT_EFA_ACK,
+	WEFT_EFA_PROBE, /* Asks for an ACK. */
+	/* The rest are numbered, and taken in that order. */
+	WEFT_EFA_INLINE,    /* A message that has only a tag; the packet ends with its payload. */
+	WEFT_EFA_EAGER,     /* A whole message. */
+	WEFT_EFA_SEGMENTED, /* A message's header and first part. */
+	WEFT_EFA_SEGMENT,   /* Its next part. */
+	WEFT_EFA_OFFER,     /* A message's header; the token names its send. A loan may follow. */
+	WEFT_EFA_GO,        /* For send `token`: `length` bytes, to the receive `tag`. */
+	WEFT_EFA_DATA,      /* The next bytes for the receive `tag`. */
+	WEFT_EFA_STOP,      /* Send `token` ends with the errno `imm`, or 0. */
+	WEFT_EFA_WITHDRAW,  /* Send `token` has been cancelled. */
+	WEFT_EFA_KINDS
+};
+
+struct weft_efa_head {
+	uint64_t link; /* The receiver's random name for the link, or 0 while that is unknown. */
+	uint16_t sequence;
+	uint16_t ack; /* The next sequence number that the sender will take. */
+	uint16_t flags;
+	uint8_t kind;
+	uint8_t zero;
+};
+
+struct weft_efa_packet {
+	struct weft_efa_head head;
+	uint64_t tag;
+	uint64_t imm; /* In WEFT_EFA_INLINE, the payload starts here. */
+	uint64_t length;
+	uint64_t token;
+};
+
+#define WEFT_EFA_INLINE_HEAD (sizeof(struct weft_efa_head) + sizeof(uint64_t))
+#define WEFT_EFA_PACKET_MAX (sizeof(struct weft_efa_packet) + WEFT_EFA_PAYLOAD_MAX)
+
+/* Registered memory. */
+struct weft_efa_span {
+	uint64_t address;
+	uint64_t length;
+	uint32_t key;
+	uint32_t zero;
+};
+
+/* A word that a peer may read, and that holds `value` for as long as something lasts. */
+struct weft_efa_witness {
+	struct weft_efa_span span; /* Empty if there is none. */
+	uint64_t value;
+};
+
+/* Where an offered message can be read. It ends with the last span that is in use. */
+struct weft_efa_loan {
+	struct weft_efa_witness witness;
+	struct weft_efa_span spans[16];
+};
+
+enum weft_efa_ability {
+	WEFT_EFA_READS = 1 << 0,
+	WEFT_EFA_WRITES = 1 << 1
+};
+
+struct weft_efa_hello {
+	struct weft_efa_head head;
+	uint32_t magic;
+	uint16_t version;
+	uint16_t qpn;
+	uint8_t gid[16];
+	uint64_t identity;
+	uint64_t link; /* The sender's name for the link. */
+	/* What comes before this keeps its place in every version. */
+	uint64_t serial; /* Higher for each link that the sender makes. */
+	uint32_t code;   /* In a BYE: an errno. */
+	uint32_t abilities;
+	uint32_t part;
+	uint32_t rdma_max;
+	struct weft_efa_witness witness; /* It lasts as long as the link. */
+	uint8_t secret[16];              /* In a JOIN: the receiver's. */
+};
+
+/* The upper half of the range is privileged. */
+static inline uint32_t weft_efa_qkey(uint64_t identity)
+{
+	return (uint32_t)(identity >> 33);
+}
+
+#endif
