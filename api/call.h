@@ -67,6 +67,7 @@ WEFT_INLINE int weft_check_driver(const struct weft_reactor *reactor)
 	return 0;
 }
 
+int weft_fill_randomly(void *bytes, size_t size);
 int weft_make_identity(struct weft_contact *contact);
 int weft_check_table(const struct weft_table *table);
 int weft_check_active_id(uint64_t id);

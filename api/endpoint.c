@@ -180,6 +180,10 @@ int weft_endpoint_query_sized(struct weft_endpoint *endpoint, struct weft_endpoi
 	if (err)
 		return err;
 	endpoint->stats.implicit_peers = endpoint->peers.implicit_count;
+	endpoint->stats.handles = endpoint->handles.count;
+	endpoint->stats.handle_bytes = endpoint->handles.bytes;
+	endpoint->stats.mappings = endpoint->mappings.count;
+	endpoint->stats.mapping_bytes = endpoint->mappings.bytes;
 	weft_struct_out(stats, size, &endpoint->stats, sizeof(endpoint->stats));
 	return weft_endpoint_leave(endpoint, 0);
 }

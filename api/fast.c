@@ -9,12 +9,6 @@
 /* The flags that need nothing of the general way. */
 #define SIMPLE_FLAGS (WEFT_WIRE_REPORTED | WEFT_SILENT | WEFT_INJECT | WEFT_MORE)
 
-WEFT_INLINE bool is_open(const struct weft_endpoint *endpoint)
-{
-	return likely(endpoint) && likely(!(weft_scheduler_gate(endpoint->scheduler) |
-					    weft_endpoint_is_closing(endpoint)));
-}
-
 WEFT_INLINE bool send_small(struct weft_endpoint *endpoint, weft_peer_id id,
 			    const struct weft_header *header, const void *buffer)
 {
@@ -65,7 +59,7 @@ int weft_send(struct weft_endpoint *endpoint, weft_peer_id peer, const void *buf
 {
 	struct weft_header header = {.tag = tag, .length = length};
 
-	if (likely(is_open(endpoint) &&
+	if (likely(weft_endpoint_is_ready(endpoint) &&
 		   send_and_report(endpoint, peer, &header, buffer, NULL, context)))
 		return 0;
 	return send_slow(endpoint, peer, buffer, length, tag, context, 0);
@@ -76,7 +70,7 @@ int weft_inject(struct weft_endpoint *endpoint, weft_peer_id peer, const void *b
 {
 	struct weft_header header = {.tag = tag, .length = length};
 
-	if (likely(is_open(endpoint) && send_small(endpoint, peer, &header, buffer)))
+	if (likely(weft_endpoint_is_ready(endpoint) && send_small(endpoint, peer, &header, buffer)))
 		return 0;
 	return send_slow(endpoint, peer, buffer, length, tag, NULL, WEFT_INJECT);
 }
@@ -111,7 +105,7 @@ static WEFT_NOINLINE int sendmsg_slow(struct weft_endpoint *endpoint, const stru
 
 int weft_sendmsg_sized(struct weft_endpoint *endpoint, const struct weft_msg *msg, size_t size)
 {
-	if (likely(is_open(endpoint) && msg && size == sizeof(*msg) &&
+	if (likely(weft_endpoint_is_ready(endpoint) && msg && size == sizeof(*msg) &&
 		   sendmsg_small(endpoint, msg)))
 		return 0;
 	return sendmsg_slow(endpoint, msg, size);
@@ -138,7 +132,8 @@ int weft_recv(struct weft_endpoint *endpoint, weft_peer_id peer, void *buffer, s
 	struct iovec iov = {buffer, length};
 
 	/* The sign test leaves NULL, and addresses that could wrap, to the full check. */
-	if (likely(is_open(endpoint) && (intptr_t)buffer > 0 && length <= WEFT_MESSAGE_MAX &&
+	if (likely(weft_endpoint_is_ready(endpoint) && (intptr_t)buffer > 0 &&
+		   length <= WEFT_MESSAGE_MAX &&
 		   weft_rx_post_plain(endpoint, peer, iov, tag, ignore, context)))
 		return 0;
 	return recv_slow(endpoint, peer, iov, tag, ignore, context);

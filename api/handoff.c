@@ -6,6 +6,7 @@ struct post {
 	struct weft_endpoint *endpoint;
 	struct weft_msg msg;
 	struct weft_send send; /* Its length serves receives too. */
+	struct weft_access access;
 	struct iovec iov[WEFT_IOV_MAX];
 	char payload[WEFT_INJECT_MAX];
 };
@@ -47,8 +48,7 @@ static void report_refusal(const struct post *post, uint32_t kind, int status)
 static void finish(struct weft_endpoint *endpoint)
 {
 	atomic_fetch_sub(&endpoint->handed_in, 1);
-	if (endpoint->closing && endpoint->closing < WEFT_CLOSE_REPORTED)
-		weft_task_schedule(endpoint->scheduler, &endpoint->chores);
+	weft_endpoint_review_close(endpoint);
 }
 
 /* An inject that cannot leave now queues as a silent send of a copy. */
@@ -102,6 +102,21 @@ static void open_recv(void *body)
 	finish(post->endpoint);
 }
 
+static void open_access(void *body)
+{
+	struct post *post = body;
+	struct weft_endpoint *endpoint = post->endpoint;
+	int err = endpoint->closing > WEFT_CLOSE_SENDS ? -ECANCELED
+						       : weft_rma_post(endpoint, &post->access);
+
+	if (err) {
+		weft_endpoint_send_failed(endpoint, err);
+		weft_counter_add(post->access.counter, err);
+		report_refusal(post, weft_rma_completion_flag(post->access.kind), err);
+	}
+	finish(endpoint);
+}
+
 static void open_cancel(void *body)
 {
 	struct post *post = body;
@@ -134,22 +149,16 @@ static int admit(struct weft_endpoint *endpoint, enum weft_op_quota quota, void 
 	return err;
 }
 
-static int hand_in(struct weft_endpoint *endpoint, enum weft_op_quota quota,
-		   void (*open)(void *body), const struct weft_send *send)
+static void fill_in(struct post *post, struct weft_endpoint *endpoint, const struct weft_send *send)
 {
 	const struct weft_msg *msg = send->msg;
 
-	struct post *post = NULL;
-	int err = admit(endpoint, quota, open, &post);
-
-	if (err)
-		return err;
 	post->endpoint = endpoint;
 	post->msg = *msg;
 	post->msg.iov = post->iov;
 	post->send = *send;
 	post->send.msg = &post->msg;
-	if (msg->flags & WEFT_INJECT) {
+	if ((msg->flags & WEFT_INJECT) && msg->iov_count) {
 		weft_iov_gather(post->payload, (struct weft_iov){msg->iov, msg->iov_count}, 0,
 				send->length);
 		post->iov[0] = (struct iovec){post->payload, send->length};
@@ -157,6 +166,39 @@ static int hand_in(struct weft_endpoint *endpoint, enum weft_op_quota quota,
 	} else if (msg->iov_count) {
 		memcpy(post->iov, msg->iov, msg->iov_count * sizeof(*msg->iov));
 	}
+}
+
+static int hand_in(struct weft_endpoint *endpoint, enum weft_op_quota quota,
+		   void (*open)(void *body), const struct weft_send *send)
+{
+	struct post *post = NULL;
+	int err = admit(endpoint, quota, open, &post);
+
+	if (err)
+		return err;
+	fill_in(post, endpoint, send);
+	weft_letter_send(weft_reactor_for(endpoint), post);
+	return 0;
+}
+
+int weft_hand_in_access(struct weft_endpoint *endpoint, const struct weft_access *access)
+{
+	size_t length = access->length;
+	struct post *post = NULL;
+	int err = admit(endpoint, WEFT_QUOTA_SEND, open_access, &post);
+
+	if (err)
+		return err;
+	fill_in(post, endpoint, &(struct weft_send){.msg = &access->msg, .length = length});
+	post->access = *access;
+	post->access.msg = post->msg;
+	post->access.may_wait = true;
+	/* The inputs of an inject, and one that was passed by value, do not outlast the call. */
+	if (access->kind == WEFT_RMA_ATOMIC && length &&
+	    ((access->msg.flags & WEFT_INJECT) || length == weft_atomic_width(access->code.type)))
+		for (size_t i = 0; i < weft_atomic_inputs(access->code.op); i++)
+			post->access.inputs[i] =
+				memcpy(post->payload + i * length, access->inputs[i], length);
 	weft_letter_send(weft_reactor_for(endpoint), post);
 	return 0;
 }

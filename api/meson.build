@@ -6,12 +6,15 @@ api_sources = files(
   'fragment.c',
   'handoff.c',
   'hook.c',
+  'memory.c',
   'post.c',
   'reactor.c',
+  'rma.c',
+  'rma_fast.c',
   'table.c',
 )
 
-weft_header = files('weft.h')
+weft_header = files('weft.h', 'weft_memory.h')
 export_map = files('weft.map')
 export_args = ['-Wl,--version-script=' + meson.current_source_dir() / 'weft.map']
 pkgconfig = import('pkgconfig')
@@ -25,7 +28,7 @@ libweft = both_libraries(
     cc.get_supported_arguments('-fno-tree-slp-vectorize', '-fno-plt'),
   ],
   include_directories: [private_includes, public_includes],
-  dependencies: [liburing, threads, efa_dependencies],
+  dependencies: [liburing, threads, cuda, efa_dependencies],
   gnu_symbol_visibility: 'hidden',
   link_args: export_args,
   link_depends: export_map,

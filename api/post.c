@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "core/receive.h"
+#include "shm/memory.h"
 
 int weft_check_active_id(uint64_t id)
 {
@@ -12,14 +13,14 @@ int weft_check_active_id(uint64_t id)
 			 WEFT_ACTIVE_IDS);
 }
 
-static int check_flags(const struct weft_msg *msg, uint32_t allowed, const char *what)
+int weft_check_flags(uint32_t flags, uint32_t allowed, const char *what)
 {
-	if (!(msg->flags & ~allowed))
+	if (!(flags & ~allowed))
 		return 0;
-	return weft_fail(-EINVAL, "flags %#x do not apply to %s", msg->flags & ~allowed, what);
+	return weft_fail(-EINVAL, "flags %#x do not apply to %s", flags & ~allowed, what);
 }
 
-static int measure(const struct weft_msg *msg, uint64_t limit, const char *what, size_t *length)
+int weft_measure(const struct weft_msg *msg, uint64_t limit, const char *what, size_t *length)
 {
 	if (msg->iov_count > WEFT_IOV_MAX)
 		return weft_fail(-EINVAL, "%u buffers are more than the limit of %d",
@@ -38,6 +39,13 @@ static int measure(const struct weft_msg *msg, uint64_t limit, const char *what,
 			return weft_fail(-EINVAL,
 					 "a buffer runs past the end of the address space");
 		*length += at->iov_len;
+		struct weft_allocation unused;
+		int err = unlikely(msg->flags & WEFT_DEVICE) && at->iov_len
+				  ? weft_cuda_kind.locate(at->iov_base, at->iov_len, &unused)
+				  : 0;
+
+		if (err)
+			return err;
 	}
 	return 0;
 }
@@ -50,24 +58,19 @@ static int check_send(const struct weft_msg *msg, size_t *length)
 	int err = 0;
 
 	if (msg->flags & WEFT_ACTIVE) {
-		allowed &= ~(uint32_t)WEFT_UNTAGGED;
+		allowed &= ~(uint32_t)(WEFT_UNTAGGED | WEFT_DEVICE);
 		limit = WEFT_ACTIVE_MAX;
 		what = "an active message";
 		err = weft_check_active_id(msg->tag);
 	}
 	if (msg->flags & WEFT_INJECT) {
-		allowed &= ~(uint32_t)WEFT_WIRE_WANTS_ACK;
+		allowed &= ~(uint32_t)(WEFT_WIRE_WANTS_ACK | WEFT_DEVICE);
 		limit = WEFT_INJECT_MAX;
 		what = "an inject";
 	}
-	if (err || (err = check_flags(msg, allowed, what)))
+	if (err || (err = weft_check_flags(msg->flags, allowed, what)))
 		return err;
-	return measure(msg, limit, what, length);
-}
-
-static int check_room(struct weft_endpoint *endpoint, enum weft_op_quota quota)
-{
-	return weft_op_room(&endpoint->ops, quota) > 0 ? 0 : weft_fail_full(quota);
+	return weft_measure(msg, limit, what, length);
 }
 
 int weft_post_send(struct weft_endpoint *endpoint, const struct weft_msg *msg, void *block,
@@ -84,7 +87,7 @@ int weft_post_send(struct weft_endpoint *endpoint, const struct weft_msg *msg, v
 		return err;
 	if (msg->flags & WEFT_INJECT)
 		err = weft_tx_inject(endpoint, msg, send.length);
-	else if (!(err = check_room(endpoint, WEFT_QUOTA_SEND)))
+	else if (!(err = weft_check_room(endpoint, WEFT_QUOTA_SEND)))
 		err = weft_tx_post(endpoint, &send);
 	return weft_endpoint_leave(endpoint, err);
 }
@@ -92,9 +95,9 @@ int weft_post_send(struct weft_endpoint *endpoint, const struct weft_msg *msg, v
 int weft_post_recv(struct weft_endpoint *endpoint, const struct weft_msg *msg)
 {
 	size_t length = 0;
-	int err = check_flags(msg, WEFT_RECV_FLAGS, "a receive");
+	int err = weft_check_flags(msg->flags, WEFT_RECV_FLAGS, "a receive");
 
-	if (err || (err = measure(msg, WEFT_MESSAGE_MAX, "a receive", &length)))
+	if (err || (err = weft_measure(msg, WEFT_MESSAGE_MAX, "a receive", &length)))
 		return err;
 	if ((msg->flags & WEFT_MULTI) &&
 	    (msg->iov_count != 1 || !length || msg->claim || (msg->flags & WEFT_SILENT)))
@@ -105,7 +108,7 @@ int weft_post_recv(struct weft_endpoint *endpoint, const struct weft_msg *msg)
 	if ((err = weft_endpoint_enter(endpoint)))
 		return err;
 	/* A claim has its place in the queue already. */
-	if (msg->claim || !(err = check_room(endpoint, WEFT_QUOTA_RECV)))
+	if (msg->claim || !(err = weft_check_room(endpoint, WEFT_QUOTA_RECV)))
 		err = weft_rx_post(endpoint, msg, length);
 	return weft_endpoint_leave(endpoint, err);
 }
@@ -131,10 +134,10 @@ int weft_peek_sized(struct weft_endpoint *endpoint, const struct weft_msg *msg, 
 	WEFT_REQUIRE(found);
 	int err = weft_msg_in(&msg, size, &copy);
 
-	if (err || (err = check_flags(msg, WEFT_UNTAGGED, "a peek")) ||
+	if (err || (err = weft_check_flags(msg->flags, WEFT_UNTAGGED, "a peek")) ||
 	    (err = weft_endpoint_enter(endpoint)))
 		return err;
-	if (!claim || !(err = check_room(endpoint, WEFT_QUOTA_RECV)))
+	if (!claim || !(err = weft_check_room(endpoint, WEFT_QUOTA_RECV)))
 		err = weft_rx_peek(endpoint, msg, found, claim);
 	return weft_endpoint_leave(endpoint, err);
 }

@@ -3,6 +3,7 @@
 #define WEFT_API_POST_H
 
 #include "api/call.h"
+#include "core/rma/rma.h"
 #include "core/send.h"
 
 /* api/post.c. @block and @block_payload are as in struct weft_send. */
@@ -11,10 +12,21 @@ int weft_post_send(struct weft_endpoint *endpoint, const struct weft_msg *msg, v
 		   size_t block_payload);
 int weft_post_recv(struct weft_endpoint *endpoint, const struct weft_msg *msg);
 
+int weft_check_flags(uint32_t flags, uint32_t allowed, const char *what);
+/* Checks the buffers, on their device too, and adds their lengths up. */
+int weft_measure(const struct weft_msg *msg, uint64_t limit, const char *what, size_t *length);
+
+/* api/rma.c. These take anything that a caller can pass. */
+
+int weft_post_rma(struct weft_endpoint *endpoint, enum weft_rma_kind kind,
+		  const struct weft_rma *given, size_t size);
+int weft_post_atomic(struct weft_endpoint *endpoint, const struct weft_atomic *given, size_t size);
+
 /* api/handoff.c. From a foreign thread, with checked arguments. */
 
 int weft_hand_in_send(struct weft_endpoint *endpoint, const struct weft_send *send);
 int weft_hand_in_recv(struct weft_endpoint *endpoint, const struct weft_msg *msg, size_t length);
+int weft_hand_in_access(struct weft_endpoint *endpoint, const struct weft_access *access);
 int weft_hand_in_cancel(struct weft_endpoint *endpoint, void *context, uint32_t flags);
 
 static inline int weft_fail_full(enum weft_op_quota quota)
@@ -22,6 +34,18 @@ static inline int weft_fail_full(enum weft_op_quota quota)
 	return weft_fail_plain(-EAGAIN, quota == WEFT_QUOTA_SEND
 						? "the send queue is full (WEFT_SEND_QUEUE)"
 						: "the receive queue is full (WEFT_RECV_QUEUE)");
+}
+
+static inline int weft_check_room(struct weft_endpoint *endpoint, enum weft_op_quota quota)
+{
+	return weft_op_room(&endpoint->ops, quota) > 0 ? 0 : weft_fail_full(quota);
+}
+
+/* May a post take its fast path? */
+WEFT_INLINE bool weft_endpoint_is_ready(const struct weft_endpoint *endpoint)
+{
+	return likely(endpoint) && likely(!(weft_scheduler_gate(endpoint->scheduler) |
+					    weft_endpoint_is_closing(endpoint)));
 }
 
 /* Points *@msg at @copy if the caller's struct is of another age than ours. */

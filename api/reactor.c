@@ -6,6 +6,7 @@
 
 #include "api/call.h"
 #include "reactor/queue.h"
+#include "shm/memory.h"
 
 #define CLOSE_TIMEOUT (5 * WEFT_SECOND)
 
@@ -50,6 +51,7 @@ int weft_reactor_open_sized(const struct weft_reactor_opts *given, size_t size,
 		free(reactor);
 		return err;
 	}
+	reactor->scheduler.device_engine = &weft_cuda_engine;
 	*out = reactor;
 	return 0;
 }

@@ -5,7 +5,7 @@
 #include "api/call.h"
 #include "tcp/tcp.h"
 
-static int fill_randomly(void *bytes, size_t size)
+int weft_fill_randomly(void *bytes, size_t size)
 {
 	while (getrandom(bytes, size, 0) != (ssize_t)size)
 		if (errno != EINTR)
@@ -15,10 +15,10 @@ static int fill_randomly(void *bytes, size_t size)
 
 int weft_make_identity(struct weft_contact *contact)
 {
-	int err = fill_randomly(contact->secret, sizeof(contact->secret));
+	int err = weft_fill_randomly(contact->secret, sizeof(contact->secret));
 
 	while (!err && !contact->identity)
-		err = fill_randomly(&contact->identity, sizeof(contact->identity));
+		err = weft_fill_randomly(&contact->identity, sizeof(contact->identity));
 	return err;
 }
 

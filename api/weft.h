@@ -1,5 +1,6 @@
 /*
- * weft moves messages between processes. docs/guide.md introduces the concepts.
+ * weft moves messages and memory between processes. docs/guide.md introduces the concepts.
+ * Regions, RMA, atomics and mappable memory are in weft_memory.h, which this includes.
  *
  * Errors. A call that can fail returns a negative errno, changes nothing, and leaves a message
  * for weft_last_error(). These can come from any call and are not listed with each:
@@ -401,6 +402,9 @@ static inline int weft_peer_query(struct weft_endpoint *endpoint, weft_peer_id p
  * -EPROTONOSUPPORT, -EKEYREJECTED or -EEXIST; weft_strerror() tells them apart. A completion may
  * have those too, and -ECANCELED, -ETIMEDOUT, -EFAULT, or -EMSGSIZE for a receive that was too
  * short.
+ *
+ * With WEFT_DEVICE, a post returns -ENODEV if there is no CUDA driver or weft was built without
+ * it, and -EINVAL for a buffer that is not device memory. A copy that the driver fails gives -EIO.
  */
 
 /** Send a tagged message. It completes when the buffer may be used again. */
@@ -429,7 +433,8 @@ WEFT_API int weft_peek_sized(struct weft_endpoint *endpoint, const struct weft_m
 
 /**
  * Any send. Flags: WEFT_UNTAGGED or WEFT_ACTIVE; WEFT_IMM; WEFT_MORE; and either WEFT_INJECT or any
- * of WEFT_SILENT, WEFT_DELIVERED and WEFT_MATCHED.
+ * of WEFT_SILENT, WEFT_DELIVERED and WEFT_MATCHED. WEFT_DEVICE goes with all but WEFT_ACTIVE and
+ * WEFT_INJECT.
  */
 static inline int weft_sendmsg(struct weft_endpoint *endpoint, const struct weft_msg *msg)
 {
@@ -437,7 +442,7 @@ static inline int weft_sendmsg(struct weft_endpoint *endpoint, const struct weft
 }
 
 /**
- * Any receive. Flags: WEFT_UNTAGGED, WEFT_SILENT and WEFT_MULTI.
+ * Any receive. Flags: WEFT_UNTAGGED, WEFT_SILENT, WEFT_MULTI and WEFT_DEVICE.
  *
  * A multi-receive has one buffer. Each message in it completes with WEFT_RECEIVED. The buffer's own
  * completion, with WEFT_RELEASED, comes last: when too little is left, or the next message does not
@@ -545,5 +550,7 @@ WEFT_API int weft_fragment_return(struct weft_endpoint *endpoint, struct weft_fr
 #ifdef __cplusplus
 }
 #endif
+
+#include "weft_memory.h"
 
 #endif

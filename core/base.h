@@ -39,6 +39,12 @@ static inline uint64_t weft_max(uint64_t a, uint64_t b)
 	return a > b ? a : b;
 }
 
+/* Do @length bytes at @offset lie within @size? No sum can wrap. */
+static inline bool weft_within(uint64_t size, uint64_t offset, uint64_t length)
+{
+	return offset <= size && length <= size - offset;
+}
+
 /* @unit is a power of two. */
 static inline uint64_t weft_round_up(uint64_t value, uint64_t unit)
 {

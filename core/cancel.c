@@ -1,5 +1,6 @@
 /* Ending operations early: by request, by deadline, or because their endpoint closes. */
 #include "core/receive.h"
+#include "core/rma/rma.h"
 #include "core/send.h"
 #include "core/unexpected.h"
 
@@ -18,6 +19,9 @@ void weft_op_cancel(struct weft_op *op, int status)
 	case WEFT_OP_UNACKED:
 		weft_tx_done(op, status);
 		break;
+	case WEFT_OP_ACCESSING:
+		weft_rma_cancel(op, status);
+		break;
 	case WEFT_OP_POSTED:
 		weft_rx_unpost(op, status);
 		break;
@@ -32,6 +36,7 @@ void weft_op_cancel(struct weft_op *op, int status)
 		weft_message_drop(weft_claim_redeem(op), status);
 		break;
 	case WEFT_OP_IDLE:
+	case WEFT_OP_COPYING:
 	case WEFT_OP_RETIRED:
 		break;
 	}
@@ -40,7 +45,8 @@ void weft_op_cancel(struct weft_op *op, int status)
 void weft_cancel_context(struct weft_endpoint *endpoint, const void *context, uint32_t flags)
 {
 	weft_ops_each (op, &endpoint->ops) {
-		bool unstarted = op->state == WEFT_OP_QUEUED || op->state == WEFT_OP_POSTED;
+		bool unstarted = op->state == WEFT_OP_QUEUED || op->state == WEFT_OP_POSTED ||
+				 (op->state == WEFT_OP_ACCESSING && !op->rma.begun);
 
 		if (op->state != WEFT_OP_IDLE && op->done.context == context &&
 		    !(op->flags & (WEFT_OP_INTERNAL | WEFT_INJECT)) &&

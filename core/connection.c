@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "core/receive.h"
+#include "core/rma/rma.h"
 #include "core/send.h"
 #include "core/unexpected.h"
 
@@ -172,6 +173,7 @@ static void fail_waiting(struct weft_peer *peer, enum weft_peer_phase phase, int
 	peer->status = status;
 	peer->open = NULL;
 	peer->wanted = false;
+	weft_rma_fail(peer, status);
 	weft_ops_each (op, &peer->endpoint->ops) {
 		bool send = op->state == WEFT_OP_QUEUED || op->state == WEFT_OP_UNACKED;
 
@@ -230,6 +232,7 @@ void weft_link_down(struct weft_link *link, int status)
 	peer->credit = 0;
 	endpoint->links--;
 	weft_credit_reset(peer);
+	weft_rma_reset(peer, status);
 	weft_messages_lose_held(peer, status);
 	if (peer->phase == WEFT_PHASE_LEAVING)
 		peer->phase = WEFT_PHASE_GONE;
@@ -286,6 +289,7 @@ void weft_link_identified(struct weft_link *link, const struct weft_contact *con
 		connect(peer);
 		return;
 	}
+	weft_rma_redirect(peer, heir);
 	weft_tx_redirect(peer, heir);
 	weft_rx_redirect(peer, heir);
 	weft_peer_disconnect(peer, -ECONNABORTED);

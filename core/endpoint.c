@@ -4,7 +4,10 @@
 #include <stdlib.h>
 
 #include "core/credit.h"
+#include "core/rma/rma.h"
 #include "core/unexpected.h"
+
+#define GRANTS_MAX 65536
 
 static void destroy_transports(struct weft_endpoint *endpoint)
 {
@@ -21,6 +24,10 @@ void weft_endpoint_destroy(struct weft_endpoint *endpoint)
 	weft_task_cancel(&endpoint->chores);
 	weft_list_unlink(&endpoint->in_scheduler);
 	weft_table_leave(endpoint->table, &endpoint->table_user);
+	weft_cache_fini(&endpoint->grants);
+	weft_cache_fini(&endpoint->handles);
+	weft_cache_fini(&endpoint->mappings);
+	weft_keyq_fini(&endpoint->regions.by_key);
 	weft_peers_fini(&endpoint->peers);
 	for (size_t i = 0; i < WEFT_COUNT(endpoint->matchers); i++)
 		weft_matcher_fini(&endpoint->matchers[i]);
@@ -35,6 +42,7 @@ static void end_links(struct weft_endpoint *endpoint)
 	weft_alarm_stop(endpoint->scheduler, &endpoint->close_deadline);
 	weft_ops_each (op, &endpoint->ops)
 		weft_op_cancel(op, -ETIMEDOUT);
+	weft_regions_remove_all(endpoint);
 	for (int id = 0; id < WEFT_TRANSPORT_COUNT; id++)
 		if (endpoint->transports[id] && endpoint->transports[id]->ops->stop)
 			endpoint->transports[id]->ops->stop(endpoint->transports[id]);
@@ -56,11 +64,13 @@ static void do_chores(struct weft_task *task)
 	}
 	weft_peers_attend(endpoint);
 	weft_credit_relieve(endpoint);
+	weft_notices_relieve(endpoint);
 	bool sent = !endpoint->sending && !endpoint->handed_in;
 
 	if (endpoint->closing == WEFT_CLOSE_SENDS && (sent || endpoint->close_overdue))
 		end_links(endpoint);
-	if (endpoint->closing == WEFT_CLOSE_LINKS && !endpoint->links && !endpoint->handed_in) {
+	if (endpoint->closing == WEFT_CLOSE_LINKS && !endpoint->links && !endpoint->handed_in &&
+	    !endpoint->copies) {
 		endpoint->closing = WEFT_CLOSE_REPORTED;
 		destroy_transports(endpoint);
 		weft_op_complete(endpoint->last, endpoint->last->done.status);
@@ -137,6 +147,13 @@ struct weft_endpoint *weft_endpoint_create(struct weft_scheduler *scheduler,
 	weft_peers_init(&endpoint->peers);
 	for (size_t i = 0; i < WEFT_COUNT(endpoint->matchers); i++)
 		weft_matcher_init(&endpoint->matchers[i]);
+	weft_cache_init(&endpoint->grants, GRANTS_MAX, UINT64_MAX, weft_grant_release);
+	weft_cache_init(&endpoint->handles, settings->ipc_cache_entries, settings->ipc_cache_bytes,
+			NULL);
+	weft_cache_init(&endpoint->mappings, settings->ipc_cache_entries, settings->ipc_cache_bytes,
+			NULL);
+	weft_keyq_init(&endpoint->regions.by_key);
+	weft_list_init(&endpoint->regions.all);
 	weft_list_init(&endpoint->starved);
 	weft_list_init(&endpoint->attention);
 	weft_task_init(&endpoint->chores, do_chores);

@@ -3,6 +3,7 @@
 #define WEFT_CORE_ENDPOINT_H
 
 #include "core/blocks.h"
+#include "core/cache.h"
 #include "core/op.h"
 #include "core/peer.h"
 #include "core/settings.h"
@@ -37,6 +38,19 @@ struct weft_endpoint {
 	struct weft_matcher matchers[2]; /* Indexed by the WEFT_UNTAGGED bit. */
 	struct weft_blocks blocks;
 
+	struct weft_cache mappings, handles; /* Filled by the shm transport. */
+	struct weft_cache grants;
+	struct {
+		struct weft_keyq by_key;
+		struct weft_list all;
+		uint32_t serial;
+	} regions;
+	struct {
+		size_t untaken;
+		bool held_back; /* Some peer waits for room. */
+	} notices;
+	size_t copies; /* On the reactor's list. */
+
 	struct weft_endpoint_stats stats;
 	struct weft_list starved; /* Peers that wait for budget. */
 	bool budget_warned;
@@ -49,7 +63,7 @@ struct weft_endpoint {
 	uint64_t received[WEFT_TRANSPORT_COUNT];  /* The counts of links that are down. */
 	size_t links;
 	_Atomic int32_t handed_in; /* Posts on their way from other threads. */
-	size_t sending;            /* Sends that have not finished. */
+	size_t sending;            /* Sends and accesses that have not finished. */
 	struct weft_op *last;      /* Reports the close, so that closing cannot fail. */
 	uint64_t close_by;         /* Transports read it too, for their own goodbyes. */
 	struct weft_alarm close_deadline;
@@ -87,6 +101,21 @@ static inline void weft_endpoint_send_failed(struct weft_endpoint *endpoint, int
 		endpoint->last->done.status = status;
 }
 
+/* Something that a close may be waiting for is over. */
+static inline void weft_endpoint_review_close(struct weft_endpoint *endpoint)
+{
+	if (unlikely(endpoint->closing) && endpoint->closing < WEFT_CLOSE_REPORTED)
+		weft_task_schedule(endpoint->scheduler, &endpoint->chores);
+}
+
+static inline void weft_endpoint_send_ended(struct weft_op *op, int status)
+{
+	op->endpoint->sending--;
+	if (!(op->flags & WEFT_OP_INTERNAL))
+		weft_endpoint_send_failed(op->endpoint, status);
+	weft_endpoint_review_close(op->endpoint);
+}
+
 /* A receive that a close cancels fails its send with the close as the cause. */
 static inline int weft_status_for_peer(const struct weft_peer *peer, int status)
 {
@@ -98,6 +127,15 @@ static inline int weft_peer_want(struct weft_peer *peer)
 {
 	peer->endpoint->awaits = true;
 	return likely(peer->phase == WEFT_PHASE_UP) ? 0 : weft_peer_want_slow(peer);
+}
+
+/* Both of weft_peer_resolve() and weft_peer_want(). */
+static inline int weft_peer_reach(struct weft_endpoint *endpoint, weft_peer_id id,
+				  struct weft_peer **peer)
+{
+	int err = weft_peer_resolve(endpoint, id, peer);
+
+	return err ? err : weft_peer_want(*peer);
 }
 
 /* core/connection.c */

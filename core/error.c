@@ -83,6 +83,12 @@ const char *weft_status_text(int status)
 		return "a callback may not make progress or block";
 	case -EFAULT:
 		return "a buffer of this transfer is not mapped";
+	case -ENOKEY:
+		return "the key is wrong, or its region has been deregistered";
+	case -ERANGE:
+		return "the range is not inside the region";
+	case -EIO:
+		return "a device failed the transfer";
 	default:
 		return strerror(status < 0 ? -status : status);
 	}
@@ -96,8 +102,10 @@ int weft_status_from_peer(uint64_t code)
 	case ECONNABORTED:
 	case ESHUTDOWN:
 	case EFAULT:
+	case EIO:
 		return -(int)code;
-	case ETIMEDOUT: /* The deadline was the peer's, not ours. */
+	case ETIMEDOUT: /* The deadline or the shortage was the peer's, not ours. */
+	case ENOMEM:
 		return -ECANCELED;
 	default:
 		return -EPROTO;

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "core/endpoint.h"
+#include "core/rma/rma.h"
 
 #define VECTOR_SIZE (WEFT_IOV_MAX * sizeof(struct iovec))
 
@@ -102,6 +102,15 @@ void weft_op_own_block(struct weft_op *op, void *block, size_t payload)
 	op->flags |= WEFT_OP_BLOCK;
 	op->block.start = block;
 	op->block.payload = payload;
+	op->block.stands_for = NULL;
+}
+
+void weft_op_use_block(struct weft_op *op)
+{
+	if (op->flags & WEFT_OP_VECTOR)
+		weft_block_put(&op->endpoint->blocks, op->vector, VECTOR_SIZE);
+	op->flags &= ~(uint32_t)WEFT_OP_VECTOR;
+	op->buffer.iov_base = weft_block_payload(op->block.start);
 }
 
 struct weft_op *weft_op_with_copy(struct weft_endpoint *endpoint, struct weft_iov payload,
@@ -131,6 +140,8 @@ void weft_op_release_owned(struct weft_op *op)
 		weft_block_put(&endpoint->blocks, op->vector, VECTOR_SIZE);
 	if (op->flags & WEFT_OP_BLOCK)
 		weft_block_put(&endpoint->blocks, op->block.start, op->block.payload);
+	if (op->flags & WEFT_OP_NOTICE)
+		weft_notice_taken(endpoint);
 	if (op->flags & WEFT_OP_LAST)
 		weft_endpoint_retire(endpoint);
 }
@@ -142,7 +153,7 @@ void weft_op_complete(struct weft_op *op, int status)
 	op->flags &= ~(uint32_t)WEFT_OP_TOKEN;
 	op->state = WEFT_OP_IDLE;
 	op->done.status = status;
-	op->done.buffer = op->flags & WEFT_OP_BLOCK ? NULL : op->buffer.iov_base;
+	op->done.buffer = op->flags & WEFT_OP_BLOCK ? op->block.stands_for : op->buffer.iov_base;
 	if ((op->flags & WEFT_OP_INTERNAL) || ((op->flags & WEFT_SILENT) && !status))
 		weft_op_release(op->endpoint, op);
 	else

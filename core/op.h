@@ -2,24 +2,33 @@
 #ifndef WEFT_CORE_OP_H
 #define WEFT_CORE_OP_H
 
+#include "core/copy.h"
 #include "core/match.h"
+#include "core/rma/atomic.h"
 #include "core/scheduler.h"
 #include "core/transport.h"
 
 enum weft_op_state {
-	WEFT_OP_IDLE,     /* Free, finished, or not the user's to cancel. */
-	WEFT_OP_QUEUED,   /* A send that waits for its link, for credit or for room. */
-	WEFT_OP_SENDING,  /* With the transport. */
-	WEFT_OP_UNACKED,  /* Sent; waits to be delivered or matched. */
-	WEFT_OP_POSTED,   /* A receive in the matcher. */
-	WEFT_OP_FETCHING, /* Matched, and with the transport. */
-	WEFT_OP_WAITING,  /* Matched to a message that is still being buffered. */
-	WEFT_OP_RETIRED,  /* A multi-receive buffer that waits for its last messages. */
-	WEFT_OP_CLAIM     /* Holds a claimed message. */
+	WEFT_OP_IDLE,      /* Free, finished, or not the user's to cancel. */
+	WEFT_OP_QUEUED,    /* A send that waits for its link, for credit or for room. */
+	WEFT_OP_SENDING,   /* With the transport. */
+	WEFT_OP_UNACKED,   /* Sent; waits to be delivered or matched. */
+	WEFT_OP_ACCESSING, /* RMA, an atomic or a flush. */
+	WEFT_OP_POSTED,    /* A receive in the matcher. */
+	WEFT_OP_FETCHING,  /* Matched, and with the transport. */
+	WEFT_OP_WAITING,   /* Matched to a message that is still being buffered. */
+	WEFT_OP_COPYING,   /* Matched, and on the list of copies. */
+	WEFT_OP_RETIRED,   /* A multi-receive buffer that waits for its last messages. */
+	WEFT_OP_CLAIM      /* Holds a claimed message. */
 };
 
 /* These share a word with the operation's public flags. */
 enum weft_op_flag {
+	WEFT_OP_FRAME = 1 << 15,   /* Carries a frame of core/rma. */
+	WEFT_OP_NOTICE = 1 << 16,  /* Counted in the endpoint's untaken notices. */
+	WEFT_OP_STAGING = 1 << 17, /* A send whose payload is on its way from a device. */
+	WEFT_OP_PULLED = 1 << 18,  /* A send that its receiver reads by requests. */
+	WEFT_OP_LEASED = 1 << 19,  /* Its lease holds cache entries. */
 	WEFT_OP_TIMED = 1 << 20,
 	WEFT_OP_TOKEN = 1 << 21,
 	WEFT_OP_VECTOR = 1 << 22,
@@ -31,7 +40,7 @@ enum weft_op_flag {
 	WEFT_OP_SHARED = 1 << 28,   /* The peer has been allowed to write its buffer. */
 	WEFT_OP_LARGE = 1 << 29,    /* Counted in its peer's large sends. */
 
-	WEFT_OP_OWNS = WEFT_OP_VECTOR | WEFT_OP_BLOCK | WEFT_OP_LAST
+	WEFT_OP_OWNS = WEFT_OP_VECTOR | WEFT_OP_BLOCK | WEFT_OP_LAST | WEFT_OP_NOTICE
 };
 
 /* Which of the endpoint's limits an operation counts against. */
@@ -40,6 +49,38 @@ enum weft_op_quota {
 	WEFT_QUOTA_RECV,
 	WEFT_QUOTA_NONE,
 	WEFT_QUOTA_COUNT
+};
+
+/* The state of an access, or of a receive that pulls its payload. */
+struct weft_rma_op {
+	uint64_t key;
+	uint64_t address;
+	size_t settled; /* The bytes that have been answered. For a flush of all: its parts. */
+	union {
+		struct weft_counter *counter;
+		const struct weft_protocol *announced_by;
+	};
+	union {
+		union {
+			const char *array;
+			uint64_t value;
+		} inputs[2];
+		struct weft_op *notice; /* Of a reply to a write. */
+	};
+	uint8_t kind; /* An enum weft_rma_kind. */
+	uint8_t path; /* An enum weft_rma_path. */
+	struct weft_atomic_code code;
+	bool queued : 1;
+	bool begun : 1;
+	bool asked : 1;      /* The key has been asked for since the post. */
+	bool stale : 1;      /* Even that answer was out of date. */
+	bool notice_due : 1; /* It holds room for a notice that has not left. */
+};
+
+/* What a message between mapped buffers holds. */
+struct weft_lease {
+	struct weft_cache_entry *handle; /* Of our side. */
+	struct weft_view view;           /* Of the peer's allocation. */
 };
 
 /* What a small message touches comes first. */
@@ -52,7 +93,11 @@ struct weft_op {
 	struct weft_endpoint *endpoint;
 	struct weft_completion done;
 	struct iovec buffer; /* With WEFT_OP_VECTOR, only the total length counts. */
-	struct weft_posted posted;
+	union {
+		struct weft_posted posted;
+		struct weft_rma_op rma;
+		struct weft_lease lease;
+	};
 
 	struct weft_list link; /* In a peer's queue, or the transport's. */
 	struct weft_peer *peer;
@@ -72,6 +117,7 @@ struct weft_op {
 		struct {
 			void *start;
 			size_t payload;
+			void *stands_for; /* The buffer that the completion names. */
 		} block;
 		struct {
 			size_t min_free;
@@ -140,10 +186,12 @@ struct weft_op *weft_op_get(struct weft_endpoint *endpoint, enum weft_op_quota q
 /* An operation with the buffers, callback and deadline of @msg, which has been checked. */
 struct weft_op *weft_op_from_msg(struct weft_endpoint *endpoint, enum weft_op_quota quota,
 				 const struct weft_msg *msg, size_t length);
-/* An internal operation that owns a copy of @payload. */
+/* An internal operation that owns @length bytes, which start with a copy of @payload. */
 struct weft_op *weft_op_with_copy(struct weft_endpoint *endpoint, struct weft_iov payload,
 				  size_t length);
 void weft_op_own_block(struct weft_op *op, void *block, size_t payload);
+/* Its block, which has been filled, takes the place of its buffers. */
+void weft_op_use_block(struct weft_op *op);
 
 void weft_op_release_owned(struct weft_op *op);
 /* Queues the completion, unless nobody wants it. */
@@ -160,6 +208,22 @@ static inline struct weft_iov weft_op_iov(const struct weft_op *op)
 	if (op->flags & WEFT_OP_VECTOR)
 		return (struct weft_iov){op->vector, op->vector_count};
 	return (struct weft_iov){&op->buffer, 1};
+}
+
+static inline struct weft_span weft_op_span(const struct weft_op *op, size_t offset)
+{
+	return (struct weft_span){
+		.iov = weft_op_iov(op), .offset = offset, .device = op->flags & WEFT_DEVICE};
+}
+
+/* core/staging.c: the protocol of a message that is pulled. */
+extern const struct weft_protocol weft_staged;
+
+/* Is its `rma` in use? */
+static inline bool weft_op_is_access(const struct weft_op *op)
+{
+	return op->state == WEFT_OP_ACCESSING ||
+	       (op->state == WEFT_OP_FETCHING && op->protocol == &weft_staged);
 }
 
 /* Fills in a successful completion, but for its context and its buffer. */

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "core/allocations.h"
 #include "core/endpoint.h"
 
 /* Gone peers that are kept, so that a late send to one is told why it is gone. */
@@ -174,6 +175,7 @@ static struct weft_peer *find_or_create(struct weft_endpoint *endpoint, uint64_t
 	for (int lane = 0; lane < WEFT_LANE_COUNT; lane++)
 		weft_list_init(&peer->lanes[lane]);
 	weft_list_init(&peer->held);
+	weft_list_init(&peer->rma.queue);
 	weft_list_init(&peer->in_starved);
 	weft_list_init(&peer->in_attention);
 	weft_list_init(&peer->in_graves);
@@ -289,8 +291,7 @@ static void take_news(struct weft_endpoint *endpoint)
 	weft_peer_id id;
 
 	/* The news may also be that a post which a close was waiting for has been refused. */
-	if (endpoint->closing && endpoint->closing < WEFT_CLOSE_REPORTED)
-		weft_task_schedule(endpoint->scheduler, &endpoint->chores);
+	weft_endpoint_review_close(endpoint);
 	while ((id = weft_table_take_removed(endpoint->table, &endpoint->table_user)) !=
 	       WEFT_PEER_ANY) {
 		struct weft_peer *peer = weft_peer_array_get(&endpoint->peers.by_id, id);
@@ -308,6 +309,7 @@ void weft_peers_take_news(struct weft_scheduler *scheduler)
 {
 	weft_list_each (node, &scheduler->endpoints)
 		take_news(weft_container_of(node, struct weft_endpoint, in_scheduler));
+	weft_allocations_take_news(scheduler);
 }
 
 int weft_peer_resolve(struct weft_endpoint *endpoint, weft_peer_id id, struct weft_peer **peer)

@@ -21,6 +21,22 @@ enum weft_lane {
 	WEFT_LANE_COUNT
 };
 
+/* The accounts of core/rma with one peer. */
+struct weft_rma_peer {
+	/* The mapped region used last, for as long as an access may skip the queue; or NULL. */
+	struct weft_grant *hot;
+	uint32_t started;   /* Operations that have begun and not ended. */
+	uint32_t in_flight; /* What the unanswered requests cost. */
+	uint32_t atomics;   /* How many of those are atomics. */
+	uint32_t notices;   /* Reserved or sent, and not made room for again. */
+	struct weft_list queue;
+	int stopped; /* Why the link takes no more, or 0. */
+	bool resuming;
+
+	uint32_t serving;      /* What the replies that we still hold cost. */
+	uint32_t notices_owed; /* Taken, and not made room for again. */
+};
+
 struct weft_peer {
 	struct weft_link *open;   /* The link while it is up and both lanes are empty, or NULL. */
 	uint32_t credit;          /* What we may still send. */
@@ -29,6 +45,7 @@ struct weft_peer {
 	weft_peer_id id;          /* In the table, or WEFT_PEER_ANY. */
 	weft_peer_id implicit_id; /* Or WEFT_PEER_ANY. It stays valid after an insertion. */
 	uint64_t insertions_seen;
+	struct weft_rma_peer rma;
 
 	struct weft_endpoint *endpoint;
 	struct weft_link *link;
@@ -116,7 +133,7 @@ WEFT_INLINE weft_peer_id weft_peer_public_id(struct weft_peer *peer)
 	return likely(peer->id != WEFT_PEER_ANY) ? peer->id : weft_peer_id_slow(peer);
 }
 
-/* Drops every id that the table has removed, on all the endpoints of @scheduler. */
+/* Drops every id that the table has removed, and all that is cached for freed allocations. */
 struct weft_scheduler;
 void weft_peers_take_news(struct weft_scheduler *scheduler);
 
@@ -127,6 +144,12 @@ void weft_peer_unbury(struct weft_peer *peer);
 /* core/connection.c */
 
 int weft_peer_want_slow(struct weft_peer *peer);
+
+/* Would a frame of the core's own reach it? */
+static inline bool weft_peer_can_answer(const struct weft_peer *peer)
+{
+	return peer->link && peer->phase < WEFT_PHASE_LEAVING;
+}
 
 /* Our own decision to part: fails what waits for @peer, and ends its link. */
 void weft_peer_disconnect(struct weft_peer *peer, int status);

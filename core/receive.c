@@ -1,6 +1,8 @@
 #include "core/receive.h"
 
+#include "core/rma/rma.h"
 #include "core/send.h"
+#include "core/staging.h"
 #include "core/unexpected.h"
 
 #define MULTI_ALIGN 8
@@ -41,7 +43,8 @@ static struct weft_op *carve(struct weft_op *parent, size_t length)
 		weft_rx_unpost(parent, 0);
 		return NULL;
 	}
-	struct weft_op *child = weft_op_get(parent->endpoint, WEFT_QUOTA_NONE, WEFT_OP_CHILD);
+	struct weft_op *child = weft_op_get(parent->endpoint, WEFT_QUOTA_NONE,
+					    WEFT_OP_CHILD | (parent->flags & WEFT_DEVICE));
 
 	if (!child) {
 		weft_rx_unpost(parent, -ENOMEM);
@@ -113,6 +116,10 @@ void weft_rx_match(struct weft_op *op, struct weft_peer *peer, const struct weft
 
 void weft_rx_copy(struct weft_op *op, const void *payload)
 {
+	if (unlikely(op->flags & WEFT_DEVICE)) {
+		weft_stage_receive(op, payload);
+		return;
+	}
 	weft_iov_scatter(weft_op_iov(op), 0, payload, op->done.length);
 	weft_rx_done(op, 0);
 }
@@ -123,7 +130,11 @@ void weft_rx_fetch(struct weft_op *op, uint64_t handle)
 	op->handle = handle;
 	op->offset = 0;
 	op->pending_status = 0;
-	op->protocol->rx.fetch(op->peer->link, op);
+	if (unlikely((op->flags | op->header.flags) & WEFT_DEVICE) &&
+	    !op->protocol->rx.reaches_devices)
+		weft_rx_pull(op);
+	else
+		op->protocol->rx.fetch(op->peer->link, op);
 }
 
 void weft_rx_done(struct weft_op *op, int status)
@@ -162,8 +173,10 @@ static int take_control(struct weft_peer *peer, const struct weft_header *header
 
 static int check_message(struct weft_peer *peer, const struct weft_header *header, bool eager)
 {
-	if ((header->flags & (WEFT_ACTIVE | WEFT_WIRE_CONTROL)) ||
-	    ((header->flags & WEFT_UNTAGGED) && header->tag))
+	uint32_t allowed = WEFT_PLAIN_FLAGS | WEFT_WIRE_WANTS_ACK | WEFT_WIRE_BUFFER |
+			   (eager ? 0 : WEFT_DEVICE);
+
+	if ((header->flags & ~allowed) || ((header->flags & WEFT_UNTAGGED) && header->tag))
 		return weft_fail(-EPROTO, "it sent a message with flags %#x", header->flags);
 	if (header->length > WEFT_MESSAGE_MAX || eager != (header->length <= peer->link->eager_max))
 		return weft_fail(-EPROTO,
@@ -197,6 +210,8 @@ int weft_rx_eager(struct weft_peer *peer, const struct weft_header *header, void
 {
 	if (header->flags & WEFT_WIRE_CONTROL)
 		return take_control(peer, header);
+	if ((header->flags & WEFT_WIRE_RMA) == WEFT_WIRE_RMA)
+		return weft_frame_take(peer, header, payload);
 	int err = header->flags & WEFT_ACTIVE ? 0 : check_message(peer, header, true);
 
 	if (err)

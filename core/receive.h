@@ -5,7 +5,7 @@
 #include "core/credit.h"
 
 /* The flags that a receive may have. */
-#define WEFT_RECV_FLAGS (WEFT_UNTAGGED | WEFT_SILENT | WEFT_MULTI)
+#define WEFT_RECV_FLAGS (WEFT_UNTAGGED | WEFT_SILENT | WEFT_MULTI | WEFT_DEVICE)
 
 /* The arguments of these have been checked, and so has the room in the queue. */
 int weft_rx_post(struct weft_endpoint *endpoint, const struct weft_msg *msg, size_t length);

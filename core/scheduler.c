@@ -5,6 +5,8 @@ void weft_scheduler_init(struct weft_scheduler *scheduler)
 	weft_op_fifo_init(&scheduler->callbacks);
 	weft_list_init(&scheduler->tasks);
 	weft_list_init(&scheduler->endpoints);
+	weft_list_init(&scheduler->watchers);
+	weft_list_init(&scheduler->copies);
 }
 
 int weft_tasks_run(struct weft_scheduler *scheduler)

@@ -8,7 +8,7 @@
 /* Reasons for a call to leave its fast path. All share one word, so that one load tests them. */
 enum weft_gate {
 	WEFT_GATE_ASLEEP = 1 << 0,   /* The reactor has said that it may sleep. */
-	WEFT_GATE_NEWS = 1 << 1,     /* For endpoints: an address was removed. */
+	WEFT_GATE_NEWS = 1 << 1,     /* For endpoints: an address or an allocation has gone. */
 	WEFT_GATE_MAIL = 1 << 2,     /* Another thread handed something in, or made room. */
 	WEFT_GATE_KICK = 1 << 3,     /* The application wants a wait to return. */
 	WEFT_GATE_THREADED = 1 << 4, /* A progress thread owns the reactor. */
@@ -47,6 +47,13 @@ struct weft_scheduler {
 	uint64_t (*now)(struct weft_scheduler *scheduler);
 	void (*wake)(struct weft_scheduler *scheduler); /* Called from any thread. */
 	struct weft_log log;
+	struct weft_list watchers; /* Of allocations. */
+
+	struct weft_list copies;
+	struct weft_list *next_copy; /* So that a hook may end any copy. */
+	void (*poll_copies)(struct weft_scheduler *scheduler); /* The list is about to have one. */
+	const struct weft_copy_engine *device_engine;
+	void *device_state; /* The engine's. */
 };
 
 void weft_scheduler_init(struct weft_scheduler *scheduler);

@@ -1,7 +1,7 @@
 /* The transport from an endpoint to itself. Messages wait for a turn, as handlers must. */
 #include <stdlib.h>
 
-#include "core/endpoint.h"
+#include "core/rma/region.h"
 
 #define EAGER_MAX (16 * WEFT_KIB)
 #define WINDOW WEFT_MIB
@@ -15,6 +15,7 @@ struct self {
 	struct weft_list lent;  /* Large sends that have been announced. */
 	unsigned queued;
 	int ending;
+	_Atomic uint64_t gates[WEFT_GATES];
 };
 
 static struct self *self_of(struct weft_link *link)
@@ -24,6 +25,7 @@ static struct self *self_of(struct weft_link *link)
 
 static void finish_large(struct weft_op *op, int status)
 {
+	weft_copies_abandon(op->endpoint->scheduler, op, weft_status_from_peer((uint64_t)-status));
 	weft_list_unlink(&op->link);
 	weft_tx_done(op, status);
 }
@@ -58,13 +60,35 @@ static void direct_decline(struct weft_link *link, uint64_t handle, int status)
 		finish_large(sender, status);
 }
 
+/* The partner is the send, which ends itself if it has given up. */
+static void direct_copied(struct weft_copy *copy, int status)
+{
+	struct weft_op *receive = copy->baggage;
+
+	if (copy->partner)
+		finish_large(copy->partner, weft_status_from_peer((uint64_t)-weft_status_for_peer(
+						    receive->peer, status)));
+	weft_rx_done(receive, status);
+}
+
 static void direct_fetch(struct weft_link *link, struct weft_op *op)
 {
 	struct weft_op *sender = sender_of(link, op->handle);
 
-	weft_iov_copy(weft_op_iov(op), weft_op_iov(sender), op->done.length);
-	finish_large(sender, 0);
-	weft_rx_done(op, 0);
+	weft_copy_start(&(struct weft_copy){.to = weft_op_span(op, 0),
+					    .from = weft_op_span(sender, 0),
+					    .length = op->done.length,
+					    .endpoint = op->endpoint,
+					    .finished = direct_copied,
+					    .owner = op,
+					    .partner = sender,
+					    .baggage = op});
+}
+
+static void direct_stop(struct weft_link *link, struct weft_op *op, int status)
+{
+	(void)link;
+	weft_copies_abandon(op->endpoint->scheduler, op, status);
 }
 
 static const struct weft_protocol eager = {.name = "self-eager"};
@@ -72,7 +96,8 @@ static const struct weft_protocol eager = {.name = "self-eager"};
 static const struct weft_protocol direct = {
 	.name = "self-direct",
 	.tx.cancel = direct_cancel,
-	.rx = {.fetch = direct_fetch, .decline = direct_decline, .withdrawn = direct_withdrawn},
+	.rx = {direct_fetch, direct_stop, direct_decline, direct_withdrawn,
+	       .reaches_devices = true},
 };
 
 static void enqueue(struct self *self, struct weft_op *op, struct weft_list *place)
@@ -157,6 +182,7 @@ static void run(struct weft_task *task)
 	} else {
 		weft_list_each (node, &self->lent)
 			finish_large(weft_op_of(node), self->ending);
+		weft_rma_stop(&self->link, self->ending, false);
 		weft_task_cancel(task);
 		weft_link_down(&self->link, self->ending);
 	}
@@ -183,6 +209,33 @@ static void self_destroy(struct weft_transport *transport)
 	free(weft_container_of(transport, struct self, transport));
 }
 
+static int self_grant(struct weft_link *link, struct weft_region *region,
+		      struct weft_ticket *ticket)
+{
+	(void)link, (void)region, (void)ticket;
+	return 0;
+}
+
+static int self_map(struct weft_link *link, const struct weft_ticket *ticket,
+		    const struct weft_terms *terms, const void *device_buffer,
+		    struct weft_view *view)
+{
+	(void)link, (void)ticket, (void)device_buffer;
+	// NOLINTNEXTLINE(performance-no-int-to-ptr): the terms are our own
+	*view = (struct weft_view){.start = (char *)terms->start};
+	return 0;
+}
+
+static void self_left(struct weft_link *link)
+{
+	weft_gates_review(link);
+}
+
+static const struct weft_protocol mapped = {.name = "self-mapped"};
+
+static const struct weft_rma_ops self_rma = {
+	.grant = self_grant, .mapped = &mapped, .map = self_map, .left = self_left};
+
 static const struct weft_transport_ops self_ops = {
 	.name = "self",
 	.connect = self_connect,
@@ -190,6 +243,7 @@ static const struct weft_transport_ops self_ops = {
 	.inject = self_inject,
 	.send = self_send,
 	.disconnect = self_disconnect,
+	.rma = &self_rma,
 };
 
 int weft_self_open(struct weft_endpoint *endpoint, struct weft_transport **transport)
@@ -199,7 +253,12 @@ int weft_self_open(struct weft_endpoint *endpoint, struct weft_transport **trans
 	if (!self)
 		return weft_fail_memory();
 	self->transport = (struct weft_transport){&self_ops, endpoint};
-	self->link = (struct weft_link){&self_ops, NULL, EAGER_MAX, WINDOW};
+	self->link = (struct weft_link){&self_ops,
+					NULL,
+					EAGER_MAX,
+					WINDOW,
+					.our_gates = self->gates,
+					.their_gates = self->gates};
 	weft_task_init(&self->task, run);
 	weft_list_init(&self->queue);
 	weft_list_init(&self->lent);

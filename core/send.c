@@ -1,6 +1,8 @@
 #include "core/send.h"
 
 #include "core/credit.h"
+#include "core/rma/rma.h"
+#include "core/staging.h"
 
 /* An honest peer cannot ask for more answers than it may have sends. */
 #define CONTROLS_MAX (1 << 24)
@@ -28,8 +30,8 @@ static bool is_next(const struct weft_peer *peer, const struct weft_header *head
 	return weft_list_empty(&peer->lanes[lane_of(header)]);
 }
 
-static bool try_inject(struct weft_peer *peer, const struct weft_header *header,
-		       struct weft_iov payload)
+bool weft_tx_try_inject(struct weft_peer *peer, const struct weft_header *header,
+			struct weft_iov payload)
 {
 	if (!is_next(peer, header) || !has_credit(peer, header) ||
 	    !peer->link->ops->inject(peer->link, header, payload))
@@ -41,7 +43,7 @@ static bool try_inject(struct weft_peer *peer, const struct weft_header *header,
 /* @op is in no lane, and may be finished and reused by the time this returns true. */
 static bool try_send(struct weft_peer *peer, struct weft_op *op)
 {
-	if (!has_credit(peer, &op->header))
+	if (!has_credit(peer, &op->header) || (op->flags & WEFT_OP_STAGING))
 		return false;
 	uint32_t cost = cost_of(peer->link, &op->header);
 
@@ -60,7 +62,7 @@ static void hold(struct weft_op *op, struct weft_list *place)
 	weft_list_append(place, &op->link);
 }
 
-static void submit(struct weft_peer *peer, struct weft_op *op)
+void weft_tx_submit(struct weft_peer *peer, struct weft_op *op)
 {
 	op->peer = peer;
 	op->protocol = NULL;
@@ -89,6 +91,8 @@ void weft_tx_resume(struct weft_peer *peer)
 		}
 	}
 	peer->open = drained ? peer->link : NULL;
+	if (!weft_list_empty(&peer->rma.queue))
+		weft_rma_resume(peer);
 }
 
 void weft_tx_redirect(struct weft_peer *from, struct weft_peer *to)
@@ -103,20 +107,13 @@ void weft_tx_redirect(struct weft_peer *from, struct weft_peer *to)
 	weft_tx_resume(to);
 }
 
-static int reach(struct weft_endpoint *endpoint, weft_peer_id id, struct weft_peer **peer)
-{
-	int err = weft_peer_resolve(endpoint, id, peer);
-
-	return err ? err : weft_peer_want(*peer);
-}
-
 int weft_tx_inject(struct weft_endpoint *endpoint, const struct weft_msg *msg, size_t length)
 {
 	struct weft_header header = weft_tx_header(msg, length);
 	struct weft_peer *peer;
-	int err = reach(endpoint, msg->peer, &peer);
+	int err = weft_peer_reach(endpoint, msg->peer, &peer);
 
-	if (err || try_inject(peer, &header, (struct weft_iov){msg->iov, msg->iov_count}))
+	if (err || weft_tx_try_inject(peer, &header, (struct weft_iov){msg->iov, msg->iov_count}))
 		return err;
 	return weft_fail_plain(-EAGAIN,
 			       "the inject cannot leave now: make progress, or use a send");
@@ -125,7 +122,7 @@ int weft_tx_inject(struct weft_endpoint *endpoint, const struct weft_msg *msg, s
 int weft_tx_post(struct weft_endpoint *endpoint, const struct weft_send *send)
 {
 	struct weft_peer *peer;
-	int err = reach(endpoint, send->msg->peer, &peer);
+	int err = weft_peer_reach(endpoint, send->msg->peer, &peer);
 
 	if (err)
 		return err;
@@ -142,7 +139,10 @@ int weft_tx_post(struct weft_endpoint *endpoint, const struct weft_send *send)
 	op->done.tag = op->header.tag;
 	op->done.imm = op->header.imm;
 	op->done.flags = WEFT_SENT | (op->flags & WEFT_WIRE_REPORTED);
-	submit(peer, op);
+	if (unlikely(op->flags & WEFT_DEVICE))
+		weft_stage_send(peer, op);
+	else
+		weft_tx_submit(peer, op);
 	return 0;
 }
 
@@ -150,8 +150,7 @@ void weft_tx_control(struct weft_peer *peer, enum weft_wire_flag kind, uint64_t 
 {
 	struct weft_header header = {.tag = tag, .imm = imm, .flags = kind};
 
-	if (!peer->link || peer->phase >= WEFT_PHASE_LEAVING ||
-	    try_inject(peer, &header, (struct weft_iov){0}))
+	if (!weft_peer_can_answer(peer) || weft_tx_try_inject(peer, &header, (struct weft_iov){0}))
 		return;
 	struct weft_list *lane = &peer->lanes[WEFT_LANE_PROMPT];
 	struct weft_op *op = NULL;
@@ -171,12 +170,13 @@ void weft_tx_control(struct weft_peer *peer, enum weft_wire_flag kind, uint64_t 
 	}
 	op->header = header;
 	peer->controls++;
-	submit(peer, op);
+	weft_tx_submit(peer, op);
 }
 
 void weft_tx_count_large(struct weft_op *op)
 {
 	op->flags |= WEFT_OP_LARGE;
+	op->header.token = weft_op_token(op);
 	if (op->peer->large++ >= op->endpoint->settings.buffer_after)
 		op->header.flags |= WEFT_WIRE_BUFFER;
 }
@@ -191,9 +191,10 @@ void weft_tx_unsent(struct weft_op *op, int status)
 
 void weft_tx_done(struct weft_op *op, int status)
 {
-	struct weft_endpoint *endpoint = op->endpoint;
 	struct weft_peer *peer = op->peer;
 
+	if (unlikely(op->flags & WEFT_DEVICE))
+		weft_copies_abandon(op->endpoint->scheduler, op, -ECANCELED);
 	if (op->flags & WEFT_OP_LARGE)
 		peer->large--;
 	op->flags &= ~(uint32_t)WEFT_OP_LARGE;
@@ -206,14 +207,13 @@ void weft_tx_done(struct weft_op *op, int status)
 			return;
 		status = peer->status;
 	}
-	endpoint->sending--;
+	weft_endpoint_send_ended(op, status);
 	if (op->header.flags & WEFT_WIRE_CONTROL)
 		peer->controls--;
-	if (unlikely(endpoint->closing)) {
-		if (!(op->flags & WEFT_OP_INTERNAL))
-			weft_endpoint_send_failed(endpoint, status);
-		weft_task_schedule(endpoint->scheduler, &endpoint->chores);
-	}
+	if (op->flags & WEFT_OP_FRAME)
+		weft_frame_ended(op);
+	if (op->flags & WEFT_OP_PULLED)
+		op->protocol = &weft_staged;
 	op->done.length = status ? 0 : op->header.length;
 	op->done.protocol = op->protocol ? op->protocol->name : NULL;
 	weft_op_complete(op, status);

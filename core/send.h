@@ -6,7 +6,8 @@
 
 /* The flags that a send may have. */
 #define WEFT_SEND_FLAGS                                                                            \
-	(WEFT_WIRE_REPORTED | WEFT_WIRE_WANTS_ACK | WEFT_SILENT | WEFT_INJECT | WEFT_MORE)
+	(WEFT_WIRE_REPORTED | WEFT_WIRE_WANTS_ACK | WEFT_SILENT | WEFT_INJECT | WEFT_MORE |        \
+	 WEFT_DEVICE)
 
 /* A send whose arguments have been checked, and whose room in the queue has. */
 struct weft_send {
@@ -28,6 +29,11 @@ WEFT_INLINE struct weft_header weft_tx_header(const struct weft_msg *msg, size_t
 
 int weft_tx_post(struct weft_endpoint *endpoint, const struct weft_send *send);
 int weft_tx_inject(struct weft_endpoint *endpoint, const struct weft_msg *msg, size_t length);
+
+/* These two keep the order of their lane. The second takes an operation whose header is set. */
+bool weft_tx_try_inject(struct weft_peer *peer, const struct weft_header *header,
+			struct weft_iov payload);
+void weft_tx_submit(struct weft_peer *peer, struct weft_op *op);
 
 /* Sends a frame of the core's own, if the peer is still there. */
 void weft_tx_control(struct weft_peer *peer, enum weft_wire_flag kind, uint64_t tag, uint64_t imm);

@@ -38,6 +38,8 @@ struct weft_settings {
 	uint64_t buffer_after;
 	uint64_t single_copy;
 	uint64_t ptracer;
+	uint64_t ipc_cache_entries;
+	uint64_t ipc_cache_bytes;
 	uint64_t connect_timeout_ns;
 	uint64_t tcp_timeout_ns;
 	char tcp_interfaces[128];

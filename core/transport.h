@@ -9,18 +9,26 @@
 #include "core/error.h"
 #include "core/iov.h"
 
+struct weft_cache_entry;
 struct weft_contact;
 struct weft_link;
 struct weft_op;
 struct weft_peer;
+struct weft_region;
+struct weft_terms;
 struct weft_transport;
 
-/* A header's flags fit one byte. The public ones keep their values on the wire. */
+/*
+ * A header's flags fit two bytes, and only an announced message has any in the second. The public
+ * ones keep their values on the wire; WEFT_DEVICE says that the transport cannot read the payload.
+ */
 enum weft_wire_flag {
 	WEFT_WIRE_CREDIT = 1 << 3, /* No message: the tag is credit handed back. */
 	WEFT_WIRE_ACK = 1 << 4,    /* No message: the tag is a token, and imm an errno or 0. */
 	WEFT_WIRE_BUFFER = 1 << 7, /* The sender runs low: fetch this even if nothing matches. */
 
+	/* A frame of core/rma. To a transport it is an active message. */
+	WEFT_WIRE_RMA = WEFT_ACTIVE | WEFT_UNTAGGED,
 	WEFT_WIRE_CONTROL = WEFT_WIRE_CREDIT | WEFT_WIRE_ACK,
 	WEFT_WIRE_WANTS_ACK = WEFT_DELIVERED | WEFT_MATCHED,
 	WEFT_WIRE_REPORTED = WEFT_UNTAGGED | WEFT_ACTIVE | WEFT_IMM
@@ -31,7 +39,7 @@ struct weft_header {
 	uint64_t tag;
 	uint64_t imm;
 	uint64_t length;
-	uint64_t token; /* With WEFT_WIRE_WANTS_ACK: what the acknowledgement quotes. Or else 0. */
+	uint64_t token; /* Names a send that is announced or has WEFT_WIRE_WANTS_ACK; or 0. */
 	uint32_t flags;
 };
 
@@ -54,7 +62,61 @@ struct weft_protocol {
 		void (*decline)(struct weft_link *link, uint64_t handle, int status);
 		/* Has the sender taken the message back? */
 		bool (*withdrawn)(struct weft_link *link, uint64_t handle);
+		/* Unless this is set, the core pulls what is on a device or goes to one. */
+		bool reaches_devices;
 	} rx;
+};
+
+/* How a peer gets at a region natively. Only the transport reads it. */
+struct weft_ticket {
+	uint64_t words[12];
+};
+
+/* A peer's region in our address space. */
+struct weft_view {
+	char *start;
+	struct weft_cache_entry *mapping; /* In use until it is put; or NULL. */
+	int device_hint;                  /* As in struct weft_copy. */
+};
+
+/*
+ * Native RMA: a transport has either map and left, or start. The core asks the target for a ticket
+ * on a key's first use, caches it, and checks each access against the region's terms. Whatever a
+ * transport cannot do goes by messages.
+ */
+struct weft_rma_ops {
+	/*
+	 * At the target: fills in the ticket, or records with weft_fail() why there is none. A
+	 * ticket must never reach a later region, not even one at the same address.
+	 */
+	int (*grant)(struct weft_link *link, struct weft_region *region,
+		     struct weft_ticket *ticket);
+	/* For a region in whose `kept` it has left something. No device may touch it afterwards. */
+	void (*revoke)(struct weft_transport *transport, struct weft_region *region);
+
+	const struct weft_protocol *mapped;
+	/* Reports a failure itself. @device_buffer is our side of the access, if on a device. */
+	int (*map)(struct weft_link *link, const struct weft_ticket *ticket,
+		   const struct weft_terms *terms, const void *device_buffer,
+		   struct weft_view *view);
+	/* We have left a closed gate: has the peer call weft_gates_review(). */
+	void (*left)(struct weft_link *link);
+	/* Optional. From now on the peer's `left` matters. */
+	void (*await)(struct weft_link *link);
+
+	/*
+	 * Takes a read or a write (op->rma.kind) of op->done.length bytes of host memory, at
+	 * @offset in the region. It sets the protocol, whose tx.cancel cancels, and calls
+	 * weft_rma_done() now or later. Or it returns -EOPNOTSUPP; or -EAGAIN, and calls
+	 * weft_tx_resume() later. With WEFT_INJECT, all of it must leave now.
+	 *
+	 * With WEFT_IMM the core sends a notice after the write. If the device has carried
+	 * op->done.imm instead, which WEFT_DELIVERED forbids, the transport clears
+	 * op->rma.notice_due before it ends the write. An inject's imm must go that way or not at
+	 * all.
+	 */
+	int (*start)(struct weft_link *link, struct weft_op *op, const struct weft_ticket *ticket,
+		     uint64_t offset);
 };
 
 /* None of these runs a user's callback, except settle and stop, which are called in progress. */
@@ -89,6 +151,8 @@ struct weft_transport_ops {
 	void (*disconnect)(struct weft_link *link, int status);
 	/* Optional. Fills in the copy methods. */
 	void (*describe)(struct weft_link *link, struct weft_peer_info *info);
+
+	const struct weft_rma_ops *rma; /* Optional. */
 };
 
 struct weft_transport {
@@ -105,6 +169,9 @@ struct weft_link {
 	/* The credit that each side starts with. Both constants are part of the wire format. */
 	uint32_t window;
 	uint64_t received; /* The core's count of tagged and untagged messages. */
+	/* With mapped RMA: WEFT_GATES words for our regions, and as many for the peer's. */
+	_Atomic uint64_t *our_gates, *their_gates;
+	struct weft_permits *permits;
 };
 
 /* core/connection.c */
@@ -129,7 +196,7 @@ void weft_peer_note(struct weft_peer *peer, const char *format, ...) WEFT_PRINTF
 
 /* core/send.c */
 
-/* Before @op is announced: flags it WEFT_WIRE_BUFFER if too many others are waiting already. */
+/* Before @op is announced: sets its token, and WEFT_WIRE_BUFFER if too many wait already. */
 void weft_tx_count_large(struct weft_op *op);
 void weft_tx_done(struct weft_op *op, int status);
 /* The same for a send that the peer will never hear of, and so gets its credit back. */
@@ -145,6 +212,26 @@ int weft_rx_eager(struct weft_peer *peer, const struct weft_header *header, void
 int weft_rx_announce(struct weft_peer *peer, const struct weft_header *header,
 		     const struct weft_protocol *protocol, uint64_t handle);
 void weft_rx_done(struct weft_op *op, int status);
+
+/* core/staging.c */
+
+/* For a fetch that finds it cannot reach a device after all, and has done nothing yet. */
+void weft_rx_pull(struct weft_op *op);
+
+/* core/rma */
+
+/* -ESTALE: the ticket was refused. The core asks for a new one, and starts @op again. */
+void weft_rma_done(struct weft_op *op, int status);
+/* In progress only: a write's data is here, and the device has brought its imm. As weft_rx_eager.
+ */
+int weft_rma_notice(struct weft_peer *peer, uint64_t imm, size_t length);
+/* Frees the closed gates that are empty. Returns whether any is still occupied. */
+bool weft_gates_review(struct weft_link *link);
+/*
+ * Before a link with gates goes down: fails our accesses, and closes our gates. Returns false while
+ * the peer, if it is still @trusted to leave, is inside one.
+ */
+bool weft_rma_stop(struct weft_link *link, int status, bool trusted);
 
 /* core/unexpected.c */
 

@@ -201,6 +201,26 @@ void weft_message_claim(struct weft_message *message)
 	set_owner(message, WEFT_OWNER_CLAIM);
 }
 
+static void copied_out(struct weft_copy *copy, int status)
+{
+	weft_rx_done(copy->owner, status);
+	destroy(copy->baggage);
+}
+
+/* A buffered message may be huge. Once it is here whole, it is too late to cancel its receive. */
+static void copy_out(struct weft_message *message, struct weft_op *op)
+{
+	set_owner(message, WEFT_OWNER_RECEIVE);
+	op->state = WEFT_OP_COPYING;
+	weft_copy_start(&(struct weft_copy){.to = weft_op_span(op, 0),
+					    .from = weft_span_at(message->buffered, false),
+					    .length = op->done.length,
+					    .endpoint = op->endpoint,
+					    .finished = copied_out,
+					    .owner = op,
+					    .baggage = message});
+}
+
 void weft_message_deliver(struct weft_message *message, struct weft_op *op)
 {
 	weft_rx_match(op, message->peer, &message->header, message->protocol);
@@ -215,8 +235,11 @@ void weft_message_deliver(struct weft_message *message, struct weft_op *op)
 		weft_rx_fetch(op, message->handle);
 		break;
 	case WEFT_MESSAGE_READY:
-		weft_rx_copy(op,
-			     message->buffered ? message->buffered : weft_block_payload(message));
+		if (message->buffered) {
+			copy_out(message, op);
+			return;
+		}
+		weft_rx_copy(op, weft_block_payload(message));
 		break;
 	case WEFT_MESSAGE_LOST:
 		weft_rx_done(op, message->status);

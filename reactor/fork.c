@@ -99,10 +99,11 @@ void weft_fd_close(int *fd)
 	*fd = -1;
 }
 
-void *weft_map_shared(int fd, size_t size)
+void *weft_map_shared_at(void *place, int fd, uint64_t offset, size_t size)
 {
 	weft_fork_lock();
-	void *map = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	void *map = mmap(place, size, PROT_READ | PROT_WRITE, MAP_SHARED | (place ? MAP_FIXED : 0),
+			 fd, (off_t)offset);
 
 	if (map != MAP_FAILED)
 		madvise(map, size, MADV_DONTFORK);

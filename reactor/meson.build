@@ -1,4 +1,5 @@
 reactor_sources = files(
+  'copies.c',
   'epoll.c',
   'fork.c',
   'mailbox.c',

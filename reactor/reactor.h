@@ -74,6 +74,7 @@ struct weft_reactor {
 	struct weft_settings settings;
 	struct weft_thread *thread;
 	struct weft_list tenants;
+	struct weft_source copier;
 	struct weft_fork_guard fork_guard;
 };
 
@@ -165,6 +166,10 @@ void weft_watch_stop(struct weft_reactor *reactor, struct weft_watch *watch);
 
 /* Stops the watch, and closes its socket. Harmless on one whose descriptor is negative. */
 void weft_watch_close_socket(struct weft_reactor *reactor, struct weft_watch *watch);
+
+/* reactor/copies.c */
+
+void weft_copies_init(struct weft_reactor *reactor);
 
 /* reactor/wait.c */
 

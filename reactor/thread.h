@@ -5,7 +5,7 @@
 #include "reactor/reactor.h"
 
 /* Room for a post with its iovecs, or with an inject's payload. */
-#define WEFT_LETTER_SIZE (WEFT_INJECT_MAX + 512)
+#define WEFT_LETTER_SIZE (WEFT_INJECT_MAX + 640)
 
 /* @cpu is negative for any. */
 int weft_thread_start(struct weft_reactor *reactor, int cpu);

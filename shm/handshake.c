@@ -53,6 +53,38 @@ void weft_shm_nudge(struct weft_shm_link *link)
 	weft_shm_socket_say(main_socket(link)->fd, WEFT_SHM_NUDGE);
 }
 
+int weft_shm_send_heap(struct weft_shm_link *link, int heap_fd)
+{
+	int err = link->heap_sent ? 0 : weft_shm_socket_send_heap(main_socket(link)->fd, heap_fd);
+
+	link->heap_sent = !err;
+	return err;
+}
+
+/* Without a descriptor to spare it is lost for good, and each map says so. */
+static void keep_heap(struct weft_shm_link *link, int fd, struct weft_shm_greeting *greeting)
+{
+	weft_fd_close(&link->peer_heap_fd);
+	link->peer_heap_fd = greeting->fds[0];
+	greeting->fds[0] = -1;
+	weft_shm_socket_consume(fd);
+}
+
+void weft_shm_take_heap(struct weft_shm_link *link)
+{
+	int sockets[] = {link->made.watch.fd, link->accepted.watch.fd};
+
+	for (size_t i = 0; i < WEFT_COUNT(sockets); i++) {
+		struct weft_shm_greeting greeting;
+
+		if (sockets[i] < 0)
+			continue;
+		if (!weft_shm_socket_peek(sockets[i], &greeting) && greeting.is_heap)
+			keep_heap(link, sockets[i], &greeting);
+		weft_shm_greeting_close(&greeting);
+	}
+}
+
 /* Writing to a pipe or a socket could block us, or raise SIGPIPE. */
 static bool can_wake_through(int fd)
 {
@@ -79,6 +111,7 @@ static int map_greeting(struct weft_shm_link *link, struct weft_shm_greeting *gr
 		return err;
 	}
 	link->in = segment;
+	link->base.their_gates = link->in->gates;
 	link->rx_cell = link->in->cells;
 	link->peer_bell = bell;
 	link->peer_group = (unsigned)greeting->hello.bell_group;
@@ -131,8 +164,12 @@ static void socket_ready(struct weft_watch *watch, uint32_t events)
 	int err = weft_shm_socket_peek(watch->fd, &greeting);
 
 	(void)events;
-	if (!err)
+	if (!err && greeting.is_heap) {
+		keep_heap(link, watch->fd, &greeting);
+		err = -EAGAIN;
+	} else if (!err) {
 		err = take_answer(link, &greeting);
+	}
 	weft_shm_greeting_close(&greeting);
 	weft_shm_stir(link);
 	if (err == -EAGAIN)
@@ -267,7 +304,8 @@ static int link_for(struct caller *caller, struct weft_shm_greeting *greeting,
 	struct weft_shm *shm = caller->shm;
 	struct weft_peer *peer;
 
-	if (greeting->hello.to != own_identity(shm) || greeting->hello.from == own_identity(shm))
+	if (greeting->is_heap || greeting->hello.to != own_identity(shm) ||
+	    greeting->hello.from == own_identity(shm))
 		return weft_fail(-EPROTO, "its hello is for another endpoint");
 	int err = weft_peer_for_identity(shm->transport.endpoint, greeting->hello.from, &peer);
 

@@ -19,10 +19,11 @@ static bool inject_put(struct weft_shm_link *link, const struct weft_header *hea
 
 static int inject_take(struct weft_shm_link *link, struct weft_shm_cell *cell, uint64_t word)
 {
-	struct weft_header header = weft_shm_read_header(cell, word);
+	struct weft_header header = weft_shm_read_header(cell);
 	uint32_t end;
 	void *data = weft_shm_data_of(link, cell, header.length, &end);
 
+	(void)word;
 	if (!data)
 		return -EPROTO;
 	/* The first lines travel while the message is being matched. */

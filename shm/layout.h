@@ -19,6 +19,7 @@
 #define WEFT_SHM_DATA_SIZE (256U * 1024)
 #define WEFT_SHM_IOV_MAX 16
 #define WEFT_SHM_BELL_GROUPS 64
+#define WEFT_SHM_GATES 1024
 
 #define WEFT_SHM_INLINE_MAX 40
 #define WEFT_SHM_EAGER_MAX (16U * 1024)
@@ -27,7 +28,7 @@
 /* Two lines, because processors fetch lines in pairs. */
 #define WEFT_SHM_APART _Alignas(128)
 
-/* Each side's first and only message on a socket. It brings a segment, a bell and an eventfd. */
+/* Each side's first message on a socket. It brings a segment, a bell and an eventfd. */
 struct weft_shm_hello {
 	uint32_t magic; /* These two keep their place in every version. */
 	uint32_t version;
@@ -47,16 +48,22 @@ struct weft_shm_hello {
 	EALREADY /* Both sides dialled, and the link lives on in the other socket.                 \
 		  */
 
+/* A packet of two bytes brings the memfd of its sender's heap, before the first handle into that.
+ */
+#define WEFT_SHM_HEAP_PACKET_SIZE 2
+
 enum weft_shm_protocol_id {
 	WEFT_SHM_INLINE,
 	WEFT_SHM_INJECT,
 	WEFT_SHM_IOV,
 	WEFT_SHM_SAR,
+	WEFT_SHM_IPC,
 	WEFT_SHM_PROTOCOLS,
 
 	/* Cells that start no message. */
 	WEFT_SHM_CHUNK = 0x80,
 	WEFT_SHM_SWEEP = 0x81,
+	WEFT_SHM_DROP = 0x82, /* Unmap: base `tag` (0 is all), generation `imm`, kind `length`. */
 	/* A notice that is no protocol's request. */
 	WEFT_SHM_RETURN = 0xff
 };
@@ -74,7 +81,8 @@ enum weft_shm_protocol_id {
 #define WEFT_SHM_WORD_SECOND(word) ((uint8_t)((word) >> 48))
 
 struct weft_shm_cell {
-	_Atomic uint64_t word; /* Kind, header flags, and the inline length or a command's slot. */
+	_Atomic uint64_t
+		word; /* Kind; then an inline message's flags and length, or 0 and a slot. */
 	volatile uint64_t tag;
 	volatile uint64_t imm;
 	union {
@@ -83,6 +91,7 @@ struct weft_shm_cell {
 			volatile uint64_t length;
 			volatile uint64_t token;
 			volatile uint32_t data_position;
+			volatile uint32_t flags;
 		};
 	};
 };
@@ -105,12 +114,31 @@ struct weft_shm_buffers {
 	} at[WEFT_SHM_IOV_MAX];
 };
 
+enum weft_shm_memory {
+	WEFT_SHM_MEMFD,
+	WEFT_SHM_CUDA,
+	WEFT_SHM_MEMORY_KINDS
+};
+
+/* What it takes to map an allocation. A reader copies it whole, and then checks it. */
+struct weft_shm_handle {
+	uint64_t kind;
+	uint64_t base; /* In its owner's address space. */
+	uint64_t size;
+	uint64_t generation;
+	union {
+		uint64_t offset; /* In the owner's heap. */
+		uint8_t ipc[64];
+	};
+};
+
 /* Lent to the receiver with a large message, and given back through the return queue. */
 struct weft_shm_command {
 	_Alignas(64) _Atomic uint64_t claim;
 	volatile uint64_t wanted; /* How much the receiver takes. */
 	struct weft_shm_buffers source;
 	struct weft_shm_buffers target;
+	struct weft_shm_handle source_handle, target_handle; /* With ipc. */
 };
 
 /* What a reader that has stopped polling wants to be told about. */
@@ -134,13 +162,15 @@ struct weft_shm_segment {
 	_Atomic uint32_t reader_methods;
 	_Atomic uint32_t armed; /* The reader sets it; the owner clears it and rings. */
 
-	WEFT_SHM_APART _Atomic uint64_t consumed;       /* The reader's: cells, under data bytes. */
-	WEFT_SHM_APART _Atomic uint32_t slices_settled; /* The owner's: counts its writes. */
+	WEFT_SHM_APART _Atomic uint64_t consumed; /* The reader's: cells, under data bytes. */
+	WEFT_SHM_APART _Atomic uint32_t
+		settled; /* The owner's: its slices, and closed gates left. */
 
 	/* The return queue. A notice is a kind, a command's slot and an errno. */
 	WEFT_SHM_APART _Atomic uint64_t notices[WEFT_SHM_NOTICES];
 	WEFT_SHM_APART struct weft_shm_cell cells[WEFT_SHM_CELLS];
 	struct weft_shm_command commands[WEFT_SHM_COMMANDS];
+	WEFT_SHM_APART _Atomic uint64_t gates[WEFT_SHM_GATES]; /* To the owner's regions. */
 	_Alignas(4096) uint8_t data[WEFT_SHM_DATA_SIZE];
 };
 

@@ -12,21 +12,27 @@ bool weft_shm_lend(struct weft_shm_link *link, struct weft_op *op, enum weft_shm
 	}
 	if (!weft_shm_find_cell(link))
 		return false;
-	const struct weft_shm_protocol *protocol = weft_shm_protocols[id];
 	uint8_t slot = link->free_slots[link->lent_count];
 	struct weft_shm_command *command = &link->out->commands[slot];
 
+	if (weft_shm_ipc.tx.lend(link, command, op))
+		id = WEFT_SHM_IPC;
+	else if (weft_shm_protocols[id]->tx.lend)
+		weft_shm_protocols[id]->tx.lend(link, command, op);
+	/* Making a handle can evict another, and telling the peer of that takes a cell. */
+	if (!weft_shm_find_cell(link)) {
+		weft_shm_end_lease(op);
+		return false;
+	}
 	weft_tx_count_large(op);
 	link->lent_count++;
 	link->is_lent[slot] = true;
 	link->senders[slot] = op;
-	op->protocol = &protocol->base;
+	op->protocol = &weft_shm_protocols[id]->base;
 	op->handle = slot;
 	weft_list_init(&op->link);
 	/* The cell publishes the command. */
 	atomic_store_explicit(&command->claim, 0, memory_order_relaxed);
-	if (protocol->tx.lend)
-		protocol->tx.lend(command, op);
 	weft_shm_publish_header(link, &op->header, id, slot);
 	weft_shm_stir(link);
 	return true;
@@ -36,6 +42,7 @@ static void end_send(struct weft_shm_link *link, struct weft_op *op, int status)
 {
 	link->senders[op->handle] = NULL;
 	weft_list_detach(&op->link);
+	weft_shm_end_lease(op);
 	weft_tx_done(op, status);
 }
 
@@ -79,8 +86,8 @@ static int take_notice(struct weft_shm_link *link, uint64_t word)
 	op->protocol = &weft_shm_protocols[kind]->base;
 	op->offset = 0;
 	op->done.length = link->out->commands[slot].wanted;
-	if (op->done.length > op->header.length)
-		return weft_fail(-EPROTO, "it asked for more than the message holds");
+	if (op->done.length > op->header.length || (op->flags & WEFT_DEVICE))
+		return weft_fail(-EPROTO, "it asked for more than the message offers");
 	weft_list_append_once(&link->pushing, &op->link);
 	return 0;
 }
@@ -117,7 +124,7 @@ static void post_notice(struct weft_shm_link *link, uint8_t kind, uint64_t slot,
 
 int weft_shm_borrow(struct weft_shm_link *link, struct weft_shm_cell *cell, uint64_t word)
 {
-	struct weft_header header = weft_shm_read_header(cell, word);
+	struct weft_header header = weft_shm_read_header(cell);
 	uint8_t slot = WEFT_SHM_WORD_SECOND(word);
 
 	if (slot >= WEFT_SHM_COMMANDS || link->is_borrowed[slot])
@@ -188,6 +195,7 @@ void weft_shm_fetch_end(struct weft_shm_link *link, struct weft_op *op, int stat
 		status = weft_status_from_peer(atomic_load(&link->in->farewell));
 	link->receivers[op->handle] = NULL;
 	weft_list_unlink(&op->link);
+	weft_shm_end_lease(op);
 	weft_shm_decline(&link->base, op->handle, status);
 	weft_rx_done(op, status);
 }

@@ -3,6 +3,7 @@
 
 #include "shm/ring.h"
 #include "shm/segment.h"
+#include "shm/sharing.h"
 #include "shm/socket.h"
 
 /* What one side copies for one link in a turn, give or take a slice. */
@@ -21,6 +22,12 @@ static bool has_cell_to_read(const struct weft_shm_link *link)
 	return WEFT_SHM_WORD_IS_AT(atomic_load(&link->rx_cell->word), link->rx_head);
 }
 
+/* Is the peer's count of what it has settled of interest? */
+static bool awaits_peer(const struct weft_shm_link *link)
+{
+	return !weft_list_empty(&link->fetching) || link->gates_awaited;
+}
+
 int weft_shm_link_create(struct weft_shm *shm, struct weft_shm_link **out)
 {
 	struct weft_shm_link *link = calloc(1, sizeof(*link));
@@ -37,18 +44,20 @@ int weft_shm_link_create(struct weft_shm *shm, struct weft_shm_link **out)
 	link->base = (struct weft_link){&weft_shm_ops, NULL, WEFT_SHM_EAGER_MAX, WEFT_SHM_WINDOW};
 	link->shm = shm;
 	link->out = map;
+	link->base.our_gates = link->out->gates;
 	link->cookie = weft_mix(shm->transport.endpoint->contact.identity + shm->next_group);
 	link->out->cookie = link->cookie;
 	link->group = shm->next_group++ % WEFT_SHM_BELL_GROUPS;
 	link->tx_limit = WEFT_SHM_CELLS;
 	link->data_limit = WEFT_SHM_DATA_SIZE;
-	link->peer_wake_fd = -1;
+	link->peer_wake_fd = link->peer_heap_fd = -1;
 	link->made = link->accepted = (struct weft_shm_socket){.watch.fd = -1, .link = link};
 	for (int slot = 0; slot < WEFT_SHM_COMMANDS; slot++)
 		link->free_slots[slot] = (uint8_t)slot;
 	stop_reading(link);
 	weft_list_init(&link->in_set);
 	weft_list_init(&link->in_unfinished);
+	weft_list_init(&link->in_sharing);
 	weft_list_init(&link->pushing);
 	weft_list_init(&link->fetching);
 	*out = link;
@@ -59,6 +68,9 @@ void weft_shm_link_destroy(struct weft_shm_link *link)
 {
 	weft_list_unlink(&link->in_set);
 	weft_list_unlink(&link->in_unfinished);
+	weft_list_unlink(&link->in_sharing);
+	weft_cache_drop_source(&link->shm->transport.endpoint->mappings, link);
+	weft_fd_close(&link->peer_heap_fd);
 	weft_shm_socket_close(link->shm->reactor, &link->made.watch,
 			      weft_shm_goodbye_for(link->ending));
 	weft_shm_socket_close(link->shm->reactor, &link->accepted.watch,
@@ -108,7 +120,7 @@ static void drain(struct weft_shm_link *link)
 	link->drained = true;
 }
 
-/* The link stays for as long as the peer is in the middle of a write to one of our buffers. */
+/* The link stays for as long as the peer is in the middle of an access to our memory. */
 static int finish_ending(struct weft_shm_link *link)
 {
 	struct weft_shm *shm = link->shm;
@@ -119,7 +131,8 @@ static int finish_ending(struct weft_shm_link *link)
 		return 0;
 	weft_list_each (node, &link->fetching)
 		weft_op_cancel(weft_op_of(node), link->ending);
-	if (!weft_list_empty(&link->fetching)) {
+	link->gates_awaited = !weft_rma_stop(&link->base, link->ending, !link->peer_silent);
+	if (awaits_peer(link)) {
 		link->stirred = false;
 		return 0;
 	}
@@ -156,8 +169,8 @@ static int advance_all(struct weft_shm_link *link, struct weft_list *ops, bool s
 
 int weft_shm_link_work(struct weft_shm_link *link)
 {
-	if (link->in && !weft_list_empty(&link->fetching))
-		link->slices_seen = atomic_load(&link->in->slices_settled);
+	if (link->in && (link->ending || awaits_peer(link)))
+		link->settled_seen = atomic_load(&link->in->settled);
 	if (link->ending)
 		return finish_ending(link);
 	link->stirred = false;
@@ -177,12 +190,19 @@ int weft_shm_link_work(struct weft_shm_link *link)
 		link->sweep_due = false;
 		weft_shm_publish(link, WEFT_SHM_SWEEP, 0, 0);
 	}
+	if (link->drop_all_due)
+		weft_shm_send_drop_all(link);
+	if (link->gates_awaited) {
+		uint64_t regions = link->shm->transport.endpoint->stats.regions;
+
+		link->gates_awaited = weft_gates_review(&link->base);
+		work += regions != link->shm->transport.endpoint->stats.regions;
+	}
 	work += advance_all(link, &link->fetching, false);
 	if (!link->ending)
 		work += advance_all(link, &link->pushing, true);
 	link->stirred |= work > 0;
-	link->busy = link->ending || link->blocked || link->lent_count ||
-		     !weft_list_empty(&link->fetching);
+	link->busy = link->ending || link->blocked || link->lent_count || awaits_peer(link);
 	return work;
 }
 
@@ -192,8 +212,8 @@ bool weft_shm_link_has_work(struct weft_shm_link *link)
 		return true;
 	if (!link->busy)
 		return false;
-	if (link->stirred || (!weft_list_empty(&link->fetching) &&
-			      atomic_load(&link->in->slices_settled) != link->slices_seen))
+	if (link->stirred ||
+	    (awaits_peer(link) && atomic_load(&link->in->settled) != link->settled_seen))
 		return true;
 	if (link->ending)
 		return false;

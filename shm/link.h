@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include "core/allocations.h"
 #include "core/endpoint.h"
 #include "reactor/reactor.h"
 #include "shm/layout.h"
@@ -24,6 +25,9 @@ struct weft_shm {
 	struct weft_list unfinished; /* Links whose handshake waits for the next retry. */
 	struct weft_alarm retry;
 	bool shortage_warned;
+
+	struct weft_list sharing; /* Links that a handle has gone out on. */
+	struct weft_allocation_watcher watcher;
 };
 
 struct weft_shm_socket {
@@ -56,8 +60,10 @@ struct weft_shm_link {
 	uint32_t rx_head_at_sweep;
 	bool blocked;   /* Something found no room. */
 	bool sweep_due; /* The peer has to hear of a withdrawal. */
+	bool drop_all_due;
+	bool gates_awaited; /* The peer is inside a gate that we have closed. */
 	uint64_t consumed_seen;
-	uint32_t slices_seen;
+	uint32_t settled_seen;
 
 	uint32_t notices_read;
 	uint32_t notices_written;
@@ -86,9 +92,18 @@ struct weft_shm_link {
 	struct weft_shm_socket accepted;
 	struct weft_list in_unfinished;
 
+	struct weft_list in_sharing;
+	int peer_heap_fd;
+	bool heap_sent;
+
 	int ending; /* What everything is about to fail with, or 0. */
 	bool drained;
 	bool peer_silent; /* It will write to our memory no more. */
+};
+
+struct weft_shm_slice {
+	size_t offset;
+	size_t length;
 };
 
 /* A row of the protocol table. The core's hooks come first. */
@@ -98,8 +113,10 @@ struct weft_shm_protocol {
 		/* For protocols that are done at once. Returns false for want of room. */
 		bool (*put)(struct weft_shm_link *link, const struct weft_header *header,
 			    struct weft_iov payload);
-		/* For the others: fills in a command that is about to be lent. */
-		void (*lend)(struct weft_shm_command *command, struct weft_op *op);
+		/* For the others: fills in a command that is about to be lent, or turns @op down.
+		 */
+		bool (*lend)(struct weft_shm_link *link, struct weft_shm_command *command,
+			     struct weft_op *op);
 		/* After the receiver's request: copies a share, and returns how many bytes. */
 		size_t (*advance)(struct weft_shm_link *link, struct weft_op *op);
 	} tx;
@@ -109,10 +126,14 @@ struct weft_shm_protocol {
 		/* Optional. The same as tx.advance, for a fetch. */
 		size_t (*advance)(struct weft_shm_link *link, struct weft_op *op);
 	} rx;
+	/* For shm/slices.c. Returns 0, -EFAULT, or -EPERM to go on by sar. */
+	int (*copy)(struct weft_shm_link *link, struct weft_op *op, enum weft_shm_method method,
+		    struct weft_shm_command *command, struct weft_shm_slice slice);
 };
 
 extern const struct weft_transport_ops weft_shm_ops;
-extern const struct weft_shm_protocol weft_shm_inline, weft_shm_inject, weft_shm_iov, weft_shm_sar;
+extern const struct weft_shm_protocol weft_shm_inline, weft_shm_inject, weft_shm_iov, weft_shm_sar,
+	weft_shm_ipc;
 extern const struct weft_shm_protocol *const weft_shm_protocols[WEFT_SHM_PROTOCOLS];
 
 static inline struct weft_shm_link *weft_shm_link_of(struct weft_link *link)
@@ -177,9 +198,14 @@ void weft_shm_retry_callers(struct weft_shm *shm);
 void weft_shm_take_answer(struct weft_shm_link *link);
 /* Wakes a peer whose bell we do not have yet. */
 void weft_shm_nudge(struct weft_shm_link *link);
+/* Once for each link. */
+int weft_shm_send_heap(struct weft_shm_link *link, int heap_fd);
+/* A cell may overtake the wake-up for the socket, so this looks now. It runs no callback. */
+void weft_shm_take_heap(struct weft_shm_link *link);
 
 /* shm/lend.c */
 
+/* By ipc if the memory can be mapped, or else by protocol @id. */
 bool weft_shm_lend(struct weft_shm_link *link, struct weft_op *op, enum weft_shm_protocol_id id);
 int weft_shm_take_notices(struct weft_shm_link *link);
 void weft_shm_withdraw(struct weft_link *base, struct weft_op *op, int status);
@@ -191,6 +217,11 @@ void weft_shm_fetch_begin(struct weft_shm_link *link, struct weft_op *op);
 /* Asks the sender to copy, by protocol @id. */
 void weft_shm_request(struct weft_shm_link *link, struct weft_op *op, enum weft_shm_protocol_id id);
 void weft_shm_fetch_end(struct weft_shm_link *link, struct weft_op *op, int status);
+
+/* shm/ipc.c */
+
+/* The transfer is over, and its handle and mapping may go. Harmless on any operation. */
+void weft_shm_end_lease(struct weft_op *op);
 
 /* shm/sar.c */
 

@@ -4,6 +4,7 @@
  */
 #include "core/receive.h"
 #include "shm/inline.h"
+#include "shm/sharing.h"
 
 #define CELLS_PER_TURN 64
 #define POLLS_PER_SWEEP 4096
@@ -93,6 +94,8 @@ static bool dispatch_cell(struct weft_shm_link *link, struct weft_shm_cell *cell
 		err = weft_shm_take_chunk(link, cell, word);
 	else if (kind == WEFT_SHM_SWEEP)
 		weft_shm_take_sweep(link);
+	else if (kind == WEFT_SHM_DROP)
+		weft_shm_take_drop(link, cell);
 	else
 		err = weft_fail(-EPROTO, "it sent a cell of unknown kind %u", kind);
 	if (err == -EPROTO)

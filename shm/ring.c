@@ -106,17 +106,18 @@ void weft_shm_publish_header(struct weft_shm_link *link, const struct weft_heade
 	cell->length = header->length;
 	cell->token = header->token;
 	cell->data_position = link->data_start;
-	weft_shm_publish(link, id, (uint8_t)header->flags, slot);
+	cell->flags = header->flags;
+	weft_shm_publish(link, id, 0, slot);
 }
 
-struct weft_header weft_shm_read_header(const struct weft_shm_cell *cell, uint64_t word)
+struct weft_header weft_shm_read_header(const struct weft_shm_cell *cell)
 {
 	return (struct weft_header){
 		.tag = cell->tag,
 		.imm = cell->imm,
 		.length = cell->length,
 		.token = cell->token,
-		.flags = WEFT_SHM_WORD_FIRST(word),
+		.flags = cell->flags,
 	};
 }
 

@@ -26,6 +26,13 @@ WEFT_INLINE void weft_shm_notify(struct weft_shm_link *link, enum weft_shm_inter
 		weft_shm_ring_bell(link);
 }
 
+/* We have stopped touching some of the peer's memory, which it may be waiting for. */
+static inline void weft_shm_tell_settled(struct weft_shm_link *link)
+{
+	atomic_fetch_add(&link->out->settled, 1);
+	weft_shm_notify(link, WEFT_SHM_WANTS_NEWS);
+}
+
 /* These return false, and see to it that the link is resumed, when there is no room. */
 bool weft_shm_find_cell(struct weft_shm_link *link);
 /* A cell and @length bytes of data, while leaving @spare bytes for others. */
@@ -77,7 +84,7 @@ WEFT_INLINE void weft_shm_publish(struct weft_shm_link *link, uint8_t kind, uint
 /* Publishes the next cell as the start of a message that is not inline. */
 void weft_shm_publish_header(struct weft_shm_link *link, const struct weft_header *header,
 			     enum weft_shm_protocol_id id, uint8_t slot);
-struct weft_header weft_shm_read_header(const struct weft_shm_cell *cell, uint64_t word);
+struct weft_header weft_shm_read_header(const struct weft_shm_cell *cell);
 
 /* The @length bytes that @cell points at, or NULL if they are not all in the data ring. */
 void *weft_shm_data_of(struct weft_shm_link *link, const struct weft_shm_cell *cell, size_t length,

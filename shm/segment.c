@@ -1,6 +1,7 @@
 #include "shm/segment.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -10,23 +11,38 @@
 
 #define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
 
-int weft_segment_create(const char *name, size_t size, int *fd, void **map)
+int weft_file_create(const char *name, int *fd)
+{
+	*fd = WEFT_FD_OPEN(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+	if (*fd < 0)
+		return weft_fail_errno("memfd_create");
+	int err = fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK) ? weft_fail_errno("sealing a memfd") : 0;
+
+	if (err)
+		weft_fd_close(fd);
+	return err;
+}
+
+int weft_file_grow(int fd, uint64_t size)
 {
 	struct rlimit limit;
 
 	/* ftruncate() would answer with SIGXFSZ. */
 	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < size)
-		return weft_fail(-EFBIG, "ulimit -f is below the %zu bytes of a shared segment",
-				 size);
-	*fd = WEFT_FD_OPEN(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
-	if (*fd < 0)
-		return weft_fail_errno("memfd_create");
-	if (!ftruncate(*fd, (off_t)size) && !fcntl(*fd, F_ADD_SEALS, SEALS) &&
-	    (*map = weft_map_shared(*fd, size)))
-		return 0;
-	int err = weft_fail_errno("making a shared segment");
+		return weft_fail(-EFBIG,
+				 "ulimit -f is below the %" PRIu64 " bytes of a shared file", size);
+	return ftruncate(fd, (off_t)size) ? weft_fail_errno("growing a shared file") : 0;
+}
 
-	weft_fd_close(fd);
+int weft_segment_create(const char *name, size_t size, int *fd, void **map)
+{
+	int err = weft_file_create(name, fd);
+
+	if (!err && !(err = weft_file_grow(*fd, size)) &&
+	    (fcntl(*fd, F_ADD_SEALS, SEALS) || !(*map = weft_map_shared(*fd, size))))
+		err = weft_fail_errno("making a shared segment");
+	if (err)
+		weft_fd_close(fd);
 	return err;
 }
 

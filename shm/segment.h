@@ -3,6 +3,11 @@
 #define WEFT_SHM_SEGMENT_H
 
 #include <stddef.h>
+#include <stdint.h>
+
+/* An empty one that may grow. */
+int weft_file_create(const char *name, int *fd);
+int weft_file_grow(int fd, uint64_t size);
 
 /* Zero-filled. A page takes memory only once it is touched. */
 int weft_segment_create(const char *name, size_t size, int *fd, void **map);

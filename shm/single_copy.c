@@ -130,15 +130,6 @@ void weft_shm_probe(struct weft_shm_link *link)
 	publish_methods(link);
 }
 
-void weft_shm_describe_buffers(struct weft_shm_buffers *buffers, struct weft_iov iov)
-{
-	buffers->count = iov.count;
-	for (size_t i = 0; i < iov.count; i++) {
-		buffers->at[i].address = (uintptr_t)iov.at[i].iov_base;
-		buffers->at[i].length = iov.at[i].iov_len;
-	}
-}
-
 int weft_shm_single_copy(struct weft_shm_link *link, enum weft_shm_method method,
 			 struct weft_iov local, const struct weft_shm_buffers *remote,
 			 size_t offset, size_t length)

@@ -20,6 +20,4 @@ int weft_shm_single_copy(struct weft_shm_link *link, enum weft_shm_method method
 			 struct weft_iov local, const struct weft_shm_buffers *remote,
 			 size_t offset, size_t length);
 
-void weft_shm_describe_buffers(struct weft_shm_buffers *buffers, struct weft_iov iov);
-
 #endif

@@ -76,24 +76,38 @@ int weft_shm_socket_vouch(int fd, pid_t *pid)
 	return 0;
 }
 
-int weft_shm_socket_greet(int fd, const struct weft_shm_greeting *greeting)
+static int send_with(int fd, struct iovec bytes, const int *fds, size_t count, const char *what)
 {
-	struct weft_shm_hello hello = greeting->hello;
-	struct iovec bytes = {&hello, sizeof(hello)};
 	struct msghdr message = {.msg_iov = &bytes, .msg_iovlen = 1};
 	union control control = {0};
 
-	hello.magic = WEFT_SHM_MAGIC;
-	hello.version = WEFT_SHM_VERSION;
-	if (greeting->fds[0] >= 0) {
-		control.header.cmsg_len = CMSG_LEN(sizeof(greeting->fds));
+	if (count) {
+		control.header.cmsg_len = CMSG_LEN(count * sizeof(*fds));
 		control.header.cmsg_level = SOL_SOCKET;
 		control.header.cmsg_type = SCM_RIGHTS;
-		memcpy(CMSG_DATA(&control.header), greeting->fds, sizeof(greeting->fds));
+		memcpy(CMSG_DATA(&control.header), fds, count * sizeof(*fds));
 		message.msg_control = &control;
-		message.msg_controllen = sizeof(control);
+		message.msg_controllen = CMSG_SPACE(count * sizeof(*fds));
 	}
-	return sendmsg(fd, &message, MSG_NOSIGNAL) < 0 ? weft_fail_errno("sending a hello") : 0;
+	return sendmsg(fd, &message, MSG_NOSIGNAL) < 0 ? weft_fail_errno(what) : 0;
+}
+
+int weft_shm_socket_greet(int fd, const struct weft_shm_greeting *greeting)
+{
+	struct weft_shm_hello hello = greeting->hello;
+
+	hello.magic = WEFT_SHM_MAGIC;
+	hello.version = WEFT_SHM_VERSION;
+	return send_with(fd, (struct iovec){&hello, sizeof(hello)}, greeting->fds,
+			 greeting->fds[0] >= 0 ? WEFT_SHM_FDS : 0, "sending a hello");
+}
+
+int weft_shm_socket_send_heap(int fd, int heap_fd)
+{
+	char packet[WEFT_SHM_HEAP_PACKET_SIZE] = {0};
+
+	return send_with(fd, (struct iovec){packet, sizeof(packet)}, &heap_fd, 1,
+			 "sending our heap's descriptor");
 }
 
 /* Returns the message's real size. *@count may be above the descriptors that were kept. */
@@ -151,8 +165,9 @@ int weft_shm_socket_peek(int fd, struct weft_shm_greeting *greeting)
 		bool cut;
 		ssize_t size = peek(fd, greeting, &count, &cut);
 
+		greeting->is_heap = size == WEFT_SHM_HEAP_PACKET_SIZE;
 		if (size > NUDGE_SIZE)
-			return check(greeting, (size_t)size, count, cut);
+			return greeting->is_heap ? 0 : check(greeting, (size_t)size, count, cut);
 		/* A reset is reported once, ahead of what the peer sent before it went. */
 		if (size < 0 && errno != ECONNRESET)
 			return weft_fail_errno("receiving a hello");

@@ -19,6 +19,7 @@ struct weft_shm_greeting {
 	struct weft_shm_hello hello;
 	int fds[WEFT_SHM_FDS];
 	int goodbye;
+	bool is_heap; /* No hello: the first descriptor, if it could be had, is the peer's heap. */
 };
 
 /* All return a negative errno with its message recorded. None blocks. */
@@ -36,10 +37,12 @@ int weft_shm_socket_vouch(int fd, pid_t *pid);
 /* A hello with no descriptors, if the first is negative, only states our version. */
 int weft_shm_socket_greet(int fd, const struct weft_shm_greeting *greeting);
 
+int weft_shm_socket_send_heap(int fd, int heap_fd);
+
 /*
- * Looks at the next hello, skipping nudges, and leaves it there: if we lack the means to take it
- * now, nothing is lost. Returns -EAGAIN if there is none yet, and -EPIPE if none will come; then
- * greeting->goodbye is the peer's errno, or 0. The caller closes the descriptors.
+ * Looks at the next hello or heap, skipping nudges, and leaves it there: if we lack the means to
+ * take it now, nothing is lost. Returns -EAGAIN if there is none yet, and -EPIPE if none will come;
+ * then greeting->goodbye is the peer's errno, or 0. The caller closes the descriptors.
  */
 int weft_shm_socket_peek(int fd, struct weft_shm_greeting *greeting);
 void weft_shm_socket_consume(int fd);

@@ -2,14 +2,14 @@
 #include <stdlib.h>
 
 #include "shm/segment.h"
+#include "shm/sharing.h"
 #include "shm/shm.h"
 #include "shm/single_copy.h"
 
 const struct weft_shm_protocol *const weft_shm_protocols[WEFT_SHM_PROTOCOLS] = {
-	[WEFT_SHM_INLINE] = &weft_shm_inline,
-	[WEFT_SHM_INJECT] = &weft_shm_inject,
-	[WEFT_SHM_IOV] = &weft_shm_iov,
-	[WEFT_SHM_SAR] = &weft_shm_sar,
+	[WEFT_SHM_INLINE] = &weft_shm_inline, [WEFT_SHM_INJECT] = &weft_shm_inject,
+	[WEFT_SHM_IOV] = &weft_shm_iov,       [WEFT_SHM_SAR] = &weft_shm_sar,
+	[WEFT_SHM_IPC] = &weft_shm_ipc,
 };
 
 static enum weft_shm_protocol_id choose(const struct weft_shm_link *link,
@@ -72,6 +72,7 @@ static void shm_destroy(struct weft_transport *transport)
 	struct weft_shm *shm = weft_shm_of(transport);
 
 	weft_shm_unlisten(shm);
+	weft_shm_handles_fini(shm);
 	weft_alarm_stop(&shm->reactor->scheduler, &shm->retry);
 	weft_source_remove(shm->reactor, &shm->source);
 	weft_segment_unmap(shm->bell, sizeof(*shm->bell));
@@ -89,6 +90,7 @@ const struct weft_transport_ops weft_shm_ops = {
 	.send = shm_send,
 	.disconnect = shm_disconnect,
 	.describe = shm_describe,
+	.rma = &weft_shm_rma,
 };
 
 int weft_shm_open(struct weft_endpoint *endpoint, struct weft_transport **transport)
@@ -110,6 +112,8 @@ int weft_shm_open(struct weft_endpoint *endpoint, struct weft_transport **transp
 		goto drop_bell;
 	weft_shm_allow_ptracer(endpoint);
 	weft_shm_poll_init(shm);
+	weft_shm_handles_init(shm);
+	endpoint->mappings.release = weft_shm_mapping_release;
 	weft_source_add(shm->reactor, &shm->source);
 	endpoint->contact.flags |= WEFT_CONTACT_SHM;
 	*transport = &shm->transport;

@@ -42,7 +42,8 @@ int weft_tcp_take_go(struct weft_tcp_link *link, struct weft_tcp_head *head)
 
 	if (!op)
 		return 0;
-	if (op->step != WEFT_TCP_OFFERED || !head->length || head->length > op->header.length)
+	if (op->step != WEFT_TCP_OFFERED || !head->length || head->length > op->header.length ||
+	    (op->flags & WEFT_DEVICE))
 		return weft_fail(-EPROTO, "it asked for what was not on offer");
 	op->step = WEFT_TCP_SLICE;
 	op->handle = head->tag;

@@ -14,10 +14,8 @@ static bool tcp_send(struct weft_link *base, struct weft_op *op)
 	if (link->ending)
 		return false;
 	op->protocol = eager ? &weft_tcp_eager : &weft_tcp_rendezvous;
-	if (!eager) {
-		op->header.token = weft_op_token(op);
+	if (!eager)
 		weft_tx_count_large(op);
-	}
 	weft_tcp_post(link, op, eager ? WEFT_TCP_EAGER : WEFT_TCP_OFFER);
 	return true;
 }

@@ -51,8 +51,8 @@ enum weft_tcp_frame_kind {
  */
 struct weft_tcp_head {
 	uint8_t kind;
-	uint8_t flags;
-	uint16_t zero;
+	uint8_t zero;
+	uint16_t flags;
 	uint32_t size;
 	uint64_t tag;
 	uint64_t imm;

@@ -24,7 +24,7 @@ static struct weft_tcp_head head_from(const struct weft_header *header, uint32_t
 {
 	return (struct weft_tcp_head){
 		.kind = (uint8_t)kind,
-		.flags = (uint8_t)header->flags,
+		.flags = (uint16_t)header->flags,
 		.size = kind == WEFT_TCP_EAGER ? (uint32_t)header->length : 0,
 		.tag = header->tag,
 		.imm = header->imm,

@@ -7,6 +7,7 @@ endif
 support = declare_dependency(
   link_whole: static_library(
     'support',
+    'support/access.c',
     'support/processes.c',
     'support/profile.c',
     'support/test.c',
@@ -29,6 +30,7 @@ profiles = ['shm', 'shm-sar', 'tcp']
 # Each suite runs on every back end. The conformance suites run on every profile too.
 suites = {
   'conformance/active': {},
+  'conformance/atomics': {'tags': ['threaded']},
   'conformance/budget': {},
   'conformance/churn': {},
   'conformance/completions': {},
@@ -39,6 +41,8 @@ suites = {
   'conformance/no_memory': {},
   'conformance/peers': {},
   'conformance/receives': {},
+  'conformance/regions': {},
+  'conformance/rma': {},
   'conformance/sizes': {},
   'conformance/threads': {'tags': ['threaded']},
   'conformance/waking': {'tags': ['threaded']},

@@ -56,6 +56,12 @@ enum weft_flag {
 	WEFT_MULTI = 1 << 8,
 	/** Cancel: only operations that have moved nothing yet. */
 	WEFT_UNSTARTED = 1 << 9,
+	/** RMA and atomics: start once all earlier ones to this peer have taken effect. */
+	WEFT_FENCE = 1 << 10,
+	/** The buffers are CUDA device memory, and no stream is still using them. */
+	WEFT_DEVICE = 1 << 11,
+	/** RMA and atomics: fail with -EOPNOTSUPP rather than go by messages. */
+	WEFT_NATIVE = 1 << 12,
 
 	/** Completion of a send. */
 	WEFT_SENT = 1 << 16,
@@ -64,7 +70,16 @@ enum weft_flag {
 	/** The last completion of a multi-receive buffer: it is the caller's again. */
 	WEFT_RELEASED = 1 << 18,
 	/** The last completion of an endpoint: its handle is no longer valid. */
-	WEFT_CLOSED = 1 << 19
+	WEFT_CLOSED = 1 << 19,
+	/** Completions of a write, a read, an atomic and a flush. The tag is the key. */
+	WEFT_WRITTEN = 1 << 20,
+	WEFT_READ = 1 << 21,
+	WEFT_APPLIED = 1 << 22,
+	WEFT_FLUSHED = 1 << 23,
+	/** A peer's write with WEFT_IMM has landed here. It has a peer, imm and length only. */
+	WEFT_NOTIFIED = 1 << 24,
+	/** No peer touches the region any more. The tag is its key. */
+	WEFT_DEREGISTERED = 1 << 25
 };
 
 /** The end of an operation. Also describes a peeked message, and an active one to its handler. */
@@ -116,6 +131,94 @@ struct weft_fragment {
 	size_t payload_size; /**< May be lowered before the fragment is sent. */
 };
 
+/**
+ * Counts finished RMA and atomics, silent ones and injects included. It is the caller's, starts as
+ * it likes, and serves one reactor. Other threads read it with weft_counter_read().
+ */
+struct weft_counter {
+	uint64_t done;
+	uint64_t failed;
+};
+
+enum weft_region_flag {
+	/** Peers may read, and use atomics that fetch. */
+	WEFT_REGION_READ = 1 << 0,
+	/** Peers may write, and use atomics that change. */
+	WEFT_REGION_WRITE = 1 << 1,
+	/** Peers name a byte by its address in this process, and not by its offset. */
+	WEFT_REGION_VIRTUAL = 1 << 2,
+	/** The caller chooses the key. */
+	WEFT_REGION_KEY = 1 << 3,
+	/** It is CUDA device memory. */
+	WEFT_REGION_DEVICE = 1 << 4
+};
+
+struct weft_region_opts {
+	void *start;
+	size_t length;
+	uint64_t key; /**< With WEFT_REGION_KEY. */
+	/** Counts peers' writes and changing atomics, which then all go by messages; or NULL. */
+	struct weft_counter *counter;
+	uint32_t flags; /**< Of enum weft_region_flag. */
+	uint32_t reserved;
+};
+
+/** A read, a write or a flush in full. It and its iovec array are read only during the call. */
+struct weft_rma {
+	const struct iovec *iov; /**< Our side. The peer's side is contiguous. */
+	uint32_t iov_count;      /**< 0 to WEFT_IOV_MAX. */
+	weft_peer_id peer;
+	uint64_t key;
+	uint64_t address; /**< An offset, or an address if the region is WEFT_REGION_VIRTUAL. */
+	uint64_t imm;     /**< Write, with WEFT_IMM. */
+	uint32_t flags;
+	uint32_t timeout_ms;          /**< This and the last two are as in struct weft_msg. */
+	struct weft_counter *counter; /**< Or NULL. */
+	weft_callback callback;
+	void *context;
+};
+
+/** Floating-point types have no AND, OR, XOR or COMPARE_SWAP. */
+enum weft_atomic_op {
+	WEFT_ATOMIC_ADD,
+	WEFT_ATOMIC_MIN,
+	WEFT_ATOMIC_MAX,
+	WEFT_ATOMIC_AND,
+	WEFT_ATOMIC_OR,
+	WEFT_ATOMIC_XOR,
+	WEFT_ATOMIC_READ,
+	WEFT_ATOMIC_SWAP,
+	WEFT_ATOMIC_COMPARE_SWAP
+};
+
+enum weft_atomic_type {
+	WEFT_INT32,
+	WEFT_UINT32,
+	WEFT_INT64,
+	WEFT_UINT64,
+	WEFT_FLOAT,
+	WEFT_DOUBLE
+};
+
+/** An atomic on @c count elements, each of which is atomic by itself. */
+struct weft_atomic {
+	const void *operand; /**< Not read for WEFT_ATOMIC_READ. */
+	const void *compare; /**< Only for WEFT_ATOMIC_COMPARE_SWAP. */
+	void *result;        /**< Gets the values from before; NULL fetches nothing. */
+	size_t count;
+	uint32_t op;   /**< An enum weft_atomic_op. */
+	uint32_t type; /**< An enum weft_atomic_type. */
+	uint64_t key;  /**< From here on, as in struct weft_rma. */
+	uint64_t address;
+	weft_peer_id peer;
+	uint32_t flags;
+	uint32_t timeout_ms;
+	uint32_t reserved;
+	struct weft_counter *counter;
+	weft_callback callback;
+	void *context;
+};
+
 enum weft_peer_event {
 	WEFT_PEER_ARRIVED = 1, /**< The peer has answered or called. */
 	WEFT_PEER_DEPARTED,    /**< It closed its endpoint, or removed our address. */
@@ -154,6 +257,13 @@ struct weft_endpoint_stats {
 	uint64_t unexpected_bytes;    /**< What they count against the budget. */
 	uint64_t unknown_active;      /**< Active messages dropped for want of a handler. */
 	uint64_t implicit_peers;
+	uint64_t regions; /**< Registered, or still being deregistered. */
+	uint64_t handles; /**< In the handle cache: our allocations that peers were told of. */
+	uint64_t handle_bytes;
+	uint64_t mappings; /**< In the mapping cache: peers' allocations that are mapped here. */
+	uint64_t mapping_bytes;
+	uint64_t mappings_made;
+	uint64_t map_failures; /**< Maps and unmaps that failed. Each was logged. */
 };
 
 enum weft_log_level {

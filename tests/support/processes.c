@@ -18,6 +18,7 @@ struct shared {
 	_Atomic bool gone[RANKS_MAX];
 	_Atomic bool votes[RANKS_MAX];
 	_Atomic int value;
+	_Atomic uint64_t word;
 };
 
 const struct weft_address *address_of(struct rank *me, int rank)
@@ -79,6 +80,11 @@ bool agree(struct rank *me, bool yes)
 		yes = yes && me->shared->votes[rank];
 	barrier_without_progress(me);
 	return yes;
+}
+
+_Atomic uint64_t *shared_word(struct rank *me)
+{
+	return &me->shared->word;
 }
 
 void kill_rank(struct rank *me, int rank)

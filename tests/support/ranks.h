@@ -40,6 +40,8 @@ struct rank {
 	int event_count;
 	struct shared *shared;
 	int barriers;
+	/* Takes the completions that have no context. Without it they fail the test. */
+	void (*on_unasked)(struct rank *me, const struct weft_completion *done);
 };
 
 void run_ranks(void (*body)(struct rank *me), struct plan plan);
@@ -70,6 +72,8 @@ void barrier_without_progress(struct rank *me);
 int share(struct rank *me, int value);
 /* Whether @yes is true in every rank. */
 bool agree(struct rank *me, bool yes);
+/* One word that all ranks have in common. */
+_Atomic uint64_t *shared_word(struct rank *me);
 
 /* These return once it has happened. */
 void kill_rank(struct rank *me, int rank);

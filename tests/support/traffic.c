@@ -11,6 +11,10 @@ void pump(struct rank *me, int timeout_ms)
 	for (int i = 0; i < count; i++) {
 		struct op *op = done[i].context;
 
+		if (!op && me->on_unasked) {
+			me->on_unasked(me, &done[i]);
+			continue;
+		}
 		check(op && !op->finished);
 		*op = (struct op){true, done[i]};
 		if (done[i].flags & WEFT_CLOSED) {

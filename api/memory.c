@@ -1,0 +1,106 @@
+/* Mappable memory, regions and counters. */
+#include "shm/memory.h"
+#include "api/post.h"
+#include "shm/heap.h"
+
+#define REGION_FLAGS                                                                               \
+	(WEFT_REGION_READ | WEFT_REGION_WRITE | WEFT_REGION_VIRTUAL | WEFT_REGION_KEY |            \
+	 WEFT_REGION_DEVICE)
+
+int weft_mem_alloc(size_t size, void **out)
+{
+	WEFT_REQUIRE(out);
+	return weft_heap_alloc(size, out);
+}
+
+int weft_mem_free(void *memory)
+{
+	return memory ? weft_heap_free(memory) : 0;
+}
+
+int weft_cache_flush(struct weft_endpoint *endpoint)
+{
+	WEFT_REQUIRE(endpoint);
+	int err = weft_endpoint_enter(endpoint);
+
+	if (err)
+		return err;
+	weft_cache_empty(&endpoint->grants);
+	weft_cache_empty(&endpoint->handles);
+	return weft_endpoint_leave(endpoint, weft_cache_empty(&endpoint->mappings));
+}
+
+static int check_region(const struct weft_region_opts *opts)
+{
+	struct weft_allocation unused;
+	int err = weft_check_flags(opts->flags, REGION_FLAGS, "a region");
+
+	if (err)
+		return err;
+	if (opts->reserved)
+		return weft_fail(-E2BIG,
+				 "a region's options set a field that weft %s does not have",
+				 weft_version());
+	/* NULL is a start only where peers' addresses are ours, which they are for the whole space.
+	 */
+	if (!opts->start && opts->length && opts->length != SIZE_MAX &&
+	    !(opts->flags & WEFT_REGION_VIRTUAL))
+		return weft_fail(-EINVAL, "a region of %zu bytes starts at NULL", opts->length);
+	if ((uintptr_t)opts->start > UINTPTR_MAX - opts->length)
+		return weft_fail(-EINVAL, "the region runs past the end of the address space");
+	return (opts->flags & WEFT_REGION_DEVICE) && opts->length
+		       ? weft_cuda_kind.locate(opts->start, opts->length, &unused)
+		       : 0;
+}
+
+int weft_region_register_sized(struct weft_endpoint *endpoint, const struct weft_region_opts *given,
+			       size_t size, uint64_t *key)
+{
+	struct weft_region_opts opts;
+
+	WEFT_REQUIRE(endpoint);
+	WEFT_REQUIRE(given);
+	WEFT_REQUIRE(key);
+	int err = weft_struct_in(&opts, sizeof(opts), given, size);
+
+	if (err || (err = check_region(&opts)) || (err = weft_endpoint_enter(endpoint)))
+		return err;
+	bool chosen = opts.flags & WEFT_REGION_KEY;
+
+	while (!chosen && !(err = weft_fill_randomly(&opts.key, sizeof(opts.key))))
+		chosen = !weft_region_find(endpoint, opts.key);
+	if (!err && !(err = weft_region_add(endpoint, &opts, opts.key)))
+		*key = opts.key;
+	return weft_endpoint_leave(endpoint, err);
+}
+
+int weft_region_deregister(struct weft_endpoint *endpoint, uint64_t key, weft_callback callback,
+			   void *context)
+{
+	WEFT_REQUIRE(endpoint);
+	int err = weft_endpoint_enter(endpoint);
+
+	return err ? err
+		   : weft_endpoint_leave(endpoint,
+					 weft_region_remove(endpoint, key, callback, context));
+}
+
+int weft_counter_wait(struct weft_reactor *reactor, const struct weft_counter *counter,
+		      uint64_t count, int timeout_ms)
+{
+	WEFT_REQUIRE(reactor);
+	WEFT_REQUIRE(counter);
+	int err = weft_check_driver(reactor);
+
+	if (err || counter->done + counter->failed >= count)
+		return err;
+	uint64_t deadline = weft_deadline_in(timeout_ms);
+
+	do
+		weft_reactor_block(reactor, deadline);
+	while (counter->done + counter->failed < count &&
+	       (deadline == WEFT_NEVER || weft_clock_now() < deadline));
+	return counter->done + counter->failed < count
+		       ? weft_fail_plain(-ETIMEDOUT, "the counter has not reached the count")
+		       : 0;
+}

@@ -1,0 +1,171 @@
+/* One-sided access and mappable memory. Programs include <weft.h>; docs/memory.md explains. */
+#ifndef WEFT_MEMORY_H
+#define WEFT_MEMORY_H
+
+#ifndef WEFT_H
+#error "include <weft.h> instead"
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Memory that local peers can map ---- */
+
+/**
+ * Allocate zeroed memory, aligned to 64 bytes, for any endpoint of this process. Local peers copy
+ * large messages straight from it, and reach regions in it with loads and stores. A forked child
+ * does not have it. Any thread.
+ *
+ * @param[out] out Release with weft_mem_free().
+ * @return 0, or the error of a system call, such as -EMFILE or -EFBIG.
+ */
+WEFT_API int weft_mem_alloc(size_t size, void **out);
+
+/**
+ * No operation or region may still be using it. NULL is allowed. Any thread.
+ * @retval -EINVAL It did not come from weft_mem_alloc(), or is free already.
+ */
+WEFT_API int weft_mem_free(void *memory);
+
+/**
+ * Empty the endpoint's caches of handles, mappings and peers' keys, but for entries that are in
+ * use.
+ * @return 0, or the error of the first unmap that failed. All entries go either way.
+ */
+WEFT_API int weft_cache_flush(struct weft_endpoint *endpoint);
+
+/* ---- Regions ---- */
+
+WEFT_API int weft_region_register_sized(struct weft_endpoint *endpoint,
+					const struct weft_region_opts *opts, size_t size,
+					uint64_t *key);
+
+/**
+ * Let the peers of @p endpoint that have the key reach some memory, until it is deregistered or the
+ * endpoint has closed. Regions may overlap.
+ *
+ * @param[out] key Random, unless the caller chose it.
+ * @retval -EEXIST The chosen key is in use.
+ * @return Also the errors of WEFT_DEVICE.
+ */
+static inline int weft_region_register(struct weft_endpoint *endpoint,
+				       const struct weft_region_opts *opts, uint64_t *key)
+{
+	return weft_region_register_sized(endpoint, opts, sizeof(*opts), key);
+}
+
+/**
+ * Make the key stale at once, and free to choose again. Once the completion with WEFT_DEREGISTERED
+ * has come, no peer touches the memory. It waits only for accesses that are under way.
+ *
+ * @param callback As in struct weft_msg.
+ * @retval -ENOKEY No such region.
+ */
+WEFT_API int weft_region_deregister(struct weft_endpoint *endpoint, uint64_t key,
+				    weft_callback callback, void *context);
+
+/*
+ * ---- RMA and atomics ----
+ *
+ * These are posts, with the errors of sends, and count against the send queue. Each completes once
+ * it has taken effect at the target, so WEFT_DELIVERED is allowed and, but for a notice, implied.
+ * All take WEFT_SILENT, WEFT_FENCE, WEFT_NATIVE and WEFT_MORE. The completion's protocol names the
+ * path that was taken. These failures come as completions, and touch nothing:
+ *   -ENOKEY      The key is wrong or stale.
+ *   -ERANGE      The range is not inside the region.
+ *   -EACCES      The region lacks the right.
+ *   -EINVAL      The target of an atomic is misaligned.
+ *   -EOPNOTSUPP  An atomic on GPU memory; or WEFT_NATIVE, and there is no such path.
+ * One that is cancelled, or overtaken by a deregistration, may have taken effect in part.
+ *
+ * With WEFT_INJECT, a write or an atomic that fetches nothing leaves now or returns -EAGAIN. It has
+ * at most WEFT_INJECT_MAX bytes of input, its buffers are free on return, and only a failure
+ * completes.
+ */
+
+WEFT_API int weft_write(struct weft_endpoint *endpoint, weft_peer_id peer, const void *buffer,
+			size_t length, uint64_t key, uint64_t address, void *context);
+
+WEFT_API int weft_read(struct weft_endpoint *endpoint, weft_peer_id peer, void *buffer,
+		       size_t length, uint64_t key, uint64_t address, void *context);
+
+/** A write with WEFT_INJECT. A failure completes with a NULL context. */
+WEFT_API int weft_inject_write(struct weft_endpoint *endpoint, weft_peer_id peer,
+			       const void *buffer, size_t length, uint64_t key, uint64_t address);
+
+/** Add to a 64-bit integer. @p result gets the value from before. */
+WEFT_API int weft_fetch_add(struct weft_endpoint *endpoint, weft_peer_id peer, uint64_t value,
+			    uint64_t *result, uint64_t key, uint64_t address, void *context);
+
+/**
+ * Completes once all earlier RMA and atomics to @p peer, or to all with WEFT_PEER_ANY, have taken
+ * effect or failed. Later ones wait for it. It fails only if such a peer is gone.
+ */
+WEFT_API int weft_flush(struct weft_endpoint *endpoint, weft_peer_id peer, void *context);
+
+/** A silent flush: it only orders. A failure completes with a NULL context. */
+WEFT_API int weft_fence(struct weft_endpoint *endpoint, weft_peer_id peer);
+
+WEFT_API int weft_writemsg_sized(struct weft_endpoint *endpoint, const struct weft_rma *rma,
+				 size_t size);
+WEFT_API int weft_readmsg_sized(struct weft_endpoint *endpoint, const struct weft_rma *rma,
+				size_t size);
+WEFT_API int weft_flushmsg_sized(struct weft_endpoint *endpoint, const struct weft_rma *rma,
+				 size_t size);
+WEFT_API int weft_atomic_sized(struct weft_endpoint *endpoint, const struct weft_atomic *atomic,
+			       size_t size);
+
+/**
+ * Any write. Further flags: WEFT_IMM, and WEFT_INJECT or WEFT_DEVICE. With WEFT_IMM, the target
+ * gets a completion with WEFT_NOTIFIED once all the data is there.
+ */
+static inline int weft_writemsg(struct weft_endpoint *endpoint, const struct weft_rma *rma)
+{
+	return weft_writemsg_sized(endpoint, rma, sizeof(*rma));
+}
+
+/** Any read. Further flag: WEFT_DEVICE. */
+static inline int weft_readmsg(struct weft_endpoint *endpoint, const struct weft_rma *rma)
+{
+	return weft_readmsg_sized(endpoint, rma, sizeof(*rma));
+}
+
+/** Any flush. It has no buffers, key or address, and its only flag is WEFT_SILENT. */
+static inline int weft_flushmsg(struct weft_endpoint *endpoint, const struct weft_rma *rma)
+{
+	return weft_flushmsg_sized(endpoint, rma, sizeof(*rma));
+}
+
+/**
+ * Any atomic. Further flag: WEFT_INJECT. Atomics to one peer take effect in the order posted.
+ * @retval -EOPNOTSUPP The type has no such operation, or the flags have WEFT_DEVICE.
+ */
+static inline int weft_atomic(struct weft_endpoint *endpoint, const struct weft_atomic *atomic)
+{
+	return weft_atomic_sized(endpoint, atomic, sizeof(*atomic));
+}
+
+/** Any thread. What the counted operations wrote is visible afterwards. */
+static inline struct weft_counter weft_counter_read(const struct weft_counter *counter)
+{
+	struct weft_counter now = {__atomic_load_n(&counter->done, __ATOMIC_ACQUIRE),
+				   __atomic_load_n(&counter->failed, __ATOMIC_ACQUIRE)};
+
+	return now;
+}
+
+/**
+ * Make progress, and sleep, until @c done and @c failed add up to @p count. Owner only.
+ *
+ * @param timeout_ms Negative is for ever.
+ * @return 0, -ETIMEDOUT, or an error of weft_reactor_progress().
+ */
+WEFT_API int weft_counter_wait(struct weft_reactor *reactor, const struct weft_counter *counter,
+			       uint64_t count, int timeout_ms);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

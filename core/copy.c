@@ -1,0 +1,172 @@
+#include "core/copy.h"
+
+#include "core/endpoint.h"
+
+static int cpu_start(struct weft_copy *copy, void *to, const void *from, bool urgent)
+{
+	(void)urgent;
+	copy->slice = weft_min(copy->slice, WEFT_COPY_SLICE);
+	/* An endpoint may write to itself from the same region. */
+	memmove(to, from, copy->slice);
+	return 0;
+}
+
+static int cpu_check(struct weft_copy *copy, bool wait)
+{
+	(void)copy, (void)wait;
+	return 0;
+}
+
+static bool cpu_arm(struct weft_copy *copy)
+{
+	(void)copy;
+	return false;
+}
+
+static const struct weft_copy_engine cpu = {cpu_start, cpu_check, cpu_arm};
+
+/* Where @span goes on. Lowers *@length to what is contiguous there. */
+static void *next_piece(const struct weft_span *span, size_t *length)
+{
+	struct iovec pieces[WEFT_IOV_MAX + 1];
+
+	if (!span->iov.at)
+		return span->start + span->offset;
+	weft_iov_slice(span->iov, span->offset, *length, pieces);
+	*length = pieces[0].iov_len;
+	return pieces[0].iov_base;
+}
+
+static void end_slice(struct weft_copy *copy)
+{
+	copy->slice = 0;
+	if (copy->passage.gate)
+		weft_passage_leave(&copy->passage);
+}
+
+static int start_slice(struct weft_copy *copy, bool urgent)
+{
+	if (copy->passage.gate && !weft_passage_enter(&copy->passage))
+		return -ESTALE;
+	copy->slice = copy->length;
+	void *to = next_piece(&copy->to, &copy->slice);
+	const void *from = next_piece(&copy->from, &copy->slice);
+	int err = copy->engine->start(copy, to, from, urgent);
+
+	if (err)
+		end_slice(copy);
+	return err == -EAGAIN ? -EINPROGRESS : err;
+}
+
+/* Returns 0 if a slice has been done. */
+static int step(struct weft_copy *copy, bool wait)
+{
+	int status = copy->slice ? 0 : start_slice(copy, wait);
+
+	if (status || (status = copy->engine->check(copy, wait)) == -EINPROGRESS)
+		return status;
+	copy->to.offset += copy->slice;
+	copy->from.offset += copy->slice;
+	copy->length -= copy->slice;
+	end_slice(copy);
+	return status;
+}
+
+static const struct weft_copy_engine *engine_for(const struct weft_copy *copy)
+{
+	return copy->to.device || copy->from.device ? copy->endpoint->scheduler->device_engine
+						    : &cpu;
+}
+
+void weft_copy_now(struct weft_copy *copy)
+{
+	int status = 0;
+
+	copy->engine = engine_for(copy);
+	while (!status && copy->length)
+		status = step(copy, true);
+	copy->finished(copy, status);
+}
+
+void weft_copy_start(const struct weft_copy *model)
+{
+	struct weft_endpoint *endpoint = model->endpoint;
+	struct weft_scheduler *scheduler = endpoint->scheduler;
+	const struct weft_copy_engine *engine = engine_for(model);
+	struct weft_copy *copy = NULL;
+
+	if (model->length > (engine == &cpu ? WEFT_COPY_SLICE : 0))
+		copy = weft_block_get(&endpoint->blocks, sizeof(*copy));
+	if (!copy) {
+		struct weft_copy at_once = *model;
+
+		weft_copy_now(&at_once);
+		return;
+	}
+	*copy = *model;
+	copy->engine = engine;
+	endpoint->copies++;
+	if (weft_list_empty(&scheduler->copies)) {
+		scheduler->poll_copies(scheduler);
+		/* Nothing is overtaken, so the device need not wait for a turn. */
+		if (engine != &cpu)
+			start_slice(copy, false);
+	}
+	weft_list_append(&scheduler->copies, &copy->link);
+}
+
+static void finish(struct weft_copy *copy, int status)
+{
+	struct weft_endpoint *endpoint = copy->endpoint;
+
+	if (endpoint->scheduler->next_copy == &copy->link)
+		endpoint->scheduler->next_copy = copy->link.next;
+	weft_list_unlink(&copy->link);
+	copy->finished(copy, status);
+	weft_block_put(&endpoint->blocks, copy, sizeof(*copy));
+	endpoint->copies--;
+	weft_endpoint_review_close(endpoint);
+}
+
+bool weft_copy_advance(struct weft_copy *copy, size_t *cpu_budget)
+{
+	size_t before = copy->length;
+	int status = 0;
+
+	if (copy->engine == &cpu && !*cpu_budget)
+		return false;
+	do
+		status = step(copy, false);
+	while (!status && copy->length &&
+	       (copy->engine != &cpu || before - copy->length < *cpu_budget));
+	if (copy->engine == &cpu)
+		*cpu_budget -= weft_min(*cpu_budget, before - copy->length);
+	if (status == -EINPROGRESS || (!status && copy->length))
+		return copy->length != before;
+	finish(copy, status);
+	return true;
+}
+
+static struct weft_copy *find(struct weft_scheduler *scheduler, const void *who)
+{
+	weft_list_each (link, &scheduler->copies) {
+		struct weft_copy *copy = weft_container_of(link, struct weft_copy, link);
+
+		if (copy->owner == who || copy->partner == who)
+			return copy;
+	}
+	return NULL;
+}
+
+void weft_copies_abandon(struct weft_scheduler *scheduler, const void *who, int status)
+{
+	struct weft_copy *copy;
+
+	/* A hook may abandon others, so each search starts afresh. */
+	while ((copy = find(scheduler, who))) {
+		if (copy->slice)
+			step(copy, true);
+		*(copy->owner == who ? &copy->owner : &copy->partner) = NULL;
+		finish(copy, status);
+	}
+}

@@ -1,0 +1,70 @@
+/* Copies that do not fit one turn: huge ones by the CPU, and all that involve a device. */
+#ifndef WEFT_CORE_COPY_H
+#define WEFT_CORE_COPY_H
+
+#include "core/gate.h"
+#include "core/iov.h"
+#include "core/scheduler.h"
+
+/* What the CPU copies for the list in one turn. A host copy up to this long is done at once. */
+#define WEFT_COPY_SLICE (256 * WEFT_KIB)
+
+/* One side of a copy: a list of buffers that outlives it, or else one buffer. */
+struct weft_span {
+	struct weft_iov iov;
+	size_t offset;
+	char *start;
+	bool device;
+};
+
+struct weft_copy {
+	struct weft_span to, from;
+	size_t length;               /* What is left. */
+	int device_hint;             /* One above the ordinal of the device to use, or 0 for any. */
+	struct weft_passage passage; /* Entered for each slice. If it is closed: -ESTALE. */
+	struct weft_endpoint *endpoint;
+
+	/* Runs once. Whichever of the next two has abandoned the copy is NULL by then. */
+	void (*finished)(struct weft_copy *copy, int status);
+	void *owner;
+	void *partner;
+	void *baggage; /* For the hook. */
+
+	struct weft_list link;
+	const struct weft_copy_engine *engine;
+	size_t slice; /* The bytes that the engine is copying, or 0. */
+	void *job;    /* The engine's. */
+};
+
+struct weft_copy_engine {
+	/*
+	 * Starts on the first copy->slice bytes, and may lower that. With @urgent it needs no room;
+	 * without, it may return -EAGAIN.
+	 */
+	int (*start)(struct weft_copy *copy, void *to, const void *from, bool urgent);
+	/* The slice's status, or -EINPROGRESS unless it is to @wait. */
+	int (*check)(struct weft_copy *copy, bool wait);
+	/* Arranges that the reactor wakes when the copy can go on. Returns false if it can now. */
+	bool (*arm)(struct weft_copy *copy);
+};
+
+/* The caller sets the fields above `link`. The hook may run before either of these returns. */
+void weft_copy_start(const struct weft_copy *model);
+/* Blocks until it is done. For a source that will not last, when there is no memory to keep it. */
+void weft_copy_now(struct weft_copy *copy);
+
+/*
+ * Ends, with @status, the copies whose owner or partner is @who. A device cannot be stopped, so
+ * this waits for a slice that one has begun.
+ */
+void weft_copies_abandon(struct weft_scheduler *scheduler, const void *who, int status);
+
+/* For the reactor's list: does a share of @copy, and may end it. Returns whether it moved. */
+bool weft_copy_advance(struct weft_copy *copy, size_t *cpu_budget);
+
+static inline struct weft_span weft_span_at(const void *start, bool device)
+{
+	return (struct weft_span){.start = (char *)start, .device = device};
+}
+
+#endif

@@ -1,0 +1,105 @@
+/* Sending the frames of RMA, and telling those that arrive apart. */
+#include "core/rma/rma.h"
+#include "core/send.h"
+
+/* Far above what a peer that keeps to its window can make us hold. */
+#define SERVING_MAX (16 * WEFT_RMA_WINDOW)
+
+static struct weft_header header_of(const struct weft_frame *frame)
+{
+	return (struct weft_header){.tag = frame->tag,
+				    .imm = frame->imm,
+				    .length = frame->head.iov_len + frame->length,
+				    .flags = WEFT_WIRE_RMA};
+}
+
+static bool inject(struct weft_peer *peer, const struct weft_frame *frame)
+{
+	struct weft_header header = header_of(frame);
+	struct iovec pieces[WEFT_IOV_MAX + 2] = {frame->head};
+	size_t count = 1 + weft_iov_slice(frame->data, frame->offset, frame->length, pieces + 1);
+
+	return weft_tx_try_inject(peer, &header, (struct weft_iov){pieces, count});
+}
+
+struct weft_op *weft_frame_prepare(struct weft_peer *peer, const struct weft_frame *frame)
+{
+	struct weft_header header = header_of(frame);
+	struct weft_op *op = weft_op_with_copy(peer->endpoint, (struct weft_iov){&frame->head, 1},
+					       header.length);
+
+	if (!op)
+		return NULL;
+	op->peer = peer;
+	op->header = header;
+	op->flags |= WEFT_OP_FRAME;
+	op->rma.kind = *(const uint8_t *)frame->head.iov_base;
+	if (op->rma.kind == WEFT_RMA_REPLY)
+		peer->rma.serving += weft_request_cost(op->block.payload);
+	return op;
+}
+
+void weft_frame_ended(struct weft_op *frame)
+{
+	if (frame->rma.kind == WEFT_RMA_REPLY)
+		frame->peer->rma.serving -= weft_request_cost(frame->block.payload);
+}
+
+void weft_frame_drop(struct weft_op *frame)
+{
+	weft_frame_ended(frame);
+	weft_op_release(frame->endpoint, frame);
+}
+
+void weft_frame_post(struct weft_op *frame)
+{
+	frame->buffer.iov_len = frame->header.length;
+	if (weft_peer_can_answer(frame->peer))
+		weft_tx_submit(frame->peer, frame);
+	else
+		weft_frame_drop(frame);
+}
+
+int weft_frame_send(struct weft_peer *peer, const struct weft_frame *frame, bool at_once)
+{
+	/* A large frame saves a copy by an inject. Small ones gain more by being batched. */
+	bool by_inject = at_once || frame->length > WEFT_INJECT_MAX;
+
+	if (by_inject && frame->data.count < WEFT_IOV_MAX) {
+		if (inject(peer, frame))
+			return 0;
+		if (at_once)
+			return -EAGAIN;
+	}
+	struct weft_op *op = weft_frame_prepare(peer, frame);
+
+	if (!op)
+		return weft_fail_memory();
+	weft_iov_gather((char *)op->buffer.iov_base + frame->head.iov_len, frame->data,
+			frame->offset, frame->length);
+	if (!at_once) {
+		weft_frame_post(op);
+		return 0;
+	}
+	bool left = weft_tx_try_inject(peer, &op->header, weft_op_iov(op));
+
+	weft_frame_drop(op);
+	return left ? 0 : -EAGAIN;
+}
+
+int weft_frame_take(struct weft_peer *peer, const struct weft_header *header, char *payload)
+{
+	if (!header->length || header->length > WEFT_ACTIVE_MAX)
+		return weft_fail(-EPROTO, "it sent an RMA frame that is empty or too long");
+	if (peer->rma.serving > SERVING_MAX)
+		return weft_fail(-EPROTO, "it sent more RMA requests than its window allows");
+	if (peer->rma.stopped)
+		return 0;
+	uint8_t kind = *(volatile uint8_t *)payload;
+
+	if (kind == WEFT_RMA_REPLY)
+		return weft_rma_take_reply(peer, header, payload);
+	if (kind == WEFT_RMA_ROOM)
+		return weft_notice_take_room(peer, header->tag);
+	return weft_rma_serve(peer, header, payload);
+}

@@ -1,0 +1,126 @@
+/* The mapped path: the peer's memory is in our address space, and a gate guards each access. */
+#include "core/rma/rma.h"
+
+/* Of one peer, on the reactor's list at a time. */
+#define COPIES_MAX 64
+
+static int map(struct weft_op *op, struct weft_grant *grant, struct weft_view *view)
+{
+	struct weft_link *link = op->peer->link;
+	int err = link->ops->rma->map(link, &grant->offer.ticket, &grant->offer.terms,
+				      op->flags & WEFT_DEVICE ? op->buffer.iov_base : NULL, view);
+
+	/* The transport has reported it. A want of a device says nothing about the next access. */
+	if (err && err != -ENODEV)
+		grant->offer.path = WEFT_PATH_MESSAGES;
+	return err ? -EOPNOTSUPP : 0;
+}
+
+static void copied(struct weft_copy *copy, int status)
+{
+	weft_cache_put(copy->baggage);
+	if (copy->owner)
+		weft_rma_done(copy->owner, status);
+}
+
+static void start_copy(struct weft_op *op, const struct weft_grant *grant,
+		       const struct weft_view *view, char *at)
+{
+	struct weft_span ours = weft_op_span(op, 0);
+	struct weft_span theirs = weft_span_at(at, grant->offer.terms.flags & WEFT_REGION_DEVICE);
+	bool writing = op->rma.kind == WEFT_RMA_WRITE;
+	struct weft_copy copy = {.to = writing ? theirs : ours,
+				 .from = writing ? ours : theirs,
+				 .length = op->done.length,
+				 .device_hint = view->device_hint,
+				 .passage = grant->passage,
+				 .endpoint = op->endpoint,
+				 .finished = copied,
+				 .owner = op,
+				 .baggage = view->mapping};
+
+	weft_copy_start(&copy);
+}
+
+/* A long array takes several turns, and keeps its place at the head of the queue. */
+static void apply_chunk(struct weft_op *op, char *at)
+{
+	size_t size = weft_min(op->done.length - op->offset, WEFT_RMA_CHUNK);
+	char *results = op->buffer.iov_base;
+
+	weft_atomic_apply(op->rma.code, at + op->offset, weft_rma_input(op, 0),
+			  weft_rma_input(op, 1), results ? results + op->offset : NULL, size);
+	op->offset += size;
+}
+
+static void access_now(struct weft_op *op, char *at)
+{
+	if (op->rma.kind == WEFT_RMA_ATOMIC) {
+		apply_chunk(op, at);
+		return;
+	}
+	if (op->rma.kind == WEFT_RMA_WRITE)
+		weft_iov_gather(at, weft_op_iov(op), 0, op->done.length);
+	else
+		weft_iov_scatter(weft_op_iov(op), 0, at, op->done.length);
+	op->offset = op->done.length;
+}
+
+static bool needs_copy(const struct weft_op *op, const struct weft_grant *grant)
+{
+	return op->rma.kind != WEFT_RMA_ATOMIC &&
+	       (op->done.length > WEFT_COPY_SLICE || (op->flags & WEFT_DEVICE) ||
+		(grant->offer.terms.flags & WEFT_REGION_DEVICE));
+}
+
+/* Lets later accesses skip the queue, for as long as nothing else has been posted. */
+static void keep_hot(struct weft_peer *peer, struct weft_grant *grant, const struct weft_view *view)
+{
+	grant->view = *view;
+	grant->protocol = peer->link->ops->rma->mapped->name;
+	grant->removals = peer->endpoint->mappings.removals;
+	if (weft_list_empty(&peer->rma.queue) && !peer->rma.atomics)
+		peer->rma.hot = grant;
+}
+
+int weft_rma_go_mapped(struct weft_op *op, struct weft_grant *grant)
+{
+	struct weft_peer *peer = op->peer;
+	bool later = needs_copy(op, grant);
+	struct weft_view view;
+
+	/* An inject must not have landed if its notice cannot leave, and its buffer is not kept. */
+	if ((op->flags & WEFT_INJECT) && (later || (op->flags & WEFT_IMM)))
+		return -EOPNOTSUPP;
+	if ((op->rma.kind == WEFT_RMA_ATOMIC && peer->rma.atomics) ||
+	    (later && peer->rma.started >= COPIES_MAX))
+		return -EAGAIN;
+	/* First, because the handle of a region that has gone may be another allocation's. */
+	if (!weft_passage_enter(&grant->passage))
+		return -ESTALE;
+	int err = map(op, grant, &view);
+	char *at =
+		err ? NULL : view.start + weft_terms_offset(&grant->offer.terms, op->rma.address);
+
+	if (!err && !later)
+		access_now(op, at);
+	weft_passage_leave(&grant->passage);
+	if (err)
+		return err;
+	bool whole = later || op->offset == op->done.length;
+
+	op->protocol = peer->link->ops->rma->mapped;
+	weft_rma_begin(op, whole ? WEFT_PATH_MAPPED : WEFT_PATH_OPEN, whole);
+	if (later) {
+		start_copy(op, grant, &view, at);
+		return 0;
+	}
+	keep_hot(peer, grant, &view);
+	weft_cache_put(view.mapping);
+	if (whole) {
+		weft_rma_done(op, 0);
+		return 0;
+	}
+	weft_peer_needs_attention(peer);
+	return -EAGAIN;
+}

@@ -1,0 +1,452 @@
+/* The life of an access: accepted, queued in order, given a path, and ended. */
+#include "core/rma/rma.h"
+#include "core/staging.h"
+
+/* Longer operations wait for the answer about their key, since it may name a faster path. */
+#define ASK_FIRST_ABOVE WEFT_RMA_CHUNK
+
+struct weft_demand weft_rma_demand(const struct weft_op *op)
+{
+	struct weft_demand demand = {op->rma.address, op->done.length, WEFT_REGION_READ, 0};
+
+	if (op->rma.kind == WEFT_RMA_WRITE)
+		demand.rights = WEFT_REGION_WRITE;
+	if (op->rma.kind == WEFT_RMA_ATOMIC) {
+		demand.rights = weft_atomic_rights(op->rma.code.op, op->buffer.iov_base);
+		demand.width = (uint32_t)weft_atomic_width(op->rma.code.type);
+	}
+	return demand;
+}
+
+static bool has_one_element(const struct weft_op *op)
+{
+	return op->done.length == weft_atomic_width(op->rma.code.type);
+}
+
+const void *weft_rma_input(const struct weft_op *op, int which)
+{
+	if (has_one_element(op))
+		return &op->rma.inputs[which].value;
+	return op->rma.inputs[which].array ? op->rma.inputs[which].array + op->offset : NULL;
+}
+
+void weft_rma_stir(struct weft_peer *peer)
+{
+	if (!weft_list_empty(&peer->rma.queue) && !peer->rma.resuming)
+		weft_peer_needs_attention(peer);
+}
+
+static void queue_before(struct weft_list *place, struct weft_op *op)
+{
+	op->peer->rma.hot = NULL;
+	op->rma.queued = true;
+	weft_list_append(place, &op->link);
+}
+
+static void unqueue(struct weft_op *op)
+{
+	if (op->rma.queued)
+		weft_list_unlink(&op->link);
+	op->rma.queued = false;
+}
+
+void weft_rma_begin(struct weft_op *op, enum weft_rma_path path, bool whole)
+{
+	op->peer->rma.started += !op->rma.begun;
+	op->rma.begun = true;
+	op->rma.path = (uint8_t)path;
+	if (whole)
+		unqueue(op);
+}
+
+/* Takes back a start that came to nothing. */
+static void requeue(struct weft_op *op)
+{
+	op->peer->rma.started--;
+	op->rma.begun = false;
+	op->rma.path = WEFT_PATH_OPEN;
+	op->offset = 0;
+	op->protocol = NULL;
+	queue_before(op->peer->rma.queue.next, op);
+}
+
+static void leave_peer(struct weft_op *op)
+{
+	struct weft_peer *peer = op->peer;
+
+	unqueue(op);
+	peer->rma.started -= op->rma.begun;
+	peer->rma.notices -= op->rma.notice_due;
+	weft_rma_stir(peer);
+}
+
+/* A flush of all peers is over with the last of its parts. */
+static void part_ended(struct weft_endpoint *endpoint, uint64_t whole_token, int status)
+{
+	struct weft_op *whole = weft_op_from_token(&endpoint->ops, whole_token);
+
+	if (!whole)
+		return;
+	if (!whole->pending_status)
+		whole->pending_status = status;
+	if (!--whole->rma.settled)
+		weft_rma_end(whole, whole->pending_status);
+}
+
+void weft_rma_end(struct weft_op *op, int status)
+{
+	struct weft_endpoint *endpoint = op->endpoint;
+	uint64_t whole_token = op->flags & WEFT_OP_INTERNAL ? op->rma.key : 0;
+
+	if (status || (op->flags & WEFT_DEVICE))
+		weft_copies_abandon(endpoint->scheduler, op, -ECANCELED);
+	if (op->peer)
+		leave_peer(op);
+	if (op->rma.kind == WEFT_RMA_PULL) {
+		weft_pull_end(op, status);
+		return;
+	}
+	weft_counter_add(op->rma.counter, status);
+	weft_endpoint_send_ended(op, status);
+	op->done.protocol = op->protocol ? op->protocol->name : NULL;
+	if (status)
+		op->done.length = 0;
+	weft_op_complete(op, status);
+	if (whole_token)
+		part_ended(endpoint, whole_token, status);
+}
+
+void weft_rma_done(struct weft_op *op, int status)
+{
+	struct weft_peer *peer = op->peer;
+
+	if ((status == -ESTALE || (!status && op->rma.notice_due)) && peer->rma.stopped)
+		status = peer->rma.stopped;
+	if (status == -ESTALE) {
+		/* Reads and writes may be repeated. If even a fresh grant failed, messages decide.
+		 */
+		weft_grant_forget(peer, op->rma.key);
+		requeue(op);
+		op->rma.stale = op->rma.asked;
+		weft_peer_needs_attention(peer);
+	} else if (!status && op->rma.notice_due) {
+		weft_notice_send(op);
+	} else {
+		weft_rma_end(op, status);
+	}
+}
+
+void weft_rma_cancel(struct weft_op *op, int status)
+{
+	if (op->rma.path == WEFT_PATH_DEVICE)
+		op->protocol->tx.cancel(op->peer->link, op, status);
+	else
+		weft_rma_end(op, status);
+}
+
+/* For an inject that outlasts its call. */
+static int keep_inputs(struct weft_op *op)
+{
+	size_t length = op->done.length;
+	bool atomic = op->rma.kind == WEFT_RMA_ATOMIC;
+	size_t count = atomic ? weft_atomic_inputs(op->rma.code.op) : 1;
+
+	if (!(op->flags & WEFT_INJECT) || (op->flags & WEFT_OP_BLOCK) ||
+	    (atomic && has_one_element(op)))
+		return 0;
+	void *block = weft_block_get(&op->endpoint->blocks, count * length);
+
+	if (!block)
+		return weft_fail_memory();
+	char *kept = weft_block_payload(block);
+
+	weft_op_own_block(op, block, count * length);
+	if (!atomic) {
+		weft_iov_gather(kept, weft_op_iov(op), 0, length);
+		weft_op_use_block(op);
+	}
+	for (size_t i = 0; atomic && length && i < count; i++)
+		op->rma.inputs[i].array =
+			memcpy(kept + i * length, op->rma.inputs[i].array, length);
+	return 0;
+}
+
+static int go_by_device(struct weft_op *op, const struct weft_grant *grant)
+{
+	struct weft_link *link = op->peer->link;
+	uint64_t offset = weft_terms_offset(&grant->offer.terms, op->rma.address);
+
+	if (op->rma.kind == WEFT_RMA_ATOMIC || (op->flags & WEFT_DEVICE) || keep_inputs(op))
+		return -EOPNOTSUPP;
+	weft_rma_begin(op, WEFT_PATH_DEVICE, true);
+	op->pending_status = 0;
+	int err = link->ops->rma->start(link, op, &grant->offer.ticket, offset);
+
+	if (err)
+		requeue(op);
+	return err;
+}
+
+static int use_grant(struct weft_op *op, struct weft_grant *grant)
+{
+	int status = grant->status;
+
+	if (status || (status = weft_terms_check(&grant->offer.terms, weft_rma_demand(op))))
+		return status;
+	if (grant->offer.path == WEFT_PATH_MAPPED)
+		return weft_rma_go_mapped(op, grant);
+	return grant->offer.path == WEFT_PATH_DEVICE ? go_by_device(op, grant) : -EOPNOTSUPP;
+}
+
+static bool may_go_native(const struct weft_op *op)
+{
+	return op->peer->phase == WEFT_PHASE_UP && op->peer->link->ops->rma &&
+	       op->rma.kind <= WEFT_RMA_ATOMIC;
+}
+
+static int ask(struct weft_op *op)
+{
+	int err = weft_grant_ask(op->peer, op->rma.key);
+
+	op->rma.asked |= !err;
+	return err ? err : -EAGAIN;
+}
+
+/* Returns 0 or -EAGAIN like a path, or else why the operation cannot go natively. */
+static int go_native(struct weft_op *op)
+{
+	bool insists = op->flags & WEFT_NATIVE;
+
+	if (op->rma.stale || !may_go_native(op))
+		return op->rma.stale ? -ENOKEY : -EOPNOTSUPP;
+	struct weft_grant *grant = weft_grant_find(op->peer, op->rma.key);
+	int err = -EAGAIN;
+
+	if (grant && grant->status != -EINPROGRESS) {
+		err = use_grant(op, grant);
+		if (!err || err == -EAGAIN || (err == -EOPNOTSUPP && !insists))
+			return err;
+		/* A refusal by an old grant proves nothing: the key may name a new region. */
+		if (op->rma.asked)
+			return err == -ESTALE ? -ENOKEY : err;
+		weft_cache_drop(&grant->entry);
+		grant = NULL;
+	}
+	if (!grant)
+		err = ask(op);
+	return insists || op->done.length > ASK_FIRST_ABOVE ? err : -EINPROGRESS;
+}
+
+/* Returns -EAGAIN if @op stays at the head of its queue. */
+static int advance(struct weft_op *op, bool at_once)
+{
+	struct weft_peer *peer = op->peer;
+	bool flush = op->rma.kind == WEFT_RMA_FLUSH;
+
+	if (peer->rma.stopped ||
+	    (!op->rma.begun && (flush || (op->flags & WEFT_FENCE)) && !weft_rma_is_settled(peer)))
+		return -EAGAIN;
+	if (flush) {
+		weft_rma_end(op, 0);
+		return 0;
+	}
+	if (peer->phase != WEFT_PHASE_UP || ((op->flags & WEFT_IMM) && !weft_notice_reserve(op)))
+		return -EAGAIN;
+	int err = op->rma.path == WEFT_PATH_OPEN ? go_native(op) : -EOPNOTSUPP;
+
+	if (!err || err == -EAGAIN)
+		return err;
+	if (!(op->flags & WEFT_NATIVE))
+		return weft_rma_go_by_messages(op, at_once);
+	weft_rma_end(op, err);
+	return 0;
+}
+
+void weft_rma_resume(struct weft_peer *peer)
+{
+	struct weft_list *queue = &peer->rma.queue;
+	size_t cost = 0;
+
+	if (peer->rma.resuming)
+		return;
+	peer->rma.resuming = true;
+	while (!weft_list_empty(queue) && cost < WEFT_COPY_SLICE) {
+		struct weft_op *op = weft_op_of(queue->next);
+
+		cost += weft_request_cost(weft_min(op->done.length, WEFT_COPY_SLICE));
+		if (advance(op, false)) {
+			cost = 0;
+			break;
+		}
+	}
+	peer->rma.resuming = false;
+	/* A long queue takes several turns. */
+	if (cost)
+		weft_rma_stir(peer);
+}
+
+void weft_rma_enqueue(struct weft_op *op)
+{
+	struct weft_peer *peer = op->peer;
+	bool is_next = weft_list_empty(&peer->rma.queue);
+
+	queue_before(&peer->rma.queue, op);
+	if (is_next)
+		weft_rma_resume(peer);
+	else if (may_go_native(op) && !weft_grant_find(peer, op->rma.key))
+		ask(op);
+}
+
+/* An inject leaves now, or leaves no trace. */
+static int inject(struct weft_op *op, bool may_wait)
+{
+	struct weft_peer *peer = op->peer;
+	bool is_next = weft_list_empty(&peer->rma.queue);
+
+	queue_before(&peer->rma.queue, op);
+	if (is_next && !advance(op, true))
+		return 0;
+	int err = may_wait ? keep_inputs(op)
+			   : weft_fail_plain(-EAGAIN, "the inject cannot leave now: make progress, "
+						      "or post it without WEFT_INJECT");
+
+	if (!err) {
+		weft_rma_stir(peer);
+		return 0;
+	}
+	leave_peer(op);
+	op->endpoint->sending--;
+	op->flags |= WEFT_OP_INTERNAL;
+	weft_op_complete(op, 0);
+	return err;
+}
+
+static void start_op(struct weft_op *op, struct weft_peer *peer, struct weft_rma_op rma)
+{
+	op->state = WEFT_OP_ACCESSING;
+	op->peer = peer;
+	op->protocol = NULL;
+	op->offset = 0;
+	op->pending_status = 0;
+	op->rma = rma;
+	op->rma.path = WEFT_PATH_OPEN;
+	op->endpoint->sending++;
+}
+
+static void flush_all(struct weft_op *whole)
+{
+	struct weft_endpoint *endpoint = whole->endpoint;
+	uint64_t token = weft_op_token(whole);
+	int status = 0;
+
+	whole->rma.settled = 1;
+	weft_list_each (node, &endpoint->peers.all) {
+		struct weft_peer *peer = weft_container_of(node, struct weft_peer, in_all);
+
+		if (weft_list_empty(&peer->rma.queue) && weft_rma_is_settled(peer))
+			continue;
+		struct weft_op *part = NULL;
+
+		if (peer->rma.stopped)
+			status = peer->rma.stopped;
+		else if (!(part = weft_op_get(endpoint, WEFT_QUOTA_NONE, WEFT_OP_INTERNAL)))
+			status = -ENOMEM;
+		if (!part)
+			continue;
+		whole->rma.settled++;
+		start_op(part, peer, (struct weft_rma_op){.kind = WEFT_RMA_FLUSH, .key = token});
+		weft_rma_enqueue(part);
+	}
+	part_ended(endpoint, token, status);
+}
+
+static void take_inputs(struct weft_op *op, const struct weft_access *access)
+{
+	for (size_t i = 0; i < weft_atomic_inputs(access->code.op); i++) {
+		/* A single operand may have been passed by value. */
+		if (has_one_element(op))
+			memcpy(&op->rma.inputs[i].value, access->inputs[i], access->length);
+		else
+			op->rma.inputs[i].array = access->inputs[i];
+	}
+}
+
+int weft_rma_post(struct weft_endpoint *endpoint, const struct weft_access *access)
+{
+	const struct weft_msg *msg = &access->msg;
+	struct weft_peer *peer = NULL;
+	int err = 0;
+
+	if (access->kind != WEFT_RMA_FLUSH || msg->peer != WEFT_PEER_ANY)
+		err = weft_peer_reach(endpoint, msg->peer, &peer);
+	if (err)
+		return err;
+	struct weft_op *op = weft_op_from_msg(endpoint, WEFT_QUOTA_SEND, msg, access->length);
+
+	if (!op)
+		return weft_fail_memory();
+	start_op(op, peer,
+		 (struct weft_rma_op){.kind = (uint8_t)access->kind,
+				      .code = access->code,
+				      .key = msg->tag,
+				      .address = access->address,
+				      .counter = access->counter});
+	op->done.length = op->done.full_length = access->length;
+	op->done.tag = msg->tag;
+	op->done.imm = msg->flags & WEFT_IMM ? msg->imm : 0;
+	op->done.flags = weft_rma_completion_flag(access->kind) | (msg->flags & WEFT_IMM);
+	if (access->kind == WEFT_RMA_ATOMIC)
+		take_inputs(op, access);
+	if (!peer) {
+		flush_all(op);
+	} else if (msg->flags & WEFT_INJECT) {
+		op->flags |= WEFT_SILENT;
+		return inject(op, access->may_wait);
+	} else {
+		weft_rma_enqueue(op);
+	}
+	return 0;
+}
+
+void weft_rma_redirect(struct weft_peer *from, struct weft_peer *to)
+{
+	weft_list_each (node, &from->rma.queue) {
+		weft_list_unlink(node);
+		weft_op_of(node)->peer = to;
+		queue_before(&to->rma.queue, weft_op_of(node));
+	}
+}
+
+void weft_rma_fail(struct weft_peer *peer, int status)
+{
+	struct weft_endpoint *endpoint = peer->endpoint;
+
+	if (peer->link && !peer->rma.stopped)
+		peer->rma.stopped = status;
+	peer->rma.hot = NULL;
+	weft_copies_abandon(endpoint->scheduler, peer, -ECANCELED);
+	if (weft_list_empty(&peer->rma.queue) && !peer->rma.started)
+		return;
+	weft_ops_each (op, &endpoint->ops)
+		if (weft_op_is_access(op) && op->peer == peer && op->rma.path != WEFT_PATH_DEVICE)
+			weft_rma_end(op, status);
+}
+
+bool weft_rma_stop(struct weft_link *link, int status, bool trusted)
+{
+	if (!link->peer->rma.stopped)
+		weft_rma_fail(link->peer, status);
+	weft_cache_drop_source(&link->peer->endpoint->grants, link->peer);
+	weft_permits_revoke_link(link, trusted);
+	return !link->permits;
+}
+
+void weft_rma_reset(struct weft_peer *peer, int status)
+{
+	/* What was posted for the next link stays. */
+	if (peer->phase != WEFT_PHASE_LEAVING)
+		weft_rma_fail(peer, status);
+	weft_cache_drop_source(&peer->endpoint->grants, peer);
+	peer->rma.stopped = 0;
+	peer->rma.in_flight = peer->rma.atomics = peer->rma.notices = peer->rma.notices_owed = 0;
+}

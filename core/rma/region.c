@@ -1,0 +1,95 @@
+#include "core/rma/region.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+struct weft_region *weft_region_find(const struct weft_endpoint *endpoint, uint64_t key)
+{
+	struct weft_keyq_node *node =
+		weft_keyq_oldest(&endpoint->regions.by_key, &(struct weft_key){.tag = key});
+
+	return node ? weft_container_of(node, struct weft_region, node) : NULL;
+}
+
+int weft_region_add(struct weft_endpoint *endpoint, const struct weft_region_opts *opts,
+		    uint64_t key)
+{
+	if (weft_region_find(endpoint, key))
+		return weft_fail(-EEXIST, "key %#" PRIx64 " is in use", key);
+	struct weft_region *region = malloc(sizeof(*region));
+
+	if (!region)
+		return weft_fail_memory();
+	*region = (struct weft_region){
+		.node.key.tag = key,
+		.endpoint = endpoint,
+		.start = opts->start,
+		.terms = {(uintptr_t)opts->start, opts->length, opts->flags,
+			  ++endpoint->regions.serial},
+		.counter = opts->counter,
+		.holds = 1,
+	};
+	weft_list_init(&region->permits);
+	weft_list_append(&endpoint->regions.all, &region->link);
+	weft_keyq_add(&endpoint->regions.by_key, &region->node);
+	endpoint->stats.regions++;
+	return 0;
+}
+
+void weft_region_release(struct weft_region *region)
+{
+	struct weft_endpoint *endpoint = region->endpoint;
+
+	if (--region->holds)
+		return;
+	if (region->farewell)
+		weft_op_complete(region->farewell, 0);
+	free(region);
+	endpoint->stats.regions--;
+	weft_endpoint_review_close(endpoint);
+}
+
+static void revoke(struct weft_region *region)
+{
+	struct weft_endpoint *endpoint = region->endpoint;
+
+	weft_keyq_remove(&endpoint->regions.by_key, &region->node);
+	weft_list_unlink(&region->link);
+	weft_permits_revoke(region);
+	for (int id = 0; id < WEFT_TRANSPORT_COUNT; id++)
+		if (region->kept[id])
+			endpoint->transports[id]->ops->rma->revoke(endpoint->transports[id],
+								   region);
+	weft_region_release(region);
+}
+
+int weft_region_remove(struct weft_endpoint *endpoint, uint64_t key, weft_callback callback,
+		       void *context)
+{
+	struct weft_region *region = weft_region_find(endpoint, key);
+
+	if (!region)
+		return weft_fail(-ENOKEY, "no region has key %#" PRIx64, key);
+	struct weft_op *op = weft_op_get(endpoint, WEFT_QUOTA_NONE, 0);
+
+	if (!op)
+		return weft_fail_memory();
+	if (callback)
+		op->callback = callback;
+	op->buffer.iov_base = region->start;
+	op->done = (struct weft_completion){.context = context,
+					    .length = region->terms.length,
+					    .full_length = region->terms.length,
+					    .tag = key,
+					    .peer = WEFT_PEER_ANY,
+					    .flags = WEFT_DEREGISTERED};
+	region->farewell = op;
+	revoke(region);
+	return 0;
+}
+
+void weft_regions_remove_all(struct weft_endpoint *endpoint)
+{
+	weft_list_each (link, &endpoint->regions.all)
+		revoke(weft_container_of(link, struct weft_region, link));
+}

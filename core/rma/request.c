@@ -1,0 +1,241 @@
+/* The path by messages, at the initiator: chunks go out within a window, and each has a reply. */
+#include "core/rma/rma.h"
+
+static const struct weft_protocol by_messages = {.name = "rma-messages"};
+
+static bool brings_data(const struct weft_op *op)
+{
+	return op->rma.kind == WEFT_RMA_ATOMIC ? op->buffer.iov_base != NULL
+					       : op->rma.kind != WEFT_RMA_WRITE;
+}
+
+static void give_back(struct weft_peer *peer, size_t size)
+{
+	peer->rma.in_flight -= weft_request_cost(size);
+	weft_rma_stir(peer);
+}
+
+static void chunk_staged(struct weft_copy *copy, int status)
+{
+	struct weft_op *frame = copy->baggage;
+	const struct weft_request *request = frame->buffer.iov_base;
+	struct weft_op *op = copy->owner;
+
+	if (status) {
+		give_back(frame->peer, request->size);
+		weft_frame_drop(frame);
+		if (op)
+			weft_rma_end(op, status);
+		return;
+	}
+	if (request->flags & WEFT_REQUEST_NOTIFIES)
+		op->rma.notice_due = false;
+	weft_frame_post(frame);
+}
+
+/* A chunk from device memory leaves once it has been copied into its frame. */
+static void stage_chunk(struct weft_op *op, struct weft_op *frame, const struct weft_frame *plan)
+{
+	struct weft_copy copy = {
+		.to = weft_span_at((char *)frame->buffer.iov_base + plan->head.iov_len, false),
+		.from = weft_op_span(op, plan->offset),
+		.length = plan->length,
+		.endpoint = op->endpoint,
+		.finished = chunk_staged,
+		.owner = op,
+		.baggage = frame};
+
+	weft_copy_start(&copy);
+}
+
+struct chunk {
+	struct weft_request request;
+	uint64_t imm;
+	struct iovec inputs[2];
+	struct weft_frame frame;
+};
+
+static void plan_chunk(struct weft_op *op, size_t size, struct chunk *chunk)
+{
+	struct weft_frame *frame = &chunk->frame;
+
+	chunk->request = (struct weft_request){.kind = op->rma.kind,
+					       .code = op->rma.code,
+					       .size = (uint32_t)size,
+					       .token = weft_op_token(op),
+					       .length = op->done.length,
+					       .offset = op->offset};
+	*frame = (struct weft_frame){.tag = op->rma.key,
+				     .imm = op->rma.address,
+				     .head = {&chunk->request, sizeof(chunk->request)}};
+	if (op->rma.kind == WEFT_RMA_ATOMIC) {
+		frame->data = (struct weft_iov){chunk->inputs, weft_atomic_inputs(op->rma.code.op)};
+		frame->length = frame->data.count * size;
+		for (int i = 0; i < (int)frame->data.count; i++)
+			chunk->inputs[i] = (struct iovec){(void *)weft_rma_input(op, i), size};
+		chunk->request.flags = brings_data(op) ? WEFT_REQUEST_FETCHES : 0;
+	} else if (op->rma.kind == WEFT_RMA_WRITE) {
+		frame->data = weft_op_iov(op);
+		frame->offset = op->offset;
+		frame->length = size;
+		if (op->rma.notice_due && size == op->done.length) {
+			chunk->request.flags = WEFT_REQUEST_NOTIFIES;
+			chunk->imm = op->done.imm;
+			frame->head.iov_len += sizeof(chunk->imm);
+		}
+	}
+}
+
+/* Returns 0 if the caller may go on with the next chunk, and 1 if there is none. */
+static int send_chunk(struct weft_op *op, bool at_once)
+{
+	struct weft_peer *peer = op->peer;
+	bool atomic = op->rma.kind == WEFT_RMA_ATOMIC;
+	size_t size = weft_min(op->done.length - op->offset, WEFT_RMA_CHUNK / (atomic ? 2 : 1));
+	struct weft_op *staged = NULL;
+	struct chunk chunk;
+	int err;
+
+	if (peer->rma.in_flight + weft_request_cost(size) > WEFT_RMA_WINDOW)
+		return -EAGAIN;
+	plan_chunk(op, size, &chunk);
+	if (op->rma.kind == WEFT_RMA_WRITE && (op->flags & WEFT_DEVICE))
+		err = (staged = weft_frame_prepare(peer, &chunk.frame)) ? 0 : -ENOMEM;
+	else
+		err = weft_frame_send(peer, &chunk.frame, at_once);
+	if (err)
+		return err;
+	peer->rma.in_flight += weft_request_cost(size);
+	peer->rma.atomics += atomic;
+	op->offset += size;
+	bool last = op->offset == op->done.length;
+
+	weft_rma_begin(op, WEFT_PATH_MESSAGES, last);
+	if (staged)
+		stage_chunk(op, staged, &chunk.frame);
+	else if (chunk.request.flags & WEFT_REQUEST_NOTIFIES)
+		op->rma.notice_due = false;
+	/* A copy that failed at once has ended the operation. */
+	return last || !weft_op_from_token(&peer->endpoint->ops, chunk.request.token);
+}
+
+int weft_rma_go_by_messages(struct weft_op *op, bool at_once)
+{
+	int result;
+
+	if (op->rma.path != WEFT_PATH_MESSAGES)
+		op->rma.settled = op->offset;
+	if (op->rma.kind != WEFT_RMA_PULL)
+		op->protocol = &by_messages;
+	while (!(result = send_chunk(op, at_once)))
+		continue;
+	if (result == -ENOMEM)
+		weft_rma_end(op, result);
+	return result == -EAGAIN ? result : 0;
+}
+
+static void settle(struct weft_op *op, size_t size)
+{
+	op->rma.settled += size;
+	if (op->rma.settled >= op->done.length)
+		weft_rma_done(op, 0);
+}
+
+/* The chunk keeps its part of the window until now, which bounds the memory for staging. */
+static void chunk_landed(struct weft_copy *copy, int status)
+{
+	struct weft_op *kept = copy->baggage;
+	size_t size = kept->buffer.iov_len;
+
+	give_back(kept->peer, size);
+	weft_op_release(kept->endpoint, kept);
+	if (copy->owner && status)
+		weft_rma_end(copy->owner, status);
+	else if (copy->owner)
+		settle(copy->owner, size);
+}
+
+static int land_on_device(struct weft_op *op, size_t offset, struct iovec data)
+{
+	struct weft_op *kept =
+		weft_op_with_copy(op->endpoint, (struct weft_iov){&data, 1}, data.iov_len);
+
+	if (!kept)
+		return weft_fail_memory();
+	struct weft_copy copy = {.to = weft_op_span(op, offset),
+				 .from = weft_span_at(kept->buffer.iov_base, false),
+				 .length = data.iov_len,
+				 .endpoint = op->endpoint,
+				 .finished = chunk_landed,
+				 .owner = op,
+				 .baggage = kept};
+
+	kept->peer = op->peer;
+	weft_copy_start(&copy);
+	return 0;
+}
+
+static int status_of(uint16_t error)
+{
+	bool refusal = error == ENOKEY || error == ERANGE || error == EACCES || error == EINVAL ||
+		       error == EOPNOTSUPP;
+
+	return refusal ? -(int)error : weft_status_from_peer(error);
+}
+
+/* A stale token is that of an operation that has failed or been cancelled since. */
+static struct weft_op *asker(struct weft_peer *peer, uint64_t token)
+{
+	struct weft_op *op = weft_op_from_token(&peer->endpoint->ops, token);
+
+	return op && weft_op_is_access(op) && op->peer == peer && op->rma.begun &&
+			       op->rma.path == WEFT_PATH_MESSAGES
+		       ? op
+		       : NULL;
+}
+
+/* The key names another region now, which may have a better path. */
+static void check_grant(struct weft_op *op, uint64_t serial)
+{
+	struct weft_grant *grant =
+		op->peer->link->ops->rma ? weft_grant_find(op->peer, op->rma.key) : NULL;
+
+	if (grant && grant->offer.terms.serial != serial)
+		weft_grant_forget(op->peer, op->rma.key);
+}
+
+int weft_rma_take_reply(struct weft_peer *peer, const struct weft_header *header, char *payload)
+{
+	struct weft_reply reply;
+
+	if (header->length < sizeof(reply))
+		return weft_fail(-EPROTO, "it sent an RMA reply that is cut short");
+	memcpy(&reply, payload, sizeof(reply));
+	struct iovec data = {payload + sizeof(reply), header->length - sizeof(reply)};
+	struct weft_op *op = reply.request == WEFT_RMA_LOOKUP ? NULL : asker(peer, header->tag);
+	bool atomic = reply.request == WEFT_RMA_ATOMIC;
+	int status = status_of(reply.error);
+
+	if (reply.size > WEFT_RMA_CHUNK || weft_request_cost(reply.size) > peer->rma.in_flight ||
+	    atomic > peer->rma.atomics)
+		return weft_fail(-EPROTO, "it answered an RMA request that was not made");
+	if (op && !status &&
+	    (data.iov_len != (brings_data(op) ? reply.size : 0) ||
+	     !weft_within(op->done.length, reply.offset, reply.size)))
+		return weft_fail(-EPROTO, "its RMA reply does not fit the request");
+	if (op && reply.request <= WEFT_RMA_ATOMIC)
+		check_grant(op, header->imm);
+	peer->rma.atomics -= atomic;
+	if (op && !status && data.iov_len && (op->flags & WEFT_DEVICE))
+		return land_on_device(op, reply.offset, data);
+	give_back(peer, reply.size);
+	if (reply.request == WEFT_RMA_LOOKUP)
+		return weft_grant_take_answer(peer, header->tag, status, data);
+	if (op && status) {
+		weft_rma_end(op, status);
+	} else if (op) {
+		weft_iov_scatter(weft_op_iov(op), reply.offset, data.iov_base, data.iov_len);
+		settle(op, reply.size);
+	}
+	return 0;
+}

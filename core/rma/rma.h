@@ -1,0 +1,138 @@
+/*
+ * The initiator's side of RMA and atomics. Operations wait in one queue for each peer. At its head
+ * each takes a path: loads and stores, the transport's device, or messages.
+ */
+#ifndef WEFT_CORE_RMA_RMA_H
+#define WEFT_CORE_RMA_RMA_H
+
+#include "core/copy.h"
+#include "core/rma/region.h"
+
+/* The flags that every access may have. */
+#define WEFT_ACCESS_FLAGS (WEFT_SILENT | WEFT_DELIVERED | WEFT_FENCE | WEFT_NATIVE | WEFT_MORE)
+
+/* A post whose arguments have been checked, and whose room in the queue has. */
+struct weft_access {
+	struct weft_msg msg; /* The tag is the key. An atomic's one buffer is for its results. */
+	enum weft_rma_kind kind;
+	uint64_t address;
+	size_t length;
+	struct weft_counter *counter;
+	struct weft_atomic_code code;
+	const void *inputs[2];
+	bool may_wait; /* An inject that has been accepted already. */
+};
+
+/* What a peer has said of one of its keys. */
+struct weft_grant {
+	struct weft_cache_entry entry;
+	struct weft_offer offer;
+	int status; /* -EINPROGRESS until it has answered. */
+	struct weft_passage passage;
+	/* The last mapping of a host region. It holds while `removals` is the mapping cache's. */
+	struct weft_view view;
+	uint64_t removals;
+	const char *protocol;
+};
+
+static inline enum weft_flag weft_rma_completion_flag(enum weft_rma_kind kind)
+{
+	if (kind == WEFT_RMA_FLUSH)
+		return WEFT_FLUSHED;
+	if (kind == WEFT_RMA_ATOMIC)
+		return WEFT_APPLIED;
+	return kind == WEFT_RMA_WRITE ? WEFT_WRITTEN : WEFT_READ;
+}
+
+/* Has everything that was started taken effect? */
+WEFT_INLINE bool weft_rma_is_settled(const struct weft_peer *peer)
+{
+	return !(peer->rma.started | peer->rma.in_flight);
+}
+
+/* core/rma/queue.c */
+
+int weft_rma_post(struct weft_endpoint *endpoint, const struct weft_access *access);
+/* Queues an operation whose peer, length and rma fields are set, and starts it if it can. */
+void weft_rma_enqueue(struct weft_op *op);
+void weft_rma_resume(struct weft_peer *peer);
+void weft_rma_cancel(struct weft_op *op, int status);
+/* Moves the operations of @from, which has no link, behind those of @to. */
+void weft_rma_redirect(struct weft_peer *from, struct weft_peer *to);
+/* Fails the peer's operations, but for those that its transport must give up first. */
+void weft_rma_fail(struct weft_peer *peer, int status);
+/* The link is down: the next starts afresh. */
+void weft_rma_reset(struct weft_peer *peer, int status);
+
+/* For the paths. The operation has started, and with @whole needs its queue no more. */
+void weft_rma_begin(struct weft_op *op, enum weft_rma_path path, bool whole);
+void weft_rma_end(struct weft_op *op, int status);
+/* Something that the head of the queue may be waiting for has happened. */
+void weft_rma_stir(struct weft_peer *peer);
+struct weft_demand weft_rma_demand(const struct weft_op *op);
+/* An atomic's operands (0), or what it compares with (1), from op->offset on. */
+const void *weft_rma_input(const struct weft_op *op, int which);
+
+/* core/rma/grant.c */
+
+int weft_grant_release(struct weft_cache_entry *entry);
+struct weft_grant *weft_grant_find(struct weft_peer *peer, uint64_t key);
+/* Returns -EAGAIN if the window is full. */
+int weft_grant_ask(struct weft_peer *peer, uint64_t key);
+int weft_grant_take_answer(struct weft_peer *peer, uint64_t key, int status, struct iovec data);
+/* Drops a grant that has been answered. */
+void weft_grant_forget(struct weft_peer *peer, uint64_t key);
+
+/*
+ * The paths. Each returns 0 once the operation has left the queue, and -EAGAIN to be called again.
+ * The first may return -ESTALE or -EOPNOTSUPP too, having done nothing.
+ */
+
+/* core/rma/mapped.c */
+int weft_rma_go_mapped(struct weft_op *op, struct weft_grant *grant);
+
+/* core/rma/request.c */
+int weft_rma_go_by_messages(struct weft_op *op, bool at_once);
+int weft_rma_take_reply(struct weft_peer *peer, const struct weft_header *header, char *payload);
+
+/* core/rma/frame.c */
+
+struct weft_frame {
+	uint64_t tag;
+	uint64_t imm;
+	struct iovec head;
+	struct weft_iov data;
+	size_t offset;
+	size_t length; /* Of the data. */
+};
+
+/* Sends a copy. With @at_once it leaves now or returns -EAGAIN; without, only -ENOMEM stops it. */
+int weft_frame_send(struct weft_peer *peer, const struct weft_frame *frame, bool at_once);
+/* For one whose data is not ready: copies the head, and makes room behind it. NULL: no memory. */
+struct weft_op *weft_frame_prepare(struct weft_peer *peer, const struct weft_frame *frame);
+/* Each is the end of a prepared frame. The first drops it too if the peer has gone. */
+void weft_frame_post(struct weft_op *frame);
+void weft_frame_drop(struct weft_op *frame);
+/* A frame's operation is over. */
+void weft_frame_ended(struct weft_op *frame);
+/* In progress only. Returns 0, -ENOMEM or -EPROTO. */
+int weft_frame_take(struct weft_peer *peer, const struct weft_header *header, char *payload);
+
+/* core/rma/serve.c */
+
+int weft_rma_serve(struct weft_peer *peer, const struct weft_header *header, char *payload);
+
+/* core/rma/notice.c */
+
+bool weft_notice_reserve(struct weft_op *op);
+/* The data is there: tells the target, and ends the operation now or on its reply. */
+void weft_notice_send(struct weft_op *op);
+int weft_notice_take_room(struct weft_peer *peer, uint64_t count);
+/* The target's side. An entry is taken first, so that no write lands without its notice. */
+int weft_notice_prepare(struct weft_peer *peer, uint64_t imm, size_t length,
+			struct weft_op **notice);
+void weft_notice_finish(struct weft_op *notice, bool landed);
+void weft_notice_taken(struct weft_endpoint *endpoint);
+void weft_notices_relieve(struct weft_endpoint *endpoint);
+
+#endif

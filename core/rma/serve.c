@@ -1,0 +1,316 @@
+/*
+ * The path by messages, at the target. Whatever a request needs is allocated before it takes
+ * effect, so that one which finds no memory can be handed in again.
+ */
+#include "core/rma/rma.h"
+
+/* A request that has been checked, and the reply to it. */
+struct task {
+	struct weft_peer *peer;
+	struct weft_request request;
+	uint64_t key, address, imm;
+	char *data;
+	struct weft_reply reply;
+	struct weft_frame frame;
+	struct weft_region *region;
+	char *at; /* The chunk's place in the region. */
+};
+
+static size_t data_size(const struct weft_request *request)
+{
+	if (request->kind == WEFT_RMA_ATOMIC)
+		return request->size * weft_atomic_inputs(request->code.op);
+	return request->kind == WEFT_RMA_WRITE ? request->size : 0;
+}
+
+static bool is_sound(const struct weft_request *request)
+{
+	bool notifies = request->flags & WEFT_REQUEST_NOTIFIES;
+
+	if (request->kind > WEFT_RMA_NOTICE || request->size > WEFT_RMA_CHUNK ||
+	    !weft_within(request->length, request->offset, request->size) ||
+	    (notifies && (request->kind != WEFT_RMA_WRITE || request->size != request->length)))
+		return false;
+	return request->kind != WEFT_RMA_ATOMIC ||
+	       (!weft_atomic_validate(request->code.op, request->code.type) &&
+		!((request->size | request->offset) % weft_atomic_width(request->code.type)));
+}
+
+static int parse(struct task *task, const struct weft_header *header, char *payload)
+{
+	struct weft_request *request = &task->request;
+	size_t head = sizeof(*request);
+
+	if (header->length < head)
+		return weft_fail(-EPROTO, "it sent an RMA request that is cut short");
+	memcpy(request, payload, head);
+	size_t imm_size = request->flags & WEFT_REQUEST_NOTIFIES ? sizeof(task->imm) : 0;
+
+	if (!is_sound(request) || header->length != head + imm_size + data_size(request))
+		return weft_fail(-EPROTO, "it sent a malformed RMA request of kind %u",
+				 request->kind);
+	memcpy(&task->imm, payload + head, imm_size);
+	task->data = payload + head + imm_size;
+	task->key = header->tag;
+	task->address = header->imm;
+	task->reply = (struct weft_reply){WEFT_RMA_REPLY, request->kind, 0, request->size,
+					  request->offset};
+	task->frame = (struct weft_frame){.tag = request->token,
+					  .head = {&task->reply, sizeof(task->reply)}};
+	return 0;
+}
+
+static int find_region(struct task *task)
+{
+	task->region = weft_region_find(task->peer->endpoint, task->key);
+	if (!task->region)
+		return task->peer->endpoint->closing > WEFT_CLOSE_SENDS ? -ESHUTDOWN : -ENOKEY;
+	task->frame.imm = task->region->terms.serial;
+	return 0;
+}
+
+static int find_place(struct task *task, uint32_t rights, uint32_t width)
+{
+	struct weft_demand demand = {task->address, task->request.length, rights, width};
+	int status = find_region(task);
+
+	if (status || (status = weft_terms_check(&task->region->terms, demand)))
+		return status;
+	/* A region may start at NULL, and span the address space. */
+	// NOLINTNEXTLINE(performance-no-int-to-ptr)
+	task->at = (char *)(task->region->terms.start + task->request.offset +
+			    weft_terms_offset(&task->region->terms, task->address));
+	return 0;
+}
+
+static int answer(struct task *task, int status)
+{
+	task->reply.error = (uint16_t)-status;
+	return weft_frame_send(task->peer, &task->frame, false);
+}
+
+static char *data_of(const struct weft_op *reply)
+{
+	return (char *)reply->buffer.iov_base + sizeof(struct weft_reply);
+}
+
+static void send_reply(struct weft_op *frame, int status)
+{
+	struct weft_reply *reply = frame->buffer.iov_base;
+
+	reply->error = (uint16_t)-status;
+	if (status || reply->request == WEFT_RMA_WRITE)
+		frame->header.length = sizeof(*reply);
+	weft_frame_post(frame);
+}
+
+/* An access counts once, with its last chunk. */
+static struct weft_counter *counter_for(const struct task *task)
+{
+	const struct weft_request *request = &task->request;
+
+	return request->offset + request->size == request->length ? task->region->counter : NULL;
+}
+
+/* A reply that waits for a copy holds what is to be done after it. */
+static void finish_write(struct weft_op *reply, int status)
+{
+	if (!status)
+		weft_counter_add(reply->rma.counter, 0);
+	if (reply->rma.notice)
+		weft_notice_finish(reply->rma.notice, !status);
+	send_reply(reply, status);
+}
+
+static void device_written(struct weft_copy *copy, int status)
+{
+	finish_write(copy->baggage, status);
+	weft_region_release(copy->owner);
+}
+
+static void device_read(struct weft_copy *copy, int status)
+{
+	send_reply(copy->baggage, status);
+	weft_region_release(copy->owner);
+}
+
+static void device_pulled(struct weft_copy *copy, int status)
+{
+	send_reply(copy->baggage, copy->owner ? status : -ECANCELED);
+}
+
+/* Between a device and the room behind @reply. */
+static void start_copy(struct task *task, struct weft_op *reply, struct weft_span device,
+		       void *owner, void (*finished)(struct weft_copy *copy, int status))
+{
+	struct weft_span host = weft_span_at(data_of(reply), false);
+	bool writing = task->request.kind == WEFT_RMA_WRITE;
+	struct weft_copy copy = {.to = writing ? device : host,
+				 .from = writing ? host : device,
+				 .length = task->request.size,
+				 .endpoint = reply->endpoint,
+				 .finished = finished,
+				 .owner = owner,
+				 .partner = task->peer,
+				 .baggage = reply};
+
+	if (task->region)
+		task->region->holds++;
+	weft_copy_start(&copy);
+}
+
+static int serve_write(struct task *task)
+{
+	int status = find_place(task, WEFT_REGION_WRITE, 0), err = 0;
+	bool device = !status && (task->region->terms.flags & WEFT_REGION_DEVICE);
+	size_t size = task->request.size;
+
+	task->frame.length = device ? size : 0;
+	struct weft_op *reply = weft_frame_prepare(task->peer, &task->frame);
+
+	if (!reply)
+		return weft_fail_memory();
+	reply->rma.notice = NULL;
+	reply->rma.counter = status ? NULL : counter_for(task);
+	if (task->request.flags & WEFT_REQUEST_NOTIFIES)
+		err = weft_notice_prepare(task->peer, task->imm, size, &reply->rma.notice);
+	if (err) {
+		weft_frame_drop(reply);
+		return err;
+	}
+	if (!status && size)
+		memcpy(device ? data_of(reply) : task->at, task->data, size);
+	if (device)
+		start_copy(task, reply, weft_span_at(task->at, true), task->region, device_written);
+	else
+		finish_write(reply, status);
+	return 0;
+}
+
+static int send_from(struct task *task, struct weft_span from, void *owner,
+		     void (*finished)(struct weft_copy *copy, int status))
+{
+	task->frame.data = from.iov;
+	task->frame.offset = from.offset;
+	task->frame.length = task->request.size;
+	if (!from.device)
+		return answer(task, 0);
+	struct weft_op *reply = weft_frame_prepare(task->peer, &task->frame);
+
+	if (!reply)
+		return weft_fail_memory();
+	/* Only an operation's list of buffers outlives this call. */
+	start_copy(task, reply, task->region ? weft_span_at(task->at, true) : from, owner,
+		   finished);
+	return 0;
+}
+
+static int serve_read(struct task *task)
+{
+	int status = find_place(task, WEFT_REGION_READ, 0);
+
+	if (status)
+		return answer(task, status);
+	struct iovec chunk = {task->at, task->request.size};
+	struct weft_span from = {.iov = {&chunk, 1},
+				 .device = task->region->terms.flags & WEFT_REGION_DEVICE};
+
+	return send_from(task, from, task->region, device_read);
+}
+
+static int serve_pull(struct task *task)
+{
+	struct weft_op *send = weft_op_from_token(&task->peer->endpoint->ops, task->key);
+
+	if (!send || send->state != WEFT_OP_SENDING || send->peer != task->peer ||
+	    !(send->flags & WEFT_OP_LARGE))
+		return answer(task, weft_status_for_peer(task->peer, -ECANCELED));
+	if (task->request.length > send->header.length)
+		return weft_fail(-EPROTO, "it asked for more than the message holds");
+	send->flags |= WEFT_OP_PULLED;
+	return send_from(task, weft_op_span(send, task->request.offset), send, device_pulled);
+}
+
+static int serve_atomic(struct task *task)
+{
+	const struct weft_request *request = &task->request;
+	bool fetches = request->flags & WEFT_REQUEST_FETCHES;
+	int status = find_place(task, weft_atomic_rights(request->code.op, fetches),
+				(uint32_t)weft_atomic_width(request->code.type));
+
+	if (status)
+		return answer(task, status);
+	task->frame.length = fetches ? request->size : 0;
+	struct weft_op *reply = weft_frame_prepare(task->peer, &task->frame);
+
+	if (!reply)
+		return weft_fail_memory();
+	weft_atomic_apply(request->code, task->at, task->data, task->data + request->size,
+			  fetches ? data_of(reply) : NULL, request->size);
+	if (request->code.op != WEFT_ATOMIC_READ)
+		weft_counter_add(counter_for(task), 0);
+	send_reply(reply, 0);
+	return 0;
+}
+
+static enum weft_rma_path choose_path(struct task *task, struct weft_offer *offer)
+{
+	struct weft_link *link = task->peer->link;
+	const struct weft_rma_ops *ops = link->ops->rma;
+
+	/* A counter sees only what passes through here. */
+	if (!ops || task->region->counter)
+		return WEFT_PATH_MESSAGES;
+	int err = ops->grant(link, task->region, &offer->ticket);
+
+	if (!err && ops->map)
+		err = weft_permit_give(task->peer, task->region, offer);
+	if (!err)
+		return ops->map ? WEFT_PATH_MAPPED : WEFT_PATH_DEVICE;
+	weft_peer_note(task->peer, "its RMA to a region goes by messages: %s", weft_error_text());
+	offer->ticket = (struct weft_ticket){0};
+	return WEFT_PATH_MESSAGES;
+}
+
+static int serve_lookup(struct task *task)
+{
+	struct weft_offer offer = {0};
+	struct iovec data = {&offer, sizeof(offer)};
+	int status = find_region(task);
+
+	if (status)
+		return answer(task, status);
+	offer.terms = task->region->terms;
+	offer.path = (uint16_t)choose_path(task, &offer);
+	task->frame.data = (struct weft_iov){&data, 1};
+	task->frame.length = sizeof(offer);
+	return answer(task, 0);
+}
+
+static int serve_notice(struct task *task)
+{
+	struct weft_op *reply = NULL;
+
+	if (task->request.token && !(reply = weft_frame_prepare(task->peer, &task->frame)))
+		return weft_fail_memory();
+	int err = weft_rma_notice(task->peer, task->address, task->request.length);
+
+	if (reply && err)
+		weft_frame_drop(reply);
+	else if (reply)
+		send_reply(reply, 0);
+	return err;
+}
+
+int weft_rma_serve(struct weft_peer *peer, const struct weft_header *header, char *payload)
+{
+	static int (*const servers[])(struct task *) = {
+		[WEFT_RMA_WRITE] = serve_write,   [WEFT_RMA_READ] = serve_read,
+		[WEFT_RMA_ATOMIC] = serve_atomic, [WEFT_RMA_PULL] = serve_pull,
+		[WEFT_RMA_LOOKUP] = serve_lookup, [WEFT_RMA_NOTICE] = serve_notice,
+	};
+	struct task task = {.peer = peer};
+	int err = parse(&task, header, payload);
+
+	return err ? err : servers[task.request.kind](&task);
+}

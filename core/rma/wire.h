@@ -1,0 +1,89 @@
+/*
+ * The frames of RMA by messages, which have the flags WEFT_WIRE_RMA. docs/wire-formats.md explains
+ * them. A change here is a new version of every transport.
+ */
+#ifndef WEFT_CORE_RMA_WIRE_H
+#define WEFT_CORE_RMA_WIRE_H
+
+#include "core/rma/atomic.h"
+#include "core/transport.h"
+
+/* The most bytes of a region that one request covers. */
+#define WEFT_RMA_CHUNK (32 * WEFT_KIB)
+/* What unanswered requests may cost in all. Each costs its bytes, and this much besides. */
+#define WEFT_RMA_WINDOW WEFT_MIB
+#define WEFT_RMA_OVERHEAD 256
+/* Notices that the target has not made room for again. */
+#define WEFT_RMA_NOTICES 1024
+
+/* The first byte of a frame, and the kind of an operation. */
+enum weft_rma_kind {
+	WEFT_RMA_WRITE,
+	WEFT_RMA_READ,
+	WEFT_RMA_ATOMIC,
+	WEFT_RMA_PULL,   /* A read whose key is the token of an announced send. */
+	WEFT_RMA_LOOKUP, /* Asks for the key's offer. */
+	WEFT_RMA_NOTICE, /* The header's imm is the notice's. Only a token draws a reply. */
+	WEFT_RMA_REPLY,
+	WEFT_RMA_ROOM, /* The header's tag is a number of notices. */
+	WEFT_RMA_FLUSH /* Never on the wire. */
+};
+
+enum weft_request_flag {
+	WEFT_REQUEST_FETCHES = 1 << 0,
+	WEFT_REQUEST_NOTIFIES = 1 << 1 /* A whole write, with eight bytes of imm before its data. */
+};
+
+/*
+ * The header's tag is the key, and its imm the address. Each chunk states the whole range, so that
+ * all are refused alike. Data follows: a write's bytes, or an atomic's inputs.
+ */
+struct weft_request {
+	uint8_t kind;
+	uint8_t flags;
+	struct weft_atomic_code code;
+	uint32_t size; /* Of this chunk. */
+	uint64_t token;
+	uint64_t length;
+	uint64_t offset;
+};
+
+/* The header's tag is the request's token, and its imm the region's serial. Data follows. */
+struct weft_reply {
+	uint8_t kind;
+	uint8_t request; /* Its kind. */
+	uint16_t error;
+	uint32_t size;
+	uint64_t offset;
+};
+
+/* What a region allows. */
+struct weft_terms {
+	uint64_t start;
+	uint64_t length;
+	uint32_t flags;  /* Of enum weft_region_flag. */
+	uint32_t serial; /* Tells it from earlier regions with its key. */
+};
+
+enum weft_rma_path {
+	WEFT_PATH_MESSAGES,
+	WEFT_PATH_MAPPED, /* Loads and stores, through a gate. */
+	WEFT_PATH_DEVICE, /* The transport's own reads and writes. */
+	WEFT_PATH_OPEN    /* Never on the wire: an operation that has not chosen yet. */
+};
+
+/* The data of the reply to a lookup, whose token is the key. */
+struct weft_offer {
+	struct weft_terms terms;
+	uint16_t path;
+	uint16_t gate;
+	uint32_t gate_serial;
+	struct weft_ticket ticket;
+};
+
+static inline uint32_t weft_request_cost(size_t size)
+{
+	return (uint32_t)(WEFT_RMA_OVERHEAD + size);
+}
+
+#endif

@@ -1,0 +1,159 @@
+/* CUDA device memory, as a kind that peers map. */
+#include "shm/cuda.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+#define LIBRARY "libcuda.so.1"
+#define QUOTE(name) #name
+
+_Static_assert(sizeof(CUipcMemHandle) == sizeof(((struct weft_shm_handle *)0)->ipc), "it fits");
+
+struct weft_cuda_driver weft_cuda;
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static char refusal[256]; /* Why there is no driver, or "". */
+/* Retained for good: releasing the last hold would destroy the application's memory. */
+static _Atomic(CUcontext) contexts[WEFT_DEVICES_MAX];
+static _Atomic int last_device = -1;
+
+int weft_cuda_check(CUresult result, const char *call)
+{
+	const char *name = NULL;
+
+	if (result == CUDA_SUCCESS)
+		return 0;
+	weft_cuda.cuGetErrorName(result, &name);
+	return weft_fail(-EIO, "%s: %s", call, name ? name : "an unknown error");
+}
+
+static int load_calls(void)
+{
+#define ROW(name) {QUOTE(name), offsetof(struct weft_cuda_driver, name)},
+	static const struct {
+		const char *symbol;
+		size_t offset;
+	} calls[] = {WEFT_CUDA_CALLS(ROW)};
+#undef ROW
+	void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
+
+	if (!library)
+		return weft_fail(-ENODEV, "%s", dlerror());
+	for (size_t i = 0; i < WEFT_COUNT(calls); i++) {
+		void *call = dlsym(library, calls[i].symbol);
+
+		if (!call)
+			return weft_fail(-ENODEV, LIBRARY " lacks %s", calls[i].symbol);
+		memcpy((char *)&weft_cuda + calls[i].offset, &call, sizeof(call));
+	}
+	return WEFT_CUDA(cuInit, 0);
+}
+
+static void load(void)
+{
+	if (load_calls())
+		snprintf(refusal, sizeof(refusal), "%s", weft_error_text());
+}
+
+int weft_cuda_enter(int device)
+{
+	CUcontext context = contexts[device];
+	CUdevice handle;
+	int err;
+
+	if (!context) {
+		if ((err = WEFT_CUDA(cuDeviceGet, &handle, device)) ||
+		    (err = WEFT_CUDA(cuDevicePrimaryCtxRetain, &context, handle)))
+			return err;
+		contexts[device] = context;
+	}
+	return WEFT_CUDA(cuCtxPushCurrent, context);
+}
+
+int weft_cuda_leave(int result)
+{
+	CUcontext ours;
+
+	weft_cuda.cuCtxPopCurrent(&ours);
+	return result;
+}
+
+int weft_cuda_last_device(void)
+{
+	return atomic_load_explicit(&last_device, memory_order_acquire);
+}
+
+static int cuda_locate(const void *start, size_t length, struct weft_allocation *found)
+{
+	CUpointer_attribute asked[] = {
+		CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+		CU_POINTER_ATTRIBUTE_BUFFER_ID, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+		CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+	unsigned type = 0;
+	int device = -1;
+	unsigned long long id = 0;
+	CUdeviceptr base = 0;
+	size_t size = 0;
+	void *answers[] = {&type, &device, &id, &base, &size};
+
+	pthread_once(&once, load);
+	if (refusal[0])
+		return weft_fail(-ENODEV, "there is no CUDA driver: %s", refusal);
+	int err = WEFT_CUDA(cuPointerGetAttributes, WEFT_COUNT(asked), asked, answers,
+			    (uintptr_t)start);
+
+	if (err)
+		return err;
+	if (type != CU_MEMORYTYPE_DEVICE)
+		return weft_fail(-EINVAL, "%p is not CUDA device memory", start);
+	if (!weft_within(size, (uintptr_t)start - base, length))
+		return weft_fail(-EINVAL, "%zu bytes at %p run past their device allocation",
+				 length, start);
+	if (device < 0 || device >= WEFT_DEVICES_MAX)
+		return weft_fail(-EINVAL, "%p is on device %d; weft uses the first %d", start,
+				 device, WEFT_DEVICES_MAX);
+	*found = (struct weft_allocation){(char *)start - ((uintptr_t)start - base), size, id,
+					  (uint64_t)device};
+	if (weft_cuda_last_device() != device)
+		last_device = device;
+	return 0;
+}
+
+static int cuda_export(const struct weft_allocation *allocation, struct weft_shm_handle *handle)
+{
+	CUipcMemHandle ipc;
+	int err = weft_cuda_enter((int)allocation->place);
+
+	if (err || (err = weft_cuda_leave(
+			    WEFT_CUDA(cuIpcGetMemHandle, &ipc, (uintptr_t)allocation->base))))
+		return err;
+	memcpy(handle->ipc, &ipc, sizeof(ipc));
+	return 0;
+}
+
+static int cuda_map(const struct weft_shm_handle *handle, int heap_fd, int device, void **start)
+{
+	CUipcMemHandle ipc;
+	CUdeviceptr address;
+	int err = weft_cuda_enter(device);
+
+	(void)heap_fd;
+	memcpy(&ipc, handle->ipc, sizeof(ipc));
+	if (err || (err = weft_cuda_leave(WEFT_CUDA(cuIpcOpenMemHandle, &address, ipc,
+						    CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS))))
+		return err;
+	*start = (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
+	return 0;
+}
+
+static int cuda_unmap(void *start, size_t size, int device)
+{
+	int err = weft_cuda_enter(device);
+
+	(void)size;
+	return err ? err : weft_cuda_leave(WEFT_CUDA(cuIpcCloseMemHandle, (uintptr_t)start));
+}
+
+const struct weft_memory_kind weft_cuda_kind = {cuda_locate, cuda_export, cuda_map, cuda_unmap};

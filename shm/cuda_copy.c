@@ -1,0 +1,225 @@
+/*
+ * The copy engine for CUDA: a stream for each reactor and device. The host side of a copy goes
+ * through pinned memory, since the driver would block on any other.
+ */
+#include <stdlib.h>
+
+#include "core/endpoint.h"
+#include "reactor/reactor.h"
+#include "shm/cuda.h"
+
+#define JOBS 64
+#define PINNED_SIZE (256 * WEFT_KIB)
+/* Between devices. A cancel waits for a slice, so this bounds how long it blocks. */
+#define SLICE_MAX (256 * WEFT_MIB)
+
+/* One slice on its way. */
+struct job {
+	struct job *next;
+	struct lane *lane;
+	CUevent event;
+	void *pinned;
+	void *unload_to; /* Where the pinned bytes go once they are there. */
+};
+
+struct lane {
+	struct weft_scheduler *scheduler;
+	int device;
+	CUstream stream;
+	_Atomic bool alarm_set; /* A callback that will wake the reactor is in the stream. */
+	struct job *free;
+	struct job jobs[JOBS];
+};
+
+struct engine {
+	struct weft_tenant tenant;
+	struct lane *lanes[WEFT_DEVICES_MAX];
+};
+
+static void destroy_lane(struct lane *lane)
+{
+	if (!weft_cuda_enter(lane->device)) {
+		/* A callback may still be on its way to the reactor. */
+		weft_cuda.cuStreamSynchronize(lane->stream);
+		for (struct job *job = lane->jobs; job < lane->jobs + JOBS; job++) {
+			if (job->event)
+				weft_cuda.cuEventDestroy(job->event);
+			if (job->pinned)
+				weft_cuda.cuMemFreeHost(job->pinned);
+		}
+		weft_cuda.cuStreamDestroy(lane->stream);
+		weft_cuda_leave(0);
+	}
+	free(lane);
+}
+
+static void evict(struct weft_tenant *tenant)
+{
+	struct engine *engine = weft_container_of(tenant, struct engine, tenant);
+
+	for (int device = 0; device < WEFT_DEVICES_MAX; device++)
+		if (engine->lanes[device])
+			destroy_lane(engine->lanes[device]);
+	weft_list_unlink(&tenant->link);
+	free(engine);
+}
+
+static struct engine *engine_of(struct weft_scheduler *scheduler)
+{
+	struct engine *engine = scheduler->device_state;
+
+	if (engine || !(engine = calloc(1, sizeof(*engine))))
+		return engine;
+	engine->tenant.evict = evict;
+	weft_list_append(&weft_reactor_of(scheduler)->tenants, &engine->tenant.link);
+	scheduler->device_state = engine;
+	return engine;
+}
+
+/* In the device's context. */
+static int lane_for(struct weft_scheduler *scheduler, int device, struct lane **out)
+{
+	struct engine *engine = engine_of(scheduler);
+
+	if (engine && (*out = engine->lanes[device]))
+		return 0;
+	struct lane *lane = engine ? calloc(1, sizeof(*lane)) : NULL;
+	int err = lane ? WEFT_CUDA(cuStreamCreate, &lane->stream, CU_STREAM_NON_BLOCKING)
+		       : weft_fail_memory();
+
+	if (err) {
+		free(lane);
+		return err;
+	}
+	lane->scheduler = scheduler;
+	lane->device = device;
+	for (int i = 0; i < JOBS; i++)
+		lane->jobs[i] = (struct job){i + 1 < JOBS ? &lane->jobs[i + 1] : NULL, lane};
+	lane->free = lane->jobs;
+	*out = engine->lanes[device] = lane;
+	return 0;
+}
+
+static int enqueue(struct lane *lane, void *to, const void *from, size_t length)
+{
+	return WEFT_CUDA(cuMemcpyAsync, (uintptr_t)to, (uintptr_t)from, length, lane->stream);
+}
+
+static int start_job(struct lane *lane, struct weft_copy *copy, void *to, const void *from)
+{
+	struct job *job = lane->free;
+	bool staged = !copy->to.device || !copy->from.device;
+	int err = job->event ? 0 : WEFT_CUDA(cuEventCreate, &job->event, CU_EVENT_DISABLE_TIMING);
+
+	if (!err && staged && !job->pinned)
+		err = WEFT_CUDA(cuMemHostAlloc, &job->pinned, PINNED_SIZE,
+				CU_MEMHOSTALLOC_PORTABLE);
+	if (err)
+		return err;
+	copy->slice = weft_min(copy->slice, staged ? PINNED_SIZE : SLICE_MAX);
+	job->unload_to = copy->to.device ? NULL : to;
+	if (!copy->from.device)
+		from = memcpy(job->pinned, from, copy->slice);
+	if ((err = enqueue(lane, job->unload_to ? job->pinned : to, from, copy->slice)))
+		return err;
+	if ((err = WEFT_CUDA(cuEventRecord, job->event, lane->stream))) {
+		/* Nothing may write the buffer once the failure has been reported. */
+		weft_cuda.cuStreamSynchronize(lane->stream);
+		return err;
+	}
+	lane->free = job->next;
+	copy->job = job;
+	return 0;
+}
+
+static int start_in_context(struct weft_copy *copy, void *to, const void *from, bool urgent)
+{
+	struct lane *lane;
+	int err = lane_for(copy->endpoint->scheduler, copy->device_hint - 1, &lane);
+
+	copy->job = NULL;
+	if (err)
+		return err;
+	if (lane->free)
+		return start_job(lane, copy, to, from);
+	if (!urgent)
+		return -EAGAIN;
+	err = enqueue(lane, to, from, copy->slice);
+	return err ? err : WEFT_CUDA(cuStreamSynchronize, lane->stream);
+}
+
+static int report(const struct weft_copy *copy, int err)
+{
+	if (err && err != -EAGAIN)
+		weft_log(&copy->endpoint->scheduler->log, WEFT_LOG_ERROR, "a GPU copy failed: %s",
+			 weft_error_text());
+	return err == -EINVAL ? -EIO : err;
+}
+
+static struct lane *lane_of(const struct weft_copy *copy)
+{
+	struct engine *engine = copy->endpoint->scheduler->device_state;
+
+	return engine && copy->device_hint ? engine->lanes[copy->device_hint - 1] : NULL;
+}
+
+static int cuda_start(struct weft_copy *copy, void *to, const void *from, bool urgent)
+{
+	struct weft_allocation found;
+	int err = 0;
+
+	if (!copy->device_hint &&
+	    !(err = weft_cuda_kind.locate(copy->to.device ? to : from, 1, &found)))
+		copy->device_hint = (int)found.place + 1;
+	if (!err && !urgent && lane_of(copy) && !lane_of(copy)->free)
+		return -EAGAIN;
+	if (!err && !(err = weft_cuda_enter(copy->device_hint - 1)))
+		err = weft_cuda_leave(start_in_context(copy, to, from, urgent));
+	return report(copy, err);
+}
+
+static int cuda_check(struct weft_copy *copy, bool wait)
+{
+	struct job *job = copy->job;
+
+	if (!job)
+		return 0;
+	/* An event knows its context, so this needs none. */
+	CUresult result = wait ? weft_cuda.cuEventSynchronize(job->event)
+			       : weft_cuda.cuEventQuery(job->event);
+
+	if (result == CUDA_ERROR_NOT_READY)
+		return -EINPROGRESS;
+	if (result == CUDA_SUCCESS && job->unload_to)
+		memcpy(job->unload_to, job->pinned, copy->slice);
+	job->next = job->lane->free;
+	job->lane->free = job;
+	return report(copy, weft_cuda_check(result, "the stream"));
+}
+
+/* On a thread of the driver's. Unlike a host function, this runs after an error too. */
+static void CUDA_CB wake(CUstream stream, CUresult status, void *context)
+{
+	struct lane *lane = context;
+
+	(void)stream, (void)status;
+	lane->alarm_set = false;
+	weft_scheduler_signal(lane->scheduler, WEFT_GATE_MAIL);
+}
+
+static bool cuda_arm(struct weft_copy *copy)
+{
+	struct lane *lane = lane_of(copy);
+
+	if (!lane || (!copy->slice && lane->free))
+		return false;
+	if (atomic_exchange(&lane->alarm_set, true))
+		return true;
+	if (!weft_cuda_enter(lane->device) &&
+	    !weft_cuda_leave(WEFT_CUDA(cuStreamAddCallback, lane->stream, wake, lane, 0)))
+		return true;
+	lane->alarm_set = false;
+	return false;
+}
+
+const struct weft_copy_engine weft_cuda_engine = {cuda_start, cuda_check, cuda_arm};
