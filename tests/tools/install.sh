@@ -15,4 +15,7 @@ gcc -std=c11 -pedantic -Wall -Wextra -Werror -fsyntax-only -x c - "${flags[@]}" 
 g++ -std=c++11 -pedantic -Wall -Wextra -Werror -fsyntax-only -x c++ - "${flags[@]}" <<<'#include <weft_ev.h>'
 gcc examples/hello.c -o "$root/hello" "${flags[@]}"
 LD_LIBRARY_PATH=$PKG_CONFIG_PATH/.. "$root/hello" | grep -q hello
+if [[ -x $1/efa/sim/weft-efasim ]]; then
+	[[ $("$(find "$root" -type f -name weft-efasim)" -- ibv_devices) == *efa_0* ]]
+fi
 echo 'the installed library works'

@@ -56,6 +56,7 @@ ends_with 125 'without a slash' --network a/b -- true
 ends_with 125 'no network is running' --network absent --cut 1
 ends_with 125 'name the network' --counts
 ends_with 0 '^64$' --memlock 65536 -- bash -c 'ulimit -l'
+ends_with 1 'ibv_reg_mr' --memlock 65536 -- "${traffic[@]}"
 ends_with 0 'sends 0.*errors 0' --counts -- true
 ends_with 0 'sends 0' -- "$sim" --cut 2 --restore 2 --counts
 ends_with 0 '^0.0-3.1.4,6.fe80:0000:0000:0000:00ef:a0ff:fe01:0009$' --host 9 --devices 2 \
