@@ -74,6 +74,7 @@ static int query(struct weft_efa_device *device)
 			(efa.device_caps & CAN_WRITE ? WEFT_EFA_WRITES : 0);
 	device->gives_up = efa.device_caps & EFADV_DEVICE_ATTR_CAPS_RNR_RETRY;
 	device->part = general.vendor_part_id;
+	device->registration_max = general.max_mr_size;
 	device->rdma_max = efa.max_rdma_size;
 	device->inline_max = efa.inline_buf_size;
 	device->wide_inline_max = wide_inline;

@@ -110,6 +110,7 @@ void weft_efa_link_confirm(struct weft_efa_link *link)
 	if (!link->peer_name || link->finished)
 		return;
 	link->up = true;
+	weft_efa_link_claim_sender(link);
 	link->dues &= (uint8_t) ~(1 << WEFT_EFA_JOIN);
 	if (link->ending)
 		return;

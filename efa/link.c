@@ -73,6 +73,39 @@ int weft_efa_link_adopt(struct weft_efa_link *link, struct weft_peer *peer)
 	return 0;
 }
 
+static struct weft_key sender_key(const struct weft_efa *efa, uint16_t route, uint32_t qpn)
+{
+	return (struct weft_key){.tag = (uint64_t)route << 32 | qpn, .source = efa};
+}
+
+struct weft_efa_link *weft_efa_link_from(const struct weft_efa *efa, uint16_t route, uint32_t qpn)
+{
+	struct weft_key key = sender_key(efa, route, qpn);
+	struct weft_keyq_node *node = weft_keyq_oldest(&efa->by_sender, &key);
+
+	return node ? weft_container_of(node, struct weft_efa_link, as_sender) : NULL;
+}
+
+static void unclaim_sender(struct weft_efa_link *link)
+{
+	if (link->as_sender.key.source)
+		weft_keyq_remove(&link->efa->by_sender, &link->as_sender);
+	link->as_sender.key.source = NULL;
+}
+
+void weft_efa_link_claim_sender(struct weft_efa_link *link)
+{
+	struct weft_efa_link *earlier =
+		weft_efa_link_from(link->efa, link->route->number, link->qpn);
+
+	if (earlier) {
+		unclaim_sender(earlier);
+		weft_efa_link_faulted(earlier, WEFT_EFA_NO_QP);
+	}
+	link->as_sender.key = sender_key(link->efa, link->route->number, link->qpn);
+	weft_keyq_add(&link->efa->by_sender, &link->as_sender);
+}
+
 void weft_efa_link_destroy(struct weft_efa_link *link)
 {
 	struct weft_efa *efa = link->efa;
@@ -150,6 +183,7 @@ void weft_efa_out_of_order(struct weft_efa *efa, unsigned status)
 
 static void fail_operations(struct weft_efa_link *link)
 {
+	weft_rma_stop(&link->base, link->ending, false);
 	weft_efa_end_flights(link, link->next_out, link->ending);
 	weft_efa_cancel_offers(link, link->ending);
 	weft_efa_transfers_cancel(link, link->ending);
@@ -161,6 +195,7 @@ static void orphan(struct weft_efa_link *link)
 	struct weft_link base = link->base;
 	uint32_t slot = (uint32_t)(link->name & WEFT_EFA_SLOT_MASK);
 
+	unclaim_sender(link);
 	weft_efa_drop_window(link);
 	weft_efa_free_offers(link);
 	weft_efa_witness_drop(&efa->memory, &link->witness);
@@ -186,7 +221,9 @@ void weft_efa_link_conclude(struct weft_efa_link *link)
 	if (link->farewell && link->ending == -ECONNRESET)
 		link->ending = link->farewell;
 	link->deaf = true;
-	fail_operations(link);
+	/* The next transport takes over whatever waits. */
+	if (link->ending != -EHOSTUNREACH)
+		fail_operations(link);
 	link->efa->room_freed |= !weft_list_empty(&link->returned);
 	weft_efa_drop_backlog(link);
 	/* The device may still be using their buffers. */
@@ -229,8 +266,8 @@ void weft_efa_link_serve(struct weft_efa_link *link)
 	} else {
 		weft_efa_send_backlog(link);
 		weft_efa_send_probes(link);
-		weft_tx_resume(link->base.peer);
 		weft_efa_transfers_advance(link);
+		weft_tx_resume(link->base.peer);
 		weft_efa_push(link);
 	}
 }

@@ -58,6 +58,7 @@ struct weft_efa {
 
 	struct weft_efa_link **table; /* Those that have a peer, by slot. */
 	uint32_t table_size, lowest_free_slot;
+	struct weft_keyq by_sender; /* Those that are up, by address handle and queue pair. */
 	struct weft_list links;
 	uint32_t link_count;
 	uint32_t orphan_count; /* Links without a peer. */
@@ -134,6 +135,7 @@ struct weft_efa_link {
 	uint64_t backoff;
 	struct weft_alarm retry;
 	struct weft_list in_all, in_stirred, in_waiting;
+	struct weft_keyq_node as_sender; /* Its source is set while it is in the table. */
 
 	struct weft_list offered; /* Sends that wait for the peer. */
 	struct weft_list pushing;
@@ -169,6 +171,7 @@ enum weft_efa_step {
 };
 
 extern const struct weft_transport_ops weft_efa_ops;
+extern const struct weft_rma_ops weft_efa_rma;
 
 static inline struct weft_efa_link *weft_efa_link_of(struct weft_link *link)
 {
@@ -212,6 +215,10 @@ static inline void weft_efa_schedule(struct weft_efa *efa)
 int weft_efa_link_create(struct weft_efa *efa, const uint8_t gid[16], uint16_t qpn,
 			 uint64_t identity, struct weft_efa_link **out);
 int weft_efa_link_adopt(struct weft_efa_link *link, struct weft_peer *peer);
+/* For a link that comes up. One to an earlier owner of the peer's queue pair number fails. */
+void weft_efa_link_claim_sender(struct weft_efa_link *link);
+/* The link that is up with the sender of a completion, or NULL. */
+struct weft_efa_link *weft_efa_link_from(const struct weft_efa *efa, uint16_t route, uint32_t qpn);
 void weft_efa_link_destroy(struct weft_efa_link *link);
 /* Does whatever waits to be done. It may free the link. */
 void weft_efa_link_serve(struct weft_efa_link *link);
@@ -267,6 +274,11 @@ void weft_efa_take_arrival(struct weft_efa *efa, const struct ibv_wc *completion
 /* Hands up what is next in the window. */
 void weft_efa_deliver(struct weft_efa_link *link);
 void weft_efa_drop_window(struct weft_efa_link *link);
+
+/* efa/rma.c */
+
+/* A write has brought immediate data. */
+void weft_efa_take_notice(struct weft_efa *efa, const struct ibv_wc *completion);
 
 /* efa/liveness.c */
 

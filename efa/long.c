@@ -14,7 +14,8 @@ int weft_efa_take_go(struct weft_efa_link *link, struct weft_efa_packet *packet,
 	(void)size;
 	if (!op)
 		return 0;
-	if (op->step != WEFT_EFA_OFFERED || !packet->length || packet->length > op->header.length)
+	if (op->step != WEFT_EFA_OFFERED || !packet->length || packet->length > op->header.length ||
+	    (op->flags & WEFT_DEVICE))
 		return weft_fail(-EPROTO, "it asked for what was not on offer");
 	weft_efa_end_loan(link, op);
 	op->protocol = &weft_efa_long;

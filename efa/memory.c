@@ -13,12 +13,17 @@
 /* No index of a free word has this bit. */
 #define VALUE_MARK (UINT64_C(1) << 63)
 
-static int enrol(struct weft_efa_memory *memory, void *start, size_t length, unsigned access,
-		 struct ibv_mr **out)
+int weft_efa_register(struct weft_efa_memory *memory, struct iovec bytes, uint64_t as,
+		      unsigned access, struct ibv_mr **out)
 {
+	size_t length = bytes.iov_len;
 	struct rlimit limit;
 
-	*out = ibv_reg_mr(memory->device->pd, start, length, access);
+	/* rdma-core would first hide all that is mapped in so wild a range from forked children. */
+	if (!bytes.iov_base || length > memory->device->registration_max)
+		return weft_fail(-EIO, "cannot register %zu bytes with %s: that is past its limit",
+				 length, weft_efa_device_name(memory->device));
+	*out = ibv_reg_mr_iova2(memory->device->pd, bytes.iov_base, length, as, access);
 	if (*out)
 		return 0;
 	int code = errno;
@@ -33,15 +38,15 @@ static int enrol(struct weft_efa_memory *memory, void *start, size_t length, uns
 			 length, weft_efa_device_name(memory->device), strerror(code));
 }
 
-static void warn_once(struct weft_efa_memory *memory, const char *consequence)
+void weft_efa_warn_unregistered(struct weft_efa_memory *memory, const char *consequence)
 {
 	if (!memory->warned)
-		weft_log(memory->log, WEFT_LOG_WARN, "efa: %s, so %s", weft_error_text(),
-			 consequence);
+		weft_log(&memory->scheduler->log, WEFT_LOG_WARN, "efa: %s, so %s",
+			 weft_error_text(), consequence);
 	memory->warned = true;
 }
 
-void weft_efa_memory_fini(struct weft_efa_memory *memory)
+static void drop_buffers(struct weft_efa_memory *memory)
 {
 	if (memory->words_mr)
 		ibv_dereg_mr(memory->words_mr);
@@ -51,6 +56,14 @@ void weft_efa_memory_fini(struct weft_efa_memory *memory)
 		munmap(memory->buffers, memory->mapped);
 	memory->words_mr = memory->buffers_mr = NULL;
 	memory->buffers = NULL;
+}
+
+void weft_efa_memory_fini(struct weft_efa_memory *memory)
+{
+	if (!memory->device)
+		return;
+	weft_efa_pins_fini(memory);
+	drop_buffers(memory);
 }
 
 /* Peers may read the witnesses and not the packets, so the two are registered apart. */
@@ -73,70 +86,45 @@ static int make_buffers(struct weft_efa_memory *memory)
 		return weft_fail_errno("mmap");
 	memory->buffers = map;
 	memory->words = (void *)(memory->buffers + size);
-	int err = enrol(memory, map, size, IBV_ACCESS_LOCAL_WRITE, &memory->buffers_mr);
+	int err = weft_efa_register(memory, (struct iovec){map, size}, (uintptr_t)map,
+				    IBV_ACCESS_LOCAL_WRITE, &memory->buffers_mr);
 
 	if (err)
 		return err;
 	memory->key = memory->buffers_mr->lkey;
-	return memory->word_count ? enrol(memory, memory->buffers + size, memory->mapped - size,
-					  IBV_ACCESS_REMOTE_READ, &memory->words_mr)
-				  : 0;
+	if (!memory->word_count)
+		return 0;
+	return weft_efa_register(
+		memory, (struct iovec){memory->buffers + size, memory->mapped - size},
+		(uintptr_t)memory->words, IBV_ACCESS_REMOTE_READ, &memory->words_mr);
 }
 
 int weft_efa_memory_init(struct weft_efa_memory *memory, struct weft_efa_device *device,
-			 const struct weft_log *log, uint64_t seed)
+			 struct weft_scheduler *scheduler, uint64_t seed)
 {
 	int err = 0;
 
-	*memory = (struct weft_efa_memory){.device = device, .log = log, .last_value = seed};
+	*memory = (struct weft_efa_memory){
+		.device = device, .scheduler = scheduler, .last_value = seed};
+	weft_efa_pins_init(memory);
 	for (uint32_t sends = WEFT_EFA_SENDS_MAX; sends >= SENDS_MIN; sends /= 2) {
 		memory->sends = sends;
 		memory->receives = (uint32_t)weft_min(
 			sends * (WEFT_EFA_RECEIVES_MAX / WEFT_EFA_SENDS_MAX), device->receives_max);
 		if (sends > device->sends_max || sends + memory->receives > device->completions_max)
 			continue;
-		weft_efa_memory_fini(memory);
+		drop_buffers(memory);
 		bool short_before = err;
 
 		err = make_buffers(memory);
 		if (!err && short_before)
-			warn_once(memory, "the endpoint has fewer packet buffers");
+			weft_efa_warn_unregistered(memory, "the endpoint has fewer packet buffers");
 		if (err != -ENOMEM)
 			return err;
 	}
 	return err ? err
 		   : weft_fail(-ENOSPC, "%s: its queues are too short",
 			       weft_efa_device_name(device));
-}
-
-void weft_efa_unpin(struct weft_efa_pins *pins)
-{
-	while (pins->count)
-		ibv_dereg_mr(pins->registrations[--pins->count]);
-}
-
-int weft_efa_pin(struct weft_efa_memory *memory, struct weft_iov iov, size_t length,
-		 unsigned access, struct weft_efa_pins *pins)
-{
-	struct iovec pieces[WEFT_IOV_MAX];
-	size_t count = weft_iov_slice(iov, 0, length, pieces);
-
-	for (pins->count = 0; pins->count < count; pins->count++) {
-		struct iovec piece = pieces[pins->count];
-		struct ibv_mr *mr;
-		int err = enrol(memory, piece.iov_base, piece.iov_len, access, &mr);
-
-		if (err) {
-			weft_efa_unpin(pins);
-			warn_once(memory, "large transfers are copied");
-			return err;
-		}
-		pins->registrations[pins->count] = mr;
-		pins->spans[pins->count] = (struct weft_efa_span){
-			(uintptr_t)piece.iov_base, piece.iov_len,
-			access & IBV_ACCESS_REMOTE_READ ? mr->rkey : mr->lkey};
-	}
-	return 0;
 }
 
 bool weft_efa_witness_take(struct weft_efa_memory *memory, struct weft_efa_witness *witness)

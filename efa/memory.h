@@ -2,7 +2,8 @@
 #ifndef WEFT_EFA_MEMORY_H
 #define WEFT_EFA_MEMORY_H
 
-#include "core/error.h"
+#include "core/allocations.h"
+#include "core/cache.h"
 #include "core/iov.h"
 #include "efa/device.h"
 
@@ -12,7 +13,7 @@
 
 struct weft_efa_memory {
 	struct weft_efa_device *device;
-	const struct weft_log *log;
+	struct weft_scheduler *scheduler;
 	uint32_t sends, receives; /* The buffers of each kind, in that order. */
 	char *buffers;
 	uint32_t key;
@@ -23,6 +24,10 @@ struct weft_efa_memory {
 	struct ibv_mr *words_mr;
 	uint32_t word_count, words_used, first_free_word;
 	uint64_t last_value;
+
+	struct weft_cache kept; /* The registrations of memory from weft_mem_alloc(). */
+	struct weft_allocation_watcher watcher;
+	uint64_t exposed; /* How much of the addresses for regions has been handed out. */
 	bool warned;
 };
 
@@ -30,22 +35,45 @@ struct weft_efa_memory {
 struct weft_efa_pins {
 	size_t count;
 	struct weft_efa_span spans[WEFT_IOV_MAX];
-	struct ibv_mr *registrations[WEFT_IOV_MAX];
+	struct {
+		struct ibv_mr *own; /* Or else it is one that is kept. */
+		struct weft_cache_entry *kept;
+	} holds[WEFT_IOV_MAX];
 };
+
+/* efa/memory.c */
 
 /* Takes fewer buffers if memory cannot be locked. After a failure, the next one tidies up. */
 int weft_efa_memory_init(struct weft_efa_memory *memory, struct weft_efa_device *device,
-			 const struct weft_log *log, uint64_t seed);
+			 struct weft_scheduler *scheduler, uint64_t seed);
 void weft_efa_memory_fini(struct weft_efa_memory *memory);
 
-/* Registers the first @length bytes. With remote access the spans get the key for peers. */
-int weft_efa_pin(struct weft_efa_memory *memory, struct weft_iov iov, size_t length,
-		 unsigned access, struct weft_efa_pins *pins);
-void weft_efa_unpin(struct weft_efa_pins *pins);
+/* The device knows the bytes by the addresses from @as on. */
+int weft_efa_register(struct weft_efa_memory *memory, struct iovec bytes, uint64_t as,
+		      unsigned access, struct ibv_mr **out);
+/* Logs the endpoint's first failure of that, and what follows from it. */
+void weft_efa_warn_unregistered(struct weft_efa_memory *memory, const char *consequence);
 
 /* Returns false, and an empty witness, if there is none to be had. */
 bool weft_efa_witness_take(struct weft_efa_memory *memory, struct weft_efa_witness *witness);
 /* No read that starts after this sees the value. Harmless on an empty witness. */
 void weft_efa_witness_drop(struct weft_efa_memory *memory, struct weft_efa_witness *witness);
+
+/* efa/pins.c */
+
+void weft_efa_pins_init(struct weft_efa_memory *memory);
+void weft_efa_pins_fini(struct weft_efa_memory *memory);
+
+/*
+ * Registers the first @length bytes; or none, if copying them costs less. With remote access the
+ * spans get the key for peers.
+ */
+int weft_efa_pin(struct weft_efa_memory *memory, struct weft_iov iov, size_t length,
+		 unsigned access, struct weft_efa_pins *pins);
+void weft_efa_unpin(struct weft_efa_pins *pins);
+
+/* Registers a region so that no span for an earlier one can reach it. */
+int weft_efa_expose(struct weft_efa_memory *memory, struct iovec bytes, unsigned access,
+		    struct ibv_mr **out, struct weft_efa_span *span);
 
 #endif

@@ -32,7 +32,6 @@ bool weft_efa_offer(struct weft_efa_link *link, struct weft_op *op)
 	size_t size = weft_efa_lend(link, op, &loan);
 
 	op->protocol = size ? &weft_efa_read : &weft_efa_long;
-	op->header.token = weft_op_token(op);
 	op->step = WEFT_EFA_OFFERED;
 	weft_tx_count_large(op);
 	weft_list_append(&link->offered, &op->link);
@@ -101,7 +100,8 @@ int weft_efa_take_offer(struct weft_efa_link *link, struct weft_efa_packet *pack
 
 	if (!offer)
 		return weft_fail_memory();
-	*offer = (struct weft_efa_offer){.token = header.token, .blocks = blocks, .spans_size = spans_size};
+	*offer = (struct weft_efa_offer){
+		.token = header.token, .blocks = blocks, .spans_size = spans_size};
 	if (size) {
 		offer->witness = loan->witness;
 		memcpy(offer->spans, loan->spans, spans_size);

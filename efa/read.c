@@ -18,7 +18,7 @@ size_t weft_efa_lend(struct weft_efa_link *link, struct weft_op *op, struct weft
 {
 	struct weft_efa_memory *memory = &link->efa->memory;
 
-	if (!(link->abilities & WEFT_EFA_READS) || op->header.length < WEFT_EFA_REGISTER_MIN)
+	if (!(link->abilities & WEFT_EFA_READS) || (op->flags & WEFT_DEVICE))
 		return 0;
 	struct lent *lent = malloc(sizeof(*lent));
 
@@ -26,11 +26,9 @@ size_t weft_efa_lend(struct weft_efa_link *link, struct weft_op *op, struct weft
 		return 0;
 	if (!weft_efa_witness_take(memory, &lent->witness))
 		goto free_lent;
-	if (weft_efa_pin(memory, weft_op_iov(op), op->header.length, IBV_ACCESS_REMOTE_READ,
-			 &lent->pins)) {
-		weft_efa_note_copying(link);
+	if (!weft_efa_pin_for(link, weft_op_iov(op), op->header.length, IBV_ACCESS_REMOTE_READ,
+			      &lent->pins))
 		goto drop_witness;
-	}
 	op->handle = (uintptr_t)lent;
 	loan->witness = lent->witness;
 	memcpy(loan->spans, lent->pins.spans, lent->pins.count * sizeof(*loan->spans));
@@ -61,6 +59,13 @@ static void ask_instead(struct weft_link *base, struct weft_op *op)
 	op->protocol->rx.fetch(base, op);
 }
 
+static void start_read(struct weft_efa_link *link, struct weft_efa_transfer *transfer)
+{
+	weft_efa_transfer_prepare(link, transfer);
+	weft_efa_transfer_start(link, transfer);
+	weft_efa_ring(link->efa, false);
+}
+
 static void end_read(struct weft_efa_link *link, struct weft_efa_transfer *transfer)
 {
 	struct weft_op *op = transfer->op;
@@ -73,8 +78,7 @@ static void end_read(struct weft_efa_link *link, struct weft_efa_transfer *trans
 		transfer->local = (struct weft_iov){&offer->witnessed_at, 1};
 		transfer->remote = &offer->witness.span;
 		transfer->length = sizeof(offer->witnessed);
-		weft_efa_transfer_start(link, transfer);
-		weft_efa_ring(link->efa, false);
+		start_read(link, transfer);
 		return;
 	}
 	offer->transfer = NULL;
@@ -110,8 +114,7 @@ static void fetch(struct weft_link *base, struct weft_op *op)
 	transfer->length = op->done.length;
 	transfer->end = end_read;
 	base->peer->endpoint->awaits = true;
-	weft_efa_transfer_start(link, transfer);
-	weft_efa_ring(link->efa, false);
+	start_read(link, transfer);
 }
 
 static void cancel_fetch(struct weft_link *base, struct weft_op *op, int status)

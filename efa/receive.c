@@ -218,8 +218,9 @@ void weft_efa_take_arrival(struct weft_efa *efa, const struct ibv_wc *completion
 		    completion->vendor_err == WEFT_EFA_QP_FAULT ||
 		    completion->vendor_err == WEFT_EFA_BAD_LOCAL_KEY)
 			weft_efa_out_of_order(efa, completion->vendor_err);
-	} else if (unlikely(completion->opcode != IBV_WC_RECV) ||
-		   unlikely(arrival->size < sizeof(*head))) {
+	} else if (unlikely(completion->opcode != IBV_WC_RECV)) {
+		weft_efa_take_notice(efa, completion);
+	} else if (unlikely(arrival->size < sizeof(*head))) {
 		/* No packet of weft's. */
 	} else if (unlikely(head->kind <= WEFT_EFA_BYE)) {
 		weft_efa_take_hello(efa, (const void *)head, arrival->size, completion->src_qp);

@@ -80,16 +80,30 @@ static struct weft_efa_span span_from(const struct weft_efa_span *span, size_t o
 	return (struct weft_efa_span){span->address + offset, span->length - offset, span->key};
 }
 
+/* Returns the size of the next part, and where it is on each side. */
+static size_t plan_part(const struct weft_efa_link *link, const struct weft_efa_transfer *transfer,
+			struct weft_efa_span *local, struct weft_efa_span *remote)
+{
+	*remote = span_from(transfer->remote, transfer->issued);
+	*local = transfer->pins.count ? span_from(transfer->pins.spans, transfer->issued)
+				      : (struct weft_efa_span){.length = WEFT_EFA_PAYLOAD_MAX};
+	return weft_min(weft_min(transfer->length - transfer->issued, remote->length),
+			weft_min(local->length, weft_min(link->rdma_max, DIRECT_SIZE_MAX)));
+}
+
+bool weft_efa_transfer_is_one_part(const struct weft_efa_link *link,
+				   const struct weft_efa_transfer *transfer)
+{
+	struct weft_efa_span local, remote;
+
+	return plan_part(link, transfer, &local, &remote) == transfer->length;
+}
+
 static void issue_part(struct weft_efa_link *link, struct weft_efa_transfer *transfer)
 {
-	struct weft_efa_span remote = span_from(transfer->remote, transfer->issued);
-	struct weft_efa_span local = {.length = WEFT_EFA_PAYLOAD_MAX};
+	struct weft_efa_span local, remote;
+	size_t size = plan_part(link, transfer, &local, &remote);
 	bool direct = transfer->pins.count;
-
-	if (direct)
-		local = span_from(transfer->pins.spans, transfer->issued);
-	size_t size = weft_min(weft_min(transfer->length - transfer->issued, remote.length),
-			       weft_min(local.length, weft_min(link->rdma_max, DIRECT_SIZE_MAX)));
 	struct weft_efa_work *work = weft_efa_post(link, transfer->verb, size, part_done);
 
 	work->direct = direct;
@@ -102,6 +116,7 @@ static void issue_part(struct weft_efa_link *link, struct weft_efa_transfer *tra
 	work->offset = transfer->issued;
 	if (!direct && transfer->verb != WEFT_EFA_READ)
 		weft_iov_gather(work->packet, transfer->local, transfer->issued, size);
+	transfer->begun = true;
 	transfer->flying++;
 	transfer->issued += size;
 	if (transfer->issued == transfer->length)
@@ -114,27 +129,39 @@ static bool issue(struct weft_efa_link *link, struct weft_efa_transfer *transfer
 	uint32_t limit = transfer->pins.count ? DIRECT_FLYING_MAX : BOUNCED_FLYING_MAX;
 
 	while (!transfer->all_issued && transfer->flying < limit) {
-		if (!weft_efa_has_room(link, 1))
+		if (!weft_efa_has_room_for_rdma(link))
 			return false;
 		issue_part(link, transfer);
 	}
 	return true;
 }
 
-void weft_efa_transfer_start(struct weft_efa_link *link, struct weft_efa_transfer *transfer)
+bool weft_efa_pin_for(struct weft_efa_link *link, struct weft_iov iov, size_t length,
+		      unsigned access, struct weft_efa_pins *pins)
+{
+	if (weft_efa_pin(&link->efa->memory, iov, length, access, pins) && !link->copying_noted) {
+		link->copying_noted = true;
+		weft_peer_note(link->base.peer, "efa: copying, since we %s", weft_error_text());
+	}
+	return pins->count;
+}
+
+void weft_efa_transfer_prepare(struct weft_efa_link *link, struct weft_efa_transfer *transfer)
 {
 	unsigned access = transfer->verb == WEFT_EFA_READ ? IBV_ACCESS_LOCAL_WRITE : 0;
 
 	transfer->status = 0;
 	transfer->refusal = 0;
 	transfer->issued = 0;
-	transfer->all_issued = transfer->doomed = false;
+	transfer->begun = transfer->all_issued = transfer->doomed = false;
 	transfer->flying = 0;
 	transfer->pins.count = 0;
-	if (transfer->length >= WEFT_EFA_REGISTER_MIN &&
-	    weft_efa_pin(&link->efa->memory, transfer->local, transfer->length, access,
-			 &transfer->pins))
-		weft_efa_note_copying(link);
+	if (transfer->length > WEFT_EFA_PAYLOAD_MAX)
+		weft_efa_pin_for(link, transfer->local, transfer->length, access, &transfer->pins);
+}
+
+void weft_efa_transfer_start(struct weft_efa_link *link, struct weft_efa_transfer *transfer)
+{
 	weft_list_append(&link->transfers, &transfer->link);
 	issue(link, transfer);
 }
@@ -175,11 +202,4 @@ void weft_efa_transfers_cancel(struct weft_efa_link *link, int status)
 		weft_list_append(&link->started, &transfer->link);
 		weft_efa_transfer_cancel(link, transfer, status);
 	}
-}
-
-void weft_efa_note_copying(struct weft_efa_link *link)
-{
-	if (!link->copying_noted)
-		weft_peer_note(link->base.peer, "efa: copying, since we %s", weft_error_text());
-	link->copying_noted = true;
 }

@@ -4,8 +4,11 @@
 
 #include "efa/send.h"
 
-/* Below this, copying through packet buffers is taken to cost less than registering. */
-#define WEFT_EFA_REGISTER_MIN WEFT_MIB
+/* RDMA leaves a few places in the send queue to packets. */
+static inline bool weft_efa_has_room_for_rdma(struct weft_efa_link *link)
+{
+	return weft_efa_has_room(link, 4);
+}
 
 struct weft_efa_transfer {
 	/* The caller sets these. */
@@ -23,6 +26,7 @@ struct weft_efa_transfer {
 
 	struct weft_list link;
 	size_t issued;
+	bool begun;
 	bool all_issued;
 	bool doomed; /* Its link has failed, and will cancel it. */
 	uint32_t flying;
@@ -34,7 +38,11 @@ struct weft_efa_transfer {
 struct weft_efa_transfer *weft_efa_transfer_get(struct weft_efa_link *link);
 void weft_efa_transfer_put(struct weft_efa_link *link, struct weft_efa_transfer *transfer);
 
-/* The caller rings the doorbell. */
+/* Registers our side, where that pays and works. */
+void weft_efa_transfer_prepare(struct weft_efa_link *link, struct weft_efa_transfer *transfer);
+bool weft_efa_transfer_is_one_part(const struct weft_efa_link *link,
+				   const struct weft_efa_transfer *transfer);
+/* For one that has been prepared. The caller rings the doorbell. */
 void weft_efa_transfer_start(struct weft_efa_link *link, struct weft_efa_transfer *transfer);
 /* It ends now if the device has no part of it. The first status stands. */
 void weft_efa_transfer_cancel(struct weft_efa_link *link, struct weft_efa_transfer *transfer,
@@ -48,8 +56,9 @@ static inline bool weft_efa_has_transfers(const struct weft_efa_link *link)
 	return !weft_list_empty(&link->transfers) || !weft_list_empty(&link->started);
 }
 
-/* Keeps the reason why a registration has just failed, for weft_peer_query(). */
-void weft_efa_note_copying(struct weft_efa_link *link);
+/* weft_efa_pin(), keeping the reason for a failure for weft_peer_query(). */
+bool weft_efa_pin_for(struct weft_efa_link *link, struct weft_iov iov, size_t length,
+		      unsigned access, struct weft_efa_pins *pins);
 
 /*
  * Takes the failure of an RDMA request. Returns true if the peer only refused it, and packets may

@@ -83,6 +83,7 @@ static void efa_destroy(struct weft_transport *transport)
 	weft_efa_poll_stop(efa);
 	weft_alarm_stop(weft_efa_scheduler(efa), &efa->survey);
 	close_device(efa);
+	weft_keyq_fini(&efa->by_sender);
 	free(efa->table);
 	free(efa);
 }
@@ -96,6 +97,7 @@ const struct weft_transport_ops weft_efa_ops = {
 	.send = efa_send,
 	.disconnect = efa_disconnect,
 	.describe = efa_describe,
+	.rma = &weft_efa_rma,
 };
 
 static int open_on(struct weft_efa *efa, struct weft_endpoint *endpoint, struct ibv_device *which)
@@ -107,9 +109,10 @@ static int open_on(struct weft_efa *efa, struct weft_endpoint *endpoint, struct 
 	efa->transport = (struct weft_transport){&weft_efa_ops, endpoint};
 	efa->reactor = weft_reactor_of(endpoint->scheduler);
 	weft_list_init(&efa->links);
+	weft_keyq_init(&efa->by_sender);
 	weft_efa_liveness_init(efa);
 	if ((err = weft_efa_device_open(&efa->device, which)) ||
-	    (err = weft_efa_memory_init(&efa->memory, &efa->device, &endpoint->scheduler->log,
+	    (err = weft_efa_memory_init(&efa->memory, &efa->device, endpoint->scheduler,
 					identity)) ||
 	    (err = weft_efa_device_start(&efa->device, efa->memory.sends, efa->memory.receives,
 					 weft_efa_qkey(identity))) ||

@@ -1,0 +1,172 @@
+/*
+ * Registering users' memory. weft cannot see free(), so an ordinary buffer is registered for one
+ * transfer only. Regions and memory from weft_mem_alloc() stay registered until their end.
+ */
+#include <stdlib.h>
+
+#include "efa/memory.h"
+
+/* Below this, copying is taken to cost less than registering. */
+#define REGISTER_MIN WEFT_MIB
+#define KEPT_MAX 4096
+
+/* Regions get addresses from a range that processes do not use, and that fits in 48 bits. */
+#define EXPOSED_FIRST (UINT64_C(1) << 40)
+#define EXPOSED_ROOM (UINT64_C(1) << 45)
+/* An address that agrees with the real one below this lets the device use huge pages. */
+#define HUGE_PAGE (2 * WEFT_MIB)
+
+struct kept {
+	struct weft_cache_entry entry;
+	const void *base;
+	struct ibv_mr
+		*registration; /* NULL if it was refused, so that it is not tried each time. */
+};
+
+static struct kept *kept_of(const struct weft_cache_entry *entry)
+{
+	return weft_container_of(entry, struct kept, entry);
+}
+
+static int release(struct weft_cache_entry *entry)
+{
+	if (kept_of(entry)->registration)
+		ibv_dereg_mr(kept_of(entry)->registration);
+	free(kept_of(entry));
+	return 0;
+}
+
+static bool is_freed(const struct weft_cache_entry *entry, const void *context)
+{
+	(void)context;
+	return !weft_allocation_lives(kept_of(entry)->base, entry->generation);
+}
+
+static void sweep(struct weft_allocation_watcher *watcher)
+{
+	weft_cache_drop_if(&weft_container_of(watcher, struct weft_efa_memory, watcher)->kept,
+			   is_freed, NULL);
+}
+
+void weft_efa_pins_init(struct weft_efa_memory *memory)
+{
+	weft_cache_init(&memory->kept, KEPT_MAX, UINT64_MAX, release);
+	memory->watcher.sweep = sweep;
+}
+
+void weft_efa_pins_fini(struct weft_efa_memory *memory)
+{
+	weft_allocations_unwatch(&memory->watcher);
+	weft_cache_fini(&memory->kept);
+}
+
+/* Registrations that are only being kept make way for one that is needed. */
+static int register_firmly(struct weft_efa_memory *memory, struct iovec bytes, uint64_t as,
+			   unsigned access, struct ibv_mr **out)
+{
+	int err = weft_efa_register(memory, bytes, as, access, out);
+
+	if (err != -ENOMEM || weft_list_empty(&memory->kept.idle))
+		return err;
+	weft_cache_empty(&memory->kept);
+	return weft_efa_register(memory, bytes, as, access, out);
+}
+
+static struct kept *keep(struct weft_efa_memory *memory, const struct weft_allocation *allocation,
+			 struct weft_key key)
+{
+	struct kept *kept = calloc(1, sizeof(*kept));
+	unsigned access = IBV_ACCESS_LOCAL_WRITE |
+			  (memory->device->abilities & WEFT_EFA_READS ? IBV_ACCESS_REMOTE_READ : 0);
+
+	if (!kept)
+		return NULL;
+	kept->base = allocation->base;
+	if (weft_efa_register(memory, (struct iovec){allocation->base, allocation->size},
+			      (uintptr_t)allocation->base, access, &kept->registration))
+		weft_efa_warn_unregistered(memory, "that allocation is treated as ordinary memory");
+	weft_allocations_watch(&memory->watcher, memory->scheduler);
+	weft_allocation_remember(allocation->base);
+	weft_cache_add(&memory->kept, &kept->entry, key, allocation->generation, allocation->size);
+	return kept;
+}
+
+/* Starts a use of the registration that is kept for @piece, if there can be one. */
+static struct kept *use_kept(struct weft_efa_memory *memory, struct iovec piece)
+{
+	const struct weft_allocation *allocation =
+		weft_allocation_find(piece.iov_base, piece.iov_len);
+
+	if (!allocation)
+		return NULL;
+	struct weft_key key = {.tag = (uintptr_t)allocation->base};
+	struct weft_cache_entry *entry = weft_cache_use(&memory->kept, key, allocation->generation);
+	struct kept *kept = entry ? kept_of(entry) : keep(memory, allocation, key);
+
+	if (!kept || kept->registration)
+		return kept;
+	weft_cache_put(&kept->entry);
+	return NULL;
+}
+
+void weft_efa_unpin(struct weft_efa_pins *pins)
+{
+	for (; pins->count; pins->count--) {
+		if (pins->holds[pins->count - 1].own)
+			ibv_dereg_mr(pins->holds[pins->count - 1].own);
+		weft_cache_put(pins->holds[pins->count - 1].kept);
+	}
+}
+
+int weft_efa_pin(struct weft_efa_memory *memory, struct weft_iov iov, size_t length,
+		 unsigned access, struct weft_efa_pins *pins)
+{
+	struct iovec pieces[WEFT_IOV_MAX];
+	size_t count = weft_iov_slice(iov, 0, length, pieces);
+
+	for (pins->count = 0; pins->count < count; pins->count++) {
+		struct iovec piece = pieces[pins->count];
+		struct kept *kept = use_kept(memory, piece);
+		struct ibv_mr *own = NULL;
+		int err = kept || length < REGISTER_MIN
+				  ? 0
+				  : register_firmly(memory, piece, (uintptr_t)piece.iov_base,
+						    access, &own);
+
+		if (err)
+			weft_efa_warn_unregistered(memory, "large transfers are copied");
+		if (!kept && !own) {
+			weft_efa_unpin(pins);
+			return err;
+		}
+		const struct ibv_mr *registration = kept ? kept->registration : own;
+
+		pins->holds[pins->count].own = own;
+		pins->holds[pins->count].kept = kept ? &kept->entry : NULL;
+		pins->spans[pins->count] = (struct weft_efa_span){
+			(uintptr_t)piece.iov_base, piece.iov_len,
+			access & IBV_ACCESS_REMOTE_READ ? registration->rkey : registration->lkey};
+	}
+	return 0;
+}
+
+/* The device gives a key out again, and so does malloc() an address. So each region gets new ones.
+ */
+int weft_efa_expose(struct weft_efa_memory *memory, struct iovec bytes, unsigned access,
+		    struct ibv_mr **out, struct weft_efa_span *span)
+{
+	if (memory->exposed >= EXPOSED_ROOM)
+		memory->exposed = 0;
+	uint64_t offset = (uintptr_t)bytes.iov_base % HUGE_PAGE;
+	uint64_t address = EXPOSED_FIRST + memory->exposed + offset;
+	int err = register_firmly(memory, bytes, address, access, out);
+
+	if (err) {
+		if (err == -ENOMEM)
+			weft_efa_warn_unregistered(memory, "RMA to it goes by messages");
+		return err;
+	}
+	memory->exposed += weft_round_up(offset + bytes.iov_len, HUGE_PAGE);
+	*span = (struct weft_efa_span){address, bytes.iov_len, (*out)->rkey};
+	return 0;
+}
