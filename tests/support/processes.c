@@ -106,11 +106,16 @@ static bool is_stopped(pid_t pid)
 	return strstr(line, ") T ");
 }
 
+void await_stop(struct rank *me, int rank)
+{
+	while (!is_stopped(pid_of(me, rank)))
+		usleep(100);
+}
+
 void stop_rank(struct rank *me, int rank)
 {
 	check_ok(kill(pid_of(me, rank), SIGSTOP));
-	while (!is_stopped(pid_of(me, rank)))
-		usleep(100);
+	await_stop(me, rank);
 }
 
 void continue_rank(struct rank *me, int rank)

@@ -78,6 +78,7 @@ _Atomic uint64_t *shared_word(struct rank *me);
 /* These return once it has happened. */
 void kill_rank(struct rank *me, int rank);
 void stop_rank(struct rank *me, int rank);
+void await_stop(struct rank *me, int rank);
 void continue_rank(struct rank *me, int rank);
 
 /* The context of an operation. It is checked to complete only once. */
