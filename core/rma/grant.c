@@ -84,7 +84,8 @@ int weft_grant_take_answer(struct weft_peer *peer, uint64_t key, int status, str
 	if (!status && (data.iov_len != sizeof(offer) || !can_take(peer->link, &offer)))
 		return weft_fail(-EPROTO, "its answer about a key is malformed");
 	if (!status && offer.path == WEFT_PATH_MESSAGES)
-		weft_peer_note(peer, "RMA to a region of its goes by messages: it offers no native path");
+		weft_peer_note(peer,
+			       "RMA to a region of its goes by messages: it offers no native path");
 	grant->status = status;
 	grant->offer = offer;
 	if (offer.path == WEFT_PATH_MAPPED)

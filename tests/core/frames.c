@@ -37,10 +37,12 @@ static const struct bad_frame bad_frames[] = {
 
 static const struct bad_frame *present;
 
-static bool send_frame(struct rank *me, uint64_t tag, uint64_t imm, const void *bytes, size_t length)
+static bool send_frame(struct rank *me, uint64_t tag, uint64_t imm, const void *bytes,
+		       size_t length)
 {
 	struct weft_peer *peer = weft_peer_lookup(&me->endpoint->peers, me->other);
-	struct weft_header header = {.tag = tag, .imm = imm, .length = length, .flags = WEFT_WIRE_RMA};
+	struct weft_header header = {
+		.tag = tag, .imm = imm, .length = length, .flags = WEFT_WIRE_RMA};
 
 	return weft_tx_try_inject(peer, &header,
 				  (struct weft_iov){&(struct iovec){(void *)bytes, length}, 1});
