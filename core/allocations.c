@@ -73,6 +73,15 @@ static void fill(const struct weft_allocation *range, struct weft_allocation *wi
 	}
 }
 
+static bool make_leaf(uintptr_t at)
+{
+	struct granule *leaf = leaves[at];
+
+	if (!leaf)
+		leaves[at] = leaf = calloc(LEAF_SIZE, sizeof(*leaf));
+	return leaf;
+}
+
 int weft_allocation_add(struct weft_allocation *allocation)
 {
 	uintptr_t first = (uintptr_t)allocation->base / WEFT_GRANULE / LEAF_SIZE;
@@ -80,8 +89,7 @@ int weft_allocation_add(struct weft_allocation *allocation)
 		((uintptr_t)allocation->base + allocation->size - 1) / WEFT_GRANULE / LEAF_SIZE;
 
 	for (uintptr_t at = first; at <= last; at++)
-		if (at >= LEAVES ||
-		    (!leaves[at] && !(leaves[at] = calloc(LEAF_SIZE, sizeof(struct granule)))))
+		if (at >= LEAVES || !make_leaf(at))
 			return weft_fail_memory();
 	allocation->generation = ++generations;
 	fill(allocation, allocation);

@@ -19,6 +19,9 @@ static const struct test {
 } tests[] = {
 	{"messages", bench_messages,
 	 "latency (half a round trip), rate and bandwidth; the default"},
+	{"access", bench_access, "an 8-byte write with its flush, and a fetch-add"},
+	{"cycles", bench_cycles, "allocate, send and free at mixed sizes; what each side holds"},
+	{"turns", bench_turns, "how long a turn takes during a transfer of 1 GiB"},
 	{"matching", bench_matching, "the cost of a message while others stand in the queues"},
 	{"idle", bench_idle, "CPU time while nothing happens, in each way of waiting"},
 	{"wake", bench_wake, "waking a process that sleeps, beside a bare eventfd"},
@@ -40,8 +43,9 @@ static void print_usage(void)
 	     "  --sizes LIST   messages: their sizes, such as 8,4k,1M\n"
 	     "  --verify       messages: write and check every byte\n"
 	     "  --completions  messages: send small ones with completions, not by inject\n"
-	     "  --time MS      messages, idle: how long each measurement runs\n"
-	     "  --count N      the others: how many repetitions\n"
+	     "  --mappable     messages: use buffers from weft_mem_alloc()\n"
+	     "  --time MS      messages, access, idle: how long each measurement runs\n"
+	     "  --count N      the others: how many repetitions; for turns, bytes\n"
 	     "  --json         print JSON instead of a table\n"
 	     "  --transport T  shm, the default, or tcp on loopback\n"
 	     "\nMessages between two hosts; the connecting side's options decide what is "
@@ -106,6 +110,7 @@ static int parse_options(int argc, char **argv, struct bench_options *options)
 		{"sizes", required_argument, NULL, 's'},
 		{"verify", no_argument, NULL, 'v'},
 		{"completions", no_argument, NULL, 'c'},
+		{"mappable", no_argument, NULL, 'm'},
 		{"time", required_argument, NULL, 't'},
 		{"count", required_argument, NULL, 'n'},
 		{"transport", required_argument, NULL, 'T'},
@@ -129,6 +134,9 @@ static int parse_options(int argc, char **argv, struct bench_options *options)
 			break;
 		case 'c':
 			options->style = SEND_WITH_COMPLETIONS;
+			break;
+		case 'm':
+			options->mappable = true;
 			break;
 		case 't':
 			status = parse_positive("--time", optarg, &options->duration_ns);

@@ -47,6 +47,10 @@ expect_json '.verified and [.rows[].bytes] == [0, 41, 1048576] and all(.rows[];
 	.latency_p99_ns >= .latency_median_ns and .latency_median_ns > 0 and .messages_per_s > 0)' \
 	--verify --sizes '0, 41,1M' --time 2
 expect_json '.rows | length == 1' --completions --sizes 8 --time 2
+expect_json '[.rows[].protocol] == ["shm-ipc"]' --mappable --verify --sizes 1M --time 2
+expect_json '.rows | length == 4 and all(.ns > 0)' access --time 2
+expect_json '.rows[-1].cycles == 50 and .rows[-1].descriptors == .rows[1].descriptors' cycles --count 50
+expect_json '.rows | length == 9 and all(.turns > 0)' turns --count 2M
 expect_json '.rows | length > 1 and all(.ns_per_match > 0)' matching --count 100
 expect_json '.rows | length >= 3 and all(.cpu_percent >= 0)' idle --time 20
 expect_json '.rows | length >= 2 and all(.ratio > 0)' wake --count 20

@@ -18,6 +18,7 @@ struct bench_options {
 	uint64_t duration_ns; /* 0 is the test's own. */
 	uint64_t count;       /* The same. */
 	bool verify;
+	bool mappable;
 	enum send_style style;
 };
 
@@ -26,7 +27,15 @@ static inline uint64_t count_or(const struct bench_options *options, uint64_t ot
 	return options->count ? options->count : otherwise;
 }
 
+static inline uint64_t duration_or(const struct bench_options *options, uint64_t otherwise)
+{
+	return options->duration_ns ? options->duration_ns : otherwise;
+}
+
 void bench_messages(const struct bench_options *given);
+void bench_access(const struct bench_options *options);
+void bench_cycles(const struct bench_options *options);
+void bench_turns(const struct bench_options *options);
 void bench_matching(const struct bench_options *options);
 void bench_idle(const struct bench_options *options);
 void bench_wake(const struct bench_options *options);

@@ -63,7 +63,7 @@ void bench_idle(const struct bench_options *options)
 		{"sleeps", "times asleep", 0},
 		{0},
 	};
-	uint64_t duration = options->duration_ns ? options->duration_ns : DURATION_NS;
+	uint64_t duration = duration_or(options, DURATION_NS);
 	struct usage all[TEAM_MAX];
 	struct team team;
 	struct node node;

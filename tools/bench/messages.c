@@ -28,9 +28,8 @@ void bench_messages(const struct bench_options *given)
 	if (!team.rank)
 		report_begin("messages", options->verify, columns);
 	for (size_t i = 0; i < options->size_count; i++) {
-		struct job job = {PING_PONG, options->sizes[i],
-				  options->duration_ns ? options->duration_ns : DURATION_NS,
-				  options->verify};
+		struct job job = {PING_PONG, options->sizes[i], duration_or(options, DURATION_NS),
+				  options->verify, options->mappable ? &mappable_memory : NULL};
 		const char *protocol;
 		struct result latency = node_run(&node, &team, &job, options->style, &protocol);
 

@@ -10,6 +10,7 @@ static struct {
 	bool sleeps;
 	int pending;
 	const char *protocol;
+	uint64_t key;
 } state;
 
 void node_open_alone(struct node *node, const char *settings)
@@ -36,6 +37,34 @@ void node_close(struct node *node, struct team *team)
 {
 	team_barrier(team);
 	must(weft_reactor_close(node->reactor));
+}
+
+static void *allocate_mappable(size_t size)
+{
+	void *start;
+
+	must(weft_mem_alloc(size, &start));
+	return start;
+}
+
+static void release_mappable(void *start)
+{
+	must(weft_mem_free(start));
+}
+
+const struct memory mappable_memory = {allocate_mappable, release_mappable};
+
+void node_expose(struct node *node, struct team *team, const struct memory *memory)
+{
+	static _Alignas(64) uint64_t ordinary_word;
+	struct weft_region_opts opts = {
+		memory ? allocate_from(memory, sizeof(uint64_t)) : &ordinary_word, sizeof(uint64_t),
+		.flags = WEFT_REGION_READ | WEFT_REGION_WRITE};
+	uint64_t own, all[TEAM_MAX];
+
+	must(weft_region_register(node->endpoint, &opts, &own));
+	team_gather(team, &own, all, sizeof(own));
+	state.key = all[(team->rank + 1) % team->size];
 }
 
 static inline void start_send(const void *buffer, size_t length, uint64_t tag)
@@ -74,10 +103,38 @@ static inline void finish(void)
 	}
 }
 
+/* An inject and a flush, as MPI libraries make a small put. */
+static inline void write_and_flush(const uint64_t *value)
+{
+	int err =
+		weft_inject_write(state.endpoint, state.peer, value, sizeof(*value), state.key, 0);
+
+	if (err == -EAGAIN) {
+		err = weft_write(state.endpoint, state.peer, value, sizeof(*value), state.key, 0,
+				 NULL);
+		state.pending++;
+	}
+	must(err);
+	must(weft_flush(state.endpoint, state.peer, NULL));
+	state.pending++;
+	finish();
+}
+
+static inline uint64_t fetch_add(void)
+{
+	uint64_t before;
+
+	must(weft_fetch_add(state.endpoint, state.peer, 1, &before, state.key, 0, NULL));
+	state.pending++;
+	finish();
+	return before;
+}
+
 struct result node_run(struct node *node, struct team *team, const struct job *job,
 		       enum send_style style, const char **protocol)
 {
-	static const struct driver driver = {start_send, start_receive, finish};
+	static const struct driver driver = {start_send, start_receive, finish, write_and_flush,
+					     fetch_add};
 
 	state.endpoint = node->endpoint;
 	state.peer = node->next;

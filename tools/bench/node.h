@@ -24,6 +24,11 @@ void node_open_alone(struct node *node, const char *settings);
 void node_open(struct node *node, struct team *team, const char *transport);
 void node_close(struct node *node, struct team *team);
 
+extern const struct memory mappable_memory;
+
+/* Before an access pattern: each rank registers a word, which lasts as long as the process. */
+void node_expose(struct node *node, struct team *team, const struct memory *memory);
+
 enum send_style {
 	SEND_INJECT, /* Small messages by inject, as MPI libraries send them. */
 	SEND_WITH_COMPLETIONS

@@ -7,16 +7,29 @@
 #define ROUNDS_MIN 3
 #define ROUNDS_MAX 4000000
 
+void *allocate_from(const struct memory *memory, size_t size)
+{
+	return memory ? memset(memory->allocate(size), 0x5a, size) : allocate(size);
+}
+
+void release_to(const struct memory *memory, void *start)
+{
+	if (memory)
+		memory->release(start);
+	else
+		free(start);
+}
+
 void run_begin(struct run *run, const struct job *job, int rank)
 {
 	*run = (struct run){.job = job, .rank = rank, .window = 1};
-	if (job->pattern == STREAM)
+	if (job->pattern != PING_PONG)
 		for (run->window = WINDOW;
 		     run->window > 1 && run->window * job->size > WINDOW_BYTES;)
 			run->window /= 2;
 	run->stride = job->verify ? job->size : 0;
-	run->out = allocate(job->size + (run->window - 1) * run->stride);
-	run->in = allocate(job->size + (run->window - 1) * run->stride);
+	run->out = allocate_from(job->memory, job->size + (run->window - 1) * run->stride);
+	run->in = allocate_from(job->memory, job->size + (run->window - 1) * run->stride);
 }
 
 /* Every word of every message differs, so that stale and misplaced data both show. */
@@ -79,7 +92,7 @@ struct result run_end(struct run *run, uint64_t rounds, uint64_t elapsed_ns)
 		result.p99_ns = quantile(run->samples + 1, rounds - 1, 0.99);
 	}
 	free(run->samples);
-	free(run->out);
-	free(run->in);
+	release_to(run->job->memory, run->out);
+	release_to(run->job->memory, run->in);
 	return result;
 }

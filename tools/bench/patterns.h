@@ -19,18 +19,35 @@ struct driver {
 	void (*receive)(void *buffer, size_t length, uint64_t tag);
 	/* Waits for all that were started. */
 	void (*finish)(void);
+	/* For their patterns only. Each is one access to the other process's word, and its wait. */
+	void (*write_and_flush)(const uint64_t *value);
+	uint64_t (*fetch_add)(void);
 };
 
 enum pattern {
 	PING_PONG,
-	STREAM /* Windows of sends from one buffer, with an empty reply to each window. */
+	STREAM, /* Windows of sends from one buffer, with an empty reply to each window. */
+	/* One access at a time, while the target polls. */
+	WRITE_AND_FLUSH,
+	FETCH_ADD
 };
+
+/* A library's own allocator. NULL stands for malloc(). */
+struct memory {
+	void *(*allocate)(size_t size);
+	void (*release)(void *start);
+};
+
+/* Every page has been touched. */
+void *allocate_from(const struct memory *memory, size_t size);
+void release_to(const struct memory *memory, void *start);
 
 struct job {
 	enum pattern pattern;
 	size_t size;
 	uint64_t duration_ns;
 	bool verify; /* Write every byte before it is sent, and check it afterwards. */
+	const struct memory *memory;
 };
 
 /* Valid in rank 0. */
@@ -122,12 +139,35 @@ PATTERN void stream(const struct driver *driver, struct run *run, uint64_t round
 	driver->finish();
 }
 
+PATTERN void access_word(const struct driver *driver, struct run *run, uint64_t rounds)
+{
+	uint64_t count = run->rank ? 0 : rounds * run->window;
+
+	if (run->job->pattern == WRITE_AND_FLUSH) {
+		for (uint64_t value = 0; value < count; value++)
+			driver->write_and_flush(&value);
+	} else if (count) {
+		uint64_t first = driver->fetch_add();
+
+		for (uint64_t added = 1; added < count; added++)
+			if (driver->fetch_add() != first + added)
+				die("a fetch-add gave a wrong value");
+	}
+	if (run->rank)
+		driver->receive(run->in, 0, REPLY_TAG);
+	else
+		driver->send(run->out, 0, REPLY_TAG);
+	driver->finish();
+}
+
 PATTERN void run_rounds(const struct driver *driver, struct run *run, uint64_t rounds)
 {
 	if (run->job->pattern == PING_PONG)
 		ping_pong(driver, run, rounds);
-	else
+	else if (run->job->pattern == STREAM)
 		stream(driver, run, rounds);
+	else if (driver->fetch_add)
+		access_word(driver, run, rounds);
 }
 
 /* Both processes call this. Ever longer trials warm up, and size the one that counts. */

@@ -15,6 +15,7 @@ struct plan {
 	uint64_t duration_ns;
 	uint64_t verify;
 	uint64_t style;
+	uint64_t mappable;
 };
 
 static struct node *side_channel;
@@ -46,6 +47,7 @@ static void take_plan(struct bench_options *options)
 			plan.sizes[i] < WEFT_MESSAGE_MAX ? plan.sizes[i] : WEFT_MESSAGE_MAX;
 	options->duration_ns = plan.duration_ns;
 	options->verify = plan.verify;
+	options->mappable = plan.mappable;
 	options->style = plan.style ? SEND_WITH_COMPLETIONS : SEND_INJECT;
 }
 
@@ -53,7 +55,8 @@ static void give_plan(const struct bench_options *options)
 {
 	struct plan plan = {PLAN_FORMAT,         {0},
 			    options->size_count, options->duration_ns,
-			    options->verify,     options->style};
+			    options->verify,     options->style,
+			    options->mappable};
 
 	for (size_t i = 0; i < plan.size_count; i++)
 		plan.sizes[i] = options->sizes[i];
