@@ -161,6 +161,8 @@ struct weft_region_opts {
 	struct weft_counter *counter;
 	uint32_t flags; /**< Of enum weft_region_flag. */
 	uint32_t reserved;
+	/** The same for peers' reads, and atomics that only read. */
+	struct weft_counter *read_counter;
 };
 
 /** A read, a write or a flush in full. It and its iovec array are read only during the call. */

@@ -27,6 +27,7 @@ int weft_region_add(struct weft_endpoint *endpoint, const struct weft_region_opt
 		.terms = {(uintptr_t)opts->start, opts->length, opts->flags,
 			  ++endpoint->regions.serial},
 		.counter = opts->counter,
+		.read_counter = opts->read_counter,
 		.holds = 1,
 	};
 	weft_list_init(&region->permits);

@@ -12,6 +12,7 @@ struct weft_region {
 	char *start;
 	struct weft_terms terms;
 	struct weft_counter *counter;
+	struct weft_counter *read_counter;
 	/* What each transport keeps for it, from its first grant until its revoke. */
 	void *kept[WEFT_TRANSPORT_COUNT];
 

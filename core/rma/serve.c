@@ -108,8 +108,12 @@ static void send_reply(struct weft_op *frame, int status)
 static struct weft_counter *counter_for(const struct task *task)
 {
 	const struct weft_request *request = &task->request;
+	bool reads = request->kind == WEFT_RMA_ATOMIC ? request->code.op == WEFT_ATOMIC_READ
+						      : request->kind == WEFT_RMA_READ;
 
-	return request->offset + request->size == request->length ? task->region->counter : NULL;
+	if (!task->region || request->offset + request->size != request->length)
+		return NULL;
+	return reads ? task->region->read_counter : task->region->counter;
 }
 
 /* A reply that waits for a copy holds what is to be done after it. */
@@ -130,7 +134,11 @@ static void device_written(struct weft_copy *copy, int status)
 
 static void device_read(struct weft_copy *copy, int status)
 {
-	send_reply(copy->baggage, status);
+	struct weft_op *reply = copy->baggage;
+
+	if (!status)
+		weft_counter_add(reply->rma.counter, 0);
+	send_reply(reply, status);
 	weft_region_release(copy->owner);
 }
 
@@ -193,12 +201,18 @@ static int send_from(struct task *task, struct weft_span from, void *owner,
 	task->frame.data = from.iov;
 	task->frame.offset = from.offset;
 	task->frame.length = task->request.size;
-	if (!from.device)
-		return answer(task, 0);
+	if (!from.device) {
+		int err = answer(task, 0);
+
+		if (!err)
+			weft_counter_add(counter_for(task), 0);
+		return err;
+	}
 	struct weft_op *reply = weft_frame_prepare(task->peer, &task->frame);
 
 	if (!reply)
 		return weft_fail_memory();
+	reply->rma.counter = counter_for(task);
 	/* Only an operation's list of buffers outlives this call. */
 	start_copy(task, reply, task->region ? weft_span_at(task->at, true) : from, owner,
 		   finished);
@@ -247,8 +261,7 @@ static int serve_atomic(struct task *task)
 		return weft_fail_memory();
 	weft_atomic_apply(request->code, task->at, task->data, task->data + request->size,
 			  fetches ? data_of(reply) : NULL, request->size);
-	if (request->code.op != WEFT_ATOMIC_READ)
-		weft_counter_add(counter_for(task), 0);
+	weft_counter_add(counter_for(task), 0);
 	send_reply(reply, 0);
 	return 0;
 }
@@ -259,7 +272,7 @@ static enum weft_rma_path choose_path(struct task *task, struct weft_offer *offe
 	const struct weft_rma_ops *ops = link->ops->rma;
 
 	/* A counter sees only what passes through here. */
-	if (!ops || task->region->counter)
+	if (!ops || task->region->counter || task->region->read_counter)
 		return WEFT_PATH_MESSAGES;
 	int err = ops->grant(link, task->region, &offer->ticket);
 

@@ -406,6 +406,30 @@ ACCESS_TEST(a_region_counts_the_accesses_that_change_it)
 	free(source);
 }
 
+ACCESS_TEST(a_region_counts_the_accesses_that_only_read_it)
+{
+	struct weft_counter counter = {0};
+	struct window window = open_window(me, (struct weft_region_opts){.length = BIG,
+									 .flags = READ_WRITE,
+									 .read_counter = &counter});
+	char *copy = blank(BIG);
+	uint64_t old;
+
+	if (is_initiator(me)) {
+		check_ok(write_at(me, &window, 0, copy, 8));
+		check_ok(apply(me, &window,
+			       (struct weft_atomic){.result = &old,
+						    .count = 1,
+						    .op = WEFT_ATOMIC_READ,
+						    .type = WEFT_UINT64}));
+		check_equal(read_at(me, &window, 1, copy, BIG), -ERANGE);
+		check_ok(read_at(me, &window, 0, copy, BIG));
+	}
+	close_window(me, &window);
+	check(!is_target(me) || (counter.done == 2 && !counter.failed));
+	free(copy);
+}
+
 ACCESS_TEST(a_caller_may_insist_on_the_native_path)
 {
 	struct window window =
