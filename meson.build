@@ -26,6 +26,7 @@ add_project_arguments(
 threads = dependency('threads')
 liburing = dependency('liburing', version: '>= 2.3')
 libev = cc.find_library('ev', has_headers: ['ev.h'], required: get_option('libev'))
+open_mpi = dependency('ompi-c', required: false, include_type: 'system')
 
 public_includes = include_directories('api', 'core/public')
 private_includes = include_directories('.')

@@ -6,3 +6,6 @@ if libev.found()
   examples += executable('ev_server', 'ev_server.c', dependencies: weft_ev_dep)
   examples += executable('ev_client', 'ev_client.c', dependencies: weft_dep)
 endif
+if open_mpi.found()
+  mpi_example = executable('mpi_ring', 'mpi_ring.c', dependencies: [weft_dep, open_mpi])
+endif

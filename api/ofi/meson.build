@@ -1,0 +1,48 @@
+libfabric = dependency(
+  'libfabric',
+  version: '>= 1.17',
+  required: get_option('ofi'),
+  include_type: 'system',
+)
+if not libfabric.found()
+  subdir_done()
+endif
+
+version_parts = meson.project_version().split('.')
+# With weft inside it, the provider is one file, and its calls into weft are direct.
+ofi_provider = shared_library(
+  'weft-fi',
+  'atomic.c',
+  'av.c',
+  'complete.c',
+  'counter.c',
+  'cq.c',
+  'domain.c',
+  'endpoint.c',
+  'eq.c',
+  'fast.c',
+  'info.c',
+  'messages.c',
+  'name.c',
+  'options.c',
+  'progress.c',
+  'provider.c',
+  'region.c',
+  'rma.c',
+  'wait.c',
+  c_args: [
+    '-DWEFT_VERSION_MAJOR=' + version_parts[0],
+    '-DWEFT_VERSION_MINOR=' + version_parts[1],
+    cc.get_supported_arguments('-fno-tree-slp-vectorize', '-fno-plt'),
+  ],
+  include_directories: public_includes,
+  link_with: libweft.get_static_lib(),
+  dependencies: [libfabric, threads],
+  gnu_symbol_visibility: 'hidden',
+  # A progress thread may outlive libfabric's dlclose() at exit.
+  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map', '-Wl,-z,nodelete'],
+  link_depends: 'exports.map',
+  install: true,
+  install_dir: get_option('libdir') / 'libfabric',
+)
+ofi_provider_folder = meson.current_build_dir()

@@ -1,0 +1,69 @@
+if not libfabric.found()
+  subdir_done()
+endif
+
+node = declare_dependency(
+  link_with: static_library('ofi-node', 'node.c', dependencies: [support.partial_dependency(compile_args: true, includes: true), weft_dep, libfabric]),
+  dependencies: [support, weft_dep, libfabric],
+)
+
+# Transport, back end and threading. A domain with a lock is always on epoll.
+variants = [
+  ['shm', 'io_uring', 'domain'],
+  ['tcp', 'io_uring', 'domain'],
+  ['shm', 'epoll', 'safe'],
+  ['tcp', 'epoll', 'auto'],
+]
+foreach name : ['addresses', 'info', 'memory', 'messages', 'queues', 'waiting']
+  program = executable('ofi-' + name, name + '.c', dependencies: node)
+  foreach variant : variants
+    test(
+      ' '.join(['ofi-' + name] + variant),
+      program,
+      env: {
+        'FI_PROVIDER_PATH': ofi_provider_folder,
+        'FI_PROVIDER': 'weft',
+        'TEST_PROFILE': variant[0],
+        'WEFT_BACKEND': variant[1],
+        'TEST_THREADING': variant[2],
+      },
+      depends: ofi_provider,
+      suite: ['ofi'] + (name == 'waiting' ? ['threaded'] : []),
+      timeout: 600,
+    )
+  endforeach
+endforeach
+
+# These load the provider into programs that were built without a sanitizer's runtime.
+clients = find_program('fi_pingpong', required: false)
+mpirun = find_program('mpirun.openmpi', 'mpirun', required: false)
+skip = find_program('skip.sh')
+if get_option('b_sanitize') != 'none'
+  test('ofi-clients', skip, args: 'fi_info, fi_pingpong and Open MPI have no sanitizer', suite: 'ofi')
+  subdir_done()
+endif
+
+if clients.found()
+  test('ofi-utilities', find_program('utilities.sh'), args: ofi_provider_folder, depends: ofi_provider, suite: 'ofi', timeout: 300)
+else
+  test('ofi-utilities', skip, args: 'fi_pingpong is not installed', suite: 'ofi')
+endif
+
+if not open_mpi.found() or not mpirun.found()
+  test('ofi-open-mpi', skip, args: 'Open MPI is not installed', suite: 'ofi')
+  subdir_done()
+endif
+mpi_check = executable('mpi-check', 'mpi/main.c', 'mpi/messages.c', 'mpi/windows.c', dependencies: [open_mpi, threads])
+foreach path : ['mtl', 'btl']
+  foreach transport : ['shm', 'tcp']
+    test(
+      ' '.join(['ofi-open-mpi', path, transport]),
+      find_program('open_mpi.sh'),
+      args: [ofi_provider_folder, mpirun.full_path(), mpi_check, path, transport],
+      depends: ofi_provider,
+      suite: 'ofi',
+      timeout: 600,
+    )
+  endforeach
+endforeach
+test('ofi-example', find_program('example.sh'), args: [mpirun.full_path(), mpi_example], suite: 'ofi', timeout: 300)

@@ -1,0 +1,87 @@
+/* From a post to its end: what all kinds of operation share. */
+#ifndef WEFT_OFI_COMPLETE_H
+#define WEFT_OFI_COMPLETE_H
+
+#include "provider.h"
+
+/* Never one of libfabric's flags here: no entry on success, even without selective completion. */
+#define OFI_NO_ENTRY (UINT64_C(1) << 62)
+/* What the inject calls mean. */
+#define OFI_INJECT_CALL (FI_INJECT | OFI_NO_ENTRY)
+
+#define OFI_FIRST_KIND_BIT 16
+#define OFI_KINDS 16
+#define OFI_TRAITS (WEFT_UNTAGGED | WEFT_IMM)
+
+_Static_assert(WEFT_SENT == 1 << OFI_FIRST_KIND_BIT, "the completion flags start here");
+
+extern const uint32_t ofi_flags_by_kind[OFI_KINDS][OFI_TRAITS + 1];
+
+/* libfabric's flags for a completion with weft's @flags. */
+OFI_INLINE uint64_t ofi_flags_of(uint32_t flags)
+{
+	return ofi_flags_by_kind[__builtin_ctz(flags >> OFI_FIRST_KIND_BIT)][flags & OFI_TRAITS];
+}
+
+/* An address that no table has stays one: the ids of implicit peers are never handed out. */
+OFI_INLINE weft_peer_id ofi_peer(fi_addr_t address)
+{
+	return address < WEFT_PEER_IMPLICIT || address == FI_ADDR_UNSPEC ? (weft_peer_id)address
+									 : WEFT_PEER_IMPLICIT - 1;
+}
+
+static inline bool ofi_wants_entry(const struct ofi_side *side, uint64_t flags)
+{
+	return side->cq && !(flags & OFI_NO_ENTRY) && (!side->selective || (flags & FI_COMPLETION));
+}
+
+/* A send's completion level, in weft's flags. */
+static inline uint32_t ofi_level(uint64_t flags)
+{
+	if (flags & FI_MATCH_COMPLETE)
+		return WEFT_MATCHED;
+	return flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE) ? WEFT_DELIVERED : 0;
+}
+
+/* Checks a post, and enters the domain if it returns 0. */
+ssize_t ofi_post_begin(struct ofi_endpoint *endpoint, const struct ofi_side *side, uint64_t flags,
+		       uint64_t allowed, size_t iov_count);
+
+/*
+ * The answer to a post that weft has refused with @status. If its peer is gone, it is accepted and
+ * fails as an entry with @entry_flags, just as it would have a moment earlier; unless it is one of
+ * the inject calls.
+ */
+ssize_t ofi_post_refused(struct ofi_endpoint *endpoint, int status, uint64_t flags,
+			 uint64_t entry_flags, void *context);
+
+/* Counts the end of an operation, and adds its entry if it failed or @wanted says so. */
+void ofi_finish(struct ofi_endpoint *endpoint, const struct weft_completion *done,
+		uint64_t entry_flags, bool wanted);
+
+/* Callbacks for weft. The second adds no entry for a success. */
+void ofi_report(struct weft_endpoint *weft, const struct weft_completion *done);
+void ofi_report_failure(struct weft_endpoint *weft, const struct weft_completion *done);
+
+/* An operation that works on a copy of the caller's data. It is weft's context, and frees itself.
+ */
+struct ofi_copy {
+	void *context;
+	uint64_t entry_flags;
+	bool wanted;
+	struct weft_counter *count; /* For RMA and atomics, which weft is not asked to count. */
+	const void *result;         /* In @bytes: what is scattered at the end. */
+	size_t result_count;
+	struct iovec results[WEFT_IOV_MAX];
+	max_align_t bytes[];
+};
+
+struct ofi_copy *ofi_copy_make(struct ofi_endpoint *endpoint, size_t size, uint64_t flags,
+			       uint64_t entry_flags, void *context);
+/* A copy of @iov, which @whole then describes. Fails above the limit for an inject. */
+int ofi_copy_inject(struct ofi_endpoint *endpoint, const struct iovec *iov, size_t count,
+		    uint64_t flags, uint64_t entry_flags, void *context, struct ofi_copy **copy,
+		    struct iovec *whole);
+void ofi_report_copy(struct weft_endpoint *weft, const struct weft_completion *done);
+
+#endif

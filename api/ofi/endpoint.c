@@ -1,0 +1,320 @@
+/* The life of an endpoint: binding, enabling, its name, and closing. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "complete.h"
+
+#define CLOSE_TIMEOUT_MS 5000
+#define MIN_MULTI_RECV 64
+#define COUNTED (FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
+
+static int bound_twice(const char *what)
+{
+	return ofi_fail(-FI_EINVAL, FI_LOG_EP_CTRL, "the endpoint has such %s already\n", what);
+}
+
+static int bind_av(struct ofi_endpoint *endpoint, struct ofi_av *av)
+{
+	if (endpoint->av)
+		return bound_twice("an address vector");
+	endpoint->av = av;
+	av->endpoints++;
+	return 0;
+}
+
+static void bind_side(struct ofi_side *side, struct ofi_cq *cq, uint64_t flags)
+{
+	side->cq = cq;
+	side->selective = flags & FI_SELECTIVE_COMPLETION;
+	cq->endpoints++;
+}
+
+static int bind_cq(struct ofi_endpoint *endpoint, struct ofi_cq *cq, uint64_t flags)
+{
+	if ((flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION)) ||
+	    !(flags & (FI_TRANSMIT | FI_RECV)))
+		return ofi_fail(-FI_EBADFLAGS, FI_LOG_EP_CTRL,
+				"a queue is bound for FI_TRANSMIT, FI_RECV or both\n");
+	if (((flags & FI_TRANSMIT) && endpoint->tx.cq) || ((flags & FI_RECV) && endpoint->rx.cq))
+		return bound_twice("a queue");
+	if (flags & FI_TRANSMIT)
+		bind_side(&endpoint->tx, cq, flags);
+	if (flags & FI_RECV)
+		bind_side(&endpoint->rx, cq, flags);
+	return 0;
+}
+
+static int bind_counter(struct ofi_endpoint *endpoint, struct ofi_counter *counter, uint64_t flags)
+{
+	const struct {
+		uint64_t flag;
+		struct ofi_count *count;
+	} counts[] = {
+		{FI_SEND, &endpoint->tx.messages},
+		{FI_RECV, &endpoint->rx.messages},
+		{FI_WRITE, &endpoint->writes},
+		{FI_READ, &endpoint->reads},
+	};
+
+	if (flags & ~COUNTED)
+		return ofi_fail(-FI_EBADFLAGS, FI_LOG_EP_CTRL, "flags %#llx cannot be counted\n",
+				flags & ~COUNTED);
+	if ((flags & (FI_REMOTE_READ | FI_REMOTE_WRITE)) && !(endpoint->caps & FI_RMA_EVENT))
+		return ofi_fail(-FI_EINVAL, FI_LOG_EP_CTRL,
+				"counting peers' accesses needs FI_RMA_EVENT\n");
+	if (flags & endpoint->counted)
+		return bound_twice("a counter");
+	endpoint->counted |= flags;
+	for (size_t i = 0; i < count_of(counts); i++)
+		if (flags & counts[i].flag)
+			ofi_count_attach(counts[i].count, counter);
+	if (flags & FI_REMOTE_WRITE)
+		endpoint->remote_writes = ofi_counter_hold(counter);
+	if (flags & FI_REMOTE_READ)
+		endpoint->remote_reads = ofi_counter_hold(counter);
+	return 0;
+}
+
+static int check_domain(const struct ofi_endpoint *endpoint, const struct ofi_domain *domain)
+{
+	return domain == endpoint->domain
+		       ? 0
+		       : ofi_fail(-FI_EDOMAIN, FI_LOG_EP_CTRL, "it belongs to another domain\n");
+}
+
+static int bind_any(struct ofi_endpoint *endpoint, struct fid *other, uint64_t flags)
+{
+	struct ofi_av *av = (struct ofi_av *)other;
+	struct ofi_cq *cq = (struct ofi_cq *)other;
+	struct ofi_counter *counter = (struct ofi_counter *)other;
+	int err;
+
+	if (endpoint->weft)
+		return ofi_fail(-FI_EOPBADSTATE, FI_LOG_EP_CTRL, "the endpoint is enabled\n");
+	switch (other->fclass) {
+	case FI_CLASS_AV:
+		return (err = check_domain(endpoint, av->domain)) ? err : bind_av(endpoint, av);
+	case FI_CLASS_CQ:
+		return (err = check_domain(endpoint, cq->domain)) ? err
+								  : bind_cq(endpoint, cq, flags);
+	case FI_CLASS_CNTR:
+		return (err = check_domain(endpoint, counter->domain))
+			       ? err
+			       : bind_counter(endpoint, counter, flags);
+	case FI_CLASS_EQ:
+		return 0;
+	default:
+		return ofi_fail(-FI_EINVAL, FI_LOG_EP_CTRL,
+				"objects of class %zu cannot be bound\n", other->fclass);
+	}
+}
+
+static int endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
+
+	ofi_enter(endpoint->domain);
+	return (int)ofi_leave(endpoint->domain, bind_any(endpoint, other, flags));
+}
+
+static bool is_closed(void *endpoint)
+{
+	return ((struct ofi_endpoint *)endpoint)->closed;
+}
+
+/* What has finished stays readable. What has not is dropped, but sends get time to go out. */
+static int disable(struct ofi_endpoint *endpoint)
+{
+	if (endpoint->direct)
+		ofi_cq_drain(endpoint->rx.cq);
+	else
+		ofi_progress(endpoint->domain);
+	int err = weft_endpoint_close(endpoint->weft, CLOSE_TIMEOUT_MS, NULL);
+
+	if (err)
+		return ofi_result(err, FI_LOG_EP_CTRL);
+	endpoint->closing = true;
+	ofi_wait_surely(endpoint->domain, is_closed, endpoint);
+	if (endpoint->direct)
+		ofi_cq_set_direct(endpoint->rx.cq, NULL);
+	LIST_REMOVE(endpoint, link);
+	ofi_regions_leave(endpoint);
+	endpoint->weft = NULL;
+	endpoint->direct = endpoint->closing = endpoint->closed = false;
+	return 0;
+}
+
+static int enable(struct ofi_endpoint *endpoint)
+{
+	struct ofi_cq *cq = endpoint->rx.cq;
+	char settings[128];
+
+	if (endpoint->weft)
+		return 0;
+	if (!endpoint->av)
+		return ofi_fail(-FI_ENOAV, FI_LOG_EP_CTRL, "no address vector is bound\n");
+	ofi_name_setting(&endpoint->source, settings, sizeof(settings));
+	if (endpoint->send_queue > OFI_SEND_QUEUE)
+		snprintf(strchr(settings, '\0'), sizeof(settings) - strlen(settings),
+			 "; send_queue=%zu", endpoint->send_queue);
+	bool direct = !endpoint->domain->locked && cq && cq == endpoint->tx.cq && !cq->direct &&
+		      !(endpoint->counted & (FI_SEND | FI_RECV));
+	struct weft_endpoint_opts opts = {.settings = settings,
+					  .table = endpoint->av->table,
+					  .callback = direct ? NULL : ofi_report,
+					  .context = endpoint};
+	int err = weft_endpoint_open(endpoint->domain->reactor, &opts, &endpoint->weft);
+
+	if (err)
+		return ofi_result(err, FI_LOG_EP_CTRL);
+	endpoint->direct = direct;
+	if (direct)
+		ofi_cq_set_direct(cq, endpoint);
+	LIST_INSERT_HEAD(&endpoint->domain->endpoints, endpoint, link);
+	if ((err = ofi_name_listen(endpoint->weft, &endpoint->source)) ||
+	    (err = ofi_regions_join(endpoint)))
+		disable(endpoint);
+	ofi_choose_tagged_calls(endpoint);
+	return err;
+}
+
+static int endpoint_control(struct fid *fid, int command, void *argument)
+{
+	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
+	int err = -FI_ENOSYS;
+
+	ofi_enter(endpoint->domain);
+	if (command == FI_ENABLE)
+		err = enable(endpoint);
+	else if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
+		err = ofi_control_op_flags(endpoint, command == FI_SETOPSFLAG, argument);
+	return (int)ofi_leave(endpoint->domain, err);
+}
+
+/* weft's own counts, for whoever wants to know which way the traffic went. */
+static void log_traffic(const struct ofi_endpoint *endpoint)
+{
+	struct weft_transport_info transport;
+	char line[256] = "";
+
+	if (!fi_log_enabled(&ofi_provider, FI_LOG_TRACE, FI_LOG_EP_CTRL))
+		return;
+	for (unsigned i = 0; !weft_endpoint_transport(endpoint->weft, i, &transport); i++)
+		snprintf(strchr(line, '\0'), sizeof(line) - strlen(line), " %s=%" PRIu64,
+			 transport.name, transport.received);
+	FI_TRACE(&ofi_provider, FI_LOG_EP_CTRL,
+		 "weft traffic: received%s, finished writes=%" PRIu64 " reads=%" PRIu64 "\n", line,
+		 endpoint->writes.value.done, endpoint->reads.value.done);
+}
+
+static void unbind_side(struct ofi_side *side)
+{
+	if (side->cq)
+		side->cq->endpoints--;
+	ofi_count_detach(&side->messages);
+}
+
+static int endpoint_close(struct fid *fid)
+{
+	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
+	struct ofi_domain *domain = endpoint->domain;
+
+	ofi_enter(domain);
+	/* First, so that what the close cancels is not counted as failed. */
+	ofi_count_detach(&endpoint->writes);
+	ofi_count_detach(&endpoint->reads);
+	if (endpoint->weft) {
+		log_traffic(endpoint);
+		int err = disable(endpoint);
+
+		if (err)
+			return (int)ofi_leave(domain, err);
+	}
+	unbind_side(&endpoint->tx);
+	unbind_side(&endpoint->rx);
+	ofi_counter_release(endpoint->remote_writes);
+	ofi_counter_release(endpoint->remote_reads);
+	if (endpoint->av)
+		endpoint->av->endpoints--;
+	free(endpoint);
+	domain->children--;
+	return (int)ofi_leave(domain, 0);
+}
+
+static int endpoint_getname(struct fid *fid, void *out, size_t *size)
+{
+	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
+	struct weft_address address = {0};
+	bool fits = out && *size >= sizeof(address);
+
+	if (!endpoint->weft && fits)
+		return ofi_fail(-FI_EOPBADSTATE, FI_LOG_EP_CTRL,
+				"an endpoint has no address until it is enabled\n");
+	int err = endpoint->weft ? weft_endpoint_address(endpoint->weft, &address) : 0;
+
+	if (err)
+		return ofi_result(err, FI_LOG_EP_CTRL);
+	ofi_address_out(&address, endpoint->weft ? out : NULL, size);
+	return fits ? 0 : -FI_ETOOSMALL;
+}
+
+static int endpoint_setname(struct fid *fid, void *address, size_t size)
+{
+	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
+
+	if (endpoint->weft)
+		return ofi_fail(-FI_EOPBADSTATE, FI_LOG_EP_CTRL, "the endpoint is enabled\n");
+	if (!address || size != sizeof(endpoint->source) || !ofi_name_text(address))
+		return ofi_fail(-FI_EINVAL, FI_LOG_EP_CTRL,
+				"only a node and service from fi_getinfo() can be set\n");
+	memcpy(&endpoint->source, address, size);
+	return 0;
+}
+
+static struct fi_ops fid_ops = OFI_FID_OPS(endpoint_close, endpoint_bind, endpoint_control);
+
+static struct fi_ops_cm cm_ops = {
+	.size = sizeof(cm_ops),
+	.setname = endpoint_setname,
+	.getname = endpoint_getname,
+	.getpeer = OFI_UNSUPPORTED,
+	.connect = OFI_UNSUPPORTED,
+	.listen = OFI_UNSUPPORTED,
+	.accept = OFI_UNSUPPORTED,
+	.reject = OFI_UNSUPPORTED,
+	.shutdown = OFI_UNSUPPORTED,
+	.join = OFI_UNSUPPORTED,
+};
+
+int ofi_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **out,
+		      void *context)
+{
+	if (!info || !info->tx_attr || !info->rx_attr || !ofi_info_fits(info))
+		return ofi_fail(-FI_EINVAL, FI_LOG_EP_CTRL, "the info is not this provider's\n");
+	struct ofi_endpoint *endpoint = calloc(1, sizeof(*endpoint));
+
+	if (!endpoint)
+		return -FI_ENOMEM;
+	endpoint->fid = (struct fid_ep){
+		.fid = {FI_CLASS_EP, context, &fid_ops},
+		.ops = &ofi_endpoint_ops,
+		.cm = &cm_ops,
+		.msg = &ofi_message_ops,
+		.rma = &ofi_rma_ops,
+		.tagged = &endpoint->tagged,
+		.atomic = &ofi_atomic_ops,
+	};
+	endpoint->domain = (struct ofi_domain *)domain;
+	endpoint->caps = info->caps;
+	endpoint->any_source = info->caps & FI_DIRECTED_RECV ? 0 : FI_ADDR_UNSPEC;
+	endpoint->tx.op_flags = info->tx_attr->op_flags;
+	endpoint->rx.op_flags = info->rx_attr->op_flags;
+	endpoint->send_queue = info->tx_attr->size;
+	endpoint->min_multi_recv = MIN_MULTI_RECV;
+	if (info->src_addr)
+		memcpy(&endpoint->source, info->src_addr, sizeof(endpoint->source));
+	ofi_choose_tagged_calls(endpoint);
+	ofi_domain_adopt(endpoint->domain);
+	*out = &endpoint->fid;
+	return 0;
+}

@@ -1,0 +1,251 @@
+/* Memory regions. A domain's region is one key, registered with weft on each of its endpoints. */
+#include <inttypes.h>
+
+#include "provider.h"
+
+/* A region on one endpoint. weft counts into it only with FI_RMA_EVENT. */
+struct share {
+	LIST_ENTRY(share) link;
+	struct ofi_endpoint *endpoint;
+	struct ofi_count writes, reads;
+	bool withdrawing;
+};
+
+struct ofi_region {
+	struct fid_mr fid;
+	struct ofi_domain *domain;
+	struct weft_region_opts opts;
+	LIST_ENTRY(ofi_region) link; /* Only if peers may reach it. */
+	LIST_HEAD(, share) shares;
+	struct ofi_counter *counter; /* Takes the writes instead of the endpoints' counters. */
+	bool closing;
+};
+
+static bool is_remote(const struct ofi_region *region)
+{
+	return region->opts.flags & (WEFT_REGION_READ | WEFT_REGION_WRITE);
+}
+
+static int key_in_use(uint64_t key)
+{
+	return ofi_fail(-FI_ENOKEY, FI_LOG_MR, "key %#" PRIx64 " is in use\n", key);
+}
+
+static int add_share(struct ofi_region *region, struct ofi_endpoint *endpoint)
+{
+	struct share *share = calloc(1, sizeof(*share));
+	struct weft_region_opts opts = region->opts;
+	uint64_t key;
+
+	if (!share)
+		return -FI_ENOMEM;
+	if (endpoint->caps & FI_RMA_EVENT)
+		opts.counter = &share->writes.value;
+	if (endpoint->remote_reads)
+		opts.read_counter = &share->reads.value;
+	int err = weft_region_register(endpoint->weft, &opts, &key);
+
+	if (err) {
+		free(share);
+		return err == -EEXIST ? key_in_use(opts.key) : ofi_result(err, FI_LOG_MR);
+	}
+	share->endpoint = endpoint;
+	if (region->counter || endpoint->remote_writes)
+		ofi_count_attach(&share->writes,
+				 region->counter ? region->counter : endpoint->remote_writes);
+	if (endpoint->remote_reads)
+		ofi_count_attach(&share->reads, endpoint->remote_reads);
+	LIST_INSERT_HEAD(&region->shares, share, link);
+	return 0;
+}
+
+static void drop_share(struct share *share)
+{
+	ofi_count_detach(&share->writes);
+	ofi_count_detach(&share->reads);
+	LIST_REMOVE(share, link);
+	free(share);
+}
+
+int ofi_regions_join(struct ofi_endpoint *endpoint)
+{
+	struct ofi_region *region = LIST_FIRST(&endpoint->domain->regions);
+	int err = 0;
+
+	for (; region && !err; region = LIST_NEXT(region, link))
+		err = region->closing ? 0 : add_share(region, endpoint);
+	return err;
+}
+
+void ofi_regions_leave(struct ofi_endpoint *endpoint)
+{
+	struct ofi_region *region = LIST_FIRST(&endpoint->domain->regions);
+
+	for (; region; region = LIST_NEXT(region, link)) {
+		struct share *share = LIST_FIRST(&region->shares);
+
+		while (share && share->endpoint != endpoint)
+			share = LIST_NEXT(share, link);
+		if (share)
+			drop_share(share);
+	}
+}
+
+static void share_withdrawn(struct weft_endpoint *weft, const struct weft_completion *done)
+{
+	(void)weft;
+	drop_share(done->context);
+}
+
+static bool has_no_shares(void *region)
+{
+	return LIST_EMPTY(&((struct ofi_region *)region)->shares);
+}
+
+/* Returns once no peer touches the memory. An endpoint that is closing drops its share itself. */
+static int withdraw(struct ofi_region *region)
+{
+	region->closing = true;
+	for (struct share *at = LIST_FIRST(&region->shares); at; at = LIST_NEXT(at, link)) {
+		int err = at->withdrawing || at->endpoint->closing
+				  ? 0
+				  : weft_region_deregister(at->endpoint->weft, region->fid.key,
+							   share_withdrawn, at);
+
+		if (err)
+			return ofi_result(err, FI_LOG_MR);
+		at->withdrawing = true;
+	}
+	ofi_wait_surely(region->domain, has_no_shares, region);
+	LIST_REMOVE(region, link);
+	return 0;
+}
+
+static int region_close(struct fid *fid)
+{
+	struct ofi_region *region = (struct ofi_region *)fid;
+	struct ofi_domain *domain = region->domain;
+
+	ofi_enter(domain);
+	int err = is_remote(region) ? withdraw(region) : 0;
+
+	if (!err) {
+		ofi_counter_release(region->counter);
+		free(region);
+		domain->children--;
+	}
+	return (int)ofi_leave(domain, err);
+}
+
+static int region_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct ofi_region *region = (struct ofi_region *)fid;
+	struct ofi_counter *counter = (struct ofi_counter *)other;
+
+	/* Every endpoint of the domain has it anyway. */
+	if (other->fclass == FI_CLASS_EP)
+		return 0;
+	if (other->fclass != FI_CLASS_CNTR || counter->domain != region->domain ||
+	    flags != FI_REMOTE_WRITE || region->counter)
+		return ofi_fail(-FI_EINVAL, FI_LOG_MR,
+				"a region takes one counter of its domain, for FI_REMOTE_WRITE\n");
+	ofi_enter(region->domain);
+	region->counter = ofi_counter_hold(counter);
+	for (struct share *at = LIST_FIRST(&region->shares); at; at = LIST_NEXT(at, link)) {
+		ofi_count_detach(&at->writes);
+		ofi_count_attach(&at->writes, counter);
+	}
+	return (int)ofi_leave(region->domain, 0);
+}
+
+static int region_control(struct fid *fid, int command, void *argument)
+{
+	(void)fid;
+	(void)argument;
+	return command == FI_ENABLE ? 0 : -FI_ENOSYS;
+}
+
+static int publish(struct ofi_region *region)
+{
+	struct ofi_domain *domain = region->domain;
+	struct ofi_endpoint *endpoint = LIST_FIRST(&domain->endpoints);
+	int err = 0;
+
+	/* Once there is an endpoint, weft finds a key that is in use, and faster. */
+	for (struct ofi_region *at = endpoint ? NULL : LIST_FIRST(&domain->regions); at;
+	     at = LIST_NEXT(at, link))
+		if (at->fid.key == region->fid.key)
+			return key_in_use(at->fid.key);
+	LIST_INSERT_HEAD(&domain->regions, region, link);
+	for (; endpoint && !err; endpoint = LIST_NEXT(endpoint, link))
+		err = endpoint->closing ? 0 : add_share(region, endpoint);
+	if (err)
+		withdraw(region);
+	return err;
+}
+
+static int region_regv(struct fid *fid, const struct iovec *iov, size_t count, uint64_t access,
+		       uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **out,
+		       void *context)
+{
+	static struct fi_ops fid_ops = OFI_FID_OPS(region_close, region_bind, region_control);
+	struct ofi_domain *domain = (struct ofi_domain *)fid;
+
+	if (!iov || count != 1 || offset)
+		return ofi_fail(-FI_EINVAL, FI_LOG_MR, "a region is one buffer, with offset 0\n");
+	if (flags & ~FI_RMA_EVENT)
+		return ofi_fail(-FI_EBADFLAGS, FI_LOG_MR, "flags %#llx are not supported\n",
+				flags & ~FI_RMA_EVENT);
+	struct ofi_region *region = calloc(1, sizeof(*region));
+
+	if (!region)
+		return -FI_ENOMEM;
+	ofi_enter(domain);
+	if (domain->mr_mode & FI_MR_PROV_KEY)
+		key = ++domain->last_key;
+	region->fid = (struct fid_mr){{FI_CLASS_MR, context, &fid_ops}, region, key};
+	region->domain = domain;
+	region->opts = (struct weft_region_opts){
+		.start = iov->iov_base,
+		.length = iov->iov_len,
+		.key = key,
+		.flags = WEFT_REGION_KEY | (access & FI_REMOTE_READ ? WEFT_REGION_READ : 0) |
+			 (access & FI_REMOTE_WRITE ? WEFT_REGION_WRITE : 0) |
+			 (domain->mr_mode & FI_MR_VIRT_ADDR ? WEFT_REGION_VIRTUAL : 0),
+	};
+	int err = is_remote(region) ? publish(region) : 0;
+
+	if (err) {
+		free(region);
+	} else {
+		domain->children++;
+		*out = &region->fid;
+	}
+	return (int)ofi_leave(domain, err);
+}
+
+static int region_reg(struct fid *fid, const void *buffer, size_t length, uint64_t access,
+		      uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **out,
+		      void *context)
+{
+	return region_regv(fid, &(struct iovec){(void *)buffer, length}, 1, access, offset, key,
+			   flags, out, context);
+}
+
+/* Without FI_HMEM, libfabric has the memory's kind ignored. */
+static int region_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
+			  struct fid_mr **out)
+{
+	if (!attr || attr->auth_key_size)
+		return ofi_fail(-FI_EINVAL, FI_LOG_MR,
+				"the attributes are NULL, or have an authorization key\n");
+	return region_regv(fid, attr->mr_iov, attr->iov_count, attr->access, attr->offset,
+			   attr->requested_key, flags, out, attr->context);
+}
+
+struct fi_ops_mr ofi_region_ops = {
+	.size = sizeof(ofi_region_ops),
+	.reg = region_reg,
+	.regv = region_regv,
+	.regattr = region_regattr,
+};

@@ -1,0 +1,148 @@
+/* Reads and writes. weft completes each once it has taken effect, which meets every level. */
+#include "complete.h"
+
+#define READ_FLAGS (OFI_TX_OP_FLAGS | FI_MORE)
+#define WRITE_FLAGS (READ_FLAGS | FI_REMOTE_CQ_DATA | OFI_NO_ENTRY)
+
+static ssize_t post(struct ofi_endpoint *endpoint, struct weft_rma rma, uint64_t flags,
+		    uint64_t direction)
+{
+	struct ofi_copy *copy = NULL;
+	void *context = rma.context;
+	struct iovec whole;
+
+	if (flags & OFI_NO_ENTRY) {
+		rma.flags |= WEFT_INJECT;
+	} else if ((flags & FI_INJECT) && direction == FI_WRITE) {
+		int err = ofi_copy_inject(endpoint, rma.iov, rma.iov_count, flags,
+					  FI_RMA | FI_WRITE, context, &copy, &whole);
+
+		if (err)
+			return err;
+		rma.iov = &whole;
+		rma.iov_count = 1;
+		rma.counter = NULL;
+		rma.context = copy;
+		rma.callback = ofi_report_copy;
+	} else if (!ofi_wants_entry(&endpoint->tx, flags)) {
+		rma.flags |= WEFT_SILENT;
+	}
+	int err = direction == FI_WRITE ? weft_writemsg(endpoint->weft, &rma)
+					: weft_readmsg(endpoint->weft, &rma);
+
+	if (!err)
+		return 0;
+	free(copy);
+	return ofi_post_refused(endpoint, err, flags, FI_RMA | direction, context);
+}
+
+static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags,
+			uint64_t direction)
+{
+	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
+
+	if (msg->rma_iov_count != 1 || !msg->rma_iov)
+		return ofi_fail(-FI_EINVAL, FI_LOG_EP_DATA, "the peer's side must be one range\n");
+	ssize_t err =
+		ofi_post_begin(endpoint, &endpoint->tx, flags,
+			       direction == FI_WRITE ? WRITE_FLAGS : READ_FLAGS, msg->iov_count);
+	struct weft_rma rma = {
+		.iov = msg->msg_iov,
+		.iov_count = (uint32_t)msg->iov_count,
+		.peer = ofi_peer(msg->addr),
+		.key = msg->rma_iov->key,
+		.address = msg->rma_iov->addr,
+		.imm = msg->data,
+		.flags = (flags & FI_REMOTE_CQ_DATA ? WEFT_IMM : 0) |
+			 (flags & FI_MORE ? WEFT_MORE : 0),
+		.counter = direction == FI_WRITE ? &endpoint->writes.value : &endpoint->reads.value,
+		.context = msg->context,
+	};
+
+	return err ? err : ofi_leave(endpoint->domain, post(endpoint, rma, flags, direction));
+}
+
+/* The rest are libfabric's spellings of that. The length is always that of our side. */
+
+#define ONE(buffer, length) (&(struct iovec){(void *)(buffer), length}), NULL, 1
+#define AT(address, key) (&(struct fi_rma_iov){address, 0, key}), 1
+#define MSG(...) (&(struct fi_msg_rma){__VA_ARGS__})
+
+static uint64_t tx_flags(struct fid_ep *fid)
+{
+	return ((struct ofi_endpoint *)fid)->tx.op_flags;
+}
+
+static ssize_t rma_read(struct fid_ep *fid, void *buffer, size_t length, void *desc OFI_UNUSED,
+			fi_addr_t peer, uint64_t address, uint64_t key, void *context)
+{
+	return transfer(fid, MSG(ONE(buffer, length), peer, AT(address, key), context),
+			tx_flags(fid), FI_READ);
+}
+
+static ssize_t rma_readv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
+			 fi_addr_t peer, uint64_t address, uint64_t key, void *context)
+{
+	return transfer(fid, MSG(iov, desc, count, peer, AT(address, key), context), tx_flags(fid),
+			FI_READ);
+}
+
+static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
+{
+	return transfer(fid, msg, flags, FI_READ);
+}
+
+static ssize_t rma_write(struct fid_ep *fid, const void *buffer, size_t length,
+			 void *desc OFI_UNUSED, fi_addr_t peer, uint64_t address, uint64_t key,
+			 void *context)
+{
+	return transfer(fid, MSG(ONE(buffer, length), peer, AT(address, key), context),
+			tx_flags(fid), FI_WRITE);
+}
+
+static ssize_t rma_writev(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
+			  fi_addr_t peer, uint64_t address, uint64_t key, void *context)
+{
+	return transfer(fid, MSG(iov, desc, count, peer, AT(address, key), context), tx_flags(fid),
+			FI_WRITE);
+}
+
+static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
+{
+	return transfer(fid, msg, flags, FI_WRITE);
+}
+
+static ssize_t rma_inject(struct fid_ep *fid, const void *buffer, size_t length, fi_addr_t peer,
+			  uint64_t address, uint64_t key)
+{
+	return transfer(fid, MSG(ONE(buffer, length), peer, AT(address, key)), OFI_INJECT_CALL,
+			FI_WRITE);
+}
+
+static ssize_t rma_writedata(struct fid_ep *fid, const void *buffer, size_t length,
+			     void *desc OFI_UNUSED, uint64_t data, fi_addr_t peer, uint64_t address,
+			     uint64_t key, void *context)
+{
+	return transfer(fid, MSG(ONE(buffer, length), peer, AT(address, key), context, data),
+			tx_flags(fid) | FI_REMOTE_CQ_DATA, FI_WRITE);
+}
+
+static ssize_t rma_injectdata(struct fid_ep *fid, const void *buffer, size_t length, uint64_t data,
+			      fi_addr_t peer, uint64_t address, uint64_t key)
+{
+	return transfer(fid, MSG(ONE(buffer, length), peer, AT(address, key), NULL, data),
+			OFI_INJECT_CALL | FI_REMOTE_CQ_DATA, FI_WRITE);
+}
+
+struct fi_ops_rma ofi_rma_ops = {
+	.size = sizeof(ofi_rma_ops),
+	.read = rma_read,
+	.readv = rma_readv,
+	.readmsg = rma_readmsg,
+	.write = rma_write,
+	.writev = rma_writev,
+	.writemsg = rma_writemsg,
+	.inject = rma_inject,
+	.writedata = rma_writedata,
+	.injectdata = rma_injectdata,
+};

@@ -1,0 +1,38 @@
+/* A self-checking MPI program. It knows nothing of weft or libfabric. */
+#ifndef TESTS_MPI_CHECK_H
+#define TESTS_MPI_CHECK_H
+
+#include <mpi.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
+#define WORLD MPI_COMM_WORLD
+
+extern int rank, ranks, left, right;
+
+_Noreturn void fail(const char *file, int line, const char *condition);
+#define check(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, #condition))
+
+/* Bytes that depend on @seed and on their position. A seed of 0 gives a blank. */
+void *patterned(int size, int seed);
+bool has_pattern(const void *buffer, int size, int seed);
+int bytes_of(const MPI_Status *status);
+
+/* messages.c */
+void check_sizes(void);
+void check_wildcards(void);
+void check_probes(void);
+void check_cancel(void);
+void check_truncation(void);
+void check_synchronous(void);
+void check_flood(void);
+void check_collectives(void);
+void check_threads(void);
+
+/* windows.c */
+void check_windows(void);
+
+#endif
