@@ -46,14 +46,21 @@ static void connect_from(struct weft_peer *peer, int first)
 	bool named = peer->contact.flags & WEFT_CONTACT_NAMED;
 
 	peer->phase = WEFT_PHASE_CONNECTING;
+	peer->next_transport = 0;
 	for (int id = first; id < WEFT_TRANSPORT_COUNT; id++) {
 		struct weft_transport *transport = endpoint->transports[id];
 
 		if (!transport || (named && id != WEFT_TRANSPORT_TCP))
 			continue;
-		if (!transport->ops->connect(transport, peer))
+		int err = transport->ops->connect(transport, peer);
+
+		if (!err)
 			return;
 		weft_peer_note(peer, "%s: %s", transport->ops->name, weft_error_text());
+		if (err == -EINPROGRESS) {
+			peer->next_transport = (uint8_t)(id + 1);
+			break;
+		}
 	}
 	if (!peer->reasons)
 		weft_peer_note(peer, "%s",
@@ -321,7 +328,9 @@ void weft_peers_attend(struct weft_endpoint *endpoint)
 			continue;
 		}
 		weft_list_detach(&peer->in_attention);
-		if (unreachable(peer))
+		if (unreachable(peer) && peer->next_transport)
+			connect_from(peer, peer->next_transport);
+		else if (unreachable(peer))
 			lose(peer, -EHOSTUNREACH);
 		else
 			weft_tx_resume(peer);

@@ -50,9 +50,10 @@ struct weft_peer {
 	struct weft_endpoint *endpoint;
 	struct weft_link *link;
 	enum weft_peer_phase phase;
-	int status;  /* Why it is gone. */
-	bool named;  /* It was added by name, and has been identified. */
-	bool wanted; /* Something was posted while it was leaving. */
+	int status;             /* Why it is gone. */
+	bool named;             /* It was added by name, and has been identified. */
+	bool wanted;            /* Something was posted while it was leaving. */
+	uint8_t next_transport; /* To ask once the transports have settled, or 0. */
 	struct weft_list lanes[WEFT_LANE_COUNT];
 	uint32_t large;    /* Announced sends that the transport holds. */
 	uint32_t controls; /* Control frames in the prompt lane. */

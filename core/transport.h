@@ -125,7 +125,8 @@ struct weft_transport_ops {
 
 	/*
 	 * Starts a link with weft_link_attach(), without blocking. Or records with weft_fail() why
-	 * it cannot reach @peer, and the next transport is asked.
+	 * it cannot reach @peer, and the next transport is asked; after -EINPROGRESS, only if
+	 * settling brings no link from @peer.
 	 */
 	int (*connect)(struct weft_transport *transport, struct weft_peer *peer);
 	/* Optional. Takes in every link that peers have started, before one is called gone. */

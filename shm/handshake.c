@@ -258,6 +258,12 @@ static void after_greeting(struct weft_shm_link *link, int err)
 	/* Otherwise the peer has closed the socket, and the watch will find that. */
 }
 
+static bool has_callers(struct weft_shm *shm)
+{
+	return !weft_list_empty(&shm->callers) ||
+	       poll(&(struct pollfd){.fd = shm->listener.fd, .events = POLLIN}, 1, 0) > 0;
+}
+
 int weft_shm_connect(struct weft_transport *transport, struct weft_peer *peer)
 {
 	struct weft_shm_link *link;
@@ -277,7 +283,9 @@ int weft_shm_connect(struct weft_transport *transport, struct weft_peer *peer)
 
 	if (err) {
 		weft_fd_close(&fd);
-		return err;
+		/* It may have called, sent and ended. Another transport's link would shut that out.
+		 */
+		return dialled && has_callers(weft_shm_of(transport)) ? -EINPROGRESS : err;
 	}
 	link->made.watch.fd = fd;
 	link->dialled = !dialled;

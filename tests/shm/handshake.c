@@ -207,3 +207,35 @@ RANKS_TEST(malformed_cells_fail_that_peer_only, .ranks = 3, .may_die = 1 << 1)
 	me->id ? send_pattern(me, me->other, LARGE, 1)
 	       : (void)receive_pattern(me, me->peers[2], LARGE, 1);
 }
+
+static void open_tcp_too(struct rank *me)
+{
+	add_setting(me, "transports=shm,tcp");
+}
+
+RANKS_TEST(a_peer_that_has_sent_and_gone_is_not_looked_for_on_tcp, .before_open = open_tcp_too)
+{
+	if (me->id) {
+		send_pattern(me, me->other, 8, 1);
+		check_ok(close_endpoint(me, -1));
+	}
+	barrier_without_progress(me);
+	if (!me->id)
+		check_text(receive_pattern(me, me->other, 8, 1).protocol, "shm-inline");
+}
+
+RANKS_TEST(another_caller_does_not_keep_a_peer_from_tcp, .ranks = 3, .before_open = open_tcp_too)
+{
+	struct op op;
+
+	if (me->id == 1)
+		send_pattern(me, me->other, 8, 1);
+	if (me->id == 2)
+		check_ok(close_endpoint(me, -1));
+	barrier_without_progress(me);
+	if (me->id)
+		return;
+	post_send(me, &op, (struct weft_msg){.peer = me->peers[2]}, NULL, 0);
+	check_equal(await(me, &op), -EHOSTUNREACH);
+	check_mentions(info_of(me, me->peers[2]).reasons, "tcp 127.0.0.1");
+}
