@@ -26,10 +26,33 @@ enum contender {
 	FLOOR,
 	UCX,
 	LIBFABRIC,
+	WEFT_PROVIDER,
+	MPI_WEFT,
+	MPI_SM,
+	MPI_UCX,
 	CONTENDERS
 };
 
-static const char *const names[CONTENDERS] = {"weft", "floor", "ucx", "libfabric"};
+static const struct {
+	const char *name;
+	const char *program;
+	const char *transport; /* Instead of the row's. */
+	bool needs_provider;
+} contenders[CONTENDERS] = {
+	{"weft", "weft"},
+	{"floor", "floor"},
+	{"ucx", "ucx"},
+	{"libfabric", "libfabric"},
+	{"weft-fi", "libfabric", "weft", true},
+	{"mpi-weft", "mpi", "weft", true},
+	{"mpi-sm", "mpi", "sm"},
+	{"mpi-ucx", "mpi", "ucx"},
+};
+
+#define BIT(contender) (1U << (contender))
+#define PEERS (BIT(UCX) | BIT(LIBFABRIC))
+#define PEERS_AND_FLOOR (PEERS | BIT(FLOOR))
+#define MPI_PEERS (BIT(MPI_SM) | BIT(MPI_UCX))
 
 enum measure {
 	LATENCY,
@@ -43,22 +66,32 @@ static const struct row {
 	const char *pattern;
 	size_t size;
 	enum measure measure;
-	bool has_floor;
+	unsigned against; /* A bit for each contender. */
+	enum contender ours;
 } rows[] = {
-	{"shm 8 B latency", "shm", "ping-pong", 8, LATENCY, true},
-	{"shm 8 B rate", "shm", "stream", 8, RATE, true},
-	{"shm 8 B rate with completions", "shm", "stream-completions", 8, RATE, false},
-	{"shm 256 B latency", "shm", "ping-pong", 256, LATENCY, false},
-	{"shm 4 KiB latency", "shm", "ping-pong", 4096, LATENCY, false},
-	{"shm 64 KiB bandwidth", "shm", "stream", 65536, BANDWIDTH, true},
-	{"shm 1 MiB bandwidth", "shm", "stream", 1048576, BANDWIDTH, true},
-	{"tcp 8 B latency", "tcp", "ping-pong", 8, LATENCY, true},
-	{"tcp 8 B rate with completions", "tcp", "stream-completions", 8, RATE, false},
-	{"tcp 1 MiB bandwidth", "tcp", "stream", 1048576, BANDWIDTH, false},
+	{"shm 8 B latency", "shm", "ping-pong", 8, LATENCY, PEERS_AND_FLOOR},
+	{"shm 8 B rate", "shm", "stream", 8, RATE, PEERS_AND_FLOOR},
+	{"shm 8 B rate with completions", "shm", "stream-completions", 8, RATE, PEERS},
+	{"shm 256 B latency", "shm", "ping-pong", 256, LATENCY, PEERS},
+	{"shm 4 KiB latency", "shm", "ping-pong", 4096, LATENCY, PEERS},
+	{"shm 64 KiB bandwidth", "shm", "stream", 65536, BANDWIDTH, PEERS_AND_FLOOR},
+	{"shm 1 MiB bandwidth", "shm", "stream", 1048576, BANDWIDTH, PEERS_AND_FLOOR},
+	{"tcp 8 B latency", "tcp", "ping-pong", 8, LATENCY, PEERS_AND_FLOOR},
+	{"tcp 8 B rate with completions", "tcp", "stream-completions", 8, RATE, PEERS},
+	{"tcp 1 MiB bandwidth", "tcp", "stream", 1048576, BANDWIDTH, PEERS},
+	{"libfabric API 8 B latency", "shm", "ping-pong", 8, LATENCY, BIT(LIBFABRIC),
+	 WEFT_PROVIDER},
+	{"libfabric API 8 B rate", "shm", "stream", 8, RATE, BIT(LIBFABRIC), WEFT_PROVIDER},
+	{"Open MPI 8 B latency", "shm", "ping-pong", 8, LATENCY, MPI_PEERS, MPI_WEFT},
+	{"Open MPI 8 B rate", "shm", "stream", 8, RATE, MPI_PEERS, MPI_WEFT},
+	{"Open MPI 1 MiB bandwidth", "shm", "stream", 1048576, BANDWIDTH, MPI_PEERS, MPI_WEFT},
+	{"Open MPI match among 10,000 receives", "shm", "match", 8, LATENCY, BIT(MPI_UCX),
+	 MPI_WEFT},
 };
 
 static char programs[CONTENDERS][PATH_MAX];
 static bool present[CONTENDERS];
+static char provider_folder[PATH_MAX];
 
 struct process {
 	enum contender contender;
@@ -79,11 +112,17 @@ static struct process start(enum contender contender, const char *const argument
 		char variable[64];
 
 		/* Each contender may have a library folder of its own. */
-		snprintf(variable, sizeof(variable), "LIBRARY_PATH_%s", names[contender]);
+		snprintf(variable, sizeof(variable), "LIBRARY_PATH_%s",
+			 contenders[contender].program);
 		const char *folder = getenv(variable);
 
 		if (folder)
 			setenv("LD_LIBRARY_PATH", folder, 1);
+		if (contenders[contender].needs_provider) {
+			setenv("FI_PROVIDER_PATH", provider_folder, 1);
+			setenv("FI_PROVIDER", "weft", 1);
+			setenv("WEFT_TRANSPORTS", "shm", 1);
+		}
 		dup2(ends[1], STDIN_FILENO);
 		dup2(ends[1], STDOUT_FILENO);
 		/* Not for ever, if a contender hangs. */
@@ -121,7 +160,7 @@ static void stop(const struct process *process)
 
 static bool takes_part(enum contender contender, const struct row *row)
 {
-	return present[contender] && (contender != FLOOR || row->has_floor);
+	return present[contender] && ((row->against | BIT(row->ours)) & BIT(contender));
 }
 
 struct round {
@@ -136,15 +175,18 @@ static bool run_round(const struct row *row, const struct process *processes, si
 		      struct round *round)
 {
 	double high = 0, *best = &round->values[BEST_PEER];
+	enum contender order[CONTENDERS];
+	size_t count = 0;
 
 	round->line = INFINITY;
 	*best = NAN;
-	for (size_t i = 0; i < CONTENDERS; i++) {
-		enum contender contender = (first + i) % CONTENDERS;
+	for (enum contender contender = WEFT; contender < CONTENDERS; contender++)
+		if (takes_part(contender, row))
+			order[count++] = contender;
+	for (size_t i = 0; i < count; i++) {
+		enum contender contender = order[(first + i) % count];
 		double *value = &round->values[contender];
 
-		if (!takes_part(contender, row))
-			continue;
 		send(fileno(processes[contender].channel), "", 1, MSG_NOSIGNAL);
 		char *rest = answer(&processes[contender]);
 		double ns = strtod(rest, &rest);
@@ -158,7 +200,7 @@ static bool run_round(const struct row *row, const struct process *processes, si
 		*value = row->measure == LATENCY
 				 ? ns
 				 : (row->measure == RATE ? 1e3 : (double)row->size) / ns;
-		if (contender > FLOOR)
+		if (contender != row->ours && contender != FLOOR)
 			*best = row->measure == LATENCY ? fmin(*best, *value) : fmax(*best, *value);
 	}
 	return true;
@@ -173,17 +215,18 @@ static void print_rounds(const struct row *row, const char *label, const struct 
 	printf("  %s%zu rounds, with a cache line at %.0f ns\n", label, count,
 	       rounds[count / 2].line);
 	for (enum contender contender = WEFT; contender <= BEST_PEER; contender++) {
-		if (contender == BEST_PEER ? isnan(rounds->values[BEST_PEER])
+		if (contender == BEST_PEER ? isnan(rounds->values[BEST_PEER]) ||
+						     __builtin_popcount(row->against) == 1
 					   : !takes_part(contender, row))
 			continue;
 		for (size_t i = 0; i < count; i++) {
 			values[i] = rounds[i].values[contender];
-			ratios[i] = rounds[i].values[WEFT] / values[i];
+			ratios[i] = rounds[i].values[row->ours] / values[i];
 		}
 		printf("    %-10s %9.2f %s",
-		       contender == BEST_PEER ? "best peer" : names[contender],
+		       contender == BEST_PEER ? "best peer" : contenders[contender].name,
 		       quantile(values, count, 0.5), units[row->measure]);
-		if (contender != WEFT)
+		if (contender != row->ours)
 			printf("   weft is %.2f (%.2f to %.2f)", quantile(ratios, count, 0.5),
 			       quantile(ratios, count, 0.25), quantile(ratios, count, 0.75));
 		putchar('\n');
@@ -204,11 +247,19 @@ static void compare_row(const struct row *row, size_t wanted)
 	size_t count = 0, tries = 0, near = 0;
 	char size[24];
 
+	if (!present[row->ours]) {
+		printf("\n%s: skipped: %s is not built\n", row->title, contenders[row->ours].name);
+		return;
+	}
 	snprintf(size, sizeof(size), "%zu", row->size);
-	for (enum contender contender = WEFT; contender < CONTENDERS; contender++)
+	for (enum contender contender = WEFT; contender < CONTENDERS; contender++) {
+		const char *transport = contenders[contender].transport;
+
 		if (takes_part(contender, row))
 			processes[contender] = start(
-				contender, (const char *[]){row->transport, row->pattern, size});
+				contender, (const char *[]){transport ? transport : row->transport,
+							    row->pattern, size});
+	}
 	/* Each round starts with another contender. */
 	for (; count < wanted && tries < TRIES_PER_ROUND * wanted; tries++)
 		count += run_round(row, processes, tries, &rounds[count]);
@@ -233,18 +284,23 @@ static void find_contenders(void)
 	if (readlink("/proc/self/exe", self, sizeof(self) - 1) < 0)
 		die("cannot find this program's folder");
 	const char *folder = dirname(self);
+	char provider[PATH_MAX];
 
+	snprintf(provider_folder, sizeof(provider_folder), "%s/../../api/ofi", folder);
+	snprintf(provider, sizeof(provider), "%s/libweft-fi.so", provider_folder);
 	for (enum contender contender = WEFT; contender < CONTENDERS; contender++) {
 		snprintf(programs[contender], PATH_MAX, "%s/contender-%s", folder,
-			 names[contender]);
+			 contenders[contender].program);
 		present[contender] = contender == WEFT || !access(programs[contender], X_OK);
+		if (contenders[contender].needs_provider && access(provider, R_OK))
+			present[contender] = false;
 		if (!present[contender]) {
-			printf("%s: not installed; skipped\n", names[contender]);
+			printf("%s: not installed; skipped\n", contenders[contender].name);
 			continue;
 		}
 		struct process process = start(contender, (const char *[3]){"--version"});
 
-		printf("%s: %s\n", names[contender], answer(&process));
+		printf("%s: %s\n", contenders[contender].name, answer(&process));
 		stop(&process);
 	}
 }

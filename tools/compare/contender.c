@@ -40,17 +40,17 @@ int main(int argc, char **argv)
 		return 0;
 	}
 	if (argc != 4)
-		die("usage: TRANSPORT ping-pong|stream|stream-completions BYTES");
+		die("usage: TRANSPORT ping-pong|stream|stream-completions|match BYTES");
 	struct contest contest = {
 		.job = {strcmp(argv[2], "ping-pong") ? STREAM : PING_PONG,
 			strtoull(argv[3], NULL, 10), DURATION_NS},
 		.transport = argv[1],
 		.completions = !strcmp(argv[2], "stream-completions"),
-		.shared = allocate_shared(SHARED_SIZE),
+		.match = !strcmp(argv[2], "match"),
+		.shared = contender_start(&team, 2 * SHARED_SIZE),
 	};
-	_Atomic unsigned *ball = allocate_shared(sizeof(*ball));
+	_Atomic unsigned *ball = (void *)((char *)contest.shared + SHARED_SIZE);
 
-	team_start(&team, 2);
 	run_on_cpus(team.rank, 1);
 	contender_open(&team, &contest);
 	while (team_agree(&team, !team.rank && getchar() != EOF)) {
@@ -63,6 +63,6 @@ int main(int argc, char **argv)
 		fflush(stdout);
 	}
 	contender_close(&team);
-	team_finish(&team);
+	contender_finish(&team);
 	return 0;
 }

@@ -14,8 +14,13 @@ struct contest {
 	struct job job;
 	const char *transport;
 	bool completions; /* Every send must have one. */
+	bool match;       /* Instead of the job: a match among many posted receives. MPI only. */
 	void *shared;     /* SHARED_SIZE zeroed bytes, the same in both processes. */
 };
+
+/* Makes the team of two, and returns zeroed memory that they share. forked.c has the usual pair. */
+void *contender_start(struct team *team, size_t shared_size);
+void contender_finish(struct team *team);
 
 const char *contender_version(void);
 void contender_open(struct team *team, const struct contest *contest);

@@ -1,10 +1,16 @@
 executable('compare', 'compare.c', dependencies: [harness, cc.find_library('m')])
-executable('contender-floor', 'contender.c', 'floor.c', dependencies: harness)
-executable('contender-weft', 'contender.c', 'weft.c', node_source, dependencies: [harness, weft_dep])
+forked = files('contender.c', 'forked.c')
+executable('contender-floor', forked, 'floor.c', dependencies: harness)
+executable('contender-weft', forked, 'weft.c', node_source, dependencies: [harness, weft_dep])
 
 foreach name : ['ucx', 'libfabric']
   peer = dependency(name, required: false, include_type: 'system')
   if peer.found()
-    executable('contender-' + name, 'contender.c', name + '.c', dependencies: [harness, peer])
+    executable('contender-' + name, forked, name + '.c', dependencies: [harness, peer])
   endif
 endforeach
+
+if open_mpi.found()
+  executable('mpi-rank', 'contender.c', 'mpi.c', dependencies: [harness, open_mpi])
+  configure_file(input: 'mpi.sh', output: 'contender-mpi', copy: true)
+endif
