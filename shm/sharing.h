@@ -14,7 +14,7 @@ void weft_shm_handles_fini(struct weft_shm *shm);
  * put. Returns -ENOENT for memory that cannot be mapped; other failures are noted for the peer.
  */
 int weft_shm_share(struct weft_shm_link *link, struct weft_iov iov, bool device,
-		   struct weft_shm_handle *handle, struct weft_cache_entry **entry);
+		   struct weft_shm_handle *shared, struct weft_cache_entry **entry);
 /* Tells the peer of the allocations that it could not be told of for want of a cell. */
 void weft_shm_send_drop_all(struct weft_shm_link *link);
 

@@ -103,3 +103,6 @@ test('tools-exports', find_program('tools/exports.sh'), args: [libweft.get_share
 subdir('efa/sim')
 subdir('efa')
 subdir('ofi')
+subdir('simulation')
+subdir('rubbish')
+subdir('promises')

@@ -61,6 +61,11 @@ static uint64_t scramble(uint64_t value)
 	return value ^ value >> 29;
 }
 
+uint64_t test_scale(uint64_t quick, uint64_t full)
+{
+	return getenv("TEST_SOAK") ? full : quick;
+}
+
 uint64_t random_below(uint64_t *state, uint64_t limit)
 {
 	*state += 0xd1b54a32d192ed03;

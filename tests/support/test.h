@@ -66,6 +66,8 @@ void test_become_child(void);
 
 /* The seed is fixed, unless TEST_SEED gives another. */
 uint64_t test_seed(void);
+/* @quick, or @full under `./dev soak`, which sets TEST_SOAK. */
+uint64_t test_scale(uint64_t quick, uint64_t full);
 uint64_t random_below(uint64_t *state, uint64_t limit);
 
 /* Bytes that depend on @seed and on their position. Each buffer has a guard byte behind it. */
