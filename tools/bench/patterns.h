@@ -32,6 +32,11 @@ enum pattern {
 	FETCH_ADD
 };
 
+static inline bool is_access(enum pattern pattern)
+{
+	return pattern >= WRITE_AND_FLUSH;
+}
+
 /* A library's own allocator. NULL stands for malloc(). */
 struct memory {
 	void *(*allocate)(size_t size);

@@ -31,6 +31,15 @@ static double line_cost(const struct team *team, _Atomic unsigned *ball)
 	return quantile(costs, TRIALS, 0.5);
 }
 
+static enum pattern pattern_named(const char *name)
+{
+	if (!strcmp(name, "write-flush"))
+		return WRITE_AND_FLUSH;
+	if (!strcmp(name, "fetch-add"))
+		return FETCH_ADD;
+	return strcmp(name, "ping-pong") ? STREAM : PING_PONG;
+}
+
 int main(int argc, char **argv)
 {
 	struct team team;
@@ -40,12 +49,12 @@ int main(int argc, char **argv)
 		return 0;
 	}
 	if (argc != 4)
-		die("usage: TRANSPORT ping-pong|stream|stream-completions|match BYTES");
+		die("usage: TRANSPORT PATTERN BYTES, as in the rows of compare.c");
 	struct contest contest = {
-		.job = {strcmp(argv[2], "ping-pong") ? STREAM : PING_PONG,
-			strtoull(argv[3], NULL, 10), DURATION_NS},
+		.job = {pattern_named(argv[2]), strtoull(argv[3], NULL, 10), DURATION_NS},
 		.transport = argv[1],
 		.completions = !strcmp(argv[2], "stream-completions"),
+		.mappable = !strcmp(argv[2], "stream-mappable"),
 		.match = !strcmp(argv[2], "match"),
 		.shared = contender_start(&team, 2 * SHARED_SIZE),
 	};

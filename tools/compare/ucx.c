@@ -1,4 +1,5 @@
-/* UCX through its tag API, single-threaded and with only the transports that the job names. */
+/* UCX through its tag and RMA APIs, single-threaded and with only the transports that the job
+ * names. */
 #include <string.h>
 #include <ucp/api/ucp.h>
 
@@ -10,6 +11,12 @@ static ucp_context_h library;
 static ucp_worker_h worker;
 static ucp_ep_h endpoint;
 static int pending;
+
+static struct {
+	ucp_mem_h own;
+	ucp_rkey_h key;
+	uint64_t address;
+} word;
 
 const char *contender_version(void)
 {
@@ -69,11 +76,39 @@ static inline void finish(void)
 		ucp_worker_progress(worker);
 }
 
-static ucp_context_h open_context(const char *transport)
+static inline void write_and_flush(const uint64_t *value)
+{
+	static const ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK,
+						  .cb.send = sent};
+
+	track(ucp_put_nbx(endpoint, value, sizeof(*value), word.address, word.key, &param));
+	track(ucp_ep_flush_nbx(endpoint, &param));
+	finish();
+}
+
+static inline uint64_t fetch_add(void)
+{
+	static const uint64_t one = 1;
+	static uint64_t before;
+	static const ucp_request_param_t param = {
+		.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_DATATYPE |
+				UCP_OP_ATTR_FIELD_REPLY_BUFFER,
+		.cb.send = sent,
+		.datatype = ucp_dt_make_contig(sizeof(one)),
+		.reply_buffer = &before,
+	};
+
+	track(ucp_atomic_op_nbx(endpoint, UCP_ATOMIC_OP_ADD, &one, 1, word.address, word.key,
+				&param));
+	finish();
+	return before;
+}
+
+static ucp_context_h open_context(const char *transport, bool access)
 {
 	ucp_params_t params = {
 		.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS,
-		.features = UCP_FEATURE_TAG,
+		.features = UCP_FEATURE_TAG | (access ? UCP_FEATURE_RMA | UCP_FEATURE_AMO64 : 0),
 		.estimated_num_eps = 1,
 	};
 	bool tcp = !strcmp(transport, "tcp");
@@ -107,6 +142,34 @@ static void connect_to_other(struct team *team)
 	check(ucp_ep_create(worker, &params, &endpoint));
 }
 
+/* Memory that UCX allocates is what it can reach with loads and stores. */
+static void expose_word(struct team *team)
+{
+	static struct {
+		uint64_t address;
+		char key[ADDRESS_MAX];
+	} own, all[2];
+	ucp_mem_map_params_t params = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+						     UCP_MEM_MAP_PARAM_FIELD_FLAGS,
+				       .length = sizeof(uint64_t),
+				       .flags = UCP_MEM_MAP_ALLOCATE};
+	ucp_mem_attr_t attributes = {.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS};
+	void *packed;
+	size_t length;
+
+	check(ucp_mem_map(library, &params, &word.own));
+	check(ucp_mem_query(word.own, &attributes));
+	check(ucp_rkey_pack(library, word.own, &packed, &length));
+	if (length > sizeof(own.key))
+		die("UCX: a key of %zu bytes is too long", length);
+	own.address = (uintptr_t)attributes.address;
+	memcpy(own.key, packed, length);
+	ucp_rkey_buffer_release(packed);
+	team_gather(team, &own, all, sizeof(own));
+	word.address = all[!team->rank].address;
+	check(ucp_ep_rkey_unpack(endpoint, all[!team->rank].key, &word.key));
+}
+
 void contender_open(struct team *team, const struct contest *contest)
 {
 	ucp_worker_params_t params = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
@@ -118,14 +181,17 @@ void contender_open(struct team *team, const struct contest *contest)
 		setenv("UCX_TCP_RX_SEG_SIZE", "1M", 0);
 		setenv("UCX_WARN_UNUSED_ENV_VARS", "n", 0);
 	}
-	library = open_context(contest->transport);
+	library = open_context(contest->transport, is_access(contest->job.pattern));
 	check(ucp_worker_create(library, &params, &worker));
 	connect_to_other(team);
+	if (is_access(contest->job.pattern))
+		expose_word(team);
 }
 
 struct result contender_run(struct team *team, const struct contest *contest)
 {
-	static const struct driver driver = {start_send, start_receive, finish};
+	static const struct driver driver = {start_send, start_receive, finish, write_and_flush,
+					     fetch_add};
 
 	return run_job(&driver, team, &contest->job);
 }
@@ -133,6 +199,10 @@ struct result contender_run(struct team *team, const struct contest *contest)
 void contender_close(struct team *team)
 {
 	team_barrier(team);
+	if (word.key)
+		ucp_rkey_destroy(word.key);
 	ucp_worker_destroy(worker);
+	if (word.own)
+		ucp_mem_unmap(library, word.own);
 	ucp_cleanup(library);
 }

@@ -11,11 +11,16 @@ const char *contender_version(void)
 void contender_open(struct team *team, const struct contest *contest)
 {
 	node_open(&node, team, contest->transport);
+	if (is_access(contest->job.pattern))
+		node_expose(&node, team, &mappable_memory);
 }
 
 struct result contender_run(struct team *team, const struct contest *contest)
 {
-	return node_run(&node, team, &contest->job,
+	struct job job = contest->job;
+
+	job.memory = contest->mappable ? &mappable_memory : NULL;
+	return node_run(&node, team, &job,
 			contest->completions ? SEND_WITH_COMPLETIONS : SEND_INJECT, NULL);
 }
 
