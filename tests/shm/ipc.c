@@ -198,6 +198,34 @@ IPC_TEST(with_caching_off_entries_last_only_as_long_as_their_transfers,
 	check_equal(heap_mappings(), MESSAGES);
 }
 
+/* With its ring full, the owner cannot tell of the free before the next message is looked at. */
+IPC_TEST(the_generation_tells_a_mapping_that_is_out_of_date)
+{
+	struct weft_msg msg = {.peer = me->other, .tag = 2};
+	struct op op;
+
+	/* No other mapping comes between the two allocations, so they get one address. */
+	shake_hands(me);
+	char *first = mappable(2 * MIB, 1), *second = NULL;
+
+	pass(me, first, 2 * MIB, 1);
+	barrier_without_progress(me);
+	if (!me->id) {
+		while (!weft_inject(me->endpoint, me->other, "", 1, 7))
+			continue;
+		check_ok(weft_mem_free(first));
+		second = mappable(2 * MIB - 8 * KIB, 2);
+		check(second == first);
+		post_send(me, &op, msg, second, MIB);
+	}
+	barrier_without_progress(me);
+	if (me->id)
+		check_text(receive_pattern(me, me->other, MIB, 2).protocol, "shm-ipc");
+	else
+		check_ok(await(me, &op));
+	check_equal(stats_of(me).map_failures, 0);
+}
+
 IPC_TEST(a_free_reaches_a_peer_whose_ring_was_full)
 {
 	char *buffer = mappable(MIB, 1);

@@ -1,4 +1,4 @@
-/* RMA on mappable memory: it needs nothing of the target, which can still take the memory back. */
+/* Loads and stores in a peer's memory: they need nothing of it, and it can take the memory back. */
 #include <signal.h>
 #include <sys/mman.h>
 
@@ -78,22 +78,35 @@ static struct {
 	size_t size;
 } trap;
 
-/* The first touch of the source stops the initiator in the middle of its write. */
+/* The first touch of the page stops the process in the middle of its copy. */
 static void stop_here(int signal)
 {
 	(void)signal;
 	raise(SIGSTOP);
-	mprotect(trap.page, trap.size, PROT_READ);
+	mprotect(trap.page, trap.size, PROT_READ | PROT_WRITE);
+}
+
+static void set_trap(char *page)
+{
+	trap.page = page;
+	trap.size = (size_t)getpagesize();
+	check_ok(mprotect(page, trap.size, PROT_NONE));
+	check_ok(sigaction(SIGSEGV, &(struct sigaction){.sa_handler = stop_here}, NULL));
+}
+
+static char *zeros(size_t size)
+{
+	void *memory;
+
+	check_ok(weft_mem_alloc(size, &memory));
+	return memory;
 }
 
 static void write_through_trap(struct rank *me, const struct window *window)
 {
 	struct op op = {0};
 
-	trap.size = (size_t)getpagesize();
-	trap.page = mmap(NULL, trap.size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	check(trap.page != MAP_FAILED);
-	check_ok(sigaction(SIGSEGV, &(struct sigaction){.sa_handler = stop_here}, NULL));
+	set_trap(zeros(MIB));
 	check_ok(weft_write(me->endpoint, window->peer, trap.page, 8, window->key, 8, &op));
 	check_ok(await(me, &op));
 }
@@ -176,6 +189,51 @@ MAPPED_TEST(an_initiator_that_is_idle_between_slices_holds_nothing_up)
 	barrier(me);
 	check(is_initiator(me) || is_blank(window.memory + MIB, BIG - MIB));
 	free(source);
+}
+
+MAPPED_TEST(a_send_that_is_cancelled_during_the_last_slice_is_not_delivered)
+{
+	size_t size = 32 * KIB;
+	char *buffer = zeros(MIB);
+	struct weft_msg msg = {.peer = me->other};
+	struct op op;
+
+	shake_hands(me);
+	if (me->id) {
+		set_trap(buffer);
+		post_recv(me, &op, msg, buffer, size);
+	} else {
+		post_send(me, &op, msg, buffer, size);
+		await_stop(me, 1);
+		check_ok(weft_cancel(me->endpoint, &op, 0));
+		await(me, &op);
+		memset(buffer, 1, size);
+		continue_rank(me, 1);
+	}
+	check_equal(await(me, &op), -ECANCELED);
+}
+
+MAPPED_TEST(a_cancelled_receive_waits_for_the_slice_that_its_sender_is_writing)
+{
+	char *buffer = zeros(BIG);
+	struct weft_msg msg = {.peer = me->other};
+	struct op op;
+
+	shake_hands(me);
+	if (!me->id) {
+		set_trap(buffer + BIG - getpagesize());
+		post_send(me, &op, msg, buffer, BIG);
+		check_equal(await(me, &op), -ECANCELED);
+		return;
+	}
+	await_unexpected(me, 1);
+	post_recv(me, &op, msg, buffer, BIG);
+	await_stop(me, 0);
+	check_ok(weft_cancel(me->endpoint, &op, 0));
+	settle(me);
+	check(!op.finished);
+	continue_rank(me, 0);
+	check_equal(await(me, &op), -ECANCELED);
 }
 
 RANKS_TEST(the_reason_for_going_by_messages_can_be_queried, .before_open = open_heap)
