@@ -30,6 +30,8 @@ static const struct test {
 #endif
 	{"connections", bench_connections,
 	 "what idle TCP connections cost in memory and shm latency"},
+	{"scale", bench_scale,
+	 "256 idle local peers; a million addresses; a table that threads share"},
 	{"crowd", bench_crowd, "more processes than cores, beside bare eventfds"},
 	{"pauses", bench_pauses, "random pauses and sleeps with no timeout; fails if one is stuck"},
 };

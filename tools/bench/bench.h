@@ -41,8 +41,17 @@ void bench_idle(const struct bench_options *options);
 void bench_wake(const struct bench_options *options);
 void bench_libev(const struct bench_options *options);
 void bench_connections(const struct bench_options *options);
+void bench_scale(const struct bench_options *options);
 void bench_crowd(const struct bench_options *options);
 void bench_pauses(const struct bench_options *options);
+
+/* connections.c: 8 B latency on two nodes in turn. Valid in rank 0. */
+struct latencies {
+	double with_ns, without_ns, ratio;
+};
+
+struct latencies latency_ratio(struct node *crowded, struct node *alone, struct team *pair,
+			       uint64_t round_ns);
 
 void idle_in_libev(struct weft_reactor *reactor, int ms);
 

@@ -38,6 +38,21 @@ static double take_connections(struct node *node, uint64_t count)
 	return ((double)mallinfo2().uordblks - (double)before) / (double)count;
 }
 
+struct latencies latency_ratio(struct node *crowded, struct node *alone, struct team *pair,
+			       uint64_t round_ns)
+{
+	struct job job = {PING_PONG, 8, round_ns};
+	double with[ROUNDS], without[ROUNDS], ratios[ROUNDS];
+
+	for (int round = 0; round < ROUNDS; round++) {
+		with[round] = node_run(crowded, pair, &job, SEND_INJECT, NULL).mean_ns;
+		without[round] = node_run(alone, pair, &job, SEND_INJECT, NULL).mean_ns;
+		ratios[round] = with[round] / without[round];
+	}
+	return (struct latencies){quantile(with, ROUNDS, 0.5), quantile(without, ROUNDS, 0.5),
+				  quantile(ratios, ROUNDS, 0.5)};
+}
+
 void bench_connections(const struct bench_options *options)
 {
 	static const struct column columns[] = {
@@ -48,9 +63,7 @@ void bench_connections(const struct bench_options *options)
 		{"ratio", "ratio", 3},
 		{0},
 	};
-	struct job job = {PING_PONG, 8, options->duration_ns ? options->duration_ns : ROUND_NS};
 	uint64_t count = count_or(options, CONNECTIONS);
-	double with[ROUNDS], without[ROUNDS], ratios[ROUNDS];
 	struct weft_address own = {0}, all[3];
 	struct node crowded = {0}, alone = {0};
 	struct team team, pair;
@@ -71,12 +84,9 @@ void bench_connections(const struct bench_options *options)
 		return;
 	}
 	double bytes = take_connections(&crowded, count);
+	struct latencies latencies =
+		latency_ratio(&crowded, &alone, &pair, duration_or(options, ROUND_NS));
 
-	for (int round = 0; round < ROUNDS; round++) {
-		with[round] = node_run(&crowded, &pair, &job, SEND_INJECT, NULL).mean_ns;
-		without[round] = node_run(&alone, &pair, &job, SEND_INJECT, NULL).mean_ns;
-		ratios[round] = with[round] / without[round];
-	}
 	team_barrier(&team);
 	node_close(&crowded, &pair);
 	node_close(&alone, &pair);
@@ -84,8 +94,8 @@ void bench_connections(const struct bench_options *options)
 	report_begin("connections", false, columns);
 	report_row((struct cell[]){{(double)count},
 				   {bytes},
-				   {quantile(with, ROUNDS, 0.5)},
-				   {quantile(without, ROUNDS, 0.5)},
-				   {quantile(ratios, ROUNDS, 0.5)}});
+				   {latencies.with_ns},
+				   {latencies.without_ns},
+				   {latencies.ratio}});
 	report_end();
 }

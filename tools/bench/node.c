@@ -90,7 +90,7 @@ static inline void finish(void)
 {
 	struct weft_completion done[WINDOW];
 
-	while (state.pending) {
+	while (state.pending > 0) {
 		int count = must(state.sleeps ? weft_wait(state.endpoint, done, WINDOW, -1)
 					      : weft_poll(state.endpoint, done, WINDOW));
 
@@ -146,4 +146,45 @@ struct result node_run(struct node *node, struct team *team, const struct job *j
 	if (protocol)
 		*protocol = state.protocol;
 	return result;
+}
+
+static inline void send_active(const void *buffer, size_t length, uint64_t tag)
+{
+	struct iovec iov = {(void *)buffer, length};
+	struct weft_msg msg = {.iov = &iov,
+			       .iov_count = 1,
+			       .peer = state.peer,
+			       .flags = WEFT_ACTIVE | WEFT_INJECT};
+	int err = weft_sendmsg(state.endpoint, &msg);
+
+	(void)tag;
+	if (err == -EAGAIN) {
+		msg.flags = WEFT_ACTIVE;
+		err = weft_sendmsg(state.endpoint, &msg);
+		state.pending++;
+	}
+	must(err);
+}
+
+static inline void expect_active(void *buffer, size_t length, uint64_t tag)
+{
+	(void)buffer, (void)length, (void)tag;
+	state.pending++;
+}
+
+static void handle_active(struct weft_endpoint *endpoint, const struct weft_completion *message)
+{
+	(void)endpoint, (void)message;
+	state.pending--;
+}
+
+struct result node_run_active(struct node *node, struct team *team, const struct job *job)
+{
+	static const struct driver driver = {send_active, expect_active, finish};
+
+	state.endpoint = node->endpoint;
+	state.peer = node->next;
+	state.sleeps = false;
+	must(weft_handler_set(node->endpoint, 0, handle_active, NULL));
+	return run_job(&driver, team, job);
 }

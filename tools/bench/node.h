@@ -38,4 +38,7 @@ enum send_style {
 struct result node_run(struct node *node, struct team *team, const struct job *job,
 		       enum send_style style, const char **protocol);
 
+/* A stream of small active messages. */
+struct result node_run_active(struct node *node, struct team *team, const struct job *job);
+
 #endif

@@ -12,6 +12,7 @@
 #define WINDOW 64
 #define DATA_TAG 1
 #define REPLY_TAG 2
+#define FIRST_MATCH_TAG 16
 
 struct driver {
 	/* These two start an operation with the other process. */
@@ -29,12 +30,15 @@ enum pattern {
 	STREAM, /* Windows of sends from one buffer, with an empty reply to each window. */
 	/* One access at a time, while the target polls. */
 	WRITE_AND_FLUSH,
-	FETCH_ADD
+	FETCH_ADD,
+	/* The job's size is how many receives or messages wait. The last is matched first. */
+	MATCH_POSTED,
+	MATCH_UNEXPECTED
 };
 
 static inline bool is_access(enum pattern pattern)
 {
-	return pattern >= WRITE_AND_FLUSH;
+	return pattern == WRITE_AND_FLUSH || pattern == FETCH_ADD;
 }
 
 /* A library's own allocator. NULL stands for malloc(). */
@@ -175,12 +179,52 @@ PATTERN void run_rounds(const struct driver *driver, struct run *run, uint64_t r
 		access_word(driver, run, rounds);
 }
 
+/* Rank 0 receives. The time includes the queueing, since libraries index at different moments. */
+PATTERN uint64_t match_once(const struct driver *driver, int rank, const struct job *job)
+{
+	static uint64_t word;
+	bool posted = job->pattern == MATCH_POSTED;
+	uint64_t start = now_ns();
+
+	if (rank && posted) {
+		driver->receive(&word, 0, REPLY_TAG);
+		driver->finish();
+	}
+	for (size_t i = 0; rank && i < job->size; i++) {
+		driver->send(&word, sizeof(word),
+			     FIRST_MATCH_TAG + (posted ? job->size - 1 - i : i));
+		if (i % WINDOW == 0)
+			driver->finish();
+	}
+	for (size_t i = 0; !rank && posted && i < job->size; i++)
+		driver->receive(&word, sizeof(word), FIRST_MATCH_TAG + i);
+	if (posted ? !rank : rank)
+		driver->send(&word, 0, REPLY_TAG);
+	if (!rank && !posted) {
+		driver->receive(&word, 0, REPLY_TAG);
+		driver->finish();
+	}
+	for (size_t i = job->size; !rank && !posted && i--;) {
+		driver->receive(&word, sizeof(word), FIRST_MATCH_TAG + i);
+		if (i % WINDOW == 0)
+			driver->finish();
+	}
+	driver->finish();
+	return now_ns() - start;
+}
+
 /* Both processes call this. Ever longer trials warm up, and size the one that counts. */
 PATTERN struct result run_job(const struct driver *driver, struct team *team, const struct job *job)
 {
 	struct run run;
 	uint64_t rounds = 1;
 
+	if (job->pattern >= MATCH_POSTED) {
+		match_once(driver, team->rank, job);
+		team_barrier(team);
+		return (struct result){(double)match_once(driver, team->rank, job) /
+				       (double)job->size};
+	}
 	run_begin(&run, job, team->rank);
 	for (;;) {
 		/* Untimed: it connects, and waits for the other process to wake. */

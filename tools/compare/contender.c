@@ -37,6 +37,10 @@ static enum pattern pattern_named(const char *name)
 		return WRITE_AND_FLUSH;
 	if (!strcmp(name, "fetch-add"))
 		return FETCH_ADD;
+	if (!strcmp(name, "match-posted"))
+		return MATCH_POSTED;
+	if (!strcmp(name, "match-unexpected"))
+		return MATCH_UNEXPECTED;
 	return strcmp(name, "ping-pong") ? STREAM : PING_PONG;
 }
 
@@ -50,9 +54,13 @@ int main(int argc, char **argv)
 	}
 	if (argc != 4)
 		die("usage: TRANSPORT PATTERN BYTES, as in the rows of compare.c");
+	bool refused = !strcmp(argv[1], "shm-refused");
 	struct contest contest = {
-		.job = {pattern_named(argv[2]), strtoull(argv[3], NULL, 10), DURATION_NS},
-		.transport = argv[1],
+		.job = {pattern_named(argv[2]), strtoull(argv[3], NULL, 10), DURATION_NS,
+			!strcmp(argv[2], "stream-touched")},
+		.transport = refused ? "shm" : argv[1],
+		.refused = refused,
+		.active = !strcmp(argv[2], "stream-active"),
 		.completions = !strcmp(argv[2], "stream-completions"),
 		.mappable = !strcmp(argv[2], "stream-mappable"),
 		.match = !strcmp(argv[2], "match"),

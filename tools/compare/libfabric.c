@@ -96,9 +96,12 @@ void contender_open(struct team *team, const struct contest *contest)
 {
 	struct fi_cq_attr queue_attr = {.format = FI_CQ_FORMAT_CONTEXT, .size = 1024};
 	struct fi_av_attr table_attr = {.type = FI_AV_TABLE};
-	struct fi_info *info = find_provider(contest->transport);
 	char own[ADDRESS_MAX] = {0}, all[2][ADDRESS_MAX];
 	size_t length = sizeof(own);
+
+	if (contest->refused)
+		setenv("FI_SHM_DISABLE_CMA", "1", 1);
+	struct fi_info *info = find_provider(contest->transport);
 
 	inject_below = contest->completions ? 0 : info->tx_attr->inject_size + 1;
 	check(fi_fabric(info->fabric_attr, &fabric, NULL));

@@ -1,4 +1,4 @@
-executable('compare', 'compare.c', dependencies: [harness, cc.find_library('m')])
+executable('compare', 'compare.c', 'rounds.c', 'sweep.c', dependencies: [harness, cc.find_library('m')])
 forked = files('contender.c', 'forked.c')
 executable('contender-floor', forked, 'floor.c', dependencies: harness)
 executable('contender-weft', forked, 'weft.c', node_source, dependencies: [harness, weft_dep])

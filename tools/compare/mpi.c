@@ -10,7 +10,6 @@
 
 #define POSTED 10000
 #define MATCH_ROUNDS 3
-#define FIRST_MATCH_TAG 16
 
 static MPI_Request requests[POSTED];
 static int pending, peer;

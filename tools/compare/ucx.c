@@ -72,8 +72,31 @@ static inline void start_receive(void *buffer, size_t length, uint64_t tag)
 
 static inline void finish(void)
 {
-	while (pending)
+	while (pending > 0)
 		ucp_worker_progress(worker);
+}
+
+static inline void send_active(const void *buffer, size_t length, uint64_t tag)
+{
+	static const ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK,
+						  .cb.send = sent};
+
+	(void)tag;
+	track(ucp_am_send_nbx(endpoint, 0, NULL, 0, buffer, length, &param));
+}
+
+static inline void expect_active(void *buffer, size_t length, uint64_t tag)
+{
+	(void)buffer, (void)length, (void)tag;
+	pending++;
+}
+
+static ucs_status_t handle_active(void *context, const void *header, size_t header_length,
+				  void *data, size_t length, const ucp_am_recv_param_t *param)
+{
+	(void)context, (void)header, (void)header_length, (void)data, (void)length, (void)param;
+	pending--;
+	return UCS_OK;
 }
 
 static inline void write_and_flush(const uint64_t *value)
@@ -104,19 +127,25 @@ static inline uint64_t fetch_add(void)
 	return before;
 }
 
-static ucp_context_h open_context(const char *transport, bool access)
+static ucp_context_h open_context(const struct contest *contest)
 {
 	ucp_params_t params = {
 		.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS,
-		.features = UCP_FEATURE_TAG | (access ? UCP_FEATURE_RMA | UCP_FEATURE_AMO64 : 0),
+		.features = UCP_FEATURE_TAG |
+			    (is_access(contest->job.pattern) ? UCP_FEATURE_RMA | UCP_FEATURE_AMO64
+							     : 0) |
+			    (contest->active ? UCP_FEATURE_AM : 0),
 		.estimated_num_eps = 1,
 	};
-	bool tcp = !strcmp(transport, "tcp");
+	bool tcp = !strcmp(contest->transport, "tcp");
 	ucp_config_t *config;
 	ucp_context_h context;
 
 	check(ucp_config_read(NULL, NULL, &config));
-	check(ucp_config_modify(config, "TLS", tcp ? "tcp" : "sm"));
+	check(ucp_config_modify(config, "TLS",
+				tcp                ? "tcp"
+				: contest->refused ? "posix,sysv"
+						   : "sm"));
 	if (tcp)
 		check(ucp_config_modify(config, "NET_DEVICES", "lo"));
 	check(ucp_init(&params, config, &context));
@@ -181,8 +210,14 @@ void contender_open(struct team *team, const struct contest *contest)
 		setenv("UCX_TCP_RX_SEG_SIZE", "1M", 0);
 		setenv("UCX_WARN_UNUSED_ENV_VARS", "n", 0);
 	}
-	library = open_context(contest->transport, is_access(contest->job.pattern));
+	library = open_context(contest);
 	check(ucp_worker_create(library, &params, &worker));
+	if (contest->active)
+		check(ucp_worker_set_am_recv_handler(
+			worker,
+			&(ucp_am_handler_param_t){.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID |
+								UCP_AM_HANDLER_PARAM_FIELD_CB,
+						  .cb = handle_active}));
 	connect_to_other(team);
 	if (is_access(contest->job.pattern))
 		expose_word(team);
@@ -192,7 +227,10 @@ struct result contender_run(struct team *team, const struct contest *contest)
 {
 	static const struct driver driver = {start_send, start_receive, finish, write_and_flush,
 					     fetch_add};
+	static const struct driver active = {send_active, expect_active, finish};
 
+	if (contest->active)
+		return run_job(&active, team, &contest->job);
 	return run_job(&driver, team, &contest->job);
 }
 

@@ -1,0 +1,68 @@
+/*
+ * Running a row on weft, on the bare floor and on the peers, in short interleaved rounds. A virtual
+ * machine's cores move nearer and farther as it runs, so the cost of a cache line between them is
+ * measured round every run, and a round in which it changed is dropped.
+ */
+#ifndef COMPARE_ROUNDS_H
+#define COMPARE_ROUNDS_H
+
+#include "team.h"
+
+#define ROUNDS_MAX 1000
+
+enum contender {
+	WEFT,
+	FLOOR,
+	UCX,
+	LIBFABRIC,
+	WEFT_PROVIDER,
+	MPI_WEFT,
+	MPI_SM,
+	MPI_UCX,
+	CONTENDERS,
+	BEST_PEER = CONTENDERS
+};
+
+#define BIT(contender) (1U << (contender))
+#define PEERS (BIT(UCX) | BIT(LIBFABRIC))
+#define PEERS_AND_FLOOR (PEERS | BIT(FLOOR))
+#define MPI_PEERS (BIT(MPI_SM) | BIT(MPI_UCX))
+
+enum measure {
+	LATENCY,
+	RATE,
+	BANDWIDTH
+};
+
+struct row {
+	const char *title;
+	const char *transport; /* "shm-refused" is shm with single copy switched off. */
+	const char *pattern;
+	size_t size; /* For the patterns of matching: how many are queued. */
+	enum measure measure;
+	unsigned against; /* A bit for each contender. */
+	enum contender ours;
+};
+
+struct round {
+	double line;
+	double values[BEST_PEER + 1];
+};
+
+/* Prints the version of each. */
+void find_contenders(void);
+const char *name_of(enum contender contender);
+bool takes_part(enum contender contender, const struct row *row);
+
+/* Returns how many rounds were kept, cheapest line first. */
+size_t run_rounds_of(const struct row *row, size_t wanted, struct round *rounds, size_t *tries);
+
+/* The median of a contender's figures; and a quantile of our figure over its, round by round. */
+double figure(const struct round *rounds, size_t count, enum contender contender);
+double ratio(const struct round *rounds, size_t count, enum contender ours, enum contender other,
+	     double fraction);
+
+/* sweep.c: every power of two, as a table that gnuplot reads. */
+void sweep(const char *transport, size_t rounds);
+
+#endif
