@@ -34,6 +34,7 @@ static const struct test {
 	 "256 idle local peers; a million addresses; a table that threads share"},
 	{"crowd", bench_crowd, "more processes than cores, beside bare eventfds"},
 	{"pauses", bench_pauses, "random pauses and sleeps with no timeout; fails if one is stuck"},
+	{"efa", bench_efa, "check messages and RMA over EFA byte for byte, then as messages"},
 };
 
 static void print_usage(void)
@@ -49,7 +50,7 @@ static void print_usage(void)
 	     "  --time MS      messages, access, idle: how long each measurement runs\n"
 	     "  --count N      the others: how many repetitions; for turns, bytes\n"
 	     "  --json         print JSON instead of a table\n"
-	     "  --transport T  shm, the default, or tcp on loopback\n"
+	     "  --transport T  shm, the default; efa; or tcp on loopback\n"
 	     "\nMessages between two hosts; the connecting side's options decide what is "
 	     "measured:\n"
 	     "  --listen HOST:PORT   wait for one caller\n"
@@ -191,9 +192,11 @@ int command_bench(int argc, char **argv)
 		return usage_error(COMMAND, "unexpected argument \"%s\"", argv[optind]);
 	bool remote = options.listen || options.connect;
 
-	if ((options.listen && options.connect) || (remote && strcmp(name, tests[0].name) != 0))
-		return usage_error(COMMAND,
-				   "give one of --listen and --connect, and only for messages");
+	if ((options.listen && options.connect) ||
+	    (remote && strcmp(name, tests[0].name) != 0 && strcmp(name, "efa") != 0))
+		return usage_error(
+			COMMAND,
+			"give one of --listen and --connect, and only for messages or efa");
 	if (!remote && (options.key || options.open))
 		return usage_error(COMMAND, "--key and --open go with --listen or --connect");
 	if (!remote && !options.transport)

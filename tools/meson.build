@@ -24,6 +24,7 @@ weft_command = executable(
   'bench/turns.c',
   'bench/waiting.c',
   'bench/wake.c',
+  'efa/check.c',
   node_source,
   libev.found() ? 'bench/libev.c' : [],
   c_args: libev.found() ? '-DHAVE_LIBEV' : [],
@@ -32,6 +33,9 @@ weft_command = executable(
   install_rpath: '$ORIGIN' / '..' / get_option('libdir'),
 )
 
+if have_efa
+  subdir('efa')
+endif
 if get_option('compare')
   subdir('compare')
 endif

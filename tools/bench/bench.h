@@ -44,6 +44,11 @@ void bench_connections(const struct bench_options *options);
 void bench_scale(const struct bench_options *options);
 void bench_crowd(const struct bench_options *options);
 void bench_pauses(const struct bench_options *options);
+void bench_efa(const struct bench_options *given);
+
+/* messages.c. The partner is on another host or is started here, and the second call parts. */
+void meet_partner(struct bench_options *options, struct team *team, struct node *node);
+void measure_messages(const struct bench_options *options, struct team *team, struct node *node);
 
 /* connections.c: 8 B latency on two nodes in turn. Valid in rank 0. */
 struct latencies {

@@ -1,0 +1,7 @@
+# The two programs that cost.sh counts the instructions of.
+executable('cost-weft', 'cost.c', 'cost_weft.c', node_source, dependencies: [harness, weft_dep])
+
+cost_fabric = dependency('libfabric', required: false, include_type: 'system')
+if cost_fabric.found()
+  executable('cost-libfabric', 'cost.c', 'cost_libfabric.c', dependencies: [harness, cost_fabric])
+endif
