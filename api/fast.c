@@ -37,6 +37,25 @@ WEFT_INLINE bool send_and_report(struct weft_endpoint *endpoint, weft_peer_id id
 	return true;
 }
 
+WEFT_INLINE bool is_simple(const struct weft_msg *msg)
+{
+	uint32_t flags = msg->flags;
+
+	return !(flags & ~(uint32_t)SIMPLE_FLAGS) && msg->iov_count == 1 && msg->iov &&
+	       !((flags & WEFT_ACTIVE) && ((flags & WEFT_UNTAGGED) || msg->tag >= WEFT_ACTIVE_IDS));
+}
+
+/* The next most common case: another transport, or a longer message. */
+WEFT_INLINE bool send_plain(struct weft_endpoint *endpoint, const struct weft_msg *msg)
+{
+	/* The sign test leaves NULL, and addresses that could wrap, to the full check. */
+	if (!weft_endpoint_is_ready(endpoint) || (intptr_t)msg->iov->iov_base <= 0)
+		return false;
+	struct weft_peer *peer = weft_peer_lookup(&endpoint->peers, msg->peer);
+
+	return peer && weft_tx_post_plain(peer, msg);
+}
+
 static WEFT_NOINLINE int send_slow(struct weft_endpoint *endpoint, weft_peer_id peer,
 				   const void *buffer, size_t length, uint64_t tag, void *context,
 				   uint32_t flags)
@@ -51,7 +70,7 @@ static WEFT_NOINLINE int send_slow(struct weft_endpoint *endpoint, weft_peer_id 
 
 	if (!endpoint)
 		return weft_fail(-EINVAL, "the endpoint of a send is NULL");
-	return weft_post_send(endpoint, &msg, NULL, 0);
+	return send_plain(endpoint, &msg) ? 0 : weft_post_send(endpoint, &msg, NULL, 0);
 }
 
 int weft_send(struct weft_endpoint *endpoint, weft_peer_id peer, const void *buffer, size_t length,
@@ -79,8 +98,7 @@ WEFT_INLINE bool sendmsg_small(struct weft_endpoint *endpoint, const struct weft
 {
 	uint32_t flags = msg->flags;
 
-	if ((flags & ~(uint32_t)SIMPLE_FLAGS) || msg->iov_count != 1 || !msg->iov ||
-	    ((flags & WEFT_ACTIVE) && ((flags & WEFT_UNTAGGED) || msg->tag >= WEFT_ACTIVE_IDS)))
+	if (!is_simple(msg))
 		return false;
 	struct weft_header header = weft_tx_header(msg, msg->iov->iov_len);
 
@@ -100,7 +118,9 @@ static WEFT_NOINLINE int sendmsg_slow(struct weft_endpoint *endpoint, const stru
 				 endpoint ? "msg" : "endpoint");
 	int err = weft_msg_in(&msg, size, &copy);
 
-	return err ? err : weft_post_send(endpoint, msg, NULL, 0);
+	if (err || (is_simple(msg) && send_plain(endpoint, msg)))
+		return err;
+	return weft_post_send(endpoint, msg, NULL, 0);
 }
 
 int weft_sendmsg_sized(struct weft_endpoint *endpoint, const struct weft_msg *msg, size_t size)

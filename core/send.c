@@ -119,6 +119,39 @@ int weft_tx_inject(struct weft_endpoint *endpoint, const struct weft_msg *msg, s
 			       "the inject cannot leave now: make progress, or use a send");
 }
 
+WEFT_INLINE void describe_send(struct weft_op *op)
+{
+	op->done.full_length = op->header.length;
+	op->done.tag = op->header.tag;
+	op->done.imm = op->header.imm;
+	op->done.flags = WEFT_SENT | (op->flags & WEFT_WIRE_REPORTED);
+}
+
+bool weft_tx_post_plain(struct weft_peer *peer, const struct weft_msg *msg)
+{
+	struct weft_endpoint *endpoint = peer->endpoint;
+	struct weft_header header = weft_tx_header(msg, msg->iov->iov_len);
+
+	if (!peer->open || header.length > WEFT_INJECT_MAX)
+		return false;
+	endpoint->awaits = true;
+	if (msg->flags & WEFT_INJECT)
+		return weft_tx_try_inject(peer, &header, (struct weft_iov){msg->iov, 1});
+	if (msg->timeout_ms || !weft_op_at_hand(&endpoint->ops, WEFT_QUOTA_SEND))
+		return false;
+	struct weft_op *op = weft_op_pop(&endpoint->ops, WEFT_QUOTA_SEND, msg->flags, WEFT_OP_IDLE);
+
+	op->callback = msg->callback ? msg->callback : endpoint->callback;
+	op->done.context = msg->context;
+	op->done.peer = msg->peer;
+	op->done.reserved = 0;
+	op->buffer = *msg->iov;
+	op->header = header;
+	describe_send(op);
+	weft_tx_submit(peer, op);
+	return true;
+}
+
 int weft_tx_post(struct weft_endpoint *endpoint, const struct weft_send *send)
 {
 	struct weft_peer *peer;
@@ -135,10 +168,7 @@ int weft_tx_post(struct weft_endpoint *endpoint, const struct weft_send *send)
 	op->header = weft_tx_header(send->msg, send->length);
 	if (op->flags & WEFT_WIRE_WANTS_ACK)
 		op->header.token = weft_op_token(op);
-	op->done.full_length = send->length;
-	op->done.tag = op->header.tag;
-	op->done.imm = op->header.imm;
-	op->done.flags = WEFT_SENT | (op->flags & WEFT_WIRE_REPORTED);
+	describe_send(op);
 	if (unlikely(op->flags & WEFT_DEVICE))
 		weft_stage_send(peer, op);
 	else

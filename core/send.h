@@ -27,6 +27,11 @@ WEFT_INLINE struct weft_header weft_tx_header(const struct weft_msg *msg, size_t
 	};
 }
 
+/*
+ * The common case of the next two: a plain message of one buffer, over a link with nothing queued.
+ * Returns false, having done nothing, if it is not that case.
+ */
+bool weft_tx_post_plain(struct weft_peer *peer, const struct weft_msg *msg);
 int weft_tx_post(struct weft_endpoint *endpoint, const struct weft_send *send);
 int weft_tx_inject(struct weft_endpoint *endpoint, const struct weft_msg *msg, size_t length);
 

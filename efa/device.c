@@ -107,7 +107,16 @@ int weft_efa_device_open(struct weft_efa_device *device, struct ibv_device *whic
 	if (err)
 		return err;
 	device->pd = ibv_alloc_pd(device->context);
-	return device->pd ? 0 : fail_verb(device, "ibv_alloc_pd", errno);
+	if (!device->pd)
+		return fail_verb(device, "ibv_alloc_pd", errno);
+	/* One thread at a time owns an endpoint. Earlier releases of rdma-core lock all the same.
+	 */
+	device->thread_domain = ibv_alloc_td(device->context, &(struct ibv_td_init_attr){0});
+	if (device->thread_domain)
+		device->lockless_pd = ibv_alloc_parent_domain(
+			device->context, &(struct ibv_parent_domain_init_attr){
+						 .pd = device->pd, .td = device->thread_domain});
+	return 0;
 }
 
 static void close_channel(struct weft_efa_device *device)
@@ -119,20 +128,35 @@ static void close_channel(struct weft_efa_device *device)
 	device->channel = NULL;
 }
 
-static int make_cq(struct weft_efa_device *device, int depth)
+static struct ibv_cq_ex *try_cq(const struct weft_efa_device *device, uint32_t depth)
+{
+	struct efadv_cq_init_attr efa = {0};
+	struct ibv_cq_init_attr_ex attr = {
+		.cqe = depth,
+		.channel = device->channel,
+		.wc_flags = IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_IMM | IBV_WC_EX_WITH_SRC_QP |
+			    IBV_WC_EX_WITH_SLID,
+		.comp_mask = device->lockless_pd ? IBV_CQ_INIT_ATTR_MASK_PD : 0,
+		.parent_domain = device->lockless_pd,
+	};
+
+	return efadv_create_cq(device->context, &attr, &efa, sizeof(efa));
+}
+
+static int make_cq(struct weft_efa_device *device, uint32_t depth)
 {
 	device->channel = ibv_create_comp_channel(device->context);
 	if (!device->channel)
 		return fail_verb(device, "ibv_create_comp_channel", errno);
 	if (!track(&device->channel->fd) || fcntl(device->channel->fd, F_SETFL, O_NONBLOCK))
 		return fail_verb(device, "its completion channel", errno);
-	device->cq = ibv_create_cq(device->context, depth, NULL, device->channel, 0);
+	device->cq = try_cq(device, depth);
 	/* Nothing but trying tells whether the device has completion channels. */
 	if (!device->cq && errno == EOPNOTSUPP) {
 		close_channel(device);
-		device->cq = ibv_create_cq(device->context, depth, NULL, NULL, 0);
+		device->cq = try_cq(device, depth);
 	}
-	return device->cq ? 0 : fail_verb(device, "ibv_create_cq", errno);
+	return device->cq ? 0 : fail_verb(device, "creating a completion queue", errno);
 }
 
 static bool try_qp(struct weft_efa_device *device, uint32_t sends, uint32_t receives, bool wide)
@@ -142,13 +166,13 @@ static bool try_qp(struct weft_efa_device *device, uint32_t sends, uint32_t rece
 	uint16_t flags = wide && writes ? WITH_INLINE_WRITE : 0;
 	struct efadv_qp_init_attr efa = {.driver_qp_type = EFADV_QP_DRIVER_TYPE_SRD};
 	struct ibv_qp_init_attr_ex attr = {
-		.send_cq = device->cq,
-		.recv_cq = device->cq,
+		.send_cq = ibv_cq_ex_to_cq(device->cq),
+		.recv_cq = ibv_cq_ex_to_cq(device->cq),
 		.cap = {sends, receives, .max_send_sge = 1, .max_recv_sge = 1, inline_max},
 		.qp_type = IBV_QPT_DRIVER,
 		.sq_sig_all = 1,
 		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-		.pd = device->pd,
+		.pd = device->lockless_pd ? device->lockless_pd : device->pd,
 		.send_ops_flags = IBV_QP_EX_WITH_SEND,
 	};
 
@@ -222,7 +246,7 @@ int weft_efa_device_start(struct weft_efa_device *device, uint32_t sends, uint32
 			  uint32_t qkey)
 {
 	weft_fork_lock();
-	int err = make_cq(device, (int)(sends + receives));
+	int err = make_cq(device, sends + receives);
 
 	if (!err && !(err = make_qp(device, sends, receives, qkey)))
 		keep_queues_from_children(device);
@@ -236,7 +260,7 @@ void weft_efa_device_stop(struct weft_efa_device *device)
 	if (device->qp)
 		ibv_destroy_qp(device->qp);
 	if (device->cq)
-		ibv_destroy_cq(device->cq);
+		ibv_destroy_cq(ibv_cq_ex_to_cq(device->cq));
 	device->qp = NULL;
 	device->cq = NULL;
 }
@@ -246,6 +270,10 @@ void weft_efa_device_close(struct weft_efa_device *device)
 	if (!device->context)
 		return;
 	weft_efa_device_stop(device);
+	if (device->lockless_pd)
+		ibv_dealloc_pd(device->lockless_pd);
+	if (device->thread_domain)
+		ibv_dealloc_td(device->thread_domain);
 	if (device->pd)
 		ibv_dealloc_pd(device->pd);
 	weft_fork_lock();

@@ -33,9 +33,11 @@ enum weft_efa_status {
 struct weft_efa_device {
 	struct ibv_qp_ex *poster;
 	struct ibv_qp *qp;
-	struct ibv_cq *cq;
+	struct ibv_cq_ex *cq;
 	struct ibv_comp_channel *channel; /* NULL if the device has none. */
 	struct ibv_pd *pd;
+	struct ibv_td *thread_domain; /* These two spare the queues their locks; or NULL. */
+	struct ibv_pd *lockless_pd;
 	struct ibv_context *context;
 	struct weft_list routes;
 

@@ -49,6 +49,17 @@ struct weft_efa_arrival {
 	struct ibv_sge buffer;
 };
 
+/* What is read of a completion. A send has only the first two, and so has a failure. */
+struct weft_efa_completion {
+	uint64_t id;
+	uint32_t status; /* An enum weft_efa_status. */
+	uint32_t size;
+	uint32_t qpn;
+	bool is_write; /* Only a write has the rest. */
+	uint16_t route;
+	uint32_t imm;
+};
+
 struct weft_efa {
 	struct weft_transport transport;
 	struct weft_reactor *reactor;
@@ -93,7 +104,7 @@ struct weft_efa {
 	uint64_t surveyed_at;
 
 	int found_count; /* Completions that were found on the way to sleep. */
-	struct ibv_wc found[WEFT_EFA_POLL_BATCH];
+	struct weft_efa_completion found[WEFT_EFA_POLL_BATCH];
 	struct weft_efa_work works[WEFT_EFA_SENDS_MAX];
 	struct weft_efa_arrival arrivals[WEFT_EFA_RECEIVES_MAX];
 	_Alignas(8) char whole[WEFT_EFA_EAGER_MAX]; /* Where segments are joined. */
@@ -270,7 +281,14 @@ void weft_efa_write_hello(const struct weft_efa_link *link, struct weft_efa_hell
 int weft_efa_receives_start(struct weft_efa *efa);
 /* Posts spent buffers again, and frees those that windows have held too many of. */
 void weft_efa_replenish(struct weft_efa *efa);
-void weft_efa_take_arrival(struct weft_efa *efa, const struct ibv_wc *completion);
+
+/* A sixteenth of the buffers go back to the device with one doorbell. */
+WEFT_INLINE bool weft_efa_needs_replenishing(const struct weft_efa *efa)
+{
+	return efa->spent_count + efa->held_count > efa->memory.receives / 16;
+}
+
+void weft_efa_take_arrival(struct weft_efa *efa, const struct weft_efa_completion *completion);
 /* Hands up what is next in the window. */
 void weft_efa_deliver(struct weft_efa_link *link);
 void weft_efa_drop_window(struct weft_efa_link *link);
@@ -278,7 +296,7 @@ void weft_efa_drop_window(struct weft_efa_link *link);
 /* efa/rma.c */
 
 /* A write has brought immediate data. */
-void weft_efa_take_notice(struct weft_efa *efa, const struct ibv_wc *completion);
+void weft_efa_take_notice(struct weft_efa *efa, const struct weft_efa_completion *completion);
 
 /* efa/liveness.c */
 

@@ -12,29 +12,59 @@ static struct weft_efa *efa_of(struct weft_source *source)
 	return weft_container_of(source, struct weft_efa, source);
 }
 
+WEFT_INLINE void read_completion(struct ibv_cq_ex *cq, struct weft_efa_completion *completion)
+{
+	completion->id = cq->wr_id;
+	completion->status = unlikely(cq->status) ? ibv_wc_read_vendor_err(cq) : 0;
+	if (!(cq->wr_id & WEFT_EFA_RECEIVE_MARK))
+		return;
+	completion->size = ibv_wc_read_byte_len(cq);
+	completion->qpn = ibv_wc_read_src_qp(cq);
+	completion->is_write = ibv_wc_read_opcode(cq) != IBV_WC_RECV;
+	if (unlikely(completion->is_write)) {
+		completion->route = (uint16_t)ibv_wc_read_slid(cq);
+		completion->imm = be32toh(ibv_wc_read_imm_data(cq));
+	}
+}
+
+/* They are acted on afterwards, because nothing may be posted while the queue is being read. */
+static WEFT_NOINLINE int read_completions(struct weft_efa *efa)
+{
+	struct ibv_cq_ex *cq = efa->device.cq;
+	int count = 0;
+
+	do
+		read_completion(cq, &efa->found[count]);
+	while (++count < WEFT_EFA_POLL_BATCH && !ibv_next_poll(cq));
+	ibv_end_poll(cq);
+	/* Taking any may disarm the queue. */
+	efa->armed = false;
+	return count;
+}
+
 WEFT_INLINE int find_completions(struct weft_efa *efa)
 {
-	int count = ibv_poll_cq(efa->device.cq, WEFT_EFA_POLL_BATCH, efa->found);
+	int count = ibv_start_poll(efa->device.cq, &(struct ibv_poll_cq_attr){0})
+			    ? 0
+			    : read_completions(efa);
 
 	efa->drained = count < WEFT_EFA_POLL_BATCH;
-	/* Taking any disarms the queue. An error is one that rdma-core skipped, as not ours. */
-	if (count)
-		efa->armed = false;
-	return count < 0 ? 0 : count;
+	return count;
 }
 
 static WEFT_NOINLINE void take_completions(struct weft_efa *efa, int count)
 {
 	efa->batching = true;
 	efa->completions += (uint64_t)count;
-	for (const struct ibv_wc *at = efa->found; at < efa->found + count; at++) {
-		if (at->wr_id & WEFT_EFA_RECEIVE_MARK)
+	for (const struct weft_efa_completion *at = efa->found; at < efa->found + count; at++) {
+		if (at->id & WEFT_EFA_RECEIVE_MARK)
 			weft_efa_take_arrival(efa, at);
 		else // NOLINTNEXTLINE(performance-no-int-to-ptr): the device hands our pointer back
-			weft_efa_take_result((void *)at->wr_id, at->vendor_err);
+			weft_efa_take_result((void *)at->id, at->status);
 	}
 	efa->batching = false;
-	weft_efa_replenish(efa);
+	if (weft_efa_needs_replenishing(efa))
+		weft_efa_replenish(efa);
 	if (unlikely(!weft_list_empty(&efa->waiting)))
 		weft_efa_schedule(efa);
 }
@@ -44,7 +74,7 @@ static bool arm_queue(struct weft_efa *efa)
 {
 	if (efa->armed || efa->found_count)
 		return !efa->found_count;
-	efa->armed = efa->device.channel && !ibv_req_notify_cq(efa->device.cq, 0);
+	efa->armed = efa->device.channel && !ibv_req_notify_cq(ibv_cq_ex_to_cq(efa->device.cq), 0);
 	efa->found_count = find_completions(efa);
 	return !efa->found_count;
 }

@@ -4,8 +4,6 @@
 #include "efa/protocols.h"
 
 #define ACK_EVERY (WEFT_EFA_WINDOW / 4)
-/* This share of the buffers goes back to the device with one doorbell. */
-#define REPLENISH_SHARE 16
 
 static weft_efa_taker *const takers[WEFT_EFA_KINDS] = {
 	[WEFT_EFA_INLINE] = weft_efa_take_inline,
@@ -92,10 +90,7 @@ void weft_efa_replenish(struct weft_efa *efa)
 			break;
 		}
 	}
-	bool scarce = efa->held_count > efa->memory.receives / 2;
-
-	if (efa->spent_count > (scarce ? 0 : efa->memory.receives / REPLENISH_SHARE) &&
-	    !efa->fault && post_spent(efa))
+	if (efa->spent_count && weft_efa_needs_replenishing(efa) && !efa->fault && post_spent(efa))
 		weft_efa_out_of_order(efa, WEFT_EFA_QP_FAULT);
 }
 
@@ -205,30 +200,30 @@ WEFT_INLINE bool take_packet(struct weft_efa_link *link, struct weft_efa_arrival
 	return true;
 }
 
-void weft_efa_take_arrival(struct weft_efa *efa, const struct ibv_wc *completion)
+void weft_efa_take_arrival(struct weft_efa *efa, const struct weft_efa_completion *completion)
 {
 	// NOLINTNEXTLINE(performance-no-int-to-ptr): the device hands our pointer back as a number
-	struct weft_efa_arrival *arrival = (void *)(completion->wr_id - WEFT_EFA_RECEIVE_MARK);
+	struct weft_efa_arrival *arrival = (void *)(completion->id - WEFT_EFA_RECEIVE_MARK);
 	const struct weft_efa_head *head = &arrival->packet->head;
 
-	arrival->size = completion->byte_len;
+	arrival->size = completion->size;
 	if (unlikely(completion->status)) {
 		/* Any other is a stranger's packet that was too long. */
-		if (completion->vendor_err == WEFT_EFA_FLUSHED ||
-		    completion->vendor_err == WEFT_EFA_QP_FAULT ||
-		    completion->vendor_err == WEFT_EFA_BAD_LOCAL_KEY)
-			weft_efa_out_of_order(efa, completion->vendor_err);
-	} else if (unlikely(completion->opcode != IBV_WC_RECV)) {
+		if (completion->status == WEFT_EFA_FLUSHED ||
+		    completion->status == WEFT_EFA_QP_FAULT ||
+		    completion->status == WEFT_EFA_BAD_LOCAL_KEY)
+			weft_efa_out_of_order(efa, completion->status);
+	} else if (unlikely(completion->is_write)) {
 		weft_efa_take_notice(efa, completion);
 	} else if (unlikely(arrival->size < sizeof(*head))) {
 		/* No packet of weft's. */
 	} else if (unlikely(head->kind <= WEFT_EFA_BYE)) {
-		weft_efa_take_hello(efa, (const void *)head, arrival->size, completion->src_qp);
+		weft_efa_take_hello(efa, (const void *)head, arrival->size, completion->qpn);
 	} else {
 		/* A packet for an earlier link, or an earlier owner of our number, finds none. */
 		struct weft_efa_link *link = weft_efa_link_named(efa, head->link);
 
-		if (likely(link && link->qpn == completion->src_qp && !link->deaf)) {
+		if (likely(link && link->qpn == completion->qpn && !link->deaf)) {
 			if (unlikely(!link->up))
 				weft_efa_link_confirm(link);
 			if (likely(link->up) && take_packet(link, arrival))

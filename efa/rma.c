@@ -144,15 +144,14 @@ static int start(struct weft_link *base, struct weft_op *op, const struct weft_t
 	return 0;
 }
 
-void weft_efa_take_notice(struct weft_efa *efa, const struct ibv_wc *completion)
+void weft_efa_take_notice(struct weft_efa *efa, const struct weft_efa_completion *completion)
 {
-	struct weft_efa_link *link = weft_efa_link_from(efa, completion->slid, completion->src_qp);
+	struct weft_efa_link *link = weft_efa_link_from(efa, completion->route, completion->qpn);
 
 	if (!link || link->deaf)
 		return;
 	link->liveness.heard = true;
-	int err = weft_rma_notice(link->base.peer, be32toh(completion->imm_data),
-				  completion->byte_len);
+	int err = weft_rma_notice(link->base.peer, completion->imm, completion->size);
 
 	if (err)
 		weft_efa_link_broken(link, err);
