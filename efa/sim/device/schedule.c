@@ -12,9 +12,12 @@ static size_t timed_count, timed_capacity;
 /* Long transfers take turns, a piece each, so that short ones are not stuck behind them. */
 static struct works bulk = TAILQ_HEAD_INITIALIZER(bulk);
 
+/* No two are level, or those that wait for a receive would each let the other go first. */
 static bool is_before(const struct work *a, const struct work *b)
 {
-	return a->due != b->due ? a->due < b->due : a->rank < b->rank;
+	if (a->due != b->due)
+		return a->due < b->due;
+	return a->rank != b->rank ? a->rank < b->rank : a->serial < b->serial;
 }
 
 static void push(struct work *work)
