@@ -115,6 +115,7 @@ struct weft_efa_liveness {
 	bool answered; /* The device has finished a request since then. */
 	bool awaited;
 	bool full; /* The peer has run out of receives since it was last heard. */
+	bool doubted;
 	uint32_t probes_due;
 	uint32_t unanswered; /* Probes that its device has taken since then. */
 	uint64_t heard_at, probed_at, first_probe_at, stuck_since;

@@ -27,6 +27,13 @@ static bool has_witness(const struct weft_efa_link *link)
 	       link->peer_witness.span.length == sizeof(link->peer_witness.value);
 }
 
+/* It has probably dropped the link, and its address handle with it. Packets will tell. */
+static void doubt(struct weft_efa_link *link)
+{
+	link->peer_witness.span.length = 0;
+	link->liveness.doubted = true;
+}
+
 static void witness_read(struct weft_efa_work *work, unsigned status)
 {
 	struct weft_efa_link *link = work->owner;
@@ -38,7 +45,7 @@ static void witness_read(struct weft_efa_work *work, unsigned status)
 	if (!status && value != link->peer_witness.value)
 		weft_efa_link_broken(link, weft_fail_plain(-ECONNRESET, "it has dropped the link"));
 	else if (status && weft_efa_rdma_refused(link, status))
-		link->peer_witness.span.length = 0;
+		doubt(link);
 }
 
 static void probe_sent(struct weft_efa_work *work, unsigned status)
@@ -164,7 +171,7 @@ static uint64_t survey_link(struct weft_efa_link *link, uint64_t now)
 				  : clamp(silence / 2, IDLE_PERIOD_MIN, IDLE_PERIOD_MAX);
 	/* Running the peer out of receives is what tells a stopped one from a stranger. */
 	bool hurry = awaited && liveness->unanswered && !liveness->full &&
-		     now - liveness->first_probe_at >= settings->connect_timeout_ns;
+		     (liveness->doubted || now - liveness->first_probe_at >= settings->connect_timeout_ns);
 
 	if (hurry || link->ending)
 		period = TICK;

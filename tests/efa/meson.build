@@ -17,3 +17,32 @@ foreach profile, backend : {'efa-send': 'epoll', 'efa-read': 'io_uring', 'efa-fu
     )
   endforeach
 endforeach
+
+efa_suites = {
+  'devices': {'launcher': ['--devices', '3', '--cpus', '4000:0-3999:4001']},
+  'failures': {},
+  'hostile': {'internal': true},
+  'memory': {},
+  'not_ready': {},
+  'order': {},
+  'senders': {},
+}
+foreach name, traits : efa_suites
+  program = executable(
+    'efa-' + name,
+    name + '.c',
+    dependencies: [support, traits.get('internal', false) ? [internals, efa_dependencies] : weft_dep],
+    include_directories: weft_efasim_includes,
+  )
+  test(
+    'efa-' + name,
+    weft_efasim,
+    args: traits.get('launcher', []) + ['--', program],
+    env: {'TEST_PROFILE': 'efa-full'},
+    suite: ['efa', 'efa-own'],
+    timeout: 600,
+  )
+endforeach
+
+test('efa-no_device', executable('efa-no_device', 'no_device.c', dependencies: [support, weft_dep]), suite: 'efa')
+test('efa-two_hosts', find_program('two_hosts.sh'), args: [weft_efasim, weft_command], suite: ['efa', 'efa-own'], timeout: 600)

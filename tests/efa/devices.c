@@ -1,0 +1,93 @@
+/* Choosing among a host's three devices, of which only efa_1 is near, and devices that lack things.
+ */
+#include "simulated.h"
+
+static struct weft_transport_info efa_of(struct weft_endpoint *endpoint)
+{
+	struct weft_transport_info info;
+
+	check_ok(weft_endpoint_transport(endpoint, 2, &info));
+	check_text(info.name, "efa");
+	return info;
+}
+
+static int open_with(struct rank *me, const char *settings, struct weft_endpoint **endpoint)
+{
+	return weft_endpoint_open(me->reactor, &(struct weft_endpoint_opts){.settings = settings},
+				  endpoint);
+}
+
+RANKS_TEST(an_endpoint_takes_the_device_that_is_named_or_else_a_near_one, .ranks = 1)
+{
+	struct weft_endpoint *endpoint;
+
+	check_mentions(efa_of(me->endpoint).detail, "efa_1 (");
+	check_mentions(efa_of(me->endpoint).detail, "also here: efa_0, efa_2");
+	check_ok(open_with(me, "efa_device= EFA_2 ", &endpoint));
+	check_mentions(efa_of(endpoint).detail, "efa_2 (");
+	check_refused(open_with(me, "transports=auto; efa_device=efa_7", &endpoint), -EINVAL,
+		      "no \"efa_7\"; this host has efa_0, efa_1, efa_2");
+}
+
+static void one_queue_pair_each(struct rank *me)
+{
+	(void)me;
+	set_device("MAX_QP", 1);
+}
+
+RANKS_TEST(when_a_device_is_full_the_next_is_taken, .ranks = 1, .before_open = one_queue_pair_each)
+{
+	struct weft_endpoint *endpoint;
+
+	for (int i = 0; i < 2; i++) {
+		check_ok(open_with(me, NULL, &endpoint));
+		check(!strstr(efa_of(endpoint).detail, "efa_1 ("));
+	}
+	check_refused(open_with(me, NULL, &endpoint), -ENOMEM, "used up its queues");
+}
+
+static void pass_each_size(struct rank *me)
+{
+	for (size_t i = 0; i < COUNT(protocol_sizes); i++)
+		check_text(pass(me, protocol_sizes[i], i), protocol_for(protocol_sizes[i]));
+}
+
+static void own_devices(struct rank *me)
+{
+	set_device("HOST", 1);
+	add_setting(me, me->id ? "efa_device=efa_0" : "efa_device=efa_2");
+}
+
+RANKS_TEST(endpoints_on_different_devices_reach_each_other, .before_open = own_devices)
+{
+	pass_each_size(me);
+}
+
+static void bare_device(struct rank *me)
+{
+	(void)me;
+	check_ok(
+		setenv("EFASIM_WITHOUT", "channel,sgid,rnr-retry,unsolicited,wide-wqe,wide-id", 1));
+	set_device("MAX_SQ", 16);
+	set_device("MAX_RQ", 16);
+	set_device("MAX_CQE", 32);
+}
+
+RANKS_TEST(a_device_with_short_queues_and_no_channel_still_wakes_a_sleeper,
+	   .before_open = bare_device, .settings = "spin=0")
+{
+	check_mentions(efa_of(me->endpoint).detail, "no completion channel");
+	if (!me->id)
+		usleep(50000);
+	me->id ? (void)receive_pattern(me, WEFT_PEER_ANY, 64 * KIB, 9)
+	       : send_pattern(me, me->other, 64 * KIB, 9);
+	pass_each_size(me);
+}
+
+RANKS_TEST(a_device_whose_packets_are_too_short_is_refused, .ranks = 1)
+{
+	struct weft_endpoint *endpoint;
+
+	set_device("MAX_MESSAGE", 4096);
+	check_refused(open_with(me, NULL, &endpoint), -EMSGSIZE, "hold 4096 bytes");
+}

@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# `weft info` and `weft bench efa`, as a user with two hosts runs them.
+set -euo pipefail
+simulator=$1 weft=$2
+work=$(mktemp -d)
+listener=
+trap '[[ -z $listener ]] || kill "$listener" 2>/dev/null || true; rm -rf "$work"' EXIT
+export TMPDIR=$work WEFT_TCP_INTERFACES=lo
+
+fail() {
+	echo "$1" >&2
+	cat "$work/caller" "$work/listener" >&2
+	exit 1
+}
+
+# The two sides' devices have the options $1 and $2. Returns the caller's status.
+meet() {
+	local status=0 port=
+	: >"$work/listener"
+	# shellcheck disable=SC2086
+	timeout 100 "$simulator" --network pair --host 1 $1 -- \
+		"$weft" bench efa --listen 127.0.0.1:0 --key k >"$work/listener" 2>&1 &
+	listener=$!
+	while [[ -z $port ]]; do
+		kill -0 "$listener" || fail 'the listener did not start'
+		sleep 0.05
+		port=$(sed -n 's/^listening at port //p' "$work/listener")
+	done
+	# shellcheck disable=SC2086
+	timeout 100 "$simulator" --network pair --host 2 $2 -- \
+		"$weft" bench efa --connect "127.0.0.1:$port" --key k --sizes 8,1M --time 2 \
+		>"$work/caller" 2>&1 || status=$?
+	wait "$listener" || status=$((status ? status : 3))
+	listener=
+	return "$status"
+}
+
+"$simulator" --devices 2 -- "$weft" info >"$work/caller"
+grep -Eq 'efa +available: efa_[01] \(.*RDMA read.*also here: efa_[01]' "$work/caller" ||
+	fail 'weft info does not show the devices'
+
+meet '' '' || fail 'the check failed'
+grep -q 'ok  a busy receiver' "$work/caller" || fail 'the check did not finish'
+grep -Eq '^ *1048576 .*efa-read' "$work/caller" || fail 'there are no figures'
+
+meet '--profile send' '' || fail 'the check failed between unlike devices'
+grep -q 'rma-messages, rma-messages' "$work/caller" || fail 'RMA did not go by messages'
+
+! meet '' '--fail 15 --fail-count 0' || fail 'the check passed without EFA'
+grep -q 'not reached over EFA.*security group' "$work/caller" || fail 'the cause is not named'
