@@ -18,6 +18,7 @@ static char refusal[256]; /* Why there is no driver, or "". */
 /* Retained for good: releasing the last hold would destroy the application's memory. */
 static _Atomic(CUcontext) contexts[WEFT_DEVICES_MAX];
 static _Atomic int last_device = -1;
+static _Thread_local CUstreamCaptureMode callers_mode;
 
 int weft_cuda_check(CUresult result, const char *call)
 {
@@ -26,7 +27,8 @@ int weft_cuda_check(CUresult result, const char *call)
 	if (result == CUDA_SUCCESS)
 		return 0;
 	weft_cuda.cuGetErrorName(result, &name);
-	return weft_fail(-EIO, "%s: %s", call, name ? name : "an unknown error");
+	return name ? weft_fail(-EIO, "%s: %s", call, name)
+		    : weft_fail(-EIO, "%s: CUDA error %d", call, (int)result);
 }
 
 static int load_calls(void)
@@ -69,13 +71,18 @@ int weft_cuda_enter(int device)
 			return err;
 		contexts[device] = context;
 	}
-	return WEFT_CUDA(cuCtxPushCurrent, context);
+	if ((err = WEFT_CUDA(cuCtxPushCurrent, context)))
+		return err;
+	callers_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+	weft_cuda.cuThreadExchangeStreamCaptureMode(&callers_mode);
+	return 0;
 }
 
 int weft_cuda_leave(int result)
 {
 	CUcontext ours;
 
+	weft_cuda.cuThreadExchangeStreamCaptureMode(&callers_mode);
 	weft_cuda.cuCtxPopCurrent(&ours);
 	return result;
 }

@@ -13,6 +13,7 @@
 	X(cuDevicePrimaryCtxRetain)                                                                \
 	X(cuCtxPushCurrent)                                                                        \
 	X(cuCtxPopCurrent)                                                                         \
+	X(cuThreadExchangeStreamCaptureMode)                                                       \
 	X(cuPointerGetAttributes)                                                                  \
 	X(cuIpcGetMemHandle)                                                                       \
 	X(cuIpcOpenMemHandle)                                                                      \
@@ -44,7 +45,10 @@ extern struct weft_cuda_driver weft_cuda;
 int weft_cuda_check(CUresult result, const char *call);
 #define WEFT_CUDA(call, ...) weft_cuda_check(weft_cuda.call(__VA_ARGS__), #call)
 
-/* Between these two, the thread uses the device's primary context. The second returns @result. */
+/*
+ * Between these two, which do not nest, the thread uses the device's primary context, and its calls
+ * leave the application's graph captures alone. The second returns @result.
+ */
 int weft_cuda_enter(int device);
 int weft_cuda_leave(int result);
 

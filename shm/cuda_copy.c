@@ -105,6 +105,14 @@ static int enqueue(struct lane *lane, void *to, const void *from, size_t length)
 	return WEFT_CUDA(cuMemcpyAsync, (uintptr_t)to, (uintptr_t)from, length, lane->stream);
 }
 
+/* Returns @err. Nothing may touch the buffers once a failure has been reported. */
+static int give_up_on(struct lane *lane, int err)
+{
+	if (err)
+		weft_cuda.cuStreamSynchronize(lane->stream);
+	return err;
+}
+
 static int start_job(struct lane *lane, struct weft_copy *copy, void *to, const void *from)
 {
 	struct job *job = lane->free;
@@ -120,13 +128,9 @@ static int start_job(struct lane *lane, struct weft_copy *copy, void *to, const 
 	job->unload_to = copy->to.device ? NULL : to;
 	if (!copy->from.device)
 		from = memcpy(job->pinned, from, copy->slice);
-	if ((err = enqueue(lane, job->unload_to ? job->pinned : to, from, copy->slice)))
+	if ((err = enqueue(lane, job->unload_to ? job->pinned : to, from, copy->slice)) ||
+	    (err = give_up_on(lane, WEFT_CUDA(cuEventRecord, job->event, lane->stream))))
 		return err;
-	if ((err = WEFT_CUDA(cuEventRecord, job->event, lane->stream))) {
-		/* Nothing may write the buffer once the failure has been reported. */
-		weft_cuda.cuStreamSynchronize(lane->stream);
-		return err;
-	}
 	lane->free = job->next;
 	copy->job = job;
 	return 0;
@@ -178,23 +182,31 @@ static int cuda_start(struct weft_copy *copy, void *to, const void *from, bool u
 	return report(copy, err);
 }
 
+static int check_in_context(struct job *job, bool wait)
+{
+	CUresult result = wait ? weft_cuda.cuEventSynchronize(job->event)
+			       : weft_cuda.cuEventQuery(job->event);
+
+	if (result == CUDA_ERROR_NOT_READY)
+		return -EINPROGRESS;
+	return give_up_on(job->lane, weft_cuda_check(result, "the stream"));
+}
+
 static int cuda_check(struct weft_copy *copy, bool wait)
 {
 	struct job *job = copy->job;
 
 	if (!job)
 		return 0;
-	/* An event knows its context, so this needs none. */
-	CUresult result = wait ? weft_cuda.cuEventSynchronize(job->event)
-			       : weft_cuda.cuEventQuery(job->event);
+	int err = weft_cuda_enter(job->lane->device);
 
-	if (result == CUDA_ERROR_NOT_READY)
-		return -EINPROGRESS;
-	if (result == CUDA_SUCCESS && job->unload_to)
+	if (!err && (err = weft_cuda_leave(check_in_context(job, wait))) == -EINPROGRESS)
+		return err;
+	if (!err && job->unload_to)
 		memcpy(job->unload_to, job->pinned, copy->slice);
 	job->next = job->lane->free;
 	job->lane->free = job;
-	return report(copy, weft_cuda_check(result, "the stream"));
+	return report(copy, err);
 }
 
 /* On a thread of the driver's. Unlike a host function, this runs after an error too. */
