@@ -20,7 +20,9 @@
 	X(cuIpcCloseMemHandle)                                                                     \
 	X(cuMemHostAlloc)                                                                          \
 	X(cuMemFreeHost)                                                                           \
-	X(cuMemcpyAsync)                                                                           \
+	X(cuMemcpyDtoDAsync)                                                                       \
+	X(cuMemcpyDtoHAsync)                                                                       \
+	X(cuMemcpyHtoDAsync)                                                                       \
 	X(cuStreamCreate)                                                                          \
 	X(cuStreamDestroy)                                                                         \
 	X(cuStreamSynchronize)                                                                     \

@@ -100,9 +100,18 @@ static int lane_for(struct weft_scheduler *scheduler, int device, struct lane **
 	return 0;
 }
 
-static int enqueue(struct lane *lane, void *to, const void *from, size_t length)
+/*
+ * A cancelled send in this process may have been freed. These calls refuse its address, which
+ * cuMemcpyAsync() would take for host memory, and read.
+ */
+static int enqueue(struct lane *lane, const struct weft_copy *copy, void *to, const void *from)
 {
-	return WEFT_CUDA(cuMemcpyAsync, (uintptr_t)to, (uintptr_t)from, length, lane->stream);
+	if (!copy->from.device)
+		return WEFT_CUDA(cuMemcpyHtoDAsync, (uintptr_t)to, from, copy->slice, lane->stream);
+	if (!copy->to.device)
+		return WEFT_CUDA(cuMemcpyDtoHAsync, to, (uintptr_t)from, copy->slice, lane->stream);
+	return WEFT_CUDA(cuMemcpyDtoDAsync, (uintptr_t)to, (uintptr_t)from, copy->slice,
+			 lane->stream);
 }
 
 /* Returns @err. Nothing may touch the buffers once a failure has been reported. */
@@ -128,7 +137,7 @@ static int start_job(struct lane *lane, struct weft_copy *copy, void *to, const 
 	job->unload_to = copy->to.device ? NULL : to;
 	if (!copy->from.device)
 		from = memcpy(job->pinned, from, copy->slice);
-	if ((err = enqueue(lane, job->unload_to ? job->pinned : to, from, copy->slice)) ||
+	if ((err = enqueue(lane, copy, job->unload_to ? job->pinned : to, from)) ||
 	    (err = give_up_on(lane, WEFT_CUDA(cuEventRecord, job->event, lane->stream))))
 		return err;
 	lane->free = job->next;
@@ -148,7 +157,7 @@ static int start_in_context(struct weft_copy *copy, void *to, const void *from, 
 		return start_job(lane, copy, to, from);
 	if (!urgent)
 		return -EAGAIN;
-	err = enqueue(lane, to, from, copy->slice);
+	err = enqueue(lane, copy, to, from);
 	return err ? err : WEFT_CUDA(cuStreamSynchronize, lane->stream);
 }
 

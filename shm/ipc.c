@@ -89,6 +89,9 @@ static void device_copied(struct weft_copy *copy, int status)
 {
 	struct weft_op *op = copy->baggage;
 
+	/* The buffer of a withdrawn send may be gone, which is no fault of the device's. */
+	if (status == -EIO && weft_shm_withdrawn(op->peer->link, op->handle))
+		status = -ECANCELED;
 	weft_shm_fetch_end(weft_shm_link_of(op->peer->link), op, status);
 }
 
