@@ -2,6 +2,7 @@
  * The copy engine for CUDA: a stream for each reactor and device. The host side of a copy goes
  * through pinned memory, since the driver would block on any other.
  */
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "core/endpoint.h"
@@ -23,10 +24,11 @@ struct job {
 };
 
 struct lane {
-	struct weft_scheduler *scheduler;
+	pthread_mutex_t lock;             /* For the next two, which the callback uses. */
+	struct weft_scheduler *scheduler; /* NULL once the reactor has gone. */
+	bool alarm_set; /* A callback that will wake the reactor is in the stream. */
 	int device;
 	CUstream stream;
-	_Atomic bool alarm_set; /* A callback that will wake the reactor is in the stream. */
 	struct job *free;
 	struct job jobs[JOBS];
 };
@@ -36,10 +38,21 @@ struct engine {
 	struct lane *lanes[WEFT_DEVICES_MAX];
 };
 
+/* A stream that has failed cannot be waited for, so its callback may be the last to leave. */
+static void unlock_lane(struct lane *lane)
+{
+	bool unused = !lane->scheduler && !lane->alarm_set;
+
+	pthread_mutex_unlock(&lane->lock);
+	if (!unused)
+		return;
+	pthread_mutex_destroy(&lane->lock);
+	free(lane);
+}
+
 static void destroy_lane(struct lane *lane)
 {
 	if (!weft_cuda_enter(lane->device)) {
-		/* A callback may still be on its way to the reactor. */
 		weft_cuda.cuStreamSynchronize(lane->stream);
 		for (struct job *job = lane->jobs; job < lane->jobs + JOBS; job++) {
 			if (job->event)
@@ -50,7 +63,9 @@ static void destroy_lane(struct lane *lane)
 		weft_cuda.cuStreamDestroy(lane->stream);
 		weft_cuda_leave(0);
 	}
-	free(lane);
+	pthread_mutex_lock(&lane->lock);
+	lane->scheduler = NULL;
+	unlock_lane(lane);
 }
 
 static void evict(struct weft_tenant *tenant)
@@ -91,6 +106,7 @@ static int lane_for(struct weft_scheduler *scheduler, int device, struct lane **
 		free(lane);
 		return err;
 	}
+	pthread_mutex_init(&lane->lock, NULL);
 	lane->scheduler = scheduler;
 	lane->device = device;
 	for (int i = 0; i < JOBS; i++)
@@ -224,8 +240,22 @@ static void CUDA_CB wake(CUstream stream, CUresult status, void *context)
 	struct lane *lane = context;
 
 	(void)stream, (void)status;
+	pthread_mutex_lock(&lane->lock);
 	lane->alarm_set = false;
-	weft_scheduler_signal(lane->scheduler, WEFT_GATE_MAIL);
+	if (lane->scheduler)
+		weft_scheduler_signal(lane->scheduler, WEFT_GATE_MAIL);
+	unlock_lane(lane);
+}
+
+/* Returns what it was. */
+static bool set_alarm(struct lane *lane, bool set)
+{
+	pthread_mutex_lock(&lane->lock);
+	bool before = lane->alarm_set;
+
+	lane->alarm_set = set;
+	pthread_mutex_unlock(&lane->lock);
+	return before;
 }
 
 static bool cuda_arm(struct weft_copy *copy)
@@ -234,12 +264,12 @@ static bool cuda_arm(struct weft_copy *copy)
 
 	if (!lane || (!copy->slice && lane->free))
 		return false;
-	if (atomic_exchange(&lane->alarm_set, true))
+	if (set_alarm(lane, true))
 		return true;
 	if (!weft_cuda_enter(lane->device) &&
 	    !weft_cuda_leave(WEFT_CUDA(cuStreamAddCallback, lane->stream, wake, lane, 0)))
 		return true;
-	lane->alarm_set = false;
+	set_alarm(lane, false);
 	return false;
 }
 
