@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "reactor/fork.h"
+
 #define LIBRARY "libcuda.so.1"
 #define QUOTE(name) #name
 
@@ -14,7 +16,8 @@ _Static_assert(sizeof(CUipcMemHandle) == sizeof(((struct weft_shm_handle *)0)->i
 struct weft_cuda_driver weft_cuda;
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
-static char refusal[256]; /* Why there is no driver, or "". */
+static char refusal[256];  /* Why there is no driver, or "". */
+static unsigned loaded_in; /* The fork generation. */
 /* Retained for good: releasing the last hold would destroy the application's memory. */
 static _Atomic(CUcontext) contexts[WEFT_DEVICES_MAX];
 static _Atomic int last_device = -1;
@@ -55,6 +58,7 @@ static int load_calls(void)
 
 static void load(void)
 {
+	loaded_in = weft_fork_generation();
 	if (load_calls())
 		snprintf(refusal, sizeof(refusal), "%s", weft_error_text());
 }
@@ -89,7 +93,9 @@ int weft_cuda_leave(int result)
 
 int weft_cuda_last_device(void)
 {
-	return atomic_load_explicit(&last_device, memory_order_acquire);
+	int device = atomic_load_explicit(&last_device, memory_order_acquire);
+
+	return device >= 0 && loaded_in == weft_fork_generation() ? device : -1;
 }
 
 static int cuda_locate(const void *start, size_t length, struct weft_allocation *found)
@@ -108,6 +114,8 @@ static int cuda_locate(const void *start, size_t length, struct weft_allocation 
 	pthread_once(&once, load);
 	if (refusal[0])
 		return weft_fail(-ENODEV, "there is no CUDA driver: %s", refusal);
+	if (loaded_in != weft_fork_generation())
+		return weft_fail(-ENODEV, "CUDA was in use before this process was forked");
 	int err = WEFT_CUDA(cuPointerGetAttributes, WEFT_COUNT(asked), asked, answers,
 			    (uintptr_t)start);
 
@@ -123,7 +131,7 @@ static int cuda_locate(const void *start, size_t length, struct weft_allocation 
 				 device, WEFT_DEVICES_MAX);
 	*found = (struct weft_allocation){(char *)start - ((uintptr_t)start - base), size, id,
 					  (uint64_t)device};
-	if (weft_cuda_last_device() != device)
+	if (last_device != device)
 		last_device = device;
 	return 0;
 }
