@@ -136,6 +136,15 @@ static int cuda_locate(const void *start, size_t length, struct weft_allocation 
 	return 0;
 }
 
+static bool cuda_lives(const void *base, uint64_t generation)
+{
+	CUpointer_attribute asked = CU_POINTER_ATTRIBUTE_BUFFER_ID;
+	unsigned long long id = ~generation;
+
+	return !weft_cuda.cuPointerGetAttributes(1, &asked, (void *[]){&id}, (uintptr_t)base) &&
+	       id == generation;
+}
+
 static int cuda_export(const struct weft_allocation *allocation, struct weft_shm_handle *handle)
 {
 	CUipcMemHandle ipc;
@@ -171,4 +180,5 @@ static int cuda_unmap(void *start, size_t size, int device)
 	return err ? err : weft_cuda_leave(WEFT_CUDA(cuIpcCloseMemHandle, (uintptr_t)start));
 }
 
-const struct weft_memory_kind weft_cuda_kind = {cuda_locate, cuda_export, cuda_map, cuda_unmap};
+const struct weft_memory_kind weft_cuda_kind = {cuda_locate, cuda_lives, cuda_export, cuda_map,
+						cuda_unmap};

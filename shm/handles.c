@@ -50,20 +50,19 @@ static int release(struct weft_cache_entry *entry)
 	return 0;
 }
 
-static bool is_freed(const struct weft_cache_entry *entry, const void *unused)
+static bool is_freed(const struct weft_cache_entry *entry, const void *context)
 {
 	const struct handle *handle = weft_container_of(entry, struct handle, entry);
+	const struct weft_memory_kind *kind = weft_memory_kind(handle->shared.kind);
 
-	(void)unused;
-	return handle->shared.kind == WEFT_SHM_MEMFD &&
-	       !weft_allocation_lives(handle->base, entry->generation);
+	return kind == context && !kind->lives(handle->base, entry->generation);
 }
 
 static void sweep(struct weft_allocation_watcher *watcher)
 {
 	struct weft_shm *shm = weft_container_of(watcher, struct weft_shm, watcher);
 
-	weft_cache_drop_if(&shm->transport.endpoint->handles, is_freed, NULL);
+	weft_cache_drop_if(&shm->transport.endpoint->handles, is_freed, &weft_memfd_kind);
 }
 
 void weft_shm_handles_init(struct weft_shm *shm)
@@ -122,7 +121,13 @@ static int use_handle(struct weft_shm *shm, enum weft_shm_memory kind,
 		free(handle);
 		return err;
 	}
-	if (kind == WEFT_SHM_MEMFD)
+	/*
+	 * Nobody tells of CUDA's frees, so look for them now: a peer cannot map this allocation
+	 * while it has a freed one mapped that overlaps it.
+	 */
+	if (kind == WEFT_SHM_CUDA)
+		weft_cache_drop_if(cache, is_freed, &weft_cuda_kind);
+	else
 		weft_allocations_watch(&shm->watcher, &shm->reactor->scheduler);
 	weft_cache_add(cache, &handle->entry, key, allocation->generation, allocation->size);
 	*out = handle;

@@ -46,5 +46,5 @@ static int memfd_unmap(void *start, size_t size, int device)
 	return munmap(start, size) ? weft_fail_errno("munmap") : 0;
 }
 
-const struct weft_memory_kind weft_memfd_kind = {memfd_locate, memfd_export, memfd_map,
-						 memfd_unmap};
+const struct weft_memory_kind weft_memfd_kind = {memfd_locate, weft_allocation_lives, memfd_export,
+						 memfd_map, memfd_unmap};

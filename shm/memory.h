@@ -12,6 +12,8 @@
 struct weft_memory_kind {
 	/* Finds the allocation that holds all the bytes. */
 	int (*locate)(const void *start, size_t length, struct weft_allocation *found);
+	/* Is an allocation that was located once still there? */
+	bool (*lives)(const void *base, uint64_t generation);
 	/* Fills in what the handle has besides the allocation's own fields. */
 	int (*export)(const struct weft_allocation *allocation, struct weft_shm_handle *handle);
 	/* @heap_fd is the owner's heap, or negative. */
