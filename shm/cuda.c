@@ -165,9 +165,13 @@ static int cuda_map(const struct weft_shm_handle *handle, int heap_fd, int devic
 
 	(void)heap_fd;
 	memcpy(&ipc, handle->ipc, sizeof(ipc));
-	if (err || (err = weft_cuda_leave(WEFT_CUDA(cuIpcOpenMemHandle, &address, ipc,
-						    CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS))))
+	if (err)
 		return err;
+	CUresult result =
+		weft_cuda.cuIpcOpenMemHandle(&address, ipc, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+
+	if ((err = weft_cuda_leave(weft_cuda_check(result, "cuIpcOpenMemHandle"))))
+		return result == CUDA_ERROR_PEER_ACCESS_UNSUPPORTED ? -ENXIO : err;
 	*start = (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
 	return 0;
 }

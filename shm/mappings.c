@@ -8,6 +8,7 @@
 struct mapping {
 	struct weft_cache_entry entry;
 	bool borrowed; /* The peer is this process, to which CUDA gives no second address. */
+	bool unreachable[WEFT_DEVICES_MAX]; /* That has been reported, and is not tried again. */
 	void *on_device[WEFT_DEVICES_MAX];
 };
 
@@ -62,6 +63,7 @@ static int map_on(struct weft_shm_link *link, const struct weft_shm_handle *hand
 		weft_shm_take_heap(link);
 	int err = weft_memory_kind(handle->kind)->map(handle, link->peer_heap_fd, device, start);
 
+	mapping->unreachable[device] = err == -ENXIO;
 	link->shm->transport.endpoint->stats.mappings_made += !err;
 	return err;
 }
@@ -79,15 +81,19 @@ static int use_mapping(struct weft_shm_link *link, const struct weft_shm_handle 
 		return weft_fail_memory();
 	if (entry && entry->bytes != handle->size)
 		err = weft_fail(-EPROTO, "its allocation has changed size");
+	else if (mapping->unreachable[device])
+		err = -ENODEV;
 	else if (!mapping->on_device[device])
 		err = map_on(link, handle, mapping, device);
-	if (err && entry)
-		weft_cache_put(entry);
-	else if (err)
+	if (!entry && err && !mapping->unreachable[device]) {
 		free(mapping);
-	else if (!entry)
+		return err;
+	}
+	if (!entry)
 		weft_cache_add(cache, &mapping->entry, key, handle->generation, handle->size);
-	if (!err)
+	if (err)
+		weft_cache_put(&mapping->entry);
+	else
 		*out = &mapping->entry;
 	return err;
 }
@@ -119,6 +125,8 @@ int weft_shm_map(struct weft_shm_link *link, const struct weft_shm_handle *handl
 		err = weft_fail(-EPROTO, "its handle is malformed");
 	else
 		err = use_mapping(link, handle, device, &view->mapping);
+	if (err == -ENODEV && on_device)
+		return err;
 	if (err) {
 		weft_peer_note(link->base.peer, "ipc: %s", weft_error_text());
 		return report(link->shm->transport.endpoint, "map", err);

@@ -16,7 +16,7 @@ struct weft_memory_kind {
 	bool (*lives)(const void *base, uint64_t generation);
 	/* Fills in what the handle has besides the allocation's own fields. */
 	int (*export)(const struct weft_allocation *allocation, struct weft_shm_handle *handle);
-	/* @heap_fd is the owner's heap, or negative. */
+	/* @heap_fd is the owner's heap, or negative. -ENXIO: @device will never reach it. */
 	int (*map)(const struct weft_shm_handle *handle, int heap_fd, int device, void **start);
 	int (*unmap)(void *start, size_t size, int device);
 };

@@ -23,8 +23,8 @@ void weft_shm_send_drop_all(struct weft_shm_link *link);
 int weft_shm_mapping_release(struct weft_cache_entry *entry);
 /*
  * Maps the allocation, and points the view at @length bytes at @address in it. Failures are
- * reported here, but for -ENODEV: it is on a device, and this process uses none. @device_buffer is
- * as in weft_rma_ops.
+ * reported here, but for -ENODEV: it is on a device, and this process uses none that reaches it.
+ * @device_buffer is as in weft_rma_ops.
  */
 int weft_shm_map(struct weft_shm_link *link, const struct weft_shm_handle *handle, uint64_t address,
 		 uint64_t length, const void *device_buffer, struct weft_view *view);
