@@ -128,6 +128,17 @@ static void finish(struct weft_copy *copy, int status)
 	weft_endpoint_review_close(endpoint);
 }
 
+/* The chunks of one write must leave and land in order, since its target counts it by the last. */
+static bool is_behind_another(const struct weft_copy *copy)
+{
+	const struct weft_list *copies = &copy->endpoint->scheduler->copies;
+
+	for (const struct weft_list *link = copies->next; link != &copy->link; link = link->next)
+		if (weft_container_of(link, struct weft_copy, link)->owner == copy->owner)
+			return true;
+	return false;
+}
+
 bool weft_copy_advance(struct weft_copy *copy, size_t *cpu_budget)
 {
 	size_t before = copy->length;
@@ -135,16 +146,21 @@ bool weft_copy_advance(struct weft_copy *copy, size_t *cpu_budget)
 
 	if (copy->engine == &cpu && !*cpu_budget)
 		return false;
-	do
-		status = step(copy, false);
 	while (!status && copy->length &&
-	       (copy->engine != &cpu || before - copy->length < *cpu_budget));
+	       (copy->engine != &cpu || before - copy->length < *cpu_budget))
+		status = step(copy, false);
 	if (copy->engine == &cpu)
 		*cpu_budget -= weft_min(*cpu_budget, before - copy->length);
-	if (status == -EINPROGRESS || (!status && copy->length))
+	if (status == -EINPROGRESS ||
+	    (!status && (copy->length || (copy->engine != &cpu && is_behind_another(copy)))))
 		return copy->length != before;
 	finish(copy, status);
 	return true;
+}
+
+bool weft_copy_arm(struct weft_copy *copy)
+{
+	return copy->length ? copy->engine->arm(copy) : is_behind_another(copy);
 }
 
 static struct weft_copy *find(struct weft_scheduler *scheduler, const void *who)

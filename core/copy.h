@@ -24,7 +24,10 @@ struct weft_copy {
 	struct weft_passage passage; /* Entered for each slice. If it is closed: -ESTALE. */
 	struct weft_endpoint *endpoint;
 
-	/* Runs once. Whichever of the next two has abandoned the copy is NULL by then. */
+	/*
+	 * Runs once. Whichever of the next two has abandoned the copy is NULL by then. One owner's
+	 * copies by a device succeed in the order of their starts.
+	 */
 	void (*finished)(struct weft_copy *copy, int status);
 	void *owner;
 	void *partner;
@@ -61,6 +64,8 @@ void weft_copies_abandon(struct weft_scheduler *scheduler, const void *who, int 
 
 /* For the reactor's list: does a share of @copy, and may end it. Returns whether it moved. */
 bool weft_copy_advance(struct weft_copy *copy, size_t *cpu_budget);
+/* As the engine's hook of that name. */
+bool weft_copy_arm(struct weft_copy *copy);
 
 static inline struct weft_span weft_span_at(const void *start, bool device)
 {

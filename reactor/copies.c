@@ -41,7 +41,7 @@ static int poll_copies(struct weft_source *source)
 static bool arm_copies(struct weft_source *source)
 {
 	weft_list_each (link, &reactor_of(source)->scheduler.copies)
-		if (!copy_of(link)->engine->arm(copy_of(link)))
+		if (!weft_copy_arm(copy_of(link)))
 			return false;
 	return true;
 }
