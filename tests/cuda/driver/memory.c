@@ -1,0 +1,335 @@
+/*
+ * Device memory, IPC handles and pinned memory. Addresses come from a window that the host cannot
+ * touch, lowest first, so that they are used again. The bytes are elsewhere: in one memfd, which
+ * importers open through /proc. A page in front of each allocation holds its id while it lives.
+ */
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mman.h>
+
+#include "driver.h"
+
+#define WINDOW_SIZE ((size_t)8 << 30)
+#define ALIGNMENT 512
+#define FRONT ((size_t)64 << 10) /* The largest page. */
+#define FRESH_BYTE 0xd5
+
+/* What an IPC handle holds. */
+struct origin {
+	uint64_t id;
+	uint64_t address, size, offset;
+	pid_t pid;
+	int fd, device;
+};
+
+_Static_assert(sizeof(struct origin) <= sizeof(CUipcMemHandle), "it fits");
+
+struct block {
+	struct block *next; /* By address. */
+	CUdeviceptr address;
+	char *map;
+	CUcontext context;
+	uint64_t id;
+	struct origin origin;
+	bool managed;
+	int opens; /* Above 0 for an import. */
+};
+
+struct pin {
+	struct pin *next;
+	char *start;
+	size_t size;
+};
+
+static CUdeviceptr window;
+static int file;
+static uint64_t file_size, last_id;
+static struct block *blocks;
+static struct pin *pins;
+
+static size_t round_up(size_t size, size_t unit)
+{
+	return (size + unit - 1) / unit * unit;
+}
+
+bool memory_init(void)
+{
+	void *start = mmap(NULL, WINDOW_SIZE, PROT_NONE,
+			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	window = (uintptr_t)start;
+	file = memfd_create("stand-in-gpu", MFD_CLOEXEC);
+	return start != MAP_FAILED && file >= 0;
+}
+
+bool is_device_address(const void *pointer)
+{
+	return (uintptr_t)pointer - window < WINDOW_SIZE;
+}
+
+static struct block *block_at(CUdeviceptr address)
+{
+	struct block *block = blocks;
+
+	while (block && address - block->address >= block->origin.size)
+		block = block->next;
+	return block;
+}
+
+char *backing_of(CUdeviceptr address, size_t size)
+{
+	struct block *block = block_at(address);
+
+	if (!block || size > block->address + block->origin.size - address)
+		return NULL;
+	if (block->opens && block->context != current()) {
+		misuse(CUDA_SUCCESS, "an import is used outside the context that opened it");
+		return NULL;
+	}
+	return block->map + FRONT + (address - block->address);
+}
+
+static struct block *add_block(int fd, struct origin origin)
+{
+	struct block **place = &blocks;
+	CUdeviceptr address = window;
+
+	for (; *place && (*place)->address - address < origin.size; place = &(*place)->next)
+		address = (*place)->address + round_up((*place)->origin.size, ALIGNMENT);
+	if (origin.size > window + WINDOW_SIZE - address)
+		return NULL;
+	char *map = mmap(NULL, FRONT + origin.size, PROT_READ | PROT_WRITE, MAP_SHARED, fd,
+			 (off_t)origin.offset);
+	struct block *block = map == MAP_FAILED ? NULL : malloc(sizeof(*block));
+
+	if (block) {
+		*block = (struct block){*place, address, map, current(), ++last_id, origin};
+		*place = block;
+	}
+	return block;
+}
+
+static void remove_block(struct block *block)
+{
+	struct block **place = &blocks;
+
+	while (*place != block)
+		place = &(*place)->next;
+	*place = block->next;
+	munmap(block->map, FRONT + block->origin.size);
+	free(block);
+}
+
+static CUresult allocate(CUdeviceptr *address, size_t size, bool managed)
+{
+	struct origin origin = {0, 0, size, file_size, getpid(), file, device_of(current())};
+	struct block *block = NULL;
+
+	if (!size)
+		return misuse(CUDA_ERROR_INVALID_VALUE, "no bytes");
+	file_size += FRONT + round_up(size, FRONT);
+	if (ftruncate(file, (off_t)file_size) || !(block = add_block(file, origin)))
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	block->managed = managed;
+	block->origin.id = block->id;
+	block->origin.address = *address = block->address;
+	memcpy(block->map, &block->id, sizeof(block->id));
+	memset(block->map + FRONT, FRESH_BYTE, size);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize)
+{
+	ENTER(UNSAFE, STANDIN_NO_FAULT);
+	return allocate(dptr, bytesize, false);
+}
+
+/* Here this is just memory that has no IPC handle. */
+CUresult cuMemAllocManaged(CUdeviceptr *dptr, size_t bytesize, unsigned flags)
+{
+	ENTER(UNSAFE, STANDIN_NO_FAULT);
+	(void)flags;
+	return allocate(dptr, bytesize, true);
+}
+
+/* Importers keep their mappings, and read zeros. */
+CUresult cuMemFree(CUdeviceptr dptr)
+{
+	ENTER(UNSAFE, STANDIN_NO_FAULT);
+	drain_streams();
+	struct block *block = block_at(dptr);
+
+	if (!block || block->address != dptr || block->opens)
+		return misuse(CUDA_ERROR_INVALID_VALUE, "not the start of an allocation");
+	fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)block->origin.offset,
+		  (off_t)(FRONT + round_up(block->origin.size, FRONT)));
+	remove_block(block);
+	return CUDA_SUCCESS;
+}
+
+/* An unknown pointer is no error: it gets empty answers. */
+CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute *attributes,
+				void **data, CUdeviceptr ptr)
+{
+	ENTER(0, STANDIN_NO_FAULT);
+	const struct block *block = block_at(ptr);
+	// NOLINTNEXTLINE(performance-no-int-to-ptr)
+	unsigned host_type = is_pinned((void *)(uintptr_t)ptr, 1) ? CU_MEMORYTYPE_HOST : 0;
+
+	for (unsigned i = 0; i < numAttributes; i++) {
+		switch (attributes[i]) {
+		case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+			*(unsigned *)data[i] = block ? CU_MEMORYTYPE_DEVICE : host_type;
+			break;
+		case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+			*(int *)data[i] = block ? block->origin.device : CU_DEVICE_INVALID;
+			break;
+		case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+			*(unsigned long long *)data[i] = block ? block->id : 0;
+			break;
+		case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+			*(CUdeviceptr *)data[i] = block ? block->address : 0;
+			break;
+		case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+			*(size_t *)data[i] = block ? block->origin.size : 0;
+			break;
+		default:
+			return misuse(CUDA_ERROR_INVALID_VALUE,
+				      "the stand-in lacks this attribute");
+		}
+	}
+	return CUDA_SUCCESS;
+}
+
+CUresult cuIpcGetMemHandle(CUipcMemHandle *pHandle, CUdeviceptr dptr)
+{
+	ENTER(USUAL, STANDIN_EXPORT);
+	const struct block *block = block_at(dptr);
+
+	if (!block || block->address != dptr)
+		return misuse(CUDA_ERROR_INVALID_VALUE, "not the start of an allocation");
+	if (block->context != current())
+		return misuse(CUDA_ERROR_INVALID_CONTEXT, "the allocation is of another context");
+	if (block->managed || block->opens)
+		return CUDA_ERROR_INVALID_VALUE;
+	*pHandle = (CUipcMemHandle){0};
+	memcpy(pHandle, &block->origin, sizeof(block->origin));
+	counts.exports++;
+	return CUDA_SUCCESS;
+}
+
+/* The import, in the current context, of anything that was at those addresses of that process. */
+static struct block *overlapping_import(const struct origin *origin)
+{
+	for (struct block *block = blocks; block; block = block->next)
+		if (block->opens && block->context == current() &&
+		    block->origin.pid == origin->pid &&
+		    block->origin.address < origin->address + origin->size &&
+		    origin->address < block->origin.address + block->origin.size)
+			return block;
+	return NULL;
+}
+
+static struct block *import(const struct origin *origin)
+{
+	struct block *block = NULL;
+	char path[64];
+	uint64_t id;
+
+	snprintf(path, sizeof(path), "/proc/%d/fd/%d", origin->pid, origin->fd);
+	int fd = open(path, O_RDWR | O_CLOEXEC);
+
+	if (fd < 0)
+		return NULL;
+	if (pread(fd, &id, sizeof(id), (off_t)origin->offset) == sizeof(id) && id == origin->id)
+		block = add_block(fd, *origin);
+	close(fd);
+	counts.imports += block != NULL;
+	return block;
+}
+
+CUresult cuIpcOpenMemHandle(CUdeviceptr *pdptr, CUipcMemHandle handle, unsigned Flags)
+{
+	ENTER(UNSAFE, STANDIN_OPEN);
+	int device = device_of(current());
+	struct origin origin;
+
+	memcpy(&origin, &handle, sizeof(origin));
+	if (Flags != CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS || !origin.id)
+		return misuse(CUDA_ERROR_INVALID_VALUE, "bad flags, or no handle");
+	if (origin.pid == getpid())
+		return misuse(CUDA_ERROR_INVALID_CONTEXT, "the handle is this process's own");
+	if (origin.device != device && !are_peers(origin.device, device))
+		return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+	struct block *block = overlapping_import(&origin);
+
+	/* Not in cuda.h, but what real drivers are known to answer. */
+	if (block && block->origin.id != origin.id)
+		return CUDA_ERROR_ALREADY_MAPPED;
+	if (!block && !(block = import(&origin)))
+		return CUDA_ERROR_INVALID_HANDLE;
+	block->opens++;
+	counts.opens++;
+	*pdptr = block->address;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuIpcCloseMemHandle(CUdeviceptr dptr)
+{
+	ENTER(NEEDS_CONTEXT | NEEDS_NO_CAPTURE, STANDIN_NO_FAULT);
+	struct block *block = block_at(dptr);
+
+	if (!block || block->address != dptr || !block->opens || block->context != current())
+		return misuse(CUDA_ERROR_INVALID_VALUE, "not an import of the current context");
+	if (block->opens == 1 && is_being_copied(block->map + FRONT, block->origin.size))
+		return misuse(CUDA_ERROR_INVALID_VALUE, "a copy still uses it");
+	counts.closes++;
+	if (!--block->opens) {
+		counts.imports--;
+		remove_block(block);
+	}
+	return strikes(STANDIN_CLOSE) ? CUDA_ERROR_INVALID_VALUE : current()->sticky;
+}
+
+bool is_pinned(const void *pointer, size_t size)
+{
+	for (const struct pin *pin = pins; pin; pin = pin->next) {
+		size_t offset = (uintptr_t)pointer - (uintptr_t)pin->start;
+
+		if (offset < pin->size && size <= pin->size - offset)
+			return true;
+	}
+	return false;
+}
+
+CUresult cuMemHostAlloc(void **pp, size_t bytesize, unsigned Flags)
+{
+	ENTER(UNSAFE, STANDIN_PIN);
+	struct pin *pin = malloc(sizeof(*pin) + bytesize);
+
+	(void)Flags;
+	if (!pin)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	*pp = pin + 1;
+	*pin = (struct pin){pins, *pp, bytesize};
+	pins = pin;
+	counts.pinned++;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeHost(void *p)
+{
+	ENTER(NEEDS_CONTEXT | NEEDS_NO_CAPTURE, STANDIN_NO_FAULT);
+	struct pin **place = &pins;
+
+	while (*place && (*place)->start != p)
+		place = &(*place)->next;
+	struct pin *pin = *place;
+
+	if (!pin || is_being_copied(pin->start, pin->size))
+		return misuse(CUDA_ERROR_INVALID_VALUE, "not pinned, or a copy still uses it");
+	*place = pin->next;
+	free(pin);
+	counts.pinned--;
+	return current()->sticky;
+}
