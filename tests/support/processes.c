@@ -184,7 +184,8 @@ static _Noreturn void run_rank(struct rank *me, void (*body)(struct rank *me),
 	body(me);
 	barrier(me);
 	check_ok(weft_reactor_close(me->reactor));
-	check_equal(open_descriptors(), descriptors);
+	if (!me->keeps_descriptors)
+		check_equal(open_descriptors(), descriptors);
 	exit(0);
 }
 

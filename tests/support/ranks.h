@@ -40,6 +40,7 @@ struct rank {
 	int event_count;
 	struct shared *shared;
 	int barriers;
+	bool keeps_descriptors; /* It uses a library that never closes its own. */
 	/* Takes the completions that have no context. Without it they fail the test. */
 	void (*on_unasked)(struct rank *me, const struct weft_completion *done);
 };

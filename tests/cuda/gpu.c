@@ -1,0 +1,306 @@
+#include "gpu.h"
+
+#include <dlfcn.h>
+
+const struct standin_controls *standin;
+
+static void check_the_books(void)
+{
+	struct standin_counts counts = standin->counts();
+
+	check_equal(counts.misuses, 0);
+	check_equal(counts.streams, 0);
+	check_equal(counts.events, 0);
+	check_equal(counts.pinned, 0);
+	check_equal(counts.imports, 0);
+}
+
+void use_gpu(struct rank *me)
+{
+	const char *refusal = load_driver();
+	const struct standin_controls *controls =
+		refusal ? NULL : dlsym(driver.library, STANDIN_SYMBOL);
+
+	if (refusal)
+		test_fail(__FILE__, __LINE__, "there is no GPU: %s", refusal);
+	open_heap(me);
+	standin = getenv("TEST_AS_REAL") ? NULL : controls;
+	/* A real driver opens descriptors whenever it likes. */
+	me->keeps_descriptors = !standin;
+	if (standin)
+		check_ok(atexit(check_the_books));
+}
+
+void use_gpu_in_rank_0(struct rank *me)
+{
+	if (!me->id)
+		use_gpu(me);
+}
+
+bool driver_is_loaded(void)
+{
+	return dlopen(DRIVER_LIBRARY, RTLD_NOW | RTLD_NOLOAD);
+}
+
+bool on_shm(void)
+{
+	return !strcmp(profile()->transport, "shm");
+}
+
+void need_standin(void)
+{
+	if (!standin)
+		skip_ranks("it needs the stand-in driver's faults or counts");
+}
+
+void need_peer_devices(void)
+{
+	int count, peers = 0;
+
+	check_cuda(cuDeviceGetCount, &count);
+	if (count > 1)
+		check_cuda(cuDeviceCanAccessPeer, &peers, 1, 0);
+	if (!peers)
+		skip_ranks("it needs two GPUs that reach each other's memory");
+}
+
+void enter_device(int device)
+{
+	CUcontext context;
+
+	check_cuda(cuDevicePrimaryCtxRetain, &context, device);
+	check_cuda(cuCtxPushCurrent, context);
+}
+
+void leave_device(void)
+{
+	CUcontext context;
+
+	check_cuda(cuCtxPopCurrent, &context);
+	check_cuda(cuCtxGetCurrent, &context);
+	check(!context);
+}
+
+void allow_copies(int count)
+{
+	if (standin)
+		standin->allow(count);
+}
+
+void check_no_copy_is_pending(void)
+{
+	if (standin)
+		check_equal(standin->counts().pending, 0);
+}
+
+void await_pending_copy(struct rank *me)
+{
+	while (standin && !standin->counts().pending)
+		pump(me, 1);
+}
+
+static void enter_device_of(struct buffer buffer)
+{
+	enter_device(buffer.memory < ON_DEVICE_1 ? 0 : 1 + (int)buffer.memory - ON_DEVICE_1);
+}
+
+/* Takes over @bytes. */
+static void store(struct buffer buffer, void *bytes)
+{
+	if (buffer.flag && buffer.size) {
+		enter_device_of(buffer);
+		check_cuda(cuMemcpyHtoD, (uintptr_t)buffer.at, bytes, buffer.size);
+		/* The copy may only have been staged. This waits for no stream of weft's. */
+		check_cuda(cuStreamSynchronize, NULL);
+		leave_device();
+	} else if (buffer.size) {
+		memcpy(buffer.at, bytes, buffer.size);
+	}
+	free(bytes);
+}
+
+static struct buffer make_buffer(enum memory memory, size_t size, void *bytes)
+{
+	struct buffer buffer = {.size = size, .memory = memory};
+	CUdeviceptr address;
+
+	if (memory == ON_HOST) {
+		buffer.at = bytes;
+		return buffer;
+	}
+	if (memory == MAPPABLE) {
+		check_ok(weft_mem_alloc(size + 1, (void **)&buffer.at));
+	} else {
+		enter_device_of(buffer);
+		if (memory == NO_HANDLE)
+			check_cuda(cuMemAllocManaged, &address, size + 1, CU_MEM_ATTACH_GLOBAL);
+		else
+			check_cuda(cuMemAlloc, &address, size + 1);
+		leave_device();
+		buffer.at = (char *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
+		buffer.flag = WEFT_DEVICE;
+	}
+	store(part_of(buffer, 0, size + 1), bytes);
+	return buffer;
+}
+
+struct buffer blank_buffer(enum memory memory, size_t size)
+{
+	return make_buffer(memory, size, blank(size));
+}
+
+struct buffer patterned_buffer(enum memory memory, size_t size, uint64_t seed)
+{
+	return make_buffer(memory, size, patterned(size, seed));
+}
+
+void free_buffer(struct buffer buffer)
+{
+	if (buffer.flag) {
+		enter_device_of(buffer);
+		check_cuda(cuMemFree, (uintptr_t)buffer.at);
+		leave_device();
+	} else if (buffer.memory == MAPPABLE) {
+		check_ok(weft_mem_free(buffer.at));
+	} else {
+		free(buffer.at);
+	}
+}
+
+struct buffer part_of(struct buffer buffer, size_t offset, size_t size)
+{
+	buffer.at += offset;
+	buffer.size = size;
+	return buffer;
+}
+
+void fill_buffer(struct buffer buffer, uint64_t seed)
+{
+	store(buffer, patterned(buffer.size, seed));
+}
+
+char *contents_of(struct buffer buffer)
+{
+	char *bytes = malloc(buffer.size + 1);
+
+	check(bytes);
+	if (!buffer.flag || !buffer.size)
+		return memcpy(bytes, buffer.at, buffer.size);
+	enter_device_of(buffer);
+	check_cuda(cuMemcpyDtoH, bytes, (uintptr_t)buffer.at, buffer.size);
+	leave_device();
+	return bytes;
+}
+
+bool holds_pattern(struct buffer buffer, uint64_t seed)
+{
+	char *bytes = contents_of(buffer);
+	bool holds = has_pattern(bytes, buffer.size, seed);
+
+	free(bytes);
+	return holds;
+}
+
+bool holds_blanks(struct buffer buffer)
+{
+	char *bytes = contents_of(buffer);
+	bool holds = is_blank(bytes, buffer.size);
+
+	free(bytes);
+	return holds;
+}
+
+void check_whole(struct buffer buffer, uint64_t seed)
+{
+	if (!holds_pattern(buffer, seed) || !holds_blanks(part_of(buffer, buffer.size, 1)))
+		test_fail(__FILE__, __LINE__, "%zu bytes in memory of kind %d are not pattern %llu",
+			  buffer.size, buffer.memory, (unsigned long long)seed);
+}
+
+void cut_up(struct buffer buffer, struct iovec pieces[PIECES])
+{
+	size_t cuts[PIECES + 1] = {
+		0, 0, buffer.size / 101, buffer.size / 100, buffer.size / 3, buffer.size};
+
+	for (int i = 0; i < PIECES; i++)
+		pieces[i] = (struct iovec){buffer.at + cuts[i], cuts[i + 1] - cuts[i]};
+}
+
+void start_send(struct rank *me, struct op *op, struct weft_msg msg, struct buffer buffer)
+{
+	msg.peer = me->other;
+	msg.flags |= buffer.flag;
+	post_send(me, op, msg, buffer.at, buffer.size);
+}
+
+void start_recv(struct rank *me, struct op *op, struct weft_msg msg, struct buffer buffer)
+{
+	msg.peer = me->other;
+	msg.flags |= buffer.flag;
+	post_recv(me, op, msg, buffer.at, buffer.size);
+}
+
+const char *transfer(struct rank *me, struct buffer buffer, uint64_t seed)
+{
+	struct op op;
+
+	if (me->id) {
+		start_recv(me, &op, (struct weft_msg){.tag = seed}, buffer);
+	} else {
+		fill_buffer(buffer, seed);
+		start_send(me, &op, (struct weft_msg){.tag = seed}, buffer);
+	}
+	check_ok(await(me, &op));
+	check_equal(op.done.length, buffer.size);
+	check(op.done.buffer == buffer.at && holds_pattern(buffer, seed));
+	return op.done.protocol;
+}
+
+struct gpu_window open_gpu_window(struct rank *me, enum memory memory, struct weft_region_opts opts)
+{
+	struct gpu_window target = {0};
+
+	if (is_target(me)) {
+		target.buffer = blank_buffer(memory, opts.length);
+		opts.start = target.buffer.at;
+		opts.flags |= target.buffer.flag ? WEFT_REGION_DEVICE : 0;
+	}
+	if (!(opts.flags & READ_WRITE))
+		opts.flags |= READ_WRITE;
+	target.window = open_window(me, opts);
+	return target;
+}
+
+void close_gpu_window(struct rank *me, struct gpu_window *target)
+{
+	close_window(me, &target->window);
+	if (is_target(me))
+		free_buffer(target->buffer);
+}
+
+void start_write(struct rank *me, struct op *op, const struct gpu_window *target,
+		 struct weft_rma rma, struct buffer buffer)
+{
+	rma.flags |= buffer.flag;
+	post_write(me, op, &target->window, rma, buffer.at, buffer.size);
+}
+
+void start_read(struct rank *me, struct op *op, const struct gpu_window *target,
+		struct weft_rma rma, struct buffer buffer)
+{
+	rma.flags |= buffer.flag;
+	post_read(me, op, &target->window, rma, buffer.at, buffer.size);
+}
+
+struct rank open_twin(struct rank *me, struct weft_reactor *reactor)
+{
+	struct rank twin = {.reactor = reactor};
+	struct weft_address address;
+
+	check_ok(weft_endpoint_open(reactor, &(struct weft_endpoint_opts){.table = me->table},
+				    &twin.endpoint));
+	check_ok(weft_endpoint_address(twin.endpoint, &address));
+	check_ok(weft_table_insert(me->table, &address, &me->other));
+	twin.other = me->peers[me->id];
+	return twin;
+}
