@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# Runs the GPU suites of the build folder $1 on the machine's own driver, and measures bandwidth.
+set -euo pipefail
+programs=$1/tests/cuda
+
+if [[ ! -x $programs/cuda-bandwidth ]]; then
+	echo "./dev gpu: nothing was run: weft was built without CUDA. If cuda.h is not in /usr/local/cuda/include," \
+		"run ./dev build build -Dgpu_include=FOLDER" >&2
+	exit 1
+fi
+found=$("$programs/cuda-bandwidth" device 2>&1 || true)
+if ! grep '^device 0: ' <<<"$found"; then
+	echo "./dev gpu: nothing was run: $(sed -n 's/^skipped: //p' <<<"$found" | grep . || echo "$found")" >&2
+	exit 1
+fi
+
+passed=0 skipped=0 failed=0
+run() {
+	local profile=$1 suite=$2 output
+	if ! output=$(TEST_PROFILE=$profile "$programs/cuda-$suite" 2>&1); then
+		failed=$((failed + 1))
+		echo "$output"
+	fi
+	echo "$suite on $profile: $(grep -c '^\[       OK \]' <<<"$output" || true) passed"
+	grep '^skipped: ' <<<"$output" | sort -u || true
+	passed=$((passed + $(grep -c '^\[       OK \]' <<<"$output" || true)))
+	skipped=$((skipped + $(grep -c '^skipped: ' <<<"$output" || true)))
+}
+
+for profile in shm shm-sar tcp; do
+	for suite in messages rma ending errors guest waking mix; do
+		run "$profile" "$suite"
+	done
+	[[ $profile == tcp ]] || run "$profile" caches
+done
+echo "$passed tests passed, $skipped skipped, $failed suites failed"
+
+for profile in shm tcp; do
+	output=$(TEST_PROFILE=$profile "$programs/cuda-bandwidth" bandwidth 2>&1) || failed=1
+	grep 'GB/s' <<<"$output" || echo "$output"
+done
+((!failed))
