@@ -91,6 +91,9 @@ static void check_status(const struct rank *me, int status)
 	static const int own[] = {-ECANCELED, -ETIMEDOUT, -ETIMEDOUT, 0};
 	static const int others[] = {-ECANCELED, -ECANCELED, -ESHUTDOWN, -ECONNRESET};
 
+	/* Between hosts, a close with no time to spare may lose its goodbye. */
+	if (scene.way == BY_CLOSE && me->id != scene.ender && !on_shm() && status == -ECONNRESET)
+		return;
 	if (status && status != -ECANCELED)
 		check_equal(status, (me->id == scene.ender ? own : others)[scene.way]);
 }
