@@ -72,9 +72,9 @@ struct weft_rma_op {
 	struct weft_atomic_code code;
 	bool queued : 1;
 	bool begun : 1;
-	bool asked : 1;      /* The key has been asked for since the post. */
-	bool stale : 1;      /* Even that answer was out of date. */
-	bool notice_due : 1; /* It holds room for a notice that has not left. */
+	bool asked : 1;       /* The key has been asked for since the post. */
+	uint8_t refusals : 2; /* How many such fresh answers have not let it in. */
+	bool notice_due : 1;  /* It holds room for a notice that has not left. */
 };
 
 /* What a message between mapped buffers holds. */

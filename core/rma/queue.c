@@ -123,11 +123,10 @@ void weft_rma_done(struct weft_op *op, int status)
 	if ((status == -ESTALE || (!status && op->rma.notice_due)) && peer->rma.stopped)
 		status = peer->rma.stopped;
 	if (status == -ESTALE) {
-		/* Reads and writes may be repeated. If even a fresh grant failed, messages decide.
-		 */
+		/* Reads and writes may be repeated. */
 		weft_grant_forget(peer, op->rma.key);
 		requeue(op);
-		op->rma.stale = op->rma.asked;
+		op->rma.refusals += op->rma.asked;
 		weft_peer_needs_attention(peer);
 	} else if (!status && op->rma.notice_due) {
 		weft_notice_send(op);
@@ -217,8 +216,12 @@ static int go_native(struct weft_op *op)
 {
 	bool insists = op->flags & WEFT_NATIVE;
 
-	if (op->rma.stale || !may_go_native(op))
-		return op->rma.stale ? -ENOKEY : -EOPNOTSUPP;
+	/*
+	 * A fresh ticket may be refused though its key is good: the link may be ending, or the gate
+	 * taken for another region. Only the target knows, by messages or by one more answer.
+	 */
+	if (op->rma.refusals > insists || !may_go_native(op))
+		return -EOPNOTSUPP;
 	struct weft_grant *grant = weft_grant_find(op->peer, op->rma.key);
 	int err = -EAGAIN;
 
@@ -227,8 +230,8 @@ static int go_native(struct weft_op *op)
 		if (!err || err == -EAGAIN || (err == -EOPNOTSUPP && !insists))
 			return err;
 		/* A refusal by an old grant proves nothing: the key may name a new region. */
-		if (op->rma.asked)
-			return err == -ESTALE ? -ENOKEY : err;
+		if (op->rma.asked && (err != -ESTALE || ++op->rma.refusals > insists))
+			return err == -ESTALE ? -EOPNOTSUPP : err;
 		weft_cache_drop(&grant->entry);
 		grant = NULL;
 	}
