@@ -44,7 +44,10 @@ void weft_grant_forget(struct weft_peer *peer, uint64_t key)
 
 int weft_grant_ask(struct weft_peer *peer, uint64_t key)
 {
-	struct weft_request request = {.kind = WEFT_RMA_LOOKUP, .token = key};
+	/* The reply repeats the offset, which tells it from one about a grant evicted since. */
+	uint32_t question = peer->endpoint->ops.tokens++;
+	struct weft_request request = {
+		.kind = WEFT_RMA_LOOKUP, .token = key, .length = question, .offset = question};
 	struct weft_frame frame = {.tag = key, .head = {&request, sizeof(request)}};
 
 	if (peer->rma.in_flight + weft_request_cost(0) > WEFT_RMA_WINDOW)
@@ -58,6 +61,7 @@ int weft_grant_ask(struct weft_peer *peer, uint64_t key)
 	}
 	peer->rma.in_flight += weft_request_cost(0);
 	grant->status = -EINPROGRESS;
+	grant->question = question;
 	weft_cache_add(&peer->endpoint->grants, &grant->entry, key_of(peer, key), 0, 0);
 	/* If it is evicted before the answer, the key is just asked for again. */
 	weft_cache_put(&grant->entry);
@@ -72,12 +76,13 @@ static bool can_take(const struct weft_link *link, const struct weft_offer *offe
 	       (offer->path == WEFT_PATH_DEVICE && link->ops->rma->start);
 }
 
-int weft_grant_take_answer(struct weft_peer *peer, uint64_t key, int status, struct iovec data)
+int weft_grant_take_answer(struct weft_peer *peer, uint64_t key, uint64_t question, int status,
+			   struct iovec data)
 {
 	struct weft_grant *grant = weft_grant_find(peer, key);
 	struct weft_offer offer = {0};
 
-	if (!grant || grant->status != -EINPROGRESS)
+	if (!grant || grant->status != -EINPROGRESS || grant->question != question)
 		return 0;
 	if (!status && data.iov_len == sizeof(offer))
 		memcpy(&offer, data.iov_base, sizeof(offer));

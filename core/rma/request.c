@@ -230,7 +230,7 @@ int weft_rma_take_reply(struct weft_peer *peer, const struct weft_header *header
 		return land_on_device(op, reply.offset, data);
 	give_back(peer, reply.size);
 	if (reply.request == WEFT_RMA_LOOKUP)
-		return weft_grant_take_answer(peer, header->tag, status, data);
+		return weft_grant_take_answer(peer, header->tag, reply.offset, status, data);
 	if (op && status) {
 		weft_rma_end(op, status);
 	} else if (op) {

@@ -28,6 +28,7 @@ struct weft_grant {
 	struct weft_cache_entry entry;
 	struct weft_offer offer;
 	int status; /* -EINPROGRESS until it has answered. */
+	uint32_t question;
 	struct weft_passage passage;
 	/* The last mapping of a host region. It holds while `removals` is the mapping cache's. */
 	struct weft_view view;
@@ -79,7 +80,8 @@ int weft_grant_release(struct weft_cache_entry *entry);
 struct weft_grant *weft_grant_find(struct weft_peer *peer, uint64_t key);
 /* Returns -EAGAIN if the window is full. */
 int weft_grant_ask(struct weft_peer *peer, uint64_t key);
-int weft_grant_take_answer(struct weft_peer *peer, uint64_t key, int status, struct iovec data);
+int weft_grant_take_answer(struct weft_peer *peer, uint64_t key, uint64_t question, int status,
+			   struct iovec data);
 /* Drops a grant that has been answered. */
 void weft_grant_forget(struct weft_peer *peer, uint64_t key);
 
