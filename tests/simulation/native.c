@@ -1,0 +1,159 @@
+/* Both kinds of native RMA: a mapping behind a gate, and a device that works out of order. */
+#include "core/rma/region.h"
+#include "wire.h"
+
+static int grant_mapping(struct weft_link *link, struct weft_region *region,
+			 struct weft_ticket *ticket)
+{
+	(void)link;
+	ticket->words[0] = region->terms.start;
+	return region->terms.serial % 8 ? 0 : weft_fail(-EOPNOTSUPP, "it cannot be mapped");
+}
+
+static int map(struct weft_link *link, const struct weft_ticket *ticket,
+	       const struct weft_terms *terms, const void *device_buffer, struct weft_view *view)
+{
+	(void)device_buffer;
+	insist(ticket->words[0] == terms->start, "a ticket has changed on its way");
+	network.meanwhile(end_of(link)->other->port->number);
+	// NOLINTNEXTLINE(performance-no-int-to-ptr): all endpoints are in one process
+	*view = (struct weft_view){.start = (char *)terms->start};
+	return 0;
+}
+
+static void left(struct weft_link *link)
+{
+	end_of(link)->other->gate_left = true;
+}
+
+static const struct weft_protocol mapped = {.name = "wire-mapped"};
+
+const struct weft_rma_ops mapped_rma = {
+	.grant = grant_mapping, .mapped = &mapped, .map = map, .left = left};
+
+/* What the device knows of a region. A ticket is its place here, and its serial. */
+static struct exposure {
+	char *start;
+	uint64_t serial;
+} exposures[256];
+
+static uint64_t serials;
+
+static int expose(struct weft_link *link, struct weft_region *region, struct weft_ticket *ticket)
+{
+	struct exposure *exposure = region->kept[WIRE_SLOT];
+
+	(void)link;
+	if (region->terms.serial % 8 == 0)
+		return weft_fail(-EOPNOTSUPP, "it cannot be registered");
+	if (!exposure) {
+		for (exposure = exposures; exposure->serial; exposure++)
+			check(exposure + 1 < exposures + COUNT(exposures));
+		*exposure = (struct exposure){region->start, ++serials};
+		region->kept[WIRE_SLOT] = exposure;
+	}
+	*ticket = (struct weft_ticket){{(uint64_t)(exposure - exposures), exposure->serial}};
+	return 0;
+}
+
+static void conceal(struct weft_transport *transport, struct weft_region *region)
+{
+	(void)transport;
+	*(struct exposure *)region->kept[WIRE_SLOT] = (struct exposure){0};
+}
+
+struct access {
+	struct chore chore;
+	struct end *end;
+	struct weft_op *op;
+	struct weft_ticket ticket;
+	uint64_t offset;
+	size_t done;
+};
+
+static void end_access(struct access *access, int status)
+{
+	struct weft_op *op = access->op;
+	bool carries_imm =
+		!(op->flags & WEFT_DELIVERED) && ((op->flags & WEFT_INJECT) || one_in(2));
+
+	if (!status && op->rma.notice_due && carries_imm) {
+		op->rma.notice_due = false;
+		end_push(access->end,
+			 (struct frame){.kind = FRAME_NOTICE,
+					.header = {.imm = op->done.imm, .length = op->done.length}},
+			 (struct weft_iov){0});
+	}
+	weft_list_unlink(&access->chore.link);
+	free(access);
+	weft_rma_done(op, status);
+}
+
+static int move_some(struct access *access)
+{
+	const struct exposure *exposure = &exposures[access->ticket.words[0]];
+	struct weft_op *op = access->op;
+	size_t left = op->done.length - access->done, size = one_in(3) ? below(left + 1) : left;
+
+	if (exposure->serial != access->ticket.words[1])
+		return -ESTALE;
+	char *at = exposure->start + access->offset + access->done;
+
+	if (op->rma.kind == WEFT_RMA_WRITE)
+		weft_iov_gather(at, weft_op_iov(op), access->done, size);
+	else
+		weft_iov_scatter(weft_op_iov(op), access->done, at, size);
+	access->done += size;
+	return 0;
+}
+
+/* A cancel takes effect only after the part that was under way. */
+static void go_on(struct chore *chore, int status)
+{
+	struct access *access = weft_container_of(chore, struct access, chore);
+	int cancelled = access->op->pending_status;
+
+	if (!status)
+		status = move_some(access);
+	if (!status && access->done == access->op->done.length)
+		end_access(access, 0);
+	else if (status || cancelled)
+		end_access(access, cancelled ? cancelled : status);
+	else
+		chore->due = after_a_while();
+}
+
+static void cancel(struct weft_link *link, struct weft_op *op, int status)
+{
+	(void)link;
+	if (!op->pending_status)
+		op->pending_status = status;
+}
+
+static const struct weft_protocol by_device = {.name = "wire-device", .tx.cancel = cancel};
+
+static int start(struct weft_link *link, struct weft_op *op, const struct weft_ticket *ticket,
+		 uint64_t offset)
+{
+	struct end *end = end_of(link);
+
+	if (op->done.length % 16 == 1 ||
+	    ((op->flags & WEFT_INJECT) && (op->flags & WEFT_IMM) && (op->flags & WEFT_DELIVERED)))
+		return -EOPNOTSUPP;
+	if (end->ending || one_in(16)) {
+		end->blocked = true;
+		return -EAGAIN;
+	}
+	struct access *access = malloc(sizeof(*access));
+
+	check(access);
+	*access = (struct access){{.run = go_on}, end, op, *ticket, offset};
+	weft_list_init(&access->chore.link);
+	op->protocol = &by_device;
+	end_schedule(end, &access->chore, after_a_while());
+	if (one_in(8))
+		go_on(&access->chore, 0);
+	return 0;
+}
+
+const struct weft_rma_ops device_rma = {.grant = expose, .revoke = conceal, .start = start};
