@@ -1,0 +1,129 @@
+/*
+ * The gate word of core/scheduler.h, with reactor/wait.c and reactor/thread.c: a reactor that may
+ * sleep opens every letter, sees it whole, and first sees a removal that came before it.
+ *
+ * One thread sends a letter. Another removes an address, and then sends one too.
+ *
+ * breaks with: SIGNAL=RELAXED
+ * breaks with: PASS=RELAXED
+ * breaks with: OPEN=RELAXED
+ * breaks with: ASLEEP_IN_TWO_STEPS
+ * breaks with: WAKE_UPS_USED_UP_LAST
+ */
+#ifndef SIGNAL
+#define SIGNAL SEQ_CST /* weft_scheduler_signal() */
+#endif
+#ifndef PASS
+#define PASS SEQ_CST /* weft_mailbox_pass() */
+#endif
+#ifndef OPEN
+#define OPEN SEQ_CST /* lead() */
+#endif
+
+#define ASLEEP 1
+#define NEWS 2
+#define MAIL 4
+#define SIGNALS (NEWS | MAIL)
+
+#define THREADS 3
+#define REACTOR 2
+#define TURN(slot) (slot)
+#define BODY(slot) (2 + slot)
+#define WRITTEN 4
+#define GATE 5
+#define WORDS 6
+#include "memory.pml"
+
+#define REMOVER 1
+
+bool eventfd;
+
+inline signal(t, reason) {
+	update(t, GATE, gate, gate | reason, SIGNAL);
+	if
+	:: (gate & ASLEEP) && !(gate & SIGNALS) -> eventfd = true
+	:: else
+	fi;
+	gate = 0
+}
+
+byte author[2]; /* Of the letter in each slot. Only the checks read it. */
+
+active [2] proctype poster() {
+	byte me = _pid - THREADS, slot, gate;
+
+	if
+	:: me == REMOVER -> signal(me, NEWS)
+	:: else
+	fi;
+	update(me, WRITTEN, slot, slot + 1, SEQ_CST);
+	author[slot] = me;
+	store(me, BODY(slot), 1, RELAXED);
+	store(me, TURN(slot), 1, PASS);
+	signal(me, MAIL)
+}
+
+inline take_news() {
+	load(REACTOR, GATE, gate, RELAXED);
+	if
+	:: gate & NEWS ->
+		update(REACTOR, GATE, gate, gate | MAIL, SEQ_CST);
+		update(REACTOR, GATE, gate, gate & ~NEWS, SEQ_CST);
+		has_news = true
+	:: else
+	fi
+}
+
+inline open_letters() {
+	do
+	:: opened == 2 -> goto done
+	:: else ->
+		load(REACTOR, TURN(opened), ready, OPEN);
+		if
+		:: !ready -> break
+		:: else
+		fi;
+		take_news();
+		assert(has_news || author[opened] != REMOVER);
+		expect(REACTOR, BODY(opened), 1);
+		opened++
+	od
+}
+
+active proctype reactor() {
+	byte gate, opened;
+	bool ready, has_news;
+
+turn:	load(REACTOR, GATE, gate, RELAXED);
+	if
+	:: gate -> /* weft_reactor_take_signals() */
+		update(REACTOR, GATE, gate, 0, SEQ_CST);
+		has_news = has_news || (gate & NEWS);
+		if
+		:: gate & MAIL -> open_letters()
+		:: else
+		fi
+	:: else
+	fi;
+	if
+	:: goto turn
+	:: skip
+	fi;
+	/* weft_reactor_may_sleep() */
+#ifndef WAKE_UPS_USED_UP_LAST
+	eventfd = false;
+#endif
+#ifndef ASLEEP_IN_TWO_STEPS
+	update(REACTOR, GATE, gate, gate | ASLEEP, SEQ_CST);
+#else
+	load(REACTOR, GATE, gate, SEQ_CST);
+	store(REACTOR, GATE, gate | ASLEEP, SEQ_CST);
+#endif
+#ifdef WAKE_UPS_USED_UP_LAST
+	eventfd = false;
+#endif
+	/* The sleep. */
+	(gate & SIGNALS) || eventfd;
+	goto turn;
+done:	skip
+}
