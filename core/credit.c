@@ -6,6 +6,11 @@
 #include "core/unexpected.h"
 
 #define GRANTS_PER_WINDOW 4
+/* No message takes more than this many times its cost in memory. */
+#define BYTES_PER_CREDIT 2
+#define ABANDONED_MAX (16 * WEFT_MIB)
+
+_Static_assert(WEFT_BLOCK_HEADROOM <= WEFT_MESSAGE_OVERHEAD, "only a payload is rounded up");
 
 /* A sender that is being held back needs every byte at once. */
 static void set_withheld(struct weft_peer *peer, uint32_t withheld)
@@ -18,6 +23,22 @@ void weft_credit_reset(struct weft_peer *peer)
 {
 	peer->owed = 0;
 	set_withheld(peer, 0);
+	peer->abandoned += peer->overdraft;
+	peer->endpoint->abandoned += peer->overdraft;
+	peer->overdraft = 0;
+}
+
+int weft_budget_admit(struct weft_endpoint *endpoint)
+{
+	if (likely(endpoint->abandoned < ABANDONED_MAX) || endpoint->closing)
+		return 0;
+	if (!endpoint->callers_warned)
+		weft_log(&endpoint->scheduler->log, WEFT_LOG_WARN,
+			 "peers that have gone left %zu bytes of messages past the budget, so new "
+			 "peers have to wait; post receives or raise WEFT_UNEXPECTED_BUDGET",
+			 endpoint->abandoned);
+	endpoint->callers_warned = true;
+	return weft_fail_plain(-ENOBUFS, "unexpected messages are far past their budget");
 }
 
 void weft_credit_flush(struct weft_peer *peer)
@@ -73,6 +94,7 @@ void weft_budget_charge(struct weft_peer *peer, size_t bytes, uint32_t cost)
 		return;
 	}
 	peer->endpoint->stats.unexpected_bytes += bytes;
+	peer->overdraft += (uint32_t)bytes;
 	set_withheld(peer, peer->withheld + cost);
 	weft_credit_return(peer, 0);
 }
@@ -86,6 +108,16 @@ static void stop_withholding(struct weft_peer *peer, uint32_t amount)
 	weft_credit_flush(peer);
 }
 
+static void repay(struct weft_peer *peer, size_t bytes)
+{
+	size_t present = weft_min(bytes, peer->overdraft);
+	size_t past = weft_min(bytes - present, peer->abandoned);
+
+	peer->overdraft -= (uint32_t)present;
+	peer->abandoned -= past;
+	peer->endpoint->abandoned -= past;
+}
+
 void weft_budget_release(struct weft_peer *peer, size_t bytes, uint32_t cost)
 {
 	struct weft_endpoint *endpoint = peer->endpoint;
@@ -93,7 +125,11 @@ void weft_budget_release(struct weft_peer *peer, size_t bytes, uint32_t cost)
 	endpoint->stats.unexpected_bytes -= bytes;
 	if (likely(weft_list_empty(&endpoint->starved)))
 		return;
-	stop_withholding(peer, (uint32_t)weft_min(cost, peer->withheld));
+	repay(peer, bytes);
+	/* The next message may take more memory for its cost than this one did. */
+	uint32_t spare = peer->withheld - peer->overdraft / BYTES_PER_CREDIT;
+
+	stop_withholding(peer, peer->overdraft ? (uint32_t)weft_min(cost, spare) : spare);
 	weft_task_schedule(endpoint->scheduler, &endpoint->chores);
 }
 
@@ -108,6 +144,7 @@ void weft_credit_relieve(struct weft_endpoint *endpoint)
 		struct weft_peer *peer = weft_list_first(&due, struct weft_peer, in_starved);
 
 		weft_list_detach(&peer->in_starved);
+		repay(peer, SIZE_MAX);
 		stop_withholding(peer, peer->withheld);
 		weft_messages_buffer_flagged(peer);
 	}

@@ -1,7 +1,8 @@
 /*
  * Flow control. A message spends its sender's credit. The receiver hands that back as soon as the
  * message is matched or fits the budget for unexpected messages; past the budget, only when a
- * message of that sender is received.
+ * message of that sender is received. So a link overdraws the budget by at most twice its window.
+ * What links leave behind is bounded by keeping new callers waiting.
  */
 #ifndef WEFT_CORE_CREDIT_H
 #define WEFT_CORE_CREDIT_H
@@ -40,6 +41,9 @@ static inline bool weft_credit_exceeded(const struct weft_peer *peer, uint32_t c
 /* An unexpected message that cost its sender @cost starts or stops taking @bytes of memory. */
 void weft_budget_charge(struct weft_peer *peer, size_t bytes, uint32_t cost);
 void weft_budget_release(struct weft_peer *peer, size_t bytes, uint32_t cost);
+
+/* May a peer start a link that we have not asked for? If not, this is -ENOBUFS. */
+int weft_budget_admit(struct weft_endpoint *endpoint);
 
 /* Takes @bytes only if they fit. If not, weft_credit_relieve() has @peer try again. */
 bool weft_budget_take(struct weft_peer *peer, size_t bytes);

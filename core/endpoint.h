@@ -53,7 +53,8 @@ struct weft_endpoint {
 
 	struct weft_endpoint_stats stats;
 	struct weft_list starved; /* Peers that wait for budget. */
-	bool budget_warned;
+	size_t abandoned;         /* The sum over all peers. */
+	bool budget_warned, callers_warned;
 
 	struct weft_task chores;
 	struct weft_list attention;

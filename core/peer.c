@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "core/allocations.h"
-#include "core/endpoint.h"
+#include "core/credit.h"
 
 /* Gone peers that are kept, so that a late send to one is told why it is gone. */
 #define GRAVES_KEPT 256
@@ -276,6 +276,11 @@ int weft_peer_for_identity(struct weft_endpoint *endpoint, uint64_t identity,
 			   struct weft_peer **peer)
 {
 	*peer = find(&endpoint->peers, identity);
+	bool expected = *peer && ((*peer)->link || (*peer)->phase == WEFT_PHASE_CONNECTING);
+	int err = expected ? 0 : weft_budget_admit(endpoint);
+
+	if (err)
+		return err;
 	/* A name's id stays gone. The caller starts afresh, as an implicit peer. */
 	if (*peer && (*peer)->named && (*peer)->phase == WEFT_PHASE_GONE &&
 	    (*peer)->status != -ECONNABORTED)

@@ -59,6 +59,8 @@ struct weft_peer {
 	uint32_t controls; /* Control frames in the prompt lane. */
 
 	uint32_t withheld;        /* Credit kept back for want of budget. */
+	uint32_t overdraft;       /* The bytes past the budget that this link has brought. */
+	size_t abandoned;         /* Those that its earlier links have. */
 	size_t messages;          /* Unexpected ones that point here. */
 	struct weft_list held;    /* Those whose payload is still with the peer. */
 	struct weft_op *farewell; /* Its departure or loss, until the user has been told. */

@@ -177,7 +177,10 @@ struct weft_link {
 
 /* core/connection.c */
 
-/* The peer for a link that the other side started; an implicit one if it was never inserted. */
+/*
+ * The peer for a link that the other side started; an implicit one if it was never inserted. After
+ * a shortage, the caller should wait or call again.
+ */
 int weft_peer_for_identity(struct weft_endpoint *endpoint, uint64_t identity,
 			   struct weft_peer **peer);
 /* From here on the link may receive. */
