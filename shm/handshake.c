@@ -86,23 +86,27 @@ void weft_shm_take_heap(struct weft_shm_link *link)
 }
 
 /* Writing to a pipe or a socket could block us, or raise SIGPIPE. */
-static bool can_wake_through(int fd)
+static int check_wake_fd(int fd)
 {
 	struct stat status;
 
-	return !fstat(fd, &status) && !S_ISFIFO(status.st_mode) && !S_ISSOCK(status.st_mode) &&
-	       (fcntl(fd, F_GETFL) & O_NONBLOCK);
+	if (fstat(fd, &status))
+		return weft_fail_errno("fstat");
+	if (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode) ||
+	    !(fcntl(fd, F_GETFL) & O_NONBLOCK))
+		return weft_fail(-EPROTO, "its hello brings no eventfd");
+	return 0;
 }
 
 /* Changes nothing if it fails. */
 static int map_greeting(struct weft_shm_link *link, struct weft_shm_greeting *greeting)
 {
 	void *segment, *bell;
+	int err = check_wake_fd(greeting->fds[WEFT_SHM_FD_WAKE]);
 
-	if (!can_wake_through(greeting->fds[WEFT_SHM_FD_WAKE]))
-		return weft_fail(-EPROTO, "its hello brings no eventfd");
-	int err = weft_segment_map(greeting->fds[WEFT_SHM_FD_SEGMENT], sizeof(*link->in), &segment);
-
+	if (!err)
+		err = weft_segment_map(greeting->fds[WEFT_SHM_FD_SEGMENT], sizeof(*link->in),
+				       &segment);
 	if (err)
 		return err;
 	err = weft_segment_map(greeting->fds[WEFT_SHM_FD_BELL], sizeof(*link->peer_bell), &bell);

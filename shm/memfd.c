@@ -32,8 +32,10 @@ static int memfd_map(const struct weft_shm_handle *handle, int heap_fd, int devi
 		return weft_fail(-EMFILE, "its heap's descriptor has not come (raise ulimit -n)");
 	int seals = fcntl(heap_fd, F_GET_SEALS);
 
+	if (fstat(heap_fd, &status))
+		return weft_fail_errno("fstat");
 	/* Touching a page beyond the end of a file raises SIGBUS. */
-	if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(heap_fd, &status) ||
+	if (seals < 0 || !(seals & F_SEAL_SHRINK) ||
 	    !weft_within((uint64_t)status.st_size, handle->offset, handle->size))
 		return weft_fail(-EPROTO, "its heap is not sealed, or lacks the allocation");
 	*start = weft_map_shared_at(NULL, heap_fd, handle->offset, handle->size);

@@ -51,8 +51,9 @@ int weft_segment_map(int fd, size_t size, void **map)
 	int seals = fcntl(fd, F_GET_SEALS);
 	struct stat status;
 
-	if (seals < 0 || (seals & SEALS) != SEALS || fstat(fd, &status) ||
-	    status.st_size != (off_t)size)
+	if (fstat(fd, &status))
+		return weft_fail_errno("fstat");
+	if (seals < 0 || (seals & SEALS) != SEALS || status.st_size != (off_t)size)
 		return weft_fail(-EPROTO, "its shared memory is not sealed, or of the wrong size");
 	*map = weft_map_shared(fd, size);
 	if (*map)
