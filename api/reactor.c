@@ -1,5 +1,6 @@
 /* Opening, driving and closing a reactor. */
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -10,12 +11,21 @@
 
 #define CLOSE_TIMEOUT (5 * WEFT_SECOND)
 
+/* If stderr is a pipe that nobody reads, the SIGPIPE is ours to take. */
 static void log_to_stderr(enum weft_log_level level, const char *line, void *context)
 {
 	static const char *const names[] = {"", "error", "warning", "info"};
+	sigset_t sigpipe, blocked, pending;
 
 	(void)context;
-	fprintf(stderr, "weft[%d]: %s: %s\n", getpid(), names[level], line);
+	sigemptyset(&sigpipe);
+	sigaddset(&sigpipe, SIGPIPE);
+	pthread_sigmask(SIG_BLOCK, &sigpipe, &blocked);
+	sigpending(&pending);
+	if (fprintf(stderr, "weft[%d]: %s: %s\n", getpid(), names[level], line) < 0 &&
+	    errno == EPIPE && !sigismember(&pending, SIGPIPE))
+		sigtimedwait(&sigpipe, NULL, &(struct timespec){0});
+	pthread_sigmask(SIG_SETMASK, &blocked, NULL);
 }
 
 static int configure(struct weft_reactor *reactor, const struct weft_reactor_opts *opts)
