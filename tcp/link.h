@@ -156,6 +156,8 @@ void weft_tcp_dial_stop(struct weft_tcp_link *link);
 
 /* tcp/listen.c */
 
+/* Logs the last error, once. */
+void weft_tcp_warn_of_shortage(struct weft_tcp *tcp);
 int weft_tcp_listen_for_peers(struct weft_tcp *tcp);
 void weft_tcp_unlisten(struct weft_transport *transport);
 

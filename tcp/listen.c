@@ -209,6 +209,14 @@ static int accept_one(struct listener *listener)
 	return 0;
 }
 
+void weft_tcp_warn_of_shortage(struct weft_tcp *tcp)
+{
+	if (!tcp->shortage_warned)
+		weft_log(&tcp->reactor->scheduler.log, WEFT_LOG_ERROR,
+			 "connections have to wait: %s", weft_error_text());
+	tcp->shortage_warned = true;
+}
+
 static void listener_ready(struct weft_watch *watch, uint32_t events)
 {
 	struct listener *listener = weft_container_of(watch, struct listener, watch);
@@ -218,11 +226,8 @@ static void listener_ready(struct weft_watch *watch, uint32_t events)
 	(void)events;
 	for (int i = 0; i < ACCEPTS_PER_TURN && !err; i++)
 		err = accept_one(listener);
-	if (weft_is_shortage(err) && !tcp->shortage_warned) {
-		tcp->shortage_warned = true;
-		weft_log(&tcp->reactor->scheduler.log, WEFT_LOG_ERROR,
-			 "connections have to wait: %s", weft_error_text());
-	}
+	if (weft_is_shortage(err))
+		weft_tcp_warn_of_shortage(tcp);
 	/* It would stay readable, and keep the reactor from sleeping. */
 	if (weft_is_shortage(err) || err == -EBUSY) {
 		weft_watch_stop(tcp->reactor, watch);
