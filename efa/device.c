@@ -28,6 +28,10 @@ static int fail_verb(const struct weft_efa_device *device, const char *what, int
 {
 	bool full = code == ENOMEM || code == ENOSPC;
 
+	if (code == EMFILE) {
+		errno = code;
+		return weft_fail_errno(what);
+	}
 	/* To the caller, -EINVAL would be a bad setting. */
 	return weft_fail(code && code != EINVAL ? -code : -EIO, "%s: %s: %s%s",
 			 weft_efa_device_name(device), what, strerror(code),
@@ -98,6 +102,8 @@ int weft_efa_device_open(struct weft_efa_device *device, struct ibv_device *whic
 	if (device->context && !track(&device->context->async_fd))
 		tracked = false;
 	weft_fork_unlock();
+	if (!device->context && errno == EMFILE)
+		return weft_fail_errno("ibv_open_device");
 	if (!device->context)
 		return weft_fail(errno == EINVAL || !errno ? -EIO : -errno,
 				 "%s: cannot open /dev/infiniband/%s: %s", which->name,
