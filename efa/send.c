@@ -149,9 +149,15 @@ static void back_off(struct weft_efa_link *link)
 		return;
 	link->allowance = 0;
 	link->backoff = weft_min(weft_max(2 * link->backoff, BACKOFF_FIRST), BACKOFF_MAX);
-	/* The random part keeps the senders to one receiver from returning together. */
+	/*
+	 * The random part keeps the senders to one receiver from returning together. It is drawn
+	 * anew each time, or the same ones would always return first.
+	 */
+	uint64_t random =
+		(link->name ^ weft_efa_now(link->efa)) * UINT64_C(0x9e3779b97f4a7c15) >> 32;
+
 	weft_alarm_start(weft_efa_scheduler(link->efa), &link->retry,
-			 link->backoff + link->name % link->backoff);
+			 link->backoff + random % link->backoff);
 }
 
 void weft_efa_end_flights(struct weft_efa_link *link, uint16_t sequence, int status)
