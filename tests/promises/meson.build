@@ -1,0 +1,61 @@
+# To keep the run short, each profile takes one back end.
+promise_profiles = {'shm': 'io_uring', 'shm-sar': 'epoll', 'tcp': 'io_uring'}
+if have_efa
+  promise_profiles += {'efa-send': 'epoll', 'efa-full': 'io_uring'}
+endif
+
+scenario = declare_dependency(
+  link_with: static_library(
+    'scenario',
+    'leftovers.c',
+    'scenario.c',
+    dependencies: support.partial_dependency(compile_args: true, includes: true),
+    include_directories: public_includes,
+  ),
+)
+
+wrapped = '''
+  malloc calloc realloc reallocarray aligned_alloc asprintf
+  socket accept4 epoll_create1 epoll_ctl eventfd timerfd_create memfd_create bind listen connect
+  getsockname getsockopt setsockopt sendmsg getifaddrs ftruncate64 fallocate64 fstat64 mmap64 madvise
+  getrandom io_uring_queue_init_params io_uring_ring_dontfork
+  ibv_get_device_list ibv_open_device ibv_alloc_pd ibv_create_comp_channel ibv_create_cq
+  efadv_create_qp_ex ibv_create_ah ibv_reg_mr_iova2 ibv_modify_qp
+'''.split()
+faults = declare_dependency(
+  sources: 'faults.c',
+  link_args: '-Wl,--wrap=' + ',--wrap='.join(wrapped),
+  dependencies: internals,
+)
+
+promises = {
+  'confined': {},
+  'crowd': {'soak': true},
+  'floods': {'soak': true},
+  'guest': {},
+  'kills': {'soak': true},
+  'limits': {'dependencies': [faults]},
+  'size': {'soak': true},
+  'starvation': {'soak': true, 'dependencies': [faults]},
+}
+
+foreach name, traits : promises
+  program = executable(
+    'promises-' + name,
+    name + '.c',
+    dependencies: [support, scenario] + traits.get('dependencies', [weft_dep]),
+  )
+  foreach profile, backend : promise_profiles
+    simulated = profile.startswith('efa')
+    test(
+      ' '.join(['promises-' + name, profile, backend]),
+      simulated ? weft_efasim : program,
+      args: simulated ? ['--', program] : [],
+      env: {'TEST_PROFILE': profile, 'WEFT_BACKEND': backend},
+      suite: ['promises'] + (traits.get('soak', false) ? ['soak'] : []),
+      timeout: 900,
+    )
+  endforeach
+endforeach
+
+test('promises-imports', find_program('imports.sh'), args: libweft.get_shared_lib(), suite: 'promises')
