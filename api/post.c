@@ -28,7 +28,9 @@ int weft_measure(const struct weft_msg *msg, uint64_t limit, const char *what, s
 	if (msg->iov_count && !msg->iov)
 		return weft_fail(-EINVAL, "iov is NULL, and iov_count is %u", msg->iov_count);
 	*length = 0;
-	for (const struct iovec *at = msg->iov; at != msg->iov + msg->iov_count; at++) {
+	for (uint32_t i = 0; i < msg->iov_count; i++) {
+		const struct iovec *at = &msg->iov[i];
+
 		if (at->iov_len > limit - *length)
 			return weft_fail(-EMSGSIZE,
 					 "the length is above the %" PRIu64 " bytes of %s", limit,

@@ -82,7 +82,9 @@ static int locate(const struct weft_memory_kind *kind, struct weft_iov iov,
 		  struct weft_allocation *found)
 {
 	found->base = NULL;
-	for (const struct iovec *at = iov.at; at != iov.at + iov.count; at++) {
+	for (size_t i = 0; i < iov.count; i++) {
+		const struct iovec *at = &iov.at[i];
+
 		if (!at->iov_len)
 			continue;
 		if (found->base ? !weft_within(found->size,

@@ -85,7 +85,9 @@ static size_t count_elements(struct elements elements, size_t size)
 
 	if (elements.count > WEFT_IOV_MAX || (elements.count && !elements.at))
 		return SIZE_MAX;
-	for (const struct fi_ioc *at = elements.at; at != elements.at + elements.count; at++) {
+	for (size_t i = 0; i < elements.count; i++) {
+		const struct fi_ioc *at = &elements.at[i];
+
 		if (at->count > OFI_ATOMIC_BYTES / size - total || (at->count && !at->addr))
 			return SIZE_MAX;
 		total += at->count;
