@@ -92,6 +92,9 @@ int weft_efa_take_offer(struct weft_efa_link *link, struct weft_efa_packet *pack
 	struct weft_header header = weft_efa_header_of(packet);
 	const struct weft_efa_loan *loan = (const void *)(packet + 1);
 
+	if (header.length > WEFT_MESSAGE_MAX)
+		return weft_fail(-EPROTO,
+				 "it sent a message whose length its protocol cannot have");
 	if (!header.token || (size && !covers(loan, size, header.length)))
 		return weft_fail(-EPROTO, "it made an offer with no token, or for other bytes");
 	size_t spans_size = size ? size - sizeof(loan->witness) : 0;
