@@ -17,7 +17,7 @@ void weft_peer_note(struct weft_peer *peer, const char *format, ...)
 	char *joined;
 
 	va_start(arguments, format);
-	vsnprintf(note, sizeof(note), format, arguments);
+	weft_format_line(note, sizeof(note), format, arguments);
 	va_end(arguments);
 	const char *before = peer->reasons ? peer->reasons : "";
 

@@ -9,25 +9,41 @@
 static _Thread_local char formatted[LINE_SIZE];
 static _Thread_local const char *last_error;
 
-/* Names and values from outside must not forge log lines or drive a terminal. */
-static void format_line(char line[LINE_SIZE], const char *format, va_list arguments)
+void weft_escape(char *out, size_t size, const char *text)
 {
-	vsnprintf(line, LINE_SIZE, format, arguments);
-	for (char *at = line; *at; at++)
-		if ((unsigned char)*at < ' ' || *at == 0x7f)
-			*at = '?';
+	for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
+		bool plain = *at >= ' ' && *at <= '~';
+		size_t length = plain ? 1 : strlen("\\x00");
+
+		if (length >= size)
+			break;
+		if (plain)
+			*out = (char)*at;
+		else
+			snprintf(out, size, "\\x%02x", *at);
+		out += length;
+		size -= length;
+	}
+	*out = '\0';
+}
+
+void weft_format_line(char *line, size_t size, const char *format, va_list arguments)
+{
+	/* A copy, so that an argument may be what the line held before. */
+	char raw[LINE_SIZE];
+
+	vsnprintf(raw, sizeof(raw), format, arguments);
+	weft_escape(line, size, raw);
 }
 
 void weft_error_record(const char *format, ...)
 {
-	/* A copy, because an argument may be the previous message. */
-	char line[LINE_SIZE];
 	va_list arguments;
 
 	va_start(arguments, format);
-	format_line(line, format, arguments);
+	weft_format_line(formatted, sizeof(formatted), format, arguments);
 	va_end(arguments);
-	last_error = memcpy(formatted, line, strlen(line) + 1);
+	last_error = formatted;
 }
 
 void weft_error_record_plain(const char *literal)
@@ -120,7 +136,7 @@ void weft_log(const struct weft_log *log, enum weft_log_level level, const char 
 	if (level > log->level)
 		return;
 	va_start(arguments, format);
-	format_line(line, format, arguments);
+	weft_format_line(line, sizeof(line), format, arguments);
 	va_end(arguments);
 	log->write(level, line, log->context);
 }

@@ -2,7 +2,16 @@
 #ifndef WEFT_CORE_ERROR_H
 #define WEFT_CORE_ERROR_H
 
+#include <stdarg.h>
+
 #include "core/base.h"
+
+/*
+ * Text from outside must not forge log lines or drive a terminal, so every byte but printable ASCII
+ * becomes \xNN. A backslash stays: a message may be quoted in another.
+ */
+void weft_escape(char *out, size_t size, const char *text);
+void weft_format_line(char *line, size_t size, const char *format, va_list arguments);
 
 void weft_error_record(const char *format, ...) WEFT_PRINTF(1) __attribute__((cold));
 

@@ -118,13 +118,14 @@ int weft_efa_choose(struct ibv_device **all, const char *wanted,
 void weft_efa_describe_devices(struct ibv_device **all, const struct weft_efa_device *device,
 			       char *text, size_t size)
 {
-	char others[512];
+	char others[512], raw[768];
 
 	join_names(all, device->context->device, others, sizeof(others));
-	snprintf(text, size, "%s (%#x; send%s%s%s%s)%s%s", weft_efa_device_name(device),
+	snprintf(raw, sizeof(raw), "%s (%#x; send%s%s%s%s)%s%s", weft_efa_device_name(device),
 		 device->part, device->abilities & WEFT_EFA_READS ? ", RDMA read" : "",
 		 device->abilities & WEFT_EFA_WRITES ? ", RDMA write" : "",
 		 device->inline_writes ? ", inline write" : "",
 		 device->channel ? "" : "; no completion channel", *others ? "; also here: " : "",
 		 others);
+	weft_escape(text, size, raw);
 }

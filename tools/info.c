@@ -3,6 +3,7 @@
 #include <string.h>
 #include <weft.h>
 
+#include "bench/team.h"
 #include "commands.h"
 
 static int print_host(void)
@@ -36,10 +37,12 @@ static void print_settings(void)
 
 	puts("\nsettings:");
 	for (unsigned i = 0; !weft_setting_describe(i, &setting); i++) {
-		printf("  %s=%s", setting.variable, setting.value);
 		if (strcmp(setting.value, setting.default_value) != 0)
-			printf(" (default %s)", setting.default_value);
-		printf("\n      %s\n", setting.help);
+			say("  %s=%s (default %s)", setting.variable, setting.value,
+			    setting.default_value);
+		else
+			say("  %s=%s", setting.variable, setting.value);
+		say("      %s", setting.help);
 	}
 }
 

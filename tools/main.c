@@ -3,6 +3,7 @@
 #include <string.h>
 #include <weft.h>
 
+#include "bench/team.h"
 #include "commands.h"
 
 static const char usage[] =
@@ -21,8 +22,8 @@ int usage_error(const char *command, const char *format, ...)
 
 	va_start(arguments, format);
 	fprintf(stderr, "%s: ", command);
-	vfprintf(stderr, format, arguments);
-	fprintf(stderr, "\nTry `%s --help`.\n", command);
+	print_line(stderr, format, arguments);
+	fprintf(stderr, "Try `%s --help`.\n", command);
 	va_end(arguments);
 	return EXIT_USAGE;
 }

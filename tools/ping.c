@@ -31,8 +31,8 @@ static int ping(const char *name, const char *key)
 	} while (info.state == WEFT_PEER_CONNECTING);
 	if (info.state != WEFT_PEER_CONNECTED)
 		die("%s: %s; %s", name, weft_strerror(info.status), info.reasons);
-	printf("%s answers over %s%s%s, connected in %.2f ms\n", name, info.transport,
-	       *info.route ? " at " : "", info.route, (double)(now_ns() - start) / 1e6);
+	say("%s answers over %s%s%s, connected in %.2f ms", name, info.transport,
+	    *info.route ? " at " : "", info.route, (double)(now_ns() - start) / 1e6);
 	if (*info.reasons)
 		printf("on the way: %s\n", info.reasons);
 	weft_reactor_close(node.reactor);

@@ -47,7 +47,8 @@ static bool is_within(const char *what, size_t value, size_t limit)
 
 static bool is_ours(const char *what, const char *name)
 {
-	return !name || !strcmp(name, OFI_NAME) || refuse("there is no %s \"%s\"\n", what, name);
+	return !name || !strcmp(name, OFI_NAME) ||
+	       refuse("there is no %s \"%s\"\n", what, ofi_loggable(name));
 }
 
 #define HAS_ONLY(field, supported, type) has_only(#field, field, supported, type)

@@ -48,8 +48,16 @@ int ofi_name_make(const char *node, const char *service, uint64_t flags, struct 
 	}
 	if (code)
 		FI_INFO(&ofi_provider, FI_LOG_CORE, "refused: node \"%s\", service \"%s\": %s\n",
-			node ? node : "", service ? service : "", gai_strerror(code));
+			ofi_loggable(node), ofi_loggable(service), gai_strerror(code));
 	return code ? -FI_ENODATA : 0;
+}
+
+const char *ofi_loggable(const char *text)
+{
+	for (const char *at = text; at && *at; at++)
+		if (*at < ' ' || *at > '~')
+			return "(unprintable)";
+	return text ? text : "";
 }
 
 const char *ofi_name_text(const struct weft_address *address)
@@ -59,7 +67,8 @@ const char *ofi_name_text(const struct weft_address *address)
 		return NULL;
 	const char *text = (const char *)address->bytes + PREFIX_LENGTH;
 
-	return strchr(text, ':') ? text : NULL;
+	/* It may be a peer's, and goes on into logs and into a string of settings. */
+	return strchr(text, ':') && ofi_loggable(text) == text && !strchr(text, ';') ? text : NULL;
 }
 
 static bool starts_with(const char *text, const char *start)

@@ -99,7 +99,7 @@ static int fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **out, voi
 
 	if (attr->name && strcmp(attr->name, OFI_NAME) != 0)
 		return ofi_fail(-FI_ENODATA, FI_LOG_FABRIC, "there is no fabric \"%s\"\n",
-				attr->name);
+				ofi_loggable(attr->name));
 	struct ofi_fabric *fabric = calloc(1, sizeof(*fabric));
 
 	if (!fabric)

@@ -223,6 +223,8 @@ bool ofi_info_fits(const struct fi_info *info);
 int ofi_name_make(const char *node, const char *service, uint64_t flags, struct weft_address *out);
 /* "host:port", or NULL for an address of weft's. */
 const char *ofi_name_text(const struct weft_address *address);
+/* @text, unless it could forge a line of the log or drive a terminal. NULL is empty. */
+const char *ofi_loggable(const char *text);
 /* The setting that keeps an endpoint on the node of @source, or "". */
 void ofi_name_setting(const struct weft_address *source, char *setting, size_t size);
 int ofi_name_listen(struct weft_endpoint *endpoint, const struct weft_address *source);

@@ -79,7 +79,7 @@ TEST(a_bad_value_or_an_unknown_name_is_reported)
 					 &endpoint),
 		      -EINVAL, "reactor");
 	setenv("WEFT_SEND_QUEUE", "many\033[2J", 1);
-	check_refused(try_settings(NULL), -EINVAL, "WEFT_SEND_QUEUE: bad value \"many?[2J\"");
+	check_refused(try_settings(NULL), -EINVAL, "WEFT_SEND_QUEUE: bad value \"many\\x1b[2J\"");
 	unsetenv("WEFT_SEND_QUEUE");
 	check_ok(weft_reactor_close(me.reactor));
 }

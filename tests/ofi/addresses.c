@@ -19,6 +19,8 @@ static void check_vector(struct node *me)
 	check(fi_av_straddr(me->av, &pair[1], text, &size) == text && size == sizeof(text));
 	check_equal(fi_av_insertsvc(me->av, text, NULL, ids, 0, NULL), 1);
 	check_equal(ids[0], me->other);
+	fi_av_straddr(me->av, &(struct weft_address){"name:\n\033[2J:1"}, text, &size);
+	check_text(text, "a damaged address");
 
 	/* Three insertions take three removals. */
 	for (int i = 0; i < 3; i++) {

@@ -42,6 +42,15 @@ expect 0 'back end: epoll, because' env WEFT_BACKEND=epoll "$weft" info
 expect 1 'WEFT_LOG: bad value "loud"' env WEFT_LOG=loud "$weft" info
 expect 1 'WEFT_LOG: bad value "loud"' env WEFT_LOG=loud "$weft" bench
 
+# Text from outside neither starts a line nor drives a terminal.
+evil=$'a\nb\e[2J\x9b' escaped='a\\x0ab\\x1b\[2J\\x9b'
+expect 2 "unknown command \"$escaped\"" "$weft" "$evil"
+expect 2 "unknown option \"--$escaped\"" "$weft" bench "--$evil"
+expect 1 "\"$escaped\" is not host:port" "$weft" ping "$evil"
+expect 1 "^  WEFT_EFA_DEVICE=$escaped " env WEFT_EFA_DEVICE="$evil" "$weft" info
+expect 0 "unknown setting WEFT_$escaped is" env "WEFT_$evil=1" "$weft" info
+expect 0 "tcp +unavailable: .*=$escaped" env WEFT_TCP_INTERFACES="$evil" "$weft" info
+
 expect 0 '^ +4096 .* shm-inject$' "$weft" bench --sizes 4KiB --time 2
 expect_json '.verified and [.rows[].bytes] == [0, 41, 1048576] and all(.rows[];
 	.latency_p99_ns >= .latency_median_ns and .latency_median_ns > 0 and .messages_per_s > 0)' \

@@ -1,5 +1,6 @@
 #include "report.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <weft.h>
@@ -44,7 +45,14 @@ void report_begin(const char *test, bool verified, const struct column *columns)
 	fflush(stdout);
 }
 
-/* All texts are the program's or the library's own, and need no escaping. */
+static void print_json_text(const char *text)
+{
+	putchar('"');
+	for (const unsigned char *at = (const unsigned char *)text; at && *at; at++)
+		printf(*at >= ' ' && *at <= '~' && !strchr("\"\\", *at) ? "%c" : "\\u%04x", *at);
+	putchar('"');
+}
+
 void report_row(const struct cell *cell)
 {
 	if (json)
@@ -54,10 +62,12 @@ void report_row(const struct cell *cell)
 
 		if (json)
 			printf("\"%s\": ", column->key);
-		if (column->decimals != TEXT)
+		if (column->decimals != TEXT && json && !isfinite(cell->number))
+			fputs("null", stdout);
+		else if (column->decimals != TEXT)
 			printf("%*.*f", width, column->decimals, cell->number);
 		else if (json)
-			printf("\"%s\"", cell->text);
+			print_json_text(cell->text);
 		else
 			printf("%*s", width, cell->text);
 		if (json)
@@ -70,6 +80,7 @@ void report_row(const struct cell *cell)
 
 void report_end(void)
 {
-	if (json)
+	/* A listener reports nothing. */
+	if (json && table)
 		puts("\n]}");
 }

@@ -13,14 +13,32 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+void print_line(FILE *to, const char *format, va_list arguments)
+{
+	char line[2048];
+
+	vsnprintf(line, sizeof(line), format, arguments);
+	for (const unsigned char *at = (const unsigned char *)line; *at; at++)
+		fprintf(to, *at >= ' ' && *at <= '~' ? "%c" : "\\x%02x", *at);
+	fputc('\n', to);
+}
+
+void say(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	print_line(stdout, format, arguments);
+	va_end(arguments);
+}
+
 void die(const char *format, ...)
 {
 	va_list arguments;
 
 	va_start(arguments, format);
 	fprintf(stderr, "%s: ", program_invocation_short_name);
-	vfprintf(stderr, format, arguments);
-	fputc('\n', stderr);
+	print_line(stderr, format, arguments);
 	va_end(arguments);
 	fflush(stdout);
 	_exit(1);

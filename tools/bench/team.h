@@ -2,9 +2,11 @@
 #ifndef BENCH_TEAM_H
 #define BENCH_TEAM_H
 
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <sys/types.h>
 #include <time.h>
 
@@ -19,7 +21,11 @@ struct team {
 	void (*transfer)(void *bytes, size_t size, bool sending);
 };
 
-/* Prints the message and exits with 1. */
+/* One line, with \xNN for every byte but printable ASCII: it may quote text from outside. */
+void print_line(FILE *to, const char *format, va_list arguments);
+/* The same, to the standard output. */
+void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* The same to the standard error, and then exits with 1. */
 _Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void *allocate(size_t size);
 /* Zeroed memory that later children share. */
