@@ -144,7 +144,8 @@ struct weft_shm_command {
 /* What a reader that has stopped polling wants to be told about. */
 enum weft_shm_interest {
 	WEFT_SHM_WANTS_NEWS = 1 << 0,
-	WEFT_SHM_WANTS_ROOM = 1 << 1
+	WEFT_SHM_WANTS_ROOM = 1 << 1,
+	WEFT_SHM_WANTS_WAKE = 1 << 2 /* By the eventfd, whatever the bell says. */
 };
 
 enum weft_shm_method {

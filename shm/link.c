@@ -143,6 +143,7 @@ static int finish_ending(struct weft_shm_link *link)
 	weft_shm_link_destroy(link);
 	weft_link_down(&base, status);
 	weft_shm_retry_callers(shm);
+	weft_shm_review_bell(shm, status);
 	return 1;
 }
 

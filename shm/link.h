@@ -18,6 +18,8 @@ struct weft_shm {
 	struct weft_reactor *reactor;
 	struct weft_list cold[WEFT_SHM_BELL_GROUPS];
 	unsigned next_group;
+	unsigned patrols;
+	bool bell_suspect; /* A peer that broke the protocol may still have it mapped. */
 
 	int bell_fd;
 	struct weft_watch listener;
@@ -182,6 +184,8 @@ bool weft_shm_link_has_work(struct weft_shm_link *link);
 void weft_shm_poll_init(struct weft_shm *shm);
 /* Has the link polled in full from the next turn on. */
 void weft_shm_stir(struct weft_shm_link *link);
+/* A link has ended with @status. Makes up for what its peer may have done to the bell. */
+void weft_shm_review_bell(struct weft_shm *shm, int status);
 /* Takes up to @limit cells. Returns how many. */
 int weft_shm_read_cells(struct weft_shm_link *link, int limit);
 

@@ -44,7 +44,8 @@ static bool cool(struct weft_shm_link *link)
 	/* See weft_shm_notify() for the other half. */
 	if (link->in)
 		atomic_store(&link->in->armed,
-			     WEFT_SHM_WANTS_NEWS | (link->blocked ? WEFT_SHM_WANTS_ROOM : 0));
+			     WEFT_SHM_WANTS_NEWS | (link->blocked ? WEFT_SHM_WANTS_ROOM : 0) |
+				     (link->shm->bell_suspect ? WEFT_SHM_WANTS_WAKE : 0));
 	if (weft_shm_link_has_work(link)) {
 		if (link->in)
 			atomic_store_explicit(&link->in->armed, 0, memory_order_relaxed);
@@ -70,9 +71,9 @@ static WEFT_NOINLINE void cool_idle_links(struct weft_shm *shm)
 	}
 }
 
-static WEFT_NOINLINE void answer_bell(struct weft_shm *shm)
+static void heat_callers(struct weft_shm *shm, uint64_t rung)
 {
-	for (uint64_t rung = atomic_exchange(&shm->bell->rung, 0); rung; rung &= rung - 1) {
+	for (; rung; rung &= rung - 1) {
 		weft_list_each (node, &shm->cold[__builtin_ctzll(rung)]) {
 			struct weft_shm_link *link = link_in_set(node);
 
@@ -80,6 +81,31 @@ static WEFT_NOINLINE void answer_bell(struct weft_shm *shm)
 				heat(link);
 		}
 	}
+}
+
+static WEFT_NOINLINE void answer_bell(struct weft_shm *shm)
+{
+	heat_callers(shm, atomic_exchange(&shm->bell->rung, 0));
+}
+
+/* Any peer can wipe out another's ring, which is not repeated. So each group has a turn unasked. */
+static WEFT_NOINLINE int patrol(struct weft_shm *shm)
+{
+	heat_callers(shm, shm->bell_suspect ? UINT64_MAX
+					    : UINT64_C(1) << shm->patrols++ % WEFT_SHM_BELL_GROUPS);
+	return 0;
+}
+
+void weft_shm_review_bell(struct weft_shm *shm, int status)
+{
+	heat_callers(shm, UINT64_MAX);
+	if (status != -EPROTO || shm->bell_suspect)
+		return;
+	shm->bell_suspect = true;
+	/* So that each is armed afresh. */
+	for (int group = 0; group < WEFT_SHM_BELL_GROUPS; group++)
+		weft_list_each (node, &shm->cold[group])
+			heat(link_in_set(node));
 }
 
 /* Returns false if the cell must stay. */
@@ -231,8 +257,10 @@ static WEFT_NOINLINE int poll_all(struct weft_shm *shm)
 		answer_bell(shm);
 	weft_list_each (node, &shm->hot)
 		work += poll_link(link_in_set(node));
-	if (unlikely(++shm->polls % POLLS_PER_SWEEP == 0))
+	if (unlikely(++shm->polls % POLLS_PER_SWEEP == 0)) {
 		cool_idle_links(shm);
+		patrol(shm);
+	}
 	return work;
 }
 
@@ -249,13 +277,16 @@ static int shm_poll(struct weft_source *source)
 
 	if (unlikely(link->busy | link->streak))
 		return poll_all(shm);
-	return has_cell(link) ? take_first(link) : 0;
+	if (has_cell(link))
+		return take_first(link);
+	return unlikely(++shm->polls % POLLS_PER_SWEEP == 0) ? patrol(shm) : 0;
 }
 
 static bool shm_arm(struct weft_source *source)
 {
 	struct weft_shm *shm = shm_of_source(source);
 
+	patrol(shm);
 	weft_list_each (node, &shm->hot)
 		if (!cool(link_in_set(node)))
 			return false;

@@ -8,15 +8,15 @@ _Static_assert(WEFT_SHM_PUBLISH_DATA + WEFT_SHM_DATA_GAP + 2 * WEFT_ACTIVE_MAX <
 void weft_shm_ring_bell(struct weft_shm_link *link)
 {
 	struct weft_shm_bell *bell = link->peer_bell;
+	uint32_t interests = atomic_exchange(&link->out->armed, 0);
 
-	atomic_store(&link->out->armed, 0);
 	if (!bell) {
 		weft_shm_nudge(link);
 		return;
 	}
 	/* The reader sets `sleeping` and then reads `rung`, so one of us sees the other. */
 	atomic_fetch_or(&bell->rung, UINT64_C(1) << link->peer_group);
-	if (atomic_load(&bell->sleeping))
+	if (atomic_load(&bell->sleeping) || (interests & WEFT_SHM_WANTS_WAKE))
 		weft_wake_through(link->peer_wake_fd);
 }
 
