@@ -36,6 +36,9 @@ void test_fail(const char *file, int line, const char *format, ...)
 	vfprintf(stderr, format, arguments);
 	fprintf(stderr, " [TEST_SEED=%llu]\n", (unsigned long long)test_seed());
 	va_end(arguments);
+	/* A fuzzer keeps the input that aborts. */
+	if (!main_thread)
+		abort();
 	if (!is_child && pthread_equal(pthread_self(), main_thread))
 		_fail(file, line);
 	_exit(1);
@@ -174,7 +177,8 @@ void refuse_system_call(int system_call, int code)
 	seccomp_release(filter);
 }
 
-int main(int argc, char **argv)
+/* Weak, because a fuzzer brings its own. */
+__attribute__((weak)) int main(int argc, char **argv)
 {
 	struct weft_reactor *reactor;
 

@@ -1,0 +1,512 @@
+/* The impostor on shared memory, and its seeds. */
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/un.h>
+
+#include "shm/layout.h"
+#include "victim.h"
+
+#define SOCKETS 2
+#define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
+#define HEAP_SIZE (256 * KIB)
+#define HEAP_AT 0x4000000
+#define LARGE (100 * KIB)
+
+enum {
+	CALL = WIRE_VERBS, /* For these four, the lowest bit of `arg` chooses a socket. */
+	ANSWER,
+	PACKET,
+	HANG_UP,
+	CELL,    /* The next. Its word's position counts from there. */
+	NOTICE,  /* The same. */
+	LEND,    /* Fills in command `arg` of ours. */
+	BORROW,  /* And of the victim's. */
+	POKE,    /* `size` bytes of payload, at the offset `tag` in the map `arg`. */
+	CONSUME, /* Says that all that the victim has sent is read. */
+	VERBS
+};
+
+/* What a packet can bring. */
+enum file {
+	NO_FILE,
+	SEGMENT,
+	BELL,
+	WAKE,
+	HEAP,
+	UNSEALED,
+	WRITE_SEALED,
+	PIPE,
+	FILES
+};
+
+struct packet {
+	struct weft_shm_hello hello;
+	uint8_t files[4];
+};
+
+struct loan {
+	uint64_t claim, wanted, count, spans[2][2];
+	struct weft_shm_handle handle;
+};
+
+static struct {
+	int listener, sockets[SOCKETS], files[FILES];
+	struct weft_shm_segment *out, *in;
+	struct weft_shm_bell *bell;
+	uint32_t cells, notices, data, cells_read, data_read;
+} me;
+
+static socklen_t name_for(const struct weft_address *address, struct sockaddr_un *name)
+{
+	uint64_t identity;
+
+	memcpy(&identity, address->bytes + ADDRESS_IDENTITY, sizeof(identity));
+	*name = (struct sockaddr_un){AF_UNIX};
+	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1) +
+	       (socklen_t)sprintf(name->sun_path + 1, "weft-%016" PRIx64, identity);
+}
+
+static int make_file(size_t size, int seals)
+{
+	int fd = memfd_create("impostor", MFD_ALLOW_SEALING);
+
+	check_ok(ftruncate(fd, (off_t)size));
+	check_ok(fcntl(fd, F_ADD_SEALS, seals));
+	return fd;
+}
+
+static void *map(int fd, size_t size)
+{
+	void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	check(start != MAP_FAILED);
+	return start;
+}
+
+static void open_listener(struct weft_address *address)
+{
+	struct sockaddr_un name;
+	socklen_t size = name_for(address, &name);
+	int ends[2];
+
+	check_ok(pipe2(ends, O_NONBLOCK));
+	close(ends[0]);
+	me = (typeof(me)){
+		socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0),
+		{-1, -1},
+		{-1, make_file(sizeof(*me.out), SEALS), make_file(sizeof(*me.bell), SEALS),
+		 eventfd(0, EFD_NONBLOCK), make_file(HEAP_SIZE, F_SEAL_SHRINK),
+		 make_file(sizeof(*me.out), 0), make_file(sizeof(*me.out), SEALS | F_SEAL_WRITE),
+		 ends[1]},
+	};
+	me.out = map(me.files[SEGMENT], sizeof(*me.out));
+	memset(arena, 0, sizeof(arena));
+	check_ok(bind(me.listener, (struct sockaddr *)&name, size));
+	check_ok(listen(me.listener, 64));
+	fence_allow(&name, size);
+	address->bytes[ADDRESS_FLAGS] = 1 << 0;
+}
+
+static void replace(int *slot, int fd)
+{
+	if (*slot >= 0)
+		close(*slot);
+	*slot = fd;
+}
+
+static void forget_victim(void)
+{
+	if (me.in) {
+		munmap(me.in, sizeof(*me.in));
+		munmap(me.bell, sizeof(*me.bell));
+	}
+	me.in = NULL;
+	me.bell = NULL;
+	me.notices = me.cells_read = me.data_read = 0;
+}
+
+static void hear_on(int fd)
+{
+	struct weft_shm_hello hello;
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(3 * sizeof(int))] = {0};
+	struct msghdr message = {.msg_iov = &(struct iovec){&hello, sizeof(hello)},
+				 .msg_iovlen = 1,
+				 .msg_control = control,
+				 .msg_controllen = sizeof(control)};
+	int fds[3];
+
+	if (fd < 0 || recvmsg(fd, &message, MSG_DONTWAIT) <= 0 || !message.msg_controllen)
+		return;
+	struct cmsghdr *header = (struct cmsghdr *)control;
+	size_t count = (header->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+
+	memcpy(fds, CMSG_DATA(header), sizeof(fds));
+	if (count == 3) {
+		forget_victim();
+		me.in = map(fds[0], sizeof(*me.in));
+		me.bell = map(fds[1], sizeof(*me.bell));
+	}
+	while (count--)
+		close(fds[count]);
+}
+
+static void hear(void)
+{
+	for (int i = 0; i < SOCKETS; i++)
+		hear_on(me.sockets[i]);
+}
+
+static void send_packet(int fd, const struct step *step)
+{
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(4 * sizeof(int))] = {0};
+	struct cmsghdr *header = (struct cmsghdr *)control;
+	struct packet packet;
+	size_t count = 0;
+
+	memcpy(&packet, step->bytes, sizeof(packet));
+	stamp(&packet.hello.from, &play.identity, 8);
+	stamp(&packet.hello.to, victim.address.bytes + ADDRESS_IDENTITY, 8);
+	for (; count < COUNT(packet.files) && packet.files[count] % FILES; count++)
+		memcpy(CMSG_DATA(header) + count * sizeof(int),
+		       &me.files[packet.files[count] % FILES], sizeof(int));
+	*header = (struct cmsghdr){CMSG_LEN(count * sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+	struct iovec bytes = {&packet, weft_min(step->size, sizeof(packet))};
+	struct msghdr message = {NULL, 0,       &bytes,
+				 1,    control, count ? CMSG_SPACE(count * sizeof(int)) : 0};
+
+	sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+static void call(int *slot)
+{
+	struct sockaddr_un name;
+	socklen_t size = name_for(&victim.address, &name);
+
+	if (victim.closing)
+		return;
+	replace(slot, socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0));
+	check_ok(__real_connect(*slot, (struct sockaddr *)&name, size));
+}
+
+static void ring(void)
+{
+	me.out->armed = 0;
+	if (me.bell)
+		me.bell->rung = UINT64_MAX;
+}
+
+static uint64_t word_at(uint64_t word, uint32_t position)
+{
+	return word >> 32 << 32 | (uint32_t)(word + position + 1);
+}
+
+static void publish(const void *bytes)
+{
+	struct weft_shm_cell *cell = &me.out->cells[me.cells % WEFT_SHM_CELLS];
+
+	memcpy((void *)cell, bytes, sizeof(*cell));
+	cell->word = word_at(cell->word, me.cells++);
+}
+
+static void fill_command(struct weft_shm_segment *segment, const struct step *step)
+{
+	struct weft_shm_command *command = &segment->commands[step->arg % WEFT_SHM_COMMANDS];
+	struct weft_shm_buffers *buffers = step->verb == LEND ? &command->source : &command->target;
+	struct loan loan;
+
+	memcpy(&loan, step->bytes, sizeof(loan));
+	command->claim ^= loan.claim;
+	command->wanted = loan.wanted;
+	buffers->count = loan.count;
+	for (size_t i = 0; i < WEFT_SHM_IOV_MAX; i++) {
+		buffers->at[i].address = loan.spans[i > 0][0];
+		buffers->at[i].length = loan.spans[i > 0][1];
+	}
+	command->source_handle = command->target_handle = loan.handle;
+	me.out->settled++;
+}
+
+static void poke(const struct step *step)
+{
+	void *maps[] = {me.out, me.in, me.bell};
+	size_t which = step->arg % COUNT(maps);
+	size_t size = which == 2 ? sizeof(*me.bell) : sizeof(*me.out), at = step->tag % size;
+
+	if (maps[which])
+		memcpy((char *)maps[which] + at, step->payload,
+		       weft_min(weft_min(step->size, sizeof(step->payload)), size - at));
+}
+
+static void consume(void)
+{
+	for (;; me.cells_read++) {
+		struct weft_shm_cell *cell = &me.in->cells[me.cells_read % WEFT_SHM_CELLS];
+		uint8_t kind = WEFT_SHM_WORD_KIND(cell->word);
+
+		if (!WEFT_SHM_WORD_IS_AT(cell->word, me.cells_read))
+			break;
+		if (kind == WEFT_SHM_INJECT || kind == WEFT_SHM_CHUNK)
+			me.data_read = cell->data_position + (uint32_t)cell->length;
+	}
+	me.in->consumed = (uint64_t)me.data_read << 32 | me.cells_read;
+}
+
+static void act(const struct step *step)
+{
+	int *slot = &me.sockets[step->arg % SOCKETS];
+
+	if (step->verb == CALL)
+		call(slot);
+	else if (step->verb == ANSWER)
+		replace(slot, accept(me.listener, NULL, NULL));
+	else if (step->verb == PACKET)
+		send_packet(*slot, step);
+	else if (step->verb == HANG_UP)
+		replace(slot, -1);
+	else if (step->verb == CELL)
+		publish(step->bytes);
+	else if (step->verb == LEND)
+		fill_command(me.out, step);
+	else if (step->verb == POKE)
+		poke(step);
+	else if (step->verb == BORROW && me.in)
+		fill_command(me.in, step);
+	else if (step->verb == CONSUME && me.in)
+		consume();
+	else if (me.in) {
+		me.in->notices[me.notices % WEFT_SHM_NOTICES] = word_at(step->tag, me.notices);
+		me.notices++;
+	}
+	ring();
+}
+
+static struct weft_shm_cell cell_for(uint8_t kind, uint8_t slot, struct weft_header header)
+{
+	return (struct weft_shm_cell){WEFT_SHM_WORD(UINT32_MAX, kind, 0, slot),
+				      header.tag,
+				      header.imm,
+				      .length = header.length,
+				      .token = header.token,
+				      .flags = header.flags};
+}
+
+static void put(const struct weft_header *header, const void *payload)
+{
+	struct weft_shm_cell cell = cell_for(WEFT_SHM_INJECT, 0, *header);
+	size_t size = weft_min(header->length, WEFT_SHM_DATA_SIZE);
+
+	if (size > WEFT_SHM_DATA_SIZE - me.data)
+		me.data = 0;
+	memcpy(me.out->data + me.data, payload, size);
+	cell.data_position = me.data;
+	me.data += (uint32_t)weft_round_up(size, 64);
+	publish(&cell);
+	ring();
+}
+
+static void close_all(void)
+{
+	forget_victim();
+	munmap(me.out, sizeof(*me.out));
+	for (int i = 0; i < SOCKETS; i++)
+		replace(&me.sockets[i], -1);
+	for (int i = 0; i < FILES; i++)
+		replace(&me.files[i], -1);
+	close(me.listener);
+}
+
+static void add_hello(unsigned socket, enum file segment, enum file wake)
+{
+	struct packet hello = {{WEFT_SHM_MAGIC, WEFT_SHM_VERSION, .segment_address = ARENA_AT},
+			       {segment, BELL, wake}};
+
+	STEP_WITH(PACKET, socket, sizeof(hello.hello), &hello);
+}
+
+static void add_cell(uint8_t kind, uint8_t slot, struct weft_header header)
+{
+	struct weft_shm_cell cell = cell_for(kind, slot, header);
+
+	STEP_WITH(CELL, 0, 0, &cell);
+}
+
+static void add_notice(uint8_t kind, uint8_t slot, uint8_t code)
+{
+	STEP(NOTICE, .tag = WEFT_SHM_WORD(UINT32_MAX, kind, slot, code));
+}
+
+/* With its heap, and with its first gate open. */
+static void join(void)
+{
+	STEP(CALL);
+	add_hello(0, SEGMENT, WAKE);
+	STEP_WITH(PACKET, 0, WEFT_SHM_HEAP_PACKET_SIZE, &(struct packet){.files = {HEAP}});
+	STEP(POKE, .size = 8, .tag = offsetof(struct weft_shm_segment, gates), .payload[4] = 1);
+	expect(victim.arrivals);
+}
+
+static void announce(struct weft_header header)
+{
+	add_cell(WEFT_SHM_SAR, (uint8_t)header.token, header);
+}
+
+const struct wire shm_wire = {"shm", VERBS,     open_listener, act,     put,
+			      hear,  close_all, join,          announce};
+
+static const struct weft_shm_handle heap_handle = {WEFT_SHM_MEMFD, HEAP_AT, HEAP_SIZE, 1};
+
+static struct loan loan_at(uint64_t address, uint64_t claim)
+{
+	return (struct loan){
+		claim, LARGE, 2, {{address + 64, 100}, {address + KIB, LARGE - 100}}, heap_handle};
+}
+
+SEED(shm_the_victim_calls, &shm_wire, 0)
+{
+	STEP(RECEIVE, DIRECTED, .size = 8);
+	STEP(ANSWER);
+	add_hello(0, SEGMENT, WAKE);
+	STEP(PACKET, .size = 1);
+	add_cell(WEFT_SHM_INLINE, 8, (struct weft_header){0});
+	expect_end(0, 0);
+	STEP(PACKET, .size = 1, .bytes = {ESHUTDOWN});
+	expect(victim.lost == -ESHUTDOWN);
+}
+
+SEED(shm_both_call_at_once, &shm_wire, HIGH_IDENTITY)
+{
+	STEP(RECEIVE, DIRECTED, .size = 8);
+	STEP(ANSWER, 1);
+	join();
+	STEP(PACKET, .size = 1, .bytes = {WEFT_SHM_MOVED});
+	STEP(MESSAGE, .size = 8);
+	expect_end(0, 0);
+}
+
+SEED(shm_files_that_could_raise_a_signal_are_refused, &shm_wire, STRANGER)
+{
+	static const enum file kits[][2] = {
+		{UNSEALED, WAKE}, {WRITE_SEALED, WAKE}, {BELL, WAKE}, {SEGMENT, PIPE}};
+
+	for (size_t i = 0; i < COUNT(kits); i++) {
+		STEP(CALL);
+		add_hello(0, kits[i][0], kits[i][1]);
+	}
+	check(!victim.arrivals);
+	join();
+}
+
+static void lend_and_borrow(enum weft_shm_protocol_id id, uint64_t address, unsigned manner)
+{
+	struct loan lent = loan_at(address, 0);
+	struct loan borrowed = loan_at(address, 2 * WEFT_SHM_CLAIM_ONE_BACK);
+
+	join();
+	STEP_WITH(LEND, 3, 0, &lent);
+	add_cell(id, 3, (struct weft_header){.length = LARGE, .token = 1});
+	STEP(RECEIVE, manner | VECTOR, .size = LARGE);
+	expect_end(0, 0);
+	STEP(SEND, manner, .size = LARGE);
+	STEP_WITH(BORROW, 0, 0, &borrowed);
+	add_notice(id, 0, 0);
+	check(is_blank(arena + 64, 100) == (id == WEFT_SHM_IOV));
+	check_equal(me.in->commands[0].claim, 0);
+	add_notice(WEFT_SHM_RETURN, 0, 0);
+	expect_end(1, 0);
+}
+
+SEED(shm_iov_both_ways, &shm_wire, 0)
+{
+	lend_and_borrow(WEFT_SHM_IOV, ARENA_AT, 0);
+}
+
+SEED(shm_ipc_both_ways, &shm_wire, 0)
+{
+	lend_and_borrow(WEFT_SHM_IPC, HEAP_AT, MAPPABLE);
+	add_cell(WEFT_SHM_DROP, 0, (struct weft_header){HEAP_AT, 1, WEFT_SHM_MEMFD});
+}
+
+SEED(shm_sar_both_ways, &shm_wire, NO_SINGLE_COPY)
+{
+	join();
+	STEP(RECEIVE, .size = LARGE);
+	announce((struct weft_header){.length = LARGE, .token = 1});
+	add_cell(WEFT_SHM_CHUNK, 1, (struct weft_header){.length = LARGE / 2});
+	add_cell(WEFT_SHM_CHUNK, 1, (struct weft_header){.length = LARGE / 2});
+	expect_end(0, 0);
+	STEP(SEND, .size = 199 * KIB);
+	STEP_WITH(BORROW, 0, 0, &(struct loan){.wanted = 199 * KIB});
+	add_notice(WEFT_SHM_SAR, 0, 0);
+	STEP(CONSUME);
+	add_notice(WEFT_SHM_RETURN, 0, 0);
+	expect_end(1, 0);
+}
+
+SEED(shm_commands_are_withdrawn, &shm_wire, 0)
+{
+	join();
+	STEP(RECEIVE, .size = LARGE);
+	announce((struct weft_header){.length = LARGE, .token = 1});
+	announce((struct weft_header){.length = LARGE, .token = 2, .flags = WEFT_WIRE_BUFFER});
+	STEP_WITH(LEND, 1, 0, &(struct loan){.claim = WEFT_SHM_CLAIM_WITHDRAWN});
+	STEP_WITH(LEND, 2, 0, &(struct loan){.claim = WEFT_SHM_CLAIM_WITHDRAWN});
+	add_cell(WEFT_SHM_SWEEP, 0, (struct weft_header){0});
+	expect_end(0, -ECANCELED);
+}
+
+SEED(shm_the_victim_maps_a_region, &shm_wire, 0)
+{
+	struct weft_offer offer = {
+		{HEAP_AT + 64, 2 * LARGE, WEFT_REGION_READ | WEFT_REGION_WRITE, 1},
+		WEFT_PATH_MAPPED,
+		.gate_serial = 1};
+
+	memcpy(&offer.ticket, &heap_handle, sizeof(heap_handle));
+	join();
+	STEP(WRITE, .size = 64, .tag = 5, .flags = WEFT_NATIVE);
+	add_reply(5, (struct weft_reply){.request = WEFT_RMA_LOOKUP}, &offer, sizeof(offer));
+	STEP(READ, .size = LARGE, .tag = 5, .imm = 8, .flags = WEFT_NATIVE);
+	STEP(ATOMIC, .size = 16, .tag = 5, .flags = WEFT_NATIVE);
+	STEP(WRITE, .size = 8, .tag = 5, .flags = WEFT_NATIVE | WEFT_IMM);
+	for (int post = 0; post < 4; post++)
+		expect_end(post, 0);
+}
+
+SEED(shm_a_deregistration_waits_at_a_gate_until_its_visitor_is_gone, &shm_wire, 0)
+{
+	join();
+	add_request(MAPPED_KEY, 0, (struct weft_request){WEFT_RMA_LOOKUP}, 0);
+	STEP(POKE, 1, .size = 1, .tag = offsetof(struct weft_shm_segment, gates), .payload = {1});
+	STEP(DEREGISTER, MAPPED_KEY);
+	check(victim.regions[MAPPED_KEY].pending);
+	STEP(HANG_UP);
+	expect(!victim.regions[MAPPED_KEY].pending);
+}
+
+static void check_cell_is_refused(uint8_t kind, uint8_t second, uint64_t length, const char *cause)
+{
+	join();
+	STEP(RECEIVE, .size = 64);
+	size_t before = bytes_allocated;
+
+	add_cell(kind, second, (struct weft_header){.length = length});
+	expect_loss(cause);
+	check_equal(bytes_allocated, before);
+}
+
+SEED(shm_an_inline_message_past_the_limit_is_refused, &shm_wire, 0)
+{
+	check_cell_is_refused(WEFT_SHM_INLINE, WEFT_SHM_INLINE_MAX + 1, 0, "does not fit its cell");
+}
+
+SEED(shm_a_chunk_past_the_ring_is_refused, &shm_wire, 0)
+{
+	check_cell_is_refused(WEFT_SHM_CHUNK, 0, WEFT_SHM_DATA_SIZE + 1, "outside its data ring");
+}
+
+SEED(shm_a_slot_past_the_commands_is_refused, &shm_wire, 0)
+{
+	check_cell_is_refused(WEFT_SHM_IOV, WEFT_SHM_COMMANDS, LARGE, "does not have");
+}

@@ -1,0 +1,310 @@
+/* The impostor on TCP, and its seeds. */
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
+#include "tcp/wire.h"
+#include "victim.h"
+
+#define SOCKETS 2
+#define LARGE (100 * KIB)
+
+/* The lowest bit of `arg` chooses a socket. */
+enum {
+	CALL = WIRE_VERBS,
+	CALL_BY_NAME,
+	ANSWER,
+	HELLO, /* The first `size` bytes of one. */
+	HEAD,  /* With as much payload as it states, if `size` is not less, and a tail. */
+	BYTES,
+	HANG_UP,
+	GO_DEAF,
+	VERBS
+};
+
+static struct {
+	int listener, sockets[SOCKETS];
+	int named_port;
+	bool deaf;
+} me;
+
+static struct sockaddr_in loopback(int port)
+{
+	return (struct sockaddr_in){AF_INET, htons((uint16_t)port), {htonl(INADDR_LOOPBACK)}};
+}
+
+static void open_listener(struct weft_address *address)
+{
+	struct sockaddr_in place = loopback(0);
+	socklen_t size = sizeof(place);
+
+	me = (typeof(me)){socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0), {-1, -1}};
+	check_ok(bind(me.listener, (struct sockaddr *)&place, size));
+	check_ok(listen(me.listener, 64));
+	check_ok(getsockname(me.listener, (struct sockaddr *)&place, &size));
+	fence_allow(&place, size);
+	address->bytes[ADDRESS_FLAGS] = 1 << 1;
+	memcpy(address->bytes + ADDRESS_PORT, &(uint16_t){ntohs(place.sin_port)}, 2);
+	memcpy(address->bytes + ADDRESS_IP, &place.sin_addr, 4);
+}
+
+/* A reset leaves no port waiting, of which a fuzzer would soon run out. */
+static void replace(int *slot, int fd)
+{
+	if (*slot >= 0)
+		close(*slot);
+	*slot = fd;
+	if (fd < 0)
+		return;
+	check_ok(setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){1}, sizeof(struct linger)));
+	check_ok(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)));
+}
+
+/* Once the victim has given its ports up, they may be anybody's. */
+static void call(int *slot, bool by_name)
+{
+	uint16_t port;
+
+	if (victim.closing)
+		return;
+	memcpy(&port, victim.address.bytes + ADDRESS_PORT, sizeof(port));
+	if (by_name && !me.named_port)
+		me.named_port =
+			weft_endpoint_listen(victim.endpoint, "127.0.0.1:0", LISTENER_KEY, 0);
+	check(me.named_port >= 0);
+	struct sockaddr_in place = loopback(by_name ? me.named_port : port);
+
+	replace(slot, socket(AF_INET, SOCK_STREAM, 0));
+	check_ok(__real_connect(*slot, (struct sockaddr *)&place, sizeof(place)));
+}
+
+static void say(int fd, const void *bytes, size_t size)
+{
+	for (int tries = 0; fd >= 0 && size && tries < 16; tries++) {
+		ssize_t sent = send(fd, bytes, size, MSG_DONTWAIT | MSG_NOSIGNAL);
+
+		if (sent < 0 && errno != EAGAIN)
+			return;
+		bytes = (const char *)bytes + weft_max(sent, 0);
+		size -= (size_t)weft_max(sent, 0);
+		if (size)
+			victim_turn();
+	}
+}
+
+static void say_hello(int fd, const struct step *step)
+{
+	struct weft_tcp_hello hello;
+
+	memcpy(&hello, step->bytes, sizeof(hello));
+	stamp(&hello.identity, &play.identity, sizeof(play.identity));
+	if (hello.kind == WEFT_TCP_JOIN)
+		stamp(hello.body, victim.address.bytes + ADDRESS_SECRET, 16);
+	if (hello.kind == WEFT_TCP_ADDRESS) {
+		stamp(hello.body, &play.address, ADDRESS_PORT);
+		memcpy(hello.body + ADDRESS_PORT, play.address.bytes + ADDRESS_PORT, 18);
+		if (!hello.body[WEFT_ADDRESS_SIZE - 1])
+			seal_address((struct weft_address *)hello.body);
+	}
+	say(fd, &hello, weft_min(step->size, sizeof(hello)));
+}
+
+static void say_frame(int fd, struct weft_tcp_head head, const void *payload, size_t size)
+{
+	static uint8_t frame[WEFT_TCP_FRAME_SIZE(STEP_SIZE_MAX)];
+
+	size = weft_min(size, head.size);
+	memcpy(mempcpy(frame, &head, sizeof(head)), payload, size);
+	frame[WEFT_TCP_FRAME_SIZE(size) - 1] = 1;
+	say(fd, frame, WEFT_TCP_FRAME_SIZE(size));
+}
+
+static void act(const struct step *step)
+{
+	int *slot = &me.sockets[step->arg % SOCKETS];
+	struct weft_tcp_head head;
+
+	memcpy(&head, step->bytes, sizeof(head));
+	if (step->verb == CALL || step->verb == CALL_BY_NAME)
+		call(slot, step->verb == CALL_BY_NAME);
+	else if (step->verb == ANSWER)
+		replace(slot, accept(me.listener, NULL, NULL));
+	else if (step->verb == HELLO)
+		say_hello(*slot, step);
+	else if (step->verb == HEAD)
+		say_frame(*slot, head,
+			  padded(step->bytes + sizeof(head), STEP_BYTES - sizeof(head)),
+			  step->size);
+	else if (step->verb == BYTES)
+		say(*slot, padded(step->bytes, STEP_BYTES), step->size);
+	else if (step->verb == HANG_UP)
+		replace(slot, -1);
+	else
+		me.deaf = !me.deaf;
+}
+
+static void put(const struct weft_header *header, const void *payload)
+{
+	struct weft_tcp_head head = {
+		WEFT_TCP_EAGER, 0,           (uint16_t)header->flags, (uint32_t)header->length,
+		header->tag,    header->imm, header->length,          header->token};
+
+	say_frame(me.sockets[0], head, payload, header->length);
+}
+
+static void hear(void)
+{
+	static char unused[256 * KIB];
+
+	for (int i = 0; i < SOCKETS && !me.deaf; i++)
+		if (me.sockets[i] >= 0)
+			recv(me.sockets[i], unused, sizeof(unused), MSG_DONTWAIT);
+}
+
+/* The port stays ours until the next script, since the victim may still dial it. */
+static void close_sockets(void)
+{
+	static int last_listener = -1;
+
+	for (int i = 0; i < SOCKETS; i++)
+		replace(&me.sockets[i], -1);
+	replace(&last_listener, me.listener);
+}
+
+static void add_hello(unsigned socket, enum weft_tcp_hello_kind kind)
+{
+	struct weft_tcp_hello hello = {WEFT_TCP_MAGIC, WEFT_TCP_VERSION, kind, .timeout_ms = 3000};
+
+	if (kind == WEFT_TCP_ASK)
+		memcpy(hello.body, LISTENER_KEY, sizeof(LISTENER_KEY));
+	STEP_WITH(HELLO, socket, sizeof(hello), &hello);
+}
+
+#define ADD_HEAD(...) STEP_WITH(HEAD, 0, STEP_SIZE_MAX, &(struct weft_tcp_head){__VA_ARGS__})
+
+static void join(void)
+{
+	STEP(CALL);
+	add_hello(0, WEFT_TCP_JOIN);
+	expect(victim.arrivals);
+}
+
+static void announce(struct weft_header header)
+{
+	ADD_HEAD(WEFT_TCP_OFFER, 0, (uint16_t)header.flags, 0, header.tag, 0, header.length,
+		 header.token);
+}
+
+const struct wire tcp_wire = {"tcp", VERBS,         open_listener, act,     put,
+			      hear,  close_sockets, join,          announce};
+
+static void answer(enum weft_tcp_hello_kind verdict)
+{
+	expect(is_readable(me.listener, 0));
+	STEP(ANSWER);
+	add_hello(0, WEFT_TCP_GREETING);
+	add_hello(0, verdict);
+}
+
+SEED(tcp_the_victim_calls_by_name, &tcp_wire, BY_NAME)
+{
+	STEP(SEND, .size = 8);
+	answer(WEFT_TCP_ADDRESS);
+	answer(WEFT_TCP_WELCOME);
+	expect_end(0, 0);
+}
+
+SEED(tcp_the_victim_is_denied, &tcp_wire, 0)
+{
+	STEP(SEND, .size = 8);
+	answer(WEFT_TCP_DENIED);
+	expect_end(0, -EKEYREJECTED);
+}
+
+SEED(tcp_both_call_at_once, &tcp_wire, 0)
+{
+	STEP(SEND, .size = 8);
+	answer(WEFT_TCP_BUSY);
+	STEP(WAIT, .size = 100);
+	join();
+	expect_end(0, 0);
+}
+
+SEED(tcp_a_stranger_asks_and_then_calls, &tcp_wire, STRANGER)
+{
+	STEP(CALL_BY_NAME, 1);
+	add_hello(1, WEFT_TCP_ASK);
+	join();
+	ADD_HEAD(WEFT_TCP_BYE, .imm = ESHUTDOWN);
+	expect(victim.lost == -ESHUTDOWN);
+}
+
+SEED(tcp_rendezvous_both_ways, &tcp_wire, 0)
+{
+	join();
+	STEP(RECEIVE, VECTOR, .size = LARGE);
+	announce((struct weft_header){.length = LARGE, .token = 9});
+	ADD_HEAD(WEFT_TCP_SLICE, .size = 101, .tag = token_of(0));
+	ADD_HEAD(WEFT_TCP_SLICE, .size = LARGE - 101, .tag = token_of(0));
+	expect_end(0, 0);
+	STEP(SEND, .size = LARGE);
+	STEP(SEND, .size = LARGE);
+	ADD_HEAD(WEFT_TCP_GO, .tag = 5, .length = LARGE, .token = token_of(1));
+	ADD_HEAD(WEFT_TCP_STOP, .imm = ECANCELED, .token = token_of(2));
+	expect_end(1, 0);
+	expect_end(2, -ECANCELED);
+}
+
+SEED(tcp_offers_are_withdrawn_and_frames_come_in_pieces, &tcp_wire, 0)
+{
+	struct weft_tcp_head head = {WEFT_TCP_EAGER, .size = 300, .tag = 4, .length = 300};
+
+	join();
+	STEP(RECEIVE, .size = LARGE);
+	STEP(RECEIVE, .size = 300, .tag = 4);
+	announce((struct weft_header){.length = LARGE, .token = 8});
+	announce((struct weft_header){.length = LARGE, .token = 9, .flags = WEFT_WIRE_BUFFER});
+	ADD_HEAD(WEFT_TCP_WITHDRAW, .token = 9);
+	ADD_HEAD(WEFT_TCP_WITHDRAW, .token = 8);
+	STEP_WITH(BYTES, 0, 17, &head);
+	script_add_bytes(BYTES, 0, WEFT_TCP_FRAME_SIZE(300) - 18, (char *)&head + 17, 23);
+	STEP(BYTES, .size = 1, .bytes = {1});
+	expect_end(0, -ECANCELED);
+	expect_end(1, 0);
+}
+
+/* The head alone is enough: the victim does not wait for what it states. */
+static void check_head_is_refused(struct weft_tcp_head head, const char *cause)
+{
+	size_t before = bytes_allocated;
+
+	STEP_WITH(BYTES, 0, sizeof(head), &head);
+	expect_loss(cause);
+	check_equal(bytes_allocated, before);
+}
+
+SEED(tcp_an_eager_frame_past_the_limit_is_refused, &tcp_wire, 0)
+{
+	join();
+	STEP(RECEIVE);
+	check_head_is_refused((struct weft_tcp_head){.size = WEFT_TCP_EAGER_MAX + 1},
+			      "65537 bytes");
+}
+
+SEED(tcp_a_slice_past_the_limit_is_refused, &tcp_wire, 0)
+{
+	join();
+	STEP(RECEIVE);
+	check_head_is_refused(
+		(struct weft_tcp_head){WEFT_TCP_SLICE, .size = WEFT_TCP_SLICE_MAX + 1},
+		"1048577 bytes");
+}
+
+SEED(tcp_a_slice_past_its_receive_is_refused, &tcp_wire, 0)
+{
+	join();
+	STEP(RECEIVE, .size = LARGE);
+	announce((struct weft_header){.length = 2 * LARGE, .token = 9});
+	check_head_is_refused(
+		(struct weft_tcp_head){WEFT_TCP_SLICE, .size = LARGE + 1, .tag = token_of(0)},
+		"more than was asked for");
+}
