@@ -19,7 +19,20 @@ WEFT_INLINE bool send_small(struct weft_endpoint *endpoint, weft_peer_id id,
 	return likely(peer) && weft_shm_send_small(peer, header, buffer);
 }
 
-/* The message leaves first; its completion is off the path to the peer. */
+/* The message has left first, so that its completion is off the path to the peer. */
+WEFT_INLINE void report(struct weft_endpoint *endpoint, weft_peer_id id,
+			const struct weft_header *header, const void *buffer, const char *protocol,
+			weft_callback callback, void *context)
+{
+	struct weft_op *op = weft_op_pop(&endpoint->ops, WEFT_QUOTA_SEND, 0, WEFT_OP_IDLE);
+
+	op->callback = callback ? callback : endpoint->callback;
+	op->done.context = context;
+	op->done.buffer = (void *)buffer;
+	weft_describe(&op->done, WEFT_SENT, id, header, protocol);
+	weft_op_report(endpoint, op);
+}
+
 WEFT_INLINE bool send_and_report(struct weft_endpoint *endpoint, weft_peer_id id,
 				 const struct weft_header *header, const void *buffer,
 				 weft_callback callback, void *context)
@@ -27,13 +40,7 @@ WEFT_INLINE bool send_and_report(struct weft_endpoint *endpoint, weft_peer_id id
 	if (!weft_op_at_hand(&endpoint->ops, WEFT_QUOTA_SEND) ||
 	    !send_small(endpoint, id, header, buffer))
 		return false;
-	struct weft_op *op = weft_op_pop(&endpoint->ops, WEFT_QUOTA_SEND, 0, WEFT_OP_IDLE);
-
-	op->callback = callback ? callback : endpoint->callback;
-	op->done.context = context;
-	op->done.buffer = (void *)buffer;
-	weft_describe(&op->done, WEFT_SENT, id, header, WEFT_SHM_INLINE_NAME);
-	weft_op_report(endpoint, op);
+	report(endpoint, id, header, buffer, WEFT_SHM_INLINE_NAME, callback, context);
 	return true;
 }
 
@@ -45,15 +52,41 @@ WEFT_INLINE bool is_simple(const struct weft_msg *msg)
 	       !((flags & WEFT_ACTIVE) && ((flags & WEFT_UNTAGGED) || msg->tag >= WEFT_ACTIVE_IDS));
 }
 
+/* The sign test leaves NULL, and addresses that could wrap, to the full check. */
+WEFT_INLINE bool is_sane(struct iovec buffer)
+{
+	return (intptr_t)buffer.iov_base > 0 && buffer.iov_len <= WEFT_MESSAGE_MAX;
+}
+
+/* One that a local peer's data ring takes at once. */
+WEFT_INLINE bool send_medium(struct weft_peer *peer, const struct weft_msg *msg)
+{
+	struct weft_endpoint *endpoint = peer->endpoint;
+	struct iovec buffer = *msg->iov;
+	bool reported = !(msg->flags & (WEFT_SILENT | WEFT_INJECT));
+
+	if (buffer.iov_len <= WEFT_SHM_INLINE_MAX ||
+	    buffer.iov_len > (msg->flags & WEFT_INJECT ? WEFT_INJECT_MAX : WEFT_SHM_EAGER_MAX) ||
+	    (reported && !weft_op_at_hand(&endpoint->ops, WEFT_QUOTA_SEND)))
+		return false;
+	struct weft_header header = weft_tx_header(msg, buffer.iov_len);
+
+	if (!weft_shm_send_medium(peer, &header, buffer.iov_base))
+		return false;
+	if (reported)
+		report(endpoint, msg->peer, &header, buffer.iov_base, WEFT_SHM_INJECT_NAME,
+		       msg->callback, msg->context);
+	return true;
+}
+
 /* The next most common case: another transport, or a longer message. */
 WEFT_INLINE bool send_plain(struct weft_endpoint *endpoint, const struct weft_msg *msg)
 {
-	/* The sign test leaves NULL, and addresses that could wrap, to the full check. */
-	if (!weft_endpoint_is_ready(endpoint) || (intptr_t)msg->iov->iov_base <= 0)
+	if (!weft_endpoint_is_ready(endpoint) || !is_sane(*msg->iov))
 		return false;
 	struct weft_peer *peer = weft_peer_lookup(&endpoint->peers, msg->peer);
 
-	return peer && weft_tx_post_plain(peer, msg);
+	return peer && (send_medium(peer, msg) || weft_tx_post_plain(peer, msg));
 }
 
 static WEFT_NOINLINE int send_slow(struct weft_endpoint *endpoint, weft_peer_id peer,
@@ -96,13 +129,11 @@ int weft_inject(struct weft_endpoint *endpoint, weft_peer_id peer, const void *b
 
 WEFT_INLINE bool sendmsg_small(struct weft_endpoint *endpoint, const struct weft_msg *msg)
 {
-	uint32_t flags = msg->flags;
-
 	if (!is_simple(msg))
 		return false;
 	struct weft_header header = weft_tx_header(msg, msg->iov->iov_len);
 
-	if (flags & (WEFT_SILENT | WEFT_INJECT))
+	if (msg->flags & (WEFT_SILENT | WEFT_INJECT))
 		return send_small(endpoint, msg->peer, &header, msg->iov->iov_base);
 	return send_and_report(endpoint, msg->peer, &header, msg->iov->iov_base, msg->callback,
 			       msg->context);
@@ -143,6 +174,10 @@ static WEFT_NOINLINE int recv_slow(struct weft_endpoint *endpoint, weft_peer_id 
 
 	if (!endpoint)
 		return weft_fail(-EINVAL, "the endpoint of a receive is NULL");
+	/* Messages are waiting, or the peer is new. Nothing else is left to check. */
+	if (weft_endpoint_is_ready(endpoint) && is_sane(iov) &&
+	    weft_op_room(&endpoint->ops, WEFT_QUOTA_RECV) > 0)
+		return weft_rx_post(endpoint, &msg, iov.iov_len);
 	return weft_post_recv(endpoint, &msg);
 }
 
@@ -151,9 +186,7 @@ int weft_recv(struct weft_endpoint *endpoint, weft_peer_id peer, void *buffer, s
 {
 	struct iovec iov = {buffer, length};
 
-	/* The sign test leaves NULL, and addresses that could wrap, to the full check. */
-	if (likely(weft_endpoint_is_ready(endpoint) && (intptr_t)buffer > 0 &&
-		   length <= WEFT_MESSAGE_MAX &&
+	if (likely(weft_endpoint_is_ready(endpoint) && is_sane(iov) &&
 		   weft_rx_post_plain(endpoint, peer, iov, tag, ignore, context)))
 		return 0;
 	return recv_slow(endpoint, peer, iov, tag, ignore, context);

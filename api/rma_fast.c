@@ -66,10 +66,7 @@ WEFT_INLINE bool transfer(struct weft_endpoint *endpoint, bool writing, weft_pee
 		return false;
 	void *to = writing ? theirs : ours.iov_base, *from = writing ? ours.iov_base : theirs;
 
-	if (likely(ours.iov_len <= WEFT_COPY_SMALL_MAX))
-		weft_copy_small(to, from, ours.iov_len);
-	else
-		memcpy(to, from, ours.iov_len);
+	weft_copy_any(to, from, ours.iov_len);
 	leave(endpoint, grant, ending,
 	      (struct weft_completion){.buffer = ours.iov_base,
 				       .length = ours.iov_len,

@@ -18,16 +18,10 @@ static void count_unknown(struct weft_peer *peer, uint64_t id)
 void weft_active_dispatch(struct weft_peer *peer, const struct weft_header *header, void *payload,
 			  const struct weft_protocol *protocol)
 {
-	const struct weft_handler *handler = &peer->endpoint->handlers[header->tag];
-	struct weft_completion view = {.context = handler->context, .buffer = payload};
 	struct weft_header answered = *header;
 
 	/* First, because the handler may close the endpoint. */
 	weft_tx_ack(peer, &answered, 0);
-	if (!handler->run) {
+	if (!weft_rx_run_handler(peer, header, payload, protocol->name))
 		count_unknown(peer, header->tag);
-		return;
-	}
-	weft_describe(&view, WEFT_RECEIVED, weft_peer_public_id(peer), header, protocol->name);
-	handler->run(peer->endpoint, &view);
 }

@@ -123,6 +123,14 @@ static inline int weft_status_for_peer(const struct weft_peer *peer, int status)
 	return status && peer->endpoint->closing ? -ESHUTDOWN : status;
 }
 
+/* The same as weft_peer_lookup(), but goes to the table on first use. */
+static inline int weft_peer_resolve(struct weft_endpoint *endpoint, weft_peer_id id,
+				    struct weft_peer **peer)
+{
+	*peer = weft_peer_lookup(&endpoint->peers, id);
+	return likely(*peer) ? 0 : weft_peer_resolve_slow(endpoint, id, peer);
+}
+
 /* Before an operation waits for @peer: connects if need be, or says why it is gone. */
 static inline int weft_peer_want(struct weft_peer *peer)
 {

@@ -37,7 +37,7 @@ size_t weft_iov_slice(struct weft_iov iov, size_t offset, size_t length, struct 
 	return count;
 }
 
-void weft_iov_gather(void *to, struct weft_iov from, size_t offset, size_t length)
+void weft_iov_gather_pieces(void *to, struct weft_iov from, size_t offset, size_t length)
 {
 	struct cursor cursor = {from, offset, length};
 	struct iovec piece;
@@ -46,7 +46,7 @@ void weft_iov_gather(void *to, struct weft_iov from, size_t offset, size_t lengt
 		to = mempcpy(to, piece.iov_base, piece.iov_len);
 }
 
-void weft_iov_scatter(struct weft_iov to, size_t offset, const void *from, size_t length)
+void weft_iov_scatter_pieces(struct weft_iov to, size_t offset, const void *from, size_t length)
 {
 	struct cursor cursor = {to, offset, length};
 	struct iovec piece;

@@ -211,7 +211,8 @@ static bool catch_up(struct weft_matcher *matcher, const struct weft_key *key)
 
 struct weft_arrived *weft_arrived_find(struct weft_matcher *matcher, const struct weft_key *key)
 {
-	unsigned passed = 0;
+	/* Once the queue has been hashed, the order of its searches is known to be mixed. */
+	unsigned passed = matcher->arrived_shapes.count ? SHORT_SCAN - 1 : 0;
 
 	weft_list_each (link, &matcher->arrived) {
 		struct weft_arrived *arrived = arrived_of(link);

@@ -317,7 +317,7 @@ void weft_peers_take_news(struct weft_scheduler *scheduler)
 	weft_allocations_take_news(scheduler);
 }
 
-int weft_peer_resolve(struct weft_endpoint *endpoint, weft_peer_id id, struct weft_peer **peer)
+int weft_peer_resolve_slow(struct weft_endpoint *endpoint, weft_peer_id id, struct weft_peer **peer)
 {
 	while (!(*peer = weft_peer_lookup(&endpoint->peers, id))) {
 		struct weft_contact contact;

@@ -118,8 +118,8 @@ WEFT_INLINE struct weft_peer *weft_peer_lookup(const struct weft_peers *peers, w
 void weft_peers_init(struct weft_peers *peers);
 void weft_peers_fini(struct weft_peers *peers);
 
-/* The same as weft_peer_lookup(), but goes to the table on first use. */
-int weft_peer_resolve(struct weft_endpoint *endpoint, weft_peer_id id, struct weft_peer **peer);
+int weft_peer_resolve_slow(struct weft_endpoint *endpoint, weft_peer_id id,
+			   struct weft_peer **peer);
 
 /*
  * Gives a peer that was added by name its real contact. If that is an implicit peer's already, the

@@ -63,7 +63,7 @@ static struct weft_op *carve(struct weft_op *parent, size_t length)
 }
 
 /* Takes the oldest receive that accepts a message out of the matcher. */
-static struct weft_op *take_receive(struct weft_peer *peer, const struct weft_header *header)
+static struct weft_op *search_receive(struct weft_peer *peer, const struct weft_header *header)
 {
 	struct weft_matcher *matcher = weft_matcher_for(peer->endpoint, header->flags);
 	struct weft_posted *posted;
@@ -80,6 +80,18 @@ static struct weft_op *take_receive(struct weft_peer *peer, const struct weft_he
 			return op;
 	}
 	return NULL;
+}
+
+WEFT_INLINE struct weft_op *take_receive(struct weft_peer *peer, const struct weft_header *header)
+{
+	struct weft_posted *oldest = weft_posted_next(
+		weft_matcher_for(peer->endpoint, header->flags), header->tag, peer);
+	struct weft_op *op = oldest ? weft_container_of(oldest, struct weft_op, posted) : NULL;
+
+	if (!op || (op->flags & WEFT_MULTI))
+		return search_receive(peer, header);
+	weft_list_unlink(&oldest->node.link);
+	return op;
 }
 
 void weft_rx_redirect(struct weft_peer *from, struct weft_peer *to)
@@ -171,7 +183,7 @@ static int take_control(struct weft_peer *peer, const struct weft_header *header
 	return 0;
 }
 
-static int check_message(struct weft_peer *peer, const struct weft_header *header, bool eager)
+WEFT_INLINE int check_message(struct weft_peer *peer, const struct weft_header *header, bool eager)
 {
 	uint32_t allowed = WEFT_PLAIN_FLAGS | WEFT_WIRE_WANTS_ACK | WEFT_WIRE_BUFFER |
 			   (eager ? 0 : WEFT_DEVICE);
@@ -228,8 +240,10 @@ int weft_rx_eager(struct weft_peer *peer, const struct weft_header *header, void
 
 	if (!op)
 		return count_arrival(peer, weft_message_store(peer, header, protocol, payload));
-	weft_rx_match(op, peer, header, protocol);
-	weft_rx_copy(op, payload);
+	if (!weft_rx_finish_plain(op, peer, header, protocol, payload)) {
+		weft_rx_match(op, peer, header, protocol);
+		weft_rx_copy(op, payload);
+	}
 	weft_credit_return(peer, weft_credit_cost(header->length));
 	return count_arrival(peer, 0);
 }

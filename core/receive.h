@@ -30,6 +30,46 @@ void weft_rx_fetch(struct weft_op *op, uint64_t handle);
 /* The flags of messages that need nothing but a receive. */
 #define WEFT_PLAIN_FLAGS (WEFT_UNTAGGED | WEFT_IMM)
 
+/* Does @op take a message of @length bytes with nothing but a copy and a completion? */
+WEFT_INLINE bool weft_rx_is_plain(const struct weft_op *op, size_t length)
+{
+	return likely(!(op->flags & ~(uint32_t)WEFT_UNTAGGED)) &&
+	       likely(op->buffer.iov_len >= length);
+}
+
+/* All of a receive that is in no queue, if both it and the whole message are plain. */
+WEFT_INLINE bool weft_rx_finish_plain(struct weft_op *op, struct weft_peer *peer,
+				      const struct weft_header *header,
+				      const struct weft_protocol *protocol, const void *payload)
+{
+	if (unlikely(header->flags & ~(uint32_t)WEFT_PLAIN_FLAGS) ||
+	    !weft_rx_is_plain(op, header->length))
+		return false;
+	op->state = WEFT_OP_IDLE;
+	op->done.buffer = op->buffer.iov_base;
+	weft_describe(&op->done, WEFT_RECEIVED, weft_peer_public_id(peer), header, protocol->name);
+	weft_op_report(op->endpoint, op);
+	weft_copy_any(op->buffer.iov_base, payload, header->length);
+	return true;
+}
+
+/* Runs the handler of an active message that needs no answer. Returns false if there is none. */
+WEFT_INLINE bool weft_rx_run_handler(struct weft_peer *peer, const struct weft_header *header,
+				     void *payload, const char *protocol)
+{
+	struct weft_endpoint *endpoint = peer->endpoint;
+	const struct weft_handler *handler = &endpoint->handlers[header->tag];
+	struct weft_completion view;
+
+	if (unlikely(!handler->run))
+		return false;
+	view.context = handler->context;
+	view.buffer = payload;
+	weft_describe(&view, WEFT_RECEIVED, weft_peer_public_id(peer), header, protocol);
+	handler->run(endpoint, &view);
+	return true;
+}
+
 /*
  * The common case of weft_rx_eager(), for a transport to inline: a run of plain messages from one
  * peer that meet plain receives in order. Stores are what such a message costs, so the run keeps
@@ -71,8 +111,7 @@ WEFT_INLINE bool weft_rx_run_take(struct weft_rx_run *run, bool direct,
 		return false;
 	struct weft_op *op = weft_container_of(posted, struct weft_op, posted);
 
-	if (unlikely(op->flags & ~(uint32_t)WEFT_UNTAGGED) ||
-	    unlikely(op->buffer.iov_len < header->length) || (direct && unlikely(op->callback)))
+	if (!weft_rx_is_plain(op, header->length) || (direct && unlikely(op->callback)))
 		return false;
 	struct weft_completion *done = direct ? run->sink++ : &op->done;
 

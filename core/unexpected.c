@@ -223,6 +223,12 @@ static void copy_out(struct weft_message *message, struct weft_op *op)
 
 void weft_message_deliver(struct weft_message *message, struct weft_op *op)
 {
+	if (message->state == WEFT_MESSAGE_READY && !message->buffered &&
+	    weft_rx_finish_plain(op, message->peer, &message->header, message->protocol,
+				 weft_block_payload(message))) {
+		destroy(message);
+		return;
+	}
 	weft_rx_match(op, message->peer, &message->header, message->protocol);
 	switch ((enum weft_message_state)message->state) {
 	case WEFT_MESSAGE_FILLING:

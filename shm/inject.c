@@ -1,11 +1,11 @@
 /* The inject protocol: the payload goes through the data ring, and the sender is done at once. */
 #include "core/receive.h"
-#include "shm/ring.h"
+#include "shm/shm.h"
 
 #define PREFETCHED 1024
 
-static bool inject_put(struct weft_shm_link *link, const struct weft_header *header,
-		       struct weft_iov payload)
+WEFT_INLINE bool inject_put(struct weft_shm_link *link, const struct weft_header *header,
+			    struct weft_iov payload)
 {
 	void *data;
 
@@ -14,6 +14,19 @@ static bool inject_put(struct weft_shm_link *link, const struct weft_header *hea
 	weft_iov_gather(data, payload, 0, header->length);
 	weft_shm_publish_header(link, header, WEFT_SHM_INJECT, 0);
 	weft_shm_own_next_data(link, header->length);
+	return true;
+}
+
+bool weft_shm_send_medium(struct weft_peer *peer, const struct weft_header *header,
+			  const void *payload)
+{
+	uint32_t cost = weft_shm_cost(header);
+
+	if (!weft_shm_is_open(peer, cost) ||
+	    !inject_put(weft_shm_link_of(peer->open), header,
+			(struct weft_iov){&(struct iovec){(void *)payload, header->length}, 1}))
+		return false;
+	peer->credit -= cost;
 	return true;
 }
 
@@ -37,7 +50,7 @@ static int inject_take(struct weft_shm_link *link, struct weft_shm_cell *cell, u
 }
 
 const struct weft_shm_protocol weft_shm_inject = {
-	.base.name = "shm-inject",
+	.base.name = WEFT_SHM_INJECT_NAME,
 	.tx.put = inject_put,
 	.rx.take = inject_take,
 };

@@ -38,6 +38,9 @@ static int share(struct weft_shm_link *link, struct weft_op *op, struct weft_shm
 static bool ipc_lend(struct weft_shm_link *link, struct weft_shm_command *command,
 		     struct weft_op *op)
 {
+	if (!(op->flags & (WEFT_DEVICE | WEFT_OP_VECTOR)) &&
+	    !weft_allocation_find(op->buffer.iov_base, 1))
+		return false;
 	start_lease(op);
 	if (share(link, op, &command->source_handle)) {
 		weft_shm_end_lease(op);

@@ -174,7 +174,7 @@ int weft_shm_link_work(struct weft_shm_link *link)
 		link->settled_seen = atomic_load(&link->in->settled);
 	if (link->ending)
 		return finish_ending(link);
-	link->stirred = false;
+	link->stirred = link->seen_alive = false;
 	int work = weft_shm_take_notices(link);
 
 	if (link->blocked) {

@@ -80,6 +80,7 @@ struct weft_shm_link {
 
 	pid_t pid; /* From the kernel; 0 if the peer is in a pid namespace that we cannot see. */
 	uint32_t methods;
+	bool seen_alive; /* In the present pass over its transfers. */
 	uint64_t cookie;
 	uint64_t peer_cookie;
 	uint64_t peer_segment;

@@ -135,13 +135,18 @@ WEFT_INLINE uint64_t word_of(const struct weft_shm_cell *cell)
 	return atomic_load_explicit(&cell->word, memory_order_acquire);
 }
 
-/* One comparison: is the cell published, inline, and with no flag that needs the core? */
+/* One comparison: is the cell published, inline, and with these flags? */
+WEFT_INLINE bool is_inline(uint64_t word, uint32_t position, uint8_t flags, uint8_t optional)
+{
+	uint64_t mask = WEFT_SHM_WORD(UINT32_MAX - 1, 0xff, 0xff & ~optional, 0);
+
+	return likely((word & mask) == WEFT_SHM_WORD(position, WEFT_SHM_INLINE, flags, 0)) &&
+	       likely(WEFT_SHM_WORD_SECOND(word) <= WEFT_SHM_INLINE_MAX);
+}
+
 WEFT_INLINE bool is_plain(uint64_t word, uint32_t position)
 {
-	uint64_t mask = WEFT_SHM_WORD(UINT32_MAX - 1, 0xff, 0xff & ~WEFT_PLAIN_FLAGS, 0);
-
-	return likely((word & mask) == WEFT_SHM_WORD(position, WEFT_SHM_INLINE, 0, 0)) &&
-	       likely(WEFT_SHM_WORD_SECOND(word) <= WEFT_SHM_INLINE_MAX);
+	return is_inline(word, position, 0, WEFT_PLAIN_FLAGS);
 }
 
 WEFT_INLINE void move_to(struct weft_shm_link *link, uint32_t head)
@@ -198,15 +203,49 @@ static WEFT_NOINLINE int take_one(struct weft_shm_link *link)
 	return 1;
 }
 
+/* Inline active messages that have handlers. One of those may do anything but take a turn. */
+static WEFT_NOINLINE int take_active_run(struct weft_shm_link *link, uint32_t limit)
+{
+	struct weft_peer *peer = link->base.peer;
+	uint32_t count = 0;
+
+	for (; count < limit && likely(!peer->endpoint->closing); count++) {
+		struct weft_shm_cell *cell = link->rx_cell;
+		uint64_t word = word_of(cell);
+
+		if (!is_inline(word, link->rx_head, WEFT_ACTIVE, WEFT_IMM))
+			break;
+		struct weft_header header = weft_shm_inline_header(cell, word);
+
+		if (unlikely(header.tag >= WEFT_ACTIVE_IDS) ||
+		    !weft_rx_run_handler(peer, &header, cell->payload, WEFT_SHM_INLINE_NAME) ||
+		    unlikely(link->rx_cell != cell))
+			break;
+		move_to(link, link->rx_head + 1);
+	}
+	return likely(count) ? (int)count : take_one(link);
+}
+
 static WEFT_NOINLINE int take_queued_run(struct weft_shm_link *link, uint32_t limit)
 {
 	int count = take_plain_run(link, limit, false);
 
-	return likely(count) ? count : take_one(link);
+	if (likely(count))
+		return count;
+	/* Where one plain message misses the oldest receive, those behind it are likely to. */
+	while ((uint32_t)count < limit && is_plain(word_of(link->rx_cell), link->rx_head) &&
+	       take_one(link))
+		count++;
+	return count;
 }
 
 WEFT_INLINE int take_some_inline(struct weft_shm_link *link, uint32_t limit)
 {
+	uint64_t word = word_of(link->rx_cell);
+
+	if (unlikely(!is_plain(word, link->rx_head)))
+		return WEFT_SHM_WORD_FIRST(word) & WEFT_ACTIVE ? take_active_run(link, limit)
+							       : take_one(link);
 	size_t room = weft_rx_direct_room(link->base.peer->endpoint);
 	int count = room ? take_plain_run(link, (uint32_t)weft_min(limit, room), true) : 0;
 

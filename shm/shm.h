@@ -7,6 +7,20 @@
 
 int weft_shm_open(struct weft_endpoint *endpoint, struct weft_transport **transport);
 
+#define WEFT_SHM_INJECT_NAME "shm-inject"
+
+WEFT_INLINE uint32_t weft_shm_cost(const struct weft_header *header)
+{
+	return header->flags & WEFT_ACTIVE ? 0 : weft_credit_cost(header->length);
+}
+
+/* May a message that costs this much go straight to the peer's ring? */
+WEFT_INLINE bool weft_shm_is_open(const struct weft_peer *peer, uint32_t cost)
+{
+	return likely(peer->open) && likely(peer->open->ops == &weft_shm_ops) &&
+	       likely(peer->credit >= cost);
+}
+
 /*
  * The inline protocol, ahead of every table: an indirect call here costs message rate. Returns
  * false, having done nothing, unless the message leaves now.
@@ -14,10 +28,9 @@ int weft_shm_open(struct weft_endpoint *endpoint, struct weft_transport **transp
 WEFT_INLINE bool weft_shm_send_small(struct weft_peer *peer, const struct weft_header *header,
 				     const void *payload)
 {
-	uint32_t cost = header->flags & WEFT_ACTIVE ? 0 : weft_credit_cost(header->length);
+	uint32_t cost = weft_shm_cost(header);
 
-	if (unlikely(!peer->open) || unlikely(peer->open->ops != &weft_shm_ops) ||
-	    unlikely(peer->credit < cost))
+	if (!weft_shm_is_open(peer, cost))
 		return false;
 	struct weft_shm_link *link = weft_shm_link_of(peer->open);
 
@@ -30,5 +43,9 @@ WEFT_INLINE bool weft_shm_send_small(struct weft_peer *peer, const struct weft_h
 	weft_shm_inline_publish(link, cell, header);
 	return true;
 }
+
+/* The same for the inject protocol, up to WEFT_SHM_EAGER_MAX bytes. */
+bool weft_shm_send_medium(struct weft_peer *peer, const struct weft_header *header,
+			  const void *payload);
 
 #endif

@@ -94,10 +94,12 @@ static int check_alive(struct weft_shm_link *link)
 static int write_checked(struct weft_shm_link *link, struct weft_iov local, struct weft_iov remote,
 			 size_t length)
 {
-	int err = check_alive(link);
+	/* The writes of one pass follow each other closely, so they share a check. */
+	int err = link->seen_alive ? 0 : check_alive(link);
 
 	if (err)
 		return err;
+	link->seen_alive = true;
 	ssize_t copied =
 		process_vm_writev(link->pid, local.at, local.count, remote.at, remote.count, 0);
 
