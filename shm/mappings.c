@@ -120,7 +120,8 @@ int weft_shm_map(struct weft_shm_link *link, const struct weft_shm_handle *handl
 			       "ipc: this process uses no GPU to map its memory on");
 		return -ENODEV;
 	}
-	if (handle->kind >= WEFT_SHM_MEMORY_KINDS ||
+	/* Atomics are checked for alignment by the peer's address, and done at ours. */
+	if (handle->kind >= WEFT_SHM_MEMORY_KINDS || handle->base % sizeof(uint64_t) ||
 	    !weft_within(handle->size, address - handle->base, length))
 		err = weft_fail(-EPROTO, "its handle is malformed");
 	else
