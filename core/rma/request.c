@@ -221,7 +221,8 @@ int weft_rma_take_reply(struct weft_peer *peer, const struct weft_header *header
 		return weft_fail(-EPROTO, "it answered an RMA request that was not made");
 	if (op && !status &&
 	    (data.iov_len != (brings_data(op) ? reply.size : 0) ||
-	     !weft_within(op->done.length, reply.offset, reply.size)))
+	     !weft_within(op->offset, reply.offset, reply.size) ||
+	     (reply.size && !weft_within(op->offset, op->rma.settled, reply.size))))
 		return weft_fail(-EPROTO, "its RMA reply does not fit the request");
 	if (op && reply.request <= WEFT_RMA_ATOMIC)
 		check_grant(op, header->imm);
