@@ -142,6 +142,40 @@ REFUSED(a_chunk_past_the_limit_is_refused, "malformed RMA request",
 REFUSED(room_past_the_notices_sent_is_refused, "more notices",
 	STEP(FRAME, .size = 1, .tag = 1, .payload = {WEFT_RMA_ROOM}))
 
+SEED(messages_past_the_credit_are_refused, NULL, SMALL_BUDGET)
+{
+	struct weft_endpoint_stats stats;
+
+	play.wire->join();
+	for (int i = 0; i < 100; i++)
+		STEP(MESSAGE, .size = 16000);
+	expect_loss("more than its credit");
+	check_ok(weft_endpoint_query(victim.endpoint, &stats));
+	check_equal(stats.unexpected_messages, MIB / (16000 + 256));
+}
+
+/* The window holds back the last chunks of the last write, which are answered all the same. */
+SEED(frames_answer_chunks_that_have_not_left, NULL, 0)
+{
+	struct weft_offer offer = {{0, MIB, WEFT_REGION_READ | WEFT_REGION_WRITE}};
+
+	play.wire->join();
+	for (int i = 0; i < 6; i++)
+		STEP(i < 5 ? READ : WRITE, .size = 192 * KIB, .flags = WEFT_IMM);
+	if (play.wire != &tcp_wire)
+		add_reply(0, (struct weft_reply){.request = WEFT_RMA_LOOKUP}, &offer,
+			  sizeof(offer));
+	struct step reply = {FRAME, .hurried = 1, .size = sizeof(struct weft_reply),
+			     .tag = token_of(5)};
+
+	memcpy(reply.payload,
+	       &(struct weft_reply){WEFT_RMA_REPLY, WEFT_RMA_WRITE, 0, 32 * KIB, 160 * KIB},
+	       reply.size);
+	for (int i = 0; i < 6; i++)
+		script_add(reply);
+	expect_end(5, -EPROTO);
+}
+
 SEED(a_message_at_the_limit_stays_with_its_sender, NULL, 0)
 {
 	struct weft_endpoint_stats stats = {0};

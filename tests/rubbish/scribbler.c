@@ -6,7 +6,7 @@
 
 #include "access.h"
 #include "guarded.h"
-#include "shm/link.h"
+#include "shm/ring.h"
 
 enum {
 	VICTIM,
@@ -248,7 +248,7 @@ static void be_victim(struct rank *me, struct traffic *traffic)
 
 static void play_round(struct rank *me)
 {
-	struct traffic traffic;
+	struct traffic traffic = {0};
 
 	if (me->id != BYSTANDER)
 		open_traffic(me, &traffic);
@@ -348,4 +348,41 @@ RANKS_TEST(a_ring_that_is_wiped_out_is_found_when_the_scribbler_goes, .ranks = 3
 		raise(SIGKILL);
 	if (me->id == VICTIM)
 		check_ok(await(me, &op));
+}
+
+/* It makes no progress, so it does not learn that it has been cut off, and keeps the bell. */
+RANKS_TEST(a_scribbler_that_was_cut_off_cannot_hide_a_sleep, .ranks = 3)
+{
+	struct op op;
+	int timeout = 0;
+
+	wipe_out_a_ring(me, &op, false);
+	struct weft_shm_link *link = me->id == SCRIBBLER ? link_to(me, VICTIM) : NULL;
+
+	if (me->id == SCRIBBLER)
+		weft_shm_publish(link, WEFT_SHM_RETURN, 0, 0);
+	if (me->id == VICTIM) {
+		check_ok(await(me, &op));
+		while (info_of(me, me->other).status != -EPROTO)
+			pump(me, 1);
+	}
+	while (me->id == VICTIM && !timeout) {
+		settle(me);
+		check_ok(weft_reactor_prepare_sleep(me->reactor, &timeout));
+	}
+	barrier_without_progress(me);
+	if (me->id == SCRIBBLER)
+		link->peer_bell->sleeping = 0;
+	barrier_without_progress(me);
+	if (me->id == BYSTANDER)
+		send_pattern(me, me->other, 8, 2);
+	barrier_without_progress(me);
+	if (me->id == SCRIBBLER)
+		link->peer_bell->rung = 0;
+	barrier_without_progress(me);
+	if (me->id == VICTIM) {
+		check(is_readable(weft_reactor_fd(me->reactor), 10000));
+		receive_pattern(me, me->peers[BYSTANDER], 8, 2);
+	}
+	barrier_without_progress(me);
 }

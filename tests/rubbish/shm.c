@@ -474,6 +474,22 @@ SEED(shm_the_victim_maps_a_region, &shm_wire, 0)
 		expect_end(post, 0);
 }
 
+/* A mapping starts on a page, so this word would lie across two lines: SIGBUS, on aarch64. */
+SEED(shm_an_atomic_does_not_follow_a_misaligned_handle, &shm_wire, 0)
+{
+	struct weft_offer offer = {{HEAP_AT + 64, 8, WEFT_REGION_READ | WEFT_REGION_WRITE, 1},
+				   WEFT_PATH_MAPPED,
+				   .gate_serial = 1};
+	struct weft_shm_handle handle = heap_handle;
+
+	handle.base++;
+	memcpy(&offer.ticket, &handle, sizeof(handle));
+	join();
+	STEP(ATOMIC, .size = 8, .tag = 5, .flags = WEFT_NATIVE);
+	add_reply(5, (struct weft_reply){.request = WEFT_RMA_LOOKUP}, &offer, sizeof(offer));
+	expect_end(0, -EOPNOTSUPP);
+}
+
 SEED(shm_a_deregistration_waits_at_a_gate_until_its_visitor_is_gone, &shm_wire, 0)
 {
 	join();
