@@ -19,7 +19,8 @@ static void register_site(struct site *site)
 	uint64_t key;
 
 	site->flags = one_in(6) ? (uint32_t)ONE_OF(WEFT_REGION_READ, WEFT_REGION_WRITE) : RIGHTS;
-	opts.flags = site->flags | WEFT_REGION_KEY;
+	site->on_gpu = one_in(world.gpus);
+	opts.flags = site->flags | WEFT_REGION_KEY | (site->on_gpu ? WEFT_REGION_DEVICE : 0);
 	opts.counter = one_in(10) ? &site->counter : NULL;
 	trace("register", site->node->number, site->key, site->flags);
 	check_ok(CALL(site->node, weft_region_register(site->node->endpoint, &opts, &key)));
@@ -104,6 +105,8 @@ static void expect(struct op *op, uint32_t rights)
 		op->refusal = -EACCES;
 	else if (!is_inside(op))
 		op->refusal = -ERANGE;
+	else if (op->kind == OP_ATOMIC && op->site->on_gpu)
+		op->refusal = -EOPNOTSUPP;
 }
 
 static struct weft_counter *pick_counter(struct op *op)
@@ -142,7 +145,7 @@ static void post_write(struct op *op, weft_peer_id id)
 	size_t room = site->size - site->written;
 
 	op->flags |= pick_flag(WEFT_IMM, world.notices);
-	op->flags |= pick_flag(WEFT_INJECT, 6);
+	op->flags |= one_in(6) ? WEFT_INJECT : pick_flag(WEFT_DEVICE, world.gpus);
 	op->length = pick_size(op->flags & WEFT_INJECT ? WEFT_INJECT_MAX : SIZE_MAX);
 	op->offset = site->written;
 	if (one_in(64)) {
@@ -154,7 +157,7 @@ static void post_write(struct op *op, weft_peer_id id)
 	op->buffer = arena_take(op->length);
 	stamp_bytes(op->buffer, op->length, id_of(op));
 	expect(op, WEFT_REGION_WRITE);
-	if (!op_posted(op, CALL(op->node, transfer_somehow(op, id))) || !(op->flags & WEFT_INJECT))
+	if (!op_posted(op, POST(op->node, transfer_somehow(op, id))) || !(op->flags & WEFT_INJECT))
 		return;
 	arena_give(op->buffer, op->length);
 	op->buffer = NULL;
@@ -163,6 +166,7 @@ static void post_write(struct op *op, weft_peer_id id)
 /* It reads the site's constant part; or an earlier write, behind its completion or a fence. */
 static void post_read(struct op *op, weft_peer_id id)
 {
+	op->flags |= pick_flag(WEFT_DEVICE, world.gpus);
 	op->length = pick_size(op->site->constant);
 	each_earlier (write, one_in(2) ? op->node->latest[OP_WRITE] : NULL) {
 		if (write->site != op->site || write->refused || !is_inside(write))
@@ -171,13 +175,13 @@ static void post_read(struct op *op, weft_peer_id id)
 		op->offset = write->offset;
 		op->length = write->length;
 		if (!write->completed &&
-		    (one_in(2) || CALL(op->node, weft_fence(op->node->endpoint, id))))
+		    (one_in(2) || POST(op->node, weft_fence(op->node->endpoint, id))))
 			op->flags |= WEFT_FENCE;
 		break;
 	}
 	op->buffer = arena_take(op->length);
 	expect(op, WEFT_REGION_READ);
-	op_posted(op, CALL(op->node, transfer_somehow(op, id)));
+	op_posted(op, POST(op->node, transfer_somehow(op, id)));
 }
 
 static int add_somehow(struct op *op, weft_peer_id id)
@@ -214,7 +218,7 @@ static void post_atomic(struct op *op, weft_peer_id id)
 	else if (op->length <= WEFT_INJECT_MAX)
 		op->flags |= pick_flag(WEFT_INJECT, 2);
 	expect(op, op->buffer ? RIGHTS : WEFT_REGION_WRITE);
-	op_posted(op, CALL(op->node, add_somehow(op, id)));
+	op_posted(op, POST(op->node, add_somehow(op, id)));
 }
 
 static int flush_somehow(struct op *op, weft_peer_id id)
@@ -234,7 +238,7 @@ static void post_flush(struct node *node, struct node *peer, weft_peer_id id)
 	struct op *op = op_begin(node, OP_FLUSH, peer, pick_flag(WEFT_SILENT, 8));
 
 	op->match = node->latest[OP_WRITE];
-	op_posted(op, CALL(node, flush_somehow(op, peer ? id : WEFT_PEER_ANY)));
+	op_posted(op, POST(node, flush_somehow(op, peer ? id : WEFT_PEER_ANY)));
 }
 
 void access_some(struct node *node)
@@ -259,10 +263,12 @@ void access_some(struct node *node)
 static void check_status(const struct op *op)
 {
 	int status = op->status;
-	bool is_refusal = status == -ENOKEY || status == -EACCES || status == -ERANGE;
+	bool is_refusal = status == -ENOKEY || status == -EACCES || status == -ERANGE ||
+			  (status == -EOPNOTSUPP && op->kind == OP_ATOMIC && world.gpus &&
+			   !(op->flags & WEFT_NATIVE));
 	bool is_stable = op->site->changed < op->posted && !op->peer->closing;
 
-	if (status == -EOPNOTSUPP)
+	if (status == -EOPNOTSUPP && !is_refusal)
 		insist(op->flags & WEFT_NATIVE, "access %u did not ask for a native path",
 		       id_of(op));
 	else if (status && !is_refusal)

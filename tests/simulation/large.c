@@ -123,6 +123,8 @@ static void fetch(struct weft_link *link, struct weft_op *op)
 {
 	struct transfer *transfer = answer(op->handle);
 
+	insist(!((op->flags | op->header.flags) & WEFT_DEVICE),
+	       "the core has not pulled a message");
 	transfer->receive = op;
 	end_schedule(end_of(link), &transfer->fetching, after_a_while());
 	if (one_in(4))
@@ -159,9 +161,8 @@ static const struct weft_protocol large = {
 
 void large_send(struct end *end, struct weft_op *op)
 {
-	struct transfer *transfer = malloc(sizeof(*transfer));
+	struct transfer *transfer = own_memory(sizeof(*transfer));
 
-	check(transfer);
 	*transfer = (struct transfer){.next = end->wire->transfers,
 				      .from = end,
 				      .send = op,

@@ -32,8 +32,15 @@ struct op *op_by_id(uint64_t id)
 	return &ops[id - 1];
 }
 
-int call_end(int result, struct node *node)
+void call_begin(struct node *node, unsigned *depth)
 {
+	++*depth;
+	node->loop->calls++;
+}
+
+int call_end(int result, struct node *node, unsigned *depth)
+{
+	--*depth;
 	node->loop->calls--;
 	return result;
 }
@@ -55,7 +62,7 @@ bool op_posted(struct op *op, int result)
 	if (!result)
 		return true;
 	trace("refused", op->node->number, id_of(op), result);
-	insist(result == -EAGAIN ||
+	insist(result == -EAGAIN || (result == -ENOMEM && world.starved) ||
 		       (op->peer && says_gone(result) && may_be_gone(op->node, op->peer)),
 	       "%s %u is refused with %d: %s", kinds[op->kind], id_of(op), result,
 	       weft_last_error());
@@ -70,6 +77,8 @@ static bool has_cause(const struct op *op, const struct node *peer, int status)
 	const struct node *node = op->node;
 	bool two_sided = (op->kind == OP_SEND || op->kind == OP_RECEIVE) && !op->unmatched;
 
+	if (status == -ENOMEM)
+		return world.starved;
 	if (status == -ETIMEDOUT)
 		return node->closing || (op->deadline && op->deadline <= chance.now);
 	if (status == -ECANCELED)
@@ -211,7 +220,7 @@ void take_completion(struct node *node, const struct weft_completion *done)
 	} else if (!op) {
 		insist(done->flags == WEFT_FLUSHED && says_gone(done->status)
 			       ? node->parted
-			       : node->closing && done->status,
+			       : done->status && (node->closing || world.starved),
 		       "a fence completes with %d", done->status);
 	} else {
 		insist(op->node == node && !op->completed && !op->refused && !op->claim,

@@ -2,6 +2,7 @@ simulation = executable(
   'simulation',
   'accesses.c',
   'arena.c',
+  'host.c',
   'large.c',
   'ledger.c',
   'messages.c',
@@ -11,6 +12,7 @@ simulation = executable(
   'wire.c',
   'world.c',
   dependencies: [support, internals],
+  link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=reallocarray,--wrap=weft_cuda_kind',
 )
 
 # Each core takes a share of the operations.

@@ -6,7 +6,7 @@ static int send_fragment(struct op *op, weft_peer_id id)
 	struct weft_endpoint *endpoint = op->node->endpoint;
 	struct weft_fragment *fragment;
 
-	check_ok(weft_fragment_take(endpoint, 8, op->length - 8, &fragment));
+	check_ok(CALL(op->node, weft_fragment_take(endpoint, 8, op->length - 8, &fragment)));
 	memcpy(fragment->header, op->buffer, op->length);
 	int err = weft_fragment_send(endpoint, fragment, id, ACTIVE_ID, pick_callback(), op);
 
@@ -47,6 +47,8 @@ static uint32_t pick_send_flags(void)
 				  WEFT_DELIVERED | WEFT_MATCHED);
 	if (!(flags & WEFT_INJECT))
 		flags |= pick_flag(WEFT_SILENT, 8);
+	if (!(flags & (WEFT_INJECT | WEFT_ACTIVE)))
+		flags |= pick_flag(WEFT_DEVICE, world.gpus);
 	flags |= pick_flag(WEFT_MORE, 8);
 	return one_in(6) ? flags : flags | WEFT_IMM;
 }
@@ -66,7 +68,7 @@ void send_some(struct node *node)
 	op->tag = flags & WEFT_ACTIVE ? ACTIVE_ID : flags & WEFT_UNTAGGED ? 0 : below(world.tags);
 	op->buffer = arena_take(op->length);
 	stamp_bytes(op->buffer, op->length, id_of(op));
-	if (!op_posted(op, CALL(node, send_somehow(op, id))) || !(flags & WEFT_INJECT))
+	if (!op_posted(op, POST(node, send_somehow(op, id))) || !(flags & WEFT_INJECT))
 		return;
 	arena_give(op->buffer, op->length);
 	op->buffer = NULL;
@@ -227,7 +229,9 @@ static void receive_into(struct op *op, size_t length, weft_peer_id id, weft_cla
 {
 	op->length = weft_max(length, sizeof(uint64_t));
 	op->buffer = arena_take(op->length);
-	op_posted(op, CALL(op->node, receive_somehow(op, id, claim)));
+	op->flags |= pick_flag(WEFT_DEVICE, world.gpus);
+	op_posted(op, claim ? CALL(op->node, receive_somehow(op, id, claim))
+			    : POST(op->node, receive_somehow(op, id, claim)));
 }
 
 static struct op *begin_matching(struct node *node, enum op_kind kind, weft_peer_id *id)
@@ -279,7 +283,7 @@ static bool look(struct op *op, weft_peer_id id)
 	struct weft_msg msg = {
 		.peer = id, .tag = op->tag, .ignore = op->ignore, .flags = op->flags};
 	struct weft_completion found;
-	int err = CALL(op->node, weft_peek(op->node->endpoint, &msg, &found,
+	int err = POST(op->node, weft_peek(op->node->endpoint, &msg, &found,
 					   op->kind == OP_PEEK ? NULL : &op->claim));
 
 	op->completed = true;

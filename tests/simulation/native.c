@@ -44,7 +44,7 @@ static int expose(struct weft_link *link, struct weft_region *region, struct wef
 	struct exposure *exposure = region->kept[WIRE_SLOT];
 
 	(void)link;
-	if (region->terms.serial % 8 == 0)
+	if (region->terms.serial % 8 == 0 || (region->terms.flags & WEFT_REGION_DEVICE))
 		return weft_fail(-EOPNOTSUPP, "it cannot be registered");
 	if (!exposure) {
 		for (exposure = exposures; exposure->serial; exposure++)
@@ -144,9 +144,8 @@ static int start(struct weft_link *link, struct weft_op *op, const struct weft_t
 		end->blocked = true;
 		return -EAGAIN;
 	}
-	struct access *access = malloc(sizeof(*access));
+	struct access *access = own_memory(sizeof(*access));
 
-	check(access);
 	*access = (struct access){{.run = go_on}, end, op, *ticket, offset};
 	weft_list_init(&access->chore.link);
 	op->protocol = &by_device;

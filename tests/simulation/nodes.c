@@ -52,6 +52,8 @@ void open_node(void)
 	memset(node->implicit_ids, 0xff, sizeof(node->implicit_ids));
 	each_node (other)
 		node->parted |= (uint32_t) !!other->closing << other->number;
+	/* Without the memory for an answer, a link is ended. */
+	node->parted |= world.starved ? UINT32_MAX : 0;
 	pick_settings(settings, sizeof(settings));
 	opts.table = node->book->table;
 	if (one_in(16))
@@ -70,8 +72,10 @@ void open_node(void)
 int turn(struct loop *loop)
 {
 	loop->turning = true;
+	shortage.exposed++;
 	int work = weft_reactor_progress(loop->reactor);
 
+	shortage.exposed--;
 	loop->turning = false;
 	check(work >= 0);
 	return work;
@@ -83,6 +87,7 @@ int take_completions(struct node *node)
 	int capacity = 1 + (int)below(COUNT(done)), count = 0;
 
 	node->loop->turning = true;
+	shortage.exposed++;
 	if (node->queue)
 		count = weft_queue_poll(node->queue, done, capacity);
 	else if (node->polled && !node->closed)
@@ -92,6 +97,7 @@ int take_completions(struct node *node)
 	node->leaving = count && (done[count - 1].flags & WEFT_CLOSED);
 	for (int i = 0; i < count; i++)
 		take_completion(node, &done[i]);
+	shortage.exposed--;
 	node->loop->turning = false;
 	return count;
 }
@@ -113,7 +119,7 @@ struct node *pick_peer(struct node *node, weft_peer_id *id)
 	if (*id != WEFT_PEER_ANY && !one_in(4))
 		return peer;
 	if (*listed == WEFT_PEER_ANY)
-		check_ok(weft_table_insert(node->book->table, &peer->address, listed));
+		check_ok(CALL(node, weft_table_insert(node->book->table, &peer->address, listed)));
 	*id = *listed;
 	return peer;
 }
@@ -122,6 +128,9 @@ void check_source(struct node *node, const struct node *source, weft_peer_id id)
 {
 	weft_peer_id *implicit = &node->implicit_ids[source->number];
 
+	/* A peer that has been removed needs memory for its implicit id. */
+	if (id == WEFT_PEER_ANY && world.starved && node->book->has_removed)
+		return;
 	if (!(id & WEFT_PEER_IMPLICIT)) {
 		insist(id == node->book->ids[source->number] || node->book->has_removed,
 		       "node %d gets a wrong id for node %d", node->number, source->number);

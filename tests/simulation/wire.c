@@ -38,9 +38,8 @@ static void lose_frame(struct end *end, struct frame *frame)
 void end_push(struct end *end, struct frame frame, struct weft_iov payload)
 {
 	size_t length = frame.kind == FRAME_EAGER ? frame.header.length : 0;
-	struct frame *copy = malloc(sizeof(*copy) + length);
+	struct frame *copy = own_memory(sizeof(*copy) + length);
 
-	check(copy);
 	*copy = frame;
 	copy->due = after_a_while();
 	weft_iov_gather(copy->payload, payload, 0, length);
@@ -120,6 +119,7 @@ static bool wire_send(struct weft_link *link, struct weft_op *op)
 		large_send(end, op);
 		return true;
 	}
+	insist(!(op->flags & WEFT_DEVICE), "the core has not staged a small message");
 	op->protocol = &eager;
 	weft_list_append(&end->batch, &op->link);
 	end->other->queued++;
@@ -149,7 +149,7 @@ static void close_end(struct end *end, int status)
 	weft_list_unlink(&end->in_port);
 	weft_list_each (node, &end->inbox)
 		lose_frame(end, frame_at(node));
-	push_signal(end, FRAME_BYE, status);
+	push_signal(end, FRAME_BYE, status == -ENOMEM ? -ECONNRESET : status);
 	if (!end->other->closed)
 		return;
 	large_free_all(wire);
@@ -158,9 +158,8 @@ static void close_end(struct end *end, int status)
 
 static struct end *lay_wire(struct port *from, struct port *to)
 {
-	struct wire *wire = calloc(1, sizeof(*wire));
+	struct wire *wire = own_memory(sizeof(*wire));
 
-	check(wire);
 	for (int side = 0; side < 2; side++) {
 		struct end *end = &wire->ends[side];
 
@@ -278,6 +277,11 @@ static void read_frames(struct end *end)
 		      (uint64_t)end->other->port->number * 10 + frame->kind, frame->header.flags);
 		int err = take_frame(end, frame);
 
+		if (err == -ENOMEM) {
+			weft_list_append(end->inbox.next, &frame->link);
+			end->queued++;
+			return;
+		}
 		insist(!err, "the core refuses an honest frame: %s", weft_last_error());
 		free(frame);
 	}
@@ -317,8 +321,9 @@ static void serve(struct end *end)
 	if (!end->attached) {
 		struct weft_peer *peer;
 
-		check_ok(weft_peer_for_identity(end->port->transport.endpoint,
-						(uint64_t)end->other->port->number + 1, &peer));
+		if (weft_peer_for_identity(end->port->transport.endpoint,
+					   (uint64_t)end->other->port->number + 1, &peer))
+			return;
 		attach(end, peer);
 	}
 	flush(end);

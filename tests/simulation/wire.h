@@ -8,6 +8,7 @@
 #include "chance.h"
 #include "core/endpoint.h"
 #include "core/gate.h"
+#include "host.h"
 #include "reactor/reactor.h"
 
 #define PORTS 16

@@ -118,6 +118,9 @@ static void choose_temper(void)
 	world.reactions = ONE_OF(0, 3, 8);
 	world.notices = ONE_OF(1, 4, 4);
 	world.overlaps = ONE_OF(0, 4, 64);
+	world.gpus = ONE_OF(0, 0, 2, 8);
+	world.starved = one_in(6);
+	shortage.odds = world.starved ? ONE_OF(3, 20) : 0;
 	length = one_in(50) ? 20000 : 2000;
 	total_weight = 0;
 	for (size_t i = 0; i < COUNT(actions); i++)
@@ -159,12 +162,12 @@ static void play(void)
  */
 static uint64_t next_turn(struct loop *loop)
 {
-	uint64_t due = WEFT_NEVER;
+	uint64_t due = gpu_due(&loop->reactor->scheduler);
 	int timeout_ms;
 
 	check_ok(weft_reactor_prepare_sleep(loop->reactor, &timeout_ms));
 	if (timeout_ms >= 0)
-		due = chance.now + (uint64_t)timeout_ms * WEFT_MS;
+		due = weft_min(due, chance.now + (uint64_t)timeout_ms * WEFT_MS);
 	each_node (node)
 		if (node->loop == loop)
 			due = weft_min(due, port_due(&network.ports[node->number]));
@@ -208,6 +211,7 @@ static void settle(void)
 static void wind_down(void)
 {
 	world.draining = true;
+	shortage.odds = 0;
 	world.rounds_left = ROUNDS_MAX;
 	trace("drain", 0, 0, 0);
 	for (int i = 0; i < world.loop_count; i++)
@@ -240,8 +244,10 @@ void run_episode(uint64_t seed)
 
 	chance = (struct chance){seed, weft_mix(seed), WEFT_SECOND, chance.digest, chance.verbose};
 	choose_temper();
-	for (int i = 0; i < world.loop_count; i++)
+	for (int i = 0; i < world.loop_count; i++) {
 		check_ok(weft_reactor_open(&opts, &world.loops[i].reactor));
+		world.loops[i].reactor->scheduler.device_engine = &slow_gpu;
+	}
 	play();
 	wind_down();
 	for (int i = 0; i < world.loop_count; i++)

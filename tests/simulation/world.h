@@ -67,7 +67,7 @@ struct site {
 	size_t words;
 	size_t written; /* No two writes overlap. */
 	uint32_t flags;
-	bool registered;
+	bool registered, on_gpu;
 	unsigned holds;
 	uint64_t changed;
 	struct weft_counter counter;
@@ -116,13 +116,13 @@ struct world {
 	int loop_count, node_count;
 	uint64_t moment;
 	size_t op_count;
-	bool draining;
+	bool starved, draining;
 	uint64_t rounds_left;
 
 	/* The episode's temper. All but the first two are odds. */
 	size_t size_max;
 	uint64_t tags;
-	uint64_t timeouts, reactions, notices, overlaps;
+	uint64_t timeouts, reactions, notices, overlaps, gpus;
 };
 
 extern struct world world;
@@ -178,9 +178,12 @@ void check_at_rest(struct node *node);
 /* ledger.c */
 
 struct op *op_begin(struct node *node, enum op_kind kind, struct node *peer, uint32_t flags);
-/* Brackets a call that makes no progress. */
-#define CALL(node, call) call_end(((node)->loop->calls++, (call)), node)
-int call_end(int result, struct node *node);
+/* These bracket calls that make no progress. Only the first is sure of its memory. */
+#define CALL(node, call) BRACKET(node, &shortage.spared, call)
+#define POST(node, call) BRACKET(node, &shortage.exposed, call)
+#define BRACKET(node, depth, call) (call_begin(node, depth), call_end(call, node, depth))
+void call_begin(struct node *node, unsigned *depth);
+int call_end(int result, struct node *node, unsigned *depth);
 /* Takes the result of the post. Returns whether it was accepted. */
 bool op_posted(struct op *op, int result);
 struct op *op_by_id(uint64_t id);

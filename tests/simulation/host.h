@@ -1,0 +1,22 @@
+/* What the host lends to the library: memory that may run short, and a GPU that takes its time. */
+#ifndef TESTS_SIMULATION_HOST_H
+#define TESTS_SIMULATION_HOST_H
+
+#include "core/copy.h"
+
+struct shortage {
+	uint64_t odds;
+	unsigned exposed, spared; /* An allocation may fail inside the first, but not the second. */
+};
+
+extern struct shortage shortage;
+
+/* Zeroed, and never refused. */
+void *own_memory(size_t size);
+
+extern const struct weft_copy_engine slow_gpu;
+
+/* When the next of that reactor's copies is done, or WEFT_NEVER. */
+uint64_t gpu_due(const struct weft_scheduler *scheduler);
+
+#endif
