@@ -16,7 +16,7 @@ run_test() {
 
 try() {
 	local text rest
-	text=$(<"$file")
+	text=$(<"$copy/$file")
 	rest=${text#*"$was"}
 	if [[ $rest == "$text" || $rest == *"$was"* ]]; then
 		echo "run.sh: \"$bug\" does not apply to exactly one place in $file" >&2
@@ -38,10 +38,12 @@ try() {
 		cat build/planted/log >&2
 		exit 1
 	fi
-	cp "$file" "$copy/$file"
+	printf '%s\n' "$text" >"$copy/$file"
 }
 
-if [[ $wanted != --check ]]; then
+if [[ $wanted == --check ]]; then
+	copy=.
+else
 	rm -rf "$copy"
 	mkdir -p "$copy"
 	tar -c --exclude=./build --exclude=./.git . | tar -x -m -C "$copy"
