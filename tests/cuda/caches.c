@@ -192,7 +192,7 @@ TEST(both_limits_evict_the_least_recently_used)
 	run_ranks(evict_the_least_recently_used,
 		  (struct plan){.settings = "ipc_cache_entries=2", .before_open = use_gpu});
 	run_ranks(evict_the_least_recently_used,
-		  (struct plan){.settings = "ipc_cache_bytes=11MiB", .before_open = use_gpu});
+		  (struct plan){.settings = "ipc_cache_bytes=12MiB", .before_open = use_gpu});
 }
 
 GPU_TEST(neither_eviction_nor_a_flush_unmaps_what_is_being_copied,

@@ -1,7 +1,10 @@
 #!/usr/bin/env bash
 # Runs the GPU suites of the build folder $1 on the machine's own driver, and measures bandwidth.
+# Further arguments are the profiles to test, instead of all.
 set -euo pipefail
 programs=$1/tests/cuda
+shift
+(($#)) || set -- shm shm-sar tcp
 
 if [[ ! -x $programs/cuda-bandwidth ]]; then
 	echo "./dev gpu: nothing was run: weft was built without CUDA. If cuda.h is not in /usr/local/cuda/include," \
@@ -27,16 +30,16 @@ run() {
 	skipped=$((skipped + $(grep -c '^skipped: ' <<<"$output" || true)))
 }
 
-for profile in shm shm-sar tcp; do
+for profile in shm tcp; do
+	output=$(TEST_PROFILE=$profile "$programs/cuda-bandwidth" bandwidth 2>&1) || failed=1
+	grep 'GB/s' <<<"$output" || echo "$output"
+done
+
+for profile; do
 	for suite in messages rma ending errors guest waking mix; do
 		run "$profile" "$suite"
 	done
 	[[ $profile == tcp ]] || run "$profile" caches
 done
-echo "$passed tests passed, $skipped skipped, $failed suites failed"
-
-for profile in shm tcp; do
-	output=$(TEST_PROFILE=$profile "$programs/cuda-bandwidth" bandwidth 2>&1) || failed=1
-	grep 'GB/s' <<<"$output" || echo "$output"
-done
+echo "$passed tests passed, $skipped skipped, $failed programs failed"
 ((!failed))
