@@ -184,7 +184,7 @@ static CUresult submit(CUstream stream, struct work model)
 
 	while (*end)
 		end = &(*end)->next;
-	if (!(*end = malloc(sizeof(model))))
+	if (!(*end = calloc(1, sizeof(model))))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	model.due = now() + COPY_DELAY;
 	**end = model;
