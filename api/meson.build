@@ -19,17 +19,23 @@ export_map = files('weft.map')
 export_args = ['-Wl,--version-script=' + meson.current_source_dir() / 'weft.map']
 pkgconfig = import('pkgconfig')
 
+weft_c_args = [
+  '-DWEFT_VERSION="@0@"'.format(meson.project_version()),
+  # Wide loads of fields that were just stored one by one stall the fast paths.
+  cc.get_supported_arguments('-fno-tree-slp-vectorize', '-fno-plt'),
+]
+# The libfabric provider builds its own copy from these.
+weft_recipe = {
+  'sources': core_sources + reactor_sources + shm_sources + tcp_sources + efa_sources + api_sources,
+  'include_directories': [private_includes, public_includes],
+  'dependencies': [liburing, threads, cuda, efa_dependencies],
+  'gnu_symbol_visibility': 'hidden',
+}
+
 libweft = both_libraries(
   'weft',
-  core_sources + reactor_sources + shm_sources + tcp_sources + efa_sources + api_sources,
-  c_args: [
-    '-DWEFT_VERSION="@0@"'.format(meson.project_version()),
-    # Wide loads of fields that were just stored one by one stall the fast paths.
-    cc.get_supported_arguments('-fno-tree-slp-vectorize', '-fno-plt'),
-  ],
-  include_directories: [private_includes, public_includes],
-  dependencies: [liburing, threads, cuda, efa_dependencies],
-  gnu_symbol_visibility: 'hidden',
+  kwargs: weft_recipe,
+  c_args: weft_c_args,
   link_args: export_args,
   link_depends: export_map,
   version: meson.project_version(),

@@ -14,7 +14,7 @@
 		[OFI_TRAITS] = (flags)                                                             \
 	}
 
-const uint32_t ofi_flags_by_kind[OFI_KINDS][OFI_TRAITS + 1] = {
+const uint32_t ofi_flags_by_kind[OFI_KINDS][OFI_TRAIT_ROOM] = {
 	KIND(WEFT_SENT) = MESSAGE(FI_SEND, 0),
 	KIND(WEFT_RECEIVED) = MESSAGE(FI_RECV, FI_REMOTE_CQ_DATA),
 	/* Clients take any entry with FI_RECV for a message. */

@@ -12,15 +12,17 @@
 #define OFI_FIRST_KIND_BIT 16
 #define OFI_KINDS 16
 #define OFI_TRAITS (WEFT_UNTAGGED | WEFT_IMM)
+#define OFI_TRAIT_ROOM 8
 
 _Static_assert(WEFT_SENT == 1 << OFI_FIRST_KIND_BIT, "the completion flags start here");
 
-extern const uint32_t ofi_flags_by_kind[OFI_KINDS][OFI_TRAITS + 1];
+extern const uint32_t ofi_flags_by_kind[OFI_KINDS][OFI_TRAIT_ROOM];
 
 /* libfabric's flags for a completion with weft's @flags. */
 OFI_INLINE uint64_t ofi_flags_of(uint32_t flags)
 {
-	return ofi_flags_by_kind[__builtin_ctz(flags >> OFI_FIRST_KIND_BIT)][flags & OFI_TRAITS];
+	return ofi_flags_by_kind[(unsigned)__builtin_ctz(flags >> OFI_FIRST_KIND_BIT)]
+				[flags & OFI_TRAITS];
 }
 
 /* An address that no table has stays one: the ids of implicit peers are never handed out. */

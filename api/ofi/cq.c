@@ -31,12 +31,22 @@ static bool grow(struct ofi_cq *cq)
 	return true;
 }
 
-/* The length of a multi-receive buffer's release is not that of a message. */
-OFI_INLINE struct fi_cq_tagged_entry translate(const struct weft_completion *done, uint64_t flags)
+/* Field by field: a copy of a whole entry would load what was just stored in pieces, and stall. */
+OFI_INLINE void translate(struct fi_cq_tagged_entry *to, size_t size,
+			  const struct weft_completion *done, uint64_t flags)
 {
-	return (struct fi_cq_tagged_entry){
-		done->context, flags,     flags == FI_MULTI_RECV ? 0 : done->length,
-		done->buffer,  done->imm, done->tag};
+	to->op_context = done->context;
+	if (size < sizeof(struct fi_cq_msg_entry))
+		return;
+	to->flags = flags;
+	/* The length of a multi-receive buffer's release is not that of a message. */
+	to->len = unlikely(flags == FI_MULTI_RECV) ? 0 : done->length;
+	if (size < sizeof(struct fi_cq_data_entry))
+		return;
+	to->buf = done->buffer;
+	to->data = done->imm;
+	if (size == sizeof(*to))
+		to->tag = done->tag;
 }
 
 void ofi_cq_add(struct ofi_cq *cq, const struct weft_completion *done, uint64_t flags)
@@ -47,12 +57,12 @@ void ofi_cq_add(struct ofi_cq *cq, const struct weft_completion *done, uint64_t 
 		cq->starved = true;
 		return;
 	}
-	*entry_at(cq, cq->count++) = (struct ofi_entry){
-		.done = translate(done, flags),
-		.excess = done->status == -EMSGSIZE ? done->full_length - done->length : 0,
-		.source = flags & (FI_RECV | FI_REMOTE_WRITE) ? done->peer : WEFT_PEER_ANY,
-		.status = done->status,
-	};
+	struct ofi_entry *entry = entry_at(cq, cq->count++);
+
+	translate(&entry->done, sizeof(entry->done), done, flags);
+	entry->excess = done->status == -EMSGSIZE ? done->full_length - done->length : 0;
+	entry->source = flags & (FI_RECV | FI_REMOTE_WRITE) ? done->peer : WEFT_PEER_ANY;
+	entry->status = done->status;
 }
 
 static void report_all(struct ofi_cq *cq, const struct weft_completion *done, int count)
@@ -150,7 +160,7 @@ static ssize_t cq_readfrom(struct fid_cq *fid, void *out, size_t room, fi_addr_t
 	return ofi_leave_poll(cq->domain, found, take(cq, out, room, sources));
 }
 
-static ssize_t cq_read(struct fid_cq *fid, void *out, size_t room)
+static OFI_NOINLINE ssize_t cq_read(struct fid_cq *fid, void *out, size_t room)
 {
 	return cq_readfrom(fid, out, room, NULL);
 }
@@ -188,15 +198,13 @@ OFI_INLINE ssize_t read_direct(struct fid_cq *fid, void *out, size_t room, size_
 	for (int i = 0; i < count; i++, out = (char *)out + entry_size) {
 		if (unlikely(done[i].status))
 			return divert(cq, done, i, count);
-		struct fi_cq_tagged_entry entry = translate(&done[i], ofi_flags_of(done[i].flags));
-
-		memcpy(out, &entry, entry_size);
+		translate(out, entry_size, &done[i], ofi_flags_of(done[i].flags));
 	}
 	return count;
 }
 
 #define DIRECT_READER(name, entry)                                                                 \
-	static OFI_FLATTEN ssize_t name(struct fid_cq *fid, void *out, size_t room)                \
+	static ssize_t name(struct fid_cq *fid, void *out, size_t room)                            \
 	{                                                                                          \
 		return read_direct(fid, out, room, sizeof(struct entry));                          \
 	}

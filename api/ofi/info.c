@@ -178,6 +178,14 @@ static void describe_endpoint(struct fi_ep_attr *attr, const struct fi_ep_attr *
 	attr->rx_ctx_cnt = 1;
 }
 
+static enum fi_progress default_progress(void)
+{
+	int automatic = 0;
+
+	fi_param_get_bool(&ofi_provider, "auto_progress", &automatic);
+	return automatic > 0 ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
+}
+
 static void describe_domain(struct fi_domain_attr *attr, const struct fi_domain_attr *asked)
 {
 	attr->domain = asked->domain;
@@ -185,7 +193,7 @@ static void describe_domain(struct fi_domain_attr *attr, const struct fi_domain_
 	/* Control calls finish before they return. */
 	attr->control_progress =
 		asked->control_progress ? asked->control_progress : FI_PROGRESS_AUTO;
-	attr->data_progress = asked->data_progress ? asked->data_progress : FI_PROGRESS_MANUAL;
+	attr->data_progress = asked->data_progress ? asked->data_progress : default_progress();
 	attr->resource_mgmt = asked->resource_mgmt ? asked->resource_mgmt : FI_RM_ENABLED;
 	attr->av_type = asked->av_type;
 	/* No mode is needed, but the old one is a demand and not an offer. */

@@ -126,5 +126,9 @@ FI_EXT_INI
 	fi_param_define(&ofi_provider, "key", FI_PARAM_STRING,
 			"The key that callers present to an endpoint that listens at a node and "
 			"service. Without one, whoever reaches the port may connect.");
+	fi_param_define(
+		&ofi_provider, "auto_progress", FI_PARAM_BOOL,
+		"Give a progress thread to programs that ask for neither manual nor automatic "
+		"progress (default: no).");
 	return &ofi_provider;
 }

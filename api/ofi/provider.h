@@ -25,7 +25,8 @@
 #define unlikely(x) __builtin_expect(!!(x), 0)
 #define OFI_INLINE static inline __attribute__((always_inline))
 #define OFI_NOINLINE __attribute__((noinline))
-#define OFI_FLATTEN
+/* Where weft is linked in with link-time optimisation, this inlines its fast paths. */
+#define OFI_FLATTEN __attribute__((flatten))
 #define OFI_UNUSED __attribute__((unused))
 
 /* The name of the provider, of its fabric and of its domain. */

@@ -108,6 +108,19 @@ TEST(the_answer_has_what_was_asked_and_no_other_primary_capability)
 	fi_freeinfo(info);
 }
 
+TEST(the_environment_chooses_progress_for_a_program_that_does_not)
+{
+	setenv("FI_WEFT_AUTO_PROGRESS", "yes", 1);
+	struct fi_info *open = answer_to(NULL);
+	struct fi_info *manual = answer_to(hints_for((struct setup){.threading = "safe"}));
+
+	unsetenv("FI_WEFT_AUTO_PROGRESS");
+	check(open->domain_attr->data_progress == FI_PROGRESS_AUTO);
+	check(manual->domain_attr->data_progress == FI_PROGRESS_MANUAL);
+	fi_freeinfo(open);
+	fi_freeinfo(manual);
+}
+
 TEST(it_answers_to_the_running_librarys_own_version)
 {
 	struct fi_info *hints = hints_for((struct setup){0}), *info;
