@@ -59,9 +59,9 @@ static int bind_counter(struct ofi_endpoint *endpoint, struct ofi_counter *count
 	if (flags & ~COUNTED)
 		return ofi_fail(-FI_EBADFLAGS, FI_LOG_EP_CTRL, "flags %#llx cannot be counted\n",
 				flags & ~COUNTED);
-	if ((flags & (FI_REMOTE_READ | FI_REMOTE_WRITE)) && !(endpoint->caps & FI_RMA_EVENT))
-		return ofi_fail(-FI_EINVAL, FI_LOG_EP_CTRL,
-				"counting peers' accesses needs FI_RMA_EVENT\n");
+	/* Programs bind these as a matter of course. They count only with the capability. */
+	if (!(endpoint->caps & FI_RMA_EVENT))
+		flags &= ~(FI_REMOTE_READ | FI_REMOTE_WRITE);
 	if (flags & endpoint->counted)
 		return bound_twice("a counter");
 	endpoint->counted |= flags;

@@ -196,8 +196,9 @@ static void describe_domain(struct fi_domain_attr *attr, const struct fi_domain_
 	attr->data_progress = asked->data_progress ? asked->data_progress : default_progress();
 	attr->resource_mgmt = asked->resource_mgmt ? asked->resource_mgmt : FI_RM_ENABLED;
 	attr->av_type = asked->av_type;
-	/* No mode is needed, but the old one is a demand and not an offer. */
-	attr->mr_mode = asked->mr_mode == OFI_MR_BASIC ? OFI_MR_BASIC : 0;
+	/* No mode is needed, but the two old ones are demands and not offers. */
+	if (asked->mr_mode == OFI_MR_BASIC || asked->mr_mode == OFI_MR_SCALABLE)
+		attr->mr_mode = asked->mr_mode;
 	attr->mr_key_size = sizeof(uint64_t);
 	attr->cq_data_size = sizeof(uint64_t);
 	attr->cq_cnt = at_least(asked->cq_cnt, OBJECTS_MAX);

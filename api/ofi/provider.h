@@ -38,8 +38,9 @@
 /* The longest operand of an atomic. */
 #define OFI_ATOMIC_BYTES WEFT_MESSAGE_MAX
 
-/* FI_MR_BASIC, whose name later headers warn of. */
+/* FI_MR_BASIC and FI_MR_SCALABLE, whose names later headers warn of. */
 #define OFI_MR_BASIC 1
+#define OFI_MR_SCALABLE 2
 
 #define OFI_LEVELS                                                                                 \
 	(FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)

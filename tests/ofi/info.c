@@ -121,6 +121,16 @@ TEST(the_environment_chooses_progress_for_a_program_that_does_not)
 	fi_freeinfo(manual);
 }
 
+TEST(the_old_region_modes_are_granted_and_the_new_ones_declined)
+{
+	for (int mode = 1; mode <= FI_MR_ENDPOINT; mode *= 2) {
+		struct fi_info *info = answer_to(hints_for((struct setup){.mr_mode = mode}));
+
+		check_equal(info->domain_attr->mr_mode, mode < FI_MR_LOCAL ? mode : 0);
+		fi_freeinfo(info);
+	}
+}
+
 TEST(it_answers_to_the_running_librarys_own_version)
 {
 	struct fi_info *hints = hints_for((struct setup){0}), *info;

@@ -104,6 +104,9 @@ NODES_TEST(every_call_moves_its_bytes_and_counts_once, .counted = true, .selecti
 		use_every_call(me, memory);
 	withdraw(me, region);
 	check(!me->id || has_pattern(memory, 50, 1));
+	/* Without FI_RMA_EVENT these can be bound, and stand still. */
+	check(!fi_cntr_read(me->counters[REMOTE_WRITES]) &&
+	      !fi_cntr_read(me->counters[REMOTE_READS]));
 	free(memory);
 }
 

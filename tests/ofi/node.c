@@ -74,7 +74,7 @@ void node_open_alone(struct node *node, struct setup setup)
 	node->rx_cq = node->cq;
 	if (setup.split)
 		check_ok(fi_cq_open(node->domain, &cq, &node->rx_cq, NULL));
-	for (int kind = 0; kind < (setup.caps & FI_RMA_EVENT ? KINDS : REMOTE_WRITES); kind++)
+	for (int kind = 0; kind < KINDS; kind++)
 		if (setup.counted)
 			check_ok(fi_cntr_open(node->domain, &counter, &node->counters[kind], NULL));
 	node->ep = add_endpoint(node);
