@@ -89,7 +89,7 @@ check_mpi() {
 	shift
 	[[ $transport == shm ]] && other=tcp || other=shm
 	WEFT_TRANSPORTS=$transport logged "$@"
-	expect_output '^all 9 parts passed'
+	expect_output '^all 10 parts passed'
 	expect_traffic "$transport=6000" "$other=0" writes=12 reads=12
 	WEFT_TRANSPORTS=$transport logged "$@" threads
 	expect_output '^all 1 parts passed'

@@ -3,62 +3,87 @@ if not libfabric.found()
 endif
 
 node = declare_dependency(
-  link_with: static_library('ofi-node', 'node.c', dependencies: [support.partial_dependency(compile_args: true, includes: true), weft_dep, libfabric]),
+  link_with: static_library(
+    'ofi-node',
+    'node.c',
+    include_directories: '../support',
+    dependencies: [cmocka, weft_dep, libfabric],
+  ),
   dependencies: [support, weft_dep, libfabric],
 )
 
-# Transport, back end and threading. A domain with a lock is always on epoll.
+# Profile, back end and threading. A domain with a lock is always on epoll.
 variants = [
   ['shm', 'io_uring', 'domain'],
   ['tcp', 'io_uring', 'domain'],
   ['shm', 'epoll', 'safe'],
   ['tcp', 'epoll', 'auto'],
 ]
+if have_efa
+  variants += [['efa-read', 'io_uring', 'domain']]
+endif
 foreach name : ['addresses', 'info', 'memory', 'messages', 'queues', 'waiting']
   program = executable('ofi-' + name, name + '.c', dependencies: node)
   foreach variant : variants
+    simulated = variant[0].startswith('efa')
     test(
       ' '.join(['ofi-' + name] + variant),
-      program,
+      simulated ? weft_efasim : program,
+      args: simulated ? ['--', program] : [],
       env: {
         'FI_PROVIDER_PATH': ofi_provider_folder,
         'FI_PROVIDER': 'weft',
         'TEST_PROFILE': variant[0],
         'WEFT_BACKEND': variant[1],
         'TEST_THREADING': variant[2],
+        # libfabric's own EFA provider opens the device too, and never frees it.
+        'LSAN_OPTIONS': simulated ? 'detect_leaks=0' : '',
       },
       depends: ofi_provider,
-      suite: ['ofi'] + (name == 'waiting' ? ['threaded'] : []),
+      suite: ['ofi'] + (name == 'waiting' and not simulated ? ['threaded'] : []),
       timeout: 600,
     )
   endforeach
 endforeach
 
-# These load the provider into programs that were built without a sanitizer's runtime.
-clients = find_program('fi_pingpong', required: false)
-mpirun = find_program('mpirun.openmpi', 'mpirun', required: false)
+# The rest load the provider into programs that are not ours.
 skip = find_program('skip.sh')
 if get_option('b_sanitize') != 'none'
-  test('ofi-clients', skip, args: 'fi_info, fi_pingpong and Open MPI have no sanitizer', suite: 'ofi')
+  test('ofi-clients', skip, args: 'fi_pingpong and Open MPI have no sanitizer', suite: 'ofi')
   subdir_done()
 endif
 
-if clients.found()
-  test('ofi-utilities', find_program('utilities.sh'), args: ofi_provider_folder, depends: ofi_provider, suite: 'ofi', timeout: 300)
+if find_program('fi_pingpong', required: false).found()
+  test(
+    'ofi-utilities',
+    find_program('utilities.sh'),
+    args: ofi_provider_folder,
+    depends: ofi_provider,
+    suite: 'ofi',
+    timeout: 300,
+  )
 else
   test('ofi-utilities', skip, args: 'fi_pingpong is not installed', suite: 'ofi')
 endif
 
+mpirun = find_program('mpirun.openmpi', 'mpirun', required: false)
 if not open_mpi.found() or not mpirun.found()
   test('ofi-open-mpi', skip, args: 'Open MPI is not installed', suite: 'ofi')
   subdir_done()
 endif
-mpi_check = executable('mpi-check', 'mpi/main.c', 'mpi/messages.c', 'mpi/windows.c', dependencies: [open_mpi, threads])
+mpi_check = executable(
+  'mpi-check',
+  'mpi/main.c',
+  'mpi/messages.c',
+  'mpi/windows.c',
+  dependencies: [open_mpi, threads],
+)
+mpi_job = find_program('open_mpi.sh')
 foreach path : ['mtl', 'btl']
   foreach transport : ['shm', 'tcp']
     test(
       ' '.join(['ofi-open-mpi', path, transport]),
-      find_program('open_mpi.sh'),
+      mpi_job,
       args: [ofi_provider_folder, mpirun.full_path(), mpi_check, path, transport],
       depends: ofi_provider,
       suite: 'ofi',
@@ -66,4 +91,10 @@ foreach path : ['mtl', 'btl']
     )
   endforeach
 endforeach
-test('ofi-example', find_program('example.sh'), args: [mpirun.full_path(), mpi_example], suite: 'ofi', timeout: 300)
+test(
+  'ofi-example',
+  find_program('example.sh'),
+  args: [mpirun.full_path(), mpi_example],
+  suite: 'ofi',
+  timeout: 300,
+)

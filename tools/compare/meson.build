@@ -12,5 +12,5 @@ endforeach
 
 if open_mpi.found()
   executable('mpi-rank', 'contender.c', 'mpi.c', dependencies: [harness, open_mpi])
-  configure_file(input: 'mpi.sh', output: 'contender-mpi', copy: true)
+  import('fs').copyfile('mpi.sh', 'contender-mpi')
 endif

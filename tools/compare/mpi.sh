@@ -5,10 +5,12 @@ set -euo pipefail
 ranks=$(dirname "$0")/mpi-rank
 [[ $1 != --version ]] || exec "$ranks" "$@"
 
-mpirun=mpirun
-[[ ! -x ${LD_LIBRARY_PATH:-}/../bin/mpirun ]] || mpirun=$LD_LIBRARY_PATH/../bin/mpirun
 libraries=${LD_LIBRARY_PATH:-}
 unset LD_LIBRARY_PATH
+mpirun=mpirun
+if [[ $libraries && -x $libraries/../bin/mpirun ]]; then
+	mpirun=$libraries/../bin/mpirun
+fi
 
 case $1 in
 weft) flags=(--mca pml cm --mca mtl ofi --mca btl self --mca opal_common_ofi_provider_include weft) ;;

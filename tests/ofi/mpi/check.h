@@ -34,5 +34,6 @@ void check_threads(void);
 
 /* windows.c */
 void check_windows(void);
+void check_dynamic(void);
 
 #endif

@@ -13,7 +13,8 @@ static const struct {
 	{"probes", check_probes},         {"cancel", check_cancel},
 	{"truncation", check_truncation}, {"synchronous", check_synchronous},
 	{"flood", check_flood},           {"collectives", check_collectives},
-	{"windows", check_windows},       {"threads", check_threads},
+	{"windows", check_windows},       {"dynamic", check_dynamic},
+	{"threads", check_threads},
 };
 
 void fail(const char *file, int line, const char *condition)

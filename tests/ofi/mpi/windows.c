@@ -95,7 +95,7 @@ static void atomics_and_locks(void)
 	free(words);
 }
 
-static void attach(void)
+void check_dynamic(void)
 {
 	char *memory = patterned(SIZE, 0), *out = patterned(SIZE, 1 + rank);
 	MPI_Aint mine, theirs;
@@ -121,5 +121,4 @@ void check_windows(void)
 {
 	put_and_get();
 	atomics_and_locks();
-	attach();
 }
