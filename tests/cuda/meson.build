@@ -28,7 +28,7 @@ gpu_suites = {
   'guest': {},
   'messages': {},
   'mix': {'tags': ['threaded']},
-  'no_memory': {'only': ['shm']},
+  'no_memory': {'only': ['shm', 'tcp']},
   'rma': {},
   'standin': {'only': ['shm']},
   'waking': {'tags': ['threaded']},

@@ -52,12 +52,10 @@ GPU_TEST(messages_reach_a_device_without_memory)
 	exhausted = me->id;
 	barrier_without_progress(me);
 	send_half(me, MESSAGES / 2);
-	if (me->id) {
-		check_ok(await(me, &ops[MESSAGES - 1]));
-		exhausted = false;
-		check(standin->counts().blocking_copies > 0);
-		allow_copies(STANDIN_ALWAYS);
-	}
+	while (me->id && !standin->counts().blocking_copies)
+		pump(me, 1);
+	exhausted = false;
+	allow_copies(STANDIN_ALWAYS);
 	for (size_t i = 0; me->id && i < MESSAGES; i++) {
 		check_ok(await(me, &ops[i]));
 		check(holds_pattern(part_of(buffer, i * SMALL, SMALL), i));
