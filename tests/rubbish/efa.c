@@ -146,6 +146,25 @@ SEED(efa_the_victim_calls_and_is_left, &efa_wire, 0)
 	expect_end(1, -ESHUTDOWN);
 }
 
+SEED(efa_the_victim_calls_again_and_is_refused, &efa_wire, 0)
+{
+	STEP(SEND, .size = 8);
+	add_hello(WEFT_EFA_BYE, ECONNABORTED);
+	check(victim.posts[0].pending);
+	add_hello(WEFT_EFA_BYE, EKEYREJECTED);
+	expect_end(0, -EKEYREJECTED);
+}
+
+SEED(efa_a_caller_needs_the_secret, &efa_wire, STRANGER)
+{
+	struct weft_efa_hello hello = {
+		.magic = WEFT_EFA_MAGIC, .version = WEFT_EFA_VERSION, .link = 7, .secret = {1}};
+
+	STEP_WITH(PACKET, 0, sizeof(hello), &hello);
+	check(!device_state.last.link);
+	join();
+}
+
 SEED(efa_packets_come_out_of_order, &efa_wire, 0)
 {
 	join();

@@ -84,6 +84,29 @@ SEED(frames_reach_the_regions, NULL, 0)
 	STEP(DEREGISTER, PLAIN_KEY);
 }
 
+SEED(frames_apply_each_atomic, NULL, 0)
+{
+	uint64_t sent = 0;
+
+	play.wire->join();
+	for (uint8_t op = 0; op <= WEFT_ATOMIC_COMPARE_SWAP; op++) {
+		for (uint8_t type = op % 2; type <= WEFT_DOUBLE; type += 2) {
+			struct weft_request request = {WEFT_RMA_ATOMIC,
+						       WEFT_REQUEST_FETCHES,
+						       {op, type},
+						       16,
+						       .length = 16};
+
+			if (weft_atomic_validate(op, type))
+				continue;
+			add_request(COUNTED_KEY, REGION_SIZE - 16, request,
+				    16 * weft_atomic_inputs(op));
+			sent += op != WEFT_ATOMIC_READ;
+		}
+	}
+	expect(victim.counter.done == sent);
+}
+
 SEED(frames_answer_the_victim, NULL, 0)
 {
 	struct weft_offer offer = {{0, MIB, WEFT_REGION_READ | WEFT_REGION_WRITE}};

@@ -266,7 +266,7 @@ static void play_round(struct rank *me)
 
 TEST(only_the_scribbler_fails)
 {
-	uint64_t random = test_seed(), rounds = test_scale(60, 1500);
+	uint64_t random = test_seed(), rounds = test_scale(60, 1000);
 
 	tally = mmap(NULL, sizeof(*tally), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
 		     0);

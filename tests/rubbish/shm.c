@@ -10,7 +10,7 @@
 
 #define SOCKETS 2
 #define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
-#define HEAP_SIZE (256 * KIB)
+#define HEAP_SIZE (512 * KIB)
 #define HEAP_AT 0x4000000
 #define LARGE (100 * KIB)
 
@@ -428,6 +428,41 @@ SEED(shm_ipc_both_ways, &shm_wire, 0)
 	add_cell(WEFT_SHM_DROP, 0, (struct weft_header){HEAP_AT, 1, WEFT_SHM_MEMFD});
 }
 
+SEED(shm_ipc_that_claims_to_be_on_a_device, &shm_wire, 0)
+{
+	struct loan lent = {.count = 1, {{HEAP_AT, 3 * LARGE}}, heap_handle};
+
+	join();
+	STEP_WITH(LEND, 0, 0, &lent);
+	add_cell(WEFT_SHM_IPC, 0, (struct weft_header){0, 0, 3 * LARGE, 1, WEFT_DEVICE});
+	STEP(RECEIVE, .size = 3 * LARGE - 1);
+	expect_end(0, -EMSGSIZE);
+}
+
+SEED(shm_inline_active_messages_arrive, &shm_wire, 0)
+{
+	join();
+	for (uint64_t id = HANDLER_ID; id < HANDLER_ID + 2; id++)
+		STEP_WITH(CELL, 0, 0,
+			  &(struct weft_shm_cell){
+				  WEFT_SHM_WORD(UINT32_MAX, WEFT_SHM_INLINE, WEFT_ACTIVE, 8), id});
+	add_cell(WEFT_SHM_PROTOCOLS, 0, (struct weft_header){0});
+	expect_loss("unknown kind");
+	check_equal(victim.actives, 1);
+}
+
+SEED(shm_a_command_cannot_come_back_twice, &shm_wire, 0)
+{
+	join();
+	STEP(SEND, .size = LARGE);
+	STEP(SEND, .size = LARGE);
+	add_notice(WEFT_SHM_RETURN, 0, 0);
+	add_notice(WEFT_SHM_RETURN, 0, 0);
+	expect_loss("does not hold");
+	expect_end(0, 0);
+	expect_end(1, -EPROTO);
+}
+
 SEED(shm_sar_both_ways, &shm_wire, NO_SINGLE_COPY)
 {
 	join();
@@ -459,7 +494,7 @@ SEED(shm_commands_are_withdrawn, &shm_wire, 0)
 SEED(shm_the_victim_maps_a_region, &shm_wire, 0)
 {
 	struct weft_offer offer = {
-		{HEAP_AT + 64, 2 * LARGE, WEFT_REGION_READ | WEFT_REGION_WRITE, 1},
+		{HEAP_AT + 64, 3 * LARGE, WEFT_REGION_READ | WEFT_REGION_WRITE, 1},
 		WEFT_PATH_MAPPED,
 		.gate_serial = 1};
 
@@ -467,7 +502,7 @@ SEED(shm_the_victim_maps_a_region, &shm_wire, 0)
 	join();
 	STEP(WRITE, .size = 64, .tag = 5, .flags = WEFT_NATIVE);
 	add_reply(5, (struct weft_reply){.request = WEFT_RMA_LOOKUP}, &offer, sizeof(offer));
-	STEP(READ, .size = LARGE, .tag = 5, .imm = 8, .flags = WEFT_NATIVE);
+	STEP(READ, .size = 3 * LARGE - 8, .tag = 5, .imm = 8, .flags = WEFT_NATIVE);
 	STEP(ATOMIC, .size = 16, .tag = 5, .flags = WEFT_NATIVE);
 	STEP(WRITE, .size = 8, .tag = 5, .flags = WEFT_NATIVE | WEFT_IMM);
 	for (int post = 0; post < 4; post++)

@@ -220,6 +220,13 @@ SEED(tcp_the_victim_is_denied, &tcp_wire, 0)
 	expect_end(0, -EKEYREJECTED);
 }
 
+SEED(tcp_a_listener_stays_silent, &tcp_wire, BY_NAME)
+{
+	STEP(SEND, .size = 8);
+	STEP(WAIT, .size = 110000);
+	expect_end(0, -EHOSTUNREACH);
+}
+
 SEED(tcp_both_call_at_once, &tcp_wire, 0)
 {
 	STEP(SEND, .size = 8);

@@ -4,7 +4,7 @@
 
 #define ECHO_ID 0
 #define TURNS_MAX 24
-#define POST_SIZE_MAX (200 * KIB)
+#define POST_SIZE_MAX (300 * KIB)
 
 struct victim victim;
 
