@@ -2,13 +2,54 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "core/error.h"
 #include "core/text.h"
 #include "efa/device.h"
+#include "reactor/fork.h"
 
 /* Amazon's PCI vendor id, and the start of every EFA device id. */
 #define ALIAS "pci:v00001D0Fd0000EFA"
+#define DESCRIPTORS_TO_LIST 3
+
+/* Without a few descriptors to spare, rdma-core lists no device and does not say why. */
+static int check_descriptors(int needed)
+{
+	int fd = WEFT_FD_OPEN(eventfd(0, EFD_CLOEXEC));
+
+	if (fd < 0)
+		return weft_fail_errno("looking for devices");
+	int err = needed > 1 ? check_descriptors(needed - 1) : 0;
+
+	weft_fd_close(&fd);
+	return err;
+}
+
+int weft_efa_list_devices(struct ibv_device ***all)
+{
+	const char *sysfs = secure_getenv("SYSFS_PATH"); /* rdma-core's own variable. */
+	char path[IBV_SYSFS_PATH_MAX];
+
+	/* Where there is no RDMA at all, asking rdma-core would have the kernel load its modules.
+	 */
+	snprintf(path, sizeof(path), "%s/class/infiniband_verbs", sysfs ? sysfs : "/sys");
+	*all = NULL;
+	if (access(path, F_OK))
+		return 0;
+	int err = check_descriptors(DESCRIPTORS_TO_LIST);
+
+	if (err)
+		return err;
+	/* The list has a lock of its own, which a forked child must not find taken. */
+	weft_fork_lock();
+	*all = ibv_get_device_list(NULL);
+	if (!*all && weft_is_shortage(-errno))
+		err = weft_fail_errno("looking for devices");
+	weft_fork_unlock();
+	return err;
+}
 
 static bool read_attribute(const struct ibv_device *device, const char *name, char *text, int size)
 {

@@ -64,6 +64,8 @@ struct weft_efa_route {
 
 /* efa/choose.c */
 
+/* Gives NULL if there are none; or else a list for ibv_free_device_list(). */
+int weft_efa_list_devices(struct ibv_device ***all);
 /* Fills @best with the EFA devices of @all that @wanted allows, best first. Returns how many. */
 int weft_efa_choose(struct ibv_device **all, const char *wanted,
 		    struct ibv_device *best[WEFT_EFA_DEVICES_MAX]);

@@ -224,7 +224,6 @@ void weft_efa_link_conclude(struct weft_efa_link *link)
 	/* The next transport takes over whatever waits. */
 	if (link->ending != -EHOSTUNREACH)
 		fail_operations(link);
-	link->efa->room_freed |= !weft_list_empty(&link->returned);
 	weft_efa_drop_backlog(link);
 	/* The device may still be using their buffers. */
 	if (!weft_efa_has_transfers(link))

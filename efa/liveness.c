@@ -127,10 +127,15 @@ static void check_device(struct weft_efa_link *link, uint64_t now)
 	/* One that tries for ever at a full peer looks the same. */
 	if (!liveness->stuck_since || !link->efa->device.gives_up || !link->efa->drained)
 		return;
-	if (link->up && now - liveness->stuck_since >= settings->tcp_timeout_ns)
+	/* By the last survey's time: the queue has been polled since, even if we were held up. */
+	if (link->efa->surveyed_at <
+	    liveness->stuck_since +
+		    (link->up ? settings->tcp_timeout_ns : settings->connect_timeout_ns))
+		return;
+	if (link->up)
 		weft_efa_link_broken(link, weft_fail_plain(-ECONNRESET, "its host has gone silent "
 									"(WEFT_TCP_TIMEOUT)"));
-	else if (!link->up && now - liveness->stuck_since >= settings->connect_timeout_ns)
+	else
 		weft_efa_link_broken(link,
 				     weft_fail_plain(-ECONNRESET,
 						     "no answer in time (WEFT_CONNECT_TIMEOUT); "
@@ -140,8 +145,10 @@ static void check_device(struct weft_efa_link *link, uint64_t now)
 static void check_parting(struct weft_efa_link *link, uint64_t now)
 {
 	struct weft_endpoint *endpoint = link->efa->transport.endpoint;
+	uint64_t part_by = endpoint->closing ? endpoint->close_by
+					     : link->parted_at + endpoint->settings.tcp_timeout_ns;
 
-	if (!endpoint->closing || now < endpoint->close_by || now - link->parted_at < GOODBYE_GRACE)
+	if (now < part_by || now - link->parted_at < GOODBYE_GRACE)
 		return;
 	if (link->oldest_out != link->next_out)
 		weft_endpoint_send_failed(endpoint, -ETIMEDOUT);
@@ -171,7 +178,8 @@ static uint64_t survey_link(struct weft_efa_link *link, uint64_t now)
 				  : clamp(silence / 2, IDLE_PERIOD_MIN, IDLE_PERIOD_MAX);
 	/* Running the peer out of receives is what tells a stopped one from a stranger. */
 	bool hurry = awaited && liveness->unanswered && !liveness->full &&
-		     (liveness->doubted || now - liveness->first_probe_at >= settings->connect_timeout_ns);
+		     (liveness->doubted ||
+		      now - liveness->first_probe_at >= settings->connect_timeout_ns);
 
 	if (hurry || link->ending)
 		period = TICK;
@@ -198,7 +206,6 @@ static void survey(struct weft_alarm *alarm)
 
 	efa->transport.endpoint->awaits = false;
 	efa->survey_soon = false;
-	efa->surveyed_at = now;
 	mark_awaited(efa->transport.endpoint);
 	weft_list_each (node, &efa->links) {
 		struct weft_efa_link *link = weft_container_of(node, struct weft_efa_link, in_all);
@@ -206,6 +213,7 @@ static void survey(struct weft_alarm *alarm)
 		if (!link->finished)
 			delay = weft_min(delay, survey_link(link, now));
 	}
+	efa->surveyed_at = now;
 	if (delay != WEFT_NEVER)
 		weft_alarm_start(weft_efa_scheduler(efa), alarm, weft_max(delay, tick_of(efa)));
 }

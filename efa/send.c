@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "efa/transfer.h"
+
 #define BACKOFF_FIRST (50 * WEFT_US)
 #define BACKOFF_MAX (50 * WEFT_MS)
 
@@ -196,11 +198,11 @@ WEFT_INLINE void land(struct weft_efa_link *link, uint16_t sequence)
 static WEFT_NOINLINE void take_other_result(struct weft_efa_work *work, unsigned status)
 {
 	struct weft_efa_link *link = work->owner;
-	bool loose = work->done && work->verb == WEFT_EFA_SEND;
+	bool repeat = !work->done || (work->verb == WEFT_EFA_WRITE_IMM && !work->transfer->status);
 
 	if (status == WEFT_EFA_NOT_READY && link->base.peer && !link->finished) {
 		back_off(link);
-		if (!loose) {
+		if (repeat) {
 			keep_returned(work);
 			return;
 		}
@@ -311,6 +313,31 @@ void weft_efa_send_backlog(struct weft_efa_link *link)
 	}
 }
 
+static void give_up(struct weft_efa_work *work)
+{
+	struct weft_efa *efa = work->owner->efa;
+
+	if (!work->copy) {
+		efa->room_freed = true;
+		weft_efa_schedule(efa);
+	}
+	weft_list_unlink(&work->link);
+	if (work->done)
+		work->done(work, WEFT_EFA_NOT_READY);
+	release(work);
+}
+
+bool weft_efa_drop_returned(struct weft_efa_link *link, const struct weft_efa_transfer *transfer)
+{
+	weft_list_each (node, &link->returned) {
+		if (work_of(node)->done && work_of(node)->transfer == transfer) {
+			give_up(work_of(node));
+			return true;
+		}
+	}
+	return false;
+}
+
 void weft_efa_drop_backlog(struct weft_efa_link *link)
 {
 	link->dues = 0;
@@ -318,12 +345,6 @@ void weft_efa_drop_backlog(struct weft_efa_link *link)
 		weft_list_unlink(node);
 		weft_op_complete(weft_op_of(node), 0);
 	}
-	weft_list_each (node, &link->returned) {
-		struct weft_efa_work *work = work_of(node);
-
-		weft_list_unlink(node);
-		if (work->done)
-			work->done(work, WEFT_EFA_NOT_READY);
-		release(work);
-	}
+	weft_list_each (node, &link->returned)
+		give_up(work_of(node));
 }

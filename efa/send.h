@@ -120,6 +120,8 @@ void weft_efa_send_loose(struct weft_efa_link *link, enum weft_efa_kind kind,
 void weft_efa_send_backlog(struct weft_efa_link *link);
 /* Gives up on all of those. */
 void weft_efa_drop_backlog(struct weft_efa_link *link);
+/* Gives up on the returned write of @transfer, which ends that. Returns false if there is none. */
+bool weft_efa_drop_returned(struct weft_efa_link *link, const struct weft_efa_transfer *transfer);
 
 void weft_efa_take_result(struct weft_efa_work *work, unsigned status);
 /* Ends the flying sends whose packets come before @sequence. */

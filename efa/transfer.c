@@ -172,7 +172,8 @@ void weft_efa_transfer_cancel(struct weft_efa_link *link, struct weft_efa_transf
 	if (!transfer->status)
 		transfer->status = status;
 	stop_issuing(link, transfer);
-	end_if_idle(link, transfer);
+	if (transfer->verb != WEFT_EFA_WRITE_IMM || !weft_efa_drop_returned(link, transfer))
+		end_if_idle(link, transfer);
 }
 
 static struct weft_efa_transfer *transfer_of(struct weft_list *node)

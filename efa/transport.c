@@ -2,12 +2,9 @@
 #include <arpa/inet.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
 
 #include "efa/efa.h"
 #include "efa/protocols.h"
-
-#define DESCRIPTORS_TO_LIST 3
 
 _Static_assert(WEFT_ACTIVE_MAX <= WEFT_EFA_EAGER_MAX, "an active message leaves unasked");
 
@@ -156,32 +153,11 @@ static int open_on_one_of(struct ibv_device **all, struct weft_endpoint *endpoin
 	return 0;
 }
 
-/* Without a few descriptors to spare, rdma-core lists no device and does not say why. */
-static int check_descriptors(int needed)
-{
-	int fd = WEFT_FD_OPEN(eventfd(0, EFD_CLOEXEC));
-
-	if (fd < 0)
-		return weft_fail_errno("looking for devices");
-	int err = needed > 1 ? check_descriptors(needed - 1) : 0;
-
-	weft_fd_close(&fd);
-	return err;
-}
-
 int weft_efa_open(struct weft_endpoint *endpoint, struct weft_transport **transport)
 {
-	int err = check_descriptors(DESCRIPTORS_TO_LIST);
+	struct ibv_device **all;
+	int err = weft_efa_list_devices(&all);
 
-	if (err)
-		return err;
-	/* The list has a lock of its own, which a forked child must not find taken. */
-	weft_fork_lock();
-	struct ibv_device **all = ibv_get_device_list(NULL);
-
-	if (!all && weft_is_shortage(-errno))
-		err = weft_fail_errno("looking for devices");
-	weft_fork_unlock();
 	if (!err)
 		err = open_on_one_of(all, endpoint, transport);
 	if (all)

@@ -105,6 +105,45 @@ RANKS_TEST(a_write_with_immediate_data_is_repeated_and_noticed_once)
 	free(source);
 }
 
+RANKS_TEST(a_write_that_never_finds_a_receive_keeps_its_deadline)
+{
+	need_rdma_write(me);
+	struct window window = open_known_window(me, 8);
+	struct op op;
+
+	if (!me->id) {
+		set_device("RNR", 100);
+		post_write(me, &op, &window, (struct weft_rma){.flags = WEFT_IMM, .timeout_ms = 20},
+			   "x", 1);
+		check_equal(await(me, &op), -ETIMEDOUT);
+		set_device("RNR", 0);
+	}
+	shake_hands(me);
+	close_window(me, &window);
+}
+
+RANKS_TEST(a_goodbye_that_never_finds_one_is_given_up, .settings = "tcp_timeout=3s")
+{
+	struct op op;
+
+	shake_hands(me);
+	barrier(me);
+	if (me->id) {
+		receive_pattern(me, WEFT_PEER_ANY, 0, 1);
+		return;
+	}
+	long long refusals = counted("status-10");
+
+	set_device("RNR", 100);
+	check_ok(weft_table_remove(me->table, me->other));
+	post_send(me, &op, (struct weft_msg){.peer = insert_rank(me, 1), .tag = 1}, NULL, 0);
+	while (info_of(me, me->other).self_copy)
+		pump(me, 1);
+	check(counted("status-10") > refusals);
+	set_device("RNR", 0);
+	check_ok(await(me, &op));
+}
+
 static void few_receives(struct rank *me)
 {
 	if (me->id > 1)
