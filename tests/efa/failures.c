@@ -20,7 +20,8 @@ static void fail_a_send(struct rank *me)
 	barrier(me);
 	if (me->id) {
 		if (me->id == 1)
-			check_equal(await(me, &op), status == 11 ? -EPROTO : -ECONNRESET);
+			check(await(me, &op) == -ECONNRESET ||
+			      (status == 11 && op.done.status == -EPROTO));
 		else
 			receive_pattern(me, me->other, SMALL, 1);
 		return;

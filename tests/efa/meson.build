@@ -4,8 +4,18 @@ endif
 
 # To keep the run short, each profile takes one back end. .ci/efa adds those that need a newer
 # rdma-core than Debian's to differ from these.
-foreach profile, backend : {'efa-send': 'epoll', 'efa-read': 'io_uring', 'efa-full-to-send': 'io_uring'}
+efa_profiles = {'efa-send': 'epoll', 'efa-read': 'io_uring'}
+# Under a sanitizer, what follows would take long and reach no further code.
+is_sanitized = get_option('b_sanitize') != 'none'
+if not is_sanitized
+  efa_profiles += {'efa-full-to-send': 'io_uring'}
+endif
+
+foreach profile, backend : efa_profiles
   foreach entry : conformance
+    if is_sanitized and entry[0] == 'conformance-huge'
+      continue
+    endif
     test(
       ' '.join([entry[0], profile, backend]),
       weft_efasim,

@@ -8,7 +8,7 @@
 
 #define KIB ((size_t)1024)
 #define MIB (1024 * KIB)
-#define MEMORY (8 * MIB)
+#define MEMORY (2 * MIB + 1)
 #define KEY 1
 #define TAG 200
 #define VERIFY_NS 20000000
