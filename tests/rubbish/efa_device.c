@@ -267,10 +267,10 @@ void weft_efa_describe_devices(struct ibv_device **all, const struct weft_efa_de
 	snprintf(text, size, "a stand-in");
 }
 
-struct ibv_device **(ibv_get_device_list)(int *num_devices)
+int weft_efa_list_devices(struct ibv_device ***all)
 {
-	(void)num_devices;
-	return NULL;
+	*all = NULL;
+	return 0;
 }
 
 /* These two are allocated so that a leak shows, and by strdup() so that they are not counted. */
