@@ -19,7 +19,7 @@ wrapped = '''
   socket accept4 epoll_create1 epoll_ctl eventfd timerfd_create memfd_create bind listen connect
   getsockname getsockopt setsockopt sendmsg getifaddrs ftruncate64 fallocate64 fstat64 mmap64 madvise
   getrandom io_uring_queue_init_params io_uring_ring_dontfork
-  ibv_get_device_list ibv_open_device ibv_alloc_pd ibv_create_comp_channel ibv_create_cq
+  ibv_get_device_list ibv_open_device ibv_alloc_pd ibv_create_comp_channel efadv_create_cq
   efadv_create_qp_ex ibv_create_ah ibv_reg_mr_iova2 ibv_modify_qp
 '''.split()
 faults = declare_dependency(
