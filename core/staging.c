@@ -95,6 +95,7 @@ void weft_rx_pull(struct weft_op *op)
 				       .key = op->header.token,
 				       .announced_by = op->protocol};
 	op->protocol = &weft_staged;
+	op->endpoint->awaits = true;
 	if (op->peer->rma.stopped)
 		weft_pull_end(op, op->peer->rma.stopped);
 	else

@@ -333,3 +333,26 @@ GPU_TEST(either_end_of_a_message_to_itself_may_be_cancelled, .ranks = 1)
 		free_buffer(to);
 	}
 }
+
+/* A transport that probes has stopped by then, since nothing was waiting for the peer. */
+GPU_TEST(a_late_receive_that_sleeps_learns_of_its_senders_death, .may_die = 1)
+{
+	struct buffer buffer = patterned_buffer(me->id ? ON_HOST : ON_DEVICE, LARGE, 1);
+	struct op op;
+
+	shake_hands(me);
+	allow_copies(0);
+	if (!me->id) {
+		start_send(me, &op, (struct weft_msg){0}, buffer);
+		for (;;)
+			pump(me, 1);
+	}
+	await_unexpected(me, 1);
+	pump(me, 60);
+	start_recv(me, &op, (struct weft_msg){0}, buffer);
+	settle(me);
+	kill_rank(me, 0);
+	if (await(me, &op) || standin)
+		check_equal(op.done.status, -ECONNRESET);
+	free_buffer(buffer);
+}
