@@ -71,9 +71,12 @@ static int finish(struct weft_copy *copy, bool wait)
 
 	if (!wait && job->due > chance.now)
 		return -EINPROGRESS;
-	memmove(job->to, job->from, copy->slice);
+	int status = one_in(shortage.gpu_odds) ? -EIO : 0;
+
+	if (!status)
+		memmove(job->to, job->from, copy->slice);
 	free(job);
-	return 0;
+	return status;
 }
 
 static bool arm(struct weft_copy *copy)

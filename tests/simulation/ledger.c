@@ -79,6 +79,8 @@ static bool has_cause(const struct op *op, const struct node *peer, int status)
 
 	if (status == -ENOMEM)
 		return world.starved;
+	if (status == -EIO)
+		return shortage.gpu_odds;
 	if (status == -ETIMEDOUT)
 		return node->closing || (op->deadline && op->deadline <= chance.now);
 	if (status == -ECANCELED)
@@ -123,7 +125,7 @@ size_t pick_size(size_t limit)
 		size = network.eager_max - 1 + below(3);
 	else if (one_in(4))
 		size = below(4 * network.eager_max);
-	else if (one_in(16))
+	else if (one_in(world.size_max > 4 * KIB ? 4 : 16))
 		size = below(world.size_max >> below(4));
 	return weft_min(size, limit);
 }

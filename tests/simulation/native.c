@@ -16,6 +16,8 @@ static int map(struct weft_link *link, const struct weft_ticket *ticket,
 	(void)device_buffer;
 	insist(ticket->words[0] == terms->start, "a ticket has changed on its way");
 	network.meanwhile(end_of(link)->other->port->number);
+	if (terms->serial % 16 == 7)
+		return weft_fail(-ENOMEM, "it cannot be mapped after all");
 	// NOLINTNEXTLINE(performance-no-int-to-ptr): all endpoints are in one process
 	*view = (struct weft_view){.start = (char *)terms->start};
 	return 0;

@@ -29,7 +29,7 @@ static struct book *pick_book(struct node *node)
 
 static void pick_settings(char *settings, size_t size)
 {
-	unsigned sends = (unsigned)ONE_OF(4, 64, 16384, 16384);
+	unsigned sends = world.flooded ? 16384 : (unsigned)ONE_OF(4, 64, 16384, 16384);
 	unsigned receives = (unsigned)ONE_OF(8, 64, 16384, 16384);
 	unsigned budget = (unsigned)ONE_OF(0, 2048, 32768, 1 << 30);
 
@@ -58,7 +58,7 @@ void open_node(void)
 	opts.table = node->book->table;
 	if (one_in(16))
 		check_ok(weft_queue_open(node->loop->reactor, &node->queue));
-	else if (!(node->polled = one_in(2)))
+	else if (!(node->polled = world.flooded || one_in(2)))
 		opts.callback = on_completion;
 	opts.queue = node->queue;
 	trace("open", node->number, (uint64_t)(node->loop - world.loops), node->book - world.books);

@@ -51,9 +51,9 @@ static uint64_t run(uint64_t seed, uint64_t operations)
 
 static void check_all_was_reached(void)
 {
-	static const int causes[] = {ECANCELED,    ETIMEDOUT, EMSGSIZE,     ECONNRESET,
-				     ECONNABORTED, ESHUTDOWN, EHOSTUNREACH, ENOKEY,
-				     ERANGE,       EACCES,    EOPNOTSUPP};
+	static const int causes[] = {ECANCELED,  ETIMEDOUT,    EMSGSIZE, ECONNRESET, ECONNABORTED,
+				     ESHUTDOWN,  EHOSTUNREACH, ENOKEY,   ERANGE,     EACCES,
+				     EOPNOTSUPP, ENOMEM,       EIO};
 
 	for (int kind = 0; kind < OP_KINDS; kind++)
 		check(tally.succeeded[kind] &&

@@ -76,8 +76,8 @@ static void meanwhile(int number)
 {
 	struct node *node = &world.nodes[number];
 
-	if (node->loop->turning || node->loop->calls || node->closing || is_over() ||
-	    !one_in(world.overlaps))
+	if (node->loop->turning || node->loop->calls || world.flooded || node->closing ||
+	    is_over() || !one_in(world.overlaps))
 		return;
 	tally.overlaps++;
 	if (one_in(64))
@@ -121,15 +121,25 @@ static void choose_temper(void)
 	world.gpus = ONE_OF(0, 0, 2, 8);
 	world.starved = one_in(6);
 	shortage.odds = world.starved ? ONE_OF(3, 20) : 0;
+	shortage.gpu_odds = ONE_OF(0, 0, 0, 32);
+	world.flooded = one_in(200);
 	length = one_in(50) ? 20000 : 2000;
 	total_weight = 0;
 	for (size_t i = 0; i < COUNT(actions); i++)
-		total_weight += weights[i] = actions[i].weights[below(4)];
+		total_weight += weights[i] =
+			actions[i].weights[world.flooded ? 3 * (actions[i].run == access_some)
+							 : below(4)];
+	if (world.flooded) {
+		world.size_max = 2 * KIB;
+		world.notices = 1;
+		network.capacity = 4096;
+		length = 40000;
+	}
 }
 
 static void play(void)
 {
-	int wanted = (int)ONE_OF(2, 2, 3, 4, 8);
+	int wanted = world.flooded ? 2 : (int)ONE_OF(2, 2, 3, 4, 8);
 	uint64_t turns = ONE_OF(2, 2, 4, 16), stalled = NODES;
 
 	while (!is_over()) {
@@ -151,9 +161,11 @@ static void play(void)
 			act(node);
 			continue;
 		}
-		if (!node->polled || one_in(4))
+		bool hoards = world.flooded && !node->number;
+
+		if (!node->polled || hoards || one_in(4))
 			turn(node->loop);
-		while (take_completions(node) && !one_in(4))
+		while (!hoards && take_completions(node) && !one_in(4))
 			continue;
 	}
 }

@@ -117,6 +117,7 @@ struct world {
 	uint64_t moment;
 	size_t op_count;
 	bool starved, draining;
+	bool flooded; /* The first node is sent many notices, and takes no completions. */
 	uint64_t rounds_left;
 
 	/* The episode's temper. All but the first two are odds. */
