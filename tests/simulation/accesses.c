@@ -251,8 +251,9 @@ void access_some(struct node *node)
 		return;
 	}
 	enum op_kind kind = (enum op_kind)ONE_OF(OP_WRITE, OP_WRITE, OP_READ, OP_ATOMIC);
-	uint32_t flags = (uint32_t)ONE_OF(0, 0, 0, 0, 0, 0, WEFT_FENCE, WEFT_NATIVE, WEFT_MORE);
+	uint32_t flags = (uint32_t)ONE_OF(0, 0, 0, 0, 0, 0, WEFT_FENCE, WEFT_MORE);
 
+	flags |= pick_flag(WEFT_NATIVE, world.natives);
 	flags |= (uint32_t)ONE_OF(0, 0, 0, 0, WEFT_SILENT, WEFT_DELIVERED);
 	struct op *op = op_begin(node, kind, peer, flags);
 

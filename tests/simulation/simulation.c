@@ -62,7 +62,7 @@ static void check_all_was_reached(void)
 		check(tally.statuses[causes[i]]);
 	for (int path = 0; path < NATIVE_KINDS; path++)
 		check(tally.paths[path]);
-	check(tally.notices && tally.overlaps);
+	check(tally.notices && tally.overlaps && tally.floods);
 }
 
 TEST(every_promise_holds_under_random_use)
@@ -81,6 +81,8 @@ TEST(every_promise_holds_under_random_use)
 	printf("%llu operations in %llu episodes, of which %llu succeeded; digest %016llx\n",
 	       (unsigned long long)tally.operations, (unsigned long long)tally.episodes,
 	       (unsigned long long)tally.statuses[0], (unsigned long long)digest);
+	for (uint64_t flood = 1; !tally.floods && flood < 20; flood++)
+		run_episode((test_seed() % UINT32_MAX + flood) * FLOODS_APART);
 	check_all_was_reached();
 }
 

@@ -263,12 +263,14 @@ static int take_frame(struct end *end, struct frame *frame)
 
 static uint64_t inbox_due(const struct end *end)
 {
+	// NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a frame is unlinked before it is freed
 	return weft_list_empty(&end->inbox) ? WEFT_NEVER : frame_at(end->inbox.next)->due;
 }
 
 static void read_frames(struct end *end)
 {
 	for (uint64_t left = 1 + below(16); left && inbox_due(end) <= chance.now; left--) {
+		// NOLINTNEXTLINE(clang-analyzer-unix.Malloc): as above
 		struct frame *frame = frame_at(end->inbox.next);
 
 		weft_list_unlink(&frame->link);
@@ -411,7 +413,7 @@ void port_open(int number, struct weft_endpoint *endpoint)
 static void cut_towards(struct end *end)
 {
 	while (end->inbox.next != end->inbox.prev && !one_in(4))
-		lose_frame(end, frame_at(end->inbox.prev));
+		lose_frame(end, frame_at(end->inbox.prev)); // NOLINT(clang-analyzer-unix.Malloc)
 	push_signal(end->other, FRAME_BYE, -ECONNRESET);
 	/* Nothing may come through behind the gap. */
 	end->deaf = true;

@@ -35,8 +35,8 @@ static const struct action {
 	{peek, {0, 100, 300, 1000}},
 	{access_some, {0, 1000, 2000, 10000}},
 	{cancel_some, {0, 0, 100, 1000}},
-	{change_site, {0, 10, 40, 200}},
-	{flush_caches, {0, 0, 5, 50}},
+	{change_site, {0, 10, 100, 1000}},
+	{flush_caches, {0, 0, 20, 500}},
 	{remove_peer, {0, 0, 10, 100}},
 	{cut_off, {0, 0, 0, 5}},
 	{close_somehow, {0, 0, 3, 10}},
@@ -51,10 +51,17 @@ static bool is_over(void)
 	return world.op_count >= length || arena_is_low();
 }
 
+static bool hoards(const struct node *node)
+{
+	return world.flooded && !node->number;
+}
+
 static void act(struct node *node)
 {
 	size_t action = 0;
 
+	if (hoards(node))
+		return;
 	if (node->closing) {
 		if (!node->closed && !node->leaving && one_in(8))
 			cancel_some(node);
@@ -118,11 +125,12 @@ static void choose_temper(void)
 	world.reactions = ONE_OF(0, 3, 8);
 	world.notices = ONE_OF(1, 4, 4);
 	world.overlaps = ONE_OF(0, 4, 64);
+	world.natives = ONE_OF(0, 2, 8);
 	world.gpus = ONE_OF(0, 0, 2, 8);
 	world.starved = one_in(6);
 	shortage.odds = world.starved ? ONE_OF(3, 20) : 0;
 	shortage.gpu_odds = ONE_OF(0, 0, 0, 32);
-	world.flooded = one_in(200);
+	world.flooded = chance.episode % FLOODS_APART == 0;
 	length = one_in(50) ? 20000 : 2000;
 	total_weight = 0;
 	for (size_t i = 0; i < COUNT(actions); i++)
@@ -161,11 +169,9 @@ static void play(void)
 			act(node);
 			continue;
 		}
-		bool hoards = world.flooded && !node->number;
-
-		if (!node->polled || hoards || one_in(4))
+		if (!node->polled || hoards(node) || one_in(4))
 			turn(node->loop);
-		while (!hoards && take_completions(node) && !one_in(4))
+		while (!hoards(node) && take_completions(node) && !one_in(4))
 			continue;
 	}
 }
@@ -222,6 +228,7 @@ static void settle(void)
 
 static void wind_down(void)
 {
+	tally.floods += world.flooded && world.nodes->endpoint->notices.held_back;
 	world.draining = true;
 	shortage.odds = 0;
 	world.rounds_left = ROUNDS_MAX;

@@ -11,6 +11,8 @@
 #define CLAIMS 4
 #define ACTIVE_ID 7
 #define OPS_MAX 65536
+/* An episode whose seed is a multiple of this is a flood. */
+#define FLOODS_APART 400
 /* How many earlier operations each is compared with. */
 #define LOOK_BACK 48
 
@@ -117,13 +119,13 @@ struct world {
 	uint64_t moment;
 	size_t op_count;
 	bool starved, draining;
-	bool flooded; /* The first node is sent many notices, and takes no completions. */
+	bool flooded; /* The first node is sent many notices, and only makes progress. */
 	uint64_t rounds_left;
 
 	/* The episode's temper. All but the first two are odds. */
 	size_t size_max;
 	uint64_t tags;
-	uint64_t timeouts, reactions, notices, overlaps, gpus;
+	uint64_t timeouts, reactions, notices, overlaps, gpus, natives;
 };
 
 extern struct world world;
@@ -151,7 +153,7 @@ struct tally {
 	uint64_t operations, episodes;
 	uint64_t succeeded[OP_KINDS], failed[OP_KINDS];
 	uint64_t statuses[256];
-	uint64_t notices, paths[NATIVE_KINDS], overlaps;
+	uint64_t notices, paths[NATIVE_KINDS], overlaps, floods;
 };
 
 extern struct tally tally;
