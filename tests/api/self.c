@@ -142,3 +142,40 @@ TEST(queues_far_too_long_to_search_match_last_first)
 	}
 	check_ok(weft_reactor_close(me.reactor));
 }
+
+TEST(an_old_answer_about_a_key_does_not_fail_a_later_access)
+{
+	uint64_t word = 0, value = 7, key;
+	struct weft_region_opts region = {.start = &word,
+					  .length = sizeof(word),
+					  .key = 1,
+					  .flags = WEFT_REGION_WRITE | WEFT_REGION_KEY};
+	struct weft_rma write = {.iov = &(struct iovec){&value, sizeof(value)},
+				 .iov_count = 1,
+				 .key = region.key,
+				 .flags = WEFT_NATIVE};
+	struct weft_reactor *reactor;
+	struct weft_endpoint *endpoint;
+	struct weft_address address;
+	struct weft_completion done;
+
+	check_ok(weft_reactor_open(NULL, &reactor));
+	check_ok(weft_endpoint_open(
+		reactor, &(struct weft_endpoint_opts){.settings = "transports=self"}, &endpoint));
+	check_ok(weft_endpoint_address(endpoint, &address));
+	check_ok(weft_table_insert(weft_endpoint_table(endpoint), &address, &write.peer));
+	/* After one turn, the answer that there is no such key is on its way. */
+	check_ok(weft_writemsg(endpoint, &write));
+	check_equal(weft_poll(endpoint, &done, 1), 0);
+	check_ok(weft_cancel(endpoint, NULL, 0));
+	check_ok(weft_cache_flush(endpoint));
+
+	check_ok(weft_region_register(endpoint, &region, &key));
+	check_ok(weft_writemsg(endpoint, &write));
+	check_equal(weft_wait(endpoint, &done, 1, -1), 1);
+	check_equal(done.status, -ECANCELED);
+	check_equal(weft_wait(endpoint, &done, 1, -1), 1);
+	check_ok(done.status);
+	check_equal(word, value);
+	check_ok(weft_reactor_close(reactor));
+}
