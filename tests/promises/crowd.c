@@ -128,6 +128,8 @@ static void serve(struct rank *me)
 
 static void take_part(struct rank *me)
 {
+	/* The software device is slow with so many queues. */
+	alarm(600);
 	me->id ? send_from_all(me) : serve(me);
 }
 

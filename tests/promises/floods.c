@@ -23,7 +23,7 @@ static void set_budget(struct rank *me, size_t bytes)
 
 static void scaled_budget(struct rank *me)
 {
-	set_budget(me, test_scale(4 * MIB, 256 * MIB));
+	set_budget(me, test_scale(4 * MIB, 64 * MIB));
 }
 
 static size_t resident_bytes(void)
@@ -40,9 +40,11 @@ static size_t resident_bytes(void)
 static bool inject_numbered(struct rank *me, uint64_t number, size_t size)
 {
 	static uint64_t payload[WEFT_INJECT_MAX / sizeof(uint64_t)];
+	struct iovec iov = {payload, size};
+	struct weft_msg msg = {&iov, 1, me->other, FLOOD_TAG, .flags = WEFT_INJECT | WEFT_MORE};
 
 	payload[0] = number;
-	int err = weft_inject(me->endpoint, me->other, payload, size, FLOOD_TAG);
+	int err = weft_sendmsg(me->endpoint, &msg);
 
 	check(!err || err == -EAGAIN);
 	return !err;
@@ -95,6 +97,7 @@ RANKS_TEST(a_flood_stays_within_the_budget_and_all_of_it_arrives, .ranks = 3,
 	struct weft_region_opts region = {window.memory, LARGE,
 					  .flags = READ_WRITE | WEFT_REGION_KEY};
 
+	alarm((unsigned)test_scale(120, 800));
 	check_ok(weft_region_register(me->endpoint, &region, &window.key));
 	shake_hands(me);
 	size_t resident = resident_bytes();
@@ -128,7 +131,6 @@ RANKS_TEST(a_flood_stays_within_the_budget_and_all_of_it_arrives, .ranks = 3,
 		me->id ? send_pattern(me, me->other, size, size)
 		       : (void)receive_pattern(me, me->peers[2], size, size);
 	barrier(me);
-	alarm(600);
 	if (me->id == 1)
 		inject_range(me, sent, count, 8);
 	if (!me->id)

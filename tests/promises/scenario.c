@@ -387,8 +387,10 @@ void run_pair(struct meeting *meeting, struct pairing pairing)
 			continue;
 		if (left && !kill(pids[!side], SIGKILL))
 			wait(NULL);
-		test_fail(__FILE__, __LINE__, "party %d ended in step %s, and the other in %s: %s",
-			  side, step_names[meeting->cards[side].step],
+		test_fail(__FILE__, __LINE__,
+			  "in meeting %llu, party %d ended in step %s, and the other in %s: %s",
+			  (unsigned long long)meeting->seed, side,
+			  step_names[meeting->cards[side].step],
 			  step_names[meeting->cards[!side].step],
 			  WIFEXITED(status)             ? "a check failed"
 			  : WTERMSIG(status) == SIGALRM ? "it hung"

@@ -16,7 +16,6 @@ static void keep_report(const char *text)
 {
 	size_t used = strlen(run->reports);
 
-	run->faults = faults;
 	snprintf(run->reports + used, sizeof(run->reports) - used, "%s\n", text);
 }
 
@@ -47,18 +46,15 @@ static bool run_with(struct meeting *meeting, struct faults plan, unsigned calle
 {
 	*run = (struct run){plan};
 	meeting_reset(meeting, plan.first, callers);
-	if (getenv("TEST_VERBOSE"))
-		printf("failing %llu from call %llu, with callers %u\n",
-		       (unsigned long long)plan.count, (unsigned long long)plan.first, callers);
 	run_pair(meeting, (struct pairing){start_failing, stop_failing});
 	if (!run->statuses[0] && !run->statuses[1])
 		return run->faults.failed;
 	++*failures;
 	check(run->faults.failed);
-	if (getenv("TEST_VERBOSE") || !names_cause())
-		printf("call %llu, %s, gave %d and %d:\n%s", (unsigned long long)plan.first,
-		       run->faults.failed, run->statuses[0], run->statuses[1], run->reports);
-	check(names_cause());
+	if (!names_cause())
+		test_fail(__FILE__, __LINE__, "call %llu, %s, gave %d and %d, and only this:\n%s",
+			  (unsigned long long)plan.first, run->faults.failed, run->statuses[0],
+			  run->statuses[1], run->reports);
 	return true;
 }
 
