@@ -18,7 +18,9 @@ static bool next_piece(struct cursor *cursor, struct iovec *piece)
 			cursor->offset -= buffer.iov_len;
 			continue;
 		}
-		piece->iov_base = (char *)buffer.iov_base + cursor->offset;
+		/* As a number: it may be a peer's address, which is NULL or wraps. */
+		// NOLINTNEXTLINE(performance-no-int-to-ptr)
+		piece->iov_base = (void *)((uintptr_t)buffer.iov_base + cursor->offset);
 		piece->iov_len = weft_min(buffer.iov_len - cursor->offset, cursor->left);
 		cursor->offset = 0;
 		cursor->left -= piece->iov_len;

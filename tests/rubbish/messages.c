@@ -89,11 +89,11 @@ SEED(frames_apply_each_atomic, NULL, 0)
 	uint64_t sent = 0;
 
 	play.wire->join();
-	for (uint8_t op = 0; op <= WEFT_ATOMIC_COMPARE_SWAP; op++) {
-		for (uint8_t type = op % 2; type <= WEFT_DOUBLE; type += 2) {
+	for (unsigned op = 0; op <= WEFT_ATOMIC_COMPARE_SWAP; op++) {
+		for (unsigned type = op % 2; type <= WEFT_DOUBLE; type += 2) {
 			struct weft_request request = {WEFT_RMA_ATOMIC,
 						       WEFT_REQUEST_FETCHES,
-						       {op, type},
+						       {(uint8_t)op, (uint8_t)type},
 						       16,
 						       .length = 16};
 

@@ -359,7 +359,8 @@ RANKS_TEST(a_scribbler_that_was_cut_off_cannot_hide_a_sleep, .ranks = 3)
 	wipe_out_a_ring(me, &op, false);
 	struct weft_shm_link *link = me->id == SCRIBBLER ? link_to(me, VICTIM) : NULL;
 
-	if (me->id == SCRIBBLER)
+	check(link || me->id != SCRIBBLER);
+	if (link)
 		weft_shm_publish(link, WEFT_SHM_RETURN, 0, 0);
 	if (me->id == VICTIM) {
 		check_ok(await(me, &op));
@@ -371,13 +372,13 @@ RANKS_TEST(a_scribbler_that_was_cut_off_cannot_hide_a_sleep, .ranks = 3)
 		check_ok(weft_reactor_prepare_sleep(me->reactor, &timeout));
 	}
 	barrier_without_progress(me);
-	if (me->id == SCRIBBLER)
+	if (link)
 		link->peer_bell->sleeping = 0;
 	barrier_without_progress(me);
 	if (me->id == BYSTANDER)
 		send_pattern(me, me->other, 8, 2);
 	barrier_without_progress(me);
-	if (me->id == SCRIBBLER)
+	if (link)
 		link->peer_bell->rung = 0;
 	barrier_without_progress(me);
 	if (me->id == VICTIM) {

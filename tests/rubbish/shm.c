@@ -422,6 +422,21 @@ SEED(shm_iov_both_ways, &shm_wire, 0)
 	lend_and_borrow(WEFT_SHM_IOV, ARENA_AT, 0);
 }
 
+SEED(shm_a_slice_to_an_address_that_is_null_or_wraps_goes_back, &shm_wire, 0)
+{
+	join();
+	for (uint8_t slot = 0; slot < 2; slot++) {
+		struct loan wild = {
+			2 * WEFT_SHM_CLAIM_ONE_BACK, LARGE, 1, {{-(uint64_t)slot, LARGE}}};
+
+		STEP(SEND, .size = LARGE);
+		STEP_WITH(BORROW, slot, 0, &wild);
+		add_notice(WEFT_SHM_IOV, slot, 0);
+		check_equal(me.in->commands[slot].claim, wild.claim);
+	}
+	check_equal(me.in->settled, 2);
+}
+
 SEED(shm_ipc_both_ways, &shm_wire, 0)
 {
 	lend_and_borrow(WEFT_SHM_IPC, HEAP_AT, MAPPABLE);
