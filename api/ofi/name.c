@@ -41,9 +41,9 @@ int ofi_name_make(const char *node, const char *service, uint64_t flags, struct 
 
 	if (!code) {
 		/* IPv4 first, as in weft, so that both ends of "localhost" agree. */
-		for (chosen = all; chosen && chosen->ai_family != AF_INET;)
+		for (chosen = all; chosen->ai_family != AF_INET && chosen->ai_next;)
 			chosen = chosen->ai_next;
-		code = write_name(chosen ? chosen : all, out);
+		code = write_name(chosen->ai_family == AF_INET ? chosen : all, out);
 		freeaddrinfo(all);
 	}
 	if (code)

@@ -201,8 +201,10 @@ static inline int ofi_fail_errno(const char *what)
 {
 	int code = errno;
 
-	return ofi_fail(code > 0 ? -code : -FI_EOTHER, FI_LOG_CORE, "%s: %s\n", what,
-			strerror(code));
+	FI_WARN(&ofi_provider, FI_LOG_CORE, "%s: %s\n", what, strerror(code));
+	return code == ENOMEM                     ? -FI_ENOMEM
+	       : code == EMFILE || code == ENFILE ? -FI_EMFILE
+						  : -FI_EOTHER;
 }
 
 /* libfabric's negative code for one of weft's. */
