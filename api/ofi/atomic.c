@@ -51,7 +51,7 @@ struct request {
 
 static bool is_supported(enum fi_datatype type, enum fi_op op, uint64_t family)
 {
-	if ((size_t)type >= count_of(types) || !types[type].size || (size_t)op >= count_of(ops) ||
+	if ((size_t)type >= OFI_COUNT(types) || !types[type].size || (size_t)op >= OFI_COUNT(ops) ||
 	    ops[op].applies_to < (types[type].floating ? ALL_TYPES : INTEGERS))
 		return false;
 	return (op == FI_CSWAP) == (family == COMPARE) && (op != FI_ATOMIC_READ || family == FETCH);

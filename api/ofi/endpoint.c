@@ -65,7 +65,7 @@ static int bind_counter(struct ofi_endpoint *endpoint, struct ofi_counter *count
 	if (flags & endpoint->counted)
 		return bound_twice("a counter");
 	endpoint->counted |= flags;
-	for (size_t i = 0; i < count_of(counts); i++)
+	for (size_t i = 0; i < OFI_COUNT(counts); i++)
 		if (flags & counts[i].flag)
 			ofi_count_attach(counts[i].count, counter);
 	if (flags & FI_REMOTE_WRITE)

@@ -28,6 +28,7 @@
 /* Where weft is linked in with link-time optimisation, this inlines its fast paths. */
 #define OFI_FLATTEN __attribute__((flatten))
 #define OFI_UNUSED __attribute__((unused))
+#define OFI_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 /* The name of the provider, of its fabric and of its domain. */
 #define OFI_NAME "weft"
