@@ -26,7 +26,6 @@ add_project_arguments(
 threads = dependency('threads')
 liburing = dependency('liburing', version: '>= 2.3')
 libev = cc.find_library('ev', has_headers: ['ev.h'], required: get_option('libev'))
-open_mpi = dependency('ompi-c', required: false, include_type: 'system')
 
 public_includes = include_directories('api', 'core/public')
 private_includes = include_directories('.')
@@ -36,9 +35,22 @@ subdir('reactor')
 subdir('shm')
 subdir('tcp')
 subdir('efa')
-subdir('efa/sim')
 subdir('api')
+
+# Another project wants the libraries alone.
+if meson.is_subproject()
+  subdir_done()
+endif
+
+open_mpi = dependency('ompi-c', required: false, include_type: 'system')
+subdir('efa/sim')
 subdir('api/ofi')
 subdir('tools')
 subdir('examples')
+subdir('man')
 subdir('tests')
+
+manual_folder = get_option('datadir') / 'doc' / 'weft'
+install_data('README.md', 'LICENSE', install_dir: manual_folder)
+install_subdir('docs', install_dir: manual_folder)
+install_subdir('examples', install_dir: manual_folder, exclude_files: 'meson.build')

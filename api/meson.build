@@ -45,7 +45,12 @@ weft_dep = declare_dependency(
   link_with: libweft.get_shared_lib(),
   include_directories: public_includes,
 )
-meson.override_dependency('weft', weft_dep)
+weft_static_dep = declare_dependency(
+  link_with: libweft.get_static_lib(),
+  include_directories: public_includes,
+)
+meson.override_dependency('weft', weft_dep, static: false)
+meson.override_dependency('weft', weft_static_dep, static: true)
 install_headers(weft_header, '../core/public/weft_types.h')
 pkgconfig.generate(libweft, description: 'Messages between processes')
 
@@ -65,7 +70,21 @@ if libev.found()
     include_directories: 'ev',
     dependencies: [weft_dep, libev],
   )
-  meson.override_dependency('weft-ev', weft_ev_dep)
+  meson.override_dependency('weft-ev', weft_ev_dep, static: false)
+  meson.override_dependency(
+    'weft-ev',
+    declare_dependency(
+      # Not the archive above, which would bring the shared libweft along.
+      link_with: static_library(
+        'weft-ev-inside',
+        objects: libweft_ev.extract_all_objects(recursive: true),
+        build_by_default: false,
+      ),
+      include_directories: 'ev',
+      dependencies: [weft_static_dep, libev],
+    ),
+    static: true,
+  )
   install_headers('ev/weft_ev.h')
   pkgconfig.generate(
     libweft_ev,

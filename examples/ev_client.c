@@ -1,35 +1,36 @@
-/* Sends ev_server one request, and prints the answer. */
-#include <string.h>
-
+/* Sends each line of its input to ev_server, and prints the answers. */
+#include "ev_service.h"
 #include "must.h"
-
-#define SHOUT 1
-#define TIMEOUT_MS 10000
 
 int main(int argc, char **argv)
 {
-	static char answer[WEFT_ACTIVE_MAX];
 	struct weft_reactor *reactor;
 	struct weft_endpoint *endpoint;
-	struct weft_address address;
-	struct weft_completion done;
-	struct iovec text;
-	struct weft_msg request = {
-		.iov = &text, .iov_count = 1, .tag = SHOUT, .flags = WEFT_ACTIVE | WEFT_SILENT};
+	struct weft_completion answer;
+	weft_peer_id server;
+	char *line = NULL;
+	size_t room = 0;
+	ssize_t length;
+	int refusals = 0;
 
-	if (argc != 3) {
-		fputs("usage: ev_client ADDRESS TEXT\n", stderr);
+	if (argc < 2 || argc > 3) {
+		fputs("usage: ev_client HOST:PORT [KEY] <REQUESTS\n", stderr);
 		return 2;
 	}
-	text = (struct iovec){argv[2], strlen(argv[2])};
-	must(weft_address_parse(argv[1], &address));
 	must(weft_reactor_open(NULL, &reactor));
 	must(weft_endpoint_open(reactor, NULL, &endpoint));
-	must(weft_table_insert(weft_endpoint_table(endpoint), &address, &request.peer));
-	must(weft_sendmsg(endpoint, &request));
-	must(weft_recv_wait(endpoint, request.peer, answer, sizeof(answer), SHOUT, 0, TIMEOUT_MS,
-			    &done));
-	printf("%.*s\n", (int)done.length, answer);
+	must(weft_table_insert_name(weft_endpoint_table(endpoint), argv[1], argv[2], &server));
+	while ((length = getline(&line, &room, stdin)) > 0) {
+		must(weft_send_wait(endpoint, server, line, length, TAG_REQUEST, -1));
+		must(weft_recv_wait(endpoint, server, line, room, 0, UINT64_MAX, -1, &answer));
+		if (answer.tag == TAG_REFUSED) {
+			fprintf(stderr, "a request of %zd bytes was refused\n", length);
+			refusals++;
+		}
+		fwrite(line, 1, answer.length, stdout);
+		fflush(stdout);
+	}
+	free(line);
 	must(weft_reactor_close(reactor));
-	return 0;
+	return refusals > 0;
 }

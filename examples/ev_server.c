@@ -1,73 +1,130 @@
-/* A libev service that answers each request in capitals. It prints its address for ev_client. */
-#include <ctype.h>
-#include <ev.h>
-#include <weft_ev.h>
-
+/*
+ * A libev service that answers each request in capitals, for any number of clients at once.
+ *
+ * Each client has one operation pending: a receive that names it, or the send of its answer. A
+ * client that is slow or stopped therefore delays nobody else, and one that dies fails that
+ * operation, which is where it is cleaned up.
+ */
+#include "ev_service.h"
 #include "must.h"
 
-#define SHOUT 1
+#include <ctype.h>
+#include <ev.h>
+#include <signal.h>
+#include <weft_ev.h>
 
-static void shout(struct weft_endpoint *endpoint, const struct weft_completion *request)
+struct client {
+	weft_peer_id peer;
+	char text[REQUEST_MAX];
+};
+
+static unsigned clients;
+
+static void receive_request(struct weft_endpoint *endpoint, struct client *client);
+
+static void forget(struct client *client, int status)
 {
-	char *answer = malloc(request->length + 1);
+	printf("a client has gone, and %u remain: %s\n", --clients, weft_strerror(status));
+	free(client);
+}
 
-	if (!answer)
+/* Even if that failed: what a dead client had sent whole takes memory until it is received. */
+static void on_answered(struct weft_endpoint *endpoint, const struct weft_completion *done)
+{
+	receive_request(endpoint, done->context);
+}
+
+static void on_request(struct weft_endpoint *endpoint, const struct weft_completion *done)
+{
+	struct client *client = done->context;
+	struct weft_msg answer = {
+		.iov = &(struct iovec){client->text, done->length},
+		.iov_count = 1,
+		.peer = client->peer,
+		.tag = done->status ? TAG_REFUSED : TAG_ANSWER,
+		.callback = on_answered,
+		.context = client,
+	};
+
+	if (done->status)
+		answer.iov_count = 0;
+	else
+		for (size_t i = 0; i < done->length; i++)
+			client->text[i] = (char)toupper((unsigned char)client->text[i]);
+	if (weft_sendmsg(endpoint, &answer))
+		receive_request(endpoint, client);
+}
+
+/* Refused once the client has gone and has left nothing, or once the endpoint is closing. */
+static void receive_request(struct weft_endpoint *endpoint, struct client *client)
+{
+	struct weft_msg request = {
+		.iov = &(struct iovec){client->text, sizeof(client->text)},
+		.iov_count = 1,
+		.peer = client->peer,
+		.ignore = UINT64_MAX,
+		.callback = on_request,
+		.context = client,
+	};
+	int err = weft_recvmsg(endpoint, &request);
+
+	if (err)
+		forget(client, err);
+}
+
+static void on_peer(struct weft_endpoint *endpoint, weft_peer_id peer, enum weft_peer_event event,
+		    int status, void *context)
+{
+	struct client *client;
+
+	(void)status, (void)context;
+	if (event != WEFT_PEER_ARRIVED)
 		return;
-	for (size_t i = 0; i < request->length; i++)
-		answer[i] = (char)toupper(((const unsigned char *)request->buffer)[i]);
-	/* The client was never inserted, and can be answered all the same, unless it has gone. */
-	if (weft_send(endpoint, request->peer, answer, request->length, SHOUT, answer))
-		free(answer);
+	client = malloc(sizeof(*client));
+	if (!client) {
+		perror("a client gets no answers");
+		return;
+	}
+	client->peer = peer;
+	clients++;
+	receive_request(endpoint, client);
 }
 
-static void free_answer(struct weft_endpoint *endpoint, const struct weft_completion *done)
+static void on_signal(struct ev_loop *loop, ev_signal *watcher, int events)
 {
-	(void)endpoint;
-	free(done->context);
-}
-
-static void report(struct weft_endpoint *endpoint, weft_peer_id peer, enum weft_peer_event event,
-		   int status, void *context)
-{
-	(void)endpoint;
-	(void)context;
-	fprintf(stderr, "client %#x: %s\n", peer,
-		event == WEFT_PEER_ARRIVED ? "arrived" : weft_strerror(status));
-}
-
-static void stop(struct ev_loop *loop, ev_signal *watcher, int events)
-{
-	(void)watcher;
-	(void)events;
+	(void)watcher, (void)events;
 	ev_break(loop, EVBREAK_ALL);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
-	struct weft_endpoint_opts opts = {.callback = free_answer, .on_peer = report};
+	/* With room for an answer to every client, no post returns -EAGAIN. */
+	struct weft_endpoint_opts opts = {.settings = "send_queue=64k", .on_peer = on_peer};
 	struct ev_loop *loop = EV_DEFAULT;
 	struct weft_reactor *reactor;
 	struct weft_endpoint *endpoint;
 	struct weft_ev *attachment;
-	struct weft_address address;
-	char text[WEFT_ADDRESS_TEXT_SIZE];
-	ev_signal terminate;
+	ev_signal interrupt, terminate;
+
+	if (argc < 2 || argc > 3) {
+		fputs("usage: ev_server HOST:PORT [KEY]\n", stderr);
+		return 2;
+	}
+	setvbuf(stdout, NULL, _IOLBF, 0);
+	ev_signal_init(&interrupt, on_signal, SIGINT);
+	ev_signal_init(&terminate, on_signal, SIGTERM);
+	ev_signal_start(loop, &interrupt);
+	ev_signal_start(loop, &terminate);
 
 	must(weft_reactor_open(NULL, &reactor));
 	must(weft_endpoint_open(reactor, &opts, &endpoint));
-	must(weft_handler_set(endpoint, SHOUT, shout, NULL));
 	must(weft_ev_attach(loop, reactor, 0, &attachment));
-	ev_signal_init(&terminate, stop, SIGTERM);
-	ev_signal_start(loop, &terminate);
-
-	must(weft_endpoint_address(endpoint, &address));
-	must(weft_address_format(&address, text));
-	puts(text);
-	fflush(stdout);
+	printf("listening at port %d\n", must(weft_endpoint_listen(endpoint, argv[1], argv[2], 0)));
 	ev_run(loop, 0);
 
+	/* The close cancels every receive, which frees the clients that are still here. */
 	weft_ev_detach(attachment);
-	must(weft_reactor_close(reactor));
+	weft_reactor_close(reactor);
 	ev_loop_destroy(loop);
 	return 0;
 }

@@ -1,5 +1,6 @@
+examples_folder = meson.current_build_dir()
 examples = []
-foreach name : ['hello', 'progress_thread', 'epoll_loop']
+foreach name : ['copy_receive', 'copy_send', 'epoll_loop', 'hello', 'progress_thread']
   examples += executable(name, name + '.c', dependencies: weft_dep)
 endforeach
 if libev.found()

@@ -97,9 +97,10 @@ foreach path, traits : suites
 endforeach
 
 test('tools-command', find_program('tools/command.sh'), args: weft_command, suite: 'tools', timeout: 300)
-test('tools-examples', find_program('tools/examples.sh'), args: examples, suite: 'tools', timeout: 120)
 test('tools-exports', find_program('tools/exports.sh'), args: [libweft.get_shared_lib(), weft_header], suite: 'tools')
 
+subdir('examples')
+subdir('source')
 subdir('efa/sim')
 subdir('efa')
 subdir('ofi')

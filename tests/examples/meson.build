@@ -1,0 +1,15 @@
+# tests/ofi runs mpi_ring.
+test('examples-small', find_program('small.sh'), args: examples_folder, depends: examples, suite: 'examples', timeout: 120)
+foreach name : libev.found() ? ['copy', 'service'] : ['copy']
+  foreach transport : ['shm,tcp', 'tcp']
+    test(
+      'examples-@0@ @1@'.format(name, transport),
+      find_program(name + '.sh'),
+      args: examples_folder,
+      env: {'WEFT_TRANSPORTS': transport},
+      depends: examples,
+      suite: 'examples',
+      timeout: 300,
+    )
+  endforeach
+endforeach

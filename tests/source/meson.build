@@ -1,0 +1,10 @@
+# These read the project's own text.
+foreach name : ['includes', 'links', 'reference']
+  test('source-' + name, find_program(name + '.sh'), suite: 'source', timeout: 120)
+endforeach
+
+options = find_program('options.sh')
+foreach command : ['ping', 'bench']
+  test('source-options ' + command, options, args: [files('../../man/weft.1.md'), weft_command, command], suite: 'source')
+endforeach
+test('source-options efasim', options, args: [files('../../man/weft-efasim.1.md'), weft_efasim], suite: 'source')
