@@ -3,6 +3,8 @@
 
 #include "provider.h"
 
+#define SHORTAGE_WAIT_MS 1
+
 /* A region on one endpoint. weft counts into it only with FI_RMA_EVENT. */
 struct share {
 	LIST_ENTRY(share) link;
@@ -102,10 +104,9 @@ static bool has_no_shares(void *region)
 	return LIST_EMPTY(&((struct ofi_region *)region)->shares);
 }
 
-/* Returns once no peer touches the memory. An endpoint that is closing drops its share itself. */
-static int withdraw(struct ofi_region *region)
+/* An endpoint that is closing drops its share itself. */
+static int deregister_shares(struct ofi_region *region)
 {
-	region->closing = true;
 	for (struct share *at = LIST_FIRST(&region->shares); at; at = LIST_NEXT(at, link)) {
 		int err = at->withdrawing || at->endpoint->closing
 				  ? 0
@@ -113,9 +114,22 @@ static int withdraw(struct ofi_region *region)
 							   share_withdrawn, at);
 
 		if (err)
-			return ofi_result(err, FI_LOG_MR);
+			return err;
 		at->withdrawing = true;
 	}
+	return 0;
+}
+
+/* Returns once no peer touches the memory. It cannot be left half done, so it waits for memory. */
+static int withdraw(struct ofi_region *region)
+{
+	int err;
+
+	region->closing = true;
+	while ((err = deregister_shares(region)) == -ENOMEM)
+		ofi_doze(region->domain, has_no_shares, region, SHORTAGE_WAIT_MS);
+	if (err)
+		return ofi_result(err, FI_LOG_MR);
 	ofi_wait_surely(region->domain, has_no_shares, region);
 	LIST_REMOVE(region, link);
 	return 0;

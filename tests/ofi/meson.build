@@ -46,6 +46,18 @@ foreach name : ['addresses', 'info', 'memory', 'messages', 'queues', 'waiting']
   endforeach
 endforeach
 
+no_memory = executable('ofi-no_memory', 'no_memory.c', dependencies: node)
+foreach threading : ['domain', 'safe']
+  test(
+    'ofi-no_memory ' + threading,
+    no_memory,
+    env: {'FI_PROVIDER_PATH': ofi_provider_folder, 'FI_PROVIDER': 'weft', 'TEST_THREADING': threading},
+    depends: ofi_provider,
+    suite: 'ofi',
+    timeout: 600,
+  )
+endforeach
+
 # The rest load the provider into programs that are not ours.
 skip = find_program('skip.sh')
 if get_option('b_sanitize') != 'none'
