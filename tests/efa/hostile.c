@@ -1,4 +1,5 @@
 /* Packets that no weft would send, from a bare queue pair on the same simulated network. */
+#include "core/endpoint.h"
 #include "efa/device.h"
 #include "simulated.h"
 
@@ -205,6 +206,22 @@ FORGER_TEST(a_caller_needs_the_secret_and_the_version)
 	check_mentions(me->log, "version 9");
 	check(!hello.secret[0] && !memcmp(hello.secret, hello.secret + 1, 15));
 	check_equal(stats_of(me).implicit_peers, 0);
+}
+
+FORGER_TEST(a_caller_beyond_the_limit_of_implicit_peers_is_turned_down_until_one_goes)
+{
+	struct weft_peer *peer = NULL;
+
+	/* As if they had called, which would take long on this device. */
+	for (uint64_t identity = 1; identity <= WEFT_IMPLICIT_MAX; identity++) {
+		check_ok(weft_peer_for_identity(me->endpoint, identity, &peer));
+		weft_peer_unbury(peer);
+	}
+	check_equal(answer_to(forger, hello_of(forger), WEFT_EFA_BYE).code, ENOSPC);
+	check_equal(stats_of(me).implicit_peers, WEFT_IMPLICIT_MAX);
+	weft_peer_bury(peer);
+	check(join(forger) & WEFT_PEER_IMPLICIT);
+	check_equal(stats_of(me).implicit_peers, WEFT_IMPLICIT_MAX);
 }
 
 FORGER_TEST(a_listener_of_another_version_is_named_as_such)
