@@ -1,4 +1,5 @@
 /* Finding the host's EFA devices, and which of them suits an endpoint. */
+#include <glob.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,14 +28,19 @@ static int check_descriptors(int needed)
 	return err;
 }
 
-int weft_efa_list_devices(struct ibv_device ***all)
+static void class_path(const char *name, char path[IBV_SYSFS_PATH_MAX])
 {
 	const char *sysfs = secure_getenv("SYSFS_PATH"); /* rdma-core's own variable. */
+
+	snprintf(path, IBV_SYSFS_PATH_MAX, "%s/class/%s", sysfs ? sysfs : "/sys", name);
+}
+
+int weft_efa_list_devices(struct ibv_device ***all)
+{
 	char path[IBV_SYSFS_PATH_MAX];
 
-	/* Where there is no RDMA at all, asking rdma-core would have the kernel load its modules.
-	 */
-	snprintf(path, sizeof(path), "%s/class/infiniband_verbs", sysfs ? sysfs : "/sys");
+	/* Where there is no RDMA at all, asking rdma-core would load the kernel's modules. */
+	class_path("infiniband_verbs", path);
 	*all = NULL;
 	if (access(path, F_OK))
 		return 0;
@@ -51,11 +57,11 @@ int weft_efa_list_devices(struct ibv_device ***all)
 	return err;
 }
 
-static bool read_attribute(const struct ibv_device *device, const char *name, char *text, int size)
+static bool read_attribute(const char *folder, const char *name, char *text, int size)
 {
 	char path[IBV_SYSFS_PATH_MAX + 32];
 
-	snprintf(path, sizeof(path), "%s/device/%s", device->ibdev_path, name);
+	snprintf(path, sizeof(path), "%s/device/%s", folder, name);
 	FILE *file = fopen(path, "re");
 	bool found = file && fgets(text, size, file);
 
@@ -65,18 +71,38 @@ static bool read_attribute(const struct ibv_device *device, const char *name, ch
 }
 
 /* By sysfs, because opening another maker's device takes milliseconds. */
-static bool is_efa(const struct ibv_device *device)
+static bool is_efa(const char *folder)
 {
 	char alias[sizeof(ALIAS)];
 
-	return read_attribute(device, "modalias", alias, sizeof(alias)) && !strcmp(alias, ALIAS);
+	return read_attribute(folder, "modalias", alias, sizeof(alias)) && !strcmp(alias, ALIAS);
+}
+
+/* rdma-core passes over a device that it cannot use, and says nothing. The kernel still has it. */
+static int explain_absence(void)
+{
+	char pattern[IBV_SYSFS_PATH_MAX];
+	int err = weft_fail_plain(-ENODEV, "this host has no EFA device");
+	glob_t found = {0};
+
+	class_path("infiniband/*", pattern);
+	size_t count = glob(pattern, 0, NULL, &found) ? 0 : found.gl_pathc;
+
+	for (size_t i = 0; i < count && err == -ENODEV; i++)
+		if (is_efa(found.gl_pathv[i]))
+			err = weft_fail(-ENXIO,
+					"rdma-core cannot use the EFA device %s: give a container "
+					"/dev/infiniband, load ib_uverbs, or update rdma-core",
+					strrchr(found.gl_pathv[i], '/') + 1);
+	globfree(&found);
+	return err;
 }
 
 static bool is_near(const struct ibv_device *device, long cpu)
 {
 	char list[1024];
 
-	if (!read_attribute(device, "local_cpulist", list, sizeof(list)))
+	if (!read_attribute(device->ibdev_path, "local_cpulist", list, sizeof(list)))
 		return false;
 	for (char *at = list;; at++) {
 		long first = strtol(at, &at, 10);
@@ -100,7 +126,7 @@ static size_t list_efa(struct ibv_device **all, struct ibv_device *found[WEFT_EF
 	size_t count = 0;
 
 	for (; all && *all && count < WEFT_EFA_DEVICES_MAX; all++)
-		if (is_efa(*all))
+		if (is_efa((*all)->ibdev_path))
 			found[count++] = *all;
 	qsort(found, count, sizeof(void *), by_name);
 	return count;
@@ -134,7 +160,10 @@ int weft_efa_choose(struct ibv_device **all, const char *wanted,
 	size_t count = list_efa(all, found), sizes[2] = {0};
 	long cpu = sched_getcpu();
 	char names[512];
+	int absence = count ? 0 : explain_absence();
 
+	if (absence == -ENXIO)
+		return absence;
 	if (!weft_text_is(weft_text_of(wanted), "auto")) {
 		for (size_t i = 0; i < count; i++) {
 			best[0] = found[i];
@@ -145,8 +174,8 @@ int weft_efa_choose(struct ibv_device **all, const char *wanted,
 		return weft_fail(-EINVAL, "efa_device: there is no \"%s\"; this host has %s",
 				 wanted, count ? names : "no EFA device");
 	}
-	if (!count)
-		return weft_fail_plain(-ENODEV, "this host has no EFA device");
+	if (absence)
+		return absence;
 	for (size_t i = 0; i < count; i++) {
 		bool far = count > 1 && !is_near(found[i], cpu);
 

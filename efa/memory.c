@@ -28,7 +28,9 @@ int weft_efa_register(struct weft_efa_memory *memory, struct iovec bytes, uint64
 		return 0;
 	int code = errno;
 
-	if (code == ENOMEM && !getrlimit(RLIMIT_MEMLOCK, &limit) && limit.rlim_cur != RLIM_INFINITY)
+	/* A limit of 0 gives EPERM. */
+	if ((code == ENOMEM || code == EPERM) && !getrlimit(RLIMIT_MEMLOCK, &limit) &&
+	    (code == EPERM ? !limit.rlim_cur : limit.rlim_cur != RLIM_INFINITY))
 		return weft_fail(-ENOMEM,
 				 "cannot register %zu bytes with %s: the memlock limit is %" PRIu64
 				 " KiB (raise ulimit -l)",

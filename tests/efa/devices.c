@@ -1,5 +1,8 @@
 /* Choosing among a host's three devices, of which only efa_1 is near, and devices that lack things.
  */
+#include <limits.h>
+#include <sys/stat.h>
+
 #include "simulated.h"
 
 static struct weft_transport_info efa_of(struct weft_endpoint *endpoint)
@@ -90,4 +93,34 @@ RANKS_TEST(a_device_whose_packets_are_too_short_is_refused, .ranks = 1)
 
 	set_device("MAX_MESSAGE", 4096);
 	check_refused(open_with(me, NULL, &endpoint), -EMSGSIZE, "hold 4096 bytes");
+}
+
+/* As a container sees it: sysfs has the device, and there is no node for it. */
+static void without_nodes(struct rank *me)
+{
+	char tree[PATH_MAX], path[PATH_MAX + 32], target[PATH_MAX];
+
+	(void)me;
+	snprintf(target, sizeof(target), "%s/class/infiniband", getenv("SYSFS_PATH"));
+	/* The launcher removes it with the rest. */
+	snprintf(tree, sizeof(tree), "%s/hidden", getenv("SYSFS_PATH"));
+	check_ok(mkdir(tree, 0700));
+	snprintf(path, sizeof(path), "%s/class", tree);
+	check_ok(mkdir(path, 0700));
+	snprintf(path, sizeof(path), "%s/class/infiniband_verbs", tree);
+	check_ok(mkdir(path, 0700));
+	snprintf(path, sizeof(path), "%s/class/infiniband", tree);
+	check_ok(symlink(target, path));
+	check_ok(setenv("SYSFS_PATH", tree, 1));
+}
+
+RANKS_TEST(a_device_that_rdma_core_passes_over_is_not_taken_for_none, .ranks = 1,
+	   .before_open = without_nodes, .settings = "transports=auto")
+{
+	struct weft_endpoint *endpoint;
+
+	check_mentions(efa_of(me->endpoint).refusal, "cannot use the EFA device efa_0");
+	check_mentions(me->log, "/dev/infiniband");
+	check_refused(open_with(me, "transports=efa; efa_device=efa_1", &endpoint), -ENXIO,
+		      "/dev/infiniband");
 }

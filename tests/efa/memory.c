@@ -119,6 +119,9 @@ RANKS_TEST(one_that_is_too_low_for_any_buffers_is_named, .ranks = 1)
 	check_ok(weft_endpoint_transport(endpoint, 2, &info));
 	check_mentions(info.refusal, "ulimit -l");
 	check_mentions(me->log, "ulimit -l");
+	limit_memlock(0);
+	check_refused(weft_endpoint_open(me->reactor, NULL, &endpoint), -ENOMEM,
+		      "the memlock limit is 0 KiB (raise ulimit -l)");
 }
 
 static void short_rdma(struct rank *me)

@@ -63,6 +63,8 @@ int mr_create(struct command *command)
 	if (!pd || !in->length || in->length > context->settings.max_mr_size ||
 	    in->start % page != in->hca_va % page)
 		return -EINVAL;
+	if (!command->request->memlock_limit)
+		return -EPERM;
 	if (device->population[KIND_MR] >= context->settings.max_mr ||
 	    process_pinned_pages(context->pid) + pages > command->request->memlock_limit / page)
 		return -ENOMEM;

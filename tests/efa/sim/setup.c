@@ -171,6 +171,8 @@ PAIR_TEST(a_memlock_limit_that_the_job_sets_covers_the_whole_process)
 	check_fails(ibv_reg_mr(pd, pages, 1, 0), ENOMEM);
 	check_ok(ibv_dereg_mr(mr));
 	check(ibv_reg_mr(pd, pages, 2 * page, 0));
+	check_ok(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){0, 0}));
+	check_fails(ibv_reg_mr(pd, pages, 1, 0), EPERM);
 }
 
 PAIR_TEST(descriptors_are_few_and_close_on_exec_and_there_is_no_thread)
