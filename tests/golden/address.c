@@ -1,0 +1,44 @@
+/* Addresses of version 1. If these must change, so must the version. */
+#include "core/address.h"
+#include "hex.h"
+
+#define IDENTITY "efcdab8967452301"
+#define SECRET "101112131415161718191a1b1c1d1e1f"
+#define GID "fe80000000000000020304fffe050607"
+#define QPN_AND_PORT "3412a00f"
+#define TWO_IPV4 "c0000201c63364020000000000000000"
+#define ONE_IPV6 "20010db8000000000000000000000001"
+
+static void check_address(const char *text, unsigned flags, const char *ip)
+{
+	struct weft_address parsed, encoded;
+	struct weft_contact contact;
+	char formatted[WEFT_ADDRESS_TEXT_SIZE];
+
+	check_ok(weft_address_parse(text, &parsed));
+	check_bytes(&parsed, text + strlen("weft:"));
+	check_ok(weft_address_decode(&parsed, &contact));
+	check_equal(contact.flags, flags);
+	check_equal(contact.identity, 0x0123456789abcdef);
+	check_bytes(contact.secret, SECRET);
+	check_bytes(contact.gid, GID);
+	check_equal(contact.qpn, 0x1234);
+	check_equal(contact.port, 4000);
+	check_bytes(contact.ip, ip);
+
+	weft_address_encode(&contact, &encoded);
+	check_ok(weft_address_format(&encoded, formatted));
+	check_text(formatted, text);
+}
+
+TEST(an_address_with_every_transport_keeps_its_bytes_and_text)
+{
+	check_address("weft:010b" IDENTITY SECRET GID QPN_AND_PORT TWO_IPV4 "7b3b",
+		      WEFT_CONTACT_SHM | WEFT_CONTACT_IPV4 | WEFT_CONTACT_EFA, TWO_IPV4);
+}
+
+TEST(an_ipv6_address_keeps_its_bytes_and_text)
+{
+	check_address("weft:0104" IDENTITY SECRET GID QPN_AND_PORT ONE_IPV6 "17b6",
+		      WEFT_CONTACT_IPV6, ONE_IPV6);
+}

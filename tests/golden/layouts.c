@@ -1,0 +1,179 @@
+/*
+ * The shared memory of version 1, and what the other tests here do not put on a wire. If one of
+ * these numbers must change, so must that format's version.
+ */
+#include "core/rma/wire.h"
+#include "efa/wire.h"
+#include "shm/layout.h"
+#include "tcp/wire.h"
+#include "test.h"
+
+#define check_field(type, field, offset, size)                                                     \
+	(check_equal(offsetof(struct type, field), offset),                                        \
+	 check_equal(sizeof((struct type *)0)->field, size))
+
+TEST(shared_memory_keeps_its_layout_and_numbers)
+{
+	check_equal(sizeof(struct weft_shm_hello), 48);
+	check_field(weft_shm_hello, magic, 0, 4);
+	check_field(weft_shm_hello, version, 4, 4);
+	check_field(weft_shm_hello, from, 8, 8);
+	check_field(weft_shm_hello, to, 16, 8);
+	check_field(weft_shm_hello, segment_address, 24, 8);
+	check_field(weft_shm_hello, cookie, 32, 8);
+	check_field(weft_shm_hello, bell_group, 40, 8);
+
+	check_equal(sizeof(struct weft_shm_cell), 64);
+	check_field(weft_shm_cell, word, 0, 8);
+	check_field(weft_shm_cell, tag, 8, 8);
+	check_field(weft_shm_cell, imm, 16, 8);
+	check_field(weft_shm_cell, payload, 24, 40);
+	check_field(weft_shm_cell, length, 24, 8);
+	check_field(weft_shm_cell, token, 32, 8);
+	check_field(weft_shm_cell, data_position, 40, 4);
+	check_field(weft_shm_cell, flags, 44, 4);
+
+	check_equal(sizeof(struct weft_shm_buffers), 264);
+	check_field(weft_shm_buffers, count, 0, 8);
+	check_field(weft_shm_buffers, at[0].address, 8, 8);
+	check_field(weft_shm_buffers, at[0].length, 16, 8);
+
+	check_equal(sizeof(struct weft_shm_handle), 96);
+	check_field(weft_shm_handle, kind, 0, 8);
+	check_field(weft_shm_handle, base, 8, 8);
+	check_field(weft_shm_handle, size, 16, 8);
+	check_field(weft_shm_handle, generation, 24, 8);
+	check_field(weft_shm_handle, offset, 32, 8);
+	check_field(weft_shm_handle, ipc, 32, 64);
+
+	check_equal(sizeof(struct weft_shm_command), 768);
+	check_field(weft_shm_command, claim, 0, 8);
+	check_field(weft_shm_command, wanted, 8, 8);
+	check_field(weft_shm_command, source, 16, 264);
+	check_field(weft_shm_command, target, 280, 264);
+	check_field(weft_shm_command, source_handle, 544, 96);
+	check_field(weft_shm_command, target_handle, 640, 96);
+
+	check_equal(sizeof(struct weft_shm_segment), 393216);
+	check_field(weft_shm_segment, cookie, 0, 8);
+	check_field(weft_shm_segment, probe, 8, 8);
+	check_field(weft_shm_segment, farewell, 16, 4);
+	check_field(weft_shm_segment, reader_methods, 20, 4);
+	check_field(weft_shm_segment, armed, 24, 4);
+	check_field(weft_shm_segment, consumed, 128, 8);
+	check_field(weft_shm_segment, settled, 256, 4);
+	check_field(weft_shm_segment, notices, 384, 4096);
+	check_field(weft_shm_segment, cells, 4480, 16384);
+	check_field(weft_shm_segment, commands, 20864, 98304);
+	check_field(weft_shm_segment, gates, 119168, 8192);
+	check_field(weft_shm_segment, data, 131072, 262144);
+
+	check_equal(sizeof(struct weft_shm_bell), 16);
+	check_field(weft_shm_bell, rung, 0, 8);
+	check_field(weft_shm_bell, sleeping, 8, 4);
+
+	check_equal(WEFT_SHM_MAGIC, 0x74666577);
+	check_equal(WEFT_SHM_VERSION, 1);
+	check_equal(WEFT_SHM_INLINE, 0);
+	check_equal(WEFT_SHM_INJECT, 1);
+	check_equal(WEFT_SHM_IOV, 2);
+	check_equal(WEFT_SHM_SAR, 3);
+	check_equal(WEFT_SHM_IPC, 4);
+	check_equal(WEFT_SHM_CHUNK, 0x80);
+	check_equal(WEFT_SHM_SWEEP, 0x81);
+	check_equal(WEFT_SHM_DROP, 0x82);
+	check_equal(WEFT_SHM_RETURN, 0xff);
+	check_equal(WEFT_SHM_NUDGE, 0);
+	check_equal(WEFT_SHM_MOVED, 114);
+	check_equal(WEFT_SHM_HEAP_PACKET_SIZE, 2);
+	check_equal(WEFT_SHM_BELL_GROUPS, 64);
+	check_equal(WEFT_SHM_EAGER_MAX, 16384);
+	check_equal(WEFT_SHM_WINDOW, 1048576);
+	check_equal(WEFT_SHM_WORD(4, 1, 2, 3), 0x3020100000005);
+	check_equal(WEFT_SHM_CLAIM_ONE_BACK, 0x10000000);
+	check_equal(WEFT_SHM_CLAIM_WRITING, 0x100000000000000);
+	check_equal(WEFT_SHM_CLAIM_STOPPED, 0x200000000000000);
+	check_equal(WEFT_SHM_CLAIM_WITHDRAWN, 0x400000000000000);
+	check_equal(WEFT_SHM_CLAIM_FINISHED, 0x800000000000000);
+	check_equal(WEFT_SHM_CUDA, 1);
+	check_equal(WEFT_SHM_WANTS_NEWS, 1);
+	check_equal(WEFT_SHM_WANTS_ROOM, 2);
+	check_equal(WEFT_SHM_WANTS_WAKE, 4);
+	check_equal(WEFT_SHM_READS, 1);
+	check_equal(WEFT_SHM_WRITES, 2);
+	check_equal(WEFT_SHM_PROBED, 4);
+}
+
+TEST(efa_keeps_its_layouts_and_numbers)
+{
+	check_equal(sizeof(struct weft_efa_span), 24);
+	check_field(weft_efa_span, address, 0, 8);
+	check_field(weft_efa_span, length, 8, 8);
+	check_field(weft_efa_span, key, 16, 4);
+
+	check_equal(sizeof(struct weft_efa_witness), 32);
+	check_field(weft_efa_witness, span, 0, 24);
+	check_field(weft_efa_witness, value, 24, 8);
+
+	check_equal(sizeof(struct weft_efa_loan), 416);
+	check_field(weft_efa_loan, witness, 0, 32);
+	check_field(weft_efa_loan, spans, 32, 384);
+
+	check_equal(sizeof(struct weft_efa_hello), 128);
+	check_field(weft_efa_hello, serial, 56, 8);
+	check_field(weft_efa_hello, code, 64, 4);
+	check_field(weft_efa_hello, abilities, 68, 4);
+	check_field(weft_efa_hello, part, 72, 4);
+	check_field(weft_efa_hello, rdma_max, 76, 4);
+	check_field(weft_efa_hello, witness, 80, 32);
+	check_field(weft_efa_hello, secret, 112, 16);
+
+	check_equal(WEFT_EFA_ACK, 3);
+	check_equal(WEFT_EFA_GO, 10);
+	check_equal(WEFT_EFA_DATA, 11);
+	check_equal(WEFT_EFA_STOP, 12);
+	check_equal(WEFT_EFA_READS, 1);
+	check_equal(WEFT_EFA_WRITES, 2);
+	check_equal(WEFT_EFA_INLINE_MAX, 8);
+	check_equal(WEFT_EFA_PAYLOAD_MAX, 8192);
+	check_equal(WEFT_EFA_EAGER_MAX, 65536);
+	check_equal(WEFT_EFA_CREDIT, 1048576);
+	check_equal(WEFT_EFA_WINDOW, 128);
+	check_equal(weft_efa_qkey(0x0123456789abcdef), 0x91a2b3);
+}
+
+TEST(tcp_keeps_its_numbers)
+{
+	check_equal(WEFT_TCP_BUSY, 5);
+	check_equal(WEFT_TCP_DENIED, 6);
+	check_equal(WEFT_TCP_STOP, 4);
+	check_equal(WEFT_TCP_WITHDRAW, 5);
+	check_equal(WEFT_TCP_EAGER_MAX, 65536);
+	check_equal(WEFT_TCP_SLICE_MAX, 1048576);
+	check_equal(WEFT_TCP_WINDOW, 1048576);
+}
+
+TEST(the_cores_frames_keep_their_layouts_and_numbers)
+{
+	check_equal(sizeof(struct weft_offer), 128);
+	check_field(weft_offer, terms.start, 0, 8);
+	check_field(weft_offer, terms.length, 8, 8);
+	check_field(weft_offer, terms.flags, 16, 4);
+	check_field(weft_offer, terms.serial, 20, 4);
+	check_field(weft_offer, path, 24, 2);
+	check_field(weft_offer, gate, 26, 2);
+	check_field(weft_offer, gate_serial, 28, 4);
+	check_field(weft_offer, ticket, 32, 96);
+
+	check_equal(WEFT_WIRE_CREDIT, 8);
+	check_equal(WEFT_WIRE_BUFFER, 0x80);
+	check_equal(WEFT_RMA_PULL, 3);
+	check_equal(WEFT_RMA_ROOM, 7);
+	check_equal(WEFT_REQUEST_NOTIFIES, 2);
+	check_equal(WEFT_PATH_MAPPED, 1);
+	check_equal(WEFT_PATH_DEVICE, 2);
+	check_equal(WEFT_RMA_CHUNK, 32768);
+	check_equal(WEFT_RMA_WINDOW, 1048576);
+	check_equal(WEFT_RMA_OVERHEAD, 256);
+	check_equal(WEFT_RMA_NOTICES, 1024);
+}

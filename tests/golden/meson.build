@@ -1,0 +1,10 @@
+foreach name, library : {'address': internals, 'layouts': internals, 'tcp': weft_dep}
+  program = executable('golden-' + name, name + '.c', dependencies: [support, library])
+  test('golden-' + name, program, suite: 'golden', timeout: 120)
+endforeach
+
+if have_efa
+  # The filter leaves out the impostors' own tests.
+  program = executable('golden-efa', 'efa.c', dependencies: [impostors, efa_dependencies])
+  test('golden-efa', program, args: 'golden_*', suite: 'golden', timeout: 120)
+endif
