@@ -165,7 +165,10 @@ struct weft_transport {
 struct weft_link {
 	const struct weft_transport_ops *ops;
 	struct weft_peer *peer;
-	/* Messages up to this long go to weft_rx_eager(); longer ones are announced. */
+	/*
+	 * Messages up to this long go to weft_rx_eager(); longer ones are announced. It is at least
+	 * WEFT_INJECT_MAX, since an inject cannot wait to be fetched.
+	 */
 	uint32_t eager_max;
 	/* The credit that each side starts with. Both constants are part of the wire format. */
 	uint32_t window;

@@ -2,7 +2,7 @@
 #include "ranks.h"
 
 #define MEDIUM ((size_t)200000)
-/* What one sender may have with a receiver beyond its budget, as docs/limits.md states it. */
+/* What one sender may have with a receiver beyond its budget, as docs/guarantees.md states it. */
 #define BEYOND_BUDGET (2 * MIB)
 
 struct batch {

@@ -3,7 +3,7 @@
 
 #include "access.h"
 
-/* As docs/limits.md states them. */
+/* As docs/guarantees.md states them. */
 #define PER_CONNECTION (2 * MIB)
 #define LEFT_BEHIND (16 * MIB)
 
