@@ -308,6 +308,13 @@ static bool unreachable(const struct weft_peer *peer)
 	return peer->phase == WEFT_PHASE_CONNECTING && !peer->link;
 }
 
+static void resume(struct weft_peer *peer)
+{
+	if (peer->owed)
+		weft_credit_flush(peer);
+	weft_tx_resume(peer);
+}
+
 void weft_peers_attend(struct weft_endpoint *endpoint)
 {
 	struct weft_list due;
@@ -333,7 +340,7 @@ void weft_peers_attend(struct weft_endpoint *endpoint)
 		else if (unreachable(peer))
 			lose(peer, -EHOSTUNREACH);
 		else
-			weft_tx_resume(peer);
+			resume(peer);
 	}
 }
 

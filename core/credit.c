@@ -105,7 +105,8 @@ static void stop_withholding(struct weft_peer *peer, uint32_t amount)
 		return;
 	peer->owed += amount;
 	set_withheld(peer, peer->withheld - amount);
-	weft_credit_flush(peer);
+	/* The next turn sends it, so that a burst of receives costs one frame. */
+	weft_peer_needs_attention(peer);
 }
 
 static void repay(struct weft_peer *peer, size_t bytes)

@@ -156,7 +156,7 @@ static inline bool weft_peer_can_answer(const struct weft_peer *peer)
 
 /* Our own decision to part: fails what waits for @peer, and ends its link. */
 void weft_peer_disconnect(struct weft_peer *peer, int status);
-/* Has the next turn look at @peer: resume its sends, or judge it unreachable. */
+/* Has the next turn look at @peer: send what waits for it, or judge it unreachable. */
 void weft_peer_needs_attention(struct weft_peer *peer);
 void weft_peers_attend(struct weft_endpoint *endpoint);
 void weft_peer_describe(struct weft_peer *peer, struct weft_peer_info *info);
