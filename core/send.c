@@ -4,8 +4,8 @@
 #include "core/rma/rma.h"
 #include "core/staging.h"
 
-/* An honest peer cannot ask for more answers than it may have sends. */
-#define CONTROLS_MAX (1 << 24)
+/* An honest peer cannot ask for more answers than it may have sends. The rest is for credit. */
+#define CONTROLS_MAX (WEFT_SEND_QUEUE_MAX + WEFT_SEND_QUEUE_MAX / 16)
 
 static enum weft_lane lane_of(const struct weft_header *header)
 {

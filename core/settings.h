@@ -26,6 +26,8 @@ enum weft_ptracer_choice {
 
 /* The most large messages that a sender may leave unbuffered with one peer. */
 #define WEFT_BUFFER_AFTER_MAX 96
+/* This also bounds the answers that a peer can make us queue. */
+#define WEFT_SEND_QUEUE_MAX (1 << 20)
 
 struct weft_settings {
 	uint64_t backend;

@@ -54,7 +54,7 @@ TEST(a_bad_value_or_an_unknown_name_is_reported)
 		"send_queue=0",
 		"send_queue=-1",
 		"send_queue=1.5k",
-		"send_queue=17M",
+		"send_queue=1025k",
 		"send_queue",
 		"spin=50",
 		"spin=2s",

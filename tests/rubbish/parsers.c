@@ -76,7 +76,7 @@ static void check_settings(const struct weft_settings *settings)
 {
 	struct weft_places places;
 
-	check(settings->send_queue && settings->send_queue <= 1 << 24);
+	check(settings->send_queue && settings->send_queue <= 1 << 20);
 	check(settings->buffer_after <= WEFT_BUFFER_AFTER_MAX && settings->log <= WEFT_LOG_INFO);
 	check(settings->transports < 1 << WEFT_TRANSPORT_COUNT && settings->single_copy <= 1);
 	check(strnlen(settings->efa_device, sizeof(settings->efa_device)) <
