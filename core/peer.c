@@ -105,22 +105,38 @@ void weft_peers_fini(struct weft_peers *peers)
 	weft_keyq_fini(&peers->by_identity);
 }
 
+static bool is_still_needed(const struct weft_peer *grave)
+{
+	return grave->messages || grave->farewell;
+}
+
 /* Looks at two graves for each new peer, so that they are freed faster than they are dug. */
 static void free_old_graves(struct weft_peers *peers)
 {
-	uint32_t kept = peers->implicit_count == WEFT_IMPLICIT_MAX ? 0 : GRAVES_KEPT;
 	int looks = 2;
 
 	weft_list_each (node, &peers->graves) {
 		struct weft_peer *peer = weft_container_of(node, struct weft_peer, in_graves);
 
-		if (!looks-- || peers->grave_count <= kept)
+		if (!looks-- || peers->grave_count <= GRAVES_KEPT)
 			return;
-		if (peer->messages || peer->farewell) {
+		if (is_still_needed(peer)) {
 			weft_list_unlink(node);
 			weft_list_append(&peers->graves, node);
 		} else {
 			destroy(peers, peer);
+		}
+	}
+}
+
+static void free_an_implicit_id(struct weft_peers *peers)
+{
+	weft_list_each (node, &peers->graves) {
+		struct weft_peer *peer = weft_container_of(node, struct weft_peer, in_graves);
+
+		if (peer->implicit_id != WEFT_PEER_ANY && !is_still_needed(peer)) {
+			destroy(peers, peer);
+			return;
 		}
 	}
 }
@@ -288,7 +304,11 @@ int weft_peer_for_identity(struct weft_endpoint *endpoint, uint64_t identity,
 	*peer = find_or_create(endpoint, identity);
 	if (!*peer)
 		return weft_fail_memory();
-	return (*peer)->id == WEFT_PEER_ANY ? find_id(*peer) : 0;
+	err = (*peer)->id == WEFT_PEER_ANY ? find_id(*peer) : 0;
+	if (err != -ENOSPC)
+		return err;
+	free_an_implicit_id(&endpoint->peers);
+	return find_id(*peer);
 }
 
 static void take_news(struct weft_endpoint *endpoint)

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Plants the bugs of ./bugs in a copy of the source, one at a time; each must fail its test.
-# An argument picks those whose names have it. With --check, it only sees that all still apply.
+# Arguments pick those whose names have one. With --check, it only sees that all still apply.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-wanted=${1:-}
+wanted=("${@:-}")
 copy=build/planted/source
 built=build/planted/build
 missed=0
@@ -14,6 +14,14 @@ run_test() {
 	meson test -C "$built" --timeout-multiplier 0.15 "$1" >build/planted/log 2>&1 </dev/null
 }
 
+is_wanted() {
+	local part
+	for part in "${wanted[@]}"; do
+		[[ $bug != *"$part"* ]] || return 0
+	done
+	return 1
+}
+
 try() {
 	local text rest
 	text=$(<"$copy/$file")
@@ -22,7 +30,7 @@ try() {
 		echo "run.sh: \"$bug\" does not apply to exactly one place in $file" >&2
 		exit 1
 	fi
-	[[ $wanted != --check && $bug == *"$wanted"* ]] || return 0
+	is_wanted || return 0
 	if [[ ! ${passes[$test]:-} ]] && ! run_test "$test"; then
 		echo "run.sh: $test fails with no bug planted" >&2
 		exit 1
@@ -32,8 +40,10 @@ try() {
 	if run_test "$test"; then
 		echo "MISSED  $bug"
 		missed=$((missed + 1))
-	elif grep -qE '^(Fail|Timeout): +[1-9]' build/planted/log; then
+	elif grep -qE '^Fail: +[1-9]' build/planted/log; then
 		echo "caught  $bug"
+	elif grep -qE '^Timeout: +[1-9]' build/planted/log; then
+		echo "hangs   $bug"
 	else
 		cat build/planted/log >&2
 		exit 1
@@ -41,7 +51,7 @@ try() {
 	printf '%s\n' "$text" >"$copy/$file"
 }
 
-if [[ $wanted == --check ]]; then
+if [[ ${wanted[0]} == --check ]]; then
 	copy=.
 else
 	rm -rf "$copy"

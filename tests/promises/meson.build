@@ -58,4 +58,10 @@ foreach name, traits : promises
   endforeach
 endforeach
 
+test(
+  'promises-bounds',
+  executable('promises-bounds', 'bounds.c', dependencies: [support, faults]),
+  suite: 'promises',
+  timeout: 300,
+)
 test('promises-imports', find_program('imports.sh'), args: libweft.get_shared_lib(), suite: 'promises')
