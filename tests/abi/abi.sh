@@ -20,10 +20,22 @@ print_stand_in() {
 		s/^#define (WEFT_\w+) +[0-9(U].*/enum \1_is { \1_value = \1 } \1_constant;/p' "${headers[@]}"
 }
 
-# A struct that is passed with its size may grow at the end.
-print_allowed_growth() {
-	cat "${headers[@]}" | tr -s '\n\t ' ' ' | grep -oE 'struct weft_\w+ \*\w+, size_t size' | sort -u |
-		awk '{ print "[suppress_type]\nname = " $2 "\nhas_data_member_inserted_at = end" }'
+# A struct that is passed with its size may grow. This cuts each back to the baseline's size, since
+# abidiff's own suppression for growth hides other changes to that struct as well.
+print_without_growth() {
+	local growing
+	growing=$(cat "${headers[@]}" | tr -s '\n\t ' ' ' | grep -oP 'struct \Kweft_\w+(?= \*\w+, size_t size)' | paste -sd '|')
+	awk -F "'" -v OFS="'" -v growing="^($growing)$" '
+		/<class-decl/ && $2 ~ growing {
+			if (FNR == NR)
+				old_size[$2] = $4
+			else if ($2 in old_size && $4 > old_size[$2])
+				limit = $4 = old_size[$2]
+		}
+		/<data-member/ { is_new = limit && $4 >= limit }
+		FNR != NR && !is_new
+		/<\/data-member/ { is_new = 0 }
+		/<\/class-decl/ { limit = 0 }' "$baseline" "$1"
 }
 
 print_stand_in | gcc -g -shared -fPIC -nostdlib -Iapi -Iapi/ev -Icore/public -x c - -o "$scratch/abi.so" \
@@ -35,18 +47,18 @@ if [[ ${2:-} == --write ]]; then
 	exit
 fi
 
-print_allowed_growth >"$scratch/growth"
+print_without_growth "$scratch/now.abi" >"$scratch/cut.abi"
 compare() {
-	abidiff --no-default-suppression "$@" "$baseline" "$scratch/now.abi" >"$scratch/report"
+	abidiff --no-default-suppression "$1" "$baseline" "$scratch/$2" >"$scratch/report"
 }
-if ! compare --no-added-syms --suppressions "$scratch/growth"; then
+if ! compare --no-added-syms cut.abi; then
 	cat "$scratch/report"
 	echo 'BREAK: programs built against the baseline would not work. Undo it; or raise the' \
 		"library's major version, and run ./dev abi --write."
 	exit 4
-elif ! compare --harmless; then
+elif ! compare --harmless now.abi; then
 	cat "$scratch/report"
-	echo 'ADDITION: old programs still work. Record it with ./dev abi --write.'
+	echo 'ADDITION or renaming: built programs still work. Record it with ./dev abi --write.'
 	exit 3
 fi
 echo 'The ABI is that of the baseline.'
