@@ -47,8 +47,14 @@ const char *weft_strerror(int status)
 	return weft_status_text(status);
 }
 
-int weft_setting_describe(unsigned index, struct weft_setting_info *info)
+int weft_setting_query_sized(unsigned index, struct weft_setting_info *info, size_t size)
 {
+	struct weft_setting_info ours;
+
 	WEFT_REQUIRE(info);
-	return weft_settings_describe(index, environ, info);
+	int err = weft_settings_describe(index, environ, &ours);
+
+	if (!err)
+		weft_struct_out(info, size, &ours, sizeof(ours));
+	return err;
 }

@@ -27,7 +27,7 @@ static inline bool weft_reactor_is_inherited(const struct weft_reactor *reactor)
 	return weft_scheduler_gate(&reactor->scheduler) & WEFT_GATE_FORKED;
 }
 
-static inline enum weft_close_stage weft_endpoint_is_closing(const struct weft_endpoint *endpoint)
+static inline enum weft_close_stage weft_endpoint_stage(const struct weft_endpoint *endpoint)
 {
 	return atomic_load_explicit(&endpoint->closing, memory_order_relaxed);
 }
@@ -40,7 +40,7 @@ static inline int weft_fail_closing(void)
 /* For calls that a closing endpoint refuses. @entered is the result of entering its reactor. */
 static inline int weft_endpoint_check_open(struct weft_endpoint *endpoint, int entered)
 {
-	if (entered || !weft_endpoint_is_closing(endpoint))
+	if (entered || !weft_endpoint_stage(endpoint))
 		return entered;
 	return weft_reactor_leave(weft_reactor_for(endpoint), weft_fail_closing());
 }
@@ -67,6 +67,7 @@ WEFT_INLINE int weft_check_driver(const struct weft_reactor *reactor)
 	return 0;
 }
 
+const char *weft_transport_name(unsigned id);
 int weft_fill_randomly(void *bytes, size_t size);
 int weft_make_identity(struct weft_contact *contact);
 int weft_check_table(const struct weft_table *table);

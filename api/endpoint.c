@@ -1,4 +1,4 @@
-/* Wiring transports to an endpoint, and asking it about itself. */
+/* Opening and closing an endpoint, and wiring transports to it. */
 #include <stdio.h>
 
 #include "api/call.h"
@@ -17,6 +17,11 @@ static const struct {
 	[WEFT_TRANSPORT_EFA] = {"efa", weft_efa_open},
 	[WEFT_TRANSPORT_TCP] = {"tcp", weft_tcp_open},
 };
+
+const char *weft_transport_name(unsigned id)
+{
+	return transports[id].name;
+}
 
 static int open_transports(struct weft_endpoint *endpoint)
 {
@@ -149,64 +154,6 @@ struct weft_table *weft_endpoint_table(struct weft_endpoint *endpoint)
 void *weft_endpoint_context(struct weft_endpoint *endpoint)
 {
 	return endpoint ? endpoint->context : NULL;
-}
-
-int weft_endpoint_transport(struct weft_endpoint *endpoint, unsigned index,
-			    struct weft_transport_info *info)
-{
-	WEFT_REQUIRE(endpoint);
-	WEFT_REQUIRE(info);
-	if (index >= WEFT_TRANSPORT_COUNT)
-		return weft_fail(-ENOENT, "there are only %d transports", WEFT_TRANSPORT_COUNT);
-	int err = weft_reactor_enter_to_look(weft_reactor_for(endpoint));
-
-	if (err)
-		return err;
-	info->name = transports[index].name;
-	info->refusal = endpoint->refusals[index][0] ? endpoint->refusals[index] : NULL;
-	info->detail = endpoint->details[index];
-	info->received = weft_transport_received(endpoint, index);
-	return weft_endpoint_leave(endpoint, 0);
-}
-
-int weft_endpoint_query_sized(struct weft_endpoint *endpoint, struct weft_endpoint_stats *stats,
-			      size_t size)
-{
-	WEFT_REQUIRE(endpoint);
-	WEFT_REQUIRE(stats);
-	int err = weft_endpoint_check_open(endpoint,
-					   weft_reactor_enter_to_look(weft_reactor_for(endpoint)));
-
-	if (err)
-		return err;
-	endpoint->stats.implicit_peers = endpoint->peers.implicit_count;
-	endpoint->stats.handles = endpoint->handles.count;
-	endpoint->stats.handle_bytes = endpoint->handles.bytes;
-	endpoint->stats.mappings = endpoint->mappings.count;
-	endpoint->stats.mapping_bytes = endpoint->mappings.bytes;
-	weft_struct_out(stats, size, &endpoint->stats, sizeof(endpoint->stats));
-	return weft_endpoint_leave(endpoint, 0);
-}
-
-int weft_peer_query_sized(struct weft_endpoint *endpoint, weft_peer_id id,
-			  struct weft_peer_info *info, size_t size)
-{
-	struct weft_peer_info ours;
-	struct weft_peer *peer;
-
-	WEFT_REQUIRE(endpoint);
-	WEFT_REQUIRE(info);
-	int err = weft_endpoint_check_open(endpoint,
-					   weft_reactor_enter_to_look(weft_reactor_for(endpoint)));
-
-	if (err)
-		return err;
-	err = weft_peer_resolve(endpoint, id, &peer);
-	if (!err) {
-		weft_peer_describe(peer, &ours);
-		weft_struct_out(info, size, &ours, sizeof(ours));
-	}
-	return weft_endpoint_leave(endpoint, err);
 }
 
 int weft_handler_set(struct weft_endpoint *endpoint, unsigned id, weft_callback handler,

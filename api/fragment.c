@@ -25,7 +25,7 @@ int weft_fragment_take(struct weft_endpoint *endpoint, size_t header_size, size_
 				 WEFT_ACTIVE_MAX);
 	if (weft_reactor_is_inherited(weft_reactor_for(endpoint)))
 		return weft_fail_forked();
-	if (weft_endpoint_is_closing(endpoint))
+	if (weft_endpoint_stage(endpoint))
 		return weft_fail_closing();
 	struct fragment *fragment = weft_block_get(cache_of(endpoint), header_size + payload_size);
 

@@ -8,6 +8,7 @@ api_sources = files(
   'hook.c',
   'memory.c',
   'post.c',
+  'query.c',
   'reactor.c',
   'rma.c',
   'rma_fast.c',

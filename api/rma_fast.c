@@ -47,7 +47,9 @@ WEFT_INLINE void leave(struct weft_endpoint *endpoint, struct weft_grant *grant,
 {
 	weft_passage_leave(&grant->passage);
 	done.tag = grant->entry.node.key.tag;
-	done.protocol = grant->protocol;
+	done.protocol = grant->protocol->name;
+	weft_count_sent((struct weft_peer *)grant->entry.node.key.source, grant->protocol,
+			done.length);
 	end(endpoint, ending, done);
 }
 
@@ -229,7 +231,8 @@ static bool is_simple(const struct weft_atomic *atomic)
 	       (inputs ? atomic->operand : atomic->result) && (inputs < 2 || atomic->compare);
 }
 
-int weft_atomic_sized(struct weft_endpoint *endpoint, const struct weft_atomic *atomic, size_t size)
+int weft_atomicmsg_sized(struct weft_endpoint *endpoint, const struct weft_atomic *atomic,
+			 size_t size)
 {
 	if (unlikely(!atomic || size != sizeof(*atomic) || !is_simple(atomic)))
 		return weft_post_atomic(endpoint, atomic, size);

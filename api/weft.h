@@ -40,11 +40,16 @@ WEFT_API const char *weft_last_error(void);
 /** What the status of a completion means in weft. */
 WEFT_API const char *weft_strerror(int status);
 
+WEFT_API int weft_setting_query_sized(unsigned index, struct weft_setting_info *info, size_t size);
+
 /**
- * Describe setting number @p index, counting from 0.
+ * Describe setting number @p index, counting from 0. The strings are weft's or the environment's.
  * @retval -ENOENT There are no more.
  */
-WEFT_API int weft_setting_describe(unsigned index, struct weft_setting_info *info);
+static inline int weft_setting_query(unsigned index, struct weft_setting_info *info)
+{
+	return weft_setting_query_sized(index, info, sizeof(*info));
+}
 
 /* ---- Reactors ---- */
 
@@ -295,14 +300,6 @@ struct weft_endpoint_opts {
 	void *context; /**< For @c on_peer and weft_endpoint_context(). */
 };
 
-struct weft_transport_info {
-	const char *name;
-	const char *refusal; /**< NULL if it is open, or else why not. */
-	uint64_t received;   /**< Tagged and untagged messages that have come over it. */
-	const char
-		*detail; /**< The device that it runs on, and the others that there are; or "". */
-};
-
 WEFT_API int weft_endpoint_open_sized(struct weft_reactor *reactor,
 				      const struct weft_endpoint_opts *opts, size_t size,
 				      struct weft_endpoint **out);
@@ -328,7 +325,8 @@ static inline int weft_endpoint_open(struct weft_reactor *reactor,
  *
  * The endpoint's last completion has WEFT_CLOSED and @p context. Its status is 0 if every send that
  * was pending went out, or else that of the first that did not. Until it has been taken, only
- * weft_poll(), weft_wait(), weft_cancel() and weft_fragment_return() may be called; then none.
+ * weft_poll(), weft_wait(), weft_cancel(), weft_fragment_return() and weft_endpoint_dump() may be
+ * called; then none.
  */
 WEFT_API int weft_endpoint_close(struct weft_endpoint *endpoint, int timeout_ms, void *context);
 
@@ -342,7 +340,7 @@ enum weft_listen_flag {
  * host up may block.
  *
  * @param name  As for weft_table_insert_name(). Port 0 takes any that is free.
- * @param key   1 to WEFT_KEY_MAX bytes that peers must present, or NULL.
+ * @param key   1 to WEFT_LISTEN_KEY_MAX bytes that peers must present, or NULL.
  * @param flags 0 or WEFT_LISTEN_OPEN.
  * @return The port; or why the host is unknown or the port cannot be had, such as -EADDRINUSE.
  * @retval -EACCES There is no key, the name is not a loopback one, and the flag is not set.
@@ -360,27 +358,42 @@ WEFT_API struct weft_table *weft_endpoint_table(struct weft_endpoint *endpoint);
 /** The context in the endpoint's options, for callbacks to find; NULL for NULL. Any thread. */
 WEFT_API void *weft_endpoint_context(struct weft_endpoint *endpoint);
 
+/* ---- Seeing inside an endpoint. None of these makes progress. ---- */
+
+struct weft_transport_info {
+	const char *name;
+	const char *refusal; /**< NULL if it is open, or else why not. */
+	const char *detail;  /**< The device that it runs on, and the others; or "". */
+};
+
+WEFT_API int weft_transport_query_sized(struct weft_endpoint *endpoint, unsigned index,
+					struct weft_transport_info *info, size_t size);
+
 /**
  * Describe transport number @p index, counting from 0. The strings last as long as the endpoint.
  * @retval -ENOENT There are no more.
  */
-WEFT_API int weft_endpoint_transport(struct weft_endpoint *endpoint, unsigned index,
-				     struct weft_transport_info *info);
+static inline int weft_transport_query(struct weft_endpoint *endpoint, unsigned index,
+				       struct weft_transport_info *info)
+{
+	return weft_transport_query_sized(endpoint, index, info, sizeof(*info));
+}
 
 WEFT_API int weft_endpoint_query_sized(struct weft_endpoint *endpoint,
-				       struct weft_endpoint_stats *stats, size_t size);
+				       struct weft_endpoint_info *info, size_t size);
 
+/** The endpoint's queues and caches. It takes time in proportion to the peers in use. */
 static inline int weft_endpoint_query(struct weft_endpoint *endpoint,
-				      struct weft_endpoint_stats *stats)
+				      struct weft_endpoint_info *info)
 {
-	return weft_endpoint_query_sized(endpoint, stats, sizeof(*stats));
+	return weft_endpoint_query_sized(endpoint, info, sizeof(*info));
 }
 
 WEFT_API int weft_peer_query_sized(struct weft_endpoint *endpoint, weft_peer_id peer,
 				   struct weft_peer_info *info, size_t size);
 
 /**
- * How a peer is reached, and why no better.
+ * How a peer is reached, why no better, and how often it has held sends up.
  * @retval -ENOENT Unknown peer id.
  */
 static inline int weft_peer_query(struct weft_endpoint *endpoint, weft_peer_id peer,
@@ -388,6 +401,35 @@ static inline int weft_peer_query(struct weft_endpoint *endpoint, weft_peer_id p
 {
 	return weft_peer_query_sized(endpoint, peer, info, sizeof(*info));
 }
+
+WEFT_API int weft_traffic_query_sized(struct weft_endpoint *endpoint, weft_peer_id peer,
+				      struct weft_traffic_info *info, int capacity, size_t size);
+
+/**
+ * Count messages and bytes, in one entry for each protocol that has carried any. The strings last
+ * as long as the library.
+ *
+ * @param peer      One peer, over the transport that it used last; or WEFT_PEER_ANY for all that
+ *                  the endpoint has ever had.
+ * @param[out] info Gets the first @p capacity entries. May be NULL if that is 0.
+ * @return How many entries there are, which may be above @p capacity.
+ * @retval -ENOENT Unknown peer id.
+ */
+static inline int weft_traffic_query(struct weft_endpoint *endpoint, weft_peer_id peer,
+				     struct weft_traffic_info *info, int capacity)
+{
+	return weft_traffic_query_sized(endpoint, peer, info, capacity, sizeof(*info));
+}
+
+/**
+ * Write a line for each peer in use, for each pending operation with what it waits for, and for
+ * each message that waits for a receive. It works while the endpoint closes, too. The text is for
+ * people, and its form may change.
+ *
+ * @param write Runs during the call. NULL writes to stderr, which suits a debugger.
+ */
+WEFT_API int weft_endpoint_dump(struct weft_endpoint *endpoint, weft_dump_callback write,
+				void *context);
 
 /*
  * ---- Sending and receiving ----

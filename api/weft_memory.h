@@ -113,8 +113,8 @@ WEFT_API int weft_readmsg_sized(struct weft_endpoint *endpoint, const struct wef
 				size_t size);
 WEFT_API int weft_flushmsg_sized(struct weft_endpoint *endpoint, const struct weft_rma *rma,
 				 size_t size);
-WEFT_API int weft_atomic_sized(struct weft_endpoint *endpoint, const struct weft_atomic *atomic,
-			       size_t size);
+WEFT_API int weft_atomicmsg_sized(struct weft_endpoint *endpoint, const struct weft_atomic *atomic,
+				  size_t size);
 
 /**
  * Any write. Further flags: WEFT_IMM, and WEFT_INJECT or WEFT_DEVICE. With WEFT_IMM, the target
@@ -141,9 +141,9 @@ static inline int weft_flushmsg(struct weft_endpoint *endpoint, const struct wef
  * Any atomic. Further flag: WEFT_INJECT. Atomics to one peer take effect in the order posted.
  * @retval -EOPNOTSUPP The type has no such operation, or the flags have WEFT_DEVICE.
  */
-static inline int weft_atomic(struct weft_endpoint *endpoint, const struct weft_atomic *atomic)
+static inline int weft_atomicmsg(struct weft_endpoint *endpoint, const struct weft_atomic *atomic)
 {
-	return weft_atomic_sized(endpoint, atomic, sizeof(*atomic));
+	return weft_atomicmsg_sized(endpoint, atomic, sizeof(*atomic));
 }
 
 /** Any thread. What the counted operations wrote is visible afterwards. */

@@ -22,7 +22,7 @@ struct weft_places {
 /* What "host:port" was looked up to, and the key that goes with it, padded with zeros. */
 struct weft_name {
 	struct weft_places places;
-	uint8_t key[WEFT_KEY_MAX];
+	uint8_t key[WEFT_LISTEN_KEY_MAX];
 };
 
 struct weft_contact {

@@ -56,12 +56,13 @@ struct weft_cache_entry *weft_cache_use(struct weft_cache *cache, struct weft_ke
 {
 	struct weft_cache_entry *entry = weft_cache_find(cache, key);
 
-	if (!entry)
-		return NULL;
-	if (entry->generation != generation) {
-		weft_cache_drop(entry);
+	if (!entry || entry->generation != generation) {
+		if (entry)
+			weft_cache_drop(entry);
+		cache->misses++;
 		return NULL;
 	}
+	cache->hits++;
 	if (!entry->users++) {
 		weft_list_unlink(&entry->link);
 		weft_list_append(&cache->busy, &entry->link);

@@ -25,6 +25,7 @@ struct weft_cache {
 	struct weft_keyq table;
 	uint64_t count, bytes;
 	uint64_t count_max, bytes_max;
+	uint64_t hits, misses; /* Of weft_cache_use(). */
 	/* Frees an entry. It reports a failure itself, and returns it too. */
 	int (*release)(struct weft_cache_entry *entry);
 };

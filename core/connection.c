@@ -95,8 +95,13 @@ int weft_peer_want_slow(struct weft_peer *peer)
 
 void weft_link_attach(struct weft_link *link, struct weft_peer *peer)
 {
+	uint8_t id = 0;
+
+	while (!peer->endpoint->transports[id] || peer->endpoint->transports[id]->ops != link->ops)
+		id++;
+	if (id != peer->transport)
+		weft_counts_move(peer, id);
 	link->peer = peer;
-	link->received = 0;
 	peer->link = link;
 	peer->phase = WEFT_PHASE_CONNECTING;
 	peer->endpoint->links++;
@@ -213,28 +218,11 @@ void weft_peer_disconnect(struct weft_peer *peer, int status)
 	weft_peer_bury(peer);
 }
 
-static uint64_t received_over(const struct weft_link *link, const struct weft_transport *transport)
-{
-	return link && transport && link->ops == transport->ops ? link->received : 0;
-}
-
-uint64_t weft_transport_received(const struct weft_endpoint *endpoint, unsigned id)
-{
-	uint64_t count = endpoint->received[id];
-
-	weft_list_each (node, &endpoint->peers.all)
-		count += received_over(weft_container_of(node, struct weft_peer, in_all)->link,
-				       endpoint->transports[id]);
-	return count;
-}
-
 void weft_link_down(struct weft_link *link, int status)
 {
 	struct weft_peer *peer = link->peer;
 	struct weft_endpoint *endpoint = peer->endpoint;
 
-	for (int id = 0; id < WEFT_TRANSPORT_COUNT; id++)
-		endpoint->received[id] += received_over(link, endpoint->transports[id]);
 	peer->link = NULL;
 	peer->credit = 0;
 	endpoint->links--;
@@ -261,8 +249,6 @@ void weft_link_down(struct weft_link *link, int status)
 void weft_link_refused(struct weft_link *link)
 {
 	struct weft_peer *peer = link->peer;
-	struct weft_endpoint *endpoint = peer->endpoint;
-	int id = 0;
 
 	/* Only a peer that is in the table has an address to try elsewhere. */
 	if (peer->phase != WEFT_PHASE_CONNECTING ||
@@ -270,11 +256,9 @@ void weft_link_refused(struct weft_link *link)
 		weft_link_down(link, -EHOSTUNREACH);
 		return;
 	}
-	while (!endpoint->transports[id] || endpoint->transports[id]->ops != link->ops)
-		id++;
 	peer->link = NULL;
-	endpoint->links--;
-	connect_from(peer, id + 1);
+	peer->endpoint->links--;
+	connect_from(peer, peer->transport + 1);
 }
 
 void weft_link_identified(struct weft_link *link, const struct weft_contact *contact)
@@ -354,7 +338,10 @@ void weft_peer_describe(struct weft_peer *peer, struct weft_peer_info *info)
 		[WEFT_PHASE_GONE] = WEFT_PEER_GONE,
 	};
 
-	*info = (struct weft_peer_info){.state = states[peer->phase]};
+	*info = (struct weft_peer_info){.state = states[peer->phase],
+					.unexpected_messages = peer->messages,
+					.delays = peer->counts.delays,
+					.retries = peer->counts.retries};
 	if (peer->phase == WEFT_PHASE_LEAVING && peer->id != WEFT_PEER_ANY &&
 	    peer->status == -ECONNABORTED)
 		info->state = peer->wanted ? WEFT_PEER_CONNECTING : WEFT_PEER_UNUSED;

@@ -51,7 +51,7 @@ struct weft_endpoint {
 	} notices;
 	size_t copies; /* On the reactor's list. */
 
-	struct weft_endpoint_stats stats;
+	struct weft_endpoint_info stats;
 	struct weft_list starved; /* Peers that wait for budget. */
 	size_t abandoned;         /* The sum over all peers. */
 	bool budget_warned, callers_warned;
@@ -59,9 +59,9 @@ struct weft_endpoint {
 	struct weft_task chores;
 	struct weft_list attention;
 	struct weft_transport *transports[WEFT_TRANSPORT_COUNT];
-	char refusals[WEFT_TRANSPORT_COUNT][160]; /* Why each of the others is not open. */
-	char details[WEFT_TRANSPORT_COUNT][256];  /* What those that are open run on. */
-	uint64_t received[WEFT_TRANSPORT_COUNT];  /* The counts of links that are down. */
+	char refusals[WEFT_TRANSPORT_COUNT][160];      /* Why each of the others is not open. */
+	char details[WEFT_TRANSPORT_COUNT][256];       /* What those that are open run on. */
+	struct weft_counts past[WEFT_TRANSPORT_COUNT]; /* What no peer's counts hold any more. */
 	size_t links;
 	_Atomic int32_t handed_in; /* Posts on their way from other threads. */
 	size_t sending;            /* Sends and accesses that have not finished. */
@@ -147,10 +147,10 @@ static inline int weft_peer_reach(struct weft_endpoint *endpoint, weft_peer_id i
 	return err ? err : weft_peer_want(*peer);
 }
 
-/* core/connection.c */
+/* core/dump.c */
 
-/* The tagged and untagged messages that have come over a transport. */
-uint64_t weft_transport_received(const struct weft_endpoint *endpoint, unsigned id);
+void weft_endpoint_describe_pending(struct weft_endpoint *endpoint, weft_dump_callback write,
+				    void *context);
 
 /* core/active.c */
 

@@ -87,6 +87,7 @@ static void destroy(struct weft_peers *peers, struct weft_peer *peer)
 		peers->lowest_free_slot = (uint32_t)weft_min(peers->lowest_free_slot, slot);
 		peers->implicit_count--;
 	}
+	weft_counts_retire(peer);
 	weft_peer_unbury(peer);
 	weft_list_unlink(&peer->in_all);
 	weft_list_unlink(&peer->in_starved);

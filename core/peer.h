@@ -3,8 +3,8 @@
 #define WEFT_CORE_PEER_H
 
 #include "core/address.h"
+#include "core/counts.h"
 #include "core/keyq.h"
-#include "core/transport.h"
 
 enum weft_peer_phase {
 	WEFT_PHASE_UNUSED,
@@ -38,12 +38,13 @@ struct weft_rma_peer {
 };
 
 struct weft_peer {
-	struct weft_link *open;   /* The link while it is up and both lanes are empty, or NULL. */
-	uint32_t credit;          /* What we may still send. */
-	uint32_t owed;            /* Credit that the peer is due. */
-	uint32_t grant_at;        /* How much of it is worth a frame. */
-	weft_peer_id id;          /* In the table, or WEFT_PEER_ANY. */
-	weft_peer_id implicit_id; /* Or WEFT_PEER_ANY. It stays valid after an insertion. */
+	struct weft_link *open;    /* The link while it is up and both lanes are empty, or NULL. */
+	uint32_t credit;           /* What we may still send. */
+	uint32_t owed;             /* Credit that the peer is due. */
+	uint32_t grant_at;         /* How much of it is worth a frame. */
+	weft_peer_id id;           /* In the table, or WEFT_PEER_ANY. */
+	weft_peer_id implicit_id;  /* Or WEFT_PEER_ANY. It stays valid after an insertion. */
+	struct weft_counts counts; /* Its first tally shares a cache line with the credit. */
 	uint64_t insertions_seen;
 	struct weft_rma_peer rma;
 
@@ -53,6 +54,7 @@ struct weft_peer {
 	int status;             /* Why it is gone. */
 	bool named;             /* It was added by name, and has been identified. */
 	bool wanted;            /* Something was posted while it was leaving. */
+	uint8_t transport;      /* Of its last link. */
 	uint8_t next_transport; /* To ask once the transports have settled, or 0. */
 	struct weft_list lanes[WEFT_LANE_COUNT];
 	uint32_t large;    /* Announced sends that the transport holds. */
@@ -113,6 +115,18 @@ WEFT_INLINE struct weft_peer *weft_peer_lookup(const struct weft_peers *peers, w
 	struct weft_peer *peer = weft_peer_array_get(&peers->by_slot, id & WEFT_IMPLICIT_SLOT_MASK);
 
 	return peer && peer->implicit_id == id ? peer : NULL;
+}
+
+WEFT_INLINE void weft_count_sent(struct weft_peer *peer, const struct weft_protocol *protocol,
+				 uint64_t bytes)
+{
+	weft_flow_add(&weft_tally_for(&peer->counts, protocol)->sent, 1, bytes);
+}
+
+WEFT_INLINE void weft_count_received(struct weft_peer *peer, const struct weft_protocol *protocol,
+				     uint64_t bytes)
+{
+	weft_flow_add(&weft_tally_for(&peer->counts, protocol)->received, 1, bytes);
 }
 
 void weft_peers_init(struct weft_peers *peers);

@@ -153,6 +153,8 @@ void weft_rx_done(struct weft_op *op, int status)
 {
 	struct weft_op *parent = op->flags & WEFT_OP_CHILD ? op->parent : NULL;
 
+	if (op->state == WEFT_OP_FETCHING && !status)
+		weft_count_received(op->peer, op->protocol, op->done.length);
 	if (op->flags & WEFT_OP_FILLER) {
 		struct weft_message *message = op->message;
 
@@ -210,13 +212,6 @@ static int turn_away(struct weft_peer *peer, const struct weft_header *header, s
 	return 0;
 }
 
-/* Returns @err. A message that could not be kept comes again. */
-static int count_arrival(struct weft_peer *peer, int err)
-{
-	peer->link->received += !err;
-	return err;
-}
-
 int weft_rx_eager(struct weft_peer *peer, const struct weft_header *header, void *payload,
 		  const struct weft_protocol *protocol)
 {
@@ -233,19 +228,24 @@ int weft_rx_eager(struct weft_peer *peer, const struct weft_header *header, void
 	if (header->flags & WEFT_ACTIVE) {
 		if (header->tag >= WEFT_ACTIVE_IDS || header->length > WEFT_ACTIVE_MAX)
 			return weft_fail(-EPROTO, "it sent an active message past the limits");
+		weft_count_received(peer, protocol, header->length);
 		weft_active_dispatch(peer, header, payload, protocol);
 		return 0;
 	}
 	struct weft_op *op = take_receive(peer, header);
 
+	/* A message that could not be kept comes again. */
+	if (!op && (err = weft_message_store(peer, header, protocol, payload)))
+		return err;
+	weft_count_received(peer, protocol, header->length);
 	if (!op)
-		return count_arrival(peer, weft_message_store(peer, header, protocol, payload));
+		return 0;
 	if (!weft_rx_finish_plain(op, peer, header, protocol, payload)) {
 		weft_rx_match(op, peer, header, protocol);
 		weft_rx_copy(op, payload);
 	}
 	weft_credit_return(peer, weft_credit_cost(header->length));
-	return count_arrival(peer, 0);
+	return 0;
 }
 
 int weft_rx_announce(struct weft_peer *peer, const struct weft_header *header,
@@ -264,11 +264,11 @@ int weft_rx_announce(struct weft_peer *peer, const struct weft_header *header,
 	struct weft_op *op = take_receive(peer, header);
 
 	if (!op)
-		return count_arrival(peer, weft_message_hold(peer, header, protocol, handle));
+		return weft_message_hold(peer, header, protocol, handle);
 	weft_rx_match(op, peer, header, protocol);
 	weft_rx_fetch(op, handle);
 	weft_credit_return(peer, weft_credit_cost(0));
-	return count_arrival(peer, 0);
+	return 0;
 }
 
 static int key_of(struct weft_endpoint *endpoint, const struct weft_msg *msg,

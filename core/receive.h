@@ -79,7 +79,7 @@ struct weft_rx_run {
 	struct weft_peer *peer;
 	struct weft_endpoint *endpoint;
 	weft_peer_id source;
-	uint32_t credit;
+	uint32_t bytes;
 	/* In a direct run, completions go straight to the array of the weft_poll() in progress. */
 	struct weft_completion *sink;
 	struct weft_op *free;
@@ -127,12 +127,13 @@ WEFT_INLINE bool weft_rx_run_take(struct weft_rx_run *run, bool direct,
 	}
 	done->buffer = *buffer;
 	weft_describe(done, WEFT_RECEIVED, run->source, header, protocol);
-	run->credit += weft_credit_cost(header->length);
+	run->bytes += (uint32_t)header->length;
 	return true;
 }
 
 /* Nothing else may use the endpoint between the beginning and the end of a run. */
-WEFT_INLINE void weft_rx_run_end(struct weft_rx_run *run, bool direct, uint32_t count)
+WEFT_INLINE void weft_rx_run_end(struct weft_rx_run *run, bool direct, uint32_t count,
+				 struct weft_tally *tally)
 {
 	if (direct) {
 		run->endpoint->sink = run->sink;
@@ -140,8 +141,31 @@ WEFT_INLINE void weft_rx_run_end(struct weft_rx_run *run, bool direct, uint32_t 
 		run->endpoint->ops.free = run->free;
 		weft_op_add_room(&run->endpoint->ops, WEFT_QUOTA_RECV, (int)count);
 	}
-	run->peer->link->received += count;
-	weft_credit_return(run->peer, run->credit);
+	weft_flow_add(&tally->received, count, run->bytes);
+	weft_credit_return(run->peer, count * weft_credit_cost(0) + run->bytes);
+}
+
+WEFT_INLINE bool weft_rx_run_of_one(struct weft_peer *peer, bool direct,
+				    const struct weft_header *header,
+				    const struct weft_protocol *protocol, void **buffer)
+{
+	struct weft_rx_run run = weft_rx_run_begin(peer);
+
+	if (!weft_rx_run_take(&run, direct, header, protocol->name, buffer))
+		return false;
+	weft_rx_run_end(&run, direct, 1, weft_tally_for(&peer->counts, protocol));
+	return true;
+}
+
+/* Completes the oldest receive if both it and the message are plain. The caller then copies. */
+WEFT_INLINE bool weft_rx_take_plain(struct weft_peer *peer, const struct weft_header *header,
+				    const struct weft_protocol *protocol, void **buffer)
+{
+	if (unlikely(header->flags & ~(uint32_t)WEFT_PLAIN_FLAGS))
+		return false;
+	return (weft_rx_direct_room(peer->endpoint) &&
+		weft_rx_run_of_one(peer, true, header, protocol, buffer)) ||
+	       weft_rx_run_of_one(peer, false, header, protocol, buffer);
 }
 
 /* The common case of weft_rx_post(): a plain tagged receive while no message waits. */

@@ -95,6 +95,7 @@ static const struct weft_protocol eager = {.name = "self-eager"};
 
 static const struct weft_protocol direct = {
 	.name = "self-direct",
+	.tally = 1,
 	.tx.cancel = direct_cancel,
 	.rx = {direct_fetch, direct_stop, direct_decline, direct_withdrawn,
 	       .reaches_devices = true},
@@ -108,8 +109,8 @@ static void enqueue(struct self *self, struct weft_op *op, struct weft_list *pla
 	weft_task_schedule(self->transport.endpoint->scheduler, &self->task);
 }
 
-static bool self_inject(struct weft_link *link, const struct weft_header *header,
-			struct weft_iov payload)
+static const struct weft_protocol *
+self_inject(struct weft_link *link, const struct weft_header *header, struct weft_iov payload)
 {
 	struct self *self = self_of(link);
 	struct weft_op *copy = NULL;
@@ -118,12 +119,12 @@ static bool self_inject(struct weft_link *link, const struct weft_header *header
 		copy = weft_op_with_copy(self->transport.endpoint, payload, header->length);
 	if (!copy) {
 		weft_task_schedule(self->transport.endpoint->scheduler, &self->task);
-		return false;
+		return NULL;
 	}
 	copy->header = *header;
 	copy->protocol = &eager;
 	enqueue(self, copy, &self->queue);
-	return true;
+	return &eager;
 }
 
 static bool self_send(struct weft_link *link, struct weft_op *op)
@@ -231,7 +232,7 @@ static void self_left(struct weft_link *link)
 	weft_gates_review(link);
 }
 
-static const struct weft_protocol mapped = {.name = "self-mapped"};
+static const struct weft_protocol mapped = {.name = "self-mapped", .tally = 2};
 
 static const struct weft_rma_ops self_rma = {
 	.grant = self_grant, .mapped = &mapped, .map = self_map, .left = self_left};

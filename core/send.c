@@ -20,9 +20,16 @@ static uint32_t cost_of(const struct weft_link *link, const struct weft_header *
 	return weft_credit_cost(header->length <= link->eager_max ? header->length : 0);
 }
 
-static bool has_credit(const struct weft_peer *peer, const struct weft_header *header)
+bool weft_tx_has_credit(const struct weft_peer *peer, const struct weft_header *header)
 {
 	return peer->phase == WEFT_PHASE_UP && peer->credit >= cost_of(peer->link, header);
+}
+
+/* Is it a message, and no frame of the core's own? */
+static bool is_users(const struct weft_header *header)
+{
+	return !(header->flags & WEFT_WIRE_CONTROL) &&
+	       (header->flags & WEFT_WIRE_RMA) != WEFT_WIRE_RMA;
 }
 
 static bool is_next(const struct weft_peer *peer, const struct weft_header *header)
@@ -33,17 +40,22 @@ static bool is_next(const struct weft_peer *peer, const struct weft_header *head
 bool weft_tx_try_inject(struct weft_peer *peer, const struct weft_header *header,
 			struct weft_iov payload)
 {
-	if (!is_next(peer, header) || !has_credit(peer, header) ||
-	    !peer->link->ops->inject(peer->link, header, payload))
+	if (!is_next(peer, header) || !weft_tx_has_credit(peer, header))
+		return false;
+	const struct weft_protocol *protocol = peer->link->ops->inject(peer->link, header, payload);
+
+	if (!protocol)
 		return false;
 	peer->credit -= cost_of(peer->link, header);
+	if (is_users(header))
+		weft_count_sent(peer, protocol, header->length);
 	return true;
 }
 
 /* @op is in no lane, and may be finished and reused by the time this returns true. */
 static bool try_send(struct weft_peer *peer, struct weft_op *op)
 {
-	if (!has_credit(peer, &op->header) || (op->flags & WEFT_OP_STAGING))
+	if (!weft_tx_has_credit(peer, &op->header) || (op->flags & WEFT_OP_STAGING))
 		return false;
 	uint32_t cost = cost_of(peer->link, &op->header);
 
@@ -70,8 +82,10 @@ void weft_tx_submit(struct weft_peer *peer, struct weft_op *op)
 	op->pending_status = 0;
 	op->done.status = 0;
 	peer->endpoint->sending++;
-	if (!is_next(peer, &op->header) || !try_send(peer, op))
-		hold(op, &peer->lanes[lane_of(&op->header)]);
+	if (is_next(peer, &op->header) && try_send(peer, op))
+		return;
+	peer->counts.delays += is_users(&op->header);
+	hold(op, &peer->lanes[lane_of(&op->header)]);
 }
 
 void weft_tx_resume(struct weft_peer *peer)
@@ -115,6 +129,7 @@ int weft_tx_inject(struct weft_endpoint *endpoint, const struct weft_msg *msg, s
 
 	if (err || weft_tx_try_inject(peer, &header, (struct weft_iov){msg->iov, msg->iov_count}))
 		return err;
+	peer->counts.delays++;
 	return weft_fail_plain(-EAGAIN,
 			       "the inject cannot leave now: make progress, or use a send");
 }
@@ -244,6 +259,8 @@ void weft_tx_done(struct weft_op *op, int status)
 		weft_frame_ended(op);
 	if (op->flags & WEFT_OP_PULLED)
 		op->protocol = &weft_staged;
+	if (!status && is_users(&op->header))
+		weft_count_sent(peer, op->protocol, op->header.length);
 	op->done.length = status ? 0 : op->header.length;
 	op->done.protocol = op->protocol ? op->protocol->name : NULL;
 	weft_op_complete(op, status);

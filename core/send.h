@@ -35,6 +35,8 @@ bool weft_tx_post_plain(struct weft_peer *peer, const struct weft_msg *msg);
 int weft_tx_post(struct weft_endpoint *endpoint, const struct weft_send *send);
 int weft_tx_inject(struct weft_endpoint *endpoint, const struct weft_msg *msg, size_t length);
 
+bool weft_tx_has_credit(const struct weft_peer *peer, const struct weft_header *header);
+
 /* These two keep the order of their lane. The second takes an operation whose header is set. */
 bool weft_tx_try_inject(struct weft_peer *peer, const struct weft_header *header,
 			struct weft_iov payload);

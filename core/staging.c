@@ -86,7 +86,8 @@ static void cancel_pull(struct weft_link *link, struct weft_op *op, int status)
 	weft_rma_end(op, status);
 }
 
-const struct weft_protocol weft_staged = {.name = "staged", .rx.cancel = cancel_pull};
+const struct weft_protocol weft_staged = {
+	.name = "staged", .tally = WEFT_TALLY_STAGED, .rx.cancel = cancel_pull};
 
 void weft_rx_pull(struct weft_op *op)
 {

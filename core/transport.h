@@ -43,12 +43,20 @@ struct weft_header {
 	uint32_t flags;
 };
 
+/* Where a protocol's traffic is counted. A transport numbers its own from 0. */
+enum {
+	WEFT_TALLY_RMA_MESSAGES = 7,
+	WEFT_TALLY_STAGED,
+	WEFT_TALLIES
+};
+
 /*
  * One way of carrying a message. A protocol that finishes inside the call that starts it needs no
  * hooks. A handle is the transport's own name for a message that it announced.
  */
 struct weft_protocol {
 	const char *name;
+	unsigned tally;
 	struct {
 		/* Ends the send with @status as soon as its buffer is safe. */
 		void (*cancel)(struct weft_link *link, struct weft_op *op, int status);
@@ -137,11 +145,13 @@ struct weft_transport_ops {
 	void (*destroy)(struct weft_transport *transport);
 
 	/*
-	 * Puts a message of at most WEFT_ACTIVE_MAX bytes on its way, or returns false. After a
-	 * false from either, the transport calls weft_tx_resume() once there may be room.
+	 * Puts a message of at most WEFT_ACTIVE_MAX bytes on its way and returns its protocol, or
+	 * returns NULL. After a refusal by either, the transport calls weft_tx_resume() once there
+	 * may be room.
 	 */
-	bool (*inject)(struct weft_link *link, const struct weft_header *header,
-		       struct weft_iov payload);
+	const struct weft_protocol *(*inject)(struct weft_link *link,
+					      const struct weft_header *header,
+					      struct weft_iov payload);
 	/* Takes @op, sets its protocol, and calls weft_tx_done() now or later; or returns false. */
 	bool (*send)(struct weft_link *link, struct weft_op *op);
 
@@ -172,7 +182,6 @@ struct weft_link {
 	uint32_t eager_max;
 	/* The credit that each side starts with. Both constants are part of the wire format. */
 	uint32_t window;
-	uint64_t received; /* The core's count of tagged and untagged messages. */
 	/* With mapped RMA: WEFT_GATES words for our regions, and as many for the peer's. */
 	_Atomic uint64_t *our_gates, *their_gates;
 	struct weft_permits *permits;

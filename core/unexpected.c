@@ -35,7 +35,8 @@ static struct weft_message *create(struct weft_peer *peer, const struct weft_hea
 	message->buffered = NULL;
 	weft_arrived_add(weft_matcher_for(endpoint, header->flags), &message->arrived);
 	peer->messages++;
-	endpoint->stats.unexpected_messages++;
+	if (++endpoint->stats.unexpected_messages > endpoint->stats.unexpected_peak)
+		endpoint->stats.unexpected_peak++;
 	weft_budget_charge(peer, weft_block_size(carried), weft_credit_cost(carried));
 	return message;
 }

@@ -18,7 +18,7 @@ int weft_efa_take_eager(struct weft_efa_link *link, struct weft_efa_packet *pack
 
 	if (unlikely(header.length != size))
 		return weft_fail(-EPROTO, "it sent a message whose length is not its packet's");
-	if (!weft_efa_match_plain(link, &header, &weft_efa_eager.base, &buffer))
+	if (!weft_rx_take_plain(link->base.peer, &header, &weft_efa_eager.base, &buffer))
 		return weft_rx_eager(link->base.peer, &header, packet + 1, &weft_efa_eager.base);
 	if (size)
 		memcpy(buffer, packet + 1, size);
@@ -26,6 +26,6 @@ int weft_efa_take_eager(struct weft_efa_link *link, struct weft_efa_packet *pack
 }
 
 const struct weft_efa_eager_protocol weft_efa_eager = {
-	.base = {.name = "efa-eager", .tx.cancel = weft_efa_cancel_flight},
+	.base = {.name = "efa-eager", .tally = 1, .tx.cancel = weft_efa_cancel_flight},
 	.put = put,
 };

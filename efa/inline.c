@@ -26,7 +26,7 @@ int weft_efa_take_inline(struct weft_efa_link *link, struct weft_efa_packet *pac
 
 	if (unlikely(size > WEFT_EFA_INLINE_MAX))
 		return weft_fail(-EPROTO, "it sent an inline message of %zu bytes", size);
-	if (unlikely(!weft_efa_match_plain(link, &header, &weft_efa_inline.base, &buffer)))
+	if (unlikely(!weft_rx_take_plain(link->base.peer, &header, &weft_efa_inline.base, &buffer)))
 		return weft_rx_eager(link->base.peer, &header, &packet->imm, &weft_efa_inline.base);
 	weft_copy_small(buffer, &packet->imm, size);
 	return 0;

@@ -89,6 +89,7 @@ static void fetch(struct weft_link *base, struct weft_op *op)
 
 const struct weft_protocol weft_efa_long = {
 	.name = "efa-long",
+	.tally = 3,
 	.tx.cancel = weft_efa_cancel_offered,
 	.rx = {fetch, weft_efa_stop_fetch, weft_efa_decline, weft_efa_withdrawn},
 };

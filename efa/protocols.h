@@ -31,31 +31,6 @@ static inline uint32_t weft_efa_segments(uint64_t length)
 	return (uint32_t)((length + WEFT_EFA_PAYLOAD_MAX - 1) / WEFT_EFA_PAYLOAD_MAX);
 }
 
-WEFT_INLINE bool weft_efa_match_as(struct weft_peer *peer, bool direct,
-				   const struct weft_header *header, const char *protocol,
-				   void **buffer)
-{
-	struct weft_rx_run run = weft_rx_run_begin(peer);
-
-	if (!weft_rx_run_take(&run, direct, header, protocol, buffer))
-		return false;
-	weft_rx_run_end(&run, direct, 1);
-	return true;
-}
-
-/* Completes the oldest receive if both it and the message are plain. The caller then copies. */
-WEFT_INLINE bool weft_efa_match_plain(struct weft_efa_link *link, const struct weft_header *header,
-				      const struct weft_protocol *protocol, void **buffer)
-{
-	struct weft_peer *peer = link->base.peer;
-
-	if (unlikely(header->flags & ~(uint32_t)WEFT_PLAIN_FLAGS))
-		return false;
-	return (weft_rx_direct_room(peer->endpoint) &&
-		weft_efa_match_as(peer, true, header, protocol->name, buffer)) ||
-	       weft_efa_match_as(peer, false, header, protocol->name, buffer);
-}
-
 /* efa/offer.c: what the long and the read protocol share. */
 
 /* A message that the peer has offered. The core's handle points at it. */

@@ -129,6 +129,7 @@ static void cancel_fetch(struct weft_link *base, struct weft_op *op, int status)
 
 const struct weft_protocol weft_efa_read = {
 	.name = "efa-read",
+	.tally = 4,
 	.tx.cancel = weft_efa_cancel_offered,
 	.rx = {fetch, cancel_fetch, weft_efa_decline, weft_efa_withdrawn},
 };

@@ -91,8 +91,10 @@ static void cancel(struct weft_link *base, struct weft_op *op, int status)
 	weft_efa_transfer_cancel(weft_efa_link_of(base), (void *)op->handle, status);
 }
 
-static const struct weft_protocol by_read = {.name = "efa-rdma-read", .tx.cancel = cancel};
-static const struct weft_protocol by_write = {.name = "efa-rdma-write", .tx.cancel = cancel};
+static const struct weft_protocol by_read = {
+	.name = "efa-rdma-read", .tally = 5, .tx.cancel = cancel};
+static const struct weft_protocol by_write = {
+	.name = "efa-rdma-write", .tally = 6, .tx.cancel = cancel};
 
 /* The device has 32 bits for it, and tells the target the length of one request. */
 static bool can_carry_imm(const struct weft_op *op, const struct weft_efa_transfer *transfer,

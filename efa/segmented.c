@@ -55,7 +55,8 @@ int weft_efa_take_segmented(struct weft_efa_link *link, struct weft_efa_packet *
 	(void)size;
 	if (err)
 		return err;
-	bool matched = weft_efa_match_plain(link, &header, &weft_efa_segmented.base, &buffer);
+	bool matched =
+		weft_rx_take_plain(link->base.peer, &header, &weft_efa_segmented.base, &buffer);
 
 	if (!matched)
 		buffer = link->efa->whole;
@@ -67,6 +68,6 @@ int weft_efa_take_segmented(struct weft_efa_link *link, struct weft_efa_packet *
 }
 
 const struct weft_efa_eager_protocol weft_efa_segmented = {
-	.base = {.name = "efa-segmented", .tx.cancel = weft_efa_cancel_flight},
+	.base = {.name = "efa-segmented", .tally = 2, .tx.cancel = weft_efa_cancel_flight},
 	.put = put,
 };

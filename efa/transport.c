@@ -16,15 +16,16 @@ WEFT_INLINE const struct weft_efa_eager_protocol *choose(const struct weft_heade
 	return header->length <= WEFT_EFA_PAYLOAD_MAX ? &weft_efa_eager : &weft_efa_segmented;
 }
 
-static bool efa_inject(struct weft_link *base, const struct weft_header *header,
-		       struct weft_iov payload)
+static const struct weft_protocol *
+efa_inject(struct weft_link *base, const struct weft_header *header, struct weft_iov payload)
 {
 	struct weft_efa_link *link = weft_efa_link_of(base);
+	const struct weft_efa_eager_protocol *protocol = choose(header);
 
-	if (!choose(header)->put(link, header, payload))
-		return false;
+	if (!protocol->put(link, header, payload))
+		return NULL;
 	weft_efa_ring(link->efa, false);
-	return true;
+	return &protocol->base;
 }
 
 static bool efa_send(struct weft_link *base, struct weft_op *op)

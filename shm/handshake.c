@@ -294,7 +294,7 @@ int weft_shm_connect(struct weft_transport *transport, struct weft_peer *peer)
 	link->made.watch.fd = fd;
 	link->dialled = !dialled;
 	link->pid = pid;
-	weft_link_attach(&link->base, peer);
+	weft_shm_link_attach(link, peer);
 	after_greeting(link, greet(link, peer->contact.identity));
 	return 0;
 }
@@ -337,7 +337,7 @@ static int link_for(struct caller *caller, struct weft_shm_greeting *greeting,
 	if ((err = map_greeting(*link, greeting)))
 		weft_shm_link_destroy(*link);
 	else
-		weft_link_attach(&(*link)->base, peer);
+		weft_shm_link_attach(*link, peer);
 	return err;
 }
 

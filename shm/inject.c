@@ -27,6 +27,7 @@ bool weft_shm_send_medium(struct weft_peer *peer, const struct weft_header *head
 			(struct weft_iov){&(struct iovec){(void *)payload, header->length}, 1}))
 		return false;
 	peer->credit -= cost;
+	weft_count_sent(peer, &weft_shm_inject.base, header->length);
 	return true;
 }
 
@@ -51,6 +52,7 @@ static int inject_take(struct weft_shm_link *link, struct weft_shm_cell *cell, u
 
 const struct weft_shm_protocol weft_shm_inject = {
 	.base.name = WEFT_SHM_INJECT_NAME,
+	.base.tally = WEFT_SHM_INJECT,
 	.tx.put = inject_put,
 	.rx.take = inject_take,
 };

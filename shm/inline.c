@@ -27,6 +27,7 @@ static int inline_take(struct weft_shm_link *link, struct weft_shm_cell *cell, u
 
 const struct weft_shm_protocol weft_shm_inline = {
 	.base.name = WEFT_SHM_INLINE_NAME,
+	.base.tally = WEFT_SHM_INLINE,
 	.tx.put = inline_put,
 	.rx.take = inline_take,
 };

@@ -6,6 +6,12 @@
 
 #define WEFT_SHM_INLINE_NAME "shm-inline"
 
+/* The handshake has named it. */
+WEFT_INLINE struct weft_tally *weft_shm_inline_tally(struct weft_peer *peer)
+{
+	return &peer->counts.tallies[WEFT_SHM_INLINE];
+}
+
 /* The payload is in @cell already. */
 WEFT_INLINE void weft_shm_inline_publish(struct weft_shm_link *link, struct weft_shm_cell *cell,
 					 const struct weft_header *header)

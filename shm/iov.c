@@ -33,6 +33,7 @@ static void iov_fetch(struct weft_link *base, struct weft_op *op)
 
 const struct weft_shm_protocol weft_shm_iov = {
 	.base.name = "shm-iov",
+	.base.tally = WEFT_SHM_IOV,
 	.base.tx.cancel = weft_shm_withdraw,
 	.base.rx = {iov_fetch, weft_shm_slices_cancel, weft_shm_decline, weft_shm_withdrawn},
 	.tx = {.lend = iov_lend, .advance = weft_shm_slices_write},

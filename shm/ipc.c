@@ -105,8 +105,8 @@ static void cancel_device_copy(struct weft_link *link, struct weft_op *op, int s
 }
 
 /* What a fetch turns into once the reactor's list has it. */
-static const struct weft_shm_protocol by_device = {.base.name = "shm-ipc",
-						   .base.rx.cancel = cancel_device_copy};
+static const struct weft_shm_protocol by_device = {
+	.base.name = "shm-ipc", .base.tally = WEFT_SHM_IPC, .base.rx.cancel = cancel_device_copy};
 
 static void fetch_by_device(struct weft_shm_link *link, struct weft_op *op,
 			    const struct weft_shm_command *command)
@@ -155,6 +155,7 @@ static void ipc_fetch(struct weft_link *base, struct weft_op *op)
 
 const struct weft_shm_protocol weft_shm_ipc = {
 	.base.name = "shm-ipc",
+	.base.tally = WEFT_SHM_IPC,
 	.base.tx.cancel = weft_shm_withdraw,
 	.base.rx = {ipc_fetch, weft_shm_slices_cancel, weft_shm_decline, weft_shm_withdrawn,
 		    .reaches_devices = true},

@@ -64,6 +64,12 @@ int weft_shm_link_create(struct weft_shm *shm, struct weft_shm_link **out)
 	return 0;
 }
 
+void weft_shm_link_attach(struct weft_shm_link *link, struct weft_peer *peer)
+{
+	weft_link_attach(&link->base, peer);
+	weft_tally_for(&peer->counts, &weft_shm_inline.base);
+}
+
 void weft_shm_link_destroy(struct weft_shm_link *link)
 {
 	weft_list_unlink(&link->in_set);

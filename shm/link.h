@@ -170,6 +170,7 @@ static inline int weft_shm_goodbye_for(int status)
 
 /* A link with its own segment and no sockets, not yet attached to a peer. */
 int weft_shm_link_create(struct weft_shm *shm, struct weft_shm_link **out);
+void weft_shm_link_attach(struct weft_shm_link *link, struct weft_peer *peer);
 void weft_shm_link_destroy(struct weft_shm_link *link);
 /* A later poll does the ending, so this is safe anywhere. The first status stands. */
 void weft_shm_link_end(struct weft_shm_link *link, int status);

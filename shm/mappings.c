@@ -64,7 +64,6 @@ static int map_on(struct weft_shm_link *link, const struct weft_shm_handle *hand
 	int err = weft_memory_kind(handle->kind)->map(handle, link->peer_heap_fd, device, start);
 
 	mapping->unreachable[device] = err == -ENXIO;
-	link->shm->transport.endpoint->stats.mappings_made += !err;
 	return err;
 }
 

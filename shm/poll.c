@@ -179,7 +179,7 @@ WEFT_INLINE int take_plain_run(struct weft_shm_link *link, uint32_t limit, bool 
 	} while (++head != end);
 	if (unlikely(head == start))
 		return 0;
-	weft_rx_run_end(&run, direct, head - start);
+	weft_rx_run_end(&run, direct, head - start, weft_shm_inline_tally(run.peer));
 	/* Returning credit can find the link broken, which ends the reading. */
 	if (likely(link->rx_cell == &cells[start % WEFT_SHM_CELLS]))
 		move_to(link, head);
@@ -218,8 +218,10 @@ static WEFT_NOINLINE int take_active_run(struct weft_shm_link *link, uint32_t li
 		struct weft_header header = weft_shm_inline_header(cell, word);
 
 		if (unlikely(header.tag >= WEFT_ACTIVE_IDS) ||
-		    !weft_rx_run_handler(peer, &header, cell->payload, WEFT_SHM_INLINE_NAME) ||
-		    unlikely(link->rx_cell != cell))
+		    !weft_rx_run_handler(peer, &header, cell->payload, WEFT_SHM_INLINE_NAME))
+			break;
+		weft_flow_add(&weft_shm_inline_tally(peer)->received, 1, header.length);
+		if (unlikely(link->rx_cell != cell))
 			break;
 		move_to(link, link->rx_head + 1);
 	}

@@ -55,7 +55,7 @@ static void await(struct weft_link *base)
 	weft_shm_stir(link);
 }
 
-static const struct weft_protocol mapped = {.name = "shm-mapped"};
+static const struct weft_protocol mapped = {.name = "shm-mapped", .tally = WEFT_SHM_PROTOCOLS};
 
 const struct weft_rma_ops weft_shm_rma = {.grant = grant,
 					  .revoke = revoke,

@@ -73,6 +73,7 @@ static void sar_cancel(struct weft_link *link, struct weft_op *op, int status)
 
 const struct weft_shm_protocol weft_shm_sar = {
 	.base.name = "shm-sar",
+	.base.tally = WEFT_SHM_SAR,
 	.base.tx.cancel = weft_shm_withdraw,
 	.base.rx = {sar_fetch, sar_cancel, weft_shm_decline, weft_shm_withdrawn},
 	.tx.advance = sar_push,

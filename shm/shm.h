@@ -41,6 +41,7 @@ WEFT_INLINE bool weft_shm_send_small(struct weft_peer *peer, const struct weft_h
 	peer->credit -= cost;
 	weft_copy_small(cell->payload, payload, header->length);
 	weft_shm_inline_publish(link, cell, header);
+	weft_flow_add(&weft_shm_inline_tally(peer)->sent, 1, header->length);
 	return true;
 }
 

@@ -28,12 +28,13 @@ static enum weft_shm_protocol_id choose(const struct weft_shm_link *link,
 	return WEFT_SHM_SAR;
 }
 
-static bool shm_inject(struct weft_link *base, const struct weft_header *header,
-		       struct weft_iov payload)
+static const struct weft_protocol *
+shm_inject(struct weft_link *base, const struct weft_header *header, struct weft_iov payload)
 {
 	struct weft_shm_link *link = weft_shm_link_of(base);
+	const struct weft_shm_protocol *protocol = weft_shm_protocols[choose(link, header)];
 
-	return weft_shm_protocols[choose(link, header)]->tx.put(link, header, payload);
+	return protocol->tx.put(link, header, payload) ? &protocol->base : NULL;
 }
 
 static bool shm_send(struct weft_link *base, struct weft_op *op)

@@ -163,8 +163,8 @@ void weft_tcp_unlisten(struct weft_transport *transport);
 
 /* tcp/write.c */
 
-bool weft_tcp_inject(struct weft_link *base, const struct weft_header *header,
-		     struct weft_iov payload);
+const struct weft_protocol *
+weft_tcp_inject(struct weft_link *base, const struct weft_header *header, struct weft_iov payload);
 void weft_tcp_post(struct weft_tcp_link *link, struct weft_op *op, enum weft_tcp_frame_kind kind);
 /* Queues a frame of the transport's own. */
 void weft_tcp_post_control(struct weft_tcp_link *link, enum weft_tcp_frame_kind kind,

@@ -18,7 +18,7 @@ struct listener {
 	struct weft_tcp *tcp;
 	struct weft_list link;
 	bool named; /* It tells the endpoint's address to those who have the key. */
-	uint8_t key[WEFT_KEY_MAX];
+	uint8_t key[WEFT_LISTEN_KEY_MAX];
 };
 
 struct caller {
@@ -74,7 +74,7 @@ static int tell_address(struct caller *caller)
 	struct weft_address address;
 
 	if (!listener->named ||
-	    !weft_secrets_equal(caller->inbox.hello.body, listener->key, WEFT_KEY_MAX))
+	    !weft_secrets_equal(caller->inbox.hello.body, listener->key, WEFT_LISTEN_KEY_MAX))
 		return deny(caller, "it does not have the key");
 	weft_address_encode(&listener->tcp->transport.endpoint->contact, &address);
 	memcpy(hello.body, &address, sizeof(address));
@@ -256,7 +256,7 @@ static void close_listeners(struct weft_tcp *tcp, const struct weft_list *last)
 		next = node->next;
 		weft_watch_close_socket(tcp->reactor, &listener_of(node)->watch);
 		weft_list_unlink(node);
-		explicit_bzero(listener_of(node)->key, WEFT_KEY_MAX);
+		explicit_bzero(listener_of(node)->key, WEFT_LISTEN_KEY_MAX);
 		free(listener_of(node));
 	}
 }
@@ -274,7 +274,7 @@ static int add_listener(struct weft_tcp *tcp, struct weft_place *place, const ui
 	listener->tcp = tcp;
 	listener->named = key;
 	if (key)
-		memcpy(listener->key, key, WEFT_KEY_MAX);
+		memcpy(listener->key, key, WEFT_LISTEN_KEY_MAX);
 	weft_list_append(&tcp->listeners, &listener->link);
 	return weft_watch_start(tcp->reactor, &listener->watch);
 }

@@ -146,6 +146,7 @@ void weft_tcp_end_slice(struct weft_tcp_link *link, bool valid)
 
 const struct weft_protocol weft_tcp_rendezvous = {
 	.name = "tcp-rendezvous",
+	.tally = 1,
 	.tx.cancel = cancel_send,
 	.rx = {fetch, cancel_fetch, decline, withdrawn},
 };

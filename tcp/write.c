@@ -251,28 +251,28 @@ void weft_tcp_post_control(struct weft_tcp_link *link, enum weft_tcp_frame_kind 
 		    kind, &header);
 }
 
-bool weft_tcp_inject(struct weft_link *base, const struct weft_header *header,
-		     struct weft_iov payload)
+const struct weft_protocol *
+weft_tcp_inject(struct weft_link *base, const struct weft_header *header, struct weft_iov payload)
 {
 	struct weft_tcp_link *link = weft_tcp_link_of(base);
 	struct weft_tcp_head head = head_from(header, WEFT_TCP_EAGER);
 
 	write_small_frames(link);
 	if (link->ending || !can_write(link) || !weft_list_empty(&link->queue))
-		return false;
+		return NULL;
 	size_t size = pack(link->tcp->out, &head, payload);
 	size_t written = write_batch(link, size);
 
 	if (!written || written == size)
-		return written;
+		return written ? &weft_tcp_eager : NULL;
 	/* Only a kernel that is short of memory cuts so small a write. */
 	struct weft_op *copy =
 		weft_op_with_copy(link->tcp->transport.endpoint, payload, header->length);
 
 	if (!enqueue_own(link, copy, WEFT_TCP_EAGER, header))
-		return false;
+		return NULL;
 	begin_frame(link, copy, written);
-	return true;
+	return &weft_tcp_eager;
 }
 
 void weft_tcp_retract(struct weft_tcp_link *link, struct weft_op *op)

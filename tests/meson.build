@@ -37,6 +37,7 @@ suites = {
   'conformance/ending': {},
   'conformance/fork': {},
   'conformance/huge': {'parallel': false},
+  'conformance/inside': {},
   'conformance/model': {},
   'conformance/no_memory': {},
   'conformance/peers': {},
@@ -96,7 +97,8 @@ foreach path, traits : suites
   endforeach
 endforeach
 
-test('tools-command', find_program('tools/command.sh'), args: weft_command, suite: 'tools', timeout: 300)
+listener = executable('listener', 'tools/listener.c', dependencies: weft_dep)
+test('tools-command', find_program('tools/command.sh'), args: [weft_command, listener], suite: 'tools', timeout: 300)
 test('tools-exports', find_program('tools/exports.sh'), args: [libweft.get_shared_lib(), weft_header], suite: 'tools')
 
 subdir('examples')

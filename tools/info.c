@@ -22,11 +22,12 @@ static int print_host(void)
 	}
 	printf("\nback end: %s%s%s\n\ntransports:\n", info.backend,
 	       *info.backend_reason ? ", because " : "", info.backend_reason);
-	for (unsigned i = 0; !weft_endpoint_transport(endpoint, i, &transport); i++)
+	for (unsigned i = 0; !weft_transport_query(endpoint, i, &transport); i++)
 		printf("  %-5s %s%s%s\n", transport.name,
 		       transport.refusal ? "unavailable" : "available",
 		       transport.refusal || *transport.detail ? ": " : "",
 		       transport.refusal ? transport.refusal : transport.detail);
+	print_checks(reactor, endpoint);
 	weft_reactor_close(reactor);
 	return 0;
 }
@@ -36,7 +37,7 @@ static void print_settings(void)
 	struct weft_setting_info setting;
 
 	puts("\nsettings:");
-	for (unsigned i = 0; !weft_setting_describe(i, &setting); i++) {
+	for (unsigned i = 0; !weft_setting_query(i, &setting); i++) {
 		if (strcmp(setting.value, setting.default_value) != 0)
 			say("  %s=%s (default %s)", setting.variable, setting.value,
 			    setting.default_value);
@@ -49,7 +50,9 @@ static void print_settings(void)
 int command_info(int argc, char **argv)
 {
 	if (argc > 1 && !strcmp(argv[1], "--help")) {
-		puts("usage: weft info\n\nLists the back end, the transports and the settings.");
+		puts("usage: weft info\n\nLists the back end, the transports and the settings, "
+		     "checks the host,\n"
+		     "and says what to change. The status is 1 only if no endpoint can be opened.");
 		return 0;
 	}
 	if (argc > 1)

@@ -10,8 +10,8 @@ static const char usage[] =
 	"usage: weft COMMAND [OPTION...]\n"
 	"\n"
 	"  bench      measure messages between processes that it starts\n"
-	"  info       list the transports and the settings\n"
-	"  ping       check a listener, and print the path to it\n"
+	"  info       check this host, and list the transports and the settings\n"
+	"  ping       check a listener or an address, and print the path to it\n"
 	"  --version  print the library's version\n"
 	"\n"
 	"Exit status: 0 for success, 1 for a failure, 2 for a bad command line.\n";

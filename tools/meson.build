@@ -8,6 +8,7 @@ weft_command = executable(
   'weft',
   'main.c',
   'info.c',
+  'checks.c',
   'bench.c',
   'ping.c',
   'bench/access.c',

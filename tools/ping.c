@@ -1,18 +1,41 @@
-/* `weft ping`: does a listener answer, and which way do messages to it go? */
+/* `weft ping`: does an endpoint answer, and which way do messages to it go? */
 #include <getopt.h>
 #include <stdio.h>
+#include <string.h>
+#include <strings.h>
 
 #include "bench/node.h"
 #include "commands.h"
 
 #define COMMAND "weft ping"
+#define SPACE " \t\r\n"
 
-static const char usage[] = "usage: weft ping [--key KEY] HOST:PORT\n"
-			    "\n"
-			    "Connects to a listener and prints the path that messages to it take.\n"
-			    "It tries for as long as WEFT_CONNECT_TIMEOUT says.\n";
+static const char usage[] =
+	"usage: weft ping [--key KEY] HOST:PORT\n"
+	"       weft ping ADDRESS\n"
+	"\n"
+	"Connects to an endpoint and prints the path that messages to it take.\n"
+	"It tries for as long as WEFT_CONNECT_TIMEOUT says.\n";
 
-static int ping(const char *name, const char *key)
+/* Returns what to call it: an address holds a secret. */
+static const char *insert(struct node *node, char *text, const char *key)
+{
+	struct weft_table *table = weft_endpoint_table(node->endpoint);
+	struct weft_address address;
+
+	text += strspn(text, SPACE);
+	/* A host may be called weft1 too, but a port is short. */
+	if (!strncasecmp(text, "weft", 4) && strlen(text + strcspn(text, ":")) > 32) {
+		must(weft_address_parse(text, &address));
+		must(weft_table_insert(table, &address, &node->next));
+		return "the address";
+	}
+	must(weft_table_insert_name(table, text, key, &node->next));
+	text[strcspn(text, SPACE)] = '\0';
+	return text;
+}
+
+static int ping(char *target, const char *key)
 {
 	struct weft_completion unused;
 	struct weft_peer_info info;
@@ -20,7 +43,7 @@ static int ping(const char *name, const char *key)
 
 	/* A ping needs no port that other hosts can reach. */
 	node_open_alone(&node, "tcp_interfaces=lo");
-	must(weft_table_insert_name(weft_endpoint_table(node.endpoint), name, key, &node.next));
+	const char *name = insert(&node, target, key);
 	uint64_t start = now_ns();
 
 	/* A peek connects, and sends the listener's application nothing. */
@@ -55,6 +78,6 @@ int command_ping(int argc, char **argv)
 		key = optarg;
 	}
 	if (optind != argc - 1)
-		return usage_error(COMMAND, "it needs one HOST:PORT");
+		return usage_error(COMMAND, "it needs one HOST:PORT or one address");
 	return ping(argv[optind], key);
 }

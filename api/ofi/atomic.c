@@ -177,7 +177,7 @@ static ssize_t post(struct ofi_endpoint *endpoint, const struct request *request
 	} else if (!ofi_wants_entry(&endpoint->tx, flags)) {
 		atomic.flags |= WEFT_SILENT;
 	}
-	int err = weft_atomic(endpoint->weft, &atomic);
+	int err = weft_atomicmsg(endpoint->weft, &atomic);
 
 	if (!err)
 		return 0;

@@ -194,16 +194,20 @@ static int endpoint_control(struct fid *fid, int command, void *argument)
 /* weft's own counts, for whoever wants to know which way the traffic went. */
 static void log_traffic(const struct ofi_endpoint *endpoint)
 {
-	struct weft_transport_info transport;
-	char line[256] = "";
+	struct weft_traffic_info traffic[32];
+	int capacity = sizeof(traffic) / sizeof(*traffic);
 
 	if (!fi_log_enabled(&ofi_provider, FI_LOG_TRACE, FI_LOG_EP_CTRL))
 		return;
-	for (unsigned i = 0; !weft_endpoint_transport(endpoint->weft, i, &transport); i++)
-		snprintf(strchr(line, '\0'), sizeof(line) - strlen(line), " %s=%" PRIu64,
-			 transport.name, transport.received);
+	int count = weft_traffic_query(endpoint->weft, WEFT_PEER_ANY, traffic, capacity);
+
+	for (int i = 0; i < count && i < capacity; i++)
+		FI_TRACE(&ofi_provider, FI_LOG_EP_CTRL,
+			 "weft traffic: received %s=%" PRIu64 " and sent %" PRIu64 " by %s\n",
+			 traffic[i].transport, traffic[i].received, traffic[i].sent,
+			 traffic[i].protocol);
 	FI_TRACE(&ofi_provider, FI_LOG_EP_CTRL,
-		 "weft traffic: received%s, finished writes=%" PRIu64 " reads=%" PRIu64 "\n", line,
+		 "weft traffic: finished writes=%" PRIu64 " reads=%" PRIu64 "\n",
 		 endpoint->writes.value.done, endpoint->reads.value.done);
 }
 

@@ -15,7 +15,7 @@ struct weft_table;
 #define WEFT_ACTIVE_IDS 256   /**< Active message ids run from 0 to one below this. */
 #define WEFT_MESSAGE_MAX (UINT64_C(1) << 46) /**< Bytes in any other message. */
 #define WEFT_IOV_MAX 16                      /**< Buffers in one operation. */
-#define WEFT_KEY_MAX 64                      /**< Bytes in a listener's key. */
+#define WEFT_LISTEN_KEY_MAX 64               /**< Bytes in a listener's key. */
 #define WEFT_IMPLICIT_MAX 65535              /**< Implicit peers on one endpoint. */
 
 #define WEFT_ADDRESS_SIZE 64
@@ -250,23 +250,48 @@ struct weft_peer_info {
 	int32_t status;        /**< Why the peer is gone, or 0. */
 	uint32_t self_copy;    /**< enum weft_single_copy bits that we may use on the peer. */
 	uint32_t peer_copy;    /**< Those that it may use on us. */
-	char route[64];        /**< The far end of a TCP connection, or "". */
-	char reasons[512];     /**< Each fallback and failure so far, separated by "; ". */
+	uint64_t unexpected_messages; /**< Its messages that wait for a receive now. */
+	uint64_t delays;  /**< Sends that could not leave at once, and injects that were refused. */
+	uint64_t retries; /**< EFA packets and native accesses that had to be repeated. */
+	char route[64];   /**< The far end of a TCP connection, or "". */
+	char reasons[512]; /**< Each fallback and failure so far, separated by "; ". */
 };
 
-struct weft_endpoint_stats {
+struct weft_endpoint_info {
 	uint64_t unexpected_messages; /**< Waiting for a receive now. */
 	uint64_t unexpected_bytes;    /**< What they count against the budget. */
-	uint64_t unknown_active;      /**< Active messages dropped for want of a handler. */
+	uint64_t unexpected_peak;     /**< The most that have waited at once. */
+	uint64_t delays;              /**< This and the next add up those of all its peers. */
+	uint64_t retries;
+	uint64_t unknown_active; /**< Active messages dropped for want of a handler. */
 	uint64_t implicit_peers;
 	uint64_t regions; /**< Registered, or still being deregistered. */
 	uint64_t handles; /**< In the handle cache: our allocations that peers were told of. */
 	uint64_t handle_bytes;
+	uint64_t handle_hits;
+	uint64_t handle_misses;
 	uint64_t mappings; /**< In the mapping cache: peers' allocations that are mapped here. */
 	uint64_t mapping_bytes;
-	uint64_t mappings_made;
+	uint64_t mapping_hits;
+	uint64_t mapping_misses;
 	uint64_t map_failures; /**< Maps and unmaps that failed. Each was logged. */
 };
+
+/**
+ * What one protocol has carried. A send counts once it has succeeded, and a message is received
+ * once its data is here. RMA and atomics count as sent, at their initiator only.
+ */
+struct weft_traffic_info {
+	const char *transport;
+	const char *protocol; /**< As in completions. */
+	uint64_t sent;
+	uint64_t sent_bytes;
+	uint64_t received;
+	uint64_t received_bytes;
+};
+
+/** Takes one line, without a newline. It must not call weft. */
+typedef void (*weft_dump_callback)(const char *line, void *context);
 
 enum weft_log_level {
 	WEFT_LOG_OFF,

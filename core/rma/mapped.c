@@ -77,7 +77,7 @@ static bool needs_copy(const struct weft_op *op, const struct weft_grant *grant)
 static void keep_hot(struct weft_peer *peer, struct weft_grant *grant, const struct weft_view *view)
 {
 	grant->view = *view;
-	grant->protocol = peer->link->ops->rma->mapped->name;
+	grant->protocol = peer->link->ops->rma->mapped;
 	grant->removals = peer->endpoint->mappings.removals;
 	if (weft_list_empty(&peer->rma.queue) && !peer->rma.atomics)
 		peer->rma.hot = grant;

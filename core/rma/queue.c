@@ -111,6 +111,8 @@ void weft_rma_end(struct weft_op *op, int status)
 	op->done.protocol = op->protocol ? op->protocol->name : NULL;
 	if (status)
 		op->done.length = 0;
+	else if (op->protocol)
+		weft_count_sent(op->peer, op->protocol, op->done.length);
 	weft_op_complete(op, status);
 	if (whole_token)
 		part_ended(endpoint, whole_token, status);
@@ -127,6 +129,7 @@ void weft_rma_done(struct weft_op *op, int status)
 		weft_grant_forget(peer, op->rma.key);
 		requeue(op);
 		op->rma.refusals += op->rma.asked;
+		peer->counts.retries++;
 		weft_peer_needs_attention(peer);
 	} else if (!status && op->rma.notice_due) {
 		weft_notice_send(op);

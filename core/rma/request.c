@@ -1,7 +1,8 @@
 /* The path by messages, at the initiator: chunks go out within a window, and each has a reply. */
 #include "core/rma/rma.h"
 
-static const struct weft_protocol by_messages = {.name = "rma-messages"};
+static const struct weft_protocol by_messages = {.name = "rma-messages",
+						 .tally = WEFT_TALLY_RMA_MESSAGES};
 
 static bool brings_data(const struct weft_op *op)
 {

@@ -33,7 +33,7 @@ struct weft_grant {
 	/* The last mapping of a host region. It holds while `removals` is the mapping cache's. */
 	struct weft_view view;
 	uint64_t removals;
-	const char *protocol;
+	const struct weft_protocol *protocol;
 };
 
 static inline enum weft_flag weft_rma_completion_flag(enum weft_rma_kind kind)

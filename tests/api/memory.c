@@ -125,22 +125,22 @@ static void check_bad_accesses(struct rank *me, uint64_t key)
 	check_refused(weft_writemsg(endpoint, NULL), -EINVAL, "NULL");
 	rma.flags = WEFT_MATCHED;
 	check_refused(weft_writemsg(endpoint, &rma), -EINVAL, "a write");
-	check_refused(weft_atomic(endpoint, &atomic), -EINVAL, "operand");
+	check_refused(weft_atomicmsg(endpoint, &atomic), -EINVAL, "operand");
 	atomic.op = WEFT_ATOMIC_READ;
-	check_refused(weft_atomic(endpoint, &atomic), -EINVAL, "result");
+	check_refused(weft_atomicmsg(endpoint, &atomic), -EINVAL, "result");
 	atomic.operand = words;
 	atomic.op = WEFT_ATOMIC_COMPARE_SWAP;
-	check_refused(weft_atomic(endpoint, &atomic), -EINVAL, "compare");
+	check_refused(weft_atomicmsg(endpoint, &atomic), -EINVAL, "compare");
 	atomic.op++;
-	check_refused(weft_atomic(endpoint, &atomic), -EINVAL, "no atomic");
+	check_refused(weft_atomicmsg(endpoint, &atomic), -EINVAL, "no atomic");
 	atomic.op = WEFT_ATOMIC_ADD;
 	atomic.flags = WEFT_DEVICE;
-	check_refused(weft_atomic(endpoint, &atomic), -EOPNOTSUPP, "GPU");
+	check_refused(weft_atomicmsg(endpoint, &atomic), -EOPNOTSUPP, "GPU");
 	atomic.flags = WEFT_INJECT;
 	atomic.result = words;
-	check_refused(weft_atomic(endpoint, &atomic), -EINVAL, "fetches");
+	check_refused(weft_atomicmsg(endpoint, &atomic), -EINVAL, "fetches");
 	atomic.count = SIZE_MAX / 4 + 2;
-	check_refused(weft_atomic(endpoint, &atomic), -EMSGSIZE, "elements");
+	check_refused(weft_atomicmsg(endpoint, &atomic), -EMSGSIZE, "elements");
 }
 
 TEST(bad_accesses_are_refused_on_the_fast_path_too)

@@ -117,7 +117,8 @@ ACCESS_TEST(every_operation_works_on_every_type_singly_and_in_arrays)
 			try_one(me, &window, atomic, i / 54 % 2 || atomic.op == WEFT_ATOMIC_READ,
 				&seed);
 		else
-			check_refused(weft_atomic(me->endpoint, &atomic), -EOPNOTSUPP, "no atomic");
+			check_refused(weft_atomicmsg(me->endpoint, &atomic), -EOPNOTSUPP,
+				      "no atomic");
 	}
 	close_window(me, &window);
 }
@@ -226,7 +227,7 @@ REMOTE_ACCESS_TEST(initiators_on_different_transports_hit_one_word, .ranks = 3,
 		check_ok(await(me, &op));
 		check(op.done.flags == WEFT_APPLIED && op.done.buffer == &old && old >= last);
 		last = old + 1;
-		while (weft_atomic(me->endpoint, &add) == -EAGAIN)
+		while (weft_atomicmsg(me->endpoint, &add) == -EAGAIN)
 			pump(me, 0);
 		if (is_target(me))
 			__atomic_fetch_add(count, 1, __ATOMIC_SEQ_CST);
@@ -272,7 +273,7 @@ static void *post_from_thread(void *argument)
 					 .flags = WEFT_INJECT,
 					 .counter = &crew->counter};
 
-		while (weft_atomic(crew->me->endpoint, &add) == -EAGAIN)
+		while (weft_atomicmsg(crew->me->endpoint, &add) == -EAGAIN)
 			usleep(10);
 		while (weft_writemsg(crew->me->endpoint, &write) == -EAGAIN)
 			usleep(10);

@@ -24,7 +24,7 @@ GPU_TEST(many_sends_from_one_allocation_open_it_once)
 	for (size_t i = 0; i < 20; i++)
 		by_ipc(me, part_of(buffer, i * 1001, MIB), i);
 	check_equal(stats_of(me).handles, !me->id);
-	check_equal(stats_of(me).mappings_made, me->id);
+	check_equal(stats_of(me).mapping_misses, me->id);
 	if (standin) {
 		check_equal(standin->counts().exports, !me->id);
 		check_equal(standin->counts().opens, me->id);
@@ -52,7 +52,7 @@ GPU_TEST(rma_and_messages_share_one_mapping)
 		start_recv(me, &op, (struct weft_msg){0}, ours);
 	check_ok(await(me, &op));
 	check_whole(ours, 1);
-	check_equal(stats_of(me).mappings_made, is_initiator(me));
+	check_equal(stats_of(me).mapping_misses, is_initiator(me));
 	close_gpu_window(me, &target);
 	free_buffer(ours);
 }
@@ -70,7 +70,7 @@ GPU_TEST(a_new_allocation_at_an_old_address_never_gives_old_data)
 		free_buffer(buffer);
 		check(stats_of(me).handles + stats_of(me).mappings == 1);
 	}
-	check_equal(stats_of(me).mappings_made, me->id ? 20 : 0);
+	check_equal(stats_of(me).mapping_misses, me->id ? 20 : 0);
 	check_equal(stats_of(me).map_failures, 0);
 }
 
@@ -142,7 +142,7 @@ GPU_TEST(one_entry_holds_a_mapping_for_each_local_device)
 		by_ipc(me, buffers[me->id ? i % 2 : 0], (uint64_t)i);
 	if (me->id) {
 		check_equal(stats_of(me).mappings, 1);
-		check_equal(stats_of(me).mappings_made, 2);
+		check_equal(stats_of(me).mapping_misses, 2);
 		check_ok(weft_cache_flush(me->endpoint));
 		await_mappings(me, 0);
 	}
@@ -177,7 +177,7 @@ static void evict_the_least_recently_used(struct rank *me)
 		buffers[i] = blank_buffer(ON_DEVICE, SIZE);
 	for (size_t i = 0; i < COUNT(order); i++) {
 		by_ipc(me, buffers[order[i]], i);
-		check_equal(stats_of(me).mappings_made, me->id ? made[i] : 0);
+		check_equal(stats_of(me).mapping_misses, me->id ? made[i] : 0);
 		check_equal(stats_of(me).handles + stats_of(me).mappings, i ? 2 : 1);
 	}
 	if (me->id)
@@ -248,7 +248,7 @@ GPU_TEST(a_flush_on_either_side_unmaps)
 		await_mappings(me, 0);
 		barrier(me);
 	}
-	check_equal(stats_of(me).mappings_made, me->id ? 2 : 0);
+	check_equal(stats_of(me).mapping_misses, me->id ? 2 : 0);
 	free_buffer(buffer);
 }
 

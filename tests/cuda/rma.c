@@ -330,7 +330,7 @@ static void refuse_atomics(struct rank *me)
 		check_equal(apply(me, &target.window, add), -EOPNOTSUPP);
 	add.result = result.at;
 	add.flags = WEFT_DEVICE;
-	check_refused(weft_atomic(me->endpoint, &add), -EOPNOTSUPP, "GPU memory");
+	check_refused(weft_atomicmsg(me->endpoint, &add), -EOPNOTSUPP, "GPU memory");
 	barrier(me);
 	check(!is_target(me) || holds_blanks(target.buffer));
 	close_gpu_window(me, &target);

@@ -9,7 +9,7 @@ static struct weft_transport_info efa_of(struct weft_endpoint *endpoint)
 {
 	struct weft_transport_info info;
 
-	check_ok(weft_endpoint_transport(endpoint, 2, &info));
+	check_ok(weft_transport_query(endpoint, 2, &info));
 	check_text(info.name, "efa");
 	return info;
 }

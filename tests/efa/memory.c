@@ -116,7 +116,7 @@ RANKS_TEST(one_that_is_too_low_for_any_buffers_is_named, .ranks = 1)
 	check_ok(weft_endpoint_open(me->reactor,
 				    &(struct weft_endpoint_opts){.settings = "transports=auto"},
 				    &endpoint));
-	check_ok(weft_endpoint_transport(endpoint, 2, &info));
+	check_ok(weft_transport_query(endpoint, 2, &info));
 	check_mentions(info.refusal, "ulimit -l");
 	check_mentions(me->log, "ulimit -l");
 	limit_memlock(0);
@@ -243,7 +243,7 @@ RANKS_TEST(each_pair_uses_what_both_its_devices_can_do, .ranks = 5, .before_open
 	struct window window = {0};
 
 	check_ok(weft_region_register(me->endpoint, &opts, &window.key));
-	check_ok(weft_endpoint_transport(me->endpoint, 2, &own));
+	check_ok(weft_transport_query(me->endpoint, 2, &own));
 	barrier(me);
 	for (int rank = 1; !me->id && rank < me->count; rank++) {
 		window.peer = me->peers[rank];

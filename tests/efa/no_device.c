@@ -7,7 +7,7 @@ RANKS_TEST(a_host_without_a_device_is_not_bothered, .settings = "transports=auto
 	struct weft_transport_info info;
 	struct weft_endpoint *endpoint;
 
-	check_ok(weft_endpoint_transport(me->endpoint, 2, &info));
+	check_ok(weft_transport_query(me->endpoint, 2, &info));
 	if (!info.refusal)
 		skip_ranks("this host has an EFA device");
 	check_text(info.refusal, "this host has no EFA device");

@@ -228,7 +228,7 @@ static void survive(struct rank *me)
 		pump(me, 10);
 	check_holdings(before);
 	discard_last_words(me);
-	struct weft_endpoint_stats stats = stats_of(me);
+	struct weft_endpoint_info stats = stats_of(me);
 
 	check_ok(stats.unexpected_bytes | stats.regions | stats.mappings | stats.handles);
 }

@@ -69,7 +69,7 @@ static void try_counts(struct rank *me)
 	check_free_refusal(weft_writemsg(me->endpoint, &rma), -EMSGSIZE);
 	for (size_t i = 0; i < COUNT(elements); i++) {
 		atomic.count = elements[i];
-		check_free_refusal(weft_atomic(me->endpoint, &atomic), -EMSGSIZE);
+		check_free_refusal(weft_atomicmsg(me->endpoint, &atomic), -EMSGSIZE);
 	}
 }
 

@@ -167,7 +167,7 @@ REFUSED(room_past_the_notices_sent_is_refused, "more notices",
 
 SEED(messages_past_the_credit_are_refused, NULL, SMALL_BUDGET)
 {
-	struct weft_endpoint_stats stats;
+	struct weft_endpoint_info stats;
 
 	play.wire->join();
 	for (int i = 0; i < 100; i++)
@@ -201,7 +201,7 @@ SEED(frames_answer_chunks_that_have_not_left, NULL, 0)
 
 SEED(a_message_at_the_limit_stays_with_its_sender, NULL, 0)
 {
-	struct weft_endpoint_stats stats = {0};
+	struct weft_endpoint_info stats = {0};
 
 	play.wire->join();
 	size_t before = bytes_allocated;

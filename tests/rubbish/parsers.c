@@ -137,7 +137,7 @@ void seed_settings(input_taker *take)
 	struct weft_setting_info info;
 	char text[256];
 
-	for (unsigned i = 0; !weft_setting_describe(i, &info); i++)
+	for (unsigned i = 0; !weft_setting_query(i, &info); i++)
 		take((uint8_t *)text, (size_t)snprintf(text, sizeof(text), "%s=%s", info.variable,
 						       info.default_value));
 	take((const uint8_t *)several, strlen(several));

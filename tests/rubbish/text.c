@@ -43,7 +43,7 @@ TEST(the_environment_is_escaped_in_logs_and_refusals)
 
 	unsetenv("WEFT_" EVIL);
 	check_mentions(line, "WEFT_" ESCAPED);
-	check_ok(weft_endpoint_transport(me.endpoint, WEFT_TRANSPORT_TCP, &info));
+	check_ok(weft_transport_query(me.endpoint, WEFT_TRANSPORT_TCP, &info));
 	check_mentions(info.refusal, "=\\x1b\\x9b");
 	check_ok(weft_reactor_close(me.reactor));
 }

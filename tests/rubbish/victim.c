@@ -184,7 +184,7 @@ static int post_access(const struct step *step, struct post *post, struct weft_m
 	if (step->verb == FLUSH)
 		return weft_flush(victim.endpoint, msg.peer, post);
 	if (step->verb == ATOMIC)
-		return weft_atomic(victim.endpoint, &atomic);
+		return weft_atomicmsg(victim.endpoint, &atomic);
 	if (step->verb == READ)
 		return weft_readmsg(victim.endpoint, &rma);
 	rma.flags |= step->flags & WEFT_IMM;

@@ -58,9 +58,9 @@ IPC_TEST(an_allocation_is_mapped_once_for_all_its_messages, .settings = "single_
 		fill_pattern(buffer + 17 * i, sizes[i], i);
 		check_text(pass(me, buffer + 17 * i, sizes[i], i), "shm-ipc");
 	}
-	struct weft_endpoint_stats stats = stats_of(me);
+	struct weft_endpoint_info stats = stats_of(me);
 
-	check(me->id ? stats.mappings == 1 && stats.mappings_made == 1 && !stats.handles
+	check(me->id ? stats.mappings == 1 && stats.mapping_misses == 1 && !stats.handles
 		     : stats.handles == 1 && !stats.mappings);
 	check_equal(stats.handle_bytes + stats.mapping_bytes, 6 * MIB);
 	barrier(me);
@@ -89,7 +89,7 @@ IPC_TEST(the_sender_copies_a_part_if_it_can_map_the_destination)
 	}
 	check_ok(await(me, &op));
 	check_text(op.done.protocol, "shm-ipc");
-	check(has_pattern(buffer, size, 0) && stats_of(me).mappings_made == 1);
+	check(has_pattern(buffer, size, 0) && stats_of(me).mapping_misses == 1);
 	barrier(me);
 	check_ok(weft_mem_free(buffer));
 }
@@ -144,9 +144,9 @@ static void check_lru(struct rank *me)
 		buffers[i] = mappable(MIB, i);
 	use_each(me, buffers, "0120");
 	use_each(me, buffers, "3023");
-	check(!me->id || stats_of(me).mappings_made == 4);
+	check(!me->id || stats_of(me).mapping_misses == 4);
 	use_each(me, buffers, "1");
-	check(me->id ? stats_of(me).mappings_made == 5 && stats_of(me).mappings <= 3
+	check(me->id ? stats_of(me).mapping_misses == 5 && stats_of(me).mappings <= 3
 		     : stats_of(me).handles == 3);
 	barrier(me);
 	check_ok(weft_cache_flush(me->endpoint));
@@ -379,7 +379,7 @@ RANKS_TEST(ten_thousand_live_blocks_need_few_descriptors, .before_open = lower_d
 		blocks[i] = mappable(size, i);
 	for (uint64_t i = 0; i < BLOCKS; i++)
 		check_text(pass(me, blocks[i], size, i), "shm-ipc");
-	check(stats_of(me).mappings_made < 200 && open_descriptors() < 30);
+	check(stats_of(me).mapping_misses < 200 && open_descriptors() < 30);
 	for (uint64_t i = 0; i < BLOCKS; i++)
 		check_ok(weft_mem_free(blocks[i]));
 	await_mappings(me, 1);

@@ -206,7 +206,7 @@ static int add_somehow(struct op *op, weft_peer_id id)
 	atomic.timeout_ms = pick_timeout(op);
 	atomic.counter = pick_counter(op);
 	atomic.callback = pick_callback();
-	return weft_atomic(op->node->endpoint, &atomic);
+	return weft_atomicmsg(op->node->endpoint, &atomic);
 }
 
 static void post_atomic(struct op *op, weft_peer_id id)

@@ -98,14 +98,14 @@ static bool find_room(struct end *end)
 	return has_room(end);
 }
 
-static bool wire_inject(struct weft_link *link, const struct weft_header *header,
-			struct weft_iov payload)
+static const struct weft_protocol *
+wire_inject(struct weft_link *link, const struct weft_header *header, struct weft_iov payload)
 {
 	if (!find_room(end_of(link)))
-		return false;
+		return NULL;
 	flush(end_of(link));
 	end_push(end_of(link), (struct frame){.kind = FRAME_EAGER, .header = *header}, payload);
-	return true;
+	return &eager;
 }
 
 static bool wire_send(struct weft_link *link, struct weft_op *op)

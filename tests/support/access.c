@@ -133,7 +133,7 @@ void post_atomic(struct rank *me, struct op *op, const struct window *window,
 	atomic.address += window->start;
 	atomic.context = op;
 	*op = (struct op){0};
-	check_ok(weft_atomic(me->endpoint, &atomic));
+	check_ok(weft_atomicmsg(me->endpoint, &atomic));
 }
 
 int write_at(struct rank *me, const struct window *window, uint64_t offset, const void *buffer,

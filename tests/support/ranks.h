@@ -109,7 +109,7 @@ struct weft_completion receive_pattern(struct rank *me, weft_peer_id peer, size_
 void shake_hands(struct rank *me);
 /* Makes progress until this many messages wait for a receive. */
 void await_unexpected(struct rank *me, uint64_t count);
-struct weft_endpoint_stats stats_of(struct rank *me);
+struct weft_endpoint_info stats_of(struct rank *me);
 struct weft_peer_info info_of(struct rank *me, weft_peer_id peer);
 /* Returns the status of the close. */
 int close_endpoint(struct rank *me, int timeout_ms);

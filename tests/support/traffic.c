@@ -91,9 +91,9 @@ void shake_hands(struct rank *me)
 	}
 }
 
-struct weft_endpoint_stats stats_of(struct rank *me)
+struct weft_endpoint_info stats_of(struct rank *me)
 {
-	struct weft_endpoint_stats stats;
+	struct weft_endpoint_info stats;
 
 	check_ok(weft_endpoint_query(me->endpoint, &stats));
 	return stats;

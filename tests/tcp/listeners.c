@@ -174,7 +174,7 @@ TEST(bad_names_and_missing_transports_are_named)
 	check_refused(weft_endpoint_open(me.reactor, &opts, &other), -EINVAL, "not a subnet");
 	opts.settings = "transports=shm";
 	check_ok(weft_endpoint_open(me.reactor, &opts, &other));
-	check(!weft_endpoint_transport(other, 2, &info) && info.refusal);
+	check(!weft_transport_query(other, 2, &info) && info.refusal);
 	check_refused(weft_endpoint_listen(other, "127.0.0.1:0", NULL, 0), -ENODEV, "tcp");
 	check_ok(weft_reactor_close(me.reactor));
 }

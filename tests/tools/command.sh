@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The `weft` command, as a user runs it. $1 is the program.
+# The `weft` command, as a user runs it. $1 is the program, and $2 one that prints its address.
 set -euo pipefail
 export WEFT_TCP_INTERFACES=lo
 weft=$1
@@ -39,6 +39,13 @@ expect 0 'shm +available' "$weft" info
 expect 0 'WEFT_SPIN=1ms \(default 50us\)' env WEFT_SPIN=1ms "$weft" info
 expect 0 'shm +unavailable: the transports setting' env WEFT_TRANSPORTS=self "$weft" info
 expect 0 'back end: epoll, because' env WEFT_BACKEND=epoll "$weft" info
+expect 0 'single copy +(ok|change) ' "$weft" info
+expect 0 'single copy +change +.*single_copy setting is off' env WEFT_SINGLE_COPY=off "$weft" info
+expect 0 'io_uring +change +the backend setting' env WEFT_BACKEND=epoll "$weft" info
+expect 0 'descriptors +change +100 ' prlimit --nofile=100 "$weft" info
+expect 0 'memlock +[a-z]+ +64 KiB' prlimit --memlock=65536 "$weft" info
+expect 0 'EFA +absent +the transports setting' env WEFT_TRANSPORTS=shm "$weft" info
+expect 0 'CUDA +(ok|absent) +[A-Za-z]' "$weft" info
 expect 1 'WEFT_LOG: bad value "loud"' env WEFT_LOG=loud "$weft" info
 expect 1 'WEFT_LOG: bad value "loud"' env WEFT_LOG=loud "$weft" bench
 
@@ -82,8 +89,16 @@ trap 'kill "$pid" 2>/dev/null || true' EXIT
 read -r _ _ _ port <&"${listener[0]}"
 expect 0 'answers over shm' "$weft" ping --key sesame "127.0.0.1:$port"
 expect 0 "answers over tcp at 127.0.0.1:$port" env WEFT_TRANSPORTS=tcp "$weft" ping --key sesame "127.0.0.1:$port"
+expect 0 "^127.0.0.1:$port answers" "$weft" ping --key sesame " 127.0.0.1:$port "$'\r\n'
 expect 1 'refused the key' "$weft" ping --key guess "127.0.0.1:$port"
 expect 1 'refused the key' "$weft" bench --connect "127.0.0.1:$port"
 expect_json '.verified and [.rows[].protocol] == ["tcp-eager", "tcp-rendezvous"]' \
 	--connect "127.0.0.1:$port" --key sesame --transport tcp --verify --sizes 8,1M --time 2
 wait "$pid"
+
+coproc addressed { exec "$2"; }
+pid=$!
+read -r address <&"${addressed[0]}"
+expect 0 '^the address answers over shm' "$weft" ping "  $address "$'\r\n'
+expect 0 '^the address answers over tcp' env WEFT_TRANSPORTS=tcp "$weft" ping "${address^^}"
+expect 1 'address' "$weft" ping "${address:0:100}"

@@ -78,7 +78,7 @@ static void check_path(struct trial *trial)
 	if (!info.transport || strcmp(info.transport, "efa") != 0)
 		die("the other side is not reached over EFA: %s",
 		    *info.reasons ? info.reasons : "see what it says");
-	for (unsigned i = 0; !weft_endpoint_transport(trial->node.endpoint, i, &transport); i++)
+	for (unsigned i = 0; !weft_transport_query(trial->node.endpoint, i, &transport); i++)
 		if (!strcmp(transport.name, "efa"))
 			passed(trial, "device", transport.detail);
 	passed(trial, "connected", info.route);
