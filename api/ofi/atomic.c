@@ -220,11 +220,6 @@ static ssize_t apply(struct fid_ep *fid, struct request request, uint64_t flags)
 				 &(struct fi_rma_ioc){address, 0, key}, 1, type, op, context})
 #define TARGET fi_addr_t peer, uint64_t address, uint64_t key, enum fi_datatype type, enum fi_op op
 
-static uint64_t tx_flags(struct fid_ep *fid)
-{
-	return ((struct ofi_endpoint *)fid)->tx.op_flags;
-}
-
 static ssize_t plain_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg, uint64_t flags)
 {
 	return apply(fid, (struct request){msg, PLAIN}, flags);
@@ -233,13 +228,13 @@ static ssize_t plain_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg, ui
 static ssize_t plain_vector(struct fid_ep *fid, const struct fi_ioc *iov, void **desc OFI_UNUSED,
 			    size_t count, TARGET, void *context)
 {
-	return plain_msg(fid, MSG(iov, count, context), tx_flags(fid));
+	return plain_msg(fid, MSG(iov, count, context), ofi_tx_flags(fid));
 }
 
 static ssize_t plain(struct fid_ep *fid, const void *buffer, size_t count, void *desc OFI_UNUSED,
 		     TARGET, void *context)
 {
-	return plain_msg(fid, MSG(ONE(buffer, count), 1, context), tx_flags(fid));
+	return plain_msg(fid, MSG(ONE(buffer, count), 1, context), ofi_tx_flags(fid));
 }
 
 static ssize_t plain_inject(struct fid_ep *fid, const void *buffer, size_t count, TARGET)
@@ -259,14 +254,14 @@ static ssize_t fetch_vector(struct fid_ep *fid, const struct fi_ioc *iov, void *
 			    size_t result_count, TARGET, void *context)
 {
 	return fetch_msg(fid, MSG(iov, count, context), results, result_desc, result_count,
-			 tx_flags(fid));
+			 ofi_tx_flags(fid));
 }
 
 static ssize_t fetch(struct fid_ep *fid, const void *buffer, size_t count, void *desc OFI_UNUSED,
 		     void *result, void *result_desc OFI_UNUSED, TARGET, void *context)
 {
 	return fetch_msg(fid, MSG(ONE(buffer, count), 1, context), ONE(result, count), NULL, 1,
-			 tx_flags(fid));
+			 ofi_tx_flags(fid));
 }
 
 static ssize_t compare_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
@@ -286,7 +281,7 @@ static ssize_t compare_vector(struct fid_ep *fid, const struct fi_ioc *iov, void
 			      size_t result_count, TARGET, void *context)
 {
 	return compare_msg(fid, MSG(iov, count, context), compares, compare_desc, compare_count,
-			   results, result_desc, result_count, tx_flags(fid));
+			   results, result_desc, result_count, ofi_tx_flags(fid));
 }
 
 static ssize_t compare(struct fid_ep *fid, const void *buffer, size_t count, void *desc OFI_UNUSED,
@@ -294,7 +289,7 @@ static ssize_t compare(struct fid_ep *fid, const void *buffer, size_t count, voi
 		       void *result_desc OFI_UNUSED, TARGET, void *context)
 {
 	return compare_msg(fid, MSG(ONE(buffer, count), 1, context), ONE(expected, count), NULL, 1,
-			   ONE(result, count), NULL, 1, tx_flags(fid));
+			   ONE(result, count), NULL, 1, ofi_tx_flags(fid));
 }
 
 static int plain_valid(struct fid_ep *fid OFI_UNUSED, enum fi_datatype type, enum fi_op op,

@@ -32,6 +32,15 @@ OFI_INLINE weft_peer_id ofi_peer(fi_addr_t address)
 									 : WEFT_PEER_IMPLICIT - 1;
 }
 
+/* The first fields of any of libfabric's messages, for one buffer. */
+#define OFI_ONE(buffer, length) (&(struct iovec){(void *)(buffer), length}), NULL, 1
+
+/* For the calls that take no flags. */
+static inline uint64_t ofi_tx_flags(struct fid_ep *fid)
+{
+	return ((struct ofi_endpoint *)fid)->tx.op_flags;
+}
+
 static inline bool ofi_wants_entry(const struct ofi_side *side, uint64_t flags)
 {
 	return side->cq && !(flags & OFI_NO_ENTRY) && (!side->selective || (flags & FI_COMPLETION));
@@ -65,8 +74,7 @@ void ofi_finish(struct ofi_endpoint *endpoint, const struct weft_completion *don
 void ofi_report(struct weft_endpoint *weft, const struct weft_completion *done);
 void ofi_report_failure(struct weft_endpoint *weft, const struct weft_completion *done);
 
-/* An operation that works on a copy of the caller's data. It is weft's context, and frees itself.
- */
+/* An operation on a copy of the caller's data. It is weft's context, and frees itself. */
 struct ofi_copy {
 	void *context;
 	uint64_t entry_flags;

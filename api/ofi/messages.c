@@ -179,13 +179,7 @@ static ssize_t receive_any(struct fid_ep *fid, const struct fi_msg_tagged *given
 
 /* The rest are libfabric's many spellings of those two. No buffer needs a descriptor. */
 
-#define ONE(buffer, length) (&(struct iovec){(void *)(buffer), length}), NULL, 1
 #define MSG(...) (&(struct fi_msg_tagged){__VA_ARGS__})
-
-static uint64_t tx_flags(struct fid_ep *fid)
-{
-	return endpoint_of(fid)->tx.op_flags;
-}
 
 /* The default FI_MULTI_RECV is for untagged receives only. */
 static uint64_t rx_flags(struct fid_ep *fid, uint32_t untagged)
@@ -196,7 +190,7 @@ static uint64_t rx_flags(struct fid_ep *fid, uint32_t untagged)
 static ssize_t trecv(struct fid_ep *fid, void *buffer, size_t length, void *desc OFI_UNUSED,
 		     fi_addr_t source, uint64_t tag, uint64_t ignore, void *context)
 {
-	return receive_any(fid, MSG(ONE(buffer, length), source, tag, ignore, context),
+	return receive_any(fid, MSG(OFI_ONE(buffer, length), source, tag, ignore, context),
 			   rx_flags(fid, 0), 0);
 }
 
@@ -215,13 +209,14 @@ static ssize_t trecvmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uin
 static ssize_t tsend(struct fid_ep *fid, const void *buffer, size_t length, void *desc OFI_UNUSED,
 		     fi_addr_t to, uint64_t tag, void *context)
 {
-	return send_any(fid, MSG(ONE(buffer, length), to, tag, 0, context), tx_flags(fid), 0);
+	return send_any(fid, MSG(OFI_ONE(buffer, length), to, tag, 0, context), ofi_tx_flags(fid),
+			0);
 }
 
 static ssize_t tsendv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 		      fi_addr_t to, uint64_t tag, void *context)
 {
-	return send_any(fid, MSG(iov, desc, count, to, tag, 0, context), tx_flags(fid), 0);
+	return send_any(fid, MSG(iov, desc, count, to, tag, 0, context), ofi_tx_flags(fid), 0);
 }
 
 static ssize_t tsendmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)
@@ -232,21 +227,21 @@ static ssize_t tsendmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uin
 static ssize_t tinject(struct fid_ep *fid, const void *buffer, size_t length, fi_addr_t to,
 		       uint64_t tag)
 {
-	return send_any(fid, MSG(ONE(buffer, length), to, tag), OFI_INJECT_CALL, 0);
+	return send_any(fid, MSG(OFI_ONE(buffer, length), to, tag), OFI_INJECT_CALL, 0);
 }
 
 static ssize_t tsenddata(struct fid_ep *fid, const void *buffer, size_t length,
 			 void *desc OFI_UNUSED, uint64_t data, fi_addr_t to, uint64_t tag,
 			 void *context)
 {
-	return send_any(fid, MSG(ONE(buffer, length), to, tag, 0, context, data),
-			tx_flags(fid) | FI_REMOTE_CQ_DATA, 0);
+	return send_any(fid, MSG(OFI_ONE(buffer, length), to, tag, 0, context, data),
+			ofi_tx_flags(fid) | FI_REMOTE_CQ_DATA, 0);
 }
 
 static ssize_t tinjectdata(struct fid_ep *fid, const void *buffer, size_t length, uint64_t data,
 			   fi_addr_t to, uint64_t tag)
 {
-	return send_any(fid, MSG(ONE(buffer, length), to, tag, 0, NULL, data),
+	return send_any(fid, MSG(OFI_ONE(buffer, length), to, tag, 0, NULL, data),
 			OFI_INJECT_CALL | FI_REMOTE_CQ_DATA, 0);
 }
 
@@ -269,7 +264,7 @@ const struct fi_ops_tagged ofi_tagged_ops = {
 static ssize_t urecv(struct fid_ep *fid, void *buffer, size_t length, void *desc OFI_UNUSED,
 		     fi_addr_t source, void *context)
 {
-	return receive_any(fid, MSG(ONE(buffer, length), source, 0, 0, context),
+	return receive_any(fid, MSG(OFI_ONE(buffer, length), source, 0, 0, context),
 			   rx_flags(fid, WEFT_UNTAGGED), WEFT_UNTAGGED);
 }
 
@@ -288,14 +283,14 @@ static ssize_t urecvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t f
 static ssize_t usend(struct fid_ep *fid, const void *buffer, size_t length, void *desc OFI_UNUSED,
 		     fi_addr_t to, void *context)
 {
-	return send_any(fid, MSG(ONE(buffer, length), to, 0, 0, context), tx_flags(fid),
+	return send_any(fid, MSG(OFI_ONE(buffer, length), to, 0, 0, context), ofi_tx_flags(fid),
 			WEFT_UNTAGGED);
 }
 
 static ssize_t usendv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 		      fi_addr_t to, void *context)
 {
-	return send_any(fid, MSG(iov, desc, count, to, 0, 0, context), tx_flags(fid),
+	return send_any(fid, MSG(iov, desc, count, to, 0, 0, context), ofi_tx_flags(fid),
 			WEFT_UNTAGGED);
 }
 
@@ -306,20 +301,20 @@ static ssize_t usendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t f
 
 static ssize_t uinject(struct fid_ep *fid, const void *buffer, size_t length, fi_addr_t to)
 {
-	return send_any(fid, MSG(ONE(buffer, length), to), OFI_INJECT_CALL, WEFT_UNTAGGED);
+	return send_any(fid, MSG(OFI_ONE(buffer, length), to), OFI_INJECT_CALL, WEFT_UNTAGGED);
 }
 
 static ssize_t usenddata(struct fid_ep *fid, const void *buffer, size_t length,
 			 void *desc OFI_UNUSED, uint64_t data, fi_addr_t to, void *context)
 {
-	return send_any(fid, MSG(ONE(buffer, length), to, 0, 0, context, data),
-			tx_flags(fid) | FI_REMOTE_CQ_DATA, WEFT_UNTAGGED);
+	return send_any(fid, MSG(OFI_ONE(buffer, length), to, 0, 0, context, data),
+			ofi_tx_flags(fid) | FI_REMOTE_CQ_DATA, WEFT_UNTAGGED);
 }
 
 static ssize_t uinjectdata(struct fid_ep *fid, const void *buffer, size_t length, uint64_t data,
 			   fi_addr_t to)
 {
-	return send_any(fid, MSG(ONE(buffer, length), to, 0, 0, NULL, data),
+	return send_any(fid, MSG(OFI_ONE(buffer, length), to, 0, 0, NULL, data),
 			OFI_INJECT_CALL | FI_REMOTE_CQ_DATA, WEFT_UNTAGGED);
 }
 

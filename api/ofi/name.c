@@ -52,14 +52,6 @@ int ofi_name_make(const char *node, const char *service, uint64_t flags, struct 
 	return code ? -FI_ENODATA : 0;
 }
 
-const char *ofi_loggable(const char *text)
-{
-	for (const char *at = text; at && *at; at++)
-		if (*at < ' ' || *at > '~')
-			return "(unprintable)";
-	return text ? text : "";
-}
-
 const char *ofi_name_text(const struct weft_address *address)
 {
 	if (memcmp(address->bytes, PREFIX, PREFIX_LENGTH) != 0 ||

@@ -43,6 +43,14 @@ const char *ofi_describe(int prov_errno, char *buffer, size_t size)
 	return buffer;
 }
 
+const char *ofi_loggable(const char *text)
+{
+	for (const char *at = text; at && *at; at++)
+		if (*at < ' ' || *at > '~')
+			return "(unprintable)";
+	return text ? text : "";
+}
+
 const char *ofi_key(void)
 {
 	char *key = NULL;

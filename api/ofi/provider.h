@@ -213,6 +213,8 @@ int ofi_code(int status);
 /* The same for the result of a call into weft, whose message it logs. */
 int ofi_result(int result, enum fi_log_subsys subsystem);
 const char *ofi_describe(int prov_errno, char *buffer, size_t size);
+/* @text, unless it could forge a line of the log or drive a terminal. NULL is empty. */
+const char *ofi_loggable(const char *text);
 /* The key for listening and calling by node and service, or NULL. */
 const char *ofi_key(void);
 
@@ -228,8 +230,6 @@ bool ofi_info_fits(const struct fi_info *info);
 int ofi_name_make(const char *node, const char *service, uint64_t flags, struct weft_address *out);
 /* "host:port", or NULL for an address of weft's. */
 const char *ofi_name_text(const struct weft_address *address);
-/* @text, unless it could forge a line of the log or drive a terminal. NULL is empty. */
-const char *ofi_loggable(const char *text);
 /* The setting that keeps an endpoint on the node of @source, or "". */
 void ofi_name_setting(const struct weft_address *source, char *setting, size_t size);
 int ofi_name_listen(struct weft_endpoint *endpoint, const struct weft_address *source);
@@ -278,12 +278,12 @@ int ofi_trywait(struct ofi_domain *domain, struct ofi_sleeper **sleeper,
 		bool (*is_ready)(void *subject), void *subject);
 void ofi_sleeper_free(struct ofi_sleeper *sleeper);
 
-/* progress.c */
+/* thread.c */
 
-void ofi_yield(struct ofi_domain *domain);
-void ofi_yield_init(struct ofi_domain *domain);
 int ofi_thread_start(struct ofi_domain *domain);
 void ofi_thread_stop(struct ofi_domain *domain);
+
+/* Every call that uses a domain's reactor is between ofi_enter() and ofi_leave(). */
 
 static inline void ofi_enter(struct ofi_domain *domain)
 {
@@ -313,6 +313,11 @@ static inline int ofi_progress(struct ofi_domain *domain)
 	ofi_note_turn(domain);
 	return weft_reactor_progress(domain->reactor);
 }
+
+/* yield.c */
+
+void ofi_yield_init(struct ofi_domain *domain);
+void ofi_yield(struct ofi_domain *domain);
 
 /* Accounts for one of the application's polls. Returns true if it is time for ofi_yield(). */
 OFI_INLINE bool ofi_polled(struct ofi_domain *domain, bool found)
@@ -366,6 +371,11 @@ extern struct fi_ops_mr ofi_region_ops;
 int ofi_regions_join(struct ofi_endpoint *endpoint);
 /* For one that has closed. */
 void ofi_regions_leave(struct ofi_endpoint *endpoint);
+
+/* bind.c */
+
+int ofi_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags);
+void ofi_endpoint_unbind(struct ofi_endpoint *endpoint);
 
 /* options.c */
 

@@ -64,27 +64,21 @@ static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64
 
 /* The rest are libfabric's spellings of that. The length is always that of our side. */
 
-#define ONE(buffer, length) (&(struct iovec){(void *)(buffer), length}), NULL, 1
 #define AT(address, key) (&(struct fi_rma_iov){address, 0, key}), 1
 #define MSG(...) (&(struct fi_msg_rma){__VA_ARGS__})
-
-static uint64_t tx_flags(struct fid_ep *fid)
-{
-	return ((struct ofi_endpoint *)fid)->tx.op_flags;
-}
 
 static ssize_t rma_read(struct fid_ep *fid, void *buffer, size_t length, void *desc OFI_UNUSED,
 			fi_addr_t peer, uint64_t address, uint64_t key, void *context)
 {
-	return transfer(fid, MSG(ONE(buffer, length), peer, AT(address, key), context),
-			tx_flags(fid), FI_READ);
+	return transfer(fid, MSG(OFI_ONE(buffer, length), peer, AT(address, key), context),
+			ofi_tx_flags(fid), FI_READ);
 }
 
 static ssize_t rma_readv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 			 fi_addr_t peer, uint64_t address, uint64_t key, void *context)
 {
-	return transfer(fid, MSG(iov, desc, count, peer, AT(address, key), context), tx_flags(fid),
-			FI_READ);
+	return transfer(fid, MSG(iov, desc, count, peer, AT(address, key), context),
+			ofi_tx_flags(fid), FI_READ);
 }
 
 static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
@@ -96,15 +90,15 @@ static ssize_t rma_write(struct fid_ep *fid, const void *buffer, size_t length,
 			 void *desc OFI_UNUSED, fi_addr_t peer, uint64_t address, uint64_t key,
 			 void *context)
 {
-	return transfer(fid, MSG(ONE(buffer, length), peer, AT(address, key), context),
-			tx_flags(fid), FI_WRITE);
+	return transfer(fid, MSG(OFI_ONE(buffer, length), peer, AT(address, key), context),
+			ofi_tx_flags(fid), FI_WRITE);
 }
 
 static ssize_t rma_writev(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 			  fi_addr_t peer, uint64_t address, uint64_t key, void *context)
 {
-	return transfer(fid, MSG(iov, desc, count, peer, AT(address, key), context), tx_flags(fid),
-			FI_WRITE);
+	return transfer(fid, MSG(iov, desc, count, peer, AT(address, key), context),
+			ofi_tx_flags(fid), FI_WRITE);
 }
 
 static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
@@ -115,7 +109,7 @@ static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, ui
 static ssize_t rma_inject(struct fid_ep *fid, const void *buffer, size_t length, fi_addr_t peer,
 			  uint64_t address, uint64_t key)
 {
-	return transfer(fid, MSG(ONE(buffer, length), peer, AT(address, key)), OFI_INJECT_CALL,
+	return transfer(fid, MSG(OFI_ONE(buffer, length), peer, AT(address, key)), OFI_INJECT_CALL,
 			FI_WRITE);
 }
 
@@ -123,14 +117,14 @@ static ssize_t rma_writedata(struct fid_ep *fid, const void *buffer, size_t leng
 			     void *desc OFI_UNUSED, uint64_t data, fi_addr_t peer, uint64_t address,
 			     uint64_t key, void *context)
 {
-	return transfer(fid, MSG(ONE(buffer, length), peer, AT(address, key), context, data),
-			tx_flags(fid) | FI_REMOTE_CQ_DATA, FI_WRITE);
+	return transfer(fid, MSG(OFI_ONE(buffer, length), peer, AT(address, key), context, data),
+			ofi_tx_flags(fid) | FI_REMOTE_CQ_DATA, FI_WRITE);
 }
 
 static ssize_t rma_injectdata(struct fid_ep *fid, const void *buffer, size_t length, uint64_t data,
 			      fi_addr_t peer, uint64_t address, uint64_t key)
 {
-	return transfer(fid, MSG(ONE(buffer, length), peer, AT(address, key), NULL, data),
+	return transfer(fid, MSG(OFI_ONE(buffer, length), peer, AT(address, key), NULL, data),
 			OFI_INJECT_CALL | FI_REMOTE_CQ_DATA, FI_WRITE);
 }
 
