@@ -13,7 +13,6 @@
 #include "shm/single_copy.h"
 #include "shm/socket.h"
 
-#define RETRY_DELAY (10 * WEFT_MS)
 #define ACCEPTS_PER_TURN 16
 /* Above any backlog that the kernel allows by default. */
 #define ACCEPTS_TO_SETTLE 65536
@@ -30,16 +29,9 @@ static uint64_t own_identity(const struct weft_shm *shm)
 	return shm->transport.endpoint->contact.identity;
 }
 
-/* No descriptor tells of the end of a shortage, so this is the one use of a timer. */
 static void retry_later(struct weft_shm *shm, int err)
 {
-	if (weft_is_shortage(err) && !shm->shortage_warned) {
-		shm->shortage_warned = true;
-		weft_log(&shm->reactor->scheduler.log, WEFT_LOG_WARN,
-			 "a local peer has to wait: %s", weft_error_text());
-	}
-	if (!shm->retry.place)
-		weft_alarm_start(&shm->reactor->scheduler, &shm->retry, RETRY_DELAY);
+	weft_shortage_pause(&shm->shortage, &shm->reactor->scheduler, err);
 }
 
 /* The socket that lasts as long as the link. */
@@ -464,7 +456,7 @@ void weft_shm_settle(struct weft_transport *transport)
 
 static void retry(struct weft_alarm *alarm)
 {
-	struct weft_shm *shm = weft_container_of(alarm, struct weft_shm, retry);
+	struct weft_shm *shm = weft_container_of(alarm, struct weft_shm, shortage.retry);
 	struct weft_list due;
 
 	weft_list_take(&due, &shm->unfinished);
@@ -486,7 +478,7 @@ static void retry(struct weft_alarm *alarm)
 void weft_shm_retry_callers(struct weft_shm *shm)
 {
 	if (!weft_list_empty(&shm->callers))
-		weft_alarm_start(&shm->reactor->scheduler, &shm->retry, 0);
+		weft_alarm_start(&shm->reactor->scheduler, &shm->shortage.retry, 0);
 }
 
 int weft_shm_listen(struct weft_shm *shm)
@@ -495,7 +487,7 @@ int weft_shm_listen(struct weft_shm *shm)
 
 	weft_list_init(&shm->callers);
 	weft_list_init(&shm->unfinished);
-	weft_alarm_init(&shm->retry, retry);
+	weft_alarm_init(&shm->shortage.retry, retry);
 	if (fd < 0)
 		return fd;
 	shm->listener = (struct weft_watch){.fd = fd, .events = POLLIN, .ready = listener_ready};

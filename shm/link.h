@@ -6,6 +6,7 @@
 
 #include "core/allocations.h"
 #include "core/endpoint.h"
+#include "core/shortage.h"
 #include "reactor/reactor.h"
 #include "shm/layout.h"
 
@@ -25,8 +26,7 @@ struct weft_shm {
 	struct weft_watch listener;
 	struct weft_list callers;    /* Accepted sockets whose hello has not been taken. */
 	struct weft_list unfinished; /* Links whose handshake waits for the next retry. */
-	struct weft_alarm retry;
-	bool shortage_warned;
+	struct weft_shortage shortage;
 
 	struct weft_list sharing; /* Links that a handle has gone out on. */
 	struct weft_allocation_watcher watcher;

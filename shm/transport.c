@@ -74,7 +74,7 @@ static void shm_destroy(struct weft_transport *transport)
 
 	weft_shm_unlisten(shm);
 	weft_shm_handles_fini(shm);
-	weft_alarm_stop(&shm->reactor->scheduler, &shm->retry);
+	weft_alarm_stop(&shm->reactor->scheduler, &shm->shortage.retry);
 	weft_source_remove(shm->reactor, &shm->source);
 	weft_segment_unmap(shm->bell, sizeof(*shm->bell));
 	weft_fd_close(&shm->bell_fd);

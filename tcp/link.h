@@ -3,6 +3,7 @@
 #define WEFT_TCP_LINK_H
 
 #include "core/endpoint.h"
+#include "core/shortage.h"
 #include "reactor/reactor.h"
 #include "tcp/net.h"
 
@@ -25,8 +26,7 @@ struct weft_tcp {
 	struct weft_list listeners;
 	struct weft_list callers; /* Accepted, and not yet trusted; oldest first. */
 	unsigned caller_count;
-	struct weft_alarm resume; /* Of listeners that had to pause. */
-	bool shortage_warned;
+	struct weft_shortage shortage; /* Its alarm resumes listeners that had to pause. */
 	bool version_warned;
 
 	/* One buffer each way serves all links. A link keeps only the start of an unfinished frame.
@@ -156,8 +156,6 @@ void weft_tcp_dial_stop(struct weft_tcp_link *link);
 
 /* tcp/listen.c */
 
-/* Logs the last error, once. */
-void weft_tcp_warn_of_shortage(struct weft_tcp *tcp);
 int weft_tcp_listen_for_peers(struct weft_tcp *tcp);
 void weft_tcp_unlisten(struct weft_transport *transport);
 

@@ -10,7 +10,6 @@
 #define CALLERS_MAX 256
 /* With that many callers, one that has had this long makes way for the next. */
 #define CALLER_GRACE WEFT_SECOND
-#define PAUSE (10 * WEFT_MS)
 #define PORT_TRIES 16
 
 struct listener {
@@ -209,14 +208,6 @@ static int accept_one(struct listener *listener)
 	return 0;
 }
 
-void weft_tcp_warn_of_shortage(struct weft_tcp *tcp)
-{
-	if (!tcp->shortage_warned)
-		weft_log(&tcp->reactor->scheduler.log, WEFT_LOG_ERROR,
-			 "connections have to wait: %s", weft_error_text());
-	tcp->shortage_warned = true;
-}
-
 static void listener_ready(struct weft_watch *watch, uint32_t events)
 {
 	struct listener *listener = weft_container_of(watch, struct listener, watch);
@@ -226,12 +217,10 @@ static void listener_ready(struct weft_watch *watch, uint32_t events)
 	(void)events;
 	for (int i = 0; i < ACCEPTS_PER_TURN && !err; i++)
 		err = accept_one(listener);
-	if (weft_is_shortage(err))
-		weft_tcp_warn_of_shortage(tcp);
 	/* It would stay readable, and keep the reactor from sleeping. */
 	if (weft_is_shortage(err) || err == -EBUSY) {
 		weft_watch_stop(tcp->reactor, watch);
-		weft_alarm_start(&tcp->reactor->scheduler, &tcp->resume, PAUSE);
+		weft_shortage_pause(&tcp->shortage, &tcp->reactor->scheduler, err);
 	}
 }
 
@@ -242,11 +231,14 @@ static struct listener *listener_of(struct weft_list *node)
 
 static void resume(struct weft_alarm *alarm)
 {
-	struct weft_tcp *tcp = weft_container_of(alarm, struct weft_tcp, resume);
+	struct weft_tcp *tcp = weft_container_of(alarm, struct weft_tcp, shortage.retry);
 
-	weft_list_each (node, &tcp->listeners)
-		if (weft_watch_change(tcp->reactor, &listener_of(node)->watch, POLLIN))
-			weft_alarm_start(&tcp->reactor->scheduler, alarm, PAUSE);
+	weft_list_each (node, &tcp->listeners) {
+		int err = weft_watch_change(tcp->reactor, &listener_of(node)->watch, POLLIN);
+
+		if (err)
+			weft_shortage_pause(&tcp->shortage, &tcp->reactor->scheduler, err);
+	}
 }
 
 /* Closes those behind @last. They have no callers. */
@@ -321,7 +313,7 @@ int weft_tcp_listen_for_peers(struct weft_tcp *tcp)
 
 	weft_list_init(&tcp->listeners);
 	weft_list_init(&tcp->callers);
-	weft_alarm_init(&tcp->resume, resume);
+	weft_alarm_init(&tcp->shortage.retry, resume);
 	int err = weft_places_choose(weft_tcp_settings(tcp)->tcp_interfaces, &wanted);
 
 	if (err || (err = listen_somewhere(tcp, &wanted, NULL, &bound)))
@@ -353,5 +345,5 @@ void weft_tcp_unlisten(struct weft_transport *transport)
 	weft_list_each (node, &tcp->callers)
 		dismiss(weft_container_of(node, struct caller, link));
 	close_listeners(tcp, &tcp->listeners);
-	weft_alarm_stop(&tcp->reactor->scheduler, &tcp->resume);
+	weft_alarm_stop(&tcp->reactor->scheduler, &tcp->shortage.retry);
 }
