@@ -115,8 +115,7 @@ int weft_efa_device_open(struct weft_efa_device *device, struct ibv_device *whic
 	device->pd = ibv_alloc_pd(device->context);
 	if (!device->pd)
 		return fail_verb(device, "ibv_alloc_pd", errno);
-	/* One thread at a time owns an endpoint. Earlier releases of rdma-core lock all the same.
-	 */
+	/* One thread at a time owns an endpoint. Before release 59, rdma-core locks anyway. */
 	device->thread_domain = ibv_alloc_td(device->context, &(struct ibv_td_init_attr){0});
 	if (device->thread_domain)
 		device->lockless_pd = ibv_alloc_parent_domain(

@@ -8,6 +8,7 @@ efa_dependencies = []
 if have_efa
   efa_sources = files(
     'choose.c',
+    'control.c',
     'device.c',
     'eager.c',
     'handshake.c',
@@ -21,6 +22,7 @@ if have_efa
     'poll.c',
     'read.c',
     'receive.c',
+    'retry.c',
     'rma.c',
     'route.c',
     'segmented.c',

@@ -19,8 +19,8 @@
 struct kept {
 	struct weft_cache_entry entry;
 	const void *base;
-	struct ibv_mr
-		*registration; /* NULL if it was refused, so that it is not tried each time. */
+	/* NULL if it was refused, so that it is not tried each time. */
+	struct ibv_mr *registration;
 };
 
 static struct kept *kept_of(const struct weft_cache_entry *entry)
@@ -150,8 +150,7 @@ int weft_efa_pin(struct weft_efa_memory *memory, struct weft_iov iov, size_t len
 	return 0;
 }
 
-/* The device gives a key out again, and so does malloc() an address. So each region gets new ones.
- */
+/* Keys and real addresses both come round again, so each region gets addresses of its own. */
 int weft_efa_expose(struct weft_efa_memory *memory, struct iovec bytes, unsigned access,
 		    struct ibv_mr **out, struct weft_efa_span *span)
 {

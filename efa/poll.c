@@ -84,8 +84,7 @@ static int poll_device(struct weft_source *source)
 	struct weft_efa *efa = efa_of(source);
 	int count = efa->found_count;
 
-	/* With no links, the channel tells of the first caller, and a turn costs next to nothing.
-	 */
+	/* With no links, the channel tells of the first caller, so a turn need not poll. */
 	if (!efa->link_count) {
 		if (arm_queue(efa))
 			return 0;

@@ -2,6 +2,8 @@
 #ifndef WEFT_EFA_SEND_H
 #define WEFT_EFA_SEND_H
 
+#include <stdlib.h>
+
 #include "efa/link.h"
 
 void weft_efa_sends_start(struct weft_efa *efa);
@@ -57,6 +59,16 @@ weft_efa_post(struct weft_efa_link *link, enum weft_efa_verb verb, size_t size,
 	return work;
 }
 
+static inline void weft_efa_work_release(struct weft_efa_work *work)
+{
+	struct weft_efa *efa = work->owner->efa;
+
+	if (unlikely(work->copy))
+		free(work);
+	else
+		efa->free[efa->free_count++] = work;
+}
+
 WEFT_INLINE void weft_efa_write_head(struct weft_efa_link *link, struct weft_efa_head *head,
 				     enum weft_efa_kind kind, uint32_t flags)
 {
@@ -110,6 +122,14 @@ WEFT_INLINE void weft_efa_ring(struct weft_efa *efa, bool more)
 		weft_efa_ring_now(efa);
 }
 
+void weft_efa_take_result(struct weft_efa_work *work, unsigned status);
+/* Ends the flying sends whose packets come before @sequence. */
+void weft_efa_end_flights(struct weft_efa_link *link, uint16_t sequence, int status);
+/* A protocol's tx.cancel, for a send that is flying. */
+void weft_efa_cancel_flight(struct weft_link *base, struct weft_op *op, int status);
+
+/* efa/control.c */
+
 /* Sends a numbered packet of the transport's own, now or as soon as there is room. */
 void weft_efa_send_control(struct weft_efa_link *link, enum weft_efa_kind kind,
 			   struct weft_header header);
@@ -120,15 +140,17 @@ void weft_efa_send_loose(struct weft_efa_link *link, enum weft_efa_kind kind,
 void weft_efa_send_backlog(struct weft_efa_link *link);
 /* Gives up on all of those. */
 void weft_efa_drop_backlog(struct weft_efa_link *link);
-/* Gives up on the returned write of @transfer, which ends that. Returns false if there is none. */
-bool weft_efa_drop_returned(struct weft_efa_link *link, const struct weft_efa_transfer *transfer);
 
-void weft_efa_take_result(struct weft_efa_work *work, unsigned status);
-/* Ends the flying sends whose packets come before @sequence. */
-void weft_efa_end_flights(struct weft_efa_link *link, uint16_t sequence, int status);
-/* A protocol's tx.cancel, for a send that is flying. */
-void weft_efa_cancel_flight(struct weft_link *base, struct weft_op *op, int status);
+/* efa/retry.c */
 
 void weft_efa_backoff_init(struct weft_efa_link *link);
+/* Nothing goes to the peer for a while. Then one request does, and each success doubles that. */
+void weft_efa_back_off(struct weft_efa_link *link);
+/* It waits outside the send queue if there is memory, so that a stalled peer holds none of that. */
+void weft_efa_keep_returned(struct weft_efa_work *work);
+void weft_efa_resend(struct weft_efa_link *link);
+/* Gives up on the returned write of @transfer, which ends that. Returns false if there is none. */
+bool weft_efa_drop_returned(struct weft_efa_link *link, const struct weft_efa_transfer *transfer);
+void weft_efa_drop_all_returned(struct weft_efa_link *link);
 
 #endif
