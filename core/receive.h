@@ -168,29 +168,6 @@ WEFT_INLINE bool weft_rx_take_plain(struct weft_peer *peer, const struct weft_he
 	       weft_rx_run_of_one(peer, false, header, protocol, buffer);
 }
 
-WEFT_INLINE bool weft_rx_run_of_one(struct weft_peer *peer, bool direct,
-				    const struct weft_header *header, const char *protocol,
-				    void **buffer)
-{
-	struct weft_rx_run run = weft_rx_run_begin(peer);
-
-	if (!weft_rx_run_take(&run, direct, header, protocol, buffer))
-		return false;
-	weft_rx_run_end(&run, direct, 1);
-	return true;
-}
-
-/* weft_rx_run_take() for a message that comes alone, and has not been checked to be plain. */
-WEFT_INLINE bool weft_rx_take_plain(struct weft_peer *peer, const struct weft_header *header,
-				    const struct weft_protocol *protocol, void **buffer)
-{
-	if (unlikely(header->flags & ~(uint32_t)WEFT_PLAIN_FLAGS))
-		return false;
-	return (weft_rx_direct_room(peer->endpoint) &&
-		weft_rx_run_of_one(peer, true, header, protocol->name, buffer)) ||
-	       weft_rx_run_of_one(peer, false, header, protocol->name, buffer);
-}
-
 /* The common case of weft_rx_post(): a plain tagged receive while no message waits. */
 WEFT_INLINE bool weft_rx_post_plain(struct weft_endpoint *endpoint, weft_peer_id id,
 				    struct iovec buffer, uint64_t tag, uint64_t ignore,

@@ -43,6 +43,7 @@ void weft_efa_resend(struct weft_efa_link *link)
 		if (work->copy ? !weft_efa_has_room(link, 1) : link->busy >= link->allowance)
 			continue;
 		weft_list_unlink(node);
+		link->base.peer->counts.retries++;
 		if (work->copy) {
 			move_work(weft_efa_post(link, work->verb, work->size, work->done), work);
 			free(work);

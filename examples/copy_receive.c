@@ -63,7 +63,7 @@ int main(int argc, char **argv)
 	}
 	if (snprintf(partial, sizeof(partial), "%s.part", argv[1]) >= (int)sizeof(partial))
 		errx(1, "the file's name is too long");
-	fd = open(partial, O_RDWR | O_CREAT | O_EXCL, 0666);
+	fd = open(partial, O_RDWR | O_CREAT | O_TRUNC, 0666);
 	if (fd < 0)
 		err(1, "%s", partial);
 	atexit(remove_partial);

@@ -71,7 +71,6 @@ receiver_fails_with 'died\|lost'
 start_and_hold
 kill -KILL "$listener"
 sender_goes_on_and_fails
-rm copy.part
 
 start_and_hold
 truncate -s 8000000 original

@@ -1,5 +1,5 @@
 # These read the project's own text.
-foreach name : ['includes', 'links', 'reference']
+foreach name : ['includes', 'links', 'names', 'reference']
   test('source-' + name, find_program(name + '.sh'), suite: 'source', timeout: 120)
 endforeach
 
