@@ -54,6 +54,13 @@ void weft_cache_drop_source(struct weft_cache *cache, const void *source);
 /* Drops all that are not in use, and returns the first failure. */
 int weft_cache_empty(struct weft_cache *cache);
 
+/* The entry that the last use found was not enough. */
+static inline void weft_cache_count_as_miss(struct weft_cache *cache)
+{
+	cache->hits--;
+	cache->misses++;
+}
+
 /* A use that is over at once. */
 WEFT_INLINE void weft_cache_touch(struct weft_cache_entry *entry)
 {

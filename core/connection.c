@@ -95,12 +95,12 @@ int weft_peer_want_slow(struct weft_peer *peer)
 
 void weft_link_attach(struct weft_link *link, struct weft_peer *peer)
 {
-	uint8_t id = 0;
+	for (uint8_t id = 0; id < WEFT_TRANSPORT_COUNT; id++) {
+		const struct weft_transport *transport = peer->endpoint->transports[id];
 
-	while (!peer->endpoint->transports[id] || peer->endpoint->transports[id]->ops != link->ops)
-		id++;
-	if (id != peer->transport)
-		weft_counts_move(peer, id);
+		if (transport && transport->ops == link->ops && id != peer->transport)
+			weft_counts_move(peer, id);
+	}
 	link->peer = peer;
 	peer->link = link;
 	peer->phase = WEFT_PHASE_CONNECTING;

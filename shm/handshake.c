@@ -433,10 +433,9 @@ static void accept_some(struct weft_shm *shm, int limit)
 	int err = 0;
 
 	serve_all(shm);
-	while (!err && limit-- && shm->listener.fd >= 0) {
-		err = accept_one(shm);
+	/* Serving records errors of its own, so it must not come between a failure and its log. */
+	while (limit-- && shm->listener.fd >= 0 && !(err = accept_one(shm)))
 		serve_all(shm);
-	}
 	if (weft_is_shortage(err)) {
 		weft_watch_stop(shm->reactor, &shm->listener);
 		retry_later(shm, err);

@@ -54,6 +54,8 @@ static int map_on(struct weft_shm_link *link, const struct weft_shm_handle *hand
 {
 	void **start = &mapping->on_device[device];
 
+	if (mapping->entry.cache)
+		weft_cache_count_as_miss(mapping->entry.cache);
 	mapping->borrowed = handle->kind == WEFT_SHM_CUDA && link->pid == getpid();
 	if (mapping->borrowed) {
 		*start = (void *)handle->base; // NOLINT(performance-no-int-to-ptr)

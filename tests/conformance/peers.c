@@ -218,6 +218,20 @@ RANKS_TEST(a_killed_peer_fails_its_operations_and_no_others, .ranks = 3, .may_di
 	free(buffer);
 }
 
+/* The receiver stops at its first bytes, and the sender goes on until then. */
+static void begin_transfer(struct rank *me, int receiver, struct op *op, char *buffer, size_t size)
+{
+	if (me->id != receiver) {
+		post_send(me, op, (struct weft_msg){.peer = me->other}, buffer, size);
+		barrier(me);
+		return;
+	}
+	post_recv(me, op, (struct weft_msg){.peer = me->other}, buffer, size);
+	while (is_blank(buffer, 8))
+		pump(me, 0);
+	barrier_without_progress(me);
+}
+
 RANKS_TEST(a_peer_killed_in_mid_transfer_fails_both_directions, .may_die = 1 << 1)
 {
 	size_t size = 256 * MIB;
@@ -225,11 +239,9 @@ RANKS_TEST(a_peer_killed_in_mid_transfer_fails_both_directions, .may_die = 1 << 
 	struct op sent, received;
 
 	shake_hands(me);
-	post_recv(me, &received, (struct weft_msg){.peer = me->other}, in, size);
-	post_send(me, &sent, (struct weft_msg){.peer = me->other}, out, size);
-	while (is_blank(in, 8))
-		pump(me, 0);
-	barrier_without_progress(me);
+	for (int receiver = 0; receiver < 2; receiver++)
+		begin_transfer(me, receiver, me->id == receiver ? &received : &sent,
+			       me->id == receiver ? in : out, size);
 	while (me->id)
 		pause();
 	kill_rank(me, 1);

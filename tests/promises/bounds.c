@@ -41,20 +41,20 @@ static struct nowhere {
 	int ending;
 } nowhere;
 
-static bool inject(struct weft_link *link, const struct weft_header *header,
-		   struct weft_iov payload)
+static const struct weft_protocol *inject(struct weft_link *link, const struct weft_header *header,
+					  struct weft_iov payload)
 {
 	(void)link;
 	(void)payload;
 	if (nowhere.full)
-		return false;
+		return NULL;
 	if (header->flags == WEFT_WIRE_CREDIT) {
 		nowhere.credit_frames++;
 		nowhere.credit += header->tag;
 	} else if (header->flags == WEFT_WIRE_RMA) {
 		nowhere.room += header->tag;
 	}
-	return true;
+	return &protocol;
 }
 
 static bool send_at_once(struct weft_link *link, struct weft_op *op)
