@@ -136,6 +136,20 @@ int weft_endpoint_listen(struct weft_endpoint *endpoint, const char *name, const
 						   endpoint->refusals[WEFT_TRANSPORT_TCP]));
 }
 
+int weft_peer_drop(struct weft_endpoint *endpoint, weft_peer_id id)
+{
+	struct weft_peer *peer;
+
+	WEFT_REQUIRE(endpoint);
+	int err = weft_endpoint_enter(endpoint);
+
+	if (err)
+		return err;
+	if (!(err = weft_peer_resolve(endpoint, id, &peer)))
+		weft_peer_abandon(peer);
+	return weft_endpoint_leave(endpoint, err);
+}
+
 int weft_endpoint_address(struct weft_endpoint *endpoint, struct weft_address *address)
 {
 	WEFT_REQUIRE(endpoint);

@@ -12,7 +12,13 @@
  * Threads. A reactor and all that was opened on it belong to one thread at a time: its owner.
  * While a progress thread runs, any thread may make any call that is not marked "Owner only".
  *
- * Structs that are passed in may grow at the end. Start from all zeros, which means the defaults.
+ * Ownership. Strings, structs and iovec arrays are read only during the call that is given them.
+ *
+ * Growth. Structs that go through a `_sized` call may grow at the end; call the inline function
+ * that supplies the size. Start from all zeros, which means the defaults. All other structs are
+ * fixed.
+ *
+ * Timeouts. As an argument, one is as in poll(): negative is for ever. As a field, 0 is none.
  */
 #ifndef WEFT_H
 #define WEFT_H
@@ -53,6 +59,7 @@ static inline int weft_setting_query(unsigned index, struct weft_setting_info *i
 
 /* ---- Reactors ---- */
 
+/** How to open a reactor. */
 struct weft_reactor_opts {
 	/** "name=value; name=value". Overrides WEFT_* variables; endpoints inherit it. */
 	const char *settings;
@@ -62,6 +69,7 @@ struct weft_reactor_opts {
 	void *context; /**< For both. */
 };
 
+/** What weft_reactor_query() tells. */
 struct weft_reactor_info {
 	const char *backend;        /**< "io_uring" or "epoll". */
 	const char *backend_reason; /**< Why it is not io_uring, or "". */
@@ -97,7 +105,7 @@ WEFT_API int weft_reactor_close(struct weft_reactor *reactor);
 WEFT_API int weft_reactor_query_sized(struct weft_reactor *reactor, struct weft_reactor_info *info,
 				      size_t size);
 
-/** The strings last as long as the reactor. */
+/** Describe the reactor. The strings last as long as it does. */
 static inline int weft_reactor_query(struct weft_reactor *reactor, struct weft_reactor_info *info)
 {
 	return weft_reactor_query_sized(reactor, info, sizeof(*info));
@@ -211,12 +219,15 @@ WEFT_API int weft_hook_remove(struct weft_hook *hook);
 
 /* ---- Addresses and tables. Any thread. ---- */
 
-/** @retval -EINVAL The address is damaged. */
+/**
+ * Write the text form of an address.
+ * @retval -EINVAL The address is damaged.
+ */
 WEFT_API int weft_address_format(const struct weft_address *address,
 				 char text[WEFT_ADDRESS_TEXT_SIZE]);
 
 /**
- * Case and surrounding white space do not matter.
+ * Read the text form of an address. Case and surrounding white space do not matter.
  *
  * @retval -EINVAL          The text is not an address, or is damaged.
  * @retval -EPROTONOSUPPORT Its format is of another version.
@@ -258,7 +269,10 @@ WEFT_API int weft_table_insert_name(struct weft_table *table, const char *name, 
  */
 WEFT_API int weft_table_remove(struct weft_table *table, weft_peer_id id);
 
-/** @retval -ENOENT No such id, or it was added by name. */
+/**
+ * Copy out the address that has this id.
+ * @retval -ENOENT No such id, or it was added by name.
+ */
 WEFT_API int weft_table_lookup(struct weft_table *table, weft_peer_id id,
 			       struct weft_address *address);
 
@@ -268,7 +282,7 @@ WEFT_API int weft_table_lookup(struct weft_table *table, weft_peer_id id,
 WEFT_API int weft_queue_open(struct weft_reactor *reactor, struct weft_queue **out);
 
 /**
- * No other thread may be using the queue. NULL is allowed.
+ * Free a queue, which no other thread may be using. NULL is allowed.
  * @retval -EBUSY An endpoint still uses it.
  */
 WEFT_API int weft_queue_close(struct weft_queue *queue);
@@ -349,7 +363,18 @@ enum weft_listen_flag {
 WEFT_API int weft_endpoint_listen(struct weft_endpoint *endpoint, const char *name, const char *key,
 				  uint32_t flags);
 
-/** Any thread. */
+/**
+ * Hang up on a peer, and discard its messages that wait for a receive and are not claimed. What was
+ * pending with it fails with -ECONNABORTED, on both sides. Messages that were on their way may
+ * still meet a wildcard receive or a handler. It may call again, and an operation on a table id
+ * connects again. No event comes here. It takes time in proportion to all that waits on the
+ * endpoint.
+ *
+ * @retval -ENOENT Unknown peer id.
+ */
+WEFT_API int weft_peer_drop(struct weft_endpoint *endpoint, weft_peer_id peer);
+
+/** Copy out the address that peers insert. Any thread. */
 WEFT_API int weft_endpoint_address(struct weft_endpoint *endpoint, struct weft_address *address);
 
 /** The endpoint's table, valid as long as the endpoint is; NULL for NULL. Any thread. */
@@ -360,6 +385,7 @@ WEFT_API void *weft_endpoint_context(struct weft_endpoint *endpoint);
 
 /* ---- Seeing inside an endpoint. None of these makes progress. ---- */
 
+/** What weft_transport_query() tells. */
 struct weft_transport_info {
 	const char *name;
 	const char *refusal; /**< NULL if it is open, or else why not. */
@@ -434,16 +460,18 @@ WEFT_API int weft_endpoint_dump(struct weft_endpoint *endpoint, weft_dump_callba
 /*
  * ---- Sending and receiving ----
  *
- * A post that returns 0 completes exactly once, and its buffers are weft's until then. Every post
- * may return:
- *   -EAGAIN    The send or receive queue is full: make progress and take completions.
+ * The short calls are the common cases of weft_sendmsg() and weft_recvmsg(). A buffer of no bytes
+ * may be NULL. A post that returns 0 completes exactly once, and its buffers are weft's until then.
+ * Every post may return:
+ *   -EAGAIN    The send or receive queue is full: make progress and take completions. A callback
+ *              cannot, so it must leave the post to a later one.
  *   -ENOENT    Unknown peer id.
  *   -EMSGSIZE  Longer than the limit for that kind of message.
  *
  * If the peer is gone, it returns -ECONNRESET, -ESHUTDOWN, -ECONNABORTED, -EHOSTUNREACH, -EPROTO,
  * -EPROTONOSUPPORT, -EKEYREJECTED or -EEXIST; weft_strerror() tells them apart. A completion may
  * have those too, and -ECANCELED, -ETIMEDOUT, -EFAULT, or -EMSGSIZE for a receive that was too
- * short.
+ * short. A receive is still accepted while a message that the peer left matches it.
  *
  * With WEFT_DEVICE, a post returns -ENODEV if there is no CUDA driver or weft was built without
  * it, and -EINVAL for a buffer that is not device memory. A copy that the driver fails gives -EIO.
@@ -548,7 +576,8 @@ WEFT_API int weft_wait(struct weft_endpoint *endpoint, struct weft_completion *o
  * weft_send(), and wait for its completion, which goes nowhere else.
  *
  * @param timeout_ms Negative is for ever.
- * @return The post's error or the completion's status; -EDEADLK from a callback.
+ * @return The post's error or the completion's status, with weft_last_error() set for either;
+ *         -EDEADLK from a callback.
  */
 WEFT_API int weft_send_wait(struct weft_endpoint *endpoint, weft_peer_id peer, const void *buffer,
 			    size_t length, uint64_t tag, int timeout_ms);

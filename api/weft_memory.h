@@ -23,7 +23,7 @@ extern "C" {
 WEFT_API int weft_mem_alloc(size_t size, void **out);
 
 /**
- * No operation or region may still be using it. NULL is allowed. Any thread.
+ * Free it. No operation or region may still be using it. NULL is allowed. Any thread.
  * @retval -EINVAL It did not come from weft_mem_alloc(), or is free already.
  */
 WEFT_API int weft_mem_free(void *memory);
@@ -43,7 +43,8 @@ WEFT_API int weft_region_register_sized(struct weft_endpoint *endpoint,
 
 /**
  * Let the peers of @p endpoint that have the key reach some memory, until it is deregistered or the
- * endpoint has closed. Regions may overlap.
+ * endpoint has closed. It may be any memory that stays mapped until then, a file's too. Regions may
+ * overlap or be empty.
  *
  * @param[out] key Random, unless the caller chose it.
  * @retval -EEXIST The chosen key is in use.
@@ -84,9 +85,11 @@ WEFT_API int weft_region_deregister(struct weft_endpoint *endpoint, uint64_t key
  * completes.
  */
 
+/** Copy @p length bytes to @p address in the peer's region. */
 WEFT_API int weft_write(struct weft_endpoint *endpoint, weft_peer_id peer, const void *buffer,
 			size_t length, uint64_t key, uint64_t address, void *context);
 
+/** Copy @p length bytes from @p address in the peer's region. */
 WEFT_API int weft_read(struct weft_endpoint *endpoint, weft_peer_id peer, void *buffer,
 		       size_t length, uint64_t key, uint64_t address, void *context);
 

@@ -218,6 +218,19 @@ void weft_peer_disconnect(struct weft_peer *peer, int status)
 	weft_peer_bury(peer);
 }
 
+void weft_peer_abandon(struct weft_peer *peer)
+{
+	int status = peer->phase == WEFT_PHASE_LEAVING ? peer->status : -ECONNABORTED;
+
+	if (peer->phase != WEFT_PHASE_UNUSED && peer->phase != WEFT_PHASE_GONE) {
+		weft_peer_disconnect(peer, status);
+		if (!peer->link && peer->id != WEFT_PEER_ANY)
+			peer->phase = WEFT_PHASE_UNUSED;
+	}
+	peer->dropped = peer->link;
+	weft_messages_drop(peer->endpoint, peer, status);
+}
+
 void weft_link_down(struct weft_link *link, int status)
 {
 	struct weft_peer *peer = link->peer;
@@ -229,6 +242,9 @@ void weft_link_down(struct weft_link *link, int status)
 	weft_credit_reset(peer);
 	weft_rma_reset(peer, status);
 	weft_messages_lose_held(peer, status);
+	if (peer->dropped)
+		weft_messages_drop(endpoint, peer, status);
+	peer->dropped = false;
 	if (peer->phase == WEFT_PHASE_LEAVING)
 		peer->phase = WEFT_PHASE_GONE;
 	else

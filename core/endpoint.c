@@ -105,7 +105,7 @@ void weft_endpoint_begin_close(struct weft_endpoint *endpoint, uint64_t timeout_
 	last->callback = endpoint->callback;
 	last->done = (struct weft_completion){
 		.context = context, .peer = WEFT_PEER_ANY, .flags = WEFT_CLOSED};
-	weft_messages_drop_all(endpoint, -ESHUTDOWN);
+	weft_messages_drop(endpoint, NULL, -ESHUTDOWN);
 	weft_ops_each (op, &endpoint->ops) {
 		if (op->state == WEFT_OP_CLAIM)
 			weft_op_cancel(op, -ESHUTDOWN);

@@ -54,6 +54,7 @@ struct weft_peer {
 	int status;             /* Why it is gone. */
 	bool named;             /* It was added by name, and has been identified. */
 	bool wanted;            /* Something was posted while it was leaving. */
+	bool dropped;           /* What its link still brings is unwanted. */
 	uint8_t transport;      /* Of its last link. */
 	uint8_t next_transport; /* To ask once the transports have settled, or 0. */
 	struct weft_list lanes[WEFT_LANE_COUNT];
@@ -170,6 +171,8 @@ static inline bool weft_peer_can_answer(const struct weft_peer *peer)
 
 /* Our own decision to part: fails what waits for @peer, and ends its link. */
 void weft_peer_disconnect(struct weft_peer *peer, int status);
+/* The same at the user's word. Its waiting messages go too, and its id stays. */
+void weft_peer_abandon(struct weft_peer *peer);
 /* Has the next turn look at @peer: send what waits for it, or judge it unreachable. */
 void weft_peer_needs_attention(struct weft_peer *peer);
 void weft_peers_attend(struct weft_endpoint *endpoint);

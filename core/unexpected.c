@@ -280,11 +280,15 @@ void weft_message_drop(struct weft_message *message, int status)
 	destroy(message);
 }
 
-void weft_messages_drop_all(struct weft_endpoint *endpoint, int status)
+void weft_messages_drop(struct weft_endpoint *endpoint, const struct weft_peer *from, int status)
 {
-	for (size_t i = 0; i < WEFT_COUNT(endpoint->matchers); i++)
-		weft_list_each (node, &endpoint->matchers[i].arrived)
-			weft_message_drop(
-				message_of(weft_container_of(node, struct weft_arrived, link)),
-				status);
+	for (size_t i = 0; i < WEFT_COUNT(endpoint->matchers); i++) {
+		weft_list_each (node, &endpoint->matchers[i].arrived) {
+			struct weft_message *message =
+				message_of(weft_container_of(node, struct weft_arrived, link));
+
+			if (!from || message->peer == from)
+				weft_message_drop(message, status);
+		}
+	}
 }

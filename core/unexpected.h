@@ -54,6 +54,7 @@ void weft_message_filled(struct weft_message *message, int status);
 
 void weft_messages_buffer_flagged(struct weft_peer *peer);
 void weft_messages_lose_held(struct weft_peer *peer, int status);
-void weft_messages_drop_all(struct weft_endpoint *endpoint, int status);
+/* All that wait in the matchers, or only those @from one peer. */
+void weft_messages_drop(struct weft_endpoint *endpoint, const struct weft_peer *from, int status);
 
 #endif

@@ -153,6 +153,7 @@ enum weft_region_flag {
 	WEFT_REGION_DEVICE = 1 << 4
 };
 
+/** Memory to register. */
 struct weft_region_opts {
 	void *start;
 	size_t length;
@@ -244,6 +245,7 @@ enum weft_single_copy {
 	WEFT_COPY_WRITE = 1 << 1
 };
 
+/** What weft_peer_query() tells. */
 struct weft_peer_info {
 	const char *transport; /**< NULL until one is chosen. */
 	uint32_t state;        /**< An enum weft_peer_state. */
@@ -257,6 +259,7 @@ struct weft_peer_info {
 	char reasons[512]; /**< Each fallback and failure so far, separated by "; ". */
 };
 
+/** What weft_endpoint_query() tells. */
 struct weft_endpoint_info {
 	uint64_t unexpected_messages; /**< Waiting for a receive now. */
 	uint64_t unexpected_bytes;    /**< What they count against the budget. */
@@ -303,6 +306,7 @@ enum weft_log_level {
 /** Takes one line, without a newline. It must not call weft. */
 typedef void (*weft_log_callback)(enum weft_log_level level, const char *line, void *context);
 
+/** What weft_setting_query() tells. */
 struct weft_setting_info {
 	const char *name;     /**< As written in a settings string. */
 	const char *variable; /**< As written in the environment. */

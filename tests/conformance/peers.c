@@ -156,6 +156,101 @@ RANKS_TEST(a_peer_can_be_removed_and_inserted_again_and_again)
 	}
 }
 
+static void be_dropped(struct rank *me, void *buffer)
+{
+	struct op large;
+
+	post_send(me, &large, (struct weft_msg){.peer = me->other}, buffer, LARGE);
+	send_pattern(me, me->other, SMALL, 1);
+	barrier(me);
+	check_equal(await(me, &large), -ECONNABORTED);
+	while (info_of(me, me->other).state == WEFT_PEER_CONNECTED)
+		pump(me, 1);
+	barrier(me);
+	send_pattern(me, me->other, 8, 3);
+	receive_pattern(me, me->other, 8, 4);
+}
+
+static void await_hang_up(struct rank *me, weft_peer_id peer)
+{
+	while (info_of(me, peer).transport)
+		pump(me, 1);
+}
+
+static void drop_one_of_two(struct rank *me)
+{
+	void *buffer = blank(LARGE);
+	struct weft_completion found;
+	struct op directed;
+
+	if (me->id == 1) {
+		be_dropped(me, buffer);
+	} else if (me->id == 2) {
+		send_pattern(me, me->other, SMALL, 2);
+		barrier(me);
+		barrier(me);
+	} else {
+		await_unexpected(me, 3);
+		barrier(me);
+		check_ok(weft_peek(me->endpoint,
+				   &(struct weft_msg){.peer = WEFT_PEER_ANY, .tag = 1}, &found,
+				   NULL));
+		post_recv(me, &directed, (struct weft_msg){.peer = found.peer, .tag = 9}, NULL, 0);
+		for (int again = 0; again < 2; again++)
+			check_ok(weft_peer_drop(me->endpoint, found.peer));
+		check_equal(stats_of(me).unexpected_messages, 1);
+		check_equal(await(me, &directed), -ECONNABORTED);
+		receive_pattern(me, WEFT_PEER_ANY, SMALL, 2);
+		check_equal(stats_of(me).unexpected_bytes, 0);
+		await_hang_up(me, found.peer);
+		barrier(me);
+		check_equal(receive_pattern(me, WEFT_PEER_ANY, 8, 3).peer, found.peer);
+		send_pattern(me, found.peer, 8, 4);
+		check_refused(weft_peer_drop(me->endpoint, 99), -ENOENT, "unknown peer");
+	}
+	free(buffer);
+}
+
+RANKS_TEST(a_dropped_peer_loses_its_messages_and_may_call_again, .ranks = 3)
+{
+	drop_one_of_two(me);
+}
+
+RANKS_TEST(so_does_a_dropped_stranger, .ranks = 3, .strangers = 1)
+{
+	drop_one_of_two(me);
+}
+
+RANKS_TEST(dropping_takes_what_was_still_on_its_way_too, .strangers = 1)
+{
+	uint64_t word = 0;
+
+	if (me->id) {
+		send_pattern(me, me->other, 8, 1);
+		barrier(me);
+		check_ok(weft_inject(me->endpoint, me->other, &word, sizeof(word), 2));
+		barrier(me);
+		barrier(me);
+		return;
+	}
+	weft_peer_id stranger = receive_pattern(me, WEFT_PEER_ANY, 8, 1).peer;
+
+	barrier(me);
+	barrier_without_progress(me);
+	check_ok(weft_peer_drop(me->endpoint, stranger));
+	await_hang_up(me, stranger);
+	check_equal(stats_of(me).unexpected_messages, 0);
+	barrier(me);
+}
+
+RANKS_TEST(dropping_a_peer_that_was_never_used_changes_nothing)
+{
+	check_ok(weft_peer_drop(me->endpoint, me->other));
+	check_equal(info_of(me, me->other).state, WEFT_PEER_UNUSED);
+	barrier_without_progress(me);
+	shake_hands(me);
+}
+
 /* A tenth of a second of progress, or more on a busy machine; never a race with the clock. */
 static int status_within_100_ms(struct rank *me, struct op *op)
 {
