@@ -191,10 +191,9 @@ OFI_INLINE ssize_t read_direct(struct fid_cq *fid, void *out, size_t room, size_
 	int count = weft_poll(cq->direct, done, room < BATCH ? (int)room : BATCH);
 
 	if (!count)
-		return unlikely(ofi_polled(cq->domain, false)) ? yield_and_retry(cq) : -FI_EAGAIN;
+		return unlikely(ofi_polled_in_vain(cq->domain)) ? yield_and_retry(cq) : -FI_EAGAIN;
 	if (unlikely(count < 0))
 		return divert(cq, done, 0, count);
-	ofi_polled(cq->domain, true);
 	for (int i = 0; i < count; i++, out = (char *)out + entry_size) {
 		if (unlikely(done[i].status))
 			return divert(cq, done, i, count);

@@ -319,13 +319,16 @@ static inline int ofi_progress(struct ofi_domain *domain)
 void ofi_yield_init(struct ofi_domain *domain);
 void ofi_yield(struct ofi_domain *domain);
 
-/* Accounts for one of the application's polls. Returns true if it is time for ofi_yield(). */
-OFI_INLINE bool ofi_polled(struct ofi_domain *domain, bool found)
+/*
+ * Counts an empty poll. Returns true if it is time for ofi_yield(). A completion does not restart
+ * the count: where polls are slow, one could come with every time slice, and no yield ever would.
+ */
+OFI_INLINE bool ofi_polled_in_vain(struct ofi_domain *domain)
 {
-	if (likely(!found && --domain->polls_left))
+	if (likely(--domain->polls_left))
 		return false;
 	domain->polls_left = domain->polls_per_yield;
-	return !found;
+	return true;
 }
 
 /* ofi_leave() after a poll. */

@@ -46,7 +46,7 @@ void ofi_yield(struct ofi_domain *domain)
 
 ssize_t ofi_leave_poll(struct ofi_domain *domain, bool found, ssize_t result)
 {
-	if (ofi_leave(domain, ofi_polled(domain, found)))
+	if (ofi_leave(domain, !found && ofi_polled_in_vain(domain)))
 		ofi_yield(domain);
 	return result;
 }
