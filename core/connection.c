@@ -95,11 +95,11 @@ int weft_peer_want_slow(struct weft_peer *peer)
 
 void weft_link_attach(struct weft_link *link, struct weft_peer *peer)
 {
-	for (uint8_t id = 0; id < WEFT_TRANSPORT_COUNT; id++) {
+	for (int id = 0; id < WEFT_TRANSPORT_COUNT; id++) {
 		const struct weft_transport *transport = peer->endpoint->transports[id];
 
 		if (transport && transport->ops == link->ops && id != peer->transport)
-			weft_counts_move(peer, id);
+			weft_counts_move(peer, (uint8_t)id);
 	}
 	link->peer = peer;
 	peer->link = link;

@@ -259,7 +259,7 @@ void weft_tx_done(struct weft_op *op, int status)
 		weft_frame_ended(op);
 	if (op->flags & WEFT_OP_PULLED)
 		op->protocol = &weft_staged;
-	if (!status && is_users(&op->header))
+	if (!status && op->protocol && is_users(&op->header))
 		weft_count_sent(peer, op->protocol, op->header.length);
 	op->done.length = status ? 0 : op->header.length;
 	op->done.protocol = op->protocol ? op->protocol->name : NULL;

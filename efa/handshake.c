@@ -145,7 +145,7 @@ static int admit(struct weft_efa *efa, const struct weft_efa_hello *hello)
 		/* The peer has started afresh, so its end of this one is gone. */
 		weft_efa_link_fail(link, -ECONNABORTED);
 		weft_efa_link_conclude(link);
-		if ((err = weft_peer_for_identity(endpoint, hello->identity, &peer)))
+		if (weft_peer_for_identity(endpoint, hello->identity, &peer))
 			return 0;
 	}
 	/* A pair settles on the later of the transports that its two ends have come to. */

@@ -52,17 +52,21 @@ int weft_efa_receives_start(struct weft_efa *efa)
 	return code ? weft_fail(-EIO, "ibv_post_recv: %s", strerror(code)) : 0;
 }
 
+static void stop_holding(struct weft_efa *efa, struct weft_efa_arrival *arrival)
+{
+	arrival->place = NULL;
+	weft_list_unlink(&arrival->in_held);
+	efa->held_count--;
+}
+
 WEFT_INLINE void release(struct weft_efa *efa, struct weft_efa_arrival *arrival)
 {
 	if (unlikely(arrival->copy)) {
 		free(arrival);
 		return;
 	}
-	if (unlikely(arrival->place)) {
-		arrival->place = NULL;
-		weft_list_unlink(&arrival->in_held);
-		efa->held_count--;
-	}
+	if (unlikely(arrival->place))
+		stop_holding(efa, arrival);
 	spend(efa, arrival);
 }
 
@@ -76,8 +80,11 @@ static bool copy_out_oldest(struct weft_efa *efa)
 		return false;
 	*copy = (struct weft_efa_arrival){memcpy(copy + 1, held->packet, held->size), held->size,
 					  .copy = true};
+	// NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it misses that the last one was
+	// unlinked
 	*held->place = copy;
-	release(efa, held);
+	stop_holding(efa, held);
+	spend(efa, held);
 	return true;
 }
 

@@ -111,7 +111,7 @@ void weft_rma_end(struct weft_op *op, int status)
 	op->done.protocol = op->protocol ? op->protocol->name : NULL;
 	if (status)
 		op->done.length = 0;
-	else if (op->protocol)
+	else if (op->protocol && op->peer)
 		weft_count_sent(op->peer, op->protocol, op->done.length);
 	weft_op_complete(op, status);
 	if (whole_token)

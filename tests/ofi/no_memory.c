@@ -43,8 +43,8 @@ static bool fails(const void *caller)
 	}
 
 ALLOCATOR(malloc, (size_t size), size)
-ALLOCATOR(calloc, (size_t count, size_t size), count, size)
-ALLOCATOR(reallocarray, (void *old, size_t count, size_t size), old, count, size)
+ALLOCATOR(calloc, (size_t nmemb, size_t size), nmemb, size)
+ALLOCATOR(reallocarray, (void *ptr, size_t nmemb, size_t size), ptr, nmemb, size)
 ALLOCATOR(aligned_alloc, (size_t alignment, size_t size), alignment, size)
 
 #define insist(call)                                                                               \
