@@ -10,14 +10,6 @@ static bool iov_lend(struct weft_shm_link *link, struct weft_shm_command *comman
 	return true;
 }
 
-static int iov_copy(struct weft_shm_link *link, struct weft_op *op, enum weft_shm_method method,
-		    struct weft_shm_command *command, struct weft_shm_slice slice)
-{
-	return weft_shm_single_copy(link, method, weft_op_iov(op),
-				    method == WEFT_SHM_WRITES ? &command->target : &command->source,
-				    slice.offset, slice.length);
-}
-
 static void iov_fetch(struct weft_link *base, struct weft_op *op)
 {
 	struct weft_shm_link *link = weft_shm_link_of(base);
@@ -25,7 +17,7 @@ static void iov_fetch(struct weft_link *base, struct weft_op *op)
 	weft_shm_fetch_begin(link, op);
 	if (link->methods & WEFT_SHM_READS)
 		weft_shm_slices_begin(link, op, WEFT_SHM_IOV,
-				      weft_shm_slices_may_share(op) &&
+				      weft_shm_slices_may_share(link, op) &&
 					      (weft_shm_peer_methods(link) & WEFT_SHM_WRITES));
 	else
 		weft_shm_sar_take_over(link, op);
@@ -38,5 +30,6 @@ const struct weft_shm_protocol weft_shm_iov = {
 	.base.rx = {iov_fetch, weft_shm_slices_cancel, weft_shm_decline, weft_shm_withdrawn},
 	.tx = {.lend = iov_lend, .advance = weft_shm_slices_write},
 	.rx = {.take = weft_shm_borrow, .advance = weft_shm_slices_read},
-	.copy = iov_copy,
+	.slice_max = 512 * WEFT_KIB,
+	.copy = weft_shm_single_copy,
 };

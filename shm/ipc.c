@@ -57,10 +57,10 @@ static int map_host(struct weft_shm_link *link, struct weft_op *op, struct weft_
 	return weft_shm_map(link, &handle, handle.base, 0, NULL, &op->lease.view);
 }
 
-static int ipc_copy(struct weft_shm_link *link, struct weft_op *op, enum weft_shm_method method,
-		    struct weft_shm_command *command, struct weft_shm_slice slice)
+static int copy_slice(struct weft_shm_link *link, bool writing, struct weft_shm_slice slice)
 {
-	bool writing = method == WEFT_SHM_WRITES;
+	struct weft_op *op = slice.op;
+	const struct weft_shm_command *command = slice.command;
 	const struct weft_shm_buffers *remote = writing ? &command->target : &command->source;
 	struct iovec all[WEFT_IOV_MAX], ours[WEFT_IOV_MAX + 1], theirs[WEFT_IOV_MAX + 1];
 	size_t count = weft_min(remote->count, WEFT_IOV_MAX), total = 0;
@@ -86,6 +86,16 @@ static int ipc_copy(struct weft_shm_link *link, struct weft_op *op, enum weft_sh
 
 	weft_iov_copy(writing ? far : near, writing ? near : far, slice.length);
 	return 0;
+}
+
+static int ipc_copy(struct weft_shm_link *link, enum weft_shm_method method,
+		    const struct weft_shm_slice *slices, size_t count)
+{
+	int err = 0;
+
+	for (size_t i = 0; i < count && !err; i++)
+		err = copy_slice(link, method == WEFT_SHM_WRITES, slices[i]);
+	return err;
 }
 
 static void device_copied(struct weft_copy *copy, int status)
@@ -148,7 +158,7 @@ static void ipc_fetch(struct weft_link *base, struct weft_op *op)
 	} else {
 		weft_shm_fetch_begin(link, op);
 		weft_shm_slices_begin(link, op, WEFT_SHM_IPC,
-				      weft_shm_slices_may_share(op) &&
+				      weft_shm_slices_may_share(link, op) &&
 					      !share(link, op, &command->target_handle));
 	}
 }
@@ -161,5 +171,7 @@ const struct weft_shm_protocol weft_shm_ipc = {
 		    .reaches_devices = true},
 	.tx = {.lend = ipc_lend, .advance = weft_shm_slices_write},
 	.rx = {.take = weft_shm_borrow, .advance = weft_shm_slices_read},
+	/* A page of a fresh mapping faults when it is first written. */
+	.slice_max = 256 * WEFT_KIB,
 	.copy = ipc_copy,
 };

@@ -104,7 +104,12 @@ struct weft_shm_link {
 	bool peer_silent; /* It will write to our memory no more. */
 };
 
+/* The slices that one copy may be given. */
+#define WEFT_SHM_BATCH_MAX 8
+
 struct weft_shm_slice {
+	struct weft_op *op;
+	struct weft_shm_command *command;
 	size_t offset;
 	size_t length;
 };
@@ -129,9 +134,10 @@ struct weft_shm_protocol {
 		/* Optional. The same as tx.advance, for a fetch. */
 		size_t (*advance)(struct weft_shm_link *link, struct weft_op *op);
 	} rx;
-	/* For shm/slices.c. Returns 0, -EFAULT, or -EPERM to go on by sar. */
-	int (*copy)(struct weft_shm_link *link, struct weft_op *op, enum weft_shm_method method,
-		    struct weft_shm_command *command, struct weft_shm_slice slice);
+	size_t slice_max; /* For shm/slices.c: a turn copies about this much. */
+	/* The same. Returns 0, -EFAULT, or -EPERM to go on by sar. */
+	int (*copy)(struct weft_shm_link *link, enum weft_shm_method method,
+		    const struct weft_shm_slice *slices, size_t count);
 };
 
 extern const struct weft_transport_ops weft_shm_ops;

@@ -132,23 +132,43 @@ void weft_shm_probe(struct weft_shm_link *link)
 	publish_methods(link);
 }
 
-int weft_shm_single_copy(struct weft_shm_link *link, enum weft_shm_method method,
-			 struct weft_iov local, const struct weft_shm_buffers *remote,
-			 size_t offset, size_t length)
+/* Returns how many buffers it has described, or 0 if the peer's are too short. */
+static size_t slice_in_peer(const struct weft_shm_buffers *remote, struct weft_shm_slice slice,
+			    struct iovec *out)
 {
-	struct iovec all[WEFT_IOV_MAX], ours[1 + WEFT_IOV_MAX], theirs[1 + WEFT_IOV_MAX];
-	size_t count = weft_min(remote->count, WEFT_IOV_MAX);
+	struct iovec all[WEFT_IOV_MAX];
+	size_t count = weft_min(remote->count, WEFT_IOV_MAX), bytes = 0;
+
+	for (size_t i = 0; i < count; i++)
+		all[i] = in_peer(remote->at[i].address, remote->at[i].length);
+	count = weft_iov_slice((struct weft_iov){all, count}, slice.offset, slice.length, out);
+	for (size_t i = 0; i < count; i++)
+		bytes += out[i].iov_len;
+	return bytes == slice.length ? count : 0;
+}
+
+int weft_shm_single_copy(struct weft_shm_link *link, enum weft_shm_method method,
+			 const struct weft_shm_slice *slices, size_t count)
+{
+	struct iovec ours[1 + WEFT_SHM_BATCH_MAX * WEFT_IOV_MAX], theirs[WEFT_COUNT(ours)];
+	size_t our_count = 1, their_count = 1, length = 0;
 
 	if (!(link->methods & method))
 		return -EPERM;
-	for (size_t i = 0; i < count; i++)
-		all[i] = in_peer(remote->at[i].address, remote->at[i].length);
-	size_t our_count = weft_iov_slice(local, offset, length, ours + 1);
-	size_t their_count =
-		weft_iov_slice((struct weft_iov){all, count}, offset, length, theirs + 1);
+	for (const struct weft_shm_slice *slice = slices; slice < slices + count; slice++) {
+		size_t added = slice_in_peer(method == WEFT_SHM_WRITES ? &slice->command->target
+								       : &slice->command->source,
+					     *slice, theirs + their_count);
 
+		if (!added)
+			return -EFAULT;
+		their_count += added;
+		our_count += weft_iov_slice(weft_op_iov(slice->op), slice->offset, slice->length,
+					    ours + our_count);
+		length += slice->length;
+	}
 	if (method == WEFT_SHM_READS)
-		return read_checked(link, ours, 1 + our_count, theirs, 1 + their_count, length);
-	return write_checked(link, (struct weft_iov){ours + 1, our_count},
-			     (struct weft_iov){theirs + 1, their_count}, length);
+		return read_checked(link, ours, our_count, theirs, their_count, length);
+	return write_checked(link, (struct weft_iov){ours + 1, our_count - 1},
+			     (struct weft_iov){theirs + 1, their_count - 1}, length);
 }

@@ -13,11 +13,10 @@ void weft_shm_probe(struct weft_shm_link *link);
 uint32_t weft_shm_peer_methods(const struct weft_shm_link *link);
 
 /*
- * Copies @length bytes at @offset by one @method. Returns 0; -EFAULT for a bad buffer on either
+ * Copies slices by one @method, in one call. Returns 0; -EFAULT for a bad buffer on either
  * side; or -EPERM if the method does not work any more, which is remembered.
  */
 int weft_shm_single_copy(struct weft_shm_link *link, enum weft_shm_method method,
-			 struct weft_iov local, const struct weft_shm_buffers *remote,
-			 size_t offset, size_t length);
+			 const struct weft_shm_slice *slices, size_t count);
 
 #endif

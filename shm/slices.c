@@ -2,15 +2,25 @@
 
 #include "shm/ring.h"
 
-#define SLICE_MAX (512 * WEFT_KIB)
 #define SLICE_ALIGN (4 * WEFT_KIB)
-/* Below this, sharing a copy costs more than it saves. */
+/* Slices grow rather than outnumber what a claim can count. */
+#define SLICES_MAX (WEFT_SHM_CLAIM_ONE_BACK / 2)
+/* Below this, asking the sender to help costs a lone message more than it saves. */
 #define SHARE_FROM (64 * WEFT_KIB)
-
-_Static_assert(WEFT_MESSAGE_MAX / SLICE_MAX < WEFT_SHM_CLAIM_ONE_BACK, "a claim counts any slice");
 
 /* In pending_status: single copy has stopped working. */
 #define FALL_BACK (-EPERM)
+
+/* One slice from each of several transfers, so that one system call can copy them all. */
+struct batch {
+	size_t count;
+	size_t bytes;
+	struct weft_shm_slice at[WEFT_SHM_BATCH_MAX];
+	int status[WEFT_SHM_BATCH_MAX];
+};
+
+/* Returns false if there is nothing to claim, or the other side was quicker. */
+typedef bool claimer(struct weft_shm_link *link, struct weft_op *op, struct weft_shm_slice *slice);
 
 void weft_shm_describe_buffers(struct weft_shm_buffers *buffers, struct weft_iov iov)
 {
@@ -21,63 +31,112 @@ void weft_shm_describe_buffers(struct weft_shm_buffers *buffers, struct weft_iov
 	}
 }
 
-static size_t slice_size(size_t length)
+static size_t slice_size(const struct weft_op *op)
 {
-	if (length < SHARE_FROM)
-		return SHARE_FROM;
-	return weft_min(weft_round_up((length + 1) / 2, SLICE_ALIGN), SLICE_MAX);
+	size_t length = op->done.length;
+	size_t most = weft_max(weft_shm_protocol_of(op)->slice_max, length / SLICES_MAX);
+
+	return weft_round_up(weft_min(weft_max((length + 1) / 2, 1), most), SLICE_ALIGN);
 }
 
-static uint64_t slice_count(size_t length)
+static uint64_t slice_count(const struct weft_op *op)
 {
-	return (length + slice_size(length) - 1) / slice_size(length);
+	return (op->done.length + slice_size(op) - 1) / slice_size(op);
 }
 
-/* Returns the bytes copied, or the protocol's error. */
-static ssize_t copy_slice(struct weft_shm_link *link, enum weft_shm_method method,
-			  struct weft_op *op, struct weft_shm_command *command, uint64_t slice)
+static struct weft_shm_slice slices_of(struct weft_op *op, struct weft_shm_command *command,
+				       uint64_t first, uint64_t count)
 {
-	size_t offset = slice * slice_size(op->done.length);
-	size_t length = weft_min(slice_size(op->done.length), op->done.length - offset);
-	int err = weft_shm_protocol_of(op)->copy(link, op, method, command,
-						 (struct weft_shm_slice){offset, length});
+	size_t offset = first * slice_size(op);
 
-	return err ? err : (ssize_t)length;
+	return (struct weft_shm_slice){op, command, offset,
+				       weft_min(count * slice_size(op), op->done.length - offset)};
+}
+
+/* Claims a slice of @op, which is the last of @queue, and of those whose turns come next. */
+static void claim_batch(struct weft_shm_link *link, struct weft_list *queue, struct weft_op *op,
+			claimer *claim, struct batch *batch)
+{
+	const struct weft_shm_protocol *protocol = weft_shm_protocol_of(op);
+
+	batch->count = batch->bytes = 0;
+	for (struct weft_op *next = op; claim(link, next, &batch->at[batch->count]);) {
+		weft_list_unlink(&next->link);
+		weft_list_append(queue, &next->link);
+		batch->bytes += batch->at[batch->count++].length;
+		next = weft_op_of(queue->next);
+		if (next == op || next->protocol != op->protocol ||
+		    batch->count == WEFT_SHM_BATCH_MAX || 2 * batch->bytes > protocol->slice_max ||
+		    2 * slice_size(next) > protocol->slice_max)
+			return;
+	}
+}
+
+static void copy_batch(struct weft_shm_link *link, enum weft_shm_method method, struct batch *batch)
+{
+	const struct weft_shm_protocol *protocol = weft_shm_protocol_of(batch->at->op);
+	int err = protocol->copy(link, method, batch->at, batch->count);
+
+	/* Only a copy of each by itself tells which one is at fault. */
+	for (size_t i = 0; i < batch->count; i++)
+		batch->status[i] =
+			err && batch->count > 1 ? protocol->copy(link, method, &batch->at[i], 1) : err;
+}
+
+static bool is_writable(const struct weft_op *op, uint64_t claim)
+{
+	uint64_t back = WEFT_SHM_CLAIM_BACK(claim);
+
+	return !(claim & (WEFT_SHM_CLAIM_STOPPED | WEFT_SHM_CLAIM_WRITING)) &&
+	       back > WEFT_SHM_CLAIM_FRONT(claim) && back <= slice_count(op);
+}
+
+static bool claim_back(struct weft_shm_link *link, struct weft_op *op, struct weft_shm_slice *slice)
+{
+	struct weft_shm_command *command = &link->out->commands[op->handle];
+	uint64_t claim = atomic_load(&command->claim);
+
+	if (!is_writable(op, claim) ||
+	    !atomic_compare_exchange_strong(&command->claim, &claim,
+					    claim - WEFT_SHM_CLAIM_ONE_BACK +
+						    WEFT_SHM_CLAIM_WRITING))
+		return false;
+	*slice = slices_of(op, command, WEFT_SHM_CLAIM_BACK(claim) - 1, 1);
+	return true;
 }
 
 size_t weft_shm_slices_write(struct weft_shm_link *link, struct weft_op *op)
 {
-	struct weft_shm_command *command = &link->out->commands[op->handle];
-	uint64_t claim = atomic_load(&command->claim);
-	uint64_t back = WEFT_SHM_CLAIM_BACK(claim);
+	struct batch batch;
 
-	if ((claim & (WEFT_SHM_CLAIM_STOPPED | WEFT_SHM_CLAIM_WRITING)) ||
-	    back <= WEFT_SHM_CLAIM_FRONT(claim) || back > slice_count(op->done.length)) {
+	if (!is_writable(op, atomic_load(&link->out->commands[op->handle].claim))) {
 		weft_list_detach(&op->link);
 		return 0;
 	}
-	if (!atomic_compare_exchange_strong(&command->claim, &claim,
-					    claim - WEFT_SHM_CLAIM_ONE_BACK +
-						    WEFT_SHM_CLAIM_WRITING))
+	claim_batch(link, &link->pushing, op, claim_back, &batch);
+	if (!batch.count)
 		return 1;
-	ssize_t copied = copy_slice(link, WEFT_SHM_WRITES, op, command, back - 1);
-
+	copy_batch(link, WEFT_SHM_WRITES, &batch);
 	/* A slice that failed goes back to the receiver, whose own attempt decides. */
-	atomic_fetch_add(&command->claim,
-			 (copied < 0 ? WEFT_SHM_CLAIM_ONE_BACK : 0) - WEFT_SHM_CLAIM_WRITING);
+	for (size_t i = 0; i < batch.count; i++)
+		atomic_fetch_add(&batch.at[i].command->claim,
+				 (batch.status[i] ? WEFT_SHM_CLAIM_ONE_BACK : 0) -
+					 WEFT_SHM_CLAIM_WRITING);
 	weft_shm_tell_settled(link);
-	if (copied >= 0)
-		return (size_t)copied;
-	weft_list_detach(&op->link);
-	return 1;
+	/* Any other that failed does so again in its own turn. */
+	if (batch.status[0])
+		weft_list_detach(&op->link);
+	return batch.bytes;
 }
 
 /* A write that a stopped sender had claimed would hold the receive past its deadline. */
-bool weft_shm_slices_may_share(const struct weft_op *op)
+bool weft_shm_slices_may_share(const struct weft_shm_link *link, const struct weft_op *op)
 {
 	const struct weft_op *posted = op->flags & WEFT_OP_CHILD ? op->parent : op;
+	bool alone = link->fetching.next == &op->link;
 
-	return op->done.length >= SHARE_FROM && !(posted->flags & WEFT_OP_TIMED);
+	return op->done.length >= (alone ? SHARE_FROM : WEFT_SHM_EAGER_MAX) &&
+	       !(posted->flags & WEFT_OP_TIMED);
 }
 
 void weft_shm_slices_begin(struct weft_shm_link *link, struct weft_op *op,
@@ -85,7 +144,7 @@ void weft_shm_slices_begin(struct weft_shm_link *link, struct weft_op *op,
 {
 	struct weft_shm_command *command = &link->in->commands[op->handle];
 
-	atomic_fetch_or(&command->claim, slice_count(op->done.length) * WEFT_SHM_CLAIM_ONE_BACK);
+	atomic_fetch_or(&command->claim, slice_count(op) * WEFT_SHM_CLAIM_ONE_BACK);
 	if (!shared)
 		return;
 	op->flags |= WEFT_OP_SHARED;
@@ -122,40 +181,67 @@ void weft_shm_slices_cancel(struct weft_link *link, struct weft_op *op, int stat
 	try_to_stop(weft_shm_link_of(link), op);
 }
 
-/* op->offset counts the slices that we have read. */
-size_t weft_shm_slices_read(struct weft_shm_link *link, struct weft_op *op)
+/* op->offset counts the slices that we have claimed. */
+static bool is_damaged(const struct weft_op *op, uint64_t claim)
+{
+	uint64_t back = WEFT_SHM_CLAIM_BACK(claim);
+
+	return WEFT_SHM_CLAIM_FRONT(claim) != op->offset || back < op->offset ||
+	       back > slice_count(op) || (back < slice_count(op) && !(op->flags & WEFT_OP_SHARED));
+}
+
+static bool claim_front(struct weft_shm_link *link, struct weft_op *op,
+			struct weft_shm_slice *slice)
 {
 	struct weft_shm_command *command = &link->in->commands[op->handle];
 	uint64_t claim = atomic_load(&command->claim);
-	uint64_t back = WEFT_SHM_CLAIM_BACK(claim);
-	uint64_t slices = slice_count(op->done.length);
+	uint64_t left = WEFT_SHM_CLAIM_BACK(claim) - op->offset;
+	/* Halves are for sharing. */
+	bool whole = !(op->flags & WEFT_OP_SHARED) &&
+		     op->done.length <= weft_shm_protocol_of(op)->slice_max;
+	uint64_t count = whole ? left : 1;
+
+	if (op->pending_status || (claim & WEFT_SHM_CLAIM_WITHDRAWN) || is_damaged(op, claim) ||
+	    !left ||
+	    !atomic_compare_exchange_strong(&command->claim, &claim,
+					    claim + count * WEFT_SHM_CLAIM_ONE_FRONT))
+		return false;
+	*slice = slices_of(op, command, op->offset, count);
+	op->offset += count;
+	return true;
+}
+
+size_t weft_shm_slices_read(struct weft_shm_link *link, struct weft_op *op)
+{
+	_Atomic uint64_t *word = &link->in->commands[op->handle].claim;
+	uint64_t claim = atomic_load(word);
+	size_t copied = 1;
 
 	if (!op->pending_status && (claim & WEFT_SHM_CLAIM_WITHDRAWN))
 		op->pending_status = -ECANCELED;
 	if (op->pending_status)
 		return try_to_stop(link, op);
-	if (WEFT_SHM_CLAIM_FRONT(claim) != op->offset || back < op->offset || back > slices ||
-	    (back < slices && !(op->flags & WEFT_OP_SHARED))) {
+	if (is_damaged(op, claim)) {
 		weft_error_record("it damaged the claims of a transfer");
 		weft_shm_link_broken(link);
 		return 1;
 	}
-	ssize_t copied = 1;
+	if (op->offset < WEFT_SHM_CLAIM_BACK(claim)) {
+		struct batch batch;
 
-	if (op->offset < back) {
-		if (!atomic_compare_exchange_strong(&command->claim, &claim,
-						    claim + WEFT_SHM_CLAIM_ONE_FRONT))
+		claim_batch(link, &link->fetching, op, claim_front, &batch);
+		if (!batch.count)
 			return 1;
-		copied = copy_slice(link, WEFT_SHM_READS, op, command, op->offset++);
-		if (copied < 0) {
-			op->pending_status = (int)copied;
-			return 1;
-		}
-		claim = atomic_load(&command->claim);
+		copy_batch(link, WEFT_SHM_READS, &batch);
+		for (size_t i = 0; i < batch.count; i++)
+			batch.at[i].op->pending_status = batch.status[i];
+		copied = batch.bytes;
+		claim = atomic_load(word);
 	} else if (claim & WEFT_SHM_CLAIM_WRITING) {
 		return 0;
 	}
-	if (WEFT_SHM_CLAIM_BACK(claim) == op->offset && !(claim & WEFT_SHM_CLAIM_WRITING))
+	if (!op->pending_status && WEFT_SHM_CLAIM_BACK(claim) == op->offset &&
+	    !(claim & WEFT_SHM_CLAIM_WRITING))
 		weft_shm_fetch_end(link, op, 0);
-	return (size_t)copied;
+	return copied;
 }

@@ -10,7 +10,7 @@
 void weft_shm_describe_buffers(struct weft_shm_buffers *buffers, struct weft_iov iov);
 
 /* Is the receive one that its sender may write to, and worth it? */
-bool weft_shm_slices_may_share(const struct weft_op *op);
+bool weft_shm_slices_may_share(const struct weft_shm_link *link, const struct weft_op *op);
 /* Follows weft_shm_fetch_begin(). With @shared it asks the sender to help, by protocol @id. */
 void weft_shm_slices_begin(struct weft_shm_link *link, struct weft_op *op,
 			   enum weft_shm_protocol_id id, bool shared);
