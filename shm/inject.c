@@ -11,9 +11,17 @@ WEFT_INLINE bool inject_put(struct weft_shm_link *link, const struct weft_header
 
 	if (!weft_shm_find_data(link, header->length, 0, &data))
 		return false;
-	weft_iov_gather(data, payload, 0, header->length);
+	/* Owning lines ahead pays while an answer is awaited. In a burst there is no such time. */
+	bool burst = header->length >= WEFT_SHM_FILL_MIN && link->rx_head == link->rx_head_at_inject;
+
+	link->rx_head_at_inject = link->rx_head;
+	if (burst)
+		weft_shm_fill(&link->filler, data, payload, 0, header->length);
+	else
+		weft_iov_gather(data, payload, 0, header->length);
 	weft_shm_publish_header(link, header, WEFT_SHM_INJECT, 0);
-	weft_shm_own_next_data(link, header->length);
+	if (!burst)
+		weft_shm_own_next_data(link, header->length);
 	return true;
 }
 

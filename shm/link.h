@@ -8,6 +8,7 @@
 #include "core/endpoint.h"
 #include "core/shortage.h"
 #include "reactor/reactor.h"
+#include "shm/fill.h"
 #include "shm/layout.h"
 
 struct weft_shm {
@@ -60,12 +61,14 @@ struct weft_shm_link {
 	uint32_t rx_data; /* The end of the last payload read. */
 	uint32_t rx_data_published;
 	uint32_t rx_head_at_sweep;
+	uint32_t rx_head_at_inject;
 	bool blocked;   /* Something found no room. */
 	bool sweep_due; /* The peer has to hear of a withdrawal. */
 	bool drop_all_due;
 	bool gates_awaited; /* The peer is inside a gate that we have closed. */
 	uint64_t consumed_seen;
 	uint32_t settled_seen;
+	struct weft_shm_filler filler;
 
 	uint32_t notices_read;
 	uint32_t notices_written;

@@ -1,4 +1,5 @@
 shm_sources = files(
+  'fill.c',
   'handles.c',
   'handshake.c',
   'heap.c',

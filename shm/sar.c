@@ -18,7 +18,7 @@ static size_t sar_push(struct weft_shm_link *link, struct weft_op *op)
 
 	if (!weft_shm_find_data(link, chunk.length, SPARE, &data))
 		return 0;
-	weft_iov_gather(data, weft_op_iov(op), op->offset, chunk.length);
+	weft_shm_fill(&link->filler, data, weft_op_iov(op), op->offset, chunk.length);
 	weft_shm_publish_header(link, &chunk, WEFT_SHM_CHUNK, (uint8_t)op->handle);
 	op->offset += chunk.length;
 	if (op->offset == op->done.length)
