@@ -43,7 +43,8 @@ static int inject_take(struct weft_shm_link *link, struct weft_shm_cell *cell, u
 {
 	struct weft_header header = weft_shm_read_header(cell);
 	uint32_t end;
-	void *data = weft_shm_data_of(link, cell, header.length, &end);
+	void *data = weft_shm_data_of(link, cell, header.length, &end), *buffer;
+	int err = 0;
 
 	(void)word;
 	if (!data)
@@ -51,8 +52,11 @@ static int inject_take(struct weft_shm_link *link, struct weft_shm_cell *cell, u
 	/* The first lines travel while the message is being matched. */
 	for (size_t at = 0; at < weft_min(header.length, PREFETCHED); at += WEFT_CACHE_LINE)
 		__builtin_prefetch((char *)data + at);
-	int err = weft_rx_eager(link->base.peer, &header, data, &weft_shm_inject.base);
-
+	if (likely(header.length <= WEFT_SHM_EAGER_MAX) &&
+	    weft_rx_take_plain(link->base.peer, &header, &weft_shm_inject.base, &buffer))
+		weft_copy_any(buffer, data, header.length);
+	else
+		err = weft_rx_eager(link->base.peer, &header, data, &weft_shm_inject.base);
 	if (!err)
 		weft_shm_release_data(link, end);
 	return err;

@@ -1,5 +1,7 @@
 #include "shm/ring.h"
 
+#define OWNED_AT_ONCE (8 * WEFT_CACHE_LINE)
+
 /* An idle reader has always freed enough for the largest payload and the gap before it. */
 _Static_assert(WEFT_SHM_PUBLISH_DATA + WEFT_SHM_DATA_GAP + 2 * WEFT_ACTIVE_MAX <=
 		       WEFT_SHM_DATA_SIZE,
@@ -58,9 +60,9 @@ bool weft_shm_find_cell(struct weft_shm_link *link)
 
 /* The unused bytes before the next payload. It never wraps, so that a handler can view it in place.
  */
-static uint32_t gap_before(const struct weft_shm_link *link, uint32_t size)
+static uint32_t gap_before(uint32_t head, uint32_t size)
 {
-	uint32_t to_end = -link->data_head % WEFT_SHM_DATA_SIZE;
+	uint32_t to_end = -head % WEFT_SHM_DATA_SIZE;
 
 	return WEFT_SHM_DATA_GAP + size > to_end ? to_end : WEFT_SHM_DATA_GAP;
 }
@@ -68,19 +70,28 @@ static uint32_t gap_before(const struct weft_shm_link *link, uint32_t size)
 void weft_shm_own_next_data(struct weft_shm_link *link, size_t length)
 {
 	uint32_t size = (uint32_t)weft_round_up(length, WEFT_CACHE_LINE);
-	uint32_t gap = gap_before(link, size);
-	volatile uint8_t *data = &link->out->data[(link->data_head + gap) % WEFT_SHM_DATA_SIZE];
+	volatile uint8_t *data = link->out->data;
+	uint32_t head = link->data_head;
 
-	if (link->data_limit - link->data_head < gap + size)
+	if (!size || link->data_owned - head - 1 < WEFT_SHM_DATA_SIZE)
 		return;
-	for (uint32_t at = 0; at < size; at += WEFT_CACHE_LINE)
-		data[at] = 0;
+	/* A fence waits for several lines no longer than for one. */
+	for (uint32_t bytes = 0; bytes < OWNED_AT_ONCE; bytes += size) {
+		uint32_t start = head + gap_before(head, size);
+
+		if (link->data_limit - head < start - head + size)
+			break;
+		for (uint32_t at = 0; at < size; at += WEFT_CACHE_LINE)
+			data[start % WEFT_SHM_DATA_SIZE + at] = 0;
+		head = start + size;
+	}
+	link->data_owned = head;
 }
 
 bool weft_shm_find_data(struct weft_shm_link *link, size_t length, uint32_t spare, void **data)
 {
 	uint32_t size = (uint32_t)weft_round_up(length, WEFT_CACHE_LINE);
-	uint32_t gap = gap_before(link, size);
+	uint32_t gap = gap_before(link->data_head, size);
 	uint32_t needed = gap + size + spare;
 
 	if (!weft_shm_find_cell(link))
