@@ -224,31 +224,44 @@ static void *talk_and_insert(void *argument)
 	return NULL;
 }
 
+static double rate_beside(struct talker *talker, struct neighbour *neighbour, uint64_t round_ns)
+{
+	double alone = windows_in(talker, round_ns);
+	pthread_t thread;
+
+	neighbour->stop = false;
+	if (pthread_create(&thread, NULL, talk_and_insert, neighbour))
+		die("cannot start a thread");
+	/* The neighbour opens its reactor meanwhile. */
+	windows_in(talker, round_ns);
+	double ratio = windows_in(talker, round_ns) / alone;
+
+	neighbour->stop = true;
+	pthread_join(thread, NULL);
+	return ratio;
+}
+
+/* A neighbour with a table of its own shows what the machine takes for a second busy core. */
 static void shared_table(const struct weft_address *addresses, size_t count, uint64_t round_ns)
 {
-	struct neighbour neighbour = {.next = addresses, .end = addresses + count};
-	double ratios[ROUNDS];
+	struct neighbour sharing = {.next = addresses, .end = addresses + count};
+	struct neighbour apart = {.next = addresses, .end = addresses + count};
+	double shared[ROUNDS], unshared[ROUNDS];
 
 	run_on_cpus(0, 1);
-	must(weft_table_open(&neighbour.table));
-	struct talker talker = open_talker(neighbour.table);
+	must(weft_table_open(&sharing.table));
+	must(weft_table_open(&apart.table));
+	struct talker talker = open_talker(sharing.table);
 
 	for (int round = 0; round < ROUNDS; round++) {
-		double alone = windows_in(&talker, round_ns);
-		pthread_t thread;
-
-		neighbour.stop = false;
-		if (pthread_create(&thread, NULL, talk_and_insert, &neighbour))
-			die("cannot start a thread");
-		/* The neighbour opens its reactor meanwhile. */
-		windows_in(&talker, round_ns);
-		ratios[round] = windows_in(&talker, round_ns) / alone;
-		neighbour.stop = true;
-		pthread_join(thread, NULL);
+		shared[round] = rate_beside(&talker, &sharing, round_ns);
+		unshared[round] = rate_beside(&talker, &apart, round_ns);
 	}
-	report("rate as a thread inserts", quantile(ratios, ROUNDS, 0.5), "of that alone");
+	report("rate as a thread inserts", quantile(shared, ROUNDS, 0.5), "of that alone");
+	report("the same, in its own table", quantile(unshared, ROUNDS, 0.5), "of that alone");
 	must(weft_reactor_close(talker.reactor));
-	must(weft_table_close(neighbour.table));
+	must(weft_table_close(sharing.table));
+	must(weft_table_close(apart.table));
 }
 
 void bench_scale(const struct bench_options *options)
