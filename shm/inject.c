@@ -12,7 +12,8 @@ WEFT_INLINE bool inject_put(struct weft_shm_link *link, const struct weft_header
 	if (!weft_shm_find_data(link, header->length, 0, &data))
 		return false;
 	/* Owning lines ahead pays while an answer is awaited. In a burst there is no such time. */
-	bool burst = header->length >= WEFT_SHM_FILL_MIN && link->rx_head == link->rx_head_at_inject;
+	bool burst =
+		header->length >= WEFT_SHM_FILL_MIN && link->rx_head == link->rx_head_at_inject;
 
 	link->rx_head_at_inject = link->rx_head;
 	if (burst)

@@ -59,7 +59,7 @@ struct weft_shm_link {
 	uint32_t data_head;
 	uint32_t data_limit;
 	uint32_t data_owned; /* How far its lines have been taken from the reader. */
-	uint32_t rx_data; /* The end of the last payload read. */
+	uint32_t rx_data;    /* The end of the last payload read. */
 	uint32_t rx_data_published;
 	uint32_t rx_head_at_sweep;
 	uint32_t rx_head_at_inject;

@@ -79,8 +79,9 @@ static void copy_batch(struct weft_shm_link *link, enum weft_shm_method method, 
 
 	/* Only a copy of each by itself tells which one is at fault. */
 	for (size_t i = 0; i < batch->count; i++)
-		batch->status[i] =
-			err && batch->count > 1 ? protocol->copy(link, method, &batch->at[i], 1) : err;
+		batch->status[i] = err && batch->count > 1
+					   ? protocol->copy(link, method, &batch->at[i], 1)
+					   : err;
 }
 
 static bool is_writable(const struct weft_op *op, uint64_t claim)

@@ -179,3 +179,13 @@ RANKS_TEST(mixed_sizes_match_in_the_order_sent_in_both_directions_at_once)
 		free(out[i]);
 	}
 }
+
+/* Enough for shared memory to try both its ways of writing, at every length of a last line. */
+RANKS_TEST(a_long_run_of_medium_messages_in_one_direction_arrives_whole)
+{
+	for (uint64_t i = 0; i < 256; i++)
+		if (me->id)
+			receive_pattern(me, me->other, 9 * KIB + i, i);
+		else
+			send_pattern(me, me->other, 9 * KIB + i, i);
+}

@@ -154,6 +154,44 @@ RANKS_TEST(an_unmapped_buffer_fails_that_transfer_on_both_sides)
 	free(buffer);
 }
 
+#define BURST 20
+
+/* The receiver finds them all waiting, so that they share system calls. */
+static void burst_with_one_unmapped(struct rank *me, void *nowhere, size_t bad)
+{
+	struct op ops[BURST];
+	void *buffers[BURST];
+
+	if (me->id)
+		await_unexpected(me, BURST);
+	for (size_t i = 0; i < BURST; i++) {
+		struct weft_msg msg = {.peer = me->other, .tag = i};
+		size_t size = 17 * KIB + i * 4099;
+
+		buffers[i] = me->id ? blank(size) : patterned(size, i);
+		void *ours = i == bad && nowhere ? nowhere : buffers[i];
+
+		me->id ? post_recv(me, &ops[i], msg, ours, size)
+		       : post_send(me, &ops[i], msg, ours, size);
+	}
+	for (size_t i = 0; i < BURST; i++) {
+		check_equal(await(me, &ops[i]), i == bad ? -EFAULT : 0);
+		check(i == bad || has_pattern(buffers[i], ops[i].done.length, i));
+		check_text(ops[i].done.protocol, "shm-iov");
+		free(buffers[i]);
+	}
+}
+
+RANKS_TEST(an_unmapped_buffer_in_a_burst_fails_no_other_transfer)
+{
+	void *nowhere = mmap(NULL, MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	shake_hands(me);
+	for (size_t bad = 0; bad < BURST; bad++)
+		for (int culprit = 0; culprit < 2; culprit++)
+			burst_with_one_unmapped(me, me->id == culprit ? nowhere : NULL, bad);
+}
+
 static void enter_pid_namespace(struct rank *me)
 {
 	int status;
