@@ -188,6 +188,50 @@ ACCESS_TEST(atomics_take_effect_in_the_order_posted)
 	close_window(me, &window);
 }
 
+/* A region with a counter is reached by messages, and its memory may be mapped under another key.
+ */
+REMOTE_ACCESS_TEST(and_so_do_those_that_take_different_paths)
+{
+	struct weft_counter counter = {0};
+	struct weft_region_opts opts = {.length = 8, .flags = READ_WRITE};
+	struct window plain = open_window(me, opts);
+	uint64_t news[] = {1, 2, 3, 4}, olds[COUNT(news)];
+	struct op ops[COUNT(news)];
+
+	opts.start = plain.memory;
+	opts.counter = &counter;
+	struct window counted = open_window(me, opts);
+
+	/* The first two learn the paths. The target then rests while the others are posted. */
+	for (size_t i = 0; i < COUNT(news); i++) {
+		if (i == 2) {
+			barrier(me);
+			barrier_without_progress(me);
+		}
+		if (!is_initiator(me))
+			continue;
+		post_atomic(me, &ops[i], i % 2 ? &plain : &counted,
+			    (struct weft_atomic){.operand = &news[i],
+						 .result = &olds[i],
+						 .count = 1,
+						 .op = WEFT_ATOMIC_SWAP,
+						 .type = WEFT_UINT64});
+		if (i < 2)
+			check_ok(await(me, &ops[i]));
+	}
+	if (is_initiator(me))
+		settle(me);
+	barrier_without_progress(me);
+	for (size_t i = 1; is_initiator(me) && i < COUNT(news); i++) {
+		check_ok(await(me, &ops[i]));
+		check_equal(olds[i], i);
+	}
+	barrier(me);
+	if (is_target(me))
+		deregister(me, counted.key);
+	close_window(me, &plain);
+}
+
 /* Rank 2 has nothing but TCP, so its atomics come by messages whatever the others use. */
 static void mix_transports(struct rank *me)
 {
