@@ -36,6 +36,8 @@ void die(const char *format, ...)
 {
 	va_list arguments;
 
+	/* Ranks often fail together, so each line has to leave in one write. */
+	setvbuf(stderr, NULL, _IOLBF, 0);
 	va_start(arguments, format);
 	fprintf(stderr, "%s: ", program_invocation_short_name);
 	print_line(stderr, format, arguments);
