@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#define RUN 64
+
 void weft_keyq_init(struct weft_keyq *keyq)
 {
 	*keyq = (struct weft_keyq){
@@ -16,13 +18,17 @@ void weft_keyq_fini(struct weft_keyq *keyq)
 		free(keyq->buckets);
 }
 
-static size_t hash(const struct weft_key *key)
+/* Tags are often counted up, so each run of them keeps to neighbouring buckets. */
+WEFT_INLINE size_t hash(const struct weft_key *key)
 {
-	return weft_mix(weft_mix(key->tag ^ weft_mix(key->ignore + (uintptr_t)key->source)));
+	uint64_t shape = weft_mix(key->ignore + (uintptr_t)key->source);
+
+	return weft_mix(weft_mix(key->tag / RUN ^ shape)) + key->tag % RUN;
 }
 
 /* The place in its bucket that holds the oldest node with @key, or the bucket's end. */
-static struct weft_keyq_node **place_of(const struct weft_keyq *keyq, const struct weft_key *key)
+WEFT_INLINE struct weft_keyq_node **place_of(const struct weft_keyq *keyq,
+					     const struct weft_key *key)
 {
 	struct weft_keyq_node **place = &keyq->buckets[hash(key) & keyq->mask];
 
