@@ -128,8 +128,13 @@ int weft_rma_go_by_messages(struct weft_op *op, bool at_once)
 		op->rma.settled = op->offset;
 	if (op->rma.kind != WEFT_RMA_PULL)
 		op->protocol = &by_messages;
-	while (!(result = send_chunk(op, at_once)))
-		continue;
+	for (size_t start = op->offset; !(result = send_chunk(op, at_once));) {
+		/* A whole window would make the turn too long. */
+		if (op->offset - start >= WEFT_COPY_SLICE) {
+			weft_peer_needs_attention(op->peer);
+			return -EAGAIN;
+		}
+	}
 	if (result == -ENOMEM)
 		weft_rma_end(op, result);
 	return result == -EAGAIN ? result : 0;
