@@ -104,7 +104,7 @@ bool has_pattern(const void *buffer, size_t size, uint64_t seed)
 			return false;
 	}
 	word = word_at(seed, whole);
-	return !memcmp((const char *)buffer + whole, &word, size - whole);
+	return size == whole || !memcmp((const char *)buffer + whole, &word, size - whole);
 }
 
 void *blank(size_t size)

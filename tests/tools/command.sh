@@ -75,7 +75,8 @@ expect_json '.rows[0].messages == 2000' pauses --count 2000
 if "$weft" bench --help | grep -q '^  libev'; then
 	expect_json '.rows[0].ratio > 0' libev --count 200
 fi
-expect_json '.rows | length == 8 and all(.value > 0)' scale --count 4 --time 1
+# A sanitizer's allocator does not tell how much is in use.
+expect_json '.rows | length == 8 and all(.value > 0 or .unit == "B each")' scale --count 4 --time 1
 expect_json '.rows[0].connections == 5' connections --count 5 --time 1
 expect_json '[.rows[].protocol] == ["tcp-eager", "tcp-rendezvous"]' --transport tcp --verify --sizes 8,1M --time 2
 expect 1 'bad value "pigeon"' "$weft" bench --transport pigeon
