@@ -80,8 +80,7 @@ static bool copy_out_oldest(struct weft_efa *efa)
 		return false;
 	*copy = (struct weft_efa_arrival){memcpy(copy + 1, held->packet, held->size), held->size,
 					  .copy = true};
-	// NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it misses that the last one was
-	// unlinked
+	// NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it misses the unlinking
 	*held->place = copy;
 	stop_holding(efa, held);
 	spend(efa, held);
