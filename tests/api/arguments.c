@@ -129,3 +129,52 @@ TEST(structs_of_other_ages_work_unless_they_ask_for_what_is_not_there)
 	check_untouched(&me);
 	check_ok(weft_reactor_close(me.reactor));
 }
+
+static void wait_in_callback(struct weft_endpoint *endpoint, const struct weft_completion *done)
+{
+	struct weft_queue **queue = weft_endpoint_context(endpoint);
+	struct weft_completion taken;
+
+	if (done->flags & WEFT_CLOSED) {
+		check_refused(weft_queue_wait(*queue, &taken, 1, -1), -EDEADLK, "callback");
+		*queue = NULL;
+	}
+}
+
+TEST(completions_have_one_destination_on_their_own_reactor)
+{
+	struct rank me = solo_open(NULL, NULL), other = solo_open(NULL, NULL);
+	struct weft_endpoint_opts opts = {.callback = wait_in_callback};
+	struct weft_endpoint *endpoint;
+	struct weft_completion done;
+	struct weft_queue *queue;
+
+	check_ok(weft_queue_open(me.reactor, &queue));
+	opts.queue = queue;
+	check_refused(weft_endpoint_open(me.reactor, &opts, &endpoint), -EINVAL, "not to both");
+	check_refused(weft_endpoint_open(other.reactor,
+					 &(struct weft_endpoint_opts){.queue = queue}, &endpoint),
+		      -EINVAL, "another reactor");
+	opts = (struct weft_endpoint_opts){.callback = wait_in_callback, .context = &queue};
+	check_ok(weft_endpoint_open(me.reactor, &opts, &endpoint));
+	check_refused(weft_wait(endpoint, &done, 1, -1), -EINVAL, "its callback");
+	check_ok(weft_endpoint_close(endpoint, 0, NULL));
+	while (queue)
+		check(weft_reactor_wait(me.reactor, -1) > 0);
+	check_ok(weft_reactor_close(me.reactor));
+	check_ok(weft_reactor_close(other.reactor));
+}
+
+TEST(a_bad_cpu_listener_or_array_is_named)
+{
+	struct rank me = solo_open(NULL, NULL);
+
+	check_refused(weft_reactor_start(me.reactor, -2), -EINVAL, "CPU -2");
+	check_refused(weft_endpoint_listen(me.endpoint, "127.0.0.1:0", NULL, 2), -EINVAL, "flags");
+	check_refused(weft_endpoint_listen(me.endpoint, "127.0.0.1", NULL, 0), -EINVAL,
+		      "host:port");
+	check_refused(weft_traffic_query(me.endpoint, WEFT_PEER_ANY, NULL, 1), -EINVAL, "NULL");
+	check_refused(weft_peer_drop(me.endpoint, WEFT_PEER_ANY), -EINVAL, "WEFT_PEER_ANY");
+	check_untouched(&me);
+	check_ok(weft_reactor_close(me.reactor));
+}

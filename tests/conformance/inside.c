@@ -205,6 +205,42 @@ RANKS_TEST(the_dump_says_what_each_send_and_receive_waits_for)
 	free(buffer);
 }
 
+RANKS_TEST(the_dump_shows_a_claim_a_fetch_and_a_send_without_credit,
+	   .settings = "unexpected_budget=0; log=off; single_copy=off")
+{
+	static struct op sends[1024];
+	struct weft_msg msg = {.peer = me->other, .tag = 1};
+	struct weft_completion found;
+	char *buffer = blank(LARGE);
+	struct op large;
+
+	shake_hands(me);
+	if (me->id) {
+		post_send(me, &large, msg, buffer, LARGE);
+		for (size_t i = 0; i < COUNT(sends); i++)
+			post_send(me, &sends[i], (struct weft_msg){.peer = me->other}, buffer,
+				  4096);
+		while (!strstr(dump(me), "waits for credit"))
+			pump(me, 1);
+		barrier(me);
+		check_ok(await(me, &large));
+		for (size_t i = 0; i < COUNT(sends); i++)
+			check_ok(await(me, &sends[i]));
+	} else {
+		while (weft_peek(me->endpoint, &msg, &found, &msg.claim))
+			pump(me, 1);
+		check_mentions(dump(me), "claimed, and waits for a receive");
+		barrier(me);
+		post_recv(me, &large, msg, buffer, LARGE);
+		check_line(me, &large, "receive from peer", "matched, and waits for the sender's");
+		check_ok(await(me, &large));
+		for (size_t i = 0; i < COUNT(sends); i++)
+			check_ok(weft_recv_wait(me->endpoint, me->other, buffer, 4096, 0, 0, -1,
+						NULL));
+	}
+	free(buffer);
+}
+
 RANKS_TEST(the_dump_explains_accesses_and_a_close_that_hang)
 {
 	struct window window = {.peer = me->other, .key = 5};

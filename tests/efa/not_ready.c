@@ -213,3 +213,37 @@ RANKS_TEST(nor_do_they_on_a_device_that_tries_for_ever, .ranks = 4, .before_open
 {
 	stall(me, false);
 }
+
+static void refuse_all_later(struct rank *me)
+{
+	without_rdma(me);
+	if (!me->id) {
+		set_device("FAIL_AFTER", 16);
+		fail_next("send", NOT_READY, 0);
+	}
+}
+
+/* Whatever has come back from the device waits for another try when its operation ends. */
+RANKS_TEST(packets_that_wait_for_another_try_end_with_their_send_or_their_link,
+	   .before_open = refuse_all_later, .may_die = 1 << 1)
+{
+	char *buffer = patterned(2 * MIB, 1);
+	struct op op;
+
+	shake_hands(me);
+	if (me->id) {
+		post_recv(me, &op, (struct weft_msg){.peer = me->other}, buffer, 2 * MIB);
+		for (;;)
+			pump(me, -1);
+	}
+	post_send(me, &op, (struct weft_msg){.peer = me->other}, buffer, 2 * MIB);
+	while (!info_of(me, me->other).retries)
+		pump(me, 1);
+	check_ok(weft_cancel(me->endpoint, &op, 0));
+	check_equal(await(me, &op), -ECANCELED);
+	free(buffer);
+	post_send(me, &op, (struct weft_msg){.peer = me->other, .flags = WEFT_DELIVERED}, NULL, 0);
+	check_equal(close_endpoint(me, 50), -ETIMEDOUT);
+	check(op.finished && op.done.status);
+	kill_rank(me, 1);
+}

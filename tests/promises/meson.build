@@ -64,4 +64,7 @@ test(
   suite: 'promises',
   timeout: 300,
 )
-test('promises-imports', find_program('imports.sh'), args: libweft.get_shared_lib(), suite: 'promises')
+# Counting lines brings imports of its own.
+if not get_option('b_coverage')
+  test('promises-imports', find_program('imports.sh'), args: libweft.get_shared_lib(), suite: 'promises')
+endif
