@@ -64,6 +64,9 @@ static void requeue(struct weft_op *op)
 {
 	op->peer->rma.started--;
 	op->rma.begun = false;
+	/* It has passed its fence, and must not wait for a later one that is half done behind it.
+	 */
+	op->flags &= ~(uint32_t)WEFT_FENCE;
 	op->rma.path = WEFT_PATH_OPEN;
 	op->offset = 0;
 	op->protocol = NULL;

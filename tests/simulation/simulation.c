@@ -86,6 +86,12 @@ TEST(every_promise_holds_under_random_use)
 	check_all_was_reached();
 }
 
+/* Too rare for a short run to meet. A planted bug shows that this episode still does. */
+TEST(a_fenced_access_that_starts_again_does_not_wait_for_a_later_one)
+{
+	run_episode(UINT64_C(10379228741790193391));
+}
+
 TEST(the_same_seed_gives_the_same_run)
 {
 	uint64_t first = run(test_seed(), 30000), other = run(test_seed() + 1, 30000);
