@@ -26,8 +26,10 @@ void weft_peer_note(struct weft_peer *peer, const char *format, ...)
 	/* The newest reason matters most, so it displaces the others if they do not all fit. */
 	if (strlen(before) + strlen(note) + sizeof("; ") > REASONS_SIZE)
 		before = "";
-	if (asprintf(&joined, "%s%s%s", before, *before ? "; " : "", note) < 0)
+	if (asprintf(&joined, "%s%s%s", before, *before ? "; " : "", note) < 0) {
+		peer->reason_lost = true;
 		return;
+	}
 	free(peer->reasons);
 	peer->reasons = joined;
 }
@@ -62,7 +64,7 @@ static void connect_from(struct weft_peer *peer, int first)
 			break;
 		}
 	}
-	if (!peer->reasons)
+	if (!peer->reasons && !peer->reason_lost)
 		weft_peer_note(peer, "%s",
 			       named ? "a name needs the tcp transport, which is not open"
 				     : "no transport to other endpoints is open");
@@ -285,6 +287,7 @@ void weft_link_identified(struct weft_link *link, const struct weft_contact *con
 	/* Failed tries before the listener was up are no fallback. */
 	free(peer->reasons);
 	peer->reasons = NULL;
+	peer->reason_lost = false;
 	if (err) {
 		weft_peer_note(peer, "%s", weft_error_text());
 		weft_link_down(link, err);
@@ -368,5 +371,7 @@ void weft_peer_describe(struct weft_peer *peer, struct weft_peer_info *info)
 		if (peer->link->ops->describe)
 			peer->link->ops->describe(peer->link, info);
 	}
-	snprintf(info->reasons, sizeof(info->reasons), "%s", peer->reasons ? peer->reasons : "");
+	snprintf(info->reasons, sizeof(info->reasons), "%s%s%s", peer->reasons ? peer->reasons : "",
+		 peer->reasons && peer->reason_lost ? "; " : "",
+		 peer->reason_lost ? "there was no memory to keep a reason" : "");
 }

@@ -54,6 +54,7 @@ struct weft_peer {
 	int status;             /* Why it is gone. */
 	bool named;             /* It was added by name, and has been identified. */
 	bool wanted;            /* Something was posted while it was leaving. */
+	bool reason_lost;       /* There was no memory to keep one. */
 	bool dropped;           /* What its link still brings is unwanted. */
 	uint8_t transport;      /* Of its last link. */
 	uint8_t next_transport; /* To ask once the transports have settled, or 0. */

@@ -16,10 +16,12 @@ static bool fails(enum fault_kind kind, const char *name, int code)
 {
 	if (kind != faults.kind || faults.calls++ - faults.first >= faults.count)
 		return false;
-	if (!faults.failed) {
+	uint64_t index = faults.calls - 1 - faults.first;
+
+	if (!faults.failed)
 		faults.failed = name;
-		faults.code = code;
-	}
+	if (index < sizeof(faults.codes) / sizeof(*faults.codes))
+		faults.codes[index] = code;
 	errno = code;
 	return true;
 }

@@ -15,8 +15,8 @@ extern struct faults {
 	enum fault_kind kind;
 	uint64_t first, count; /* These fail. */
 	uint64_t calls;
-	const char *failed; /* The first that did, and its errno. */
-	int code;
+	const char *failed; /* The first that did. */
+	int codes[3];       /* The errnos of the first few. */
 } faults;
 
 #endif

@@ -35,10 +35,17 @@ static void stop_failing(struct party *party, int status)
 	faults.kind = FAULT_NONE;
 }
 
+/* Of several failures in a row, weft may have got over the first. */
 static bool names_cause(void)
 {
-	return strstr(run->reports, strerror(run->faults.code)) ||
-	       (run->faults.code == ENOMEM && strstr(run->reports, "memory"));
+	for (size_t i = 0; i < COUNT(run->faults.codes); i++) {
+		int code = run->faults.codes[i];
+
+		if ((code && strstr(run->reports, strerror(code))) ||
+		    (code == ENOMEM && strstr(run->reports, "memory")))
+			return true;
+	}
+	return false;
 }
 
 /* Returns false if there were too few calls for any to fail. */
