@@ -76,7 +76,9 @@ if "$weft" bench --help | grep -q '^  libev'; then
 	expect_json '.rows[0].ratio > 0' libev --count 200
 fi
 # A sanitizer's allocator does not tell how much is in use.
-expect_json '.rows | length == 8 and all(.value > 0 or .unit == "B each")' scale --count 4 --time 1
+measured='.value > 0'
+[[ $(ldd "$weft") != *lib[at]san* ]] || measured+=' or .unit == "B each"'
+expect_json ".rows | length == 8 and all($measured)" scale --count 4 --time 1
 expect_json '.rows[0].connections == 5' connections --count 5 --time 1
 expect_json '[.rows[].protocol] == ["tcp-eager", "tcp-rendezvous"]' --transport tcp --verify --sizes 8,1M --time 2
 expect 1 'bad value "pigeon"' "$weft" bench --transport pigeon
