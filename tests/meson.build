@@ -28,46 +28,13 @@ backends = ['io_uring', 'epoll']
 profiles = ['shm', 'shm-sar', 'tcp']
 
 # Each suite runs on every back end. The conformance suites run on every profile too.
-suites = {
-  'conformance/active': {},
-  'conformance/atomics': {'tags': ['threaded']},
-  'conformance/budget': {},
-  'conformance/churn': {},
-  'conformance/completions': {},
-  'conformance/ending': {},
-  'conformance/fork': {},
-  'conformance/huge': {'parallel': false},
-  'conformance/inside': {},
-  'conformance/model': {},
-  'conformance/no_memory': {},
-  'conformance/peers': {},
-  'conformance/receives': {},
-  'conformance/regions': {},
-  'conformance/rma': {},
-  'conformance/sizes': {},
-  'conformance/threads': {'tags': ['threaded']},
-  'conformance/waking': {'tags': ['threaded']},
-  'api/addresses': {'tags': ['threaded']},
-  'api/arguments': {},
-  'api/memory': {'tags': ['threaded']},
-  'api/self': {},
-  'api/settings': {},
-  'core/frames': {'internal': true},
-  'reactor/backends': {},
-  'reactor/turns': {},
-  'reactor/dispatch': {'internal': true},
-  'shm/handshake': {'includes': private_includes},
-  'shm/ipc': {},
-  'shm/mapped': {},
-  'shm/single_copy': {},
-  'shm/steady_state': {},
-  'tcp/hosts': {},
-  'tcp/listeners': {'includes': private_includes},
-  'tcp/stream': {},
-}
-if libev.found()
-  suites += {'api/ev': {'dependencies': [weft_ev_dep]}}
-endif
+suites = {}
+subdir('conformance')
+subdir('api')
+subdir('core')
+subdir('reactor')
+subdir('shm')
+subdir('tcp')
 
 # tests/efa runs these again, on the software device.
 conformance = []
@@ -110,4 +77,5 @@ subdir('simulation')
 subdir('rubbish')
 subdir('golden')
 subdir('promises')
+subdir('links')
 subdir('cuda')

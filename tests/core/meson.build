@@ -1,0 +1,3 @@
+suites += {
+  'core/frames': {'internal': true},
+}

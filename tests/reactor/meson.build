@@ -1,0 +1,5 @@
+suites += {
+  'reactor/backends': {},
+  'reactor/turns': {},
+  'reactor/dispatch': {'internal': true},
+}

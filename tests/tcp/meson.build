@@ -1,0 +1,5 @@
+suites += {
+  'tcp/hosts': {},
+  'tcp/listeners': {'includes': private_includes},
+  'tcp/stream': {},
+}
