@@ -1,6 +1,7 @@
 #include "test.h"
 
 #include <dirent.h>
+#include <fnmatch.h>
 #include <poll.h>
 #include <pthread.h>
 #include <seccomp.h>
@@ -177,11 +178,27 @@ void refuse_system_call(int system_call, int code)
 	seccomp_release(filter);
 }
 
+static void keep_matching_tests(const char *filter)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < test_count; i++)
+		if (!fnmatch(filter, tests[i].name, 0))
+			tests[kept++] = tests[i];
+	test_count = kept;
+}
+
 /* Weak, because a fuzzer brings its own. */
 __attribute__((weak)) int main(int argc, char **argv)
 {
+	const char *filter = argc > 1 ? argv[1] : "*";
 	struct weft_reactor *reactor;
 
+	keep_matching_tests(filter);
+	if (!test_count) {
+		fprintf(stderr, "%s has no test that matches \"%s\"\n", argv[0], filter);
+		return 1;
+	}
 	main_thread = pthread_self();
 	/* Only tests that have made their own network override this. */
 	setenv("WEFT_TCP_INTERFACES", "lo", 1);
@@ -192,8 +209,6 @@ __attribute__((weak)) int main(int argc, char **argv)
 		return strstr(weft_last_error(), "io_uring is refused") ? EXIT_SKIP : 1;
 	}
 	weft_reactor_close(reactor);
-	if (argc > 1)
-		cmocka_set_test_filter(argv[1]);
 	return _cmocka_run_group_tests(program_invocation_short_name, tests, test_count, NULL,
 				       NULL) != 0;
 }

@@ -1,4 +1,7 @@
-/* Tests register themselves, and run under cmocka. An argument to the program filters by name. */
+/*
+ * Tests register themselves, and run under cmocka. An argument to the program is a pattern for
+ * their names, and must match at least one.
+ */
 #ifndef TESTS_TEST_H
 #define TESTS_TEST_H
 
