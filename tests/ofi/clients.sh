@@ -1,10 +1,8 @@
 # shellcheck shell=bash
 # Running unmodified libfabric and MPI programs on the provider. For other scripts to source.
 
-skip() {
-	echo "skipped: $*"
-	exit 77
-}
+# shellcheck source=tests/support/skip.sh
+. "$(dirname "${BASH_SOURCE[0]}")/../support/skip.sh"
 
 fail() {
 	echo "FAIL: $*" >&2

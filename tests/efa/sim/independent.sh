@@ -2,11 +2,8 @@
 # Other people's programs, unmodified, on the launcher in $1: ibv_devinfo and fi_pingpong.
 set -euo pipefail
 sim=$1
-
-skip() {
-	echo "skipped: $1"
-	exit 77
-}
+# shellcheck source=tests/support/skip.sh
+. "$(dirname "$0")/../../support/skip.sh"
 
 # fi_pingpong's server listens on every address, so it gets a network of its own.
 if [[ ${2:-} != inside ]]; then
