@@ -32,6 +32,8 @@ private_includes = include_directories('.')
 
 subdir('core')
 subdir('reactor')
+subdir('mem')
+subdir('self')
 subdir('shm')
 subdir('tcp')
 subdir('efa')

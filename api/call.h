@@ -24,7 +24,7 @@ static inline struct weft_reactor *weft_reactor_for(const struct weft_endpoint *
 
 static inline bool weft_reactor_is_inherited(const struct weft_reactor *reactor)
 {
-	return weft_scheduler_gate(&reactor->scheduler) & WEFT_GATE_FORKED;
+	return weft_scheduler_alerts(&reactor->scheduler) & WEFT_ALERT_FORKED;
 }
 
 static inline enum weft_close_stage weft_endpoint_stage(const struct weft_endpoint *endpoint)
@@ -60,13 +60,15 @@ int weft_explain_not_driver(const struct weft_reactor *reactor);
 /* May the caller take turns of @reactor now? */
 WEFT_INLINE int weft_check_driver(const struct weft_reactor *reactor)
 {
-	if (unlikely((weft_scheduler_gate(&reactor->scheduler) &
-		      (WEFT_GATE_THREADED | WEFT_GATE_FORKED)) ||
+	if (unlikely((weft_scheduler_alerts(&reactor->scheduler) &
+		      (WEFT_ALERT_THREADED | WEFT_ALERT_FORKED)) ||
 		     weft_reactor_runs_here(reactor)))
 		return weft_explain_not_driver(reactor);
 	return 0;
 }
 
+void weft_endpoint_describe_pending(struct weft_endpoint *endpoint, weft_dump_callback write,
+				    void *context);
 const char *weft_transport_name(unsigned id);
 int weft_fill_randomly(void *bytes, size_t size);
 int weft_make_identity(struct weft_contact *contact);

@@ -4,6 +4,7 @@
 #include "api/call.h"
 #include "efa/efa.h"
 #include "reactor/queue.h"
+#include "self/self.h"
 #include "shm/shm.h"
 #include "tcp/tcp.h"
 

@@ -144,7 +144,7 @@ static int admit(struct weft_endpoint *endpoint, enum weft_op_quota quota, void 
 				      "the progress thread has not taken the earlier posts yet");
 	if (err) {
 		atomic_fetch_sub(&endpoint->handed_in, 1);
-		weft_scheduler_signal(scheduler, WEFT_GATE_NEWS);
+		weft_scheduler_signal(scheduler, WEFT_ALERT_NEWS);
 	}
 	return err;
 }

@@ -1,7 +1,7 @@
 /* Mappable memory, regions and counters. */
-#include "shm/memory.h"
 #include "api/post.h"
-#include "shm/heap.h"
+#include "mem/heap.h"
+#include "mem/kind.h"
 
 #define REGION_FLAGS                                                                               \
 	(WEFT_REGION_READ | WEFT_REGION_WRITE | WEFT_REGION_VIRTUAL | WEFT_REGION_KEY |            \
@@ -25,9 +25,9 @@ int weft_cache_flush(struct weft_endpoint *endpoint)
 
 	if (err)
 		return err;
-	weft_cache_empty(&endpoint->grants);
-	weft_cache_empty(&endpoint->handles);
-	return weft_endpoint_leave(endpoint, weft_cache_empty(&endpoint->mappings));
+	weft_cache_empty(&endpoint->rkeys);
+	weft_cache_empty(&endpoint->memory.handles);
+	return weft_endpoint_leave(endpoint, weft_cache_empty(&endpoint->memory.mappings));
 }
 
 static int check_region(const struct weft_region_opts *opts)

@@ -1,6 +1,7 @@
 api_sources = files(
   'call.c',
   'complete.c',
+  'dump.c',
   'endpoint.c',
   'fast.c',
   'fragment.c',
@@ -27,7 +28,16 @@ weft_c_args = [
 ]
 # The libfabric provider builds its own copy from these.
 weft_recipe = {
-  'sources': core_sources + reactor_sources + shm_sources + tcp_sources + efa_sources + api_sources,
+  'sources': [
+    core_sources,
+    reactor_sources,
+    mem_sources,
+    self_sources,
+    shm_sources,
+    tcp_sources,
+    efa_sources,
+    api_sources,
+  ],
   'include_directories': [private_includes, public_includes],
   'dependencies': [liburing, threads, cuda, efa_dependencies],
   'gnu_symbol_visibility': 'hidden',

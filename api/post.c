@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "core/receive.h"
-#include "shm/memory.h"
+#include "mem/kind.h"
 
 int weft_check_active_id(uint64_t id)
 {

@@ -44,8 +44,8 @@ static inline int weft_check_room(struct weft_endpoint *endpoint, enum weft_op_q
 /* May a post take its fast path? */
 WEFT_INLINE bool weft_endpoint_is_ready(const struct weft_endpoint *endpoint)
 {
-	return likely(endpoint) &&
-	       likely(!(weft_scheduler_gate(endpoint->scheduler) | weft_endpoint_stage(endpoint)));
+	return likely(endpoint) && likely(!(weft_scheduler_alerts(endpoint->scheduler) |
+					    weft_endpoint_stage(endpoint)));
 }
 
 /* Points *@msg at @copy if the caller's struct is of another age than ours. */

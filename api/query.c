@@ -45,14 +45,14 @@ int weft_endpoint_query_sized(struct weft_endpoint *endpoint, struct weft_endpoi
 	struct weft_endpoint_info ours = endpoint->stats;
 
 	ours.implicit_peers = endpoint->peers.implicit_count;
-	ours.handles = endpoint->handles.count;
-	ours.handle_bytes = endpoint->handles.bytes;
-	ours.handle_hits = endpoint->handles.hits;
-	ours.handle_misses = endpoint->handles.misses;
-	ours.mappings = endpoint->mappings.count;
-	ours.mapping_bytes = endpoint->mappings.bytes;
-	ours.mapping_hits = endpoint->mappings.hits;
-	ours.mapping_misses = endpoint->mappings.misses;
+	ours.handles = endpoint->memory.handles.count;
+	ours.handle_bytes = endpoint->memory.handles.bytes;
+	ours.handle_hits = endpoint->memory.handles.hits;
+	ours.handle_misses = endpoint->memory.handles.misses;
+	ours.mappings = endpoint->memory.mappings.count;
+	ours.mapping_bytes = endpoint->memory.mappings.bytes;
+	ours.mapping_hits = endpoint->memory.mappings.hits;
+	ours.mapping_misses = endpoint->memory.mappings.misses;
 	weft_counts_collect(endpoint, NULL, counts);
 	for (size_t id = 0; id < WEFT_TRANSPORT_COUNT; id++) {
 		ours.delays += counts[id].delays;

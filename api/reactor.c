@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "api/call.h"
+#include "mem/kind.h"
 #include "reactor/queue.h"
-#include "shm/memory.h"
 
 #define CLOSE_TIMEOUT (5 * WEFT_SECOND)
 
@@ -61,7 +61,7 @@ int weft_reactor_open_sized(const struct weft_reactor_opts *given, size_t size,
 		free(reactor);
 		return err;
 	}
-	reactor->scheduler.device_engine = &weft_cuda_engine;
+	reactor->scheduler.gpu_memory = &weft_cuda_kind;
 	*out = reactor;
 	return 0;
 }
@@ -179,7 +179,7 @@ int weft_reactor_wake(struct weft_reactor *reactor)
 		return weft_fail_plain(-EINVAL, "weft_reactor_wake: reactor is NULL");
 	if (weft_reactor_is_inherited(reactor))
 		return weft_fail_plain(-EBADF, "the reactor was inherited through fork");
-	weft_scheduler_signal(&reactor->scheduler, WEFT_GATE_KICK);
+	weft_scheduler_signal(&reactor->scheduler, WEFT_ALERT_KICK);
 	return 0;
 }
 

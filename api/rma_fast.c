@@ -42,13 +42,13 @@ WEFT_INLINE void end(struct weft_endpoint *endpoint, struct ending ending,
 	weft_op_report(endpoint, op);
 }
 
-WEFT_INLINE void leave(struct weft_endpoint *endpoint, struct weft_grant *grant,
-		       struct ending ending, struct weft_completion done)
+WEFT_INLINE void leave(struct weft_endpoint *endpoint, struct weft_rkey *rkey, struct ending ending,
+		       struct weft_completion done)
 {
-	weft_passage_leave(&grant->passage);
-	done.tag = grant->entry.node.key.tag;
-	done.protocol = grant->protocol->name;
-	weft_count_sent((struct weft_peer *)grant->entry.node.key.source, grant->protocol,
+	weft_gate_leave(&rkey->gate);
+	done.tag = rkey->entry.node.key.tag;
+	done.protocol = rkey->protocol->name;
+	weft_count_sent((struct weft_peer *)rkey->entry.node.key.source, rkey->protocol,
 			done.length);
 	end(endpoint, ending, done);
 }
@@ -56,20 +56,20 @@ WEFT_INLINE void leave(struct weft_endpoint *endpoint, struct weft_grant *grant,
 WEFT_INLINE bool transfer(struct weft_endpoint *endpoint, bool writing, weft_peer_id peer,
 			  struct iovec ours, uint64_t key, uint64_t address, struct ending ending)
 {
-	struct weft_demand demand = {address, ours.iov_len,
-				     writing ? WEFT_REGION_WRITE : WEFT_REGION_READ, 0};
-	struct weft_grant *grant;
+	struct weft_access_spec spec = {address, ours.iov_len,
+					writing ? WEFT_REGION_WRITE : WEFT_REGION_READ, 0};
+	struct weft_rkey *rkey;
 	char *theirs;
 
 	/* The sign test leaves NULL, and addresses that could wrap, to the full check. */
 	if (!can_end(endpoint, ending) || unlikely(ours.iov_len > WEFT_INJECT_MAX) ||
 	    unlikely((intptr_t)ours.iov_base <= 0) ||
-	    !(grant = weft_mapped_enter(endpoint, peer, key, demand, &theirs)))
+	    !(rkey = weft_mapped_enter(endpoint, peer, key, spec, &theirs)))
 		return false;
 	void *to = writing ? theirs : ours.iov_base, *from = writing ? ours.iov_base : theirs;
 
 	weft_copy_any(to, from, ours.iov_len);
-	leave(endpoint, grant, ending,
+	leave(endpoint, rkey, ending,
 	      (struct weft_completion){.buffer = ours.iov_base,
 				       .length = ours.iov_len,
 				       .peer = peer,
@@ -207,17 +207,17 @@ static WEFT_NOINLINE int fetch_add_slow(struct weft_endpoint *endpoint, weft_pee
 int weft_fetch_add(struct weft_endpoint *endpoint, weft_peer_id peer, uint64_t value,
 		   uint64_t *result, uint64_t key, uint64_t address, void *context)
 {
-	struct weft_demand demand = {address, sizeof(value), WEFT_REGION_READ | WEFT_REGION_WRITE,
-				     sizeof(value)};
+	struct weft_access_spec spec = {address, sizeof(value),
+					WEFT_REGION_READ | WEFT_REGION_WRITE, sizeof(value)};
 	struct ending ending = {.context = context};
-	struct weft_grant *grant;
+	struct weft_rkey *rkey;
 	char *word;
 
 	if (unlikely(!can_end(endpoint, ending) || !result ||
-		     !(grant = weft_mapped_enter(endpoint, peer, key, demand, &word))))
+		     !(rkey = weft_mapped_enter(endpoint, peer, key, spec, &word))))
 		return fetch_add_slow(endpoint, peer, value, result, key, address, context);
 	*result = __atomic_fetch_add((uint64_t *)(void *)word, value, __ATOMIC_SEQ_CST);
-	leave(endpoint, grant, ending, applied(peer, result, sizeof(value)));
+	leave(endpoint, rkey, ending, applied(peer, result, sizeof(value)));
 	return 0;
 }
 
@@ -237,18 +237,18 @@ int weft_atomicmsg_sized(struct weft_endpoint *endpoint, const struct weft_atomi
 	if (unlikely(!atomic || size != sizeof(*atomic) || !is_simple(atomic)))
 		return weft_post_atomic(endpoint, atomic, size);
 	size_t width = weft_atomic_width(atomic->type);
-	struct weft_demand demand = {atomic->address, width,
-				     weft_atomic_rights(atomic->op, atomic->result),
-				     (uint32_t)width};
+	struct weft_access_spec spec = {atomic->address, width,
+					weft_atomic_rights(atomic->op, atomic->result),
+					(uint32_t)width};
 	struct ending ending = {atomic->flags, atomic->counter, atomic->callback, atomic->context};
-	struct weft_grant *grant;
+	struct weft_rkey *rkey;
 	char *word;
 
 	if (!can_end(endpoint, ending) ||
-	    !(grant = weft_mapped_enter(endpoint, atomic->peer, atomic->key, demand, &word)))
+	    !(rkey = weft_mapped_enter(endpoint, atomic->peer, atomic->key, spec, &word)))
 		return weft_post_atomic(endpoint, atomic, size);
 	weft_atomic_apply((struct weft_atomic_code){(uint8_t)atomic->op, (uint8_t)atomic->type},
 			  word, atomic->operand, atomic->compare, atomic->result, width);
-	leave(endpoint, grant, ending, applied(atomic->peer, atomic->result, width));
+	leave(endpoint, rkey, ending, applied(atomic->peer, atomic->result, width));
 	return 0;
 }

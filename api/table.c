@@ -93,7 +93,7 @@ int weft_table_insert_name(struct weft_table *table, const char *name, const cha
 	if (!contact.name)
 		return weft_fail_memory();
 	err = weft_tcp_resolve(name, key, contact.name);
-	if (!err && !contact.name->places.at[0].port)
+	if (!err && !contact.name->inets.at[0].port)
 		err = weft_fail(-EINVAL, "nobody listens at port 0");
 	if (err || (err = weft_table_add(table, &contact, id)))
 		free(contact.name);

@@ -2,8 +2,8 @@
 
 #include <endian.h>
 
-#include "core/error.h"
-#include "core/text.h"
+#include "core/base/error.h"
+#include "core/base/text.h"
 
 #define VERSION 1
 #define PREFIX "weft:"

@@ -2,26 +2,26 @@
 #ifndef WEFT_CORE_ADDRESS_H
 #define WEFT_CORE_ADDRESS_H
 
-#include "core/base.h"
+#include "core/base/base.h"
 
 #define WEFT_SECRET_SIZE 16
 
-#define WEFT_PLACES_MAX 4
+#define WEFT_INET_LIST_MAX 4
 
 /* An IP address, with IPv4 in its IPv6-mapped form, and a port. */
-struct weft_place {
+struct weft_inet {
 	uint8_t ip[16];
 	uint16_t port;
 };
 
-struct weft_places {
+struct weft_inet_list {
 	size_t count;
-	struct weft_place at[WEFT_PLACES_MAX];
+	struct weft_inet at[WEFT_INET_LIST_MAX];
 };
 
 /* What "host:port" was looked up to, and the key that goes with it, padded with zeros. */
 struct weft_name {
-	struct weft_places places;
+	struct weft_inet_list inets;
 	uint8_t key[WEFT_LISTEN_KEY_MAX];
 };
 

@@ -104,6 +104,7 @@ void weft_link_attach(struct weft_link *link, struct weft_peer *peer)
 			weft_counts_move(peer, (uint8_t)id);
 	}
 	link->peer = peer;
+	link->serial = ++peer->endpoint->link_serial;
 	peer->link = link;
 	peer->phase = WEFT_PHASE_CONNECTING;
 	peer->endpoint->links++;
@@ -115,11 +116,22 @@ void weft_link_up(struct weft_link *link)
 {
 	struct weft_peer *peer = link->peer;
 
+	if (link->stage == WEFT_LINK_CONNECTING)
+		link->stage = WEFT_LINK_UP;
 	if (peer->phase != WEFT_PHASE_CONNECTING)
 		return;
 	peer->phase = WEFT_PHASE_UP;
-	peer->credit = link->window;
+	peer->credit = link->credit_max;
 	weft_tx_resume(peer);
+}
+
+void weft_link_end(struct weft_link *link, enum weft_link_stage stage, int status)
+{
+	if (!link->status)
+		link->status = status;
+	if (link->stage < stage)
+		link->stage = stage;
+	link->ops->ending(link);
 }
 
 static void tell_user(struct weft_peer *peer, weft_peer_id id, int status)
@@ -135,48 +147,48 @@ static void tell_user(struct weft_peer *peer, weft_peer_id id, int status)
 		endpoint->on_peer(endpoint, id, event, status, endpoint->context);
 }
 
-static void say_farewell(struct weft_endpoint *endpoint, const struct weft_completion *done)
+static void report_departure(struct weft_endpoint *endpoint, const struct weft_completion *done)
 {
 	struct weft_peer *peer = done->context;
 
 	(void)endpoint;
 	if (!peer)
 		return;
-	peer->farewell->done.context = NULL;
-	peer->farewell = NULL;
+	peer->departure->done.context = NULL;
+	peer->departure = NULL;
 	tell_user(peer, done->peer, done->status);
 }
 
 /* Events keep their order: one that still waits behind completions is told now. */
-static void flush_farewell(struct weft_peer *peer)
+static void flush_departure(struct weft_peer *peer)
 {
-	if (peer->farewell)
-		say_farewell(peer->endpoint, &peer->farewell->done);
+	if (peer->departure)
+		report_departure(peer->endpoint, &peer->departure->done);
 }
 
 void weft_link_answered(struct weft_link *link)
 {
-	flush_farewell(link->peer);
+	flush_departure(link->peer);
 	if (link->peer->phase != WEFT_PHASE_LEAVING)
 		tell_user(link->peer, weft_peer_public_id(link->peer), 0);
 }
 
 /* The event queues behind the peer's last completions, so that it is the last word on it. */
-static void queue_farewell(struct weft_peer *peer, int status)
+static void queue_departure(struct weft_peer *peer, int status)
 {
 	if (!peer->endpoint->on_peer)
 		return;
-	flush_farewell(peer);
+	flush_departure(peer);
 	struct weft_op *op = weft_op_get(peer->endpoint, WEFT_QUOTA_NONE, 0);
 
 	if (!op) {
 		tell_user(peer, weft_peer_public_id(peer), status);
 		return;
 	}
-	op->callback = say_farewell;
+	op->callback = report_departure;
 	op->done.context = peer;
 	op->done.peer = weft_peer_public_id(peer);
-	peer->farewell = op;
+	peer->departure = op;
 	weft_op_complete(op, status);
 }
 
@@ -207,7 +219,7 @@ static void lose(struct weft_peer *peer, int status)
 		 "peer %#x %s: %s%s%s", weft_peer_public_id(peer), parted ? "left" : "is lost",
 		 weft_status_text(status), peer->reasons ? "; " : "",
 		 peer->reasons ? peer->reasons : "");
-	queue_farewell(peer, status);
+	queue_departure(peer, status);
 }
 
 void weft_peer_disconnect(struct weft_peer *peer, int status)
@@ -216,7 +228,7 @@ void weft_peer_disconnect(struct weft_peer *peer, int status)
 
 	fail_waiting(peer, peer->link ? WEFT_PHASE_LEAVING : WEFT_PHASE_GONE, status);
 	if (peer->link && !leaving)
-		peer->link->ops->disconnect(peer->link, status);
+		weft_link_end(peer->link, WEFT_LINK_ENDING, status);
 	weft_peer_bury(peer);
 }
 
@@ -233,14 +245,23 @@ void weft_peer_abandon(struct weft_peer *peer)
 	weft_messages_drop(peer->endpoint, peer, status);
 }
 
-void weft_link_down(struct weft_link *link, int status)
+/* The transport lets go first, because the core may connect again at once. */
+static void detach(struct weft_link *link)
+{
+	link->stage = WEFT_LINK_DOWN;
+	link->peer->link = link->peer->open = NULL;
+	link->peer->credit = 0;
+	link->peer->endpoint->links--;
+	link->ops->release(link);
+}
+
+void weft_link_down(struct weft_link *link)
 {
 	struct weft_peer *peer = link->peer;
 	struct weft_endpoint *endpoint = peer->endpoint;
+	int status = link->status;
 
-	peer->link = NULL;
-	peer->credit = 0;
-	endpoint->links--;
+	detach(link);
 	weft_credit_reset(peer);
 	weft_rma_reset(peer, status);
 	weft_messages_lose_held(peer, status);
@@ -271,11 +292,11 @@ void weft_link_refused(struct weft_link *link)
 	/* Only a peer that is in the table has an address to try elsewhere. */
 	if (peer->phase != WEFT_PHASE_CONNECTING ||
 	    (weft_peer_public_id(peer) & WEFT_PEER_IMPLICIT)) {
-		weft_link_down(link, -EHOSTUNREACH);
+		link->status = -EHOSTUNREACH;
+		weft_link_down(link);
 		return;
 	}
-	peer->link = NULL;
-	peer->endpoint->links--;
+	detach(link);
 	connect_from(peer, peer->transport + 1);
 }
 
@@ -290,11 +311,11 @@ void weft_link_identified(struct weft_link *link, const struct weft_contact *con
 	peer->reason_lost = false;
 	if (err) {
 		weft_peer_note(peer, "%s", weft_error_text());
-		weft_link_down(link, err);
+		link->status = err;
+		weft_link_down(link);
 		return;
 	}
-	peer->link = NULL;
-	peer->endpoint->links--;
+	detach(link);
 	if (heir == peer) {
 		connect(peer);
 		return;
@@ -321,20 +342,20 @@ static void resume(struct weft_peer *peer)
 void weft_peers_attend(struct weft_endpoint *endpoint)
 {
 	struct weft_list due;
-	bool settled = false;
+	bool accepted = false;
 
 	weft_list_take(&due, &endpoint->attention);
 	while (!weft_list_empty(&due)) {
 		struct weft_peer *peer = weft_list_first(&due, struct weft_peer, in_attention);
 
-		if (unreachable(peer) && !settled) {
+		if (unreachable(peer) && !accepted) {
 			/* This runs callbacks, which may change the list. */
 			for (int id = 0; id < WEFT_TRANSPORT_COUNT; id++)
 				if (endpoint->transports[id] &&
-				    endpoint->transports[id]->ops->settle)
-					endpoint->transports[id]->ops->settle(
+				    endpoint->transports[id]->ops->accept_all)
+					endpoint->transports[id]->ops->accept_all(
 						endpoint->transports[id]);
-			settled = true;
+			accepted = true;
 			continue;
 		}
 		weft_list_detach(&peer->in_attention);

@@ -25,6 +25,8 @@ static bool cpu_arm(struct weft_copy *copy)
 
 static const struct weft_copy_engine cpu = {cpu_start, cpu_check, cpu_arm};
 
+const struct weft_memory_kind weft_host_memory = {.cpu_access = true, .engine = &cpu};
+
 /* Where @span goes on. Lowers *@length to what is contiguous there. */
 static void *next_piece(const struct weft_span *span, size_t *length)
 {
@@ -40,13 +42,13 @@ static void *next_piece(const struct weft_span *span, size_t *length)
 static void end_slice(struct weft_copy *copy)
 {
 	copy->slice = 0;
-	if (copy->passage.gate)
-		weft_passage_leave(&copy->passage);
+	if (copy->gate.word)
+		weft_gate_leave(&copy->gate);
 }
 
 static int start_slice(struct weft_copy *copy, bool urgent)
 {
-	if (copy->passage.gate && !weft_passage_enter(&copy->passage))
+	if (copy->gate.word && !weft_gate_enter(&copy->gate))
 		return -ESTALE;
 	copy->slice = copy->length;
 	void *to = next_piece(&copy->to, &copy->slice);
@@ -74,8 +76,9 @@ static int step(struct weft_copy *copy, bool wait)
 
 static const struct weft_copy_engine *engine_for(const struct weft_copy *copy)
 {
-	return copy->to.device || copy->from.device ? copy->endpoint->scheduler->device_engine
-						    : &cpu;
+	if (weft_copy_is_by_cpu(copy))
+		return &cpu;
+	return (copy->to.kind->cpu_access ? copy->from : copy->to).kind->engine;
 }
 
 void weft_copy_now(struct weft_copy *copy)

@@ -2,8 +2,9 @@
 #ifndef WEFT_CORE_COPY_H
 #define WEFT_CORE_COPY_H
 
+#include "core/base/iov.h"
 #include "core/gate.h"
-#include "core/iov.h"
+#include "core/memory.h"
 #include "core/scheduler.h"
 
 /* What the CPU copies for the list in one turn. A host copy up to this long is done at once. */
@@ -14,14 +15,14 @@ struct weft_span {
 	struct weft_iov iov;
 	size_t offset;
 	char *start;
-	bool device;
+	const struct weft_memory_kind *kind;
 };
 
 struct weft_copy {
 	struct weft_span to, from;
-	size_t length;               /* What is left. */
-	int device_hint;             /* One above the ordinal of the device to use, or 0 for any. */
-	struct weft_passage passage; /* Entered for each slice. If it is closed: -ESTALE. */
+	size_t length; /* What is left. */
+	int gpu_hint;  /* One above the ordinal of the device to use, or 0 for any. */
+	struct weft_remote_gate gate; /* Entered for each slice. If it is closed: -ESTALE. */
 	struct weft_endpoint *endpoint;
 
 	/*
@@ -67,9 +68,14 @@ bool weft_copy_advance(struct weft_copy *copy, size_t *cpu_budget);
 /* As the engine's hook of that name. */
 bool weft_copy_arm(struct weft_copy *copy);
 
-static inline struct weft_span weft_span_at(const void *start, bool device)
+static inline struct weft_span weft_span_at(const void *start, const struct weft_memory_kind *kind)
 {
-	return (struct weft_span){.start = (char *)start, .device = device};
+	return (struct weft_span){.start = (char *)start, .kind = kind};
+}
+
+static inline bool weft_copy_is_by_cpu(const struct weft_copy *copy)
+{
+	return copy->to.kind->cpu_access && copy->from.kind->cpu_access;
 }
 
 #endif

@@ -5,7 +5,7 @@
 #include "core/send.h"
 #include "core/unexpected.h"
 
-#define GRANTS_PER_WINDOW 4
+#define RETURNS_PER_CREDIT_MAX 4
 /* No message takes more than this many times its cost in memory. */
 #define BYTES_PER_CREDIT 2
 #define ABANDONED_MAX (16 * WEFT_MIB)
@@ -16,7 +16,8 @@ _Static_assert(WEFT_BLOCK_HEADROOM <= WEFT_MESSAGE_OVERHEAD, "only a payload is 
 static void set_withheld(struct weft_peer *peer, uint32_t withheld)
 {
 	peer->withheld = withheld;
-	peer->grant_at = peer->link && !withheld ? peer->link->window / GRANTS_PER_WINDOW : 1;
+	peer->return_at =
+		peer->link && !withheld ? peer->link->credit_max / RETURNS_PER_CREDIT_MAX : 1;
 }
 
 void weft_credit_reset(struct weft_peer *peer)
@@ -51,7 +52,7 @@ void weft_credit_flush(struct weft_peer *peer)
 
 int weft_credit_receive(struct weft_peer *peer, uint64_t amount)
 {
-	if (amount > peer->link->window - peer->credit)
+	if (amount > peer->link->credit_max - peer->credit)
 		return weft_fail(-EPROTO, "it returned more credit than it was given");
 	peer->credit += (uint32_t)amount;
 	weft_tx_resume(peer);

@@ -23,7 +23,7 @@ void weft_credit_flush(struct weft_peer *peer);
 WEFT_INLINE void weft_credit_return(struct weft_peer *peer, uint32_t cost)
 {
 	peer->owed += cost;
-	if (unlikely(peer->owed >= peer->grant_at))
+	if (unlikely(peer->owed >= peer->return_at))
 		weft_credit_flush(peer);
 }
 
@@ -35,7 +35,7 @@ int weft_credit_receive(struct weft_peer *peer, uint64_t amount);
 /* Has @peer sent more than its credit allowed, if this message counts too? */
 static inline bool weft_credit_exceeded(const struct weft_peer *peer, uint32_t cost)
 {
-	return peer->withheld + cost > peer->link->window;
+	return peer->withheld + cost > peer->link->credit_max;
 }
 
 /* An unexpected message that cost its sender @cost starts or stops taking @bytes of memory. */

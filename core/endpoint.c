@@ -7,7 +7,7 @@
 #include "core/rma/rma.h"
 #include "core/unexpected.h"
 
-#define GRANTS_MAX 65536
+#define RKEYS_MAX 65536
 
 static void destroy_transports(struct weft_endpoint *endpoint)
 {
@@ -24,9 +24,8 @@ void weft_endpoint_destroy(struct weft_endpoint *endpoint)
 	weft_task_cancel(&endpoint->chores);
 	weft_list_unlink(&endpoint->in_scheduler);
 	weft_table_leave(endpoint->table, &endpoint->table_user);
-	weft_cache_fini(&endpoint->grants);
-	weft_cache_fini(&endpoint->handles);
-	weft_cache_fini(&endpoint->mappings);
+	weft_cache_fini(&endpoint->rkeys);
+	weft_memory_caches_fini(&endpoint->memory);
 	weft_keyq_fini(&endpoint->regions.by_key);
 	weft_peers_fini(&endpoint->peers);
 	for (size_t i = 0; i < WEFT_COUNT(endpoint->matchers); i++)
@@ -147,11 +146,8 @@ struct weft_endpoint *weft_endpoint_create(struct weft_scheduler *scheduler,
 	weft_peers_init(&endpoint->peers);
 	for (size_t i = 0; i < WEFT_COUNT(endpoint->matchers); i++)
 		weft_matcher_init(&endpoint->matchers[i]);
-	weft_cache_init(&endpoint->grants, GRANTS_MAX, UINT64_MAX, weft_grant_release);
-	weft_cache_init(&endpoint->handles, settings->ipc_cache_entries, settings->ipc_cache_bytes,
-			NULL);
-	weft_cache_init(&endpoint->mappings, settings->ipc_cache_entries, settings->ipc_cache_bytes,
-			NULL);
+	weft_cache_init(&endpoint->rkeys, RKEYS_MAX, UINT64_MAX, weft_rkey_release);
+	weft_memory_caches_init(&endpoint->memory, settings);
 	weft_keyq_init(&endpoint->regions.by_key);
 	weft_list_init(&endpoint->regions.all);
 	weft_list_init(&endpoint->starved);

@@ -2,8 +2,8 @@
 #ifndef WEFT_CORE_ENDPOINT_H
 #define WEFT_CORE_ENDPOINT_H
 
-#include "core/blocks.h"
-#include "core/cache.h"
+#include "core/base/blocks.h"
+#include "core/base/cache.h"
 #include "core/op.h"
 #include "core/peer.h"
 #include "core/settings.h"
@@ -38,8 +38,8 @@ struct weft_endpoint {
 	struct weft_matcher matchers[2]; /* Indexed by the WEFT_UNTAGGED bit. */
 	struct weft_blocks blocks;
 
-	struct weft_cache mappings, handles; /* Filled by the shm transport. */
-	struct weft_cache grants;
+	struct weft_memory_caches memory;
+	struct weft_cache rkeys;
 	struct {
 		struct weft_keyq by_key;
 		struct weft_list all;
@@ -63,6 +63,7 @@ struct weft_endpoint {
 	char details[WEFT_TRANSPORT_COUNT][256];       /* What those that are open run on. */
 	struct weft_counts past[WEFT_TRANSPORT_COUNT]; /* What no peer's counts hold any more. */
 	size_t links;
+	uint64_t link_serial;      /* Of the newest. */
 	_Atomic int32_t handed_in; /* Posts on their way from other threads. */
 	size_t sending;            /* Sends and accesses that have not finished. */
 	struct weft_op *last;      /* Reports the close, so that closing cannot fail. */
@@ -147,19 +148,10 @@ static inline int weft_peer_reach(struct weft_endpoint *endpoint, weft_peer_id i
 	return err ? err : weft_peer_want(*peer);
 }
 
-/* core/dump.c */
-
-void weft_endpoint_describe_pending(struct weft_endpoint *endpoint, weft_dump_callback write,
-				    void *context);
-
 /* core/active.c */
 
 void weft_active_dispatch(struct weft_peer *peer, const struct weft_header *header, void *payload,
 			  const struct weft_protocol *protocol);
-
-/* core/self.c */
-
-int weft_self_open(struct weft_endpoint *endpoint, struct weft_transport **transport);
 
 WEFT_INLINE struct weft_matcher *weft_matcher_for(struct weft_endpoint *endpoint, uint32_t flags)
 {

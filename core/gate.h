@@ -6,7 +6,7 @@
 #ifndef WEFT_CORE_GATE_H
 #define WEFT_CORE_GATE_H
 
-#include "core/base.h"
+#include "core/base/base.h"
 
 struct weft_link;
 
@@ -15,28 +15,27 @@ struct weft_link;
 #define WEFT_GATE_SERIAL_SHIFT 32
 
 /* The visitor's view. */
-struct weft_passage {
-	_Atomic uint64_t *gate; /* NULL: there is none to pass. */
+struct weft_remote_gate {
+	_Atomic uint64_t *word; /* NULL: there is none to pass. */
 	struct weft_link *link;
 	uint32_t serial;
 };
 
 /* Tells the owner that a closed gate may be empty now. */
-void weft_passage_left(const struct weft_passage *passage);
+void weft_gate_left(const struct weft_remote_gate *gate);
 
 /* This is also the fence that makes the access visible. */
-WEFT_INLINE void weft_passage_leave(const struct weft_passage *passage)
+WEFT_INLINE void weft_gate_leave(const struct weft_remote_gate *gate)
 {
-	if (unlikely(atomic_fetch_sub(passage->gate, 1) >> WEFT_GATE_SERIAL_SHIFT !=
-		     passage->serial))
-		weft_passage_left(passage);
+	if (unlikely(atomic_fetch_sub(gate->word, 1) >> WEFT_GATE_SERIAL_SHIFT != gate->serial))
+		weft_gate_left(gate);
 }
 
-WEFT_INLINE bool weft_passage_enter(const struct weft_passage *passage)
+WEFT_INLINE bool weft_gate_enter(const struct weft_remote_gate *gate)
 {
-	if (likely(atomic_fetch_add(passage->gate, 1) >> WEFT_GATE_SERIAL_SHIFT == passage->serial))
+	if (likely(atomic_fetch_add(gate->word, 1) >> WEFT_GATE_SERIAL_SHIFT == gate->serial))
 		return true;
-	weft_passage_leave(passage);
+	weft_gate_leave(gate);
 	return false;
 }
 

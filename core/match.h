@@ -6,7 +6,7 @@
 #ifndef WEFT_CORE_MATCH_H
 #define WEFT_CORE_MATCH_H
 
-#include "core/keyq.h"
+#include "core/base/keyq.h"
 
 /* Shapes that are hashed at one time. Any beyond them are searched one entry at a time. */
 #define WEFT_MATCH_SHAPES 16

@@ -25,8 +25,10 @@ static bool grow(struct weft_endpoint *endpoint)
 	if (!chunk)
 		return false;
 	for (uint32_t i = WEFT_OPS_PER_CHUNK; i--;) {
-		chunk[i] = (struct weft_op){
-			.next = pool->free, .endpoint = endpoint, .index = pool->count + i};
+		chunk[i] = (struct weft_op){.next = pool->free,
+					    .endpoint = endpoint,
+					    .memory = &weft_host_memory,
+					    .index = pool->count + i};
 		pool->free = &chunk[i];
 	}
 	pool->chunks[used] = chunk;
@@ -49,6 +51,8 @@ struct weft_op *weft_op_get(struct weft_endpoint *endpoint, enum weft_op_quota q
 	struct weft_op *op = weft_op_pop(&endpoint->ops, quota, flags, WEFT_OP_IDLE);
 
 	op->callback = endpoint->callback;
+	if (flags & WEFT_DEVICE)
+		op->memory = endpoint->scheduler->gpu_memory;
 	op->done = (struct weft_completion){0};
 	op->buffer = (struct iovec){0};
 	return op;
@@ -111,6 +115,7 @@ void weft_op_use_block(struct weft_op *op)
 		weft_block_put(&op->endpoint->blocks, op->vector, VECTOR_SIZE);
 	op->flags &= ~(uint32_t)WEFT_OP_VECTOR;
 	op->buffer.iov_base = weft_block_payload(op->block.start);
+	op->memory = &weft_host_memory;
 }
 
 struct weft_op *weft_op_with_copy(struct weft_endpoint *endpoint, struct weft_iov payload,
@@ -140,6 +145,7 @@ void weft_op_release_owned(struct weft_op *op)
 		weft_block_put(&endpoint->blocks, op->vector, VECTOR_SIZE);
 	if (op->flags & WEFT_OP_BLOCK)
 		weft_block_put(&endpoint->blocks, op->block.start, op->block.payload);
+	op->memory = &weft_host_memory;
 	if (op->flags & WEFT_OP_NOTICE)
 		weft_notice_taken(endpoint);
 	if (op->flags & WEFT_OP_LAST)

@@ -40,7 +40,7 @@ enum weft_op_flag {
 	WEFT_OP_SHARED = 1 << 28,   /* The peer has been allowed to write its buffer. */
 	WEFT_OP_LARGE = 1 << 29,    /* Counted in its peer's large sends. */
 
-	WEFT_OP_OWNS = WEFT_OP_VECTOR | WEFT_OP_BLOCK | WEFT_OP_LAST | WEFT_OP_NOTICE
+	WEFT_OP_OWNS = WEFT_OP_VECTOR | WEFT_OP_BLOCK | WEFT_OP_LAST | WEFT_OP_NOTICE | WEFT_DEVICE
 };
 
 /* Which of the endpoint's limits an operation counts against. */
@@ -55,7 +55,7 @@ enum weft_op_quota {
 struct weft_rma_op {
 	uint64_t key;
 	uint64_t address;
-	size_t settled; /* The bytes that have been answered. For a flush of all: its parts. */
+	size_t answered; /* The bytes that have been answered. For a flush of all: its parts. */
 	union {
 		struct weft_counter *counter;
 		const struct weft_protocol *announced_by;
@@ -108,6 +108,7 @@ struct weft_op {
 	uint32_t step;      /* The transport's: what the operation does next. */
 	int pending_status; /* The transport's: what the operation is about to end with. */
 
+	const struct weft_memory_kind *memory; /* Of its buffers. */
 	uint32_t index;
 	uint64_t token;
 	struct iovec *vector;
@@ -212,8 +213,7 @@ static inline struct weft_iov weft_op_iov(const struct weft_op *op)
 
 static inline struct weft_span weft_op_span(const struct weft_op *op, size_t offset)
 {
-	return (struct weft_span){
-		.iov = weft_op_iov(op), .offset = offset, .device = op->flags & WEFT_DEVICE};
+	return (struct weft_span){.iov = weft_op_iov(op), .offset = offset, .kind = op->memory};
 }
 
 /* core/staging.c: the protocol of a message that is pulled. */

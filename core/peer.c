@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "core/allocations.h"
 #include "core/credit.h"
 
 /* Gone peers that are kept, so that a late send to one is told why it is gone. */
@@ -108,7 +107,7 @@ void weft_peers_fini(struct weft_peers *peers)
 
 static bool is_still_needed(const struct weft_peer *grave)
 {
-	return grave->messages || grave->farewell;
+	return grave->messages || grave->departure;
 }
 
 /* Looks at two graves for each new peer, so that they are freed faster than they are dug. */
@@ -335,7 +334,12 @@ void weft_peers_take_news(struct weft_scheduler *scheduler)
 {
 	weft_list_each (node, &scheduler->endpoints)
 		take_news(weft_container_of(node, struct weft_endpoint, in_scheduler));
-	weft_allocations_take_news(scheduler);
+	weft_list_each (node, &scheduler->watchers) {
+		struct weft_watcher *watcher = weft_container_of(node, struct weft_watcher, link);
+
+		if (atomic_exchange(&watcher->due, false))
+			watcher->run(watcher);
+	}
 }
 
 int weft_peer_resolve_slow(struct weft_endpoint *endpoint, weft_peer_id id, struct weft_peer **peer)

@@ -3,8 +3,8 @@
 #define WEFT_CORE_PEER_H
 
 #include "core/address.h"
+#include "core/base/keyq.h"
 #include "core/counts.h"
-#include "core/keyq.h"
 
 enum weft_peer_phase {
 	WEFT_PHASE_UNUSED,
@@ -24,7 +24,7 @@ enum weft_lane {
 /* The accounts of core/rma with one peer. */
 struct weft_rma_peer {
 	/* The mapped region used last, for as long as an access may skip the queue; or NULL. */
-	struct weft_grant *hot;
+	struct weft_rkey *hot;
 	uint32_t started;   /* Operations that have begun and not ended. */
 	uint32_t in_flight; /* What the unanswered requests cost. */
 	uint32_t atomics;   /* How many of those are atomics. */
@@ -41,7 +41,7 @@ struct weft_peer {
 	struct weft_link *open;    /* The link while it is up and both lanes are empty, or NULL. */
 	uint32_t credit;           /* What we may still send. */
 	uint32_t owed;             /* Credit that the peer is due. */
-	uint32_t grant_at;         /* How much of it is worth a frame. */
+	uint32_t return_at;        /* How much of it is worth a frame. */
 	weft_peer_id id;           /* In the table, or WEFT_PEER_ANY. */
 	weft_peer_id implicit_id;  /* Or WEFT_PEER_ANY. It stays valid after an insertion. */
 	struct weft_counts counts; /* Its first tally shares a cache line with the credit. */
@@ -50,6 +50,7 @@ struct weft_peer {
 
 	struct weft_endpoint *endpoint;
 	struct weft_link *link;
+	uint64_t serial_seen; /* The highest that its hellos have had. */
 	enum weft_peer_phase phase;
 	int status;             /* Why it is gone. */
 	bool named;             /* It was added by name, and has been identified. */
@@ -62,12 +63,12 @@ struct weft_peer {
 	uint32_t large;    /* Announced sends that the transport holds. */
 	uint32_t controls; /* Control frames in the prompt lane. */
 
-	uint32_t withheld;        /* Credit kept back for want of budget. */
-	uint32_t overdraft;       /* The bytes past the budget that this link has brought. */
-	size_t abandoned;         /* Those that its earlier links have. */
-	size_t messages;          /* Unexpected ones that point here. */
-	struct weft_list held;    /* Those whose payload is still with the peer. */
-	struct weft_op *farewell; /* Its departure or loss, until the user has been told. */
+	uint32_t withheld;         /* Credit kept back for want of budget. */
+	uint32_t overdraft;        /* The bytes past the budget that this link has brought. */
+	size_t abandoned;          /* Those that its earlier links have. */
+	size_t messages;           /* Unexpected ones that point here. */
+	struct weft_list held;     /* Those whose payload is still with the peer. */
+	struct weft_op *departure; /* Its departure or loss, until the user has been told. */
 
 	struct weft_list in_all;
 	struct weft_list in_starved;

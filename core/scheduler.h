@@ -2,25 +2,32 @@
 #ifndef WEFT_CORE_SCHEDULER_H
 #define WEFT_CORE_SCHEDULER_H
 
-#include "core/error.h"
-#include "core/list.h"
+#include "core/base/error.h"
+#include "core/base/list.h"
 
 /* Reasons for a call to leave its fast path. All share one word, so that one load tests them. */
-enum weft_gate {
-	WEFT_GATE_ASLEEP = 1 << 0,   /* The reactor has said that it may sleep. */
-	WEFT_GATE_NEWS = 1 << 1,     /* For endpoints: an address or an allocation has gone. */
-	WEFT_GATE_MAIL = 1 << 2,     /* Another thread handed something in, or made room. */
-	WEFT_GATE_KICK = 1 << 3,     /* The application wants a wait to return. */
-	WEFT_GATE_THREADED = 1 << 4, /* A progress thread owns the reactor. */
-	WEFT_GATE_FORKED = 1 << 5,   /* This is a child's copy. */
+enum weft_alert {
+	WEFT_ALERT_ASLEEP = 1 << 0,   /* The reactor has said that it may sleep. */
+	WEFT_ALERT_NEWS = 1 << 1,     /* For endpoints: an address or an allocation has gone. */
+	WEFT_ALERT_MAIL = 1 << 2,     /* Another thread handed something in, or made room. */
+	WEFT_ALERT_KICK = 1 << 3,     /* The application wants a wait to return. */
+	WEFT_ALERT_THREADED = 1 << 4, /* A progress thread owns the reactor. */
+	WEFT_ALERT_FORKED = 1 << 5,   /* This is a child's copy. */
 
-	WEFT_GATE_SIGNALS = WEFT_GATE_NEWS | WEFT_GATE_MAIL | WEFT_GATE_KICK
+	WEFT_ALERT_SIGNALS = WEFT_ALERT_NEWS | WEFT_ALERT_MAIL | WEFT_ALERT_KICK
 };
 
 /* Work that must not happen inside the present call. It runs once, in a turn. */
 struct weft_task {
 	struct weft_list link;
 	void (*run)(struct weft_task *task);
+};
+
+/* Work that any thread may ask for, by setting `due` and then raising WEFT_ALERT_NEWS. */
+struct weft_watcher {
+	struct weft_list link;
+	_Atomic bool due;
+	void (*run)(struct weft_watcher *watcher);
 };
 
 /* A node of a pairing heap, so that starting one cannot fail. */
@@ -39,7 +46,7 @@ struct weft_op_fifo {
 };
 
 struct weft_scheduler {
-	_Atomic uint32_t gate;
+	_Atomic uint32_t alerts;
 	struct weft_op_fifo callbacks;
 	struct weft_list tasks;
 	struct weft_alarm *alarms; /* The earliest. */
@@ -47,31 +54,31 @@ struct weft_scheduler {
 	uint64_t (*now)(struct weft_scheduler *scheduler);
 	void (*wake)(struct weft_scheduler *scheduler); /* Called from any thread. */
 	struct weft_log log;
-	struct weft_list watchers; /* Of allocations. */
+	struct weft_list watchers;
 
 	struct weft_list copies;
 	struct weft_list *next_copy; /* So that a hook may end any copy. */
 	void (*poll_copies)(struct weft_scheduler *scheduler); /* The list is about to have one. */
-	const struct weft_copy_engine *device_engine;
-	void *device_state; /* The engine's. */
+	const struct weft_memory_kind *gpu_memory;             /* What WEFT_DEVICE means. */
+	void *gpu_state;                                       /* Its engine's. */
 };
 
 void weft_scheduler_init(struct weft_scheduler *scheduler);
 
-static inline uint32_t weft_scheduler_gate(const struct weft_scheduler *scheduler)
+static inline uint32_t weft_scheduler_alerts(const struct weft_scheduler *scheduler)
 {
-	return atomic_load_explicit(&scheduler->gate, memory_order_relaxed);
+	return atomic_load_explicit(&scheduler->alerts, memory_order_relaxed);
 }
 
 /*
- * Any thread. The reactor sets WEFT_GATE_ASLEEP in the same word, so either it sees this signal
+ * Any thread. The reactor sets WEFT_ALERT_ASLEEP in the same word, so either it sees this signal
  * and stays awake, or this call sees it asleep.
  */
-static inline void weft_scheduler_signal(struct weft_scheduler *scheduler, enum weft_gate signal)
+static inline void weft_scheduler_signal(struct weft_scheduler *scheduler, enum weft_alert signal)
 {
-	uint32_t before = atomic_fetch_or(&scheduler->gate, signal);
+	uint32_t before = atomic_fetch_or(&scheduler->alerts, signal);
 
-	if ((before & WEFT_GATE_ASLEEP) && !(before & WEFT_GATE_SIGNALS))
+	if ((before & WEFT_ALERT_ASLEEP) && !(before & WEFT_ALERT_SIGNALS))
 		scheduler->wake(scheduler);
 }
 

@@ -210,7 +210,7 @@ void weft_tx_control(struct weft_peer *peer, enum weft_wire_flag kind, uint64_t 
 	if (!op) {
 		/* Dropping the frame would leave the peer waiting for ever. */
 		weft_peer_note(peer, "there was no memory for an answer to it");
-		peer->link->ops->disconnect(peer->link, -ENOMEM);
+		weft_link_end(peer->link, WEFT_LINK_ENDING, -ENOMEM);
 		return;
 	}
 	op->header = header;

@@ -2,7 +2,7 @@
 #ifndef WEFT_CORE_SETTINGS_H
 #define WEFT_CORE_SETTINGS_H
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 enum weft_transport_id {
 	WEFT_TRANSPORT_SELF,

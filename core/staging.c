@@ -10,6 +10,7 @@ static void send_staged(struct weft_copy *copy, int status)
 	if (!op)
 		return;
 	op->flags &= ~(uint32_t)WEFT_DEVICE;
+	op->memory = &weft_host_memory;
 	if (status) {
 		weft_tx_cancel_queued(op, status);
 		return;
@@ -39,12 +40,13 @@ void weft_stage_send(struct weft_peer *peer, struct weft_op *op)
 	}
 	weft_op_own_block(op, block, length);
 	op->block.stands_for = op->buffer.iov_base;
-	weft_copy_start(&(struct weft_copy){.to = weft_span_at(weft_block_payload(block), false),
-					    .from = weft_op_span(op, 0),
-					    .length = length,
-					    .endpoint = op->endpoint,
-					    .finished = send_staged,
-					    .owner = op});
+	weft_copy_start(&(struct weft_copy){
+		.to = weft_span_at(weft_block_payload(block), &weft_host_memory),
+		.from = weft_op_span(op, 0),
+		.length = length,
+		.endpoint = op->endpoint,
+		.finished = send_staged,
+		.owner = op});
 }
 
 static void receive_staged(struct weft_copy *copy, int status)
@@ -64,7 +66,7 @@ void weft_stage_receive(struct weft_op *op, const void *payload)
 		weft_op_with_copy(op->endpoint, (struct weft_iov){&data, 1}, data.iov_len);
 	struct weft_copy copy = {
 		.to = weft_op_span(op, 0),
-		.from = weft_span_at(kept ? kept->buffer.iov_base : payload, false),
+		.from = weft_span_at(kept ? kept->buffer.iov_base : payload, &weft_host_memory),
 		.length = data.iov_len,
 		.endpoint = op->endpoint,
 		.finished = receive_staged,

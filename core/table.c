@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #define NONE WEFT_PEER_ANY
 #define FIRST_CAPACITY 64
@@ -206,7 +206,7 @@ static void announce_removal(struct weft_table *table, weft_peer_id id)
 		table->entries[id].holders++;
 		if (user->next_removed == NONE)
 			user->next_removed = id;
-		weft_scheduler_signal(user->scheduler, WEFT_GATE_NEWS);
+		weft_scheduler_signal(user->scheduler, WEFT_ALERT_NEWS);
 	}
 	if (!table->entries[id].holders)
 		free_id(table, id);

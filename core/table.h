@@ -6,13 +6,13 @@
 #define WEFT_CORE_TABLE_H
 
 #include "core/address.h"
-#include "core/list.h"
+#include "core/base/list.h"
 #include "core/scheduler.h"
 
 /* An endpoint's place at a table. */
 struct weft_table_user {
 	struct weft_list link;
-	struct weft_scheduler *scheduler; /* Gets WEFT_GATE_NEWS on a removal. */
+	struct weft_scheduler *scheduler; /* Gets WEFT_ALERT_NEWS on a removal. */
 	weft_peer_id next_removed;        /* The oldest removal not yet taken, or WEFT_PEER_ANY. */
 };
 

@@ -6,16 +6,16 @@
 #ifndef WEFT_CORE_TRANSPORT_H
 #define WEFT_CORE_TRANSPORT_H
 
-#include "core/error.h"
-#include "core/iov.h"
+#include "core/base/error.h"
+#include "core/base/iov.h"
+#include "core/memory.h"
 
-struct weft_cache_entry;
 struct weft_contact;
 struct weft_link;
 struct weft_op;
 struct weft_peer;
 struct weft_region;
-struct weft_terms;
+struct weft_region_attr;
 struct weft_transport;
 
 /*
@@ -76,15 +76,8 @@ struct weft_protocol {
 };
 
 /* How a peer gets at a region natively. Only the transport reads it. */
-struct weft_ticket {
+struct weft_native_rkey {
 	uint64_t words[12];
-};
-
-/* A peer's region in our address space. */
-struct weft_view {
-	char *start;
-	struct weft_cache_entry *mapping; /* In use until it is put; or NULL. */
-	int device_hint;                  /* As in struct weft_copy. */
 };
 
 /*
@@ -97,15 +90,15 @@ struct weft_rma_ops {
 	 * At the target: fills in the ticket, or records with weft_fail() why there is none. A
 	 * ticket must never reach a later region, not even one at the same address.
 	 */
-	int (*grant)(struct weft_link *link, struct weft_region *region,
-		     struct weft_ticket *ticket);
+	int (*pack_rkey)(struct weft_link *link, struct weft_region *region,
+			 struct weft_native_rkey *native);
 	/* For a region in whose `kept` it has left something. No device may touch it afterwards. */
 	void (*revoke)(struct weft_transport *transport, struct weft_region *region);
 
 	const struct weft_protocol *mapped;
-	/* Reports a failure itself. @device_buffer is our side of the access, if on a device. */
-	int (*map)(struct weft_link *link, const struct weft_ticket *ticket,
-		   const struct weft_terms *terms, const void *device_buffer,
+	/* Reports a failure itself. @gpu_buffer is our side of the access, if on a device. */
+	int (*map)(struct weft_link *link, const struct weft_native_rkey *native,
+		   const struct weft_region_attr *attr, const void *gpu_buffer,
 		   struct weft_view *view);
 	/* We have left a closed gate: has the peer call weft_gates_review(). */
 	void (*left)(struct weft_link *link);
@@ -123,8 +116,8 @@ struct weft_rma_ops {
 	 * op->rma.notice_due before it ends the write. An inject's imm must go that way or not at
 	 * all.
 	 */
-	int (*start)(struct weft_link *link, struct weft_op *op, const struct weft_ticket *ticket,
-		     uint64_t offset);
+	int (*start)(struct weft_link *link, struct weft_op *op,
+		     const struct weft_native_rkey *native, uint64_t offset);
 };
 
 /* None of these runs a user's callback, except settle and stop, which are called in progress. */
@@ -138,7 +131,7 @@ struct weft_transport_ops {
 	 */
 	int (*connect)(struct weft_transport *transport, struct weft_peer *peer);
 	/* Optional. Takes in every link that peers have started, before one is called gone. */
-	void (*settle)(struct weft_transport *transport);
+	void (*accept_all)(struct weft_transport *transport);
 	/* Optional. Takes no more links. */
 	void (*stop)(struct weft_transport *transport);
 	/* Called once all its links are down. */
@@ -155,11 +148,11 @@ struct weft_transport_ops {
 	/* Takes @op, sets its protocol, and calls weft_tx_done() now or later; or returns false. */
 	bool (*send)(struct weft_link *link, struct weft_op *op);
 
-	/*
-	 * Ends the link in a later step of progress: what the transport holds fails with @status,
-	 * and weft_link_down() follows.
+	/* The link has moved on to a stage of its end. The transport acts on that in a later step.
 	 */
-	void (*disconnect)(struct weft_link *link, int status);
+	void (*ending)(struct weft_link *link);
+	/* The link is down, and the core is done with it. Frees it, or keeps it for a goodbye. */
+	void (*release)(struct weft_link *link);
 	/* Optional. Fills in the copy methods. */
 	void (*describe)(struct weft_link *link, struct weft_peer_info *info);
 
@@ -169,6 +162,24 @@ struct weft_transport_ops {
 struct weft_transport {
 	const struct weft_transport_ops *ops;
 	struct weft_endpoint *endpoint;
+};
+
+/* A link's stage only ever moves down this list, and may skip some. */
+enum weft_link_stage {
+	WEFT_LINK_CONNECTING, /* It may receive. */
+	WEFT_LINK_UP,         /* It may send too. */
+	WEFT_LINK_ENDING,     /* It is to end, and the transport has yet to act on that. */
+	WEFT_LINK_PARTING,    /* Our operations are failing, and our goodbye follows. */
+	WEFT_LINK_DRAINING,   /* Nothing more leaves. What the peer has sent is still taken. */
+	WEFT_LINK_CLOSED, /* Nothing more is taken. A peer or a device may still use our memory. */
+	WEFT_LINK_DOWN    /* Its peer has forgotten it. */
+};
+
+/* What a hello says that its sender understands, beyond release 0.1.0. Unknown bits are ignored. */
+enum weft_feature {
+	WEFT_FEATURE_PARTS = 1 << 0, /* A CTS may ask for a part of a message. */
+
+	WEFT_FEATURES = 0
 };
 
 /* One endpoint's connection to one peer. */
@@ -181,10 +192,16 @@ struct weft_link {
 	 */
 	uint32_t eager_max;
 	/* The credit that each side starts with. Both constants are part of the wire format. */
-	uint32_t window;
+	uint32_t credit_max;
+	enum weft_link_stage stage;
+	int status; /* What its operations fail with once it ends, or 0. */
+	/* Higher for each link that an endpoint attaches, so that a stale hello can be told. */
+	uint64_t serial;
+	uint64_t peer_serial; /* From the peer's hello, where that has one; or 0. */
+	uint32_t features;    /* From the peer's hello. */
 	/* With mapped RMA: WEFT_GATES words for our regions, and as many for the peer's. */
 	_Atomic uint64_t *our_gates, *their_gates;
-	struct weft_permits *permits;
+	struct weft_gate_table *gates;
 };
 
 /* core/connection.c */
@@ -195,18 +212,27 @@ struct weft_link {
  */
 int weft_peer_for_identity(struct weft_endpoint *endpoint, uint64_t identity,
 			   struct weft_peer **peer);
-/* From here on the link may receive. */
+/* The caller has set `ops` and the two constants, and zeroed the rest. */
 void weft_link_attach(struct weft_link *link, struct weft_peer *peer);
-/* From here on it may send. */
 void weft_link_up(struct weft_link *link);
 /* In progress only: the peer has been heard from. Runs the user's peer callback. */
 void weft_link_answered(struct weft_link *link);
-/* In progress only, once the transport holds no operation. The core forgets the link. */
-void weft_link_down(struct weft_link *link, int status);
-/* Instead, for one that never came up and whose reason is noted: the next transport is asked. */
+/*
+ * Moves the link on to @stage, unless it is further. Safe anywhere. The first status stands; 0
+ * leaves the cause open.
+ */
+void weft_link_end(struct weft_link *link, enum weft_link_stage stage, int status);
+
+/* Each of the next three is the link's last step: in progress only, once it holds no operation. */
+
+/* What waits for the peer fails with the link's status. */
+void weft_link_down(struct weft_link *link);
+/* The peer has taken nothing from it, and the reason is noted: the core tries the next transport.
+ */
 void weft_link_refused(struct weft_link *link);
-/* Instead: the link has learnt who a peer that was added by name is. The core connects afresh. */
+/* It has learnt the address of a peer that was added by name. The core connects to that afresh. */
 void weft_link_identified(struct weft_link *link, const struct weft_contact *contact);
+
 /* Keeps the reason for a fallback or a failure, for weft_peer_query(). */
 void weft_peer_note(struct weft_peer *peer, const char *format, ...) WEFT_PRINTF(2);
 

@@ -213,13 +213,14 @@ static void copy_out(struct weft_message *message, struct weft_op *op)
 {
 	set_owner(message, WEFT_OWNER_RECEIVE);
 	op->state = WEFT_OP_COPYING;
-	weft_copy_start(&(struct weft_copy){.to = weft_op_span(op, 0),
-					    .from = weft_span_at(message->buffered, false),
-					    .length = op->done.length,
-					    .endpoint = op->endpoint,
-					    .finished = copied_out,
-					    .owner = op,
-					    .baggage = message});
+	weft_copy_start(
+		&(struct weft_copy){.to = weft_op_span(op, 0),
+				    .from = weft_span_at(message->buffered, &weft_host_memory),
+				    .length = op->done.length,
+				    .endpoint = op->endpoint,
+				    .finished = copied_out,
+				    .owner = op,
+				    .baggage = message});
 }
 
 void weft_message_deliver(struct weft_message *message, struct weft_op *op)

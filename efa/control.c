@@ -18,15 +18,15 @@ static void due_done(struct weft_efa_work *work, unsigned status)
 {
 	struct weft_efa_link *link = work->owner;
 
-	if (!link->base.peer || link->finished)
+	if (!link->base.peer || link->base.stage >= WEFT_LINK_DRAINING)
 		return;
-	if (status == WEFT_EFA_NOT_READY) {
+	if (status == WEFT_EFA_RNR) {
 		weft_efa_link_owe(link, work->packet->head.kind);
 	} else if (status) {
 		weft_efa_link_faulted(link, status);
 	} else if (work->packet->head.kind == WEFT_EFA_BYE) {
 		link->goodbye = 0;
-		weft_efa_link_fail(link, link->ending);
+		weft_efa_link_fail(link, link->base.status);
 	}
 }
 
@@ -44,7 +44,7 @@ void weft_efa_send_control(struct weft_efa_link *link, enum weft_efa_kind kind,
 			   struct weft_header header)
 {
 	/* A link that ends tells the peer why, and more exactly. */
-	if (link->ending)
+	if (link->base.status)
 		return;
 	if (weft_efa_may_send(link, 1)) {
 		weft_efa_post_packet(link, kind, &header, 0);

@@ -13,7 +13,7 @@
 
 #define PORT 1
 /* The firmware's own tries at a receiver that is not ready, before weft backs off. */
-#define NOT_READY_RETRIES 3
+#define RNR_RETRIES 3
 
 /*
  * Later releases of rdma-core gave these a meaning. Both fields were reserved bytes of the same
@@ -91,7 +91,7 @@ static int query(struct weft_efa_device *device)
 int weft_efa_device_open(struct weft_efa_device *device, struct ibv_device *which)
 {
 	*device = (struct weft_efa_device){0};
-	weft_list_init(&device->routes);
+	weft_list_init(&device->ahs);
 	/* On older kernels a fork would otherwise move registered pages away from the device. */
 	if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
 		ibv_fork_init();
@@ -200,7 +200,7 @@ static int make_qp(struct weft_efa_device *device, uint32_t sends, uint32_t rece
 {
 	struct ibv_qp_attr init = {.qp_state = IBV_QPS_INIT, .qkey = qkey, .port_num = PORT};
 	struct ibv_qp_attr receiving = {.qp_state = IBV_QPS_RTR};
-	struct ibv_qp_attr sending = {.qp_state = IBV_QPS_RTS, .rnr_retry = NOT_READY_RETRIES};
+	struct ibv_qp_attr sending = {.qp_state = IBV_QPS_RTS, .rnr_retry = RNR_RETRIES};
 	bool wide = device->wide_inline_max > device->inline_max;
 	int code;
 

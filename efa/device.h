@@ -4,7 +4,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "core/list.h"
+#include "core/base/list.h"
 #include "efa/wire.h"
 
 #define WEFT_EFA_DEVICES_MAX 64
@@ -21,7 +21,7 @@ enum weft_efa_status {
 	WEFT_EFA_BAD_REMOTE_KEY = 7,
 	WEFT_EFA_RESET = 8,
 	WEFT_EFA_NO_QP = 9,
-	WEFT_EFA_NOT_READY = 10,
+	WEFT_EFA_RNR = 10,
 	WEFT_EFA_SHORT_RECEIVE = 11,
 	WEFT_EFA_ODD_REPLY = 12,
 	WEFT_EFA_SILENT = 13,
@@ -39,7 +39,7 @@ struct weft_efa_device {
 	struct ibv_td *thread_domain; /* These two spare the queues their locks; or NULL. */
 	struct ibv_pd *lockless_pd;
 	struct ibv_context *context;
-	struct weft_list routes;
+	struct weft_list ahs;
 
 	union ibv_gid gid;
 	uint32_t abilities; /* Of enum weft_efa_ability. */
@@ -54,7 +54,7 @@ struct weft_efa_device {
 };
 
 /* An address handle, shared by all links to one device. */
-struct weft_efa_route {
+struct weft_efa_ah {
 	struct weft_list link;
 	union ibv_gid gid;
 	struct ibv_ah *handle;
@@ -87,11 +87,11 @@ static inline const char *weft_efa_device_name(const struct weft_efa_device *dev
 	return ibv_get_device_name(device->context->device);
 }
 
-/* efa/route.c */
+/* efa/ah.c */
 
-int weft_efa_route_get(struct weft_efa_device *device, const uint8_t gid[16],
-		       struct weft_efa_route **out);
-void weft_efa_route_put(struct weft_efa_route *route);
+int weft_efa_ah_get(struct weft_efa_device *device, const uint8_t gid[16],
+		    struct weft_efa_ah **out);
+void weft_efa_ah_put(struct weft_efa_ah *ah);
 
 /* efa/status.c */
 

@@ -24,12 +24,12 @@ void weft_efa_write_hello(const struct weft_efa_link *link, struct weft_efa_hell
 		.qpn = (uint16_t)device->qp->qp_num,
 		.identity = link->efa->transport.endpoint->contact.identity,
 		.link = link->name,
-		.serial = link->serial,
+		.serial = link->base.serial,
 		.code = (uint32_t)link->goodbye,
 		.abilities = device->abilities,
 		.part = device->part,
 		.rdma_max = device->rdma_max,
-		.witness = link->witness,
+		.validity = link->validity,
 	};
 	memcpy(hello->gid, device->gid.raw, sizeof(hello->gid));
 	/* The device hands it only to a queue pair whose key comes from the right identity. */
@@ -77,8 +77,8 @@ static void turn_down(struct weft_efa *efa, const struct weft_efa_hello *hello, 
 	link->name = hello->head.link;
 	link->peer_name = hello->link;
 	link->goodbye = code;
-	link->ending = -code;
-	link->finished = true;
+	link->base.status = -code;
+	link->base.stage = WEFT_LINK_DOWN;
 	weft_efa_link_owe(link, WEFT_EFA_BYE);
 }
 
@@ -87,8 +87,8 @@ static void learn(struct weft_efa_link *link, const struct weft_efa_hello *hello
 	const struct weft_efa_device *device = &link->efa->device;
 
 	link->peer_name = hello->link;
-	link->peer_serial = hello->serial;
-	link->peer_witness = hello->witness;
+	link->base.peer_serial = hello->serial;
+	link->peer_validity = hello->validity;
 	link->rdma_max = (uint32_t)weft_min(device->rdma_max, hello->rdma_max);
 	link->abilities = device->abilities & hello->abilities;
 	if (link->rdma_max < sizeof(uint64_t))
@@ -107,12 +107,12 @@ static void learn(struct weft_efa_link *link, const struct weft_efa_hello *hello
 
 void weft_efa_link_confirm(struct weft_efa_link *link)
 {
-	if (!link->peer_name || link->finished)
+	if (!link->peer_name || link->base.stage >= WEFT_LINK_DRAINING)
 		return;
-	link->up = true;
+	link->confirmed = true;
 	weft_efa_link_claim_sender(link);
 	link->dues &= (uint8_t) ~(1 << WEFT_EFA_JOIN);
-	if (link->ending)
+	if (link->base.status)
 		return;
 	weft_link_up(&link->base);
 	weft_link_answered(&link->base);
@@ -140,8 +140,8 @@ static int admit(struct weft_efa *efa, const struct weft_efa_hello *hello)
 		return err == -ENOSPC ? ENOSPC : 0;
 	struct weft_efa_link *link = link_of(peer);
 
-	if (link && link->peer_name && hello->serial > link->peer_serial &&
-	    (link->up || link->ending)) {
+	if (link && link->peer_name && hello->serial > link->base.peer_serial &&
+	    (link->confirmed || link->base.status)) {
 		/* The peer has started afresh, so its end of this one is gone. */
 		weft_efa_link_fail(link, -ECONNABORTED);
 		weft_efa_link_conclude(link);
@@ -156,9 +156,9 @@ static int admit(struct weft_efa *efa, const struct weft_efa_hello *hello)
 		return 0;
 	}
 	link = link_of(peer);
-	if (link->ending || hello->serial < link->peer_serial || link->qpn != hello->qpn)
+	if (link->base.status || hello->serial < link->base.peer_serial || link->qpn != hello->qpn)
 		return 0;
-	if (!link->up)
+	if (!link->confirmed)
 		learn(link, hello);
 	weft_efa_link_owe(link, WEFT_EFA_WELCOME);
 	return 0;
@@ -178,14 +178,14 @@ static void take_join(struct weft_efa *efa, const struct weft_efa_hello *hello)
 static void take_welcome(struct weft_efa *efa, struct weft_efa_link *link,
 			 const struct weft_efa_hello *hello)
 {
-	if (!link || (link->up && link->peer_name != hello->link)) {
+	if (!link || (link->confirmed && link->peer_name != hello->link)) {
 		turn_down(efa, hello, efa->stopped ? ESHUTDOWN : ECONNABORTED);
 		return;
 	}
-	if (link->finished || hello->serial < link->peer_serial)
+	if (link->base.stage >= WEFT_LINK_DRAINING || hello->serial < link->base.peer_serial)
 		return;
 	weft_efa_link_owe(link, WEFT_EFA_ACK);
-	if (link->up)
+	if (link->confirmed)
 		return;
 	learn(link, hello);
 	weft_efa_link_confirm(link);
@@ -217,17 +217,18 @@ static void take_bye(struct weft_efa_link *link, const struct weft_efa_hello *he
 	if (!orderly) {
 		int status = explain_refusal(hello->code);
 
-		weft_efa_link_broken(link, link->up && status == -EHOSTUNREACH ? -EPROTO : status);
+		weft_efa_link_broken(link,
+				     link->confirmed && status == -EHOSTUNREACH ? -EPROTO : status);
 		link->goodbye = 0;
-	} else if (link->up) {
+	} else if (link->confirmed) {
 		/* The device may be slow to tell us of packets that the peer has taken already. */
 		if ((uint16_t)(hello->head.ack - link->oldest_out) <=
 		    (uint16_t)(link->next_out - link->oldest_out))
 			weft_efa_end_flights(link, hello->head.ack, 0);
-		link->farewell = -(int)hello->code;
-		link->farewell_at = hello->head.sequence;
+		link->peer_goodbye = -(int)hello->code;
+		link->peer_goodbye_at = hello->head.sequence;
 		weft_efa_deliver(link);
-	} else if (hello->code == ECONNABORTED && !link->ending &&
+	} else if (hello->code == ECONNABORTED && !link->base.status &&
 		   link->base.peer->id != WEFT_PEER_ANY) {
 		/* No message has left yet, so nothing is lost by calling again. */
 		link->peer_name = 0;

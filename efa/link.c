@@ -9,13 +9,13 @@ int weft_efa_link_create(struct weft_efa *efa, const uint8_t gid[16], uint16_t q
 			 uint64_t identity, struct weft_efa_link **out)
 {
 	struct weft_efa_link *link = calloc(1, sizeof(*link));
-	int err = link ? weft_efa_route_get(&efa->device, gid, &link->route) : weft_fail_memory();
+	int err = link ? weft_efa_ah_get(&efa->device, gid, &link->ah) : weft_fail_memory();
 
 	if (err) {
 		free(link);
 		return err;
 	}
-	struct weft_list *lists[] = {&link->returned,   &link->controls,  &link->in_stirred,
+	struct weft_list *lists[] = {&link->returned,   &link->controls,  &link->in_scheduled,
 				     &link->in_waiting, &link->offered,   &link->pushing,
 				     &link->offers,     &link->transfers, &link->started};
 
@@ -25,7 +25,6 @@ int weft_efa_link_create(struct weft_efa *efa, const uint8_t gid[16], uint16_t q
 	link->efa = efa;
 	link->qpn = qpn;
 	link->qkey = weft_efa_qkey(identity);
-	link->serial = ++efa->serial;
 	weft_efa_backoff_init(link);
 	weft_list_append(&efa->links, &link->in_all);
 	efa->link_count++;
@@ -67,20 +66,20 @@ int weft_efa_link_adopt(struct weft_efa_link *link, struct weft_peer *peer)
 	efa->table[slot] = link;
 	efa->lowest_free_slot = slot + 1;
 	efa->orphan_count--;
-	weft_efa_witness_take(&efa->memory, &link->witness);
+	weft_efa_validity_take(&efa->memory, &link->validity);
 	weft_link_attach(&link->base, peer);
 	peer->endpoint->awaits = true;
 	return 0;
 }
 
-static struct weft_key sender_key(const struct weft_efa *efa, uint16_t route, uint32_t qpn)
+static struct weft_key sender_key(const struct weft_efa *efa, uint16_t ah, uint32_t qpn)
 {
-	return (struct weft_key){.tag = (uint64_t)route << 32 | qpn, .source = efa};
+	return (struct weft_key){.tag = (uint64_t)ah << 32 | qpn, .source = efa};
 }
 
-struct weft_efa_link *weft_efa_link_from(const struct weft_efa *efa, uint16_t route, uint32_t qpn)
+struct weft_efa_link *weft_efa_link_from(const struct weft_efa *efa, uint16_t ah, uint32_t qpn)
 {
-	struct weft_key key = sender_key(efa, route, qpn);
+	struct weft_key key = sender_key(efa, ah, qpn);
 	struct weft_keyq_node *node = weft_keyq_oldest(&efa->by_sender, &key);
 
 	return node ? weft_container_of(node, struct weft_efa_link, as_sender) : NULL;
@@ -95,14 +94,13 @@ static void unclaim_sender(struct weft_efa_link *link)
 
 void weft_efa_link_claim_sender(struct weft_efa_link *link)
 {
-	struct weft_efa_link *earlier =
-		weft_efa_link_from(link->efa, link->route->number, link->qpn);
+	struct weft_efa_link *earlier = weft_efa_link_from(link->efa, link->ah->number, link->qpn);
 
 	if (earlier) {
 		unclaim_sender(earlier);
 		weft_efa_link_faulted(earlier, WEFT_EFA_NO_QP);
 	}
-	link->as_sender.key = sender_key(link->efa, link->route->number, link->qpn);
+	link->as_sender.key = sender_key(link->efa, link->ah->number, link->qpn);
 	weft_keyq_add(&link->efa->by_sender, &link->as_sender);
 }
 
@@ -112,42 +110,42 @@ void weft_efa_link_destroy(struct weft_efa_link *link)
 
 	weft_alarm_stop(weft_efa_scheduler(efa), &link->retry);
 	weft_list_unlink(&link->in_all);
-	weft_list_unlink(&link->in_stirred);
+	weft_list_unlink(&link->in_scheduled);
 	weft_list_unlink(&link->in_waiting);
-	weft_efa_route_put(link->route);
+	weft_efa_ah_put(link->ah);
 	efa->link_count--;
 	efa->orphan_count--;
 	free(link);
 }
 
-void weft_efa_link_part(struct weft_efa_link *link, int status)
+void weft_efa_link_ending(struct weft_link *base)
 {
-	if (link->ending)
-		return;
-	link->ending = status;
-	link->goodbye = status == -ESHUTDOWN ? ESHUTDOWN : ECONNABORTED;
-	link->parted_at = weft_efa_now(link->efa);
-	link->efa->transport.endpoint->awaits = true;
-	weft_efa_link_stir(link);
+	struct weft_efa_link *link = weft_efa_link_of(base);
+
+	if (base->stage == WEFT_LINK_ENDING) {
+		base->stage = WEFT_LINK_PARTING;
+		link->goodbye = base->status == -ESHUTDOWN ? ESHUTDOWN : ECONNABORTED;
+		link->parted_at = weft_efa_now(link->efa);
+		base->peer->endpoint->awaits = true;
+	}
+	weft_efa_link_schedule(link);
 }
 
 void weft_efa_link_fail(struct weft_efa_link *link, int status)
 {
 	struct weft_efa *efa = link->efa;
 
-	if (link->finished)
+	if (link->base.stage >= WEFT_LINK_DRAINING)
 		return;
-	if (!link->ending)
-		link->ending = !link->up && status == -ECONNRESET ? -EHOSTUNREACH : status;
-	link->finished = true;
 	link->goodbye = 0;
 	link->drained_at = efa->completions + efa->memory.sends + efa->memory.receives;
-	weft_efa_link_stir(link);
+	weft_link_end(&link->base, WEFT_LINK_DRAINING,
+		      !link->confirmed && status == -ECONNRESET ? -EHOSTUNREACH : status);
 }
 
 void weft_efa_link_broken(struct weft_efa_link *link, int status)
 {
-	if (link->finished)
+	if (link->base.stage >= WEFT_LINK_DRAINING)
 		return;
 	weft_peer_note(link->base.peer, "efa: %s", weft_error_text());
 	weft_efa_link_fail(link, status);
@@ -156,10 +154,10 @@ void weft_efa_link_broken(struct weft_efa_link *link, int status)
 
 void weft_efa_link_faulted(struct weft_efa_link *link, unsigned status)
 {
-	if (link->finished)
+	if (link->base.stage >= WEFT_LINK_DRAINING)
 		return;
 	/* A peer that has said goodbye is expected to be gone. */
-	if (status == WEFT_EFA_NO_QP && (link->farewell || link->ending)) {
+	if (status == WEFT_EFA_NO_QP && (link->peer_goodbye || link->base.status)) {
 		weft_efa_link_fail(link, -ECONNRESET);
 		return;
 	}
@@ -183,22 +181,22 @@ void weft_efa_out_of_order(struct weft_efa *efa, unsigned status)
 
 static void fail_operations(struct weft_efa_link *link)
 {
-	weft_rma_stop(&link->base, link->ending, false);
-	weft_efa_end_flights(link, link->next_out, link->ending);
-	weft_efa_cancel_offers(link, link->ending);
-	weft_efa_transfers_cancel(link, link->ending);
+	weft_rma_stop(&link->base, link->base.status, false);
+	weft_efa_end_flights(link, link->next_out, link->base.status);
+	weft_efa_cancel_offers(link, link->base.status);
+	weft_efa_transfers_cancel(link, link->base.status);
 }
 
-static void orphan(struct weft_efa_link *link)
+void weft_efa_link_release(struct weft_link *base)
 {
+	struct weft_efa_link *link = weft_efa_link_of(base);
 	struct weft_efa *efa = link->efa;
-	struct weft_link base = link->base;
 	uint32_t slot = (uint32_t)(link->name & WEFT_EFA_SLOT_MASK);
 
 	unclaim_sender(link);
 	weft_efa_drop_window(link);
 	weft_efa_free_offers(link);
-	weft_efa_witness_drop(&efa->memory, &link->witness);
+	weft_efa_validity_drop(&efa->memory, &link->validity);
 	efa->table[slot] = NULL;
 	efa->lowest_free_slot = (uint32_t)weft_min(efa->lowest_free_slot, slot);
 	efa->orphan_count++;
@@ -207,27 +205,27 @@ static void orphan(struct weft_efa_link *link)
 	weft_efa_backoff_init(link);
 	if (link->goodbye && !efa->fault)
 		link->dues = 1 << WEFT_EFA_BYE;
-	weft_efa_link_stir(link);
-	if (link->ending == -EHOSTUNREACH)
-		weft_link_refused(&base);
-	else
-		weft_link_down(&base, link->ending);
+	weft_efa_link_schedule(link);
 }
 
 void weft_efa_link_conclude(struct weft_efa_link *link)
 {
 	if (link->undelivered)
 		return;
-	if (link->farewell && link->ending == -ECONNRESET)
-		link->ending = link->farewell;
-	link->deaf = true;
+	if (link->peer_goodbye && link->base.status == -ECONNRESET)
+		link->base.status = link->peer_goodbye;
+	link->base.stage = WEFT_LINK_CLOSED;
 	/* The next transport takes over whatever waits. */
-	if (link->ending != -EHOSTUNREACH)
+	if (link->base.status != -EHOSTUNREACH)
 		fail_operations(link);
 	weft_efa_drop_backlog(link);
 	/* The device may still be using their buffers. */
-	if (!weft_efa_has_transfers(link))
-		orphan(link);
+	if (weft_efa_has_transfers(link))
+		return;
+	if (link->base.status == -EHOSTUNREACH)
+		weft_link_refused(&link->base);
+	else
+		weft_link_down(&link->base);
 }
 
 /* The goodbye leaves once the peer's device has everything else, so that it comes last. */
@@ -253,13 +251,13 @@ void weft_efa_link_serve(struct weft_efa_link *link)
 	}
 	if (link->undelivered)
 		weft_efa_deliver(link);
-	if (link->finished) {
+	if (link->base.stage >= WEFT_LINK_DRAINING) {
 		/* What the peer sent before it went may still be in the completion queue. */
 		if (efa->drained || efa->completions >= link->drained_at)
 			weft_efa_link_conclude(link);
 		else
-			weft_efa_link_stir(link);
-	} else if (link->ending) {
+			weft_efa_link_schedule(link);
+	} else if (link->base.status) {
 		part(link);
 		weft_efa_send_probes(link);
 	} else {

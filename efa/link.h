@@ -56,7 +56,7 @@ struct weft_efa_completion {
 	uint32_t size;
 	uint32_t qpn;
 	bool is_write; /* Only a write has the rest. */
-	uint16_t route;
+	uint16_t ah;
 	uint32_t imm;
 };
 
@@ -73,10 +73,9 @@ struct weft_efa {
 	struct weft_list links;
 	uint32_t link_count;
 	uint32_t orphan_count; /* Links without a peer. */
-	uint64_t serial;
 
 	struct weft_task task; /* Serves links, and rings the doorbell. */
-	struct weft_list stirred;
+	struct weft_list scheduled;
 	struct weft_list waiting; /* Links that wait for a place in the send queue. */
 	bool batching;            /* The task is sure to run before the turn ends. */
 	bool room_freed;          /* A link has given places back without using them. */
@@ -125,13 +124,12 @@ struct weft_efa_liveness {
 struct weft_efa_link {
 	struct weft_link base;
 	struct weft_efa *efa;
-	struct weft_efa_route *route;
+	struct weft_efa_ah *ah;
 	uint32_t qpn, qkey;
 	uint64_t name, peer_name;
-	bool up;      /* Each side has seen the other use its name. */
-	bool blocked; /* Something waits for the window. */
-	uint8_t dues; /* A bit for each kind of unnumbered packet that is to be sent. */
-	int ending;   /* What everything fails with, or 0. */
+	bool confirmed; /* Each side has seen the other use its name. */
+	bool blocked;   /* Something waits for the window. */
+	uint8_t dues;   /* A bit for each kind of unnumbered packet that is to be sent. */
 
 	uint16_t next_out;
 	uint16_t oldest_out; /* The first that the peer's device is not known to have. */
@@ -146,7 +144,7 @@ struct weft_efa_link {
 
 	uint64_t backoff;
 	struct weft_alarm retry;
-	struct weft_list in_all, in_stirred, in_waiting;
+	struct weft_list in_all, in_scheduled, in_waiting;
 	struct weft_keyq_node as_sender; /* Its source is set while it is in the table. */
 
 	struct weft_list offered; /* Sends that wait for the peer. */
@@ -155,18 +153,15 @@ struct weft_efa_link {
 	struct weft_list transfers; /* Those that have more to start. */
 	struct weft_list started;
 
-	uint64_t serial, peer_serial;
 	uint32_t abilities; /* What works between the two devices. */
 	uint32_t rdma_max;
 	bool copying_noted;
-	struct weft_efa_witness witness, peer_witness;
+	struct weft_efa_validity validity, peer_validity;
 
 	bool undelivered; /* The next packet waits for memory. */
-	bool deaf;        /* Nothing more is taken from it. */
-	bool finished;    /* There is no goodbye to wait for. */
 	int goodbye;      /* The errno that our BYE carries, or 0 if there is to be none. */
-	int farewell;     /* What the peer's BYE ends the link with, once it has come. */
-	uint16_t farewell_at;
+	int peer_goodbye; /* What the peer's BYE ends the link with, once it has come. */
+	uint16_t peer_goodbye_at;
 	uint64_t drained_at; /* The count of completions by which all that it sent has been seen. */
 	uint64_t parted_at;
 
@@ -230,13 +225,15 @@ int weft_efa_link_adopt(struct weft_efa_link *link, struct weft_peer *peer);
 /* For a link that comes up. One to an earlier owner of the peer's queue pair number fails. */
 void weft_efa_link_claim_sender(struct weft_efa_link *link);
 /* The link that is up with the sender of a completion, or NULL. */
-struct weft_efa_link *weft_efa_link_from(const struct weft_efa *efa, uint16_t route, uint32_t qpn);
+struct weft_efa_link *weft_efa_link_from(const struct weft_efa *efa, uint16_t ah, uint32_t qpn);
 void weft_efa_link_destroy(struct weft_efa_link *link);
 /* Does whatever waits to be done. It may free the link. */
 void weft_efa_link_serve(struct weft_efa_link *link);
 
-/* The task does the ending, so these are safe anywhere. The first status stands. */
-void weft_efa_link_part(struct weft_efa_link *link, int status);
+void weft_efa_link_ending(struct weft_link *base);
+/* Leaves the link an orphan. */
+void weft_efa_link_release(struct weft_link *base);
+/* Ends the link with no goodbye. Safe anywhere, and the first status stands. */
 void weft_efa_link_fail(struct weft_efa_link *link, int status);
 /* The same, keeping the message that weft_fail() recorded as the reason, and telling the peer. */
 void weft_efa_link_broken(struct weft_efa_link *link, int status);
@@ -255,16 +252,16 @@ WEFT_INLINE struct weft_efa_link *weft_efa_link_named(const struct weft_efa *efa
 	return likely(link) && likely(link->name == name) ? link : NULL;
 }
 
-static inline void weft_efa_link_stir(struct weft_efa_link *link)
+static inline void weft_efa_link_schedule(struct weft_efa_link *link)
 {
-	weft_list_append_once(&link->efa->stirred, &link->in_stirred);
+	weft_list_append_once(&link->efa->scheduled, &link->in_scheduled);
 	weft_efa_schedule(link->efa);
 }
 
 static inline void weft_efa_link_owe(struct weft_efa_link *link, enum weft_efa_kind kind)
 {
 	link->dues |= (uint8_t)(1 << kind);
-	weft_efa_link_stir(link);
+	weft_efa_link_schedule(link);
 }
 
 /* efa/handshake.c */

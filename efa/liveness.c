@@ -21,28 +21,28 @@
 #define UNANSWERED_MAX (2 * WEFT_EFA_RECEIVES_MAX)
 #define PROBES_IN_A_HURRY 16
 
-static bool has_witness(const struct weft_efa_link *link)
+static bool has_validity(const struct weft_efa_link *link)
 {
-	return link->up && (link->abilities & WEFT_EFA_READS) &&
-	       link->peer_witness.span.length == sizeof(link->peer_witness.value);
+	return link->confirmed && (link->abilities & WEFT_EFA_READS) &&
+	       link->peer_validity.span.length == sizeof(link->peer_validity.value);
 }
 
 /* It has probably dropped the link, and its address handle with it. Packets will tell. */
 static void doubt(struct weft_efa_link *link)
 {
-	link->peer_witness.span.length = 0;
+	link->peer_validity.span.length = 0;
 	link->liveness.doubted = true;
 }
 
-static void witness_read(struct weft_efa_work *work, unsigned status)
+static void validity_read(struct weft_efa_work *work, unsigned status)
 {
 	struct weft_efa_link *link = work->owner;
 	uint64_t value;
 
 	memcpy(&value, work->packet, sizeof(value));
-	if (link->finished)
+	if (link->base.stage >= WEFT_LINK_DRAINING)
 		return;
-	if (!status && value != link->peer_witness.value)
+	if (!status && value != link->peer_validity.value)
 		weft_efa_link_broken(link, weft_fail_plain(-ECONNRESET, "it has dropped the link"));
 	else if (status && weft_efa_rdma_refused(link, status))
 		doubt(link);
@@ -52,7 +52,7 @@ static void probe_sent(struct weft_efa_work *work, unsigned status)
 {
 	struct weft_efa_link *link = work->owner;
 
-	if (link->finished || status == WEFT_EFA_NOT_READY)
+	if (link->base.stage >= WEFT_LINK_DRAINING || status == WEFT_EFA_RNR)
 		return;
 	if (status)
 		weft_efa_link_faulted(link, status);
@@ -65,16 +65,16 @@ static void probe_sent(struct weft_efa_work *work, unsigned status)
 /* A read takes none of the peer's receives, and does not wake it. */
 static void probe(struct weft_efa_link *link)
 {
-	if (has_witness(link)) {
+	if (has_validity(link)) {
 		struct weft_efa_work *work =
-			weft_efa_post(link, WEFT_EFA_READ, sizeof(uint64_t), witness_read);
+			weft_efa_post(link, WEFT_EFA_READ, sizeof(uint64_t), validity_read);
 
 		memset(work->packet, 0, sizeof(uint64_t));
-		work->remote = link->peer_witness.span.address;
-		work->remote_key = link->peer_witness.span.key;
-	} else if (link->up) {
+		work->remote = link->peer_validity.span.address;
+		work->remote_key = link->peer_validity.span.key;
+	} else if (link->confirmed) {
 		weft_efa_send_loose(link, WEFT_EFA_PROBE, probe_sent);
-	} else if (!link->ending) {
+	} else if (!link->base.status) {
 		weft_efa_send_loose(link, link->peer_name ? WEFT_EFA_WELCOME : WEFT_EFA_JOIN,
 				    probe_sent);
 	}
@@ -130,9 +130,9 @@ static void check_device(struct weft_efa_link *link, uint64_t now)
 	/* By the last survey's time: the queue has been polled since, even if we were held up. */
 	if (link->efa->surveyed_at <
 	    liveness->stuck_since +
-		    (link->up ? settings->tcp_timeout_ns : settings->connect_timeout_ns))
+		    (link->confirmed ? settings->tcp_timeout_ns : settings->connect_timeout_ns))
 		return;
-	if (link->up)
+	if (link->confirmed)
 		weft_efa_link_broken(link, weft_fail_plain(-ECONNRESET, "its host has gone silent "
 									"(WEFT_TCP_TIMEOUT)"));
 	else
@@ -152,7 +152,7 @@ static void check_parting(struct weft_efa_link *link, uint64_t now)
 		return;
 	if (link->oldest_out != link->next_out)
 		weft_endpoint_send_failed(endpoint, -ETIMEDOUT);
-	weft_efa_link_fail(link, link->ending);
+	weft_efa_link_fail(link, link->base.status);
 }
 
 /* Returns how soon the link wants another survey. */
@@ -160,8 +160,8 @@ static uint64_t survey_link(struct weft_efa_link *link, uint64_t now)
 {
 	const struct weft_settings *settings = &link->efa->transport.endpoint->settings;
 	struct weft_efa_liveness *liveness = &link->liveness;
-	bool awaited = liveness->awaited || !link->up || link->ending || link->farewell ||
-		       link->oldest_out != link->next_out;
+	bool awaited = liveness->awaited || !link->confirmed || link->base.status ||
+		       link->peer_goodbye || link->oldest_out != link->next_out;
 
 	liveness->awaited = false;
 	if (liveness->heard || !liveness->heard_at)
@@ -170,7 +170,7 @@ static uint64_t survey_link(struct weft_efa_link *link, uint64_t now)
 						       .probed_at = now,
 						       .stuck_since = liveness->stuck_since};
 	check_device(link, now);
-	if (link->ending)
+	if (link->base.status)
 		check_parting(link, now);
 
 	uint64_t silence = now - liveness->heard_at;
@@ -181,14 +181,14 @@ static uint64_t survey_link(struct weft_efa_link *link, uint64_t now)
 		     (liveness->doubted ||
 		      now - liveness->first_probe_at >= settings->connect_timeout_ns);
 
-	if (hurry || link->ending)
+	if (hurry || link->base.status)
 		period = TICK;
 	if (!link->busy && now - liveness->probed_at >= period) {
 		if (!liveness->unanswered)
 			liveness->first_probe_at = now;
 		liveness->probed_at = now;
 		liveness->probes_due = hurry ? PROBES_IN_A_HURRY : 1;
-		weft_efa_link_stir(link);
+		weft_efa_link_schedule(link);
 	}
 	return awaited ? period : WEFT_NEVER;
 }
@@ -210,7 +210,7 @@ static void survey(struct weft_alarm *alarm)
 	weft_list_each (node, &efa->links) {
 		struct weft_efa_link *link = weft_container_of(node, struct weft_efa_link, in_all);
 
-		if (!link->finished)
+		if (link->base.stage < WEFT_LINK_DRAINING)
 			delay = weft_min(delay, survey_link(link, now));
 	}
 	efa->surveyed_at = now;

@@ -24,7 +24,7 @@ int weft_efa_take_go(struct weft_efa_link *link, struct weft_efa_packet *packet,
 	op->done.length = packet->length;
 	weft_list_unlink(&op->link);
 	weft_list_append(&link->pushing, &op->link);
-	weft_efa_link_stir(link);
+	weft_efa_link_schedule(link);
 	return 0;
 }
 
@@ -78,10 +78,10 @@ static void fetch(struct weft_link *base, struct weft_op *op)
 
 	offer->receive = op;
 	base->peer->endpoint->awaits = true;
-	if (link->ending || !op->done.length)
-		weft_efa_stop_fetch(base, op, link->ending);
+	if (link->base.status || !op->done.length)
+		weft_efa_stop_fetch(base, op, link->base.status);
 	else
-		weft_efa_send_control(link, WEFT_EFA_GO,
+		weft_efa_send_control(link, WEFT_EFA_CTS,
 				      (struct weft_header){.tag = weft_op_token(op),
 							   .length = op->done.length,
 							   .token = offer->token});

@@ -129,11 +129,11 @@ int weft_efa_memory_init(struct weft_efa_memory *memory, struct weft_efa_device 
 			       weft_efa_device_name(device));
 }
 
-bool weft_efa_witness_take(struct weft_efa_memory *memory, struct weft_efa_witness *witness)
+bool weft_efa_validity_take(struct weft_efa_memory *memory, struct weft_efa_validity *validity)
 {
 	_Atomic uint64_t *word;
 
-	*witness = (struct weft_efa_witness){0};
+	*validity = (struct weft_efa_validity){0};
 	if (memory->first_free_word) {
 		word = &memory->words[memory->first_free_word - 1];
 		memory->first_free_word = (uint32_t)*word;
@@ -142,9 +142,9 @@ bool weft_efa_witness_take(struct weft_efa_memory *memory, struct weft_efa_witne
 	} else {
 		return false;
 	}
-	witness->span =
+	validity->span =
 		(struct weft_efa_span){(uintptr_t)word, sizeof(*word), memory->words_mr->rkey};
-	*word = witness->value = ++memory->last_value | VALUE_MARK;
+	*word = validity->value = ++memory->last_value | VALUE_MARK;
 	return true;
 }
 
@@ -157,15 +157,15 @@ static void order_stores_for_device(void)
 #endif
 }
 
-void weft_efa_witness_drop(struct weft_efa_memory *memory, struct weft_efa_witness *witness)
+void weft_efa_validity_drop(struct weft_efa_memory *memory, struct weft_efa_validity *validity)
 {
-	if (!witness->span.length)
+	if (!validity->span.length)
 		return;
-	size_t index = (witness->span.address - (uintptr_t)memory->words) / sizeof(uint64_t);
+	size_t index = (validity->span.address - (uintptr_t)memory->words) / sizeof(uint64_t);
 
 	memory->words[index] = memory->first_free_word;
 	/* The device must see this before any later store to the memory that it stood for. */
 	order_stores_for_device();
 	memory->first_free_word = (uint32_t)index + 1;
-	*witness = (struct weft_efa_witness){0};
+	*validity = (struct weft_efa_validity){0};
 }

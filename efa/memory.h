@@ -2,10 +2,10 @@
 #ifndef WEFT_EFA_MEMORY_H
 #define WEFT_EFA_MEMORY_H
 
-#include "core/allocations.h"
-#include "core/cache.h"
-#include "core/iov.h"
+#include "core/base/cache.h"
+#include "core/base/iov.h"
 #include "efa/device.h"
+#include "mem/allocations.h"
 
 /* A packet's buffer takes whole cache lines. */
 #define WEFT_EFA_BUFFER_SIZE ((WEFT_EFA_PACKET_MAX + 127) / 128 * 128)
@@ -55,9 +55,9 @@ int weft_efa_register(struct weft_efa_memory *memory, struct iovec bytes, uint64
 void weft_efa_warn_unregistered(struct weft_efa_memory *memory, const char *consequence);
 
 /* Returns false, and an empty witness, if there is none to be had. */
-bool weft_efa_witness_take(struct weft_efa_memory *memory, struct weft_efa_witness *witness);
+bool weft_efa_validity_take(struct weft_efa_memory *memory, struct weft_efa_validity *validity);
 /* No read that starts after this sees the value. Harmless on an empty witness. */
-void weft_efa_witness_drop(struct weft_efa_memory *memory, struct weft_efa_witness *witness);
+void weft_efa_validity_drop(struct weft_efa_memory *memory, struct weft_efa_validity *validity);
 
 /* efa/pins.c */
 

@@ -7,6 +7,7 @@ efa_sources = files('absent.c')
 efa_dependencies = []
 if have_efa
   efa_sources = files(
+    'ah.c',
     'choose.c',
     'control.c',
     'device.c',
@@ -22,9 +23,9 @@ if have_efa
     'poll.c',
     'read.c',
     'receive.c',
+    'region.c',
     'retry.c',
     'rma.c',
-    'route.c',
     'segmented.c',
     'send.c',
     'status.c',

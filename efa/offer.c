@@ -4,7 +4,7 @@
  */
 #include "efa/protocols.h"
 
-_Static_assert(WEFT_COUNT(((struct weft_efa_loan *)0)->spans) == WEFT_IOV_MAX, "any send fits");
+_Static_assert(WEFT_COUNT(((struct weft_efa_source *)0)->spans) == WEFT_IOV_MAX, "any send fits");
 
 _Static_assert(sizeof(struct weft_efa_offer) <= WEFT_BLOCK_HEADROOM, "its spans are the payload");
 
@@ -25,7 +25,7 @@ static void tell(struct weft_efa_link *link, enum weft_efa_kind kind, uint64_t t
 
 bool weft_efa_offer(struct weft_efa_link *link, struct weft_op *op)
 {
-	struct weft_efa_loan loan;
+	struct weft_efa_source loan;
 
 	if (!weft_efa_may_send(link, 1))
 		return false;
@@ -35,7 +35,7 @@ bool weft_efa_offer(struct weft_efa_link *link, struct weft_op *op)
 	op->step = WEFT_EFA_OFFERED;
 	weft_tx_count_large(op);
 	weft_list_append(&link->offered, &op->link);
-	memcpy(weft_efa_post_packet(link, WEFT_EFA_OFFER, &op->header, size), &loan, size);
+	memcpy(weft_efa_post_packet(link, WEFT_EFA_RTS, &op->header, size), &loan, size);
 	return true;
 }
 
@@ -69,13 +69,13 @@ int weft_efa_take_stop(struct weft_efa_link *link, struct weft_efa_packet *packe
 	return 0;
 }
 
-static bool covers(const struct weft_efa_loan *loan, size_t size, uint64_t length)
+static bool covers(const struct weft_efa_source *loan, size_t size, uint64_t length)
 {
-	if (size < sizeof(loan->witness) || size > sizeof(*loan) ||
-	    (size - sizeof(loan->witness)) % sizeof(*loan->spans) ||
-	    loan->witness.span.length != sizeof(loan->witness.value))
+	if (size < sizeof(loan->validity) || size > sizeof(*loan) ||
+	    (size - sizeof(loan->validity)) % sizeof(*loan->spans) ||
+	    loan->validity.span.length != sizeof(loan->validity.value))
 		return false;
-	for (size_t i = 0; i < (size - sizeof(loan->witness)) / sizeof(*loan->spans); i++)
+	for (size_t i = 0; i < (size - sizeof(loan->validity)) / sizeof(*loan->spans); i++)
 		if (__builtin_sub_overflow(length, loan->spans[i].length, &length))
 			return false;
 	return !length;
@@ -90,14 +90,14 @@ static void free_offer(struct weft_efa_offer *offer)
 int weft_efa_take_offer(struct weft_efa_link *link, struct weft_efa_packet *packet, size_t size)
 {
 	struct weft_header header = weft_efa_header_of(packet);
-	const struct weft_efa_loan *loan = (const void *)(packet + 1);
+	const struct weft_efa_source *loan = (const void *)(packet + 1);
 
 	if (header.length > WEFT_MESSAGE_MAX)
 		return weft_fail(-EPROTO,
 				 "it sent a message whose length its protocol cannot have");
 	if (!header.token || (size && !covers(loan, size, header.length)))
 		return weft_fail(-EPROTO, "it made an offer with no token, or for other bytes");
-	size_t spans_size = size ? size - sizeof(loan->witness) : 0;
+	size_t spans_size = size ? size - sizeof(loan->validity) : 0;
 	struct weft_blocks *blocks = &link->efa->transport.endpoint->blocks;
 	struct weft_efa_offer *offer = weft_block_get(blocks, spans_size);
 
@@ -106,7 +106,7 @@ int weft_efa_take_offer(struct weft_efa_link *link, struct weft_efa_packet *pack
 	*offer = (struct weft_efa_offer){
 		.token = header.token, .blocks = blocks, .spans_size = spans_size};
 	if (size) {
-		offer->witness = loan->witness;
+		offer->validity = loan->validity;
 		memcpy(offer->spans, loan->spans, spans_size);
 	}
 	weft_list_append(&link->offers, &offer->link);
@@ -130,7 +130,7 @@ void weft_efa_decline(struct weft_link *base, uint64_t handle, int status)
 
 bool weft_efa_withdrawn(struct weft_link *base, uint64_t handle)
 {
-	return weft_efa_link_of(base)->ending || weft_efa_offer_of(handle)->withdrawn;
+	return base->status || weft_efa_offer_of(handle)->withdrawn;
 }
 
 void weft_efa_stop_fetch(struct weft_link *base, struct weft_op *op, int status)

@@ -42,16 +42,16 @@ static bool is_freed(const struct weft_cache_entry *entry, const void *context)
 	return !weft_allocation_lives(kept_of(entry)->base, entry->generation);
 }
 
-static void sweep(struct weft_allocation_watcher *watcher)
+static void sweep(struct weft_watcher *watcher)
 {
-	weft_cache_drop_if(&weft_container_of(watcher, struct weft_efa_memory, watcher)->kept,
+	weft_cache_drop_if(&weft_container_of(watcher, struct weft_efa_memory, watcher.base)->kept,
 			   is_freed, NULL);
 }
 
 void weft_efa_pins_init(struct weft_efa_memory *memory)
 {
 	weft_cache_init(&memory->kept, KEPT_MAX, UINT64_MAX, release);
-	memory->watcher.sweep = sweep;
+	memory->watcher.base.run = sweep;
 }
 
 void weft_efa_pins_fini(struct weft_efa_memory *memory)

@@ -22,7 +22,7 @@ WEFT_INLINE void read_completion(struct ibv_cq_ex *cq, struct weft_efa_completio
 	completion->qpn = ibv_wc_read_src_qp(cq);
 	completion->is_write = ibv_wc_read_opcode(cq) != IBV_WC_RECV;
 	if (unlikely(completion->is_write)) {
-		completion->route = (uint16_t)ibv_wc_read_slid(cq);
+		completion->ah = (uint16_t)ibv_wc_read_slid(cq);
 		completion->imm = be32toh(ibv_wc_read_imm_data(cq));
 	}
 }
@@ -164,17 +164,17 @@ static void run(struct weft_task *task)
 		weft_efa_take_result(work, WEFT_EFA_QP_FAULT);
 	}
 	serve_waiting(efa);
-	weft_list_take(&due, &efa->stirred);
+	weft_list_take(&due, &efa->scheduled);
 	while (!weft_list_empty(&due)) {
 		struct weft_efa_link *link =
-			weft_list_first(&due, struct weft_efa_link, in_stirred);
+			weft_list_first(&due, struct weft_efa_link, in_scheduled);
 
-		weft_list_detach(&link->in_stirred);
+		weft_list_detach(&link->in_scheduled);
 		weft_efa_link_serve(link);
 	}
 	efa->batching = false;
 	/* What the links have posted has asked for this very run. */
-	if (weft_list_empty(&efa->stirred) && !efa->room_freed)
+	if (weft_list_empty(&efa->scheduled) && !efa->room_freed)
 		weft_task_cancel(task);
 	efa->room_freed = false;
 	weft_efa_ring(efa, false);
@@ -183,7 +183,7 @@ static void run(struct weft_task *task)
 
 int weft_efa_poll_start(struct weft_efa *efa)
 {
-	weft_list_init(&efa->stirred);
+	weft_list_init(&efa->scheduled);
 	weft_list_init(&efa->waiting);
 	weft_task_init(&efa->task, run);
 	weft_alarm_init(&efa->nap, end_nap);

@@ -42,9 +42,9 @@ struct weft_efa_offer {
 	bool withdrawn;
 	struct weft_op *receive;            /* Once it is being fetched. */
 	struct weft_efa_transfer *transfer; /* While the device reads it. */
-	uint64_t witnessed;
-	struct iovec witnessed_at;
-	struct weft_efa_witness witness; /* The loan, if there is one. */
+	uint64_t validity_seen;
+	struct iovec validity_buffer;
+	struct weft_efa_validity validity; /* The loan, if there is one. */
 	struct weft_efa_span spans[];
 };
 
@@ -74,7 +74,7 @@ void weft_efa_push(struct weft_efa_link *link);
 /* efa/read.c */
 
 /* Lets the peer read the send's buffers. Returns the size of @loan, or 0 if there is none. */
-size_t weft_efa_lend(struct weft_efa_link *link, struct weft_op *op, struct weft_efa_loan *loan);
+size_t weft_efa_lend(struct weft_efa_link *link, struct weft_op *op, struct weft_efa_source *loan);
 /* Harmless on a send of the long protocol. */
 void weft_efa_end_loan(struct weft_efa_link *link, struct weft_op *op);
 

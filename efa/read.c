@@ -10,11 +10,11 @@
 
 /* The sender's side of a loan. Its handle points at it. */
 struct lent {
-	struct weft_efa_witness witness;
+	struct weft_efa_validity validity;
 	struct weft_efa_pins pins;
 };
 
-size_t weft_efa_lend(struct weft_efa_link *link, struct weft_op *op, struct weft_efa_loan *loan)
+size_t weft_efa_lend(struct weft_efa_link *link, struct weft_op *op, struct weft_efa_source *loan)
 {
 	struct weft_efa_memory *memory = &link->efa->memory;
 
@@ -24,18 +24,18 @@ size_t weft_efa_lend(struct weft_efa_link *link, struct weft_op *op, struct weft
 
 	if (!lent)
 		return 0;
-	if (!weft_efa_witness_take(memory, &lent->witness))
+	if (!weft_efa_validity_take(memory, &lent->validity))
 		goto free_lent;
 	if (!weft_efa_pin_for(link, weft_op_iov(op), op->header.length, IBV_ACCESS_REMOTE_READ,
 			      &lent->pins))
-		goto drop_witness;
+		goto drop_validity;
 	op->handle = (uintptr_t)lent;
-	loan->witness = lent->witness;
+	loan->validity = lent->validity;
 	memcpy(loan->spans, lent->pins.spans, lent->pins.count * sizeof(*loan->spans));
-	return sizeof(loan->witness) + lent->pins.count * sizeof(*loan->spans);
+	return sizeof(loan->validity) + lent->pins.count * sizeof(*loan->spans);
 
-drop_witness:
-	weft_efa_witness_drop(memory, &lent->witness);
+drop_validity:
+	weft_efa_validity_drop(memory, &lent->validity);
 free_lent:
 	free(lent);
 	return 0;
@@ -47,7 +47,7 @@ void weft_efa_end_loan(struct weft_efa_link *link, struct weft_op *op)
 		return;
 	struct lent *lent = (void *)(uintptr_t)op->handle; // NOLINT(performance-no-int-to-ptr)
 
-	weft_efa_witness_drop(&link->efa->memory, &lent->witness);
+	weft_efa_validity_drop(&link->efa->memory, &lent->validity);
 	weft_efa_unpin(&lent->pins);
 	free(lent);
 }
@@ -74,18 +74,19 @@ static void end_read(struct weft_efa_link *link, struct weft_efa_transfer *trans
 	bool read = !status && !transfer->refusal;
 
 	if (read && transfer->remote == offer->spans) {
-		offer->witnessed_at = (struct iovec){&offer->witnessed, sizeof(offer->witnessed)};
-		transfer->local = (struct weft_iov){&offer->witnessed_at, 1};
-		transfer->remote = &offer->witness.span;
-		transfer->length = sizeof(offer->witnessed);
+		offer->validity_buffer =
+			(struct iovec){&offer->validity_seen, sizeof(offer->validity_seen)};
+		transfer->local = (struct weft_iov){&offer->validity_buffer, 1};
+		transfer->remote = &offer->validity.span;
+		transfer->length = sizeof(offer->validity_seen);
 		start_read(link, transfer);
 		return;
 	}
 	offer->transfer = NULL;
 	weft_efa_transfer_put(link, transfer);
-	if (status || (read && offer->witnessed == offer->witness.value))
+	if (status || (read && offer->validity_seen == offer->validity.value))
 		weft_efa_stop_fetch(&link->base, op, status);
-	else if (!link->ending)
+	else if (!link->base.status)
 		ask_instead(&link->base, op);
 }
 
@@ -94,8 +95,8 @@ static void fetch(struct weft_link *base, struct weft_op *op)
 	struct weft_efa_link *link = weft_efa_link_of(base);
 	struct weft_efa_offer *offer = weft_efa_offer_of(op->handle);
 
-	if (link->ending || !op->done.length) {
-		weft_efa_stop_fetch(base, op, link->ending);
+	if (link->base.status || !op->done.length) {
+		weft_efa_stop_fetch(base, op, link->base.status);
 		return;
 	}
 	struct weft_efa_transfer *transfer =

@@ -9,8 +9,8 @@ static weft_efa_taker *const takers[WEFT_EFA_KINDS] = {
 	[WEFT_EFA_INLINE] = weft_efa_take_inline,
 	[WEFT_EFA_EAGER] = weft_efa_take_eager,
 	[WEFT_EFA_SEGMENTED] = weft_efa_take_segmented,
-	[WEFT_EFA_OFFER] = weft_efa_take_offer,
-	[WEFT_EFA_GO] = weft_efa_take_go,
+	[WEFT_EFA_RTS] = weft_efa_take_offer,
+	[WEFT_EFA_CTS] = weft_efa_take_go,
 	[WEFT_EFA_DATA] = weft_efa_take_data,
 	[WEFT_EFA_STOP] = weft_efa_take_stop,
 	[WEFT_EFA_WITHDRAW] = weft_efa_take_withdraw,
@@ -119,10 +119,10 @@ static WEFT_NOINLINE void stop_delivering(struct weft_efa_link *link, int err)
 {
 	if (err == -ENOMEM) {
 		link->undelivered = true;
-		weft_efa_link_stir(link);
+		weft_efa_link_schedule(link);
 	} else if (err != -EAGAIN) {
-		link->deaf = true;
 		weft_efa_link_broken(link, err);
+		weft_link_end(&link->base, WEFT_LINK_CLOSED, err);
 	}
 }
 
@@ -131,7 +131,8 @@ WEFT_INLINE void deliver(struct weft_efa_link *link)
 	struct weft_efa_arrival *next;
 
 	link->undelivered = false;
-	while ((next = link->window[link->next_in % WEFT_EFA_WINDOW]) && likely(!link->deaf)) {
+	while ((next = link->window[link->next_in % WEFT_EFA_WINDOW]) &&
+	       likely(link->base.stage < WEFT_LINK_CLOSED)) {
 		struct weft_efa_packet *packet = next->packet;
 		weft_efa_taker *take = takers[packet->head.kind];
 		int err = likely(take) ? take(link, packet, next->size - header_size(&packet->head))
@@ -152,8 +153,8 @@ WEFT_INLINE void deliver(struct weft_efa_link *link)
 	}
 	if (unlikely((uint16_t)(link->next_in - link->acked_in) >= ACK_EVERY))
 		weft_efa_link_owe(link, WEFT_EFA_ACK);
-	if (unlikely(link->farewell) && link->next_in == link->farewell_at)
-		weft_efa_link_fail(link, link->farewell);
+	if (unlikely(link->peer_goodbye) && link->next_in == link->peer_goodbye_at)
+		weft_efa_link_fail(link, link->peer_goodbye);
 }
 
 void weft_efa_deliver(struct weft_efa_link *link)
@@ -168,7 +169,7 @@ WEFT_INLINE void take_ack(struct weft_efa_link *link, uint16_t ack)
 		return;
 	link->acked_out = ack;
 	if (unlikely(link->blocked))
-		weft_efa_link_stir(link);
+		weft_efa_link_schedule(link);
 }
 
 /* Returns whether the link's window has taken the buffer. */
@@ -229,10 +230,11 @@ void weft_efa_take_arrival(struct weft_efa *efa, const struct weft_efa_completio
 		/* A packet for an earlier link, or an earlier owner of our number, finds none. */
 		struct weft_efa_link *link = weft_efa_link_named(efa, head->link);
 
-		if (likely(link && link->qpn == completion->qpn && !link->deaf)) {
-			if (unlikely(!link->up))
+		if (likely(link && link->qpn == completion->qpn &&
+			   link->base.stage < WEFT_LINK_CLOSED)) {
+			if (unlikely(!link->confirmed))
 				weft_efa_link_confirm(link);
-			if (likely(link->up) && take_packet(link, arrival))
+			if (likely(link->confirmed) && take_packet(link, arrival))
 				return;
 		}
 	}

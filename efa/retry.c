@@ -59,7 +59,7 @@ static void end_backoff(struct weft_alarm *alarm)
 	struct weft_efa_link *link = weft_container_of(alarm, struct weft_efa_link, retry);
 
 	link->allowance = 1;
-	weft_efa_link_stir(link);
+	weft_efa_link_schedule(link);
 }
 
 void weft_efa_backoff_init(struct weft_efa_link *link)
@@ -96,7 +96,7 @@ static void give_up(struct weft_efa_work *work)
 	}
 	weft_list_unlink(&work->link);
 	if (work->done)
-		work->done(work, WEFT_EFA_NOT_READY);
+		work->done(work, WEFT_EFA_RNR);
 	weft_efa_work_release(work);
 }
 

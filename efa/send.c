@@ -43,7 +43,7 @@ WEFT_INLINE void describe(struct weft_efa *efa, struct weft_efa_work *work)
 		ibv_wr_set_inline_data(poster, work->packet, work->size);
 	else
 		ibv_wr_set_sge(poster, efa->memory.key, (uintptr_t)work->packet, work->size);
-	ibv_wr_set_ud_addr(poster, work->owner->route->handle, work->owner->qpn, work->owner->qkey);
+	ibv_wr_set_ud_addr(poster, work->owner->ah->handle, work->owner->qpn, work->owner->qkey);
 }
 
 void weft_efa_ring_now(struct weft_efa *efa)
@@ -101,7 +101,7 @@ static WEFT_NOINLINE void take_other_result(struct weft_efa_work *work, unsigned
 	struct weft_efa_link *link = work->owner;
 	bool repeat = !work->done || (work->verb == WEFT_EFA_WRITE_IMM && !work->transfer->status);
 
-	if (status == WEFT_EFA_NOT_READY && link->base.peer && !link->finished) {
+	if (status == WEFT_EFA_RNR && link->base.peer && link->base.stage < WEFT_LINK_DRAINING) {
 		weft_efa_back_off(link);
 		if (repeat) {
 			weft_efa_keep_returned(work);
@@ -110,7 +110,7 @@ static WEFT_NOINLINE void take_other_result(struct weft_efa_work *work, unsigned
 	}
 	if (work->done)
 		work->done(work, status);
-	else if (status != WEFT_EFA_NOT_READY)
+	else if (status != WEFT_EFA_RNR)
 		weft_efa_link_faulted(link, status);
 	weft_efa_work_release(work);
 }
@@ -135,6 +135,6 @@ void weft_efa_take_result(struct weft_efa_work *work, unsigned status)
 		link->backoff = 0;
 		link->blocked = true;
 	}
-	if (unlikely(link->blocked || link->ending))
-		weft_efa_link_stir(link);
+	if (unlikely(link->blocked || link->base.status))
+		weft_efa_link_schedule(link);
 }

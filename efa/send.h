@@ -37,7 +37,7 @@ WEFT_INLINE bool weft_efa_may_number(struct weft_efa_link *link, uint32_t count)
 /* The same for a message, which does not overtake the transport's own packets. */
 WEFT_INLINE bool weft_efa_may_send(struct weft_efa_link *link, uint32_t count)
 {
-	return likely(!link->ending && weft_list_empty(&link->controls)) &&
+	return likely(!link->base.status && weft_list_empty(&link->controls)) &&
 	       weft_efa_may_number(link, count);
 }
 

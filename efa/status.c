@@ -1,5 +1,5 @@
 /* What the device's error codes mean to whoever has to mend the cause. */
-#include "core/error.h"
+#include "core/base/error.h"
 #include "efa/device.h"
 
 static const char *const causes[] = {
@@ -12,7 +12,7 @@ static const char *const causes[] = {
 	[WEFT_EFA_BAD_REMOTE_KEY] = "its device refused access to its memory",
 	[WEFT_EFA_RESET] = "its device reset the connection; see whether its host restarted",
 	[WEFT_EFA_NO_QP] = "its queue pair is gone, so its process has probably ended",
-	[WEFT_EFA_NOT_READY] = "it has no receive posted",
+	[WEFT_EFA_RNR] = "it has no receive posted",
 	[WEFT_EFA_SHORT_RECEIVE] = "its receives are too short, so it is not this version of weft",
 	[WEFT_EFA_ODD_REPLY] = "its device gave an odd reply; update the EFA driver on both hosts",
 	[WEFT_EFA_SILENT] = "its host has stopped answering; see whether it is still running",

@@ -58,8 +58,8 @@ static void part_done(struct weft_efa_work *work, unsigned status)
 		if (work->verb == WEFT_EFA_READ && !work->direct)
 			weft_iov_scatter(transfer->local, work->offset, work->packet, work->size);
 		if (!transfer->all_issued)
-			weft_efa_link_stir(link);
-	} else if (status == WEFT_EFA_NOT_READY || weft_efa_rdma_refused(link, status)) {
+			weft_efa_link_schedule(link);
+	} else if (status == WEFT_EFA_RNR || weft_efa_rdma_refused(link, status)) {
 		transfer->refusal = status;
 		stop_issuing(link, transfer);
 	} else {

@@ -46,18 +46,13 @@ static bool efa_send(struct weft_link *base, struct weft_op *op)
 	return true;
 }
 
-static void efa_disconnect(struct weft_link *link, int status)
-{
-	weft_efa_link_part(weft_efa_link_of(link), status);
-}
-
 static void efa_describe(struct weft_link *base, struct weft_peer_info *info)
 {
 	struct weft_efa_link *link = weft_efa_link_of(base);
 	char gid[INET6_ADDRSTRLEN];
 
 	snprintf(info->route, sizeof(info->route), "[%s]:%u",
-		 inet_ntop(AF_INET6, link->route->gid.raw, gid, sizeof(gid)), link->qpn);
+		 inet_ntop(AF_INET6, link->ah->gid.raw, gid, sizeof(gid)), link->qpn);
 	info->self_copy = (link->abilities & WEFT_EFA_READS ? WEFT_COPY_READ : 0) |
 			  (link->abilities & WEFT_EFA_WRITES ? WEFT_COPY_WRITE : 0);
 	info->peer_copy = info->self_copy;
@@ -96,7 +91,8 @@ const struct weft_transport_ops weft_efa_ops = {
 	.destroy = efa_destroy,
 	.inject = efa_inject,
 	.send = efa_send,
-	.disconnect = efa_disconnect,
+	.ending = weft_efa_link_ending,
+	.release = weft_efa_link_release,
 	.describe = efa_describe,
 	.rma = &weft_efa_rma,
 };

@@ -31,8 +31,8 @@ enum weft_efa_kind {
 	WEFT_EFA_EAGER,     /* A whole message. */
 	WEFT_EFA_SEGMENTED, /* A message's header and first part. */
 	WEFT_EFA_SEGMENT,   /* Its next part. */
-	WEFT_EFA_OFFER,     /* A message's header; the token names its send. A loan may follow. */
-	WEFT_EFA_GO,        /* For send `token`: `length` bytes, to the receive `tag`. */
+	WEFT_EFA_RTS,       /* A message's header; the token names its send. A loan may follow. */
+	WEFT_EFA_CTS,       /* For send `token`: `length` bytes, to the receive `tag`. */
 	WEFT_EFA_DATA,      /* The next bytes for the receive `tag`. */
 	WEFT_EFA_STOP,      /* Send `token` ends with the errno `imm`, or 0. */
 	WEFT_EFA_WITHDRAW,  /* Send `token` has been cancelled. */
@@ -68,14 +68,14 @@ struct weft_efa_span {
 };
 
 /* A word that a peer may read, and that holds `value` for as long as something lasts. */
-struct weft_efa_witness {
+struct weft_efa_validity {
 	struct weft_efa_span span; /* Empty if there is none. */
 	uint64_t value;
 };
 
 /* Where an offered message can be read. It ends with the last span that is in use. */
-struct weft_efa_loan {
-	struct weft_efa_witness witness;
+struct weft_efa_source {
+	struct weft_efa_validity validity;
 	struct weft_efa_span spans[16];
 };
 
@@ -98,8 +98,8 @@ struct weft_efa_hello {
 	uint32_t abilities;
 	uint32_t part;
 	uint32_t rdma_max;
-	struct weft_efa_witness witness; /* It lasts as long as the link. */
-	uint8_t secret[16];              /* In a JOIN: the receiver's. */
+	struct weft_efa_validity validity; /* It lasts as long as the link. */
+	uint8_t secret[16];                /* In a JOIN: the receiver's. */
 };
 
 /* The upper half of the range is privileged. */

@@ -5,7 +5,7 @@
 #include <limits.h>
 #include <time.h>
 
-#include "core/base.h"
+#include "core/base/base.h"
 
 static inline uint64_t weft_clock_now(void)
 {

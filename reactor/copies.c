@@ -21,7 +21,7 @@ static int poll_copies(struct weft_source *source)
 
 	for (struct weft_list *link = copies->next; link != copies; link = scheduler->next_copy) {
 		struct weft_copy *copy = copy_of(link);
-		bool by_cpu = !copy->to.device && !copy->from.device;
+		bool by_cpu = weft_copy_is_by_cpu(copy);
 
 		scheduler->next_copy = link->next;
 		/* The CPU's copies take turns. A device's keep their order. */

@@ -33,8 +33,8 @@ static void in_child(void)
 	}
 	tracked_count = 0;
 	weft_list_each (node, &guards)
-		weft_container_of(node, struct weft_fork_guard, link)->scheduler->gate =
-			WEFT_GATE_FORKED;
+		weft_container_of(node, struct weft_fork_guard, link)->scheduler->alerts =
+			WEFT_ALERT_FORKED;
 	generation++;
 	weft_fork_unlock();
 }

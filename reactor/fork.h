@@ -1,6 +1,6 @@
 /*
  * Everything of weft's that a forked child would keep alive. The child closes the descriptors,
- * lacks the mappings, and finds WEFT_GATE_FORKED in every reactor.
+ * lacks the mappings, and finds WEFT_ALERT_FORKED in every reactor.
  */
 #ifndef WEFT_REACTOR_FORK_H
 #define WEFT_REACTOR_FORK_H

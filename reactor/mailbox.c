@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 /* A slot's turn counts its uses: even when it is a writer's, odd when it is a reader's. */
 struct slot {

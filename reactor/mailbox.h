@@ -2,7 +2,7 @@
 #ifndef WEFT_REACTOR_MAILBOX_H
 #define WEFT_REACTOR_MAILBOX_H
 
-#include "core/base.h"
+#include "core/base/base.h"
 
 struct weft_mailbox {
 	char *slots;

@@ -94,12 +94,12 @@ int weft_queue_take(struct weft_queue *queue, struct weft_completion *out, int c
 		out[count] = *slot;
 		weft_mailbox_pass(slot);
 		if (out[count].flags & WEFT_CLOSED)
-			weft_scheduler_signal(&queue->reactor->scheduler, WEFT_GATE_MAIL);
+			weft_scheduler_signal(&queue->reactor->scheduler, WEFT_ALERT_MAIL);
 	}
 	if (count < capacity)
 		acknowledge(queue);
 	if (count && atomic_load(&queue->stalled) && atomic_exchange(&queue->stalled, false))
-		weft_scheduler_signal(&queue->reactor->scheduler, WEFT_GATE_MAIL);
+		weft_scheduler_signal(&queue->reactor->scheduler, WEFT_ALERT_MAIL);
 	return count;
 }
 

@@ -35,11 +35,11 @@ void weft_wake_through(int wake_fd)
 
 int weft_reactor_take_signals(struct weft_reactor *reactor)
 {
-	uint32_t gate = atomic_fetch_and(&reactor->scheduler.gate,
-					 ~(uint32_t)(WEFT_GATE_SIGNALS | WEFT_GATE_ASLEEP));
+	uint32_t alerts = atomic_fetch_and(&reactor->scheduler.alerts,
+					   ~(uint32_t)(WEFT_ALERT_SIGNALS | WEFT_ALERT_ASLEEP));
 	int work = 0;
 
-	if (gate & WEFT_GATE_ASLEEP) {
+	if (alerts & WEFT_ALERT_ASLEEP) {
 		weft_list_each (node, &reactor->sources) {
 			struct weft_source *source =
 				weft_container_of(node, struct weft_source, link);
@@ -49,11 +49,11 @@ int weft_reactor_take_signals(struct weft_reactor *reactor)
 		}
 		reactor->service_due = true;
 	}
-	if (gate & WEFT_GATE_NEWS)
+	if (alerts & WEFT_ALERT_NEWS)
 		weft_peers_take_news(&reactor->scheduler);
-	if ((gate & WEFT_GATE_MAIL) && (gate & WEFT_GATE_THREADED))
+	if ((alerts & WEFT_ALERT_MAIL) && (alerts & WEFT_ALERT_THREADED))
 		work += weft_thread_open_letters(reactor);
-	if (gate & WEFT_GATE_KICK) {
+	if (alerts & WEFT_ALERT_KICK) {
 		reactor->kicked = true;
 		work++;
 	}

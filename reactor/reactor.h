@@ -133,7 +133,7 @@ WEFT_INLINE int weft_reactor_turn(struct weft_reactor *reactor)
 	int work = 0;
 
 	weft_reactor_mark_turn(reactor, __builtin_thread_pointer());
-	if (unlikely(weft_scheduler_gate(scheduler) & (WEFT_GATE_SIGNALS | WEFT_GATE_ASLEEP)))
+	if (unlikely(weft_scheduler_alerts(scheduler) & (WEFT_ALERT_SIGNALS | WEFT_ALERT_ASLEEP)))
 		work = weft_reactor_take_signals(reactor);
 	for (struct weft_list *node = reactor->sources.next; node != &reactor->sources;
 	     node = reactor->next_source) {

@@ -42,17 +42,17 @@ void *weft_letter_start(struct weft_reactor *reactor, void (*open)(void *body))
 void weft_letter_send(struct weft_reactor *reactor, void *body)
 {
 	weft_mailbox_pass(weft_container_of(body, struct letter, body));
-	weft_scheduler_signal(&reactor->scheduler, WEFT_GATE_MAIL);
+	weft_scheduler_signal(&reactor->scheduler, WEFT_ALERT_MAIL);
 }
 
 /* A post that follows a removal, on any thread, must see it. */
 static void take_news(struct weft_scheduler *scheduler)
 {
-	if (!(weft_scheduler_gate(scheduler) & WEFT_GATE_NEWS))
+	if (!(weft_scheduler_alerts(scheduler) & WEFT_ALERT_NEWS))
 		return;
 	/* The news may make work, so some signal must stay. */
-	atomic_fetch_or(&scheduler->gate, WEFT_GATE_MAIL);
-	atomic_fetch_and(&scheduler->gate, ~(uint32_t)WEFT_GATE_NEWS);
+	atomic_fetch_or(&scheduler->alerts, WEFT_ALERT_MAIL);
+	atomic_fetch_and(&scheduler->alerts, ~(uint32_t)WEFT_ALERT_NEWS);
 	weft_peers_take_news(scheduler);
 }
 
@@ -66,7 +66,7 @@ int weft_thread_open_letters(struct weft_reactor *reactor)
 		letter->open(letter->body);
 		weft_mailbox_pass(letter);
 		if (++count == LETTERS_PER_TURN) {
-			weft_scheduler_signal(&reactor->scheduler, WEFT_GATE_MAIL);
+			weft_scheduler_signal(&reactor->scheduler, WEFT_ALERT_MAIL);
 			break;
 		}
 	}
@@ -103,7 +103,7 @@ static void borrow(struct weft_reactor *reactor)
 
 int weft_reactor_enter_to_look(struct weft_reactor *reactor)
 {
-	if (weft_scheduler_gate(&reactor->scheduler) & WEFT_GATE_FORKED)
+	if (weft_scheduler_alerts(&reactor->scheduler) & WEFT_ALERT_FORKED)
 		return weft_fail_forked();
 	if (weft_thread_is_foreign(reactor))
 		borrow(reactor);
@@ -116,8 +116,8 @@ int weft_reactor_enter_slow(struct weft_reactor *reactor)
 	int err = weft_reactor_enter_to_look(reactor);
 
 	/* The caller may be about to make work for a loop that has been told to sleep. */
-	if (!err && (weft_scheduler_gate(&reactor->scheduler) & WEFT_GATE_ASLEEP))
-		weft_scheduler_signal(&reactor->scheduler, WEFT_GATE_MAIL);
+	if (!err && (weft_scheduler_alerts(&reactor->scheduler) & WEFT_ALERT_ASLEEP))
+		weft_scheduler_signal(&reactor->scheduler, WEFT_ALERT_MAIL);
 	return err;
 }
 
@@ -167,7 +167,7 @@ static int create(struct weft_reactor *reactor, int cpu)
 
 static void destroy(struct weft_reactor *reactor)
 {
-	atomic_fetch_and(&reactor->scheduler.gate, ~(uint32_t)WEFT_GATE_THREADED);
+	atomic_fetch_and(&reactor->scheduler.alerts, ~(uint32_t)WEFT_ALERT_THREADED);
 	weft_mailbox_fini(&reactor->thread->letters);
 	sem_destroy(&reactor->thread->returned);
 	free(reactor->thread);
@@ -185,7 +185,7 @@ int weft_thread_start(struct weft_reactor *reactor, int cpu)
 
 	if (!err) {
 		weft_reactor_rest(reactor);
-		atomic_fetch_or(&reactor->scheduler.gate, WEFT_GATE_THREADED);
+		atomic_fetch_or(&reactor->scheduler.alerts, WEFT_ALERT_THREADED);
 		err = create(reactor, cpu);
 	}
 	if (err)
@@ -196,9 +196,9 @@ int weft_thread_start(struct weft_reactor *reactor, int cpu)
 void weft_thread_stop(struct weft_reactor *reactor)
 {
 	atomic_store(&reactor->thread->stopping, true);
-	weft_scheduler_signal(&reactor->scheduler, WEFT_GATE_KICK);
+	weft_scheduler_signal(&reactor->scheduler, WEFT_ALERT_KICK);
 	pthread_join(reactor->thread->id, NULL);
-	atomic_fetch_and(&reactor->scheduler.gate, ~(uint32_t)WEFT_GATE_KICK);
+	atomic_fetch_and(&reactor->scheduler.alerts, ~(uint32_t)WEFT_ALERT_KICK);
 	reactor->kicked = false;
 	destroy(reactor);
 }

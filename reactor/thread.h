@@ -14,7 +14,7 @@ void weft_thread_stop(struct weft_reactor *reactor);
 /* Does a progress thread drive @reactor, and is the caller another thread? */
 static inline bool weft_thread_is_foreign(const struct weft_reactor *reactor)
 {
-	return unlikely(weft_scheduler_gate(&reactor->scheduler) & WEFT_GATE_THREADED) &&
+	return unlikely(weft_scheduler_alerts(&reactor->scheduler) & WEFT_ALERT_THREADED) &&
 	       !weft_reactor_runs_here(reactor);
 }
 
@@ -37,8 +37,9 @@ void weft_thread_end_loan(struct weft_reactor *reactor);
 
 static inline int weft_reactor_enter(struct weft_reactor *reactor)
 {
-	return unlikely(weft_scheduler_gate(&reactor->scheduler)) ? weft_reactor_enter_slow(reactor)
-								  : 0;
+	return unlikely(weft_scheduler_alerts(&reactor->scheduler))
+		       ? weft_reactor_enter_slow(reactor)
+		       : 0;
 }
 
 /* Returns @result, for the caller to pass on. */

@@ -40,7 +40,7 @@ static int prepare(struct weft_reactor *reactor)
 		if (has_work(reactor) || (!reactor->clock && reactor->timer_due != due))
 			return 0;
 	}
-	if (atomic_fetch_or(&scheduler->gate, WEFT_GATE_ASLEEP) & WEFT_GATE_SIGNALS)
+	if (atomic_fetch_or(&scheduler->alerts, WEFT_ALERT_ASLEEP) & WEFT_ALERT_SIGNALS)
 		return 0;
 	for (struct weft_list *node = reactor->sources.next; node != &reactor->sources;
 	     node = reactor->next_source) {

@@ -6,7 +6,7 @@
 #ifndef WEFT_SHM_FILL_H
 #define WEFT_SHM_FILL_H
 
-#include "core/iov.h"
+#include "core/base/iov.h"
 
 /* Anything shorter goes through the caches. */
 #define WEFT_SHM_FILL_MIN (8 * WEFT_KIB)

@@ -1,8 +1,8 @@
 /* The handle cache: our allocations that peers have been told of, by base address. */
 #include <stdlib.h>
 
-#include "shm/heap.h"
-#include "shm/memory.h"
+#include "mem/heap.h"
+#include "mem/kind.h"
 #include "shm/ring.h"
 #include "shm/sharing.h"
 
@@ -11,10 +11,10 @@ struct handle {
 	struct weft_shm *shm;
 	const void *base;
 	uint64_t groups; /* The bell groups of the links that it has gone out on. */
-	struct weft_shm_handle shared;
+	struct weft_mem_handle shared;
 };
 
-static void send_drop(struct weft_shm_link *link, const struct weft_shm_handle *handle)
+static void send_drop(struct weft_shm_link *link, const struct weft_mem_handle *handle)
 {
 	if (!weft_shm_find_cell(link)) {
 		link->drop_all_due = true;
@@ -31,7 +31,7 @@ static void send_drop(struct weft_shm_link *link, const struct weft_shm_handle *
 
 void weft_shm_send_drop_all(struct weft_shm_link *link)
 {
-	send_drop(link, &(struct weft_shm_handle){0});
+	send_drop(link, &(struct weft_mem_handle){0});
 }
 
 /* Once a handle has gone, nobody would tell the peers of the free. So they unmap it now. */
@@ -43,7 +43,7 @@ static int release(struct weft_cache_entry *entry)
 		struct weft_shm_link *link =
 			weft_container_of(node, struct weft_shm_link, in_sharing);
 
-		if ((handle->groups >> link->group & 1) && !link->ending)
+		if ((handle->groups >> link->group & 1) && !link->base.status)
 			send_drop(link, &handle->shared);
 	}
 	free(handle);
@@ -58,24 +58,24 @@ static bool is_freed(const struct weft_cache_entry *entry, const void *context)
 	return kind == context && !kind->lives(handle->base, entry->generation);
 }
 
-static void sweep(struct weft_allocation_watcher *watcher)
+static void sweep(struct weft_watcher *watcher)
 {
-	struct weft_shm *shm = weft_container_of(watcher, struct weft_shm, watcher);
+	struct weft_shm *shm = weft_container_of(watcher, struct weft_shm, watcher.base);
 
-	weft_cache_drop_if(&shm->transport.endpoint->handles, is_freed, &weft_memfd_kind);
+	weft_cache_drop_if(&shm->transport.endpoint->memory.handles, is_freed, &weft_memfd_kind);
 }
 
 void weft_shm_handles_init(struct weft_shm *shm)
 {
-	shm->transport.endpoint->handles.release = release;
-	shm->watcher.sweep = sweep;
+	shm->transport.endpoint->memory.handles.release = release;
+	shm->watcher.base.run = sweep;
 	weft_list_init(&shm->sharing);
 }
 
 void weft_shm_handles_fini(struct weft_shm *shm)
 {
 	weft_allocations_unwatch(&shm->watcher);
-	weft_cache_empty(&shm->transport.endpoint->handles);
+	weft_cache_empty(&shm->transport.endpoint->memory.handles);
 }
 
 static int locate(const struct weft_memory_kind *kind, struct weft_iov iov,
@@ -98,10 +98,10 @@ static int locate(const struct weft_memory_kind *kind, struct weft_iov iov,
 	return found->base ? 0 : weft_fail_plain(-ENOENT, "it is empty");
 }
 
-static int use_handle(struct weft_shm *shm, enum weft_shm_memory kind,
+static int use_handle(struct weft_shm *shm, enum weft_mem_kind_id kind,
 		      const struct weft_allocation *allocation, struct handle **out)
 {
-	struct weft_cache *cache = &shm->transport.endpoint->handles;
+	struct weft_cache *cache = &shm->transport.endpoint->memory.handles;
 	struct weft_key key = {.tag = (uintptr_t)allocation->base, .ignore = kind};
 	struct weft_cache_entry *entry = weft_cache_use(cache, key, allocation->generation);
 
@@ -127,7 +127,7 @@ static int use_handle(struct weft_shm *shm, enum weft_shm_memory kind,
 	 * Nobody tells of CUDA's frees, so look for them now: a peer cannot map this allocation
 	 * while it has a freed one mapped that overlaps it.
 	 */
-	if (kind == WEFT_SHM_CUDA)
+	if (kind == WEFT_MEM_CUDA)
 		weft_cache_drop_if(cache, is_freed, &weft_cuda_kind);
 	else
 		weft_allocations_watch(&shm->watcher, &shm->reactor->scheduler);
@@ -137,9 +137,9 @@ static int use_handle(struct weft_shm *shm, enum weft_shm_memory kind,
 }
 
 int weft_shm_share(struct weft_shm_link *link, struct weft_iov iov, bool device,
-		   struct weft_shm_handle *shared, struct weft_cache_entry **entry)
+		   struct weft_mem_handle *shared, struct weft_cache_entry **entry)
 {
-	enum weft_shm_memory kind = device ? WEFT_SHM_CUDA : WEFT_SHM_MEMFD;
+	enum weft_mem_kind_id kind = device ? WEFT_MEM_CUDA : WEFT_MEM_HEAP;
 	struct weft_allocation allocation;
 	struct handle *handle;
 	int err = locate(weft_memory_kind(kind), iov, &allocation);

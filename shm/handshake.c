@@ -9,13 +9,13 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "shm/segment.h"
+#include "mem/segment.h"
 #include "shm/single_copy.h"
 #include "shm/socket.h"
 
 #define ACCEPTS_PER_TURN 16
 /* Above any backlog that the kernel allows by default. */
-#define ACCEPTS_TO_SETTLE 65536
+#define ACCEPTS_ALL 65536
 
 struct caller {
 	struct weft_watch watch;
@@ -122,7 +122,7 @@ static int map_greeting(struct weft_shm_link *link, struct weft_shm_greeting *gr
 static void welcome(struct weft_shm_link *link)
 {
 	weft_shm_probe(link);
-	weft_shm_stir(link);
+	weft_shm_link_schedule(link);
 	weft_link_answered(&link->base);
 }
 
@@ -138,13 +138,14 @@ static void socket_ended(struct weft_shm_socket *socket, int goodbye)
 		goodbye = ECONNABORTED;
 	}
 	link->peer_silent = true;
-	weft_shm_link_end(link, goodbye ? weft_status_from_peer((uint64_t)goodbye) : -ECONNRESET);
+	weft_link_end(&link->base, WEFT_LINK_ENDING,
+		      goodbye ? weft_status_from_peer((uint64_t)goodbye) : -ECONNRESET);
 }
 
 static int take_answer(struct weft_shm_link *link, struct weft_shm_greeting *greeting)
 {
 	/* A second hello: the peer has dropped the link, and taken our old hello for a new one. */
-	if (link->in || link->drained)
+	if (link->in || link->base.stage >= WEFT_LINK_CLOSED)
 		return weft_fail(-ECONNABORTED, "it dropped the link");
 	if (greeting->hello.from != link->base.peer->contact.identity ||
 	    greeting->hello.to != own_identity(link->shm))
@@ -167,7 +168,7 @@ static void socket_ready(struct weft_watch *watch, uint32_t events)
 		err = take_answer(link, &greeting);
 	}
 	weft_shm_greeting_close(&greeting);
-	weft_shm_stir(link);
+	weft_shm_link_schedule(link);
 	if (err == -EAGAIN)
 		return;
 	if (err == -EPIPE) {
@@ -180,7 +181,7 @@ static void socket_ready(struct weft_watch *watch, uint32_t events)
 		weft_peer_note(link->base.peer, "shm: %s", weft_error_text());
 		weft_shm_socket_close(link->shm->reactor, watch, weft_shm_goodbye_for(err));
 		link->peer_silent = true;
-		weft_shm_link_end(link, err);
+		weft_link_end(&link->base, WEFT_LINK_ENDING, err);
 	} else {
 		weft_shm_socket_consume(watch->fd);
 		welcome(link);
@@ -249,7 +250,7 @@ static void after_greeting(struct weft_shm_link *link, int err)
 		retry_later(link->shm, err);
 	} else if (!link->dialled) {
 		weft_peer_note(link->base.peer, "shm: %s", weft_error_text());
-		weft_shm_link_end(link, -EHOSTUNREACH);
+		weft_link_end(&link->base, WEFT_LINK_ENDING, -EHOSTUNREACH);
 	}
 	/* Otherwise the peer has closed the socket, and the watch will find that. */
 }
@@ -297,7 +298,8 @@ static bool belongs_to(struct weft_shm_link *link)
 	/* If the peer has answered our hello or turned it down, this is from a later link of its.
 	 */
 	weft_shm_take_answer(link);
-	return !link->in && !link->drained && (!link->ending || weft_shm_is_final(link->ending));
+	return !link->in && link->base.stage < WEFT_LINK_CLOSED &&
+	       (!link->base.status || weft_shm_is_final(link->base.status));
 }
 
 /* Finds or makes the link that a caller's hello belongs to. -EBUSY: not until the old one is down.
@@ -321,7 +323,7 @@ static int link_for(struct caller *caller, struct weft_shm_greeting *greeting,
 		*link = weft_shm_link_of(peer->link);
 		if (belongs_to(*link))
 			return map_greeting(*link, greeting);
-		weft_shm_link_end(*link, -ECONNABORTED);
+		weft_link_end(&(*link)->base, WEFT_LINK_ENDING, -ECONNABORTED);
 		return -EBUSY;
 	}
 	if ((err = weft_shm_link_create(shm, link)))
@@ -448,9 +450,9 @@ static void listener_ready(struct weft_watch *watch, uint32_t events)
 	accept_some(weft_container_of(watch, struct weft_shm, listener), ACCEPTS_PER_TURN);
 }
 
-void weft_shm_settle(struct weft_transport *transport)
+void weft_shm_accept_all(struct weft_transport *transport)
 {
-	accept_some(weft_shm_of(transport), ACCEPTS_TO_SETTLE);
+	accept_some(weft_shm_of(transport), ACCEPTS_ALL);
 }
 
 static void retry(struct weft_alarm *alarm)
@@ -505,7 +507,7 @@ void weft_shm_stop(struct weft_transport *transport)
 
 	/* Those who have dialled already get a link, so that they can tell this from a crash. */
 	shutdown(shm->listener.fd, SHUT_RD);
-	weft_shm_settle(transport);
+	weft_shm_accept_all(transport);
 	weft_shm_unlisten(shm);
 }
 

@@ -6,9 +6,9 @@
 #include "shm/slices.h"
 
 /* The peer can write the command at any time. */
-static struct weft_shm_handle read_handle(const struct weft_shm_handle *shared)
+static struct weft_mem_handle read_handle(const struct weft_mem_handle *shared)
 {
-	struct weft_shm_handle handle = *shared;
+	struct weft_mem_handle handle = *shared;
 
 	atomic_signal_fence(memory_order_seq_cst);
 	return handle;
@@ -29,7 +29,7 @@ void weft_shm_end_lease(struct weft_op *op)
 	weft_cache_put(op->lease.handle);
 }
 
-static int share(struct weft_shm_link *link, struct weft_op *op, struct weft_shm_handle *handle)
+static int share(struct weft_shm_link *link, struct weft_op *op, struct weft_mem_handle *handle)
 {
 	return weft_shm_share(link, weft_op_iov(op), op->flags & WEFT_DEVICE, handle,
 			      &op->lease.handle);
@@ -50,10 +50,10 @@ static bool ipc_lend(struct weft_shm_link *link, struct weft_shm_command *comman
 	return true;
 }
 
-static int map_host(struct weft_shm_link *link, struct weft_op *op, struct weft_shm_handle handle)
+static int map_host(struct weft_shm_link *link, struct weft_op *op, struct weft_mem_handle handle)
 {
-	if (handle.kind != WEFT_SHM_MEMFD)
-		handle.kind = WEFT_SHM_MEMORY_KINDS;
+	if (handle.kind != WEFT_MEM_HEAP)
+		handle.kind = WEFT_MEM_KINDS;
 	return weft_shm_map(link, &handle, handle.base, 0, NULL, &op->lease.view);
 }
 
@@ -121,7 +121,7 @@ static const struct weft_shm_protocol by_device = {
 static void fetch_by_device(struct weft_shm_link *link, struct weft_op *op,
 			    const struct weft_shm_command *command)
 {
-	struct weft_shm_handle handle = read_handle(&command->source_handle);
+	struct weft_mem_handle handle = read_handle(&command->source_handle);
 	struct weft_view *view = &op->lease.view;
 
 	if (command->source.count != 1 ||
@@ -133,15 +133,14 @@ static void fetch_by_device(struct weft_shm_link *link, struct weft_op *op,
 	}
 	op->protocol = &by_device.base;
 	weft_shm_fetch_begin(link, op);
-	weft_copy_start(
-		&(struct weft_copy){.to = weft_op_span(op, 0),
-				    .from = weft_span_at(view->start, handle.kind == WEFT_SHM_CUDA),
-				    .length = op->done.length,
-				    .device_hint = view->device_hint,
-				    .endpoint = op->endpoint,
-				    .finished = device_copied,
-				    .owner = op,
-				    .baggage = op});
+	weft_copy_start(&(struct weft_copy){.to = weft_op_span(op, 0),
+					    .from = weft_span_at(view->start, view->kind),
+					    .length = op->done.length,
+					    .gpu_hint = view->gpu_hint,
+					    .endpoint = op->endpoint,
+					    .finished = device_copied,
+					    .owner = op,
+					    .baggage = op});
 }
 
 static void ipc_fetch(struct weft_link *base, struct weft_op *op)

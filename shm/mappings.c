@@ -2,14 +2,14 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "shm/memory.h"
+#include "mem/kind.h"
 #include "shm/sharing.h"
 
 struct mapping {
 	struct weft_cache_entry entry;
 	bool borrowed; /* The peer is this process, to which CUDA gives no second address. */
-	bool unreachable[WEFT_DEVICES_MAX]; /* That has been reported, and is not tried again. */
-	void *on_device[WEFT_DEVICES_MAX];
+	bool unreachable[WEFT_GPUS_MAX]; /* That has been reported, and is not tried again. */
+	void *on_device[WEFT_GPUS_MAX];
 };
 
 static struct mapping *mapping_of(struct weft_cache_entry *entry)
@@ -33,12 +33,12 @@ static int report(struct weft_endpoint *endpoint, const char *what, int err)
 int weft_shm_mapping_release(struct weft_cache_entry *entry)
 {
 	struct weft_endpoint *endpoint =
-		weft_container_of(entry->cache, struct weft_endpoint, mappings);
+		weft_container_of(entry->cache, struct weft_endpoint, memory.mappings);
 	const struct weft_memory_kind *kind = weft_memory_kind(entry->node.key.ignore);
 	struct mapping *mapping = mapping_of(entry);
 	int first = 0;
 
-	for (int device = 0; device < WEFT_DEVICES_MAX && !mapping->borrowed; device++) {
+	for (int device = 0; device < WEFT_GPUS_MAX && !mapping->borrowed; device++) {
 		void *start = mapping->on_device[device];
 		int err = start ? kind->unmap(start, entry->bytes, device) : 0;
 
@@ -49,19 +49,19 @@ int weft_shm_mapping_release(struct weft_cache_entry *entry)
 	return first;
 }
 
-static int map_on(struct weft_shm_link *link, const struct weft_shm_handle *handle,
+static int map_on(struct weft_shm_link *link, const struct weft_mem_handle *handle,
 		  struct mapping *mapping, int device)
 {
 	void **start = &mapping->on_device[device];
 
 	if (mapping->entry.cache)
 		weft_cache_count_as_miss(mapping->entry.cache);
-	mapping->borrowed = handle->kind == WEFT_SHM_CUDA && link->pid == getpid();
+	mapping->borrowed = handle->kind == WEFT_MEM_CUDA && link->pid == getpid();
 	if (mapping->borrowed) {
 		*start = (void *)handle->base; // NOLINT(performance-no-int-to-ptr)
 		return 0;
 	}
-	if (handle->kind == WEFT_SHM_MEMFD && link->peer_heap_fd < 0)
+	if (handle->kind == WEFT_MEM_HEAP && link->peer_heap_fd < 0)
 		weft_shm_take_heap(link);
 	int err = weft_memory_kind(handle->kind)->map(handle, link->peer_heap_fd, device, start);
 
@@ -69,10 +69,10 @@ static int map_on(struct weft_shm_link *link, const struct weft_shm_handle *hand
 	return err;
 }
 
-static int use_mapping(struct weft_shm_link *link, const struct weft_shm_handle *handle, int device,
+static int use_mapping(struct weft_shm_link *link, const struct weft_mem_handle *handle, int device,
 		       struct weft_cache_entry **out)
 {
-	struct weft_cache *cache = &link->shm->transport.endpoint->mappings;
+	struct weft_cache *cache = &link->shm->transport.endpoint->memory.mappings;
 	struct weft_key key = key_for(link, handle->kind, handle->base);
 	struct weft_cache_entry *entry = weft_cache_use(cache, key, handle->generation);
 	struct mapping *mapping = entry ? mapping_of(entry) : calloc(1, sizeof(*mapping));
@@ -100,20 +100,20 @@ static int use_mapping(struct weft_shm_link *link, const struct weft_shm_handle 
 }
 
 /* Creating a context takes seconds and much memory, so a process that has none gets none. */
-static int device_for(const void *device_buffer)
+static int device_for(const void *gpu_buffer)
 {
 	struct weft_allocation ours;
 
-	if (device_buffer && !weft_cuda_kind.locate(device_buffer, 0, &ours))
+	if (gpu_buffer && !weft_cuda_kind.locate(gpu_buffer, 0, &ours))
 		return (int)ours.place;
-	return weft_cuda_last_device();
+	return weft_cuda_last_gpu();
 }
 
-int weft_shm_map(struct weft_shm_link *link, const struct weft_shm_handle *handle, uint64_t address,
-		 uint64_t length, const void *device_buffer, struct weft_view *view)
+int weft_shm_map(struct weft_shm_link *link, const struct weft_mem_handle *handle, uint64_t address,
+		 uint64_t length, const void *gpu_buffer, struct weft_view *view)
 {
-	bool on_device = handle->kind == WEFT_SHM_CUDA;
-	int device = on_device ? device_for(device_buffer) : 0;
+	bool on_device = handle->kind == WEFT_MEM_CUDA;
+	int device = on_device ? device_for(gpu_buffer) : 0;
 	int err;
 
 	if (device < 0) {
@@ -122,7 +122,7 @@ int weft_shm_map(struct weft_shm_link *link, const struct weft_shm_handle *handl
 		return -ENODEV;
 	}
 	/* Atomics are checked for alignment by the peer's address, and done at ours. */
-	if (handle->kind >= WEFT_SHM_MEMORY_KINDS || handle->base % sizeof(uint64_t) ||
+	if (handle->kind >= WEFT_MEM_KINDS || handle->base % sizeof(uint64_t) ||
 	    !weft_within(handle->size, address - handle->base, length))
 		err = weft_fail(-EPROTO, "its handle is malformed");
 	else
@@ -135,7 +135,8 @@ int weft_shm_map(struct weft_shm_link *link, const struct weft_shm_handle *handl
 	}
 	view->start =
 		(char *)mapping_of(view->mapping)->on_device[device] + (address - handle->base);
-	view->device_hint = on_device ? device + 1 : 0;
+	view->kind = weft_memory_kind(handle->kind);
+	view->gpu_hint = on_device ? device + 1 : 0;
 	return 0;
 }
 
@@ -150,7 +151,7 @@ void *weft_shm_mapped_at(const struct weft_view *view, uint64_t address, uint64_
 
 void weft_shm_take_drop(struct weft_shm_link *link, const struct weft_shm_cell *cell)
 {
-	struct weft_cache *cache = &link->shm->transport.endpoint->mappings;
+	struct weft_cache *cache = &link->shm->transport.endpoint->memory.mappings;
 	uint64_t base = cell->tag;
 	struct weft_cache_entry *entry = weft_cache_find(cache, key_for(link, cell->length, base));
 

@@ -2,7 +2,6 @@ shm_sources = files(
   'fill.c',
   'handles.c',
   'handshake.c',
-  'heap.c',
   'inject.c',
   'inline.c',
   'iov.c',
@@ -10,28 +9,14 @@ shm_sources = files(
   'lend.c',
   'link.c',
   'mappings.c',
-  'memfd.c',
   'poll.c',
+  'protocols.c',
   'ring.c',
   'rma.c',
   'sar.c',
-  'segment.c',
   'single_copy.c',
   'slices.c',
   'socket.c',
   'transport.c',
+  'work.c',
 )
-
-# Only the header is needed: the driver is loaded at run time, on first use.
-cuda_args = []
-cuda_found = false
-foreach folder : get_option('cuda').disabled() ? [] : ['', get_option('gpu_include')]
-  args = folder == '' ? [] : ['-isystem', folder]
-  if not cuda_found and cc.has_header_symbol('cuda.h', 'cuPointerGetAttributes', args: args)
-    cuda_found = true
-    cuda_args = args
-  endif
-endforeach
-get_option('cuda').require(cuda_found, error_message: 'cuda.h is missing; set -Dgpu_include')
-cuda = declare_dependency(compile_args: cuda_args, dependencies: cuda_found ? dependency('dl') : [])
-shm_sources += cuda_found ? files('cuda.c', 'cuda_copy.c') : files('no_cuda.c')

@@ -31,10 +31,10 @@ static void heat(struct weft_shm_link *link)
 		atomic_store_explicit(&link->in->armed, 0, memory_order_relaxed);
 }
 
-void weft_shm_stir(struct weft_shm_link *link)
+void weft_shm_link_schedule(struct weft_shm_link *link)
 {
 	link->busy = true;
-	link->stirred = true;
+	link->scheduled = true;
 	heat(link);
 }
 
@@ -83,6 +83,21 @@ static void heat_callers(struct weft_shm *shm, uint64_t rung)
 	}
 }
 
+void weft_shm_ring_bell(struct weft_shm_link *link)
+{
+	struct weft_shm_bell *bell = link->peer_bell;
+	uint32_t interests = atomic_exchange(&link->out->armed, 0);
+
+	if (!bell) {
+		weft_shm_nudge(link);
+		return;
+	}
+	/* The reader sets `sleeping` and then reads `rung`, so one of us sees the other. */
+	atomic_fetch_or(&bell->rung, UINT64_C(1) << link->peer_group);
+	if (atomic_load(&bell->sleeping) || (interests & WEFT_SHM_WANTS_WAKE))
+		weft_wake_through(link->peer_wake_fd);
+}
+
 static WEFT_NOINLINE void answer_bell(struct weft_shm *shm)
 {
 	heat_callers(shm, atomic_exchange(&shm->bell->rung, 0));
@@ -106,27 +121,6 @@ void weft_shm_review_bell(struct weft_shm *shm, int status)
 	for (int group = 0; group < WEFT_SHM_BELL_GROUPS; group++)
 		weft_list_each (node, &shm->cold[group])
 			heat(link_in_set(node));
-}
-
-/* Returns false if the cell must stay. */
-static bool dispatch_cell(struct weft_shm_link *link, struct weft_shm_cell *cell, uint64_t word)
-{
-	uint8_t kind = WEFT_SHM_WORD_KIND(word);
-	int err = 0;
-
-	if (kind < WEFT_SHM_PROTOCOLS)
-		err = weft_shm_protocols[kind]->rx.take(link, cell, word);
-	else if (kind == WEFT_SHM_CHUNK)
-		err = weft_shm_take_chunk(link, cell, word);
-	else if (kind == WEFT_SHM_SWEEP)
-		weft_shm_take_sweep(link);
-	else if (kind == WEFT_SHM_DROP)
-		weft_shm_take_drop(link, cell);
-	else
-		err = weft_fail(-EPROTO, "it sent a cell of unknown kind %u", kind);
-	if (err == -EPROTO)
-		weft_shm_link_broken(link);
-	return !err;
 }
 
 WEFT_INLINE uint64_t word_of(const struct weft_shm_cell *cell)
@@ -197,7 +191,8 @@ static WEFT_NOINLINE int take_one(struct weft_shm_link *link)
 	struct weft_shm_cell *cell = link->rx_cell;
 
 	/* Anything that answers the peer can find it broken, which ends the reading. */
-	if (!has_cell(link) || !dispatch_cell(link, cell, word_of(cell)) || link->rx_cell != cell)
+	if (!has_cell(link) || !weft_shm_take_cell(link, cell, word_of(cell)) ||
+	    link->rx_cell != cell)
 		return 0;
 	move_to(link, link->rx_head + 1);
 	return 1;

@@ -7,27 +7,12 @@ _Static_assert(WEFT_SHM_PUBLISH_DATA + WEFT_SHM_DATA_GAP + 2 * WEFT_ACTIVE_MAX <
 		       WEFT_SHM_DATA_SIZE,
 	       "a blocked sender is always released");
 
-void weft_shm_ring_bell(struct weft_shm_link *link)
-{
-	struct weft_shm_bell *bell = link->peer_bell;
-	uint32_t interests = atomic_exchange(&link->out->armed, 0);
-
-	if (!bell) {
-		weft_shm_nudge(link);
-		return;
-	}
-	/* The reader sets `sleeping` and then reads `rung`, so one of us sees the other. */
-	atomic_fetch_or(&bell->rung, UINT64_C(1) << link->peer_group);
-	if (atomic_load(&bell->sleeping) || (interests & WEFT_SHM_WANTS_WAKE))
-		weft_wake_through(link->peer_wake_fd);
-}
-
 void weft_shm_block(struct weft_shm_link *link)
 {
 	if (link->blocked)
 		return;
 	link->blocked = true;
-	weft_shm_stir(link);
+	weft_shm_link_schedule(link);
 }
 
 /* Learns how far the reader has come. */
@@ -38,7 +23,7 @@ static bool refresh(struct weft_shm_link *link)
 	uint32_t cells = (uint32_t)consumed;
 	uint32_t data = (uint32_t)(consumed >> 32);
 
-	if (link->ending)
+	if (link->base.status)
 		return false;
 	if (link->tx_head - cells > WEFT_SHM_CELLS || link->data_head - data > WEFT_SHM_DATA_SIZE) {
 		weft_error_record("it claims to have read what was never written");

@@ -27,9 +27,9 @@ WEFT_INLINE void weft_shm_notify(struct weft_shm_link *link, enum weft_shm_inter
 }
 
 /* We have stopped touching some of the peer's memory, which it may be waiting for. */
-static inline void weft_shm_tell_settled(struct weft_shm_link *link)
+static inline void weft_shm_tell_access_ended(struct weft_shm_link *link)
 {
-	atomic_fetch_add(&link->out->settled, 1);
+	atomic_fetch_add(&link->out->accesses_ended, 1);
 	weft_shm_notify(link, WEFT_SHM_WANTS_NEWS);
 }
 

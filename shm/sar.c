@@ -52,7 +52,7 @@ int weft_shm_take_chunk(struct weft_shm_link *link, struct weft_shm_cell *cell, 
 	if (!data)
 		return -EPROTO;
 	/* With no receiver, the chunk is of a transfer that we have cancelled. */
-	struct weft_op *op = slot < WEFT_SHM_COMMANDS ? link->receivers[slot] : NULL;
+	struct weft_op *op = slot < WEFT_SHM_COMMANDS ? link->lending.receivers[slot] : NULL;
 
 	if (op) {
 		if (op->protocol != &weft_shm_sar.base || length > op->done.length - op->offset)

@@ -114,7 +114,7 @@ size_t weft_shm_slices_write(struct weft_shm_link *link, struct weft_op *op)
 		weft_list_detach(&op->link);
 		return 0;
 	}
-	claim_batch(link, &link->pushing, op, claim_back, &batch);
+	claim_batch(link, &link->lending.pushing, op, claim_back, &batch);
 	if (!batch.count)
 		return 1;
 	copy_batch(link, WEFT_SHM_WRITES, &batch);
@@ -123,7 +123,7 @@ size_t weft_shm_slices_write(struct weft_shm_link *link, struct weft_op *op)
 		atomic_fetch_add(&batch.at[i].command->claim,
 				 (batch.status[i] ? WEFT_SHM_CLAIM_ONE_BACK : 0) -
 					 WEFT_SHM_CLAIM_WRITING);
-	weft_shm_tell_settled(link);
+	weft_shm_tell_access_ended(link);
 	/* Any other that failed does so again in its own turn. */
 	if (batch.status[0])
 		weft_list_detach(&op->link);
@@ -134,7 +134,7 @@ size_t weft_shm_slices_write(struct weft_shm_link *link, struct weft_op *op)
 bool weft_shm_slices_may_share(const struct weft_shm_link *link, const struct weft_op *op)
 {
 	const struct weft_op *posted = op->flags & WEFT_OP_CHILD ? op->parent : op;
-	bool alone = link->fetching.next == &op->link;
+	bool alone = link->lending.fetching.next == &op->link;
 
 	return op->done.length >= (alone ? SHARE_FROM : WEFT_SHM_EAGER_MAX) &&
 	       !(posted->flags & WEFT_OP_TIMED);
@@ -230,7 +230,7 @@ size_t weft_shm_slices_read(struct weft_shm_link *link, struct weft_op *op)
 	if (op->offset < WEFT_SHM_CLAIM_BACK(claim)) {
 		struct batch batch;
 
-		claim_batch(link, &link->fetching, op, claim_front, &batch);
+		claim_batch(link, &link->lending.fetching, op, claim_front, &batch);
 		if (!batch.count)
 			return 1;
 		copy_batch(link, WEFT_SHM_READS, &batch);

@@ -25,7 +25,7 @@ struct weft_tcp_dial {
 	struct weft_tcp_link *link;
 	bool by_name;          /* It asks a listener for its address, and makes no link yet. */
 	struct weft_name name; /* For a peer with an address, the key is its secret. */
-	struct attempt attempts[WEFT_PLACES_MAX];
+	struct attempt attempts[WEFT_INET_LIST_MAX];
 	size_t started;
 	struct weft_alarm pace;
 	uint64_t retry_delay;
@@ -45,9 +45,9 @@ static uint64_t patience(const struct weft_tcp_dial *dial)
 	return weft_tcp_settings(dial->link->tcp)->connect_timeout_ns;
 }
 
-static const struct weft_place *place_of(const struct attempt *attempt)
+static const struct weft_inet *inet_of(const struct attempt *attempt)
 {
-	return &attempt->dial->name.places.at[attempt - attempt->dial->attempts];
+	return &attempt->dial->name.inets.at[attempt - attempt->dial->attempts];
 }
 
 /* The listener may have taken the connection for a link, and must not think that we died. */
@@ -72,10 +72,10 @@ static void abandon(struct attempt *attempt)
 
 static void abandon_others(struct weft_tcp_dial *dial, const struct attempt *kept)
 {
-	for (size_t i = 0; i < dial->name.places.count; i++)
+	for (size_t i = 0; i < dial->name.inets.count; i++)
 		if (&dial->attempts[i] != kept)
 			abandon(&dial->attempts[i]);
-	dial->started = dial->name.places.count;
+	dial->started = dial->name.inets.count;
 	weft_alarm_stop(scheduler_of(dial), &dial->pace);
 }
 
@@ -103,7 +103,7 @@ static void move_on(struct weft_tcp_dial *dial)
 	struct weft_scheduler *scheduler = scheduler_of(dial);
 	uint64_t now = scheduler->now(scheduler);
 
-	if (dial->started < dial->name.places.count) {
+	if (dial->started < dial->name.inets.count) {
 		weft_alarm_start(scheduler, &dial->pace, 0);
 		return;
 	}
@@ -111,7 +111,7 @@ static void move_on(struct weft_tcp_dial *dial)
 		if (dial->attempts[i].watch.fd >= 0)
 			return;
 	if (!dial->worth_retrying || now >= dial->give_up_at) {
-		weft_tcp_link_fail(dial->link, dial->status);
+		weft_link_end(&dial->link->base, WEFT_LINK_CLOSED, dial->status);
 		return;
 	}
 	dial->started = 0;
@@ -123,10 +123,10 @@ static void move_on(struct weft_tcp_dial *dial)
 
 static void note(const struct attempt *attempt, const char *what)
 {
-	char text[WEFT_PLACE_TEXT_SIZE];
+	char text[WEFT_INET_TEXT_SIZE];
 
 	weft_peer_note(attempt->dial->link->base.peer, "tcp %s: %s",
-		       weft_place_format(place_of(attempt), text), what);
+		       weft_inet_format(inet_of(attempt), text), what);
 }
 
 static void fail(struct attempt *attempt, int err)
@@ -177,7 +177,6 @@ static int take_greeting(struct attempt *attempt)
  * work. */
 static int take_address(struct attempt *attempt)
 {
-	struct weft_link base = attempt->dial->link->base;
 	struct weft_address address;
 	struct weft_contact contact;
 
@@ -186,9 +185,8 @@ static int take_address(struct attempt *attempt)
 
 	if (err)
 		return err;
-	weft_places_store(&(struct weft_places){1, {*place_of(attempt)}}, &contact);
-	weft_tcp_link_destroy(attempt->dial->link);
-	weft_link_identified(&base, &contact);
+	weft_inet_list_store(&(struct weft_inet_list){1, {*inet_of(attempt)}}, &contact);
+	weft_link_identified(&attempt->dial->link->base, &contact);
 	return 0;
 }
 
@@ -244,7 +242,7 @@ static void time_out(struct weft_alarm *alarm)
 
 	if (step(attempt))
 		return;
-	bool connected = weft_place_of_peer(attempt->watch.fd).port &&
+	bool connected = weft_inet_of_peer(attempt->watch.fd).port &&
 			 !weft_tcp_unacknowledged(attempt->watch.fd);
 
 	/* Its kernel has answered, and keep-alive watches that. A busy or stopped peer is not dead.
@@ -263,7 +261,7 @@ static void start_next(struct weft_alarm *alarm)
 	struct weft_tcp_dial *dial = weft_container_of(alarm, struct weft_tcp_dial, pace);
 	struct attempt *attempt = &dial->attempts[dial->started++];
 	struct weft_tcp *tcp = dial->link->tcp;
-	int fd = weft_tcp_socket_dial(place_of(attempt));
+	int fd = weft_tcp_socket_dial(inet_of(attempt));
 
 	attempt->presented = false;
 	attempt->inbox.got = 0;
@@ -276,20 +274,20 @@ static void start_next(struct weft_alarm *alarm)
 	}
 	weft_tcp_keep_alive(tcp, fd, UINT64_MAX);
 	weft_alarm_start(scheduler_of(dial), &attempt->deadline, patience(dial));
-	if (dial->started < dial->name.places.count)
+	if (dial->started < dial->name.inets.count)
 		weft_alarm_start(scheduler_of(dial), &dial->pace, STAGGER);
 }
 
 int weft_tcp_connect(struct weft_transport *transport, struct weft_peer *peer)
 {
 	struct weft_scheduler *scheduler = transport->endpoint->scheduler;
-	struct weft_name name = {.places = weft_places_load(&peer->contact)};
+	struct weft_name name = {.inets = weft_inet_list_load(&peer->contact)};
 	bool by_name = peer->contact.flags & WEFT_CONTACT_NAMED;
 
 	memcpy(name.key, peer->contact.secret, sizeof(peer->contact.secret));
 	if (by_name)
 		name = *peer->contact.name;
-	if (!name.places.count)
+	if (!name.inets.count)
 		return weft_fail(-EHOSTUNREACH, "the peer has not opened this transport");
 	struct weft_tcp_dial *dial = malloc(sizeof(*dial));
 	struct weft_tcp_link *link = dial ? weft_tcp_link_create(weft_tcp_of(transport)) : NULL;
@@ -305,7 +303,7 @@ int weft_tcp_connect(struct weft_transport *transport, struct weft_peer *peer)
 				       .retry_delay = RETRY_FIRST,
 				       .worth_retrying = by_name,
 				       .status = -EHOSTUNREACH};
-	for (size_t i = 0; i < WEFT_PLACES_MAX; i++)
+	for (size_t i = 0; i < WEFT_INET_LIST_MAX; i++)
 		dial->attempts[i] =
 			(struct attempt){.watch.fd = -1, .dial = dial, .deadline.fire = time_out};
 	dial->give_up_at = scheduler->now(scheduler) + patience(dial);

@@ -21,9 +21,10 @@ static bool is_hot(const struct weft_tcp_link *link)
 static void update_watch(struct weft_tcp_link *link)
 {
 	struct weft_reactor *reactor = link->tcp->reactor;
-	uint32_t events = POLLIN | (link->blocked && !link->unwritable ? POLLOUT : 0);
+	uint32_t events =
+		POLLIN | (link->blocked && link->base.stage < WEFT_LINK_DRAINING ? POLLOUT : 0);
 
-	if (is_hot(link) || link->finished) {
+	if (is_hot(link) || link->base.stage >= WEFT_LINK_CLOSED) {
 		weft_watch_stop(reactor, &link->watch);
 		link->watch.events = 0;
 	} else if (events != link->watch.events) {
@@ -58,7 +59,7 @@ static struct weft_tcp_link *hot_link(struct weft_list *node)
 static void unblock(struct weft_tcp_link *link)
 {
 	link->blocked = false;
-	weft_tcp_link_stir(link);
+	weft_tcp_link_schedule(link);
 }
 
 static int poll_hot(struct weft_source *source)
@@ -115,7 +116,7 @@ static void ready(struct weft_watch *watch, uint32_t events)
 	if (link->sleeps_seen == tcp->reactor->sleeps && tcp->hot_count < HOT_MAX &&
 	    !link->blocked && now - link->last_read < HOT_STRIDES * weft_ticks_stride()) {
 		heat(link);
-		weft_tcp_link_stir(link);
+		weft_tcp_link_schedule(link);
 	}
 	link->sleeps_seen = tcp->reactor->sleeps;
 	link->last_read = now;
@@ -132,16 +133,15 @@ static void fail_operations(struct weft_tcp_link *link)
 {
 	weft_list_each (node, &link->queue)
 		if (!(weft_op_of(node)->flags & WEFT_OP_INTERNAL))
-			weft_op_cancel(weft_op_of(node), link->ending);
-	cancel_all(&link->offered, link->ending);
-	cancel_all(&link->pushing, link->ending);
-	cancel_all(&link->fetching, link->ending);
+			weft_op_cancel(weft_op_of(node), link->base.status);
+	cancel_all(&link->offered, link->base.status);
+	cancel_all(&link->pushing, link->base.status);
+	cancel_all(&link->fetching, link->base.status);
 }
 
 static void go_down(struct weft_tcp_link *link)
 {
-	struct weft_link base = link->base;
-	int status = link->ending;
+	int status = link->base.status;
 
 	fail_operations(link);
 	weft_list_each (node, &link->queue) {
@@ -149,8 +149,7 @@ static void go_down(struct weft_tcp_link *link)
 
 		op->peer ? weft_tx_done(op, status) : weft_op_complete(op, status);
 	}
-	weft_tcp_link_destroy(link);
-	weft_link_down(&base, status);
+	weft_link_down(&link->base);
 }
 
 static void begin_parting(struct weft_tcp_link *link)
@@ -158,13 +157,13 @@ static void begin_parting(struct weft_tcp_link *link)
 	struct weft_endpoint *endpoint = link->tcp->transport.endpoint;
 	struct weft_scheduler *scheduler = endpoint->scheduler;
 
-	link->parting = true;
+	link->base.stage = WEFT_LINK_PARTING;
 	link->part_by = scheduler->now(scheduler) + endpoint->settings.tcp_timeout_ns;
 	/* What has come already is not lost with the link. */
 	weft_tcp_read(link);
 	fail_operations(link);
 	weft_tcp_post_control(link, WEFT_TCP_BYE,
-			      (struct weft_header){.imm = (uint64_t)-link->ending});
+			      (struct weft_header){.imm = (uint64_t)-link->base.status});
 	weft_alarm_stop(scheduler, &link->check);
 	weft_tcp_expect_ack(link);
 }
@@ -177,7 +176,7 @@ static bool has_parted(struct weft_tcp_link *link)
 {
 	struct weft_scheduler *scheduler = &link->tcp->reactor->scheduler;
 
-	if (link->unwritable ||
+	if (link->base.stage >= WEFT_LINK_DRAINING ||
 	    (!weft_tcp_has_output(link) && !weft_tcp_unacknowledged(link->watch.fd)))
 		return true;
 	if (scheduler->now(scheduler) < weft_tcp_part_by(link))
@@ -192,41 +191,35 @@ static void run(struct weft_task *task)
 {
 	struct weft_tcp_link *link = weft_container_of(task, struct weft_tcp_link, task);
 
-	if (link->tcp->reader == link)
+	if (link->tcp->reader == link || link->base.stage == WEFT_LINK_DRAINING)
 		weft_tcp_read(link);
-	if (link->ending && !link->finished && !link->parting)
+	if (link->base.stage == WEFT_LINK_ENDING)
 		begin_parting(link);
 	weft_tcp_write(link);
-	if (link->finished || (link->parting && has_parted(link))) {
+	if (link->base.status && has_parted(link)) {
 		go_down(link);
 		return;
 	}
 	if (!link->blocked && weft_tcp_has_output(link))
-		weft_tcp_link_stir(link);
+		weft_tcp_link_schedule(link);
 	update_watch(link);
 }
 
-void weft_tcp_link_part(struct weft_tcp_link *link, int status)
+void weft_tcp_link_ending(struct weft_link *base)
 {
-	if (!link->ending)
-		link->ending = status;
+	struct weft_tcp_link *link = weft_tcp_link_of(base);
+
 	if (link->dial) {
 		weft_tcp_dial_stop(link);
-		link->finished = true;
+		base->stage = WEFT_LINK_CLOSED;
 	}
-	weft_tcp_link_stir(link);
-}
-
-void weft_tcp_link_fail(struct weft_tcp_link *link, int status)
-{
-	link->finished = true;
-	weft_tcp_link_part(link, status);
+	weft_tcp_link_schedule(link);
 }
 
 void weft_tcp_link_broken(struct weft_tcp_link *link, int status)
 {
 	weft_peer_note(link->base.peer, "tcp: %s", weft_error_text());
-	weft_tcp_link_fail(link, status);
+	weft_link_end(&link->base, WEFT_LINK_CLOSED, status);
 }
 
 struct weft_tcp_link *weft_tcp_link_create(struct weft_tcp *tcp)
@@ -235,7 +228,7 @@ struct weft_tcp_link *weft_tcp_link_create(struct weft_tcp *tcp)
 
 	if (!link)
 		return NULL;
-	link->base = (struct weft_link){&weft_tcp_ops, NULL, WEFT_TCP_EAGER_MAX, WEFT_TCP_WINDOW};
+	link->base = (struct weft_link){&weft_tcp_ops, NULL, WEFT_TCP_EAGER_MAX, WEFT_TCP_CREDIT};
 	link->tcp = tcp;
 	link->watch = (struct weft_watch){.fd = -1, .ready = ready};
 	weft_task_init(&link->task, run);
@@ -248,8 +241,9 @@ struct weft_tcp_link *weft_tcp_link_create(struct weft_tcp *tcp)
 	return link;
 }
 
-void weft_tcp_link_destroy(struct weft_tcp_link *link)
+void weft_tcp_link_release(struct weft_link *base)
 {
+	struct weft_tcp_link *link = weft_tcp_link_of(base);
 	struct weft_reactor *reactor = link->tcp->reactor;
 
 	weft_tcp_dial_stop(link);

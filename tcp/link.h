@@ -65,7 +65,6 @@ struct weft_tcp_link {
 	struct weft_tcp_outgoing outgoing;
 	uint64_t last_post; /* In ticks. */
 	bool blocked;       /* The socket is full. */
-	bool unwritable;    /* A write failed; reading will tell why. */
 
 	struct weft_list fetching;
 	struct weft_tcp_incoming incoming;
@@ -82,9 +81,6 @@ struct weft_tcp_link {
 	uint64_t heard_at;
 	uint32_t segments_seen;
 
-	int ending;    /* What everything fails with, or 0. */
-	bool finished; /* Nothing more will be read. */
-	bool parting;  /* Our operations have failed, and the goodbye is queued. */
 	uint64_t part_by;
 };
 
@@ -125,13 +121,11 @@ static inline struct weft_header weft_tcp_header_of(const struct weft_tcp_head *
 void weft_tcp_poll_init(struct weft_tcp *tcp);
 /* Not yet attached to a peer. Returns NULL when out of memory. */
 struct weft_tcp_link *weft_tcp_link_create(struct weft_tcp *tcp);
-void weft_tcp_link_destroy(struct weft_tcp_link *link);
+void weft_tcp_link_release(struct weft_link *base);
 /* The handshake on @fd is done. Runs the user's peer callback. */
 void weft_tcp_link_start(struct weft_tcp_link *link, int fd, const struct weft_tcp_hello *hello);
-/* The link's task does the ending, so these are safe anywhere. The first status stands. */
-void weft_tcp_link_part(struct weft_tcp_link *link, int status);
-void weft_tcp_link_fail(struct weft_tcp_link *link, int status);
-/* The same, keeping the message that weft_fail() recorded as the reason. */
+void weft_tcp_link_ending(struct weft_link *base);
+/* Closes the link, keeping the message that weft_fail() recorded as the reason. */
 void weft_tcp_link_broken(struct weft_tcp_link *link, int status);
 
 static inline uint64_t weft_tcp_part_by(const struct weft_tcp_link *link)
@@ -141,7 +135,7 @@ static inline uint64_t weft_tcp_part_by(const struct weft_tcp_link *link)
 	return endpoint->closing ? endpoint->close_by : link->part_by;
 }
 
-static inline void weft_tcp_link_stir(struct weft_tcp_link *link)
+static inline void weft_tcp_link_schedule(struct weft_tcp_link *link)
 {
 	weft_task_schedule(&link->tcp->reactor->scheduler, &link->task);
 }

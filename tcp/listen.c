@@ -42,14 +42,14 @@ static void dismiss(struct caller *caller)
 /* Anybody can cause these, so only the one that an operator must act on is a warning. */
 static void drop(struct caller *caller, int err)
 {
-	struct weft_place from = weft_place_of_peer(caller->watch.fd);
+	struct weft_inet from = weft_inet_of_peer(caller->watch.fd);
 	struct weft_tcp *tcp = caller->listener->tcp;
 	bool warn = err == -EPROTONOSUPPORT && !tcp->version_warned;
-	char text[WEFT_PLACE_TEXT_SIZE];
+	char text[WEFT_INET_TEXT_SIZE];
 
 	tcp->version_warned |= warn;
 	weft_log(&tcp->reactor->scheduler.log, warn ? WEFT_LOG_WARN : WEFT_LOG_INFO,
-		 "dropped a connection from %s: %s", weft_place_format(&from, text),
+		 "dropped a connection from %s: %s", weft_inet_format(&from, text),
 		 weft_error_text());
 	dismiss(caller);
 }
@@ -253,10 +253,10 @@ static void close_listeners(struct weft_tcp *tcp, const struct weft_list *last)
 	}
 }
 
-static int add_listener(struct weft_tcp *tcp, struct weft_place *place, const uint8_t *key)
+static int add_listener(struct weft_tcp *tcp, struct weft_inet *inet, const uint8_t *key)
 {
 	struct listener *listener = calloc(1, sizeof(*listener));
-	int fd = listener ? weft_tcp_socket_listen(place) : weft_fail_memory();
+	int fd = listener ? weft_tcp_socket_listen(inet) : weft_fail_memory();
 
 	if (fd < 0) {
 		free(listener);
@@ -272,21 +272,21 @@ static int add_listener(struct weft_tcp *tcp, struct weft_place *place, const ui
 }
 
 /* All at one port. An address that this host cannot use is left out, unless that leaves none. */
-static int listen_at(struct weft_tcp *tcp, const struct weft_places *wanted, const uint8_t *key,
-		     struct weft_places *bound)
+static int listen_at(struct weft_tcp *tcp, const struct weft_inet_list *wanted, const uint8_t *key,
+		     struct weft_inet_list *bound)
 {
 	const struct weft_list *before = tcp->listeners.prev;
 	int err = 0;
 
 	bound->count = 0;
 	for (size_t i = 0; i < wanted->count; i++) {
-		struct weft_place place = wanted->at[i];
+		struct weft_inet inet = wanted->at[i];
 
 		if (bound->count)
-			place.port = bound->at[0].port;
-		err = add_listener(tcp, &place, key);
+			inet.port = bound->at[0].port;
+		err = add_listener(tcp, &inet, key);
 		if (!err) {
-			bound->at[bound->count++] = place;
+			bound->at[bound->count++] = inet;
 		} else if (err != -EADDRNOTAVAIL && err != -EAFNOSUPPORT) {
 			close_listeners(tcp, before);
 			return err;
@@ -296,8 +296,8 @@ static int listen_at(struct weft_tcp *tcp, const struct weft_places *wanted, con
 }
 
 /* A port that the kernel chose for the first address may be taken on another. */
-static int listen_somewhere(struct weft_tcp *tcp, const struct weft_places *wanted,
-			    const uint8_t *key, struct weft_places *bound)
+static int listen_somewhere(struct weft_tcp *tcp, const struct weft_inet_list *wanted,
+			    const uint8_t *key, struct weft_inet_list *bound)
 {
 	int tries = wanted->at[0].port ? 1 : PORT_TRIES, err;
 
@@ -309,31 +309,31 @@ static int listen_somewhere(struct weft_tcp *tcp, const struct weft_places *want
 
 int weft_tcp_listen_for_peers(struct weft_tcp *tcp)
 {
-	struct weft_places wanted, bound;
+	struct weft_inet_list wanted, bound;
 
 	weft_list_init(&tcp->listeners);
 	weft_list_init(&tcp->callers);
 	weft_alarm_init(&tcp->shortage.retry, resume);
-	int err = weft_places_choose(weft_tcp_settings(tcp)->tcp_interfaces, &wanted);
+	int err = weft_inet_list_choose(weft_tcp_settings(tcp)->tcp_interfaces, &wanted);
 
 	if (err || (err = listen_somewhere(tcp, &wanted, NULL, &bound)))
 		return err;
-	weft_places_store(&bound, &tcp->transport.endpoint->contact);
+	weft_inet_list_store(&bound, &tcp->transport.endpoint->contact);
 	return 0;
 }
 
 int weft_tcp_listen(struct weft_transport *transport, const struct weft_name *name, bool open)
 {
-	char text[WEFT_PLACE_TEXT_SIZE];
-	struct weft_places bound = {0};
+	char text[WEFT_INET_TEXT_SIZE];
+	struct weft_inet_list bound = {0};
 
-	for (size_t i = 0; i < name->places.count; i++)
-		if (!name->key[0] && !open && !weft_place_is_loopback(&name->places.at[i]))
+	for (size_t i = 0; i < name->inets.count; i++)
+		if (!name->key[0] && !open && !weft_inet_is_loopback(&name->inets.at[i]))
 			return weft_fail(
 				-EACCES,
 				"anybody could get in at %s: give a key, or allow that explicitly",
-				weft_place_format(&name->places.at[i], text));
-	int err = listen_somewhere(weft_tcp_of(transport), &name->places, name->key, &bound);
+				weft_inet_format(&name->inets.at[i], text));
+	int err = listen_somewhere(weft_tcp_of(transport), &name->inets, name->key, &bound);
 
 	return err ? err : bound.at[0].port;
 }

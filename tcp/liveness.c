@@ -62,8 +62,8 @@ static void check(struct weft_alarm *alarm)
 	uint64_t step = weft_tcp_settings(link->tcp)->tcp_timeout_ns / CHECKS_PER_TIMEOUT;
 	uint64_t now = scheduler->now(scheduler);
 
-	if (link->parting)
-		weft_tcp_link_stir(link);
+	if (link->base.stage == WEFT_LINK_PARTING)
+		weft_tcp_link_schedule(link);
 	if (!weft_tcp_unacknowledged(link->watch.fd))
 		return;
 	/* A segment is seen up to a step late, and so is the end of the silence. */
@@ -72,8 +72,9 @@ static void check(struct weft_alarm *alarm)
 		weft_tcp_link_broken(link, -ECONNRESET);
 		return;
 	}
-	link->check_delay = weft_min(2 * link->check_delay, link->parting ? FIRST_CHECK : step);
-	if (link->parting && weft_tcp_part_by(link) > now)
+	link->check_delay = weft_min(2 * link->check_delay,
+				     link->base.stage == WEFT_LINK_PARTING ? FIRST_CHECK : step);
+	if (link->base.stage == WEFT_LINK_PARTING && weft_tcp_part_by(link) > now)
 		link->check_delay = weft_min(link->check_delay, weft_tcp_part_by(link) - now);
 	weft_alarm_start(scheduler, alarm, link->check_delay);
 }
@@ -88,6 +89,6 @@ void weft_tcp_expect_ack(struct weft_tcp_link *link)
 	if (link->check.place)
 		return;
 	link->heard_at = 0;
-	link->check_delay = link->parting ? PARTING_CHECK : FIRST_CHECK;
+	link->check_delay = link->base.stage == WEFT_LINK_PARTING ? PARTING_CHECK : FIRST_CHECK;
 	weft_alarm_start(&link->tcp->reactor->scheduler, &link->check, link->check_delay);
 }

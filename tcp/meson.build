@@ -1,10 +1,10 @@
 tcp_sources = files(
   'dial.c',
   'eager.c',
+  'inet.c',
   'link.c',
   'listen.c',
   'liveness.c',
-  'places.c',
   'read.c',
   'rendezvous.c',
   'socket.c',

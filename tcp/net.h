@@ -5,26 +5,26 @@
 #include "core/address.h"
 #include "tcp/wire.h"
 
-#define WEFT_PLACE_TEXT_SIZE 56
+#define WEFT_INET_TEXT_SIZE 56
 
 /* Returns @text. */
-const char *weft_place_format(const struct weft_place *place, char text[WEFT_PLACE_TEXT_SIZE]);
-bool weft_place_is_loopback(const struct weft_place *place);
+const char *weft_inet_format(const struct weft_inet *inet, char text[WEFT_INET_TEXT_SIZE]);
+bool weft_inet_is_loopback(const struct weft_inet *inet);
 /* The far end of a connected socket. */
-struct weft_place weft_place_of_peer(int fd);
+struct weft_inet weft_inet_of_peer(int fd);
 
 /* An address holds one port, and four IPv4 addresses or one IPv6. */
-void weft_places_store(const struct weft_places *places, struct weft_contact *contact);
-struct weft_places weft_places_load(const struct weft_contact *contact);
+void weft_inet_list_store(const struct weft_inet_list *inets, struct weft_contact *contact);
+struct weft_inet_list weft_inet_list_load(const struct weft_contact *contact);
 
 /* This host's addresses that the tcp_interfaces setting @wanted chooses, as many as can be stored.
  */
-int weft_places_choose(const char *wanted, struct weft_places *places);
+int weft_inet_list_choose(const char *wanted, struct weft_inet_list *inets);
 
 /* These return a descriptor. Listening at port 0 fills in the port that it got. */
-int weft_tcp_socket_listen(struct weft_place *place);
+int weft_tcp_socket_listen(struct weft_inet *inet);
 int weft_tcp_socket_accept(int listener);
-int weft_tcp_socket_dial(const struct weft_place *place);
+int weft_tcp_socket_dial(const struct weft_inet *inet);
 
 /* A handshake message as it comes in. */
 struct weft_tcp_inbox {

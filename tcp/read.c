@@ -12,14 +12,15 @@ _Static_assert(WEFT_ACTIVE_MAX <= WEFT_TCP_EAGER_MAX, "an active message is one 
 
 static int take_bye(struct weft_tcp_link *link, struct weft_tcp_head *head)
 {
-	weft_tcp_link_fail(link, head->imm == ESHUTDOWN ? -ESHUTDOWN : -ECONNABORTED);
+	weft_link_end(&link->base, WEFT_LINK_CLOSED,
+		      head->imm == ESHUTDOWN ? -ESHUTDOWN : -ECONNABORTED);
 	return 0;
 }
 
 static int (*const takers[WEFT_TCP_FRAME_KINDS])(struct weft_tcp_link *, struct weft_tcp_head *) = {
 	[WEFT_TCP_EAGER] = weft_tcp_take_eager,
-	[WEFT_TCP_OFFER] = weft_tcp_take_offer,
-	[WEFT_TCP_GO] = weft_tcp_take_go,
+	[WEFT_TCP_RTS] = weft_tcp_take_offer,
+	[WEFT_TCP_CTS] = weft_tcp_take_go,
 	[WEFT_TCP_STOP] = weft_tcp_take_stop,
 	[WEFT_TCP_WITHDRAW] = weft_tcp_take_withdraw,
 	[WEFT_TCP_BYE] = take_bye,
@@ -31,8 +32,8 @@ static int check_head(const struct weft_tcp_head *head)
 
 	if (head->kind == WEFT_TCP_EAGER)
 		limit = WEFT_TCP_EAGER_MAX;
-	else if (head->kind == WEFT_TCP_SLICE)
-		limit = WEFT_TCP_SLICE_MAX;
+	else if (head->kind == WEFT_TCP_DATA)
+		limit = WEFT_TCP_DATA_MAX;
 	if (head->kind >= WEFT_TCP_FRAME_KINDS || head->size > limit || head->zero)
 		return weft_fail(-EPROTO, "it sent a frame of kind %u with %u bytes", head->kind,
 				 head->size);
@@ -72,15 +73,14 @@ static int take_frame(struct weft_tcp_link *link)
 
 	if (tcp->end - tcp->start < sizeof(*head))
 		return -EAGAIN;
-	size_t size =
-		head->kind == WEFT_TCP_SLICE ? sizeof(*head) : WEFT_TCP_FRAME_SIZE(head->size);
+	size_t size = head->kind == WEFT_TCP_DATA ? sizeof(*head) : WEFT_TCP_FRAME_SIZE(head->size);
 	int err = check_head(head);
 
 	if (err)
 		return err;
 	if (tcp->end - tcp->start < size)
 		return -EAGAIN;
-	if (head->kind == WEFT_TCP_SLICE)
+	if (head->kind == WEFT_TCP_DATA)
 		err = weft_tcp_begin_slice(link, head);
 	else if (tcp->in[tcp->start + size - 1])
 		err = takers[head->kind](link, head);
@@ -122,7 +122,7 @@ static void take_frames(struct weft_tcp_link *link)
 	struct weft_tcp *tcp = link->tcp;
 	int err = 0;
 
-	while (!err && !link->finished && tcp->start < tcp->end) {
+	while (!err && link->base.stage < WEFT_LINK_CLOSED && tcp->start < tcp->end) {
 		if (link->incoming.tail_left)
 			take_slice_bytes(link);
 		else
@@ -133,7 +133,7 @@ static void take_frames(struct weft_tcp_link *link)
 		weft_tcp_link_broken(link, err);
 	} else if (err == -ENOMEM || (err == -EAGAIN && !keep_rest(link))) {
 		tcp->reader = link;
-		weft_tcp_link_stir(link);
+		weft_tcp_link_schedule(link);
 	}
 }
 
@@ -161,7 +161,7 @@ static void connection_ended(struct weft_tcp_link *link, int code)
 		weft_peer_note(link->base.peer, "tcp: its host has gone silent (WEFT_TCP_TIMEOUT)");
 	else if (code && code != ECONNRESET)
 		weft_peer_note(link->base.peer, "tcp: %s", strerror(code));
-	weft_tcp_link_fail(link, -ECONNRESET);
+	weft_link_end(&link->base, WEFT_LINK_CLOSED, -ECONNRESET);
 }
 
 bool weft_tcp_read(struct weft_tcp_link *link)
@@ -172,7 +172,7 @@ bool weft_tcp_read(struct weft_tcp_link *link)
 
 	if (tcp->reader)
 		take_frames(tcp->reader);
-	if (tcp->reader || link->finished)
+	if (tcp->reader || link->base.stage >= WEFT_LINK_CLOSED)
 		return false;
 	struct msghdr message = {.msg_iov = iov, .msg_iovlen = plan_read(link, iov, &direct)};
 	ssize_t size = direct ? recvmsg(link->watch.fd, &message, 0)

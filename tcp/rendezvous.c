@@ -18,7 +18,7 @@ static void tell(struct weft_tcp_link *link, enum weft_tcp_frame_kind kind, uint
 		 int status)
 {
 	/* A link that ends tells the peer why, and more exactly. */
-	if (!link->ending)
+	if (!link->base.status)
 		weft_tcp_post_control(
 			link, kind, (struct weft_header){.imm = (uint64_t)-status, .token = token});
 }
@@ -28,7 +28,7 @@ static void cancel_send(struct weft_link *base, struct weft_op *op, int status)
 	struct weft_tcp_link *link = weft_tcp_link_of(base);
 
 	weft_tcp_retract(link, op);
-	if (op->step == WEFT_TCP_OFFER) {
+	if (op->step == WEFT_TCP_RTS) {
 		weft_tx_unsent(op, status);
 		return;
 	}
@@ -45,12 +45,12 @@ int weft_tcp_take_go(struct weft_tcp_link *link, struct weft_tcp_head *head)
 	if (op->step != WEFT_TCP_OFFERED || !head->length || head->length > op->header.length ||
 	    (op->flags & WEFT_DEVICE))
 		return weft_fail(-EPROTO, "it asked for what was not on offer");
-	op->step = WEFT_TCP_SLICE;
+	op->step = WEFT_TCP_DATA;
 	op->handle = head->tag;
 	op->done.length = head->length;
 	weft_list_unlink(&op->link);
 	weft_list_append(&link->pushing, &op->link);
-	weft_tcp_link_stir(link);
+	weft_tcp_link_schedule(link);
 	return 0;
 }
 
@@ -83,7 +83,7 @@ static void decline(struct weft_link *base, uint64_t token, int status)
 
 static bool withdrawn(struct weft_link *base, uint64_t token)
 {
-	return weft_tcp_link_of(base)->ending || token == weft_tcp_link_of(base)->withdrawing;
+	return base->status || token == weft_tcp_link_of(base)->withdrawing;
 }
 
 static void end_fetch(struct weft_tcp_link *link, struct weft_op *op, int status)
@@ -105,10 +105,10 @@ static void fetch(struct weft_link *base, struct weft_op *op)
 	struct weft_tcp_link *link = weft_tcp_link_of(base);
 
 	weft_list_append(&link->fetching, &op->link);
-	if (link->ending || !op->done.length)
-		cancel_fetch(base, op, link->ending);
+	if (link->base.status || !op->done.length)
+		cancel_fetch(base, op, link->base.status);
 	else
-		weft_tcp_post_control(link, WEFT_TCP_GO,
+		weft_tcp_post_control(link, WEFT_TCP_CTS,
 				      (struct weft_header){.tag = weft_op_token(op),
 							   .length = op->done.length,
 							   .token = op->handle});

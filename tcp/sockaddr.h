@@ -13,8 +13,8 @@ union weft_sockaddr {
 };
 
 /* Returns the size. */
-socklen_t weft_place_to_sockaddr(const struct weft_place *place, union weft_sockaddr *address);
+socklen_t weft_inet_to_sockaddr(const struct weft_inet *inet, union weft_sockaddr *address);
 /* Returns false for an address that weft cannot use. */
-bool weft_place_from_sockaddr(const struct sockaddr *address, struct weft_place *place);
+bool weft_inet_from_sockaddr(const struct sockaddr *address, struct weft_inet *inet);
 
 #endif

@@ -24,23 +24,23 @@ static int close_for(int fd, const char *what)
 	return err;
 }
 
-int weft_tcp_socket_listen(struct weft_place *place)
+int weft_tcp_socket_listen(struct weft_inet *inet)
 {
-	char text[WEFT_PLACE_TEXT_SIZE];
+	char text[WEFT_INET_TEXT_SIZE];
 	union weft_sockaddr address;
-	socklen_t size = weft_place_to_sockaddr(place, &address);
+	socklen_t size = weft_inet_to_sockaddr(inet, &address);
 	int fd = open_socket(&address);
 
 	if (fd < 0)
 		return fd;
 	/* A restarted server must not have to wait for its old connections to expire. */
-	if (place->port)
+	if (inet->port)
 		setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
-	weft_place_format(place, text);
+	weft_inet_format(inet, text);
 	if (bind(fd, &address.any, size) || listen(fd, INT_MAX) ||
 	    getsockname(fd, &address.any, &size))
 		return close_for(fd, text);
-	weft_place_from_sockaddr(&address.any, place);
+	weft_inet_from_sockaddr(&address.any, inet);
 	return fd;
 }
 
@@ -51,10 +51,10 @@ int weft_tcp_socket_accept(int listener)
 	return fd < 0 ? weft_fail_errno("accept") : fd;
 }
 
-int weft_tcp_socket_dial(const struct weft_place *place)
+int weft_tcp_socket_dial(const struct weft_inet *inet)
 {
 	union weft_sockaddr address;
-	socklen_t size = weft_place_to_sockaddr(place, &address);
+	socklen_t size = weft_inet_to_sockaddr(inet, &address);
 	int fd = open_socket(&address);
 
 	if (fd >= 0 && connect(fd, &address.any, size) && errno != EINPROGRESS)
@@ -62,15 +62,15 @@ int weft_tcp_socket_dial(const struct weft_place *place)
 	return fd;
 }
 
-struct weft_place weft_place_of_peer(int fd)
+struct weft_inet weft_inet_of_peer(int fd)
 {
 	union weft_sockaddr address = {0};
 	socklen_t size = sizeof(address);
-	struct weft_place place = {0};
+	struct weft_inet inet = {0};
 
 	if (!getpeername(fd, &address.any, &size))
-		weft_place_from_sockaddr(&address.any, &place);
-	return place;
+		weft_inet_from_sockaddr(&address.any, &inet);
+	return inet;
 }
 
 int weft_tcp_hello_take(int fd, struct weft_tcp_inbox *inbox)

@@ -4,33 +4,28 @@
 #include "tcp/link.h"
 #include "tcp/tcp.h"
 
-_Static_assert(WEFT_PLACE_TEXT_SIZE <= sizeof(((struct weft_peer_info *)0)->route), "a place fits");
+_Static_assert(WEFT_INET_TEXT_SIZE <= sizeof(((struct weft_peer_info *)0)->route), "a place fits");
 
 static bool tcp_send(struct weft_link *base, struct weft_op *op)
 {
 	struct weft_tcp_link *link = weft_tcp_link_of(base);
 	bool eager = op->header.length <= WEFT_TCP_EAGER_MAX;
 
-	if (link->ending)
+	if (link->base.status)
 		return false;
 	op->protocol = eager ? &weft_tcp_eager : &weft_tcp_rendezvous;
 	if (!eager)
 		weft_tx_count_large(op);
-	weft_tcp_post(link, op, eager ? WEFT_TCP_EAGER : WEFT_TCP_OFFER);
+	weft_tcp_post(link, op, eager ? WEFT_TCP_EAGER : WEFT_TCP_RTS);
 	return true;
-}
-
-static void tcp_disconnect(struct weft_link *link, int status)
-{
-	weft_tcp_link_part(weft_tcp_link_of(link), status);
 }
 
 static void tcp_describe(struct weft_link *base, struct weft_peer_info *info)
 {
-	struct weft_place place = weft_place_of_peer(weft_tcp_link_of(base)->watch.fd);
+	struct weft_inet inet = weft_inet_of_peer(weft_tcp_link_of(base)->watch.fd);
 
-	if (place.port)
-		weft_place_format(&place, info->route);
+	if (inet.port)
+		weft_inet_format(&inet, info->route);
 }
 
 static void tcp_destroy(struct weft_transport *transport)
@@ -46,7 +41,8 @@ const struct weft_transport_ops weft_tcp_ops = {
 	.destroy = tcp_destroy,
 	.inject = weft_tcp_inject,
 	.send = tcp_send,
-	.disconnect = tcp_disconnect,
+	.ending = weft_tcp_link_ending,
+	.release = weft_tcp_link_release,
 	.describe = tcp_describe,
 };
 

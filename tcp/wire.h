@@ -11,8 +11,8 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "structs are sent as t
 #define WEFT_TCP_VERSION 1
 
 #define WEFT_TCP_EAGER_MAX (64U * 1024)
-#define WEFT_TCP_SLICE_MAX (1024U * 1024)
-#define WEFT_TCP_WINDOW (1024U * 1024)
+#define WEFT_TCP_DATA_MAX (1024U * 1024)
+#define WEFT_TCP_CREDIT (1024U * 1024)
 
 enum weft_tcp_hello_kind {
 	WEFT_TCP_GREETING, /* The listener speaks first, so that no secret goes to a stranger. */
@@ -36,9 +36,9 @@ struct weft_tcp_hello {
 
 enum weft_tcp_frame_kind {
 	WEFT_TCP_EAGER,    /* A whole message. */
-	WEFT_TCP_OFFER,    /* A message's header; the token names its send. */
-	WEFT_TCP_GO,       /* For send `token`: `length` bytes, to the receive `tag`. */
-	WEFT_TCP_SLICE,    /* The next bytes for the receive `tag`. */
+	WEFT_TCP_RTS,      /* A message's header; the token names its send. */
+	WEFT_TCP_CTS,      /* For send `token`: `length` bytes, to the receive `tag`. */
+	WEFT_TCP_DATA,     /* The next bytes for the receive `tag`. */
 	WEFT_TCP_STOP,     /* Send `token` ends with the errno `imm`. */
 	WEFT_TCP_WITHDRAW, /* Send `token` has been cancelled. */
 	WEFT_TCP_BYE,      /* The link ends with the errno `imm`. */

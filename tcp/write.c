@@ -18,7 +18,7 @@ _Static_assert(WEFT_INJECT_MAX <= COPY_MAX, "an inject fits a batch");
 
 static const uint8_t valid_tail[8] = {[7] = 1};
 /* Never written, so it takes no memory. */
-static uint8_t zeros[WEFT_TCP_SLICE_MAX + sizeof(valid_tail)];
+static uint8_t zeros[WEFT_TCP_DATA_MAX + sizeof(valid_tail)];
 
 static struct weft_tcp_head head_from(const struct weft_header *header, uint32_t kind)
 {
@@ -35,11 +35,11 @@ static struct weft_tcp_head head_from(const struct weft_header *header, uint32_t
 
 static struct weft_tcp_head head_of(const struct weft_op *op)
 {
-	if (op->step != WEFT_TCP_SLICE)
+	if (op->step != WEFT_TCP_DATA)
 		return head_from(&op->header, op->step);
 	return (struct weft_tcp_head){
-		.kind = WEFT_TCP_SLICE,
-		.size = (uint32_t)weft_min(op->done.length - op->offset, WEFT_TCP_SLICE_MAX),
+		.kind = WEFT_TCP_DATA,
+		.size = (uint32_t)weft_min(op->done.length - op->offset, WEFT_TCP_DATA_MAX),
 		.tag = op->handle,
 	};
 }
@@ -64,13 +64,13 @@ static size_t note_write(struct weft_tcp_link *link, ssize_t result, size_t size
 {
 	if (result < 0 && errno != EAGAIN && errno != ENOBUFS && errno != ENOMEM) {
 		/* What the peer sent before it went is still to be read, and may say why. */
-		link->unwritable = true;
+		weft_link_end(&link->base, WEFT_LINK_DRAINING, 0);
 		if (errno != EPIPE && errno != ECONNRESET)
 			weft_peer_note(link->base.peer, "tcp: %s", strerror(errno));
 	}
 	link->blocked = result != (ssize_t)size;
 	if (link->blocked)
-		weft_tcp_link_stir(link);
+		weft_tcp_link_schedule(link);
 	if (result <= 0)
 		return 0;
 	weft_tcp_expect_ack(link);
@@ -84,7 +84,7 @@ static size_t write_batch(struct weft_tcp_link *link, size_t size)
 
 static void unqueue(struct weft_tcp_link *link, struct weft_op *op)
 {
-	if (op->step != WEFT_TCP_SLICE && op->step != WEFT_TCP_OFFERED)
+	if (op->step != WEFT_TCP_DATA && op->step != WEFT_TCP_OFFERED)
 		link->queued_bytes -= queued_size(op);
 	weft_list_unlink(&op->link);
 }
@@ -95,10 +95,10 @@ static void frame_written(struct weft_tcp_link *link, struct weft_op *op, size_t
 	op->offset += payload;
 	if (!op->peer) {
 		weft_op_complete(op, 0);
-	} else if (op->step == WEFT_TCP_OFFER) {
+	} else if (op->step == WEFT_TCP_RTS) {
 		op->step = WEFT_TCP_OFFERED;
 		weft_list_append(&link->offered, &op->link);
-	} else if (op->step == WEFT_TCP_SLICE && op->offset < op->done.length) {
+	} else if (op->step == WEFT_TCP_DATA && op->offset < op->done.length) {
 		/* Transfers take turns. */
 		weft_list_append(&link->pushing, &op->link);
 	} else {
@@ -181,7 +181,7 @@ static void write_queued(struct weft_tcp_link *link)
 
 static bool can_write(const struct weft_tcp_link *link)
 {
-	return !link->blocked && !link->unwritable && !link->finished;
+	return !link->blocked && link->base.stage < WEFT_LINK_DRAINING;
 }
 
 static void write_small_frames(struct weft_tcp_link *link)
@@ -201,8 +201,9 @@ void weft_tcp_write(struct weft_tcp_link *link)
 
 bool weft_tcp_has_output(const struct weft_tcp_link *link)
 {
-	return !link->unwritable && (link->outgoing.left || !weft_list_empty(&link->queue) ||
-				     !weft_list_empty(&link->pushing));
+	return link->base.stage < WEFT_LINK_DRAINING &&
+	       (link->outgoing.left || !weft_list_empty(&link->queue) ||
+		!weft_list_empty(&link->pushing));
 }
 
 static void enqueue(struct weft_tcp_link *link, struct weft_op *op, enum weft_tcp_frame_kind kind)
@@ -225,14 +226,14 @@ void weft_tcp_post(struct weft_tcp_link *link, struct weft_op *op, enum weft_tcp
 		link->last_post = weft_ticks();
 	}
 	if (weft_tcp_has_output(link))
-		weft_tcp_link_stir(link);
+		weft_tcp_link_schedule(link);
 }
 
 /* Takes an operation of the transport's own, or NULL for want of memory. */
 static bool enqueue_own(struct weft_tcp_link *link, struct weft_op *op,
 			enum weft_tcp_frame_kind kind, const struct weft_header *header)
 {
-	weft_tcp_link_stir(link);
+	weft_tcp_link_schedule(link);
 	if (!op) {
 		weft_tcp_link_broken(link, weft_fail_memory());
 		return false;
@@ -258,7 +259,7 @@ weft_tcp_inject(struct weft_link *base, const struct weft_header *header, struct
 	struct weft_tcp_head head = head_from(header, WEFT_TCP_EAGER);
 
 	write_small_frames(link);
-	if (link->ending || !can_write(link) || !weft_list_empty(&link->queue))
+	if (link->base.status || !can_write(link) || !weft_list_empty(&link->queue))
 		return NULL;
 	size_t size = pack(link->tcp->out, &head, payload);
 	size_t written = write_batch(link, size);

@@ -256,7 +256,10 @@ struct weft_peer_info {
 	uint64_t delays;  /**< Sends that could not leave at once, and injects that were refused. */
 	uint64_t retries; /**< EFA packets and native accesses that had to be repeated. */
 	char route[64];   /**< The far end of a TCP connection, or "". */
-	char reasons[512]; /**< Each fallback and failure so far, separated by "; ". */
+	char reasons[512];         /**< Each fallback and failure so far, separated by "; ". */
+	uint64_t pending_sends;    /**< Our unfinished sends, RMA, atomics and flushes to it. */
+	uint64_t pending_bytes;    /**< Their lengths, added up. */
+	uint64_t pending_receives; /**< Unfinished receives that name it, or are filling from it. */
 };
 
 /** What weft_endpoint_query() tells. */

@@ -2,7 +2,7 @@
 #ifndef WEFT_CORE_RMA_ATOMIC_H
 #define WEFT_CORE_RMA_ATOMIC_H
 
-#include "core/base.h"
+#include "core/base/base.h"
 
 struct weft_atomic_code {
 	uint8_t op;

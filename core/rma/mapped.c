@@ -4,15 +4,15 @@
 /* Of one peer, on the reactor's list at a time. */
 #define COPIES_MAX 64
 
-static int map(struct weft_op *op, struct weft_grant *grant, struct weft_view *view)
+static int map(struct weft_op *op, struct weft_rkey *rkey, struct weft_view *view)
 {
 	struct weft_link *link = op->peer->link;
-	int err = link->ops->rma->map(link, &grant->offer.ticket, &grant->offer.terms,
+	int err = link->ops->rma->map(link, &rkey->packed.native, &rkey->packed.attr,
 				      op->flags & WEFT_DEVICE ? op->buffer.iov_base : NULL, view);
 
 	/* The transport has reported it. A want of a device says nothing about the next access. */
 	if (err && err != -ENODEV)
-		grant->offer.path = WEFT_PATH_MESSAGES;
+		rkey->packed.path = WEFT_PATH_MESSAGES;
 	return err ? -EOPNOTSUPP : 0;
 }
 
@@ -23,17 +23,17 @@ static void copied(struct weft_copy *copy, int status)
 		weft_rma_done(copy->owner, status);
 }
 
-static void start_copy(struct weft_op *op, const struct weft_grant *grant,
+static void start_copy(struct weft_op *op, const struct weft_rkey *rkey,
 		       const struct weft_view *view, char *at)
 {
 	struct weft_span ours = weft_op_span(op, 0);
-	struct weft_span theirs = weft_span_at(at, grant->offer.terms.flags & WEFT_REGION_DEVICE);
+	struct weft_span theirs = weft_span_at(at, view->kind);
 	bool writing = op->rma.kind == WEFT_RMA_WRITE;
 	struct weft_copy copy = {.to = writing ? theirs : ours,
 				 .from = writing ? ours : theirs,
 				 .length = op->done.length,
-				 .device_hint = view->device_hint,
-				 .passage = grant->passage,
+				 .gpu_hint = view->gpu_hint,
+				 .gate = rkey->gate,
 				 .endpoint = op->endpoint,
 				 .finished = copied,
 				 .owner = op,
@@ -66,27 +66,27 @@ static void access_now(struct weft_op *op, char *at)
 	op->offset = op->done.length;
 }
 
-static bool needs_copy(const struct weft_op *op, const struct weft_grant *grant)
+static bool needs_copy(const struct weft_op *op, const struct weft_rkey *rkey)
 {
 	return op->rma.kind != WEFT_RMA_ATOMIC &&
 	       (op->done.length > WEFT_COPY_SLICE || (op->flags & WEFT_DEVICE) ||
-		(grant->offer.terms.flags & WEFT_REGION_DEVICE));
+		(rkey->packed.attr.flags & WEFT_REGION_DEVICE));
 }
 
 /* Lets later accesses skip the queue, for as long as nothing else has been posted. */
-static void keep_hot(struct weft_peer *peer, struct weft_grant *grant, const struct weft_view *view)
+static void keep_hot(struct weft_peer *peer, struct weft_rkey *rkey, const struct weft_view *view)
 {
-	grant->view = *view;
-	grant->protocol = peer->link->ops->rma->mapped;
-	grant->removals = peer->endpoint->mappings.removals;
+	rkey->view = *view;
+	rkey->protocol = peer->link->ops->rma->mapped;
+	rkey->removals = peer->endpoint->memory.mappings.removals;
 	if (weft_list_empty(&peer->rma.queue) && !peer->rma.atomics)
-		peer->rma.hot = grant;
+		peer->rma.hot = rkey;
 }
 
-int weft_rma_go_mapped(struct weft_op *op, struct weft_grant *grant)
+int weft_rma_go_mapped(struct weft_op *op, struct weft_rkey *rkey)
 {
 	struct weft_peer *peer = op->peer;
-	bool later = needs_copy(op, grant);
+	bool later = needs_copy(op, rkey);
 	struct weft_view view;
 
 	/* An inject must not have landed if its notice cannot leave, and its buffer is not kept. */
@@ -96,15 +96,15 @@ int weft_rma_go_mapped(struct weft_op *op, struct weft_grant *grant)
 	    (later && peer->rma.started >= COPIES_MAX))
 		return -EAGAIN;
 	/* First, because the handle of a region that has gone may be another allocation's. */
-	if (!weft_passage_enter(&grant->passage))
+	if (!weft_gate_enter(&rkey->gate))
 		return -ESTALE;
-	int err = map(op, grant, &view);
+	int err = map(op, rkey, &view);
 	char *at =
-		err ? NULL : view.start + weft_terms_offset(&grant->offer.terms, op->rma.address);
+		err ? NULL : view.start + weft_region_offset(&rkey->packed.attr, op->rma.address);
 
 	if (!err && !later)
 		access_now(op, at);
-	weft_passage_leave(&grant->passage);
+	weft_gate_leave(&rkey->gate);
 	if (err)
 		return err;
 	bool whole = later || op->offset == op->done.length;
@@ -112,10 +112,10 @@ int weft_rma_go_mapped(struct weft_op *op, struct weft_grant *grant)
 	op->protocol = peer->link->ops->rma->mapped;
 	weft_rma_begin(op, whole ? WEFT_PATH_MAPPED : WEFT_PATH_OPEN, whole);
 	if (later) {
-		start_copy(op, grant, &view, at);
+		start_copy(op, rkey, &view, at);
 		return 0;
 	}
-	keep_hot(peer, grant, &view);
+	keep_hot(peer, rkey, &view);
 	weft_cache_put(view.mapping);
 	if (whole) {
 		weft_rma_done(op, 0);

@@ -5,20 +5,21 @@
 #include "core/rma/rma.h"
 
 /* Returns a grant whose passage the caller must leave, and where the bytes are; or NULL. */
-WEFT_INLINE struct weft_grant *weft_mapped_enter(struct weft_endpoint *endpoint, weft_peer_id id,
-						 uint64_t key, struct weft_demand demand, char **at)
+WEFT_INLINE struct weft_rkey *weft_mapped_enter(struct weft_endpoint *endpoint, weft_peer_id id,
+						uint64_t key, struct weft_access_spec spec,
+						char **at)
 {
 	struct weft_peer *peer = weft_peer_lookup(&endpoint->peers, id);
-	struct weft_grant *grant = likely(peer) ? peer->rma.hot : NULL;
+	struct weft_rkey *rkey = likely(peer) ? peer->rma.hot : NULL;
 
-	if (unlikely(!grant) || unlikely(grant->entry.node.key.tag != key) ||
-	    unlikely(grant->removals != endpoint->mappings.removals) ||
-	    unlikely(weft_terms_check(&grant->offer.terms, demand)))
+	if (unlikely(!rkey) || unlikely(rkey->entry.node.key.tag != key) ||
+	    unlikely(rkey->removals != endpoint->memory.mappings.removals) ||
+	    unlikely(weft_region_check(&rkey->packed.attr, spec)))
 		return NULL;
-	if (likely(grant->view.mapping))
-		weft_cache_touch(grant->view.mapping);
-	*at = grant->view.start + weft_terms_offset(&grant->offer.terms, demand.address);
-	return likely(weft_passage_enter(&grant->passage)) ? grant : NULL;
+	if (likely(rkey->view.mapping))
+		weft_cache_touch(rkey->view.mapping);
+	*at = rkey->view.start + weft_region_offset(&rkey->packed.attr, spec.address);
+	return likely(weft_gate_enter(&rkey->gate)) ? rkey : NULL;
 }
 
 /* Would a flush to this peer complete at once? */
@@ -26,7 +27,7 @@ WEFT_INLINE bool weft_mapped_is_flushed(struct weft_endpoint *endpoint, weft_pee
 {
 	struct weft_peer *peer = weft_peer_lookup(&endpoint->peers, id);
 
-	return likely(peer) && likely(peer->rma.hot) && likely(weft_rma_is_settled(peer));
+	return likely(peer) && likely(peer->rma.hot) && likely(weft_rma_is_idle(peer));
 }
 
 #endif

@@ -34,7 +34,7 @@ void weft_notice_send(struct weft_op *op)
 		return;
 	}
 	op->rma.path = WEFT_PATH_MESSAGES;
-	op->rma.settled = op->done.length;
+	op->rma.answered = op->done.length;
 	peer->rma.in_flight += weft_request_cost(0);
 }
 
@@ -43,7 +43,7 @@ int weft_notice_take_room(struct weft_peer *peer, uint64_t count)
 	if (count > peer->rma.notices)
 		return weft_fail(-EPROTO, "it made room for more notices than it was sent");
 	peer->rma.notices -= (uint32_t)count;
-	weft_rma_stir(peer);
+	weft_rma_schedule(peer);
 	return 0;
 }
 

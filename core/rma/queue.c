@@ -5,17 +5,17 @@
 /* Longer operations wait for the answer about their key, since it may name a faster path. */
 #define ASK_FIRST_ABOVE WEFT_RMA_CHUNK
 
-struct weft_demand weft_rma_demand(const struct weft_op *op)
+struct weft_access_spec weft_rma_spec(const struct weft_op *op)
 {
-	struct weft_demand demand = {op->rma.address, op->done.length, WEFT_REGION_READ, 0};
+	struct weft_access_spec spec = {op->rma.address, op->done.length, WEFT_REGION_READ, 0};
 
 	if (op->rma.kind == WEFT_RMA_WRITE)
-		demand.rights = WEFT_REGION_WRITE;
+		spec.rights = WEFT_REGION_WRITE;
 	if (op->rma.kind == WEFT_RMA_ATOMIC) {
-		demand.rights = weft_atomic_rights(op->rma.code.op, op->buffer.iov_base);
-		demand.width = (uint32_t)weft_atomic_width(op->rma.code.type);
+		spec.rights = weft_atomic_rights(op->rma.code.op, op->buffer.iov_base);
+		spec.width = (uint32_t)weft_atomic_width(op->rma.code.type);
 	}
-	return demand;
+	return spec;
 }
 
 static bool has_one_element(const struct weft_op *op)
@@ -30,7 +30,7 @@ const void *weft_rma_input(const struct weft_op *op, int which)
 	return op->rma.inputs[which].array ? op->rma.inputs[which].array + op->offset : NULL;
 }
 
-void weft_rma_stir(struct weft_peer *peer)
+void weft_rma_schedule(struct weft_peer *peer)
 {
 	if (!weft_list_empty(&peer->rma.queue) && !peer->rma.resuming)
 		weft_peer_needs_attention(peer);
@@ -80,7 +80,7 @@ static void leave_peer(struct weft_op *op)
 	unqueue(op);
 	peer->rma.started -= op->rma.begun;
 	peer->rma.notices -= op->rma.notice_due;
-	weft_rma_stir(peer);
+	weft_rma_schedule(peer);
 }
 
 /* A flush of all peers is over with the last of its parts. */
@@ -92,7 +92,7 @@ static void part_ended(struct weft_endpoint *endpoint, uint64_t whole_token, int
 		return;
 	if (!whole->pending_status)
 		whole->pending_status = status;
-	if (!--whole->rma.settled)
+	if (!--whole->rma.answered)
 		weft_rma_end(whole, whole->pending_status);
 }
 
@@ -129,7 +129,7 @@ void weft_rma_done(struct weft_op *op, int status)
 		status = peer->rma.stopped;
 	if (status == -ESTALE) {
 		/* Reads and writes may be repeated. */
-		weft_grant_forget(peer, op->rma.key);
+		weft_rkey_forget(peer, op->rma.key);
 		requeue(op);
 		op->rma.refusals += op->rma.asked;
 		peer->counts.retries++;
@@ -143,7 +143,7 @@ void weft_rma_done(struct weft_op *op, int status)
 
 void weft_rma_cancel(struct weft_op *op, int status)
 {
-	if (op->rma.path == WEFT_PATH_DEVICE)
+	if (op->rma.path == WEFT_PATH_RDMA)
 		op->protocol->tx.cancel(op->peer->link, op, status);
 	else
 		weft_rma_end(op, status);
@@ -176,31 +176,31 @@ static int keep_inputs(struct weft_op *op)
 	return 0;
 }
 
-static int go_by_device(struct weft_op *op, const struct weft_grant *grant)
+static int go_by_rdma(struct weft_op *op, const struct weft_rkey *rkey)
 {
 	struct weft_link *link = op->peer->link;
-	uint64_t offset = weft_terms_offset(&grant->offer.terms, op->rma.address);
+	uint64_t offset = weft_region_offset(&rkey->packed.attr, op->rma.address);
 
 	if (op->rma.kind == WEFT_RMA_ATOMIC || (op->flags & WEFT_DEVICE) || keep_inputs(op))
 		return -EOPNOTSUPP;
-	weft_rma_begin(op, WEFT_PATH_DEVICE, true);
+	weft_rma_begin(op, WEFT_PATH_RDMA, true);
 	op->pending_status = 0;
-	int err = link->ops->rma->start(link, op, &grant->offer.ticket, offset);
+	int err = link->ops->rma->start(link, op, &rkey->packed.native, offset);
 
 	if (err)
 		requeue(op);
 	return err;
 }
 
-static int use_grant(struct weft_op *op, struct weft_grant *grant)
+static int use_rkey(struct weft_op *op, struct weft_rkey *rkey)
 {
-	int status = grant->status;
+	int status = rkey->status;
 
-	if (status || (status = weft_terms_check(&grant->offer.terms, weft_rma_demand(op))))
+	if (status || (status = weft_region_check(&rkey->packed.attr, weft_rma_spec(op))))
 		return status;
-	if (grant->offer.path == WEFT_PATH_MAPPED)
-		return weft_rma_go_mapped(op, grant);
-	return grant->offer.path == WEFT_PATH_DEVICE ? go_by_device(op, grant) : -EOPNOTSUPP;
+	if (rkey->packed.path == WEFT_PATH_MAPPED)
+		return weft_rma_go_mapped(op, rkey);
+	return rkey->packed.path == WEFT_PATH_RDMA ? go_by_rdma(op, rkey) : -EOPNOTSUPP;
 }
 
 static bool may_go_native(const struct weft_op *op)
@@ -211,7 +211,7 @@ static bool may_go_native(const struct weft_op *op)
 
 static int ask(struct weft_op *op)
 {
-	int err = weft_grant_ask(op->peer, op->rma.key);
+	int err = weft_rkey_ask(op->peer, op->rma.key);
 
 	op->rma.asked |= !err;
 	return err ? err : -EAGAIN;
@@ -228,20 +228,20 @@ static int go_native(struct weft_op *op)
 	 */
 	if (op->rma.refusals > insists || !may_go_native(op))
 		return -EOPNOTSUPP;
-	struct weft_grant *grant = weft_grant_find(op->peer, op->rma.key);
+	struct weft_rkey *rkey = weft_rkey_find(op->peer, op->rma.key);
 	int err = -EAGAIN;
 
-	if (grant && grant->status != -EINPROGRESS) {
-		err = use_grant(op, grant);
+	if (rkey && rkey->status != -EINPROGRESS) {
+		err = use_rkey(op, rkey);
 		if (!err || err == -EAGAIN || (err == -EOPNOTSUPP && !insists))
 			return err;
 		/* A refusal by an old grant proves nothing: the key may name a new region. */
 		if (op->rma.asked && (err != -ESTALE || ++op->rma.refusals > insists))
 			return err == -ESTALE ? -EOPNOTSUPP : err;
-		weft_cache_drop(&grant->entry);
-		grant = NULL;
+		weft_cache_drop(&rkey->entry);
+		rkey = NULL;
 	}
-	if (!grant)
+	if (!rkey)
 		err = ask(op);
 	return insists || op->done.length > ASK_FIRST_ABOVE ? err : -EINPROGRESS;
 }
@@ -253,7 +253,7 @@ static int advance(struct weft_op *op, bool at_once)
 	bool flush = op->rma.kind == WEFT_RMA_FLUSH;
 
 	if (peer->rma.stopped ||
-	    (!op->rma.begun && (flush || (op->flags & WEFT_FENCE)) && !weft_rma_is_settled(peer)))
+	    (!op->rma.begun && (flush || (op->flags & WEFT_FENCE)) && !weft_rma_is_idle(peer)))
 		return -EAGAIN;
 	if (flush) {
 		weft_rma_end(op, 0);
@@ -291,7 +291,7 @@ void weft_rma_resume(struct weft_peer *peer)
 	peer->rma.resuming = false;
 	/* A long queue takes several turns. */
 	if (cost)
-		weft_rma_stir(peer);
+		weft_rma_schedule(peer);
 }
 
 void weft_rma_enqueue(struct weft_op *op)
@@ -302,7 +302,7 @@ void weft_rma_enqueue(struct weft_op *op)
 	queue_before(&peer->rma.queue, op);
 	if (is_next)
 		weft_rma_resume(peer);
-	else if (may_go_native(op) && !weft_grant_find(peer, op->rma.key))
+	else if (may_go_native(op) && !weft_rkey_find(peer, op->rma.key))
 		ask(op);
 }
 
@@ -320,7 +320,7 @@ static int inject(struct weft_op *op, bool may_wait)
 						      "or post it without WEFT_INJECT");
 
 	if (!err) {
-		weft_rma_stir(peer);
+		weft_rma_schedule(peer);
 		return 0;
 	}
 	leave_peer(op);
@@ -348,11 +348,11 @@ static void flush_all(struct weft_op *whole)
 	uint64_t token = weft_op_token(whole);
 	int status = 0;
 
-	whole->rma.settled = 1;
+	whole->rma.answered = 1;
 	weft_list_each (node, &endpoint->peers.all) {
 		struct weft_peer *peer = weft_container_of(node, struct weft_peer, in_all);
 
-		if (weft_list_empty(&peer->rma.queue) && weft_rma_is_settled(peer))
+		if (weft_list_empty(&peer->rma.queue) && weft_rma_is_idle(peer))
 			continue;
 		struct weft_op *part = NULL;
 
@@ -362,7 +362,7 @@ static void flush_all(struct weft_op *whole)
 			status = -ENOMEM;
 		if (!part)
 			continue;
-		whole->rma.settled++;
+		whole->rma.answered++;
 		start_op(part, peer, (struct weft_rma_op){.kind = WEFT_RMA_FLUSH, .key = token});
 		weft_rma_enqueue(part);
 	}
@@ -437,7 +437,7 @@ void weft_rma_fail(struct weft_peer *peer, int status)
 	if (weft_list_empty(&peer->rma.queue) && !peer->rma.started)
 		return;
 	weft_ops_each (op, &endpoint->ops)
-		if (weft_op_is_access(op) && op->peer == peer && op->rma.path != WEFT_PATH_DEVICE)
+		if (weft_op_is_access(op) && op->peer == peer && op->rma.path != WEFT_PATH_RDMA)
 			weft_rma_end(op, status);
 }
 
@@ -445,9 +445,9 @@ bool weft_rma_stop(struct weft_link *link, int status, bool trusted)
 {
 	if (!link->peer->rma.stopped)
 		weft_rma_fail(link->peer, status);
-	weft_cache_drop_source(&link->peer->endpoint->grants, link->peer);
-	weft_permits_revoke_link(link, trusted);
-	return !link->permits;
+	weft_cache_drop_source(&link->peer->endpoint->rkeys, link->peer);
+	weft_gates_close_link(link, trusted);
+	return !link->gates;
 }
 
 void weft_rma_reset(struct weft_peer *peer, int status)
@@ -455,7 +455,7 @@ void weft_rma_reset(struct weft_peer *peer, int status)
 	/* What was posted for the next link stays. */
 	if (peer->phase != WEFT_PHASE_LEAVING)
 		weft_rma_fail(peer, status);
-	weft_cache_drop_source(&peer->endpoint->grants, peer);
+	weft_cache_drop_source(&peer->endpoint->rkeys, peer);
 	peer->rma.stopped = 0;
 	peer->rma.in_flight = peer->rma.atomics = peer->rma.notices = peer->rma.notices_owed = 0;
 }

@@ -24,13 +24,15 @@ int weft_region_add(struct weft_endpoint *endpoint, const struct weft_region_opt
 		.node.key.tag = key,
 		.endpoint = endpoint,
 		.start = opts->start,
-		.terms = {(uintptr_t)opts->start, opts->length, opts->flags,
-			  ++endpoint->regions.serial},
+		.kind = opts->flags & WEFT_REGION_DEVICE ? endpoint->scheduler->gpu_memory
+							 : &weft_host_memory,
+		.attr = {(uintptr_t)opts->start, opts->length, opts->flags,
+			 ++endpoint->regions.serial},
 		.counter = opts->counter,
 		.read_counter = opts->read_counter,
 		.holds = 1,
 	};
-	weft_list_init(&region->permits);
+	weft_list_init(&region->gates);
 	weft_list_append(&endpoint->regions.all, &region->link);
 	weft_keyq_add(&endpoint->regions.by_key, &region->node);
 	endpoint->stats.regions++;
@@ -43,8 +45,8 @@ void weft_region_release(struct weft_region *region)
 
 	if (--region->holds)
 		return;
-	if (region->farewell)
-		weft_op_complete(region->farewell, 0);
+	if (region->deregistration)
+		weft_op_complete(region->deregistration, 0);
 	free(region);
 	endpoint->stats.regions--;
 	weft_endpoint_review_close(endpoint);
@@ -56,7 +58,7 @@ static void revoke(struct weft_region *region)
 
 	weft_keyq_remove(&endpoint->regions.by_key, &region->node);
 	weft_list_unlink(&region->link);
-	weft_permits_revoke(region);
+	weft_gates_close(region);
 	for (int id = 0; id < WEFT_TRANSPORT_COUNT; id++)
 		if (region->kept[id])
 			endpoint->transports[id]->ops->rma->revoke(endpoint->transports[id],
@@ -79,12 +81,12 @@ int weft_region_remove(struct weft_endpoint *endpoint, uint64_t key, weft_callba
 		op->callback = callback;
 	op->buffer.iov_base = region->start;
 	op->done = (struct weft_completion){.context = context,
-					    .length = region->terms.length,
-					    .full_length = region->terms.length,
+					    .length = region->attr.length,
+					    .full_length = region->attr.length,
 					    .tag = key,
 					    .peer = WEFT_PEER_ANY,
 					    .flags = WEFT_DEREGISTERED};
-	region->farewell = op;
+	region->deregistration = op;
 	revoke(region);
 	return 0;
 }

@@ -10,15 +10,16 @@ struct weft_region {
 	struct weft_list link;
 	struct weft_endpoint *endpoint;
 	char *start;
-	struct weft_terms terms;
+	const struct weft_memory_kind *kind;
+	struct weft_region_attr attr;
 	struct weft_counter *counter;
 	struct weft_counter *read_counter;
 	/* What each transport keeps for it, from its first grant until its revoke. */
 	void *kept[WEFT_TRANSPORT_COUNT];
 
-	struct weft_list permits;
-	uint32_t holds;           /* Its key, its permits, and copies to or from it. */
-	struct weft_op *farewell; /* Completes when the last hold has gone. */
+	struct weft_list gates;
+	uint32_t holds;                 /* Its key, its permits, and copies to or from it. */
+	struct weft_op *deregistration; /* Completes when the last hold has gone. */
 };
 
 /* The options have been checked. */
@@ -31,29 +32,29 @@ struct weft_region *weft_region_find(const struct weft_endpoint *endpoint, uint6
 void weft_region_release(struct weft_region *region);
 
 /* What an access needs of a region. */
-struct weft_demand {
+struct weft_access_spec {
 	uint64_t address;
 	uint64_t length;
 	uint32_t rights;
 	uint32_t width; /* Of an atomic's elements, or 0. */
 };
 
-WEFT_INLINE uint64_t weft_terms_offset(const struct weft_terms *terms, uint64_t address)
+WEFT_INLINE uint64_t weft_region_offset(const struct weft_region_attr *attr, uint64_t address)
 {
-	return address - (terms->flags & WEFT_REGION_VIRTUAL ? terms->start : 0);
+	return address - (attr->flags & WEFT_REGION_VIRTUAL ? attr->start : 0);
 }
 
-WEFT_INLINE int weft_terms_check(const struct weft_terms *terms, struct weft_demand demand)
+WEFT_INLINE int weft_region_check(const struct weft_region_attr *attr, struct weft_access_spec spec)
 {
-	uint64_t offset = weft_terms_offset(terms, demand.address);
+	uint64_t offset = weft_region_offset(attr, spec.address);
 
-	if (unlikely(demand.rights & ~terms->flags))
+	if (unlikely(spec.rights & ~attr->flags))
 		return -EACCES;
-	if (unlikely(!weft_within(terms->length, offset, demand.length)))
+	if (unlikely(!weft_within(attr->length, offset, spec.length)))
 		return -ERANGE;
-	if (demand.width && unlikely(terms->flags & WEFT_REGION_DEVICE))
+	if (spec.width && unlikely(attr->flags & WEFT_REGION_DEVICE))
 		return -EOPNOTSUPP;
-	return demand.width && unlikely((terms->start + offset) & (demand.width - 1)) ? -EINVAL : 0;
+	return spec.width && unlikely((attr->start + offset) & (spec.width - 1)) ? -EINVAL : 0;
 }
 
 WEFT_INLINE void weft_counter_add(struct weft_counter *counter, int status)
@@ -66,13 +67,14 @@ WEFT_INLINE void weft_counter_add(struct weft_counter *counter, int status)
 	__atomic_store_n(count, *count + 1, __ATOMIC_RELEASE);
 }
 
-/* core/rma/permit.c: the owner's side of gates. */
+/* core/rma/gate.c: the owner's side of gates. */
 
 /* Opens a gate of @peer's link for @region, and names it in @offer. */
-int weft_permit_give(struct weft_peer *peer, struct weft_region *region, struct weft_offer *offer);
+int weft_gate_open(struct weft_peer *peer, struct weft_region *region,
+		   struct weft_packed_rkey *packed);
 /* Closes the region's gates. One that is occupied keeps its hold until it is empty. */
-void weft_permits_revoke(struct weft_region *region);
+void weft_gates_close(struct weft_region *region);
 /* The same for all gates of a link. With @trusted unset, nobody counts as being inside. */
-void weft_permits_revoke_link(struct weft_link *link, bool trusted);
+void weft_gates_close_link(struct weft_link *link, bool trusted);
 
 #endif

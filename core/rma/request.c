@@ -13,7 +13,7 @@ static bool brings_data(const struct weft_op *op)
 static void give_back(struct weft_peer *peer, size_t size)
 {
 	peer->rma.in_flight -= weft_request_cost(size);
-	weft_rma_stir(peer);
+	weft_rma_schedule(peer);
 }
 
 static void chunk_staged(struct weft_copy *copy, int status)
@@ -38,7 +38,8 @@ static void chunk_staged(struct weft_copy *copy, int status)
 static void stage_chunk(struct weft_op *op, struct weft_op *frame, const struct weft_frame *plan)
 {
 	struct weft_copy copy = {
-		.to = weft_span_at((char *)frame->buffer.iov_base + plan->head.iov_len, false),
+		.to = weft_span_at((char *)frame->buffer.iov_base + plan->head.iov_len,
+				   &weft_host_memory),
 		.from = weft_op_span(op, plan->offset),
 		.length = plan->length,
 		.endpoint = op->endpoint,
@@ -97,7 +98,7 @@ static int send_chunk(struct weft_op *op, bool at_once)
 	struct chunk chunk;
 	int err;
 
-	if (peer->rma.in_flight + weft_request_cost(size) > WEFT_RMA_WINDOW)
+	if (peer->rma.in_flight + weft_request_cost(size) > WEFT_RMA_IN_FLIGHT_MAX)
 		return -EAGAIN;
 	plan_chunk(op, size, &chunk);
 	if (op->rma.kind == WEFT_RMA_WRITE && (op->flags & WEFT_DEVICE))
@@ -125,7 +126,7 @@ int weft_rma_go_by_messages(struct weft_op *op, bool at_once)
 	int result;
 
 	if (op->rma.path != WEFT_PATH_MESSAGES)
-		op->rma.settled = op->offset;
+		op->rma.answered = op->offset;
 	if (op->rma.kind != WEFT_RMA_PULL)
 		op->protocol = &by_messages;
 	for (size_t start = op->offset; !(result = send_chunk(op, at_once));) {
@@ -140,10 +141,10 @@ int weft_rma_go_by_messages(struct weft_op *op, bool at_once)
 	return result == -EAGAIN ? result : 0;
 }
 
-static void settle(struct weft_op *op, size_t size)
+static void count_answer(struct weft_op *op, size_t size)
 {
-	op->rma.settled += size;
-	if (op->rma.settled >= op->done.length)
+	op->rma.answered += size;
+	if (op->rma.answered >= op->done.length)
 		weft_rma_done(op, 0);
 }
 
@@ -158,7 +159,7 @@ static void chunk_landed(struct weft_copy *copy, int status)
 	if (copy->owner && status)
 		weft_rma_end(copy->owner, status);
 	else if (copy->owner)
-		settle(copy->owner, size);
+		count_answer(copy->owner, size);
 }
 
 static int land_on_device(struct weft_op *op, size_t offset, struct iovec data)
@@ -169,7 +170,7 @@ static int land_on_device(struct weft_op *op, size_t offset, struct iovec data)
 	if (!kept)
 		return weft_fail_memory();
 	struct weft_copy copy = {.to = weft_op_span(op, offset),
-				 .from = weft_span_at(kept->buffer.iov_base, false),
+				 .from = weft_span_at(kept->buffer.iov_base, &weft_host_memory),
 				 .length = data.iov_len,
 				 .endpoint = op->endpoint,
 				 .finished = chunk_landed,
@@ -201,13 +202,13 @@ static struct weft_op *asker(struct weft_peer *peer, uint64_t token)
 }
 
 /* The key names another region now, which may have a better path. */
-static void check_grant(struct weft_op *op, uint64_t serial)
+static void check_rkey(struct weft_op *op, uint64_t serial)
 {
-	struct weft_grant *grant =
-		op->peer->link->ops->rma ? weft_grant_find(op->peer, op->rma.key) : NULL;
+	struct weft_rkey *rkey =
+		op->peer->link->ops->rma ? weft_rkey_find(op->peer, op->rma.key) : NULL;
 
-	if (grant && grant->offer.terms.serial != serial)
-		weft_grant_forget(op->peer, op->rma.key);
+	if (rkey && rkey->packed.attr.serial != serial)
+		weft_rkey_forget(op->peer, op->rma.key);
 }
 
 int weft_rma_take_reply(struct weft_peer *peer, const struct weft_header *header, char *payload)
@@ -228,21 +229,21 @@ int weft_rma_take_reply(struct weft_peer *peer, const struct weft_header *header
 	if (op && !status &&
 	    (data.iov_len != (brings_data(op) ? reply.size : 0) ||
 	     !weft_within(op->offset, reply.offset, reply.size) ||
-	     (reply.size && !weft_within(op->offset, op->rma.settled, reply.size))))
+	     (reply.size && !weft_within(op->offset, op->rma.answered, reply.size))))
 		return weft_fail(-EPROTO, "its RMA reply does not fit the request");
 	if (op && reply.request <= WEFT_RMA_ATOMIC)
-		check_grant(op, header->imm);
+		check_rkey(op, header->imm);
 	peer->rma.atomics -= atomic;
 	if (op && !status && data.iov_len && (op->flags & WEFT_DEVICE))
 		return land_on_device(op, reply.offset, data);
 	give_back(peer, reply.size);
 	if (reply.request == WEFT_RMA_LOOKUP)
-		return weft_grant_take_answer(peer, header->tag, reply.offset, status, data);
+		return weft_rkey_take_answer(peer, header->tag, reply.offset, status, data);
 	if (op && status) {
 		weft_rma_end(op, status);
 	} else if (op) {
 		weft_iov_scatter(weft_op_iov(op), reply.offset, data.iov_base, data.iov_len);
-		settle(op, reply.size);
+		count_answer(op, reply.size);
 	}
 	return 0;
 }

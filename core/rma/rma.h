@@ -24,12 +24,12 @@ struct weft_access {
 };
 
 /* What a peer has said of one of its keys. */
-struct weft_grant {
+struct weft_rkey {
 	struct weft_cache_entry entry;
-	struct weft_offer offer;
+	struct weft_packed_rkey packed;
 	int status; /* -EINPROGRESS until it has answered. */
 	uint32_t question;
-	struct weft_passage passage;
+	struct weft_remote_gate gate;
 	/* The last mapping of a host region. It holds while `removals` is the mapping cache's. */
 	struct weft_view view;
 	uint64_t removals;
@@ -46,7 +46,7 @@ static inline enum weft_flag weft_rma_completion_flag(enum weft_rma_kind kind)
 }
 
 /* Has everything that was started taken effect? */
-WEFT_INLINE bool weft_rma_is_settled(const struct weft_peer *peer)
+WEFT_INLINE bool weft_rma_is_idle(const struct weft_peer *peer)
 {
 	return !(peer->rma.started | peer->rma.in_flight);
 }
@@ -69,21 +69,21 @@ void weft_rma_reset(struct weft_peer *peer, int status);
 void weft_rma_begin(struct weft_op *op, enum weft_rma_path path, bool whole);
 void weft_rma_end(struct weft_op *op, int status);
 /* Something that the head of the queue may be waiting for has happened. */
-void weft_rma_stir(struct weft_peer *peer);
-struct weft_demand weft_rma_demand(const struct weft_op *op);
+void weft_rma_schedule(struct weft_peer *peer);
+struct weft_access_spec weft_rma_spec(const struct weft_op *op);
 /* An atomic's operands (0), or what it compares with (1), from op->offset on. */
 const void *weft_rma_input(const struct weft_op *op, int which);
 
-/* core/rma/grant.c */
+/* core/rma/rkey.c */
 
-int weft_grant_release(struct weft_cache_entry *entry);
-struct weft_grant *weft_grant_find(struct weft_peer *peer, uint64_t key);
+int weft_rkey_release(struct weft_cache_entry *entry);
+struct weft_rkey *weft_rkey_find(struct weft_peer *peer, uint64_t key);
 /* Returns -EAGAIN if the window is full. */
-int weft_grant_ask(struct weft_peer *peer, uint64_t key);
-int weft_grant_take_answer(struct weft_peer *peer, uint64_t key, uint64_t question, int status,
-			   struct iovec data);
+int weft_rkey_ask(struct weft_peer *peer, uint64_t key);
+int weft_rkey_take_answer(struct weft_peer *peer, uint64_t key, uint64_t question, int status,
+			  struct iovec data);
 /* Drops a grant that has been answered. */
-void weft_grant_forget(struct weft_peer *peer, uint64_t key);
+void weft_rkey_forget(struct weft_peer *peer, uint64_t key);
 
 /*
  * The paths. Each returns 0 once the operation has left the queue, and -EAGAIN to be called again.
@@ -91,7 +91,7 @@ void weft_grant_forget(struct weft_peer *peer, uint64_t key);
  */
 
 /* core/rma/mapped.c */
-int weft_rma_go_mapped(struct weft_op *op, struct weft_grant *grant);
+int weft_rma_go_mapped(struct weft_op *op, struct weft_rkey *rkey);
 
 /* core/rma/request.c */
 int weft_rma_go_by_messages(struct weft_op *op, bool at_once);

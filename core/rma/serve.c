@@ -65,21 +65,21 @@ static int find_region(struct task *task)
 	task->region = weft_region_find(task->peer->endpoint, task->key);
 	if (!task->region)
 		return task->peer->endpoint->closing > WEFT_CLOSE_SENDS ? -ESHUTDOWN : -ENOKEY;
-	task->frame.imm = task->region->terms.serial;
+	task->frame.imm = task->region->attr.serial;
 	return 0;
 }
 
 static int find_place(struct task *task, uint32_t rights, uint32_t width)
 {
-	struct weft_demand demand = {task->address, task->request.length, rights, width};
+	struct weft_access_spec spec = {task->address, task->request.length, rights, width};
 	int status = find_region(task);
 
-	if (status || (status = weft_terms_check(&task->region->terms, demand)))
+	if (status || (status = weft_region_check(&task->region->attr, spec)))
 		return status;
 	/* A region may start at NULL, and span the address space. */
 	// NOLINTNEXTLINE(performance-no-int-to-ptr)
-	task->at = (char *)(task->region->terms.start + task->request.offset +
-			    weft_terms_offset(&task->region->terms, task->address));
+	task->at = (char *)(task->region->attr.start + task->request.offset +
+			    weft_region_offset(&task->region->attr, task->address));
 	return 0;
 }
 
@@ -151,7 +151,7 @@ static void device_pulled(struct weft_copy *copy, int status)
 static void start_copy(struct task *task, struct weft_op *reply, struct weft_span device,
 		       void *owner, void (*finished)(struct weft_copy *copy, int status))
 {
-	struct weft_span host = weft_span_at(data_of(reply), false);
+	struct weft_span host = weft_span_at(data_of(reply), &weft_host_memory);
 	bool writing = task->request.kind == WEFT_RMA_WRITE;
 	struct weft_copy copy = {.to = writing ? device : host,
 				 .from = writing ? host : device,
@@ -170,7 +170,7 @@ static void start_copy(struct task *task, struct weft_op *reply, struct weft_spa
 static int serve_write(struct task *task)
 {
 	int status = find_place(task, WEFT_REGION_WRITE, 0), err = 0;
-	bool device = !status && (task->region->terms.flags & WEFT_REGION_DEVICE);
+	bool device = !status && !task->region->kind->cpu_access;
 	size_t size = task->request.size;
 
 	task->frame.length = device ? size : 0;
@@ -189,7 +189,8 @@ static int serve_write(struct task *task)
 	if (!status && size)
 		memcpy(device ? data_of(reply) : task->at, task->data, size);
 	if (device)
-		start_copy(task, reply, weft_span_at(task->at, true), task->region, device_written);
+		start_copy(task, reply, weft_span_at(task->at, task->region->kind), task->region,
+			   device_written);
 	else
 		finish_write(reply, status);
 	return 0;
@@ -201,7 +202,7 @@ static int send_from(struct task *task, struct weft_span from, void *owner,
 	task->frame.data = from.iov;
 	task->frame.offset = from.offset;
 	task->frame.length = task->request.size;
-	if (!from.device) {
+	if (from.kind->cpu_access) {
 		int err = answer(task, 0);
 
 		if (!err)
@@ -214,8 +215,8 @@ static int send_from(struct task *task, struct weft_span from, void *owner,
 		return weft_fail_memory();
 	reply->rma.counter = counter_for(task);
 	/* Only an operation's list of buffers outlives this call. */
-	start_copy(task, reply, task->region ? weft_span_at(task->at, true) : from, owner,
-		   finished);
+	start_copy(task, reply, task->region ? weft_span_at(task->at, task->region->kind) : from,
+		   owner, finished);
 	return 0;
 }
 
@@ -226,8 +227,7 @@ static int serve_read(struct task *task)
 	if (status)
 		return answer(task, status);
 	struct iovec chunk = {task->at, task->request.size};
-	struct weft_span from = {.iov = {&chunk, 1},
-				 .device = task->region->terms.flags & WEFT_REGION_DEVICE};
+	struct weft_span from = {.iov = {&chunk, 1}, .kind = task->region->kind};
 
 	return send_from(task, from, task->region, device_read);
 }
@@ -266,7 +266,7 @@ static int serve_atomic(struct task *task)
 	return 0;
 }
 
-static enum weft_rma_path choose_path(struct task *task, struct weft_offer *offer)
+static enum weft_rma_path choose_path(struct task *task, struct weft_packed_rkey *packed)
 {
 	struct weft_link *link = task->peer->link;
 	const struct weft_rma_ops *ops = link->ops->rma;
@@ -274,29 +274,29 @@ static enum weft_rma_path choose_path(struct task *task, struct weft_offer *offe
 	/* A counter sees only what passes through here. */
 	if (!ops || task->region->counter || task->region->read_counter)
 		return WEFT_PATH_MESSAGES;
-	int err = ops->grant(link, task->region, &offer->ticket);
+	int err = ops->pack_rkey(link, task->region, &packed->native);
 
 	if (!err && ops->map)
-		err = weft_permit_give(task->peer, task->region, offer);
+		err = weft_gate_open(task->peer, task->region, packed);
 	if (!err)
-		return ops->map ? WEFT_PATH_MAPPED : WEFT_PATH_DEVICE;
+		return ops->map ? WEFT_PATH_MAPPED : WEFT_PATH_RDMA;
 	weft_peer_note(task->peer, "its RMA to a region goes by messages: %s", weft_error_text());
-	offer->ticket = (struct weft_ticket){0};
+	packed->native = (struct weft_native_rkey){0};
 	return WEFT_PATH_MESSAGES;
 }
 
 static int serve_lookup(struct task *task)
 {
-	struct weft_offer offer = {0};
-	struct iovec data = {&offer, sizeof(offer)};
+	struct weft_packed_rkey packed = {0};
+	struct iovec data = {&packed, sizeof(packed)};
 	int status = find_region(task);
 
 	if (status)
 		return answer(task, status);
-	offer.terms = task->region->terms;
-	offer.path = (uint16_t)choose_path(task, &offer);
+	packed.attr = task->region->attr;
+	packed.path = (uint16_t)choose_path(task, &packed);
 	task->frame.data = (struct weft_iov){&data, 1};
-	task->frame.length = sizeof(offer);
+	task->frame.length = sizeof(packed);
 	return answer(task, 0);
 }
 

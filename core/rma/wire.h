@@ -11,7 +11,7 @@
 /* The most bytes of a region that one request covers. */
 #define WEFT_RMA_CHUNK (32 * WEFT_KIB)
 /* What unanswered requests may cost in all. Each costs its bytes, and this much besides. */
-#define WEFT_RMA_WINDOW WEFT_MIB
+#define WEFT_RMA_IN_FLIGHT_MAX WEFT_MIB
 #define WEFT_RMA_OVERHEAD 256
 /* Notices that the target has not made room for again. */
 #define WEFT_RMA_NOTICES 1024
@@ -58,7 +58,7 @@ struct weft_reply {
 };
 
 /* What a region allows. */
-struct weft_terms {
+struct weft_region_attr {
 	uint64_t start;
 	uint64_t length;
 	uint32_t flags;  /* Of enum weft_region_flag. */
@@ -68,17 +68,17 @@ struct weft_terms {
 enum weft_rma_path {
 	WEFT_PATH_MESSAGES,
 	WEFT_PATH_MAPPED, /* Loads and stores, through a gate. */
-	WEFT_PATH_DEVICE, /* The transport's own reads and writes. */
+	WEFT_PATH_RDMA,   /* The transport's own reads and writes. */
 	WEFT_PATH_OPEN    /* Never on the wire: an operation that has not chosen yet. */
 };
 
 /* The data of the reply to a lookup, whose token is the key. */
-struct weft_offer {
-	struct weft_terms terms;
+struct weft_packed_rkey {
+	struct weft_region_attr attr;
 	uint16_t path;
 	uint16_t gate;
 	uint32_t gate_serial;
-	struct weft_ticket ticket;
+	struct weft_native_rkey native;
 };
 
 static inline uint32_t weft_request_cost(size_t size)

@@ -17,7 +17,7 @@
 struct forger {
 	struct rank *me;
 	struct weft_efa_device device;
-	struct weft_efa_route *route;
+	struct weft_efa_ah *route;
 	struct ibv_mr *registration;
 	char (*buffers)[BUFFER_SIZE]; /* The last is for sending. */
 	uint64_t victim, link, serial, identity;
@@ -49,7 +49,7 @@ static void open_forger(struct forger *forger, struct rank *me)
 	memcpy(&forger->qpn, address + QPN_AT, sizeof(forger->qpn));
 	check_ok(weft_efa_device_open(&forger->device, devices[0]));
 	check_ok(weft_efa_device_start(&forger->device, 16, RECEIVES, weft_efa_qkey(IDENTITY)));
-	check_ok(weft_efa_route_get(&forger->device, address + GID_AT, &forger->route));
+	check_ok(weft_efa_ah_get(&forger->device, address + GID_AT, &forger->route));
 	forger->buffers = calloc(RECEIVES + 1, BUFFER_SIZE);
 	forger->registration = ibv_reg_mr(forger->device.pd, forger->buffers,
 					  (RECEIVES + 1) * BUFFER_SIZE, IBV_ACCESS_LOCAL_WRITE);
@@ -62,7 +62,7 @@ static void open_forger(struct forger *forger, struct rank *me)
 static void close_forger(struct forger *forger)
 {
 	weft_efa_device_stop(&forger->device);
-	weft_efa_route_put(forger->route);
+	weft_efa_ah_put(forger->route);
 	check_ok(ibv_dereg_mr(forger->registration));
 	weft_efa_device_close(&forger->device);
 	free(forger->buffers);
@@ -296,10 +296,10 @@ FORGER_TEST(a_malformed_packet_fails_its_sender_only)
 		{{.head.kind = WEFT_EFA_SEGMENTED, .length = 8}, HEADER + 8, "length"},
 		{{.head.kind = WEFT_EFA_SEGMENTED, .length = UINT64_MAX}, FULL, "length"},
 		{{.head.kind = WEFT_EFA_SEGMENTED, .length = 9000}, FULL - 1, "segments"},
-		{{.head.kind = WEFT_EFA_OFFER, .length = MIB}, HEADER, "token"},
-		{{.head.kind = WEFT_EFA_OFFER, .length = 8, .token = 1}, HEADER, "length"},
-		{{.head.kind = WEFT_EFA_OFFER, .length = MIB, .token = 1}, HEADER + 56, "bytes"},
-		{{.head.kind = WEFT_EFA_OFFER, .length = MIB, .token = 1}, FULL, "bytes"},
+		{{.head.kind = WEFT_EFA_RTS, .length = MIB}, HEADER, "token"},
+		{{.head.kind = WEFT_EFA_RTS, .length = 8, .token = 1}, HEADER, "length"},
+		{{.head.kind = WEFT_EFA_RTS, .length = MIB, .token = 1}, HEADER + 56, "bytes"},
+		{{.head.kind = WEFT_EFA_RTS, .length = MIB, .token = 1}, FULL, "bytes"},
 	};
 
 	for (size_t i = 0; i < COUNT(cases); i++) {
@@ -321,16 +321,16 @@ FORGER_TEST(a_malformed_packet_fails_its_sender_only)
 
 FORGER_TEST(a_transfer_takes_and_gives_no_more_than_was_agreed)
 {
-	struct weft_efa_packet packet = {.head.kind = WEFT_EFA_OFFER, .length = MIB, .token = 1};
+	struct weft_efa_packet packet = {.head.kind = WEFT_EFA_RTS, .length = MIB, .token = 1};
 	weft_peer_id peer = join(forger);
 	char *buffer = blank(100000);
 	struct op op;
 
 	post_recv(me, &op, (struct weft_msg){.peer = peer}, buffer, 100);
 	forge_packet(forger, packet, sizeof(packet));
-	await_kind(forger, WEFT_EFA_GO);
+	await_kind(forger, WEFT_EFA_CTS);
 	packet = (struct weft_efa_packet){.head = {.kind = WEFT_EFA_DATA, .sequence = 1},
-					  .tag = forger->last[WEFT_EFA_GO].packet.tag};
+					  .tag = forger->last[WEFT_EFA_CTS].packet.tag};
 	forge_packet(forger, packet, sizeof(packet) + 101);
 	check_cast_out(forger, peer, "more than was asked for");
 	check_equal(await(me, &op), -EPROTO);
@@ -338,10 +338,10 @@ FORGER_TEST(a_transfer_takes_and_gives_no_more_than_was_agreed)
 
 	peer = join(forger);
 	post_send(me, &op, (struct weft_msg){.peer = peer}, buffer, 100000);
-	await_kind(forger, WEFT_EFA_OFFER);
-	packet = (struct weft_efa_packet){.head.kind = WEFT_EFA_GO,
+	await_kind(forger, WEFT_EFA_RTS);
+	packet = (struct weft_efa_packet){.head.kind = WEFT_EFA_CTS,
 					  .length = 100001,
-					  .token = forger->last[WEFT_EFA_OFFER].packet.token};
+					  .token = forger->last[WEFT_EFA_RTS].packet.token};
 	forge_packet(forger, packet, sizeof(packet));
 	check_cast_out(forger, peer, "not on offer");
 	check_equal(await(me, &op), -EPROTO);

@@ -19,7 +19,7 @@ static void deliver_with_zeros(const char *text, size_t zeros)
 {
 	struct bytes packet = hex(text);
 
-	memcpy(packet.at, &device_state.last.link, 8);
+	memcpy(packet.at, &gpu_state.last.link, 8);
 	device_deliver(padded(packet.at, packet.size), packet.size + zeros, IMPOSTOR_QPN);
 	victim_turn();
 }
@@ -37,9 +37,8 @@ static void join(void)
 	memcpy(hello.at + hello.size - 16, victim.address.bytes + ADDRESS_SECRET, 16);
 	device_deliver(hello.at, hello.size, IMPOSTOR_QPN);
 	victim_turn();
-	check_bytes(&device_state.last, WORD("09") "0000 0000 0000 01 00  77656674 0100 0100");
-	check_ok(memcmp((char *)&device_state.last + 40, victim.address.bytes + ADDRESS_IDENTITY,
-			8));
+	check_bytes(&gpu_state.last, WORD("09") "0000 0000 0000 01 00  77656674 0100 0100");
+	check_ok(memcmp((char *)&gpu_state.last + 40, victim.address.bytes + ADDRESS_IDENTITY, 8));
 	deliver(HEAD("00", "0000", "04"));
 	check_equal(victim.arrivals, 1);
 }

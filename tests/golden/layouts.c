@@ -38,13 +38,13 @@ TEST(shared_memory_keeps_its_layout_and_numbers)
 	check_field(weft_shm_buffers, at[0].address, 8, 8);
 	check_field(weft_shm_buffers, at[0].length, 16, 8);
 
-	check_equal(sizeof(struct weft_shm_handle), 96);
-	check_field(weft_shm_handle, kind, 0, 8);
-	check_field(weft_shm_handle, base, 8, 8);
-	check_field(weft_shm_handle, size, 16, 8);
-	check_field(weft_shm_handle, generation, 24, 8);
-	check_field(weft_shm_handle, offset, 32, 8);
-	check_field(weft_shm_handle, ipc, 32, 64);
+	check_equal(sizeof(struct weft_mem_handle), 96);
+	check_field(weft_mem_handle, kind, 0, 8);
+	check_field(weft_mem_handle, base, 8, 8);
+	check_field(weft_mem_handle, size, 16, 8);
+	check_field(weft_mem_handle, generation, 24, 8);
+	check_field(weft_mem_handle, offset, 32, 8);
+	check_field(weft_mem_handle, ipc, 32, 64);
 
 	check_equal(sizeof(struct weft_shm_command), 768);
 	check_field(weft_shm_command, claim, 0, 8);
@@ -57,12 +57,12 @@ TEST(shared_memory_keeps_its_layout_and_numbers)
 	check_equal(sizeof(struct weft_shm_segment), 393216);
 	check_field(weft_shm_segment, cookie, 0, 8);
 	check_field(weft_shm_segment, probe, 8, 8);
-	check_field(weft_shm_segment, farewell, 16, 4);
+	check_field(weft_shm_segment, goodbye, 16, 4);
 	check_field(weft_shm_segment, reader_methods, 20, 4);
 	check_field(weft_shm_segment, armed, 24, 4);
 	check_field(weft_shm_segment, consumed, 128, 8);
-	check_field(weft_shm_segment, settled, 256, 4);
-	check_field(weft_shm_segment, notices, 384, 4096);
+	check_field(weft_shm_segment, accesses_ended, 256, 4);
+	check_field(weft_shm_segment, returns, 384, 4096);
 	check_field(weft_shm_segment, cells, 4480, 16384);
 	check_field(weft_shm_segment, commands, 20864, 98304);
 	check_field(weft_shm_segment, gates, 119168, 8192);
@@ -88,14 +88,14 @@ TEST(shared_memory_keeps_its_layout_and_numbers)
 	check_equal(WEFT_SHM_HEAP_PACKET_SIZE, 2);
 	check_equal(WEFT_SHM_BELL_GROUPS, 64);
 	check_equal(WEFT_SHM_EAGER_MAX, 16384);
-	check_equal(WEFT_SHM_WINDOW, 1048576);
+	check_equal(WEFT_SHM_CREDIT, 1048576);
 	check_equal(WEFT_SHM_WORD(4, 1, 2, 3), 0x3020100000005);
 	check_equal(WEFT_SHM_CLAIM_ONE_BACK, 0x10000000);
 	check_equal(WEFT_SHM_CLAIM_WRITING, 0x100000000000000);
 	check_equal(WEFT_SHM_CLAIM_STOPPED, 0x200000000000000);
 	check_equal(WEFT_SHM_CLAIM_WITHDRAWN, 0x400000000000000);
 	check_equal(WEFT_SHM_CLAIM_FINISHED, 0x800000000000000);
-	check_equal(WEFT_SHM_CUDA, 1);
+	check_equal(WEFT_MEM_CUDA, 1);
 	check_equal(WEFT_SHM_WANTS_NEWS, 1);
 	check_equal(WEFT_SHM_WANTS_ROOM, 2);
 	check_equal(WEFT_SHM_WANTS_WAKE, 4);
@@ -111,13 +111,13 @@ TEST(efa_keeps_its_layouts_and_numbers)
 	check_field(weft_efa_span, length, 8, 8);
 	check_field(weft_efa_span, key, 16, 4);
 
-	check_equal(sizeof(struct weft_efa_witness), 32);
-	check_field(weft_efa_witness, span, 0, 24);
-	check_field(weft_efa_witness, value, 24, 8);
+	check_equal(sizeof(struct weft_efa_validity), 32);
+	check_field(weft_efa_validity, span, 0, 24);
+	check_field(weft_efa_validity, value, 24, 8);
 
-	check_equal(sizeof(struct weft_efa_loan), 416);
-	check_field(weft_efa_loan, witness, 0, 32);
-	check_field(weft_efa_loan, spans, 32, 384);
+	check_equal(sizeof(struct weft_efa_source), 416);
+	check_field(weft_efa_source, validity, 0, 32);
+	check_field(weft_efa_source, spans, 32, 384);
 
 	check_equal(sizeof(struct weft_efa_hello), 128);
 	check_field(weft_efa_hello, serial, 56, 8);
@@ -125,11 +125,11 @@ TEST(efa_keeps_its_layouts_and_numbers)
 	check_field(weft_efa_hello, abilities, 68, 4);
 	check_field(weft_efa_hello, part, 72, 4);
 	check_field(weft_efa_hello, rdma_max, 76, 4);
-	check_field(weft_efa_hello, witness, 80, 32);
+	check_field(weft_efa_hello, validity, 80, 32);
 	check_field(weft_efa_hello, secret, 112, 16);
 
 	check_equal(WEFT_EFA_ACK, 3);
-	check_equal(WEFT_EFA_GO, 10);
+	check_equal(WEFT_EFA_CTS, 10);
 	check_equal(WEFT_EFA_DATA, 11);
 	check_equal(WEFT_EFA_STOP, 12);
 	check_equal(WEFT_EFA_READS, 1);
@@ -149,21 +149,21 @@ TEST(tcp_keeps_its_numbers)
 	check_equal(WEFT_TCP_STOP, 4);
 	check_equal(WEFT_TCP_WITHDRAW, 5);
 	check_equal(WEFT_TCP_EAGER_MAX, 65536);
-	check_equal(WEFT_TCP_SLICE_MAX, 1048576);
-	check_equal(WEFT_TCP_WINDOW, 1048576);
+	check_equal(WEFT_TCP_DATA_MAX, 1048576);
+	check_equal(WEFT_TCP_CREDIT, 1048576);
 }
 
 TEST(the_cores_frames_keep_their_layouts_and_numbers)
 {
-	check_equal(sizeof(struct weft_offer), 128);
-	check_field(weft_offer, terms.start, 0, 8);
-	check_field(weft_offer, terms.length, 8, 8);
-	check_field(weft_offer, terms.flags, 16, 4);
-	check_field(weft_offer, terms.serial, 20, 4);
-	check_field(weft_offer, path, 24, 2);
-	check_field(weft_offer, gate, 26, 2);
-	check_field(weft_offer, gate_serial, 28, 4);
-	check_field(weft_offer, ticket, 32, 96);
+	check_equal(sizeof(struct weft_packed_rkey), 128);
+	check_field(weft_packed_rkey, attr.start, 0, 8);
+	check_field(weft_packed_rkey, attr.length, 8, 8);
+	check_field(weft_packed_rkey, attr.flags, 16, 4);
+	check_field(weft_packed_rkey, attr.serial, 20, 4);
+	check_field(weft_packed_rkey, path, 24, 2);
+	check_field(weft_packed_rkey, gate, 26, 2);
+	check_field(weft_packed_rkey, gate_serial, 28, 4);
+	check_field(weft_packed_rkey, native, 32, 96);
 
 	check_equal(WEFT_WIRE_CREDIT, 8);
 	check_equal(WEFT_WIRE_BUFFER, 0x80);
@@ -171,9 +171,9 @@ TEST(the_cores_frames_keep_their_layouts_and_numbers)
 	check_equal(WEFT_RMA_ROOM, 7);
 	check_equal(WEFT_REQUEST_NOTIFIES, 2);
 	check_equal(WEFT_PATH_MAPPED, 1);
-	check_equal(WEFT_PATH_DEVICE, 2);
+	check_equal(WEFT_PATH_RDMA, 2);
 	check_equal(WEFT_RMA_CHUNK, 32768);
-	check_equal(WEFT_RMA_WINDOW, 1048576);
+	check_equal(WEFT_RMA_IN_FLIGHT_MAX, 1048576);
 	check_equal(WEFT_RMA_OVERHEAD, 256);
 	check_equal(WEFT_RMA_NOTICES, 1024);
 }

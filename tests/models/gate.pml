@@ -1,5 +1,5 @@
 /*
- * The gate of a mapped region, in core/gate.h and core/rma/permit.c: a deregistration completes,
+ * The gate of a mapped region, in core/gate.h and core/rma/gate.c: a deregistration completes,
  * the owner then sees all that was written, and no access comes later. The gate is then opened for
  * another region, while the visitor still has the old serial.
  *
@@ -12,7 +12,7 @@
  * breaks with: SETTLED_READ_LAST
  */
 #ifndef LEAVE
-#define LEAVE SEQ_CST /* weft_passage_leave() */
+#define LEAVE SEQ_CST /* weft_gate_leave() */
 #endif
 #ifndef CLOSE
 #define CLOSE SEQ_CST /* close_gate() */
@@ -55,7 +55,7 @@ active proctype visitor() {
 		:: serial = offered
 		:: serial
 		fi;
-		update(VISITOR, GATE, gate, gate + 1, SEQ_CST); /* weft_passage_enter() */
+		update(VISITOR, GATE, gate, gate + 1, SEQ_CST); /* weft_gate_enter() */
 		if
 		:: SERIAL(gate) == serial ->
 			content[serial] = n;

@@ -65,14 +65,21 @@ static bool send_at_once(struct weft_link *link, struct weft_op *op)
 	return true;
 }
 
-static void disconnect(struct weft_link *link, int status)
+static void ending(struct weft_link *link)
 {
-	(void)link;
-	nowhere.ending = status;
+	nowhere.ending = link->status;
 }
 
-static const struct weft_transport_ops ops = {
-	.name = "nowhere", .inject = inject, .send = send_at_once, .disconnect = disconnect};
+static void release(struct weft_link *link)
+{
+	(void)link;
+}
+
+static const struct weft_transport_ops ops = {.name = "nowhere",
+					      .inject = inject,
+					      .send = send_at_once,
+					      .ending = ending,
+					      .release = release};
 
 static struct rank open_endpoint(void)
 {
@@ -91,7 +98,7 @@ static int call(struct rank *me, uint64_t identity, size_t slot)
 
 	if (err)
 		return err;
-	*link = (struct weft_link){&ops, .eager_max = WEFT_INJECT_MAX, .window = MIB};
+	*link = (struct weft_link){&ops, .eager_max = WEFT_INJECT_MAX, .credit_max = MIB};
 	weft_link_attach(link, peer);
 	weft_link_up(link);
 	return 0;
@@ -104,7 +111,8 @@ static weft_peer_id id_at(size_t slot)
 
 static void hang_up(size_t slot)
 {
-	weft_link_down(&nowhere.links[slot], -ECONNRESET);
+	nowhere.links[slot].status = -ECONNRESET;
+	weft_link_down(&nowhere.links[slot]);
 	nowhere.links[slot].peer = NULL;
 }
 

@@ -90,10 +90,14 @@ static bool script_send(struct weft_link *link, struct weft_op *op)
 	return !script.full;
 }
 
-static void script_disconnect(struct weft_link *link, int status)
+static void script_ending(struct weft_link *link)
+{
+	script.ending = link->status;
+}
+
+static void script_release(struct weft_link *link)
 {
 	(void)link;
-	script.ending = status;
 }
 
 static void script_destroy(struct weft_transport *transport)
@@ -106,7 +110,8 @@ static const struct weft_transport_ops script_ops = {
 	.connect = script_connect,
 	.destroy = script_destroy,
 	.send = script_send,
-	.disconnect = script_disconnect,
+	.ending = script_ending,
+	.release = script_release,
 };
 
 static int script_poll(struct weft_source *source)
@@ -118,7 +123,7 @@ static int script_poll(struct weft_source *source)
 		check_ok(weft_rx_announce(script.link.peer, &(struct weft_header){.length = 100},
 					  script.announce, HANDLE));
 	if (script.ending)
-		weft_link_down(&script.link, script.ending);
+		weft_link_down(&script.link);
 	script.announce = NULL;
 	script.ending = 0;
 	return work;

@@ -18,7 +18,7 @@ static uint16_t next;
 static void open_device(struct weft_address *address)
 {
 	next = 0;
-	device_state = (struct device_state){0};
+	gpu_state = (struct gpu_state){0};
 	address->bytes[ADDRESS_FLAGS] = 1 << 3;
 	address->bytes[ADDRESS_QPN] = IMPOSTOR_QPN;
 }
@@ -29,9 +29,9 @@ static void send_packet(void *bytes, size_t size, uint32_t from)
 	struct weft_efa_hello *hello = bytes;
 
 	if (head->kind != WEFT_EFA_JOIN)
-		head->link ^= device_state.last.link;
+		head->link ^= gpu_state.last.link;
 	head->sequence += head->kind >= WEFT_EFA_INLINE ? next++ : next;
-	head->ack += device_state.sent;
+	head->ack += gpu_state.sent;
 	if (head->kind <= WEFT_EFA_BYE) {
 		memset(hello->gid, 0, sizeof(hello->gid));
 		hello->qpn = IMPOSTOR_QPN;
@@ -51,9 +51,9 @@ static void act(const struct step *step)
 	else if (step->verb == NOTIFY)
 		device_notify((uint32_t)step->imm, step->size);
 	else if (step->verb == FAIL)
-		device_state.status = step->arg;
+		gpu_state.status = step->arg;
 	else
-		device_state.stalled = !device_state.stalled;
+		gpu_state.stalled = !gpu_state.stalled;
 }
 
 static void put(const struct weft_header *header, const void *payload)
@@ -84,7 +84,7 @@ static void hear(void)
 
 static void stop_stalling(void)
 {
-	device_state.stalled = false;
+	gpu_state.stalled = false;
 }
 
 static void add_hello(enum weft_efa_kind kind, uint32_t code)
@@ -97,7 +97,7 @@ static void add_hello(enum weft_efa_kind kind, uint32_t code)
 				       .code = code,
 				       .abilities = WEFT_EFA_READS | WEFT_EFA_WRITES,
 				       .rdma_max = RDMA_MAX,
-				       .witness.span.length = 8};
+				       .validity.span.length = 8};
 
 	STEP_WITH(PACKET, 0, sizeof(hello), &hello);
 }
@@ -115,7 +115,7 @@ static void join(void)
 
 static void announce(struct weft_header header)
 {
-	ADD_PACKET(WEFT_EFA_OFFER, 0, .head.flags = (uint16_t)header.flags, .tag = header.tag,
+	ADD_PACKET(WEFT_EFA_RTS, 0, .head.flags = (uint16_t)header.flags, .tag = header.tag,
 		   .length = header.length, .token = header.token);
 }
 
@@ -126,9 +126,9 @@ static void add_loan(uint64_t token, size_t spans)
 {
 	struct {
 		struct weft_efa_packet front;
-		struct weft_efa_witness witness;
+		struct weft_efa_validity validity;
 		struct weft_efa_span spans[2];
-	} offer = {{.head.kind = WEFT_EFA_OFFER, .length = LARGE, .token = token},
+	} offer = {{.head.kind = WEFT_EFA_RTS, .length = LARGE, .token = token},
 		   {.span.length = 8},
 		   {{.length = 100}, {.length = LARGE - 100}}};
 
@@ -161,7 +161,7 @@ SEED(efa_a_caller_needs_the_secret, &efa_wire, STRANGER)
 		.magic = WEFT_EFA_MAGIC, .version = WEFT_EFA_VERSION, .link = 7, .secret = {1}};
 
 	STEP_WITH(PACKET, 0, sizeof(hello), &hello);
-	check(!device_state.last.link);
+	check(!gpu_state.last.link);
 	join();
 }
 
@@ -190,8 +190,8 @@ SEED(efa_long_both_ways, &efa_wire, NO_SINGLE_COPY)
 	ADD_PACKET(WEFT_EFA_DATA, 808, .tag = token_of(0));
 	expect_end(0, -EMSGSIZE);
 	STEP(SEND, .size = LARGE);
-	STEP(FAIL, WEFT_EFA_NOT_READY);
-	ADD_PACKET(WEFT_EFA_GO, 0, .length = LARGE, .token = token_of(1));
+	STEP(FAIL, WEFT_EFA_RNR);
+	ADD_PACKET(WEFT_EFA_CTS, 0, .length = LARGE, .token = token_of(1));
 	STEP(WAIT, .size = 100);
 	expect_end(1, 0);
 }
@@ -203,7 +203,7 @@ SEED(efa_read_both_ways, &efa_wire, 0)
 	STEP(RECEIVE, .size = LARGE);
 	add_loan(8, 2);
 	expect_end(0, 0);
-	check_equal(device_state.rdma_bytes, LARGE + 8);
+	check_equal(gpu_state.rdma_bytes, LARGE + 8);
 	STEP(STALL);
 	add_loan(9, 2);
 	ADD_PACKET(WEFT_EFA_WITHDRAW, 0, .token = 9);
@@ -216,9 +216,9 @@ SEED(efa_read_both_ways, &efa_wire, 0)
 
 SEED(efa_the_victim_reaches_a_region_by_rdma, &efa_wire, 0)
 {
-	struct weft_offer offer = {{0, MIB, WEFT_REGION_READ | WEFT_REGION_WRITE},
-				   WEFT_PATH_DEVICE,
-				   .ticket = {{0, MIB, 0, WEFT_EFA_READS | WEFT_EFA_WRITES}}};
+	struct weft_packed_rkey offer = {{0, MIB, WEFT_REGION_READ | WEFT_REGION_WRITE},
+					 WEFT_PATH_RDMA,
+					 .native = {{0, MIB, 0, WEFT_EFA_READS | WEFT_EFA_WRITES}}};
 
 	join();
 	STEP(WRITE, .size = 64, .flags = WEFT_NATIVE | WEFT_IMM);

@@ -109,7 +109,7 @@ SEED(frames_apply_each_atomic, NULL, 0)
 
 SEED(frames_answer_the_victim, NULL, 0)
 {
-	struct weft_offer offer = {{0, MIB, WEFT_REGION_READ | WEFT_REGION_WRITE}};
+	struct weft_packed_rkey offer = {{0, MIB, WEFT_REGION_READ | WEFT_REGION_WRITE}};
 
 	play.wire->join();
 	STEP(READ, VECTOR, .size = 40 * KIB);
@@ -180,7 +180,7 @@ SEED(messages_past_the_credit_are_refused, NULL, SMALL_BUDGET)
 /* The window holds back the last chunks of the last write, which are answered all the same. */
 SEED(frames_answer_chunks_that_have_not_left, NULL, 0)
 {
-	struct weft_offer offer = {{0, MIB, WEFT_REGION_READ | WEFT_REGION_WRITE}};
+	struct weft_packed_rkey offer = {{0, MIB, WEFT_REGION_READ | WEFT_REGION_WRITE}};
 
 	play.wire->join();
 	for (int i = 0; i < 6; i++)

@@ -16,7 +16,7 @@ static int note(int err)
 
 static void check_address(const struct weft_address *address)
 {
-	char text[WEFT_ADDRESS_TEXT_SIZE], place[WEFT_PLACE_TEXT_SIZE];
+	char text[WEFT_ADDRESS_TEXT_SIZE], place[WEFT_INET_TEXT_SIZE];
 	struct weft_contact contact;
 	struct weft_address again;
 	struct weft_table *table;
@@ -33,10 +33,10 @@ static void check_address(const struct weft_address *address)
 	check(!memcmp(address, &again, sizeof(again)));
 	check_ok(weft_address_decode(address, &contact));
 	check(contact.identity && !(contact.flags & WEFT_CONTACT_NAMED));
-	struct weft_places places = weft_places_load(&contact);
+	struct weft_inet_list places = weft_inet_list_load(&contact);
 
 	for (size_t i = 0; i < places.count; i++)
-		check_printable(weft_place_format(&places.at[i], place));
+		check_printable(weft_inet_format(&places.at[i], place));
 }
 
 /* Once more with the checksum put right, which no fuzzer would manage. */
@@ -74,7 +74,7 @@ static void check_line(enum weft_log_level level, const char *line, void *contex
 /* Choosing only reads the list of this host's interfaces. */
 static void check_settings(const struct weft_settings *settings)
 {
-	struct weft_places places;
+	struct weft_inet_list places;
 
 	check(settings->send_queue && settings->send_queue <= 1 << 20);
 	check(settings->buffer_after <= WEFT_BUFFER_AFTER_MAX && settings->log <= WEFT_LOG_INFO);
@@ -82,8 +82,8 @@ static void check_settings(const struct weft_settings *settings)
 	check(strnlen(settings->efa_device, sizeof(settings->efa_device)) <
 	      sizeof(settings->efa_device));
 	if (strcmp(settings->tcp_interfaces, "auto") != 0 &&
-	    !weft_places_choose(settings->tcp_interfaces, &places))
-		check(places.count && places.count <= WEFT_PLACES_MAX);
+	    !weft_inet_list_choose(settings->tcp_interfaces, &places))
+		check(places.count && places.count <= WEFT_INET_LIST_MAX);
 	check_printable(weft_last_error());
 }
 

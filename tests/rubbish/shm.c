@@ -48,14 +48,14 @@ struct packet {
 
 struct loan {
 	uint64_t claim, wanted, count, spans[2][2];
-	struct weft_shm_handle handle;
+	struct weft_mem_handle handle;
 };
 
 static struct {
 	int listener, sockets[SOCKETS], files[FILES];
 	struct weft_shm_segment *out, *in;
 	struct weft_shm_bell *bell;
-	uint32_t cells, notices, data, cells_read, data_read;
+	uint32_t cells, returns, data, cells_read, data_read;
 } me;
 
 static socklen_t name_for(const struct weft_address *address, struct sockaddr_un *name)
@@ -124,7 +124,7 @@ static void forget_victim(void)
 	}
 	me.in = NULL;
 	me.bell = NULL;
-	me.notices = me.cells_read = me.data_read = 0;
+	me.returns = me.cells_read = me.data_read = 0;
 }
 
 static void hear_on(int fd)
@@ -225,7 +225,7 @@ static void fill_command(struct weft_shm_segment *segment, const struct step *st
 		buffers->at[i].length = loan.spans[i > 0][1];
 	}
 	command->source_handle = command->target_handle = loan.handle;
-	me.out->settled++;
+	me.out->accesses_ended++;
 }
 
 static void poke(const struct step *step)
@@ -276,8 +276,8 @@ static void act(const struct step *step)
 	else if (step->verb == CONSUME && me.in)
 		consume();
 	else if (me.in) {
-		me.in->notices[me.notices % WEFT_SHM_NOTICES] = word_at(step->tag, me.notices);
-		me.notices++;
+		me.in->returns[me.returns % WEFT_SHM_RETURNS] = word_at(step->tag, me.returns);
+		me.returns++;
 	}
 	ring();
 }
@@ -355,7 +355,7 @@ static void announce(struct weft_header header)
 const struct wire shm_wire = {"shm", VERBS,     open_listener, act,     put,
 			      hear,  close_all, join,          announce};
 
-static const struct weft_shm_handle heap_handle = {WEFT_SHM_MEMFD, HEAP_AT, HEAP_SIZE, 1};
+static const struct weft_mem_handle heap_handle = {WEFT_MEM_HEAP, HEAP_AT, HEAP_SIZE, 1};
 
 static struct loan loan_at(uint64_t address, uint64_t claim)
 {
@@ -434,13 +434,13 @@ SEED(shm_a_slice_to_an_address_that_is_null_or_wraps_goes_back, &shm_wire, 0)
 		add_notice(WEFT_SHM_IOV, slot, 0);
 		check_equal(me.in->commands[slot].claim, wild.claim);
 	}
-	check_equal(me.in->settled, 2);
+	check_equal(me.in->accesses_ended, 2);
 }
 
 SEED(shm_ipc_both_ways, &shm_wire, 0)
 {
 	lend_and_borrow(WEFT_SHM_IPC, HEAP_AT, MAPPABLE);
-	add_cell(WEFT_SHM_DROP, 0, (struct weft_header){HEAP_AT, 1, WEFT_SHM_MEMFD});
+	add_cell(WEFT_SHM_DROP, 0, (struct weft_header){HEAP_AT, 1, WEFT_MEM_HEAP});
 }
 
 SEED(shm_ipc_that_claims_to_be_on_a_device, &shm_wire, 0)
@@ -508,12 +508,12 @@ SEED(shm_commands_are_withdrawn, &shm_wire, 0)
 
 SEED(shm_the_victim_maps_a_region, &shm_wire, 0)
 {
-	struct weft_offer offer = {
+	struct weft_packed_rkey offer = {
 		{HEAP_AT + 64, 3 * LARGE, WEFT_REGION_READ | WEFT_REGION_WRITE, 1},
 		WEFT_PATH_MAPPED,
 		.gate_serial = 1};
 
-	memcpy(&offer.ticket, &heap_handle, sizeof(heap_handle));
+	memcpy(&offer.native, &heap_handle, sizeof(heap_handle));
 	join();
 	STEP(WRITE, .size = 64, .tag = 5, .flags = WEFT_NATIVE);
 	add_reply(5, (struct weft_reply){.request = WEFT_RMA_LOOKUP}, &offer, sizeof(offer));
@@ -527,13 +527,13 @@ SEED(shm_the_victim_maps_a_region, &shm_wire, 0)
 /* A mapping starts on a page, so this word would lie across two lines: SIGBUS, on aarch64. */
 SEED(shm_an_atomic_does_not_follow_a_misaligned_handle, &shm_wire, 0)
 {
-	struct weft_offer offer = {{HEAP_AT + 64, 8, WEFT_REGION_READ | WEFT_REGION_WRITE, 1},
-				   WEFT_PATH_MAPPED,
-				   .gate_serial = 1};
-	struct weft_shm_handle handle = heap_handle;
+	struct weft_packed_rkey offer = {{HEAP_AT + 64, 8, WEFT_REGION_READ | WEFT_REGION_WRITE, 1},
+					 WEFT_PATH_MAPPED,
+					 .gate_serial = 1};
+	struct weft_mem_handle handle = heap_handle;
 
 	handle.base++;
-	memcpy(&offer.ticket, &handle, sizeof(handle));
+	memcpy(&offer.native, &handle, sizeof(handle));
 	join();
 	STEP(ATOMIC, .size = 8, .tag = 5, .flags = WEFT_NATIVE);
 	add_reply(5, (struct weft_reply){.request = WEFT_RMA_LOOKUP}, &offer, sizeof(offer));

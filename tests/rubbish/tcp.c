@@ -190,7 +190,7 @@ static void join(void)
 
 static void announce(struct weft_header header)
 {
-	ADD_HEAD(WEFT_TCP_OFFER, 0, (uint16_t)header.flags, 0, header.tag, 0, header.length,
+	ADD_HEAD(WEFT_TCP_RTS, 0, (uint16_t)header.flags, 0, header.tag, 0, header.length,
 		 header.token);
 }
 
@@ -250,12 +250,12 @@ SEED(tcp_rendezvous_both_ways, &tcp_wire, 0)
 	join();
 	STEP(RECEIVE, VECTOR, .size = LARGE);
 	announce((struct weft_header){.length = LARGE, .token = 9});
-	ADD_HEAD(WEFT_TCP_SLICE, .size = 101, .tag = token_of(0));
-	ADD_HEAD(WEFT_TCP_SLICE, .size = LARGE - 101, .tag = token_of(0));
+	ADD_HEAD(WEFT_TCP_DATA, .size = 101, .tag = token_of(0));
+	ADD_HEAD(WEFT_TCP_DATA, .size = LARGE - 101, .tag = token_of(0));
 	expect_end(0, 0);
 	STEP(SEND, .size = LARGE);
 	STEP(SEND, .size = LARGE);
-	ADD_HEAD(WEFT_TCP_GO, .tag = 5, .length = LARGE, .token = token_of(1));
+	ADD_HEAD(WEFT_TCP_CTS, .tag = 5, .length = LARGE, .token = token_of(1));
 	ADD_HEAD(WEFT_TCP_STOP, .imm = ECANCELED, .token = token_of(2));
 	expect_end(1, 0);
 	expect_end(2, -ECANCELED);
@@ -301,9 +301,8 @@ SEED(tcp_a_slice_past_the_limit_is_refused, &tcp_wire, 0)
 {
 	join();
 	STEP(RECEIVE);
-	check_head_is_refused(
-		(struct weft_tcp_head){WEFT_TCP_SLICE, .size = WEFT_TCP_SLICE_MAX + 1},
-		"1048577 bytes");
+	check_head_is_refused((struct weft_tcp_head){WEFT_TCP_DATA, .size = WEFT_TCP_DATA_MAX + 1},
+			      "1048577 bytes");
 }
 
 SEED(tcp_a_slice_past_its_receive_is_refused, &tcp_wire, 0)
@@ -312,6 +311,6 @@ SEED(tcp_a_slice_past_its_receive_is_refused, &tcp_wire, 0)
 	STEP(RECEIVE, .size = LARGE);
 	announce((struct weft_header){.length = 2 * LARGE, .token = 9});
 	check_head_is_refused(
-		(struct weft_tcp_head){WEFT_TCP_SLICE, .size = LARGE + 1, .tag = token_of(0)},
+		(struct weft_tcp_head){WEFT_TCP_DATA, .size = LARGE + 1, .tag = token_of(0)},
 		"more than was asked for");
 }

@@ -2,7 +2,7 @@
 #ifndef TESTS_SIMULATION_CHANCE_H
 #define TESTS_SIMULATION_CHANCE_H
 
-#include "core/base.h"
+#include "core/base/base.h"
 #include "test.h"
 
 struct chance {

@@ -1,7 +1,7 @@
 /* The linker sends the library's allocations here, and its questions about GPU memory. */
 #include "host.h"
 
-#include "shm/memory.h"
+#include "mem/kind.h"
 #include "wire.h"
 
 struct shortage shortage;
@@ -37,8 +37,6 @@ static int locate(const void *start, size_t length, struct weft_allocation *foun
 	(void)start, (void)length, (void)found;
 	return 0;
 }
-
-const struct weft_memory_kind __wrap_weft_cuda_kind = {.locate = locate};
 
 /* The bytes move as late as they can. */
 struct job {
@@ -84,7 +82,9 @@ static bool arm(struct weft_copy *copy)
 	return due_of(copy) > chance.now;
 }
 
-const struct weft_copy_engine slow_gpu = {start, finish, arm};
+static const struct weft_copy_engine slow_gpu = {start, finish, arm};
+
+const struct weft_memory_kind __wrap_weft_cuda_kind = {.engine = &slow_gpu, .locate = locate};
 
 uint64_t gpu_due(const struct weft_scheduler *scheduler)
 {

@@ -15,8 +15,6 @@ extern struct shortage shortage;
 /* Zeroed, and never refused. */
 void *own_memory(size_t size);
 
-extern const struct weft_copy_engine slow_gpu;
-
 /* When the next of that reactor's copies is done, or WEFT_NEVER. */
 uint64_t gpu_due(const struct weft_scheduler *scheduler);
 

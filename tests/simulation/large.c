@@ -39,7 +39,8 @@ static void end_send(struct transfer *transfer, int status)
 static void withdraw(struct transfer *transfer, int status)
 {
 	if (!transfer->finished) {
-		transfer->withdrawn = transfer->from->ending ? transfer->from->ending : -ECANCELED;
+		transfer->withdrawn =
+			transfer->from->link.status ? transfer->from->link.status : -ECANCELED;
 		tell(transfer->from, FRAME_WITHDRAW, transfer, 0);
 	}
 	end_send(transfer, transfer->finished ? 0 : status);
@@ -66,7 +67,7 @@ static void cancel_send(struct weft_link *link, struct weft_op *op, int status)
 
 static void give_back(struct end *end, struct transfer *transfer, int status)
 {
-	if (!status || !end->ending)
+	if (!status || !end->link.status)
 		tell(end, FRAME_RETURN, transfer,
 		     weft_status_from_peer(
 			     (uint64_t)-weft_status_for_peer(end->link.peer, status)));

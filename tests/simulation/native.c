@@ -2,24 +2,27 @@
 #include "core/rma/region.h"
 #include "wire.h"
 
-static int grant_mapping(struct weft_link *link, struct weft_region *region,
-			 struct weft_ticket *ticket)
+static int pack_mapping(struct weft_link *link, struct weft_region *region,
+			struct weft_native_rkey *native)
 {
 	(void)link;
-	ticket->words[0] = region->terms.start;
-	return region->terms.serial % 8 ? 0 : weft_fail(-EOPNOTSUPP, "it cannot be mapped");
+	native->words[0] = region->attr.start;
+	return region->attr.serial % 8 ? 0 : weft_fail(-EOPNOTSUPP, "it cannot be mapped");
 }
 
-static int map(struct weft_link *link, const struct weft_ticket *ticket,
-	       const struct weft_terms *terms, const void *device_buffer, struct weft_view *view)
+static int map(struct weft_link *link, const struct weft_native_rkey *native,
+	       const struct weft_region_attr *attr, const void *gpu_buffer, struct weft_view *view)
 {
-	(void)device_buffer;
-	insist(ticket->words[0] == terms->start, "a ticket has changed on its way");
+	(void)gpu_buffer;
+	insist(native->words[0] == attr->start, "a ticket has changed on its way");
 	network.meanwhile(end_of(link)->other->port->number);
-	if (terms->serial % 16 == 7)
+	if (attr->serial % 16 == 7)
 		return weft_fail(-ENOMEM, "it cannot be mapped after all");
 	// NOLINTNEXTLINE(performance-no-int-to-ptr): all endpoints are in one process
-	*view = (struct weft_view){.start = (char *)terms->start};
+	*view = (struct weft_view){.start = (char *)attr->start,
+				   .kind = attr->flags & WEFT_REGION_DEVICE
+						   ? link->peer->endpoint->scheduler->gpu_memory
+						   : &weft_host_memory};
 	return 0;
 }
 
@@ -31,7 +34,7 @@ static void left(struct weft_link *link)
 static const struct weft_protocol mapped = {.name = "wire-mapped"};
 
 const struct weft_rma_ops mapped_rma = {
-	.grant = grant_mapping, .mapped = &mapped, .map = map, .left = left};
+	.pack_rkey = pack_mapping, .mapped = &mapped, .map = map, .left = left};
 
 /* What the device knows of a region. A ticket is its place here, and its serial. */
 static struct exposure {
@@ -41,12 +44,13 @@ static struct exposure {
 
 static uint64_t serials;
 
-static int expose(struct weft_link *link, struct weft_region *region, struct weft_ticket *ticket)
+static int expose(struct weft_link *link, struct weft_region *region,
+		  struct weft_native_rkey *native)
 {
 	struct exposure *exposure = region->kept[WIRE_SLOT];
 
 	(void)link;
-	if (region->terms.serial % 8 == 0 || (region->terms.flags & WEFT_REGION_DEVICE))
+	if (region->attr.serial % 8 == 0 || (region->attr.flags & WEFT_REGION_DEVICE))
 		return weft_fail(-EOPNOTSUPP, "it cannot be registered");
 	if (!exposure) {
 		for (exposure = exposures; exposure->serial; exposure++)
@@ -54,7 +58,7 @@ static int expose(struct weft_link *link, struct weft_region *region, struct wef
 		*exposure = (struct exposure){region->start, ++serials};
 		region->kept[WIRE_SLOT] = exposure;
 	}
-	*ticket = (struct weft_ticket){{(uint64_t)(exposure - exposures), exposure->serial}};
+	*native = (struct weft_native_rkey){{(uint64_t)(exposure - exposures), exposure->serial}};
 	return 0;
 }
 
@@ -68,7 +72,7 @@ struct access {
 	struct chore chore;
 	struct end *end;
 	struct weft_op *op;
-	struct weft_ticket ticket;
+	struct weft_native_rkey native;
 	uint64_t offset;
 	size_t done;
 };
@@ -93,11 +97,11 @@ static void end_access(struct access *access, int status)
 
 static int move_some(struct access *access)
 {
-	const struct exposure *exposure = &exposures[access->ticket.words[0]];
+	const struct exposure *exposure = &exposures[access->native.words[0]];
 	struct weft_op *op = access->op;
 	size_t left = op->done.length - access->done, size = one_in(3) ? below(left + 1) : left;
 
-	if (exposure->serial != access->ticket.words[1])
+	if (exposure->serial != access->native.words[1])
 		return -ESTALE;
 	char *at = exposure->start + access->offset + access->done;
 
@@ -134,7 +138,7 @@ static void cancel(struct weft_link *link, struct weft_op *op, int status)
 
 static const struct weft_protocol by_device = {.name = "wire-device", .tx.cancel = cancel};
 
-static int start(struct weft_link *link, struct weft_op *op, const struct weft_ticket *ticket,
+static int start(struct weft_link *link, struct weft_op *op, const struct weft_native_rkey *native,
 		 uint64_t offset)
 {
 	struct end *end = end_of(link);
@@ -142,13 +146,13 @@ static int start(struct weft_link *link, struct weft_op *op, const struct weft_t
 	if (op->done.length % 16 == 1 ||
 	    ((op->flags & WEFT_INJECT) && (op->flags & WEFT_IMM) && (op->flags & WEFT_DELIVERED)))
 		return -EOPNOTSUPP;
-	if (end->ending || one_in(16)) {
+	if (end->link.status || one_in(16)) {
 		end->blocked = true;
 		return -EAGAIN;
 	}
 	struct access *access = own_memory(sizeof(*access));
 
-	*access = (struct access){{.run = go_on}, end, op, *ticket, offset};
+	*access = (struct access){{.run = go_on}, end, op, *native, offset};
 	weft_list_init(&access->chore.link);
 	op->protocol = &by_device;
 	end_schedule(end, &access->chore, after_a_while());
@@ -157,4 +161,4 @@ static int start(struct weft_link *link, struct weft_op *op, const struct weft_t
 	return 0;
 }
 
-const struct weft_rma_ops device_rma = {.grant = expose, .revoke = conceal, .start = start};
+const struct weft_rma_ops device_rma = {.pack_rkey = expose, .revoke = conceal, .start = start};

@@ -88,7 +88,7 @@ static void flush(struct end *end)
 
 static bool has_room(const struct end *end)
 {
-	return !end->ending && end->other->queued < network.capacity;
+	return !end->link.status && end->other->queued < network.capacity;
 }
 
 static bool find_room(struct end *end)
@@ -208,19 +208,22 @@ static int wire_connect(struct weft_transport *transport, struct weft_peer *peer
 	return 0;
 }
 
-static void wire_disconnect(struct weft_link *link, int status)
+static void wire_ending(struct weft_link *link)
 {
-	struct end *end = end_of(link);
-
-	if (end->ending)
+	if (link->stage != WEFT_LINK_ENDING)
 		return;
-	end->ending = status;
-	end->ending_due = after_a_while();
+	link->stage = WEFT_LINK_PARTING;
+	end_of(link)->ending_due = after_a_while();
+}
+
+static void wire_release(struct weft_link *link)
+{
+	close_end(end_of(link), link->status);
 }
 
 static void finish(struct end *end)
 {
-	int status = end->ending;
+	int status = end->link.status;
 
 	weft_list_each (node, &end->batch)
 		cancel_batched(&end->link, weft_op_of(node), status);
@@ -230,16 +233,13 @@ static void finish(struct end *end)
 		end->ending_due = WEFT_NEVER;
 		return;
 	}
-	/* The wire goes first: the core may connect again at once. */
-	struct weft_link link = end->link;
 	bool refused = !end->up && status == -EHOSTUNREACH;
 
 	trace("link down", end->port->number, (uint64_t)end->other->port->number, status);
-	close_end(end, status);
 	if (refused)
-		weft_link_refused(&link);
+		weft_link_refused(&end->link);
 	else
-		weft_link_down(&link, status);
+		weft_link_down(&end->link);
 }
 
 static int take_frame(struct end *end, struct frame *frame)
@@ -254,7 +254,7 @@ static int take_frame(struct end *end, struct frame *frame)
 	case FRAME_NOTICE:
 		return weft_rma_notice(end->link.peer, frame->header.imm, frame->header.length);
 	case FRAME_BYE:
-		wire_disconnect(&end->link, frame->status);
+		weft_link_end(&end->link, WEFT_LINK_ENDING, frame->status);
 		return 0;
 	default:
 		return large_take(end, frame);
@@ -299,7 +299,7 @@ static uint64_t end_due(struct end *end)
 		return 0;
 	weft_list_each (node, &end->chores)
 		due = weft_min(due, chore_at(node)->due);
-	return end->ending ? weft_min(due, end->ending_due) : due;
+	return end->link.status ? weft_min(due, end->ending_due) : due;
 }
 
 static void run_chores(struct end *end)
@@ -340,7 +340,7 @@ static void serve(struct end *end)
 		end->ending_due = weft_min(end->ending_due, after_a_while());
 		weft_gates_review(&end->link);
 	}
-	if (end->ending && end->ending_due <= chance.now)
+	if (end->link.status && end->ending_due <= chance.now)
 		finish(end);
 }
 
@@ -390,7 +390,7 @@ static void wire_destroy(struct weft_transport *transport)
 	{                                                                                          \
 		.name = "wire", .connect = wire_connect, .stop = wire_stop,                        \
 		.destroy = wire_destroy, .inject = wire_inject, .send = wire_send,                 \
-		.disconnect = wire_disconnect, .rma = native                                       \
+		.ending = wire_ending, .release = wire_release, .rma = native                      \
 	}
 
 static const struct weft_transport_ops wire_ops[NATIVE_KINDS] = {
@@ -436,7 +436,7 @@ void port_check_accounts(struct port *port)
 	weft_list_each (node, &port->ends) {
 		const struct end *end = end_at(node);
 
-		insist(end->up && end->other->up && !end->ending, "a link is stuck");
+		insist(end->up && end->other->up && !end->link.status, "a link is stuck");
 		const struct weft_peer *ours = end->link.peer, *theirs = end->other->link.peer;
 
 		insist(ours->credit + theirs->owed == network.window,

@@ -92,7 +92,6 @@ struct end {
 	bool attached, up, closed, deaf;
 	bool blocked; /* It owes a weft_tx_resume(). */
 	bool gate_left;
-	int ending;
 	uint64_t ending_due;
 	struct weft_list inbox;
 	uint32_t queued;        /* In its inbox, or in the other's batch. */

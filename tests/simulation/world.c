@@ -263,10 +263,8 @@ void run_episode(uint64_t seed)
 
 	chance = (struct chance){seed, weft_mix(seed), WEFT_SECOND, chance.digest, chance.verbose};
 	choose_temper();
-	for (int i = 0; i < world.loop_count; i++) {
+	for (int i = 0; i < world.loop_count; i++)
 		check_ok(weft_reactor_open(&opts, &world.loops[i].reactor));
-		world.loops[i].reactor->scheduler.device_engine = &slow_gpu;
-	}
 	play();
 	wind_down();
 	for (int i = 0; i < world.loop_count; i++)

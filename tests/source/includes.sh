@@ -8,13 +8,15 @@ public='core/public/weft_types.h|api/weft.h|api/weft_memory.h|api/ev/weft_ev.h'
 allowed_for() {
 	case $1 in
 	core/public/*) echo 'core/public/.*' ;;
+	core/base/*) echo 'core/(base|public)/.*' ;;
 	core/*) echo 'core/.*' ;;
 	reactor/*) echo '(core|reactor)/.*' ;;
+	mem/*) echo '(core|reactor|mem)/.*' ;;
 	efa/sim/*) echo 'efa/sim/.*' ;;
-	shm/* | tcp/* | efa/*) echo "(core|reactor)/.*|${1%%/*}/[^/]*" ;;
+	self/* | shm/* | tcp/* | efa/*) echo "(core|reactor|mem)/.*|${1%%/*}/[^/]*" ;;
 	api/weft*.h) echo "$public" ;;
 	api/ev/* | api/ofi/*) echo "$public|${1%/*}/.*" ;;
-	api/*) echo '(core|reactor)/.*|(api|shm|tcp|efa)/[^/]*' ;;
+	api/*) echo '(core|reactor|mem)/.*|(api|self|shm|tcp|efa)/[^/]*' ;;
 	tools/* | examples/*) echo "$public|${1%%/*}/.*" ;;
 	esac
 }
@@ -34,6 +36,6 @@ while read -r file name; do
 		fi
 		break
 	done
-done < <(grep -rE --include '*.[ch]' '^\s*#\s*include' core reactor shm tcp efa api tools examples |
+done < <(grep -rE --include '*.[ch]' '^\s*#\s*include' core reactor mem self shm tcp efa api tools examples |
 	sed -E 's/:[^"<]*["<]([^">]*).*/ \1/')
 ((checked > 0 && faults == 0))

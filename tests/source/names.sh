@@ -8,6 +8,6 @@ names_in() {
 }
 
 unknown=$(comm -23 <(names_in --include '*.md' README.md docs man) \
-	<(names_in core reactor shm tcp efa api tools))
+	<(names_in core reactor mem self shm tcp efa api tools))
 [[ -z $unknown ]] || echo "The manual has these, and the source does not: ${unknown//$'\n'/ }"
 [[ -z $unknown ]]

@@ -361,7 +361,7 @@ RANKS_TEST(a_malformed_frame_fails_that_peer_only, .settings = TCP)
 		{.kind = WEFT_TCP_EAGER, .length = 1},
 		{.kind = WEFT_TCP_EAGER, .flags = WEFT_ACTIVE, .tag = WEFT_ACTIVE_IDS},
 		{.kind = WEFT_TCP_EAGER, .flags = 1 << 3, .tag = 1},
-		{.kind = WEFT_TCP_OFFER, .length = UINT64_MAX, .token = 1},
+		{.kind = WEFT_TCP_RTS, .length = UINT64_MAX, .token = 1},
 	};
 
 	for (size_t i = 0; i < COUNT(frames); i++) {

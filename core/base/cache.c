@@ -1,0 +1,133 @@
+#include "core/base/cache.h"
+
+static struct weft_cache_entry *entry_of(struct weft_list *link)
+{
+	return weft_container_of(link, struct weft_cache_entry, link);
+}
+
+void weft_cache_init(struct weft_cache *cache, uint64_t count_max, uint64_t bytes_max,
+		     int (*release)(struct weft_cache_entry *entry))
+{
+	*cache = (struct weft_cache){
+		.count_max = count_max, .bytes_max = bytes_max, .release = release};
+	weft_list_init(&cache->idle);
+	weft_list_init(&cache->busy);
+	weft_keyq_init(&cache->table);
+}
+
+void weft_cache_fini(struct weft_cache *cache)
+{
+	weft_cache_empty(cache);
+	weft_keyq_fini(&cache->table);
+}
+
+int weft_cache_drop(struct weft_cache_entry *entry)
+{
+	struct weft_cache *cache = entry->cache;
+
+	if (!entry->dropped)
+		weft_keyq_remove(&cache->table, &entry->node);
+	entry->dropped = true;
+	if (entry->users)
+		return 0;
+	weft_list_unlink(&entry->link);
+	cache->count--;
+	cache->bytes -= entry->bytes;
+	cache->removals++;
+	return cache->release(entry);
+}
+
+static void trim(struct weft_cache *cache)
+{
+	while ((cache->count > cache->count_max || cache->bytes > cache->bytes_max) &&
+	       !weft_list_empty(&cache->idle))
+		weft_cache_drop(entry_of(cache->idle.next));
+}
+
+struct weft_cache_entry *weft_cache_find(const struct weft_cache *cache, struct weft_key key)
+{
+	struct weft_keyq_node *node = weft_keyq_oldest(&cache->table, &key);
+
+	return node ? weft_container_of(node, struct weft_cache_entry, node) : NULL;
+}
+
+struct weft_cache_entry *weft_cache_use(struct weft_cache *cache, struct weft_key key,
+					uint64_t generation)
+{
+	struct weft_cache_entry *entry = weft_cache_find(cache, key);
+
+	if (!entry || entry->generation != generation) {
+		if (entry)
+			weft_cache_drop(entry);
+		cache->misses++;
+		return NULL;
+	}
+	cache->hits++;
+	if (!entry->users++) {
+		weft_list_unlink(&entry->link);
+		weft_list_append(&cache->busy, &entry->link);
+	}
+	return entry;
+}
+
+void weft_cache_add(struct weft_cache *cache, struct weft_cache_entry *entry, struct weft_key key,
+		    uint64_t generation, size_t bytes)
+{
+	*entry = (struct weft_cache_entry){.cache = cache,
+					   .users = 1,
+					   .node.key = key,
+					   .generation = generation,
+					   .bytes = bytes};
+	weft_keyq_add(&cache->table, &entry->node);
+	weft_list_append(&cache->busy, &entry->link);
+	cache->count++;
+	cache->bytes += bytes;
+	trim(cache);
+}
+
+void weft_cache_put(struct weft_cache_entry *entry)
+{
+	if (!entry || --entry->users)
+		return;
+	struct weft_cache *cache = entry->cache;
+
+	weft_list_unlink(&entry->link);
+	weft_list_append(&cache->idle, &entry->link);
+	if (entry->dropped)
+		weft_cache_drop(entry);
+	trim(cache);
+}
+
+void weft_cache_drop_if(struct weft_cache *cache,
+			bool (*chosen)(const struct weft_cache_entry *entry, const void *context),
+			const void *context)
+{
+	struct weft_list *lists[] = {&cache->idle, &cache->busy};
+
+	for (size_t i = 0; i < WEFT_COUNT(lists); i++)
+		weft_list_each (link, lists[i])
+			if (chosen(entry_of(link), context))
+				weft_cache_drop(entry_of(link));
+}
+
+static bool is_from(const struct weft_cache_entry *entry, const void *source)
+{
+	return entry->node.key.source == source;
+}
+
+void weft_cache_drop_source(struct weft_cache *cache, const void *source)
+{
+	weft_cache_drop_if(cache, is_from, source);
+}
+
+int weft_cache_empty(struct weft_cache *cache)
+{
+	int first = 0;
+
+	weft_list_each (link, &cache->idle) {
+		int err = weft_cache_drop(entry_of(link));
+
+		first = first ? first : err;
+	}
+	return first;
+}

@@ -1,0 +1,67 @@
+#include "core/base/iov.h"
+
+/* Walks a list of buffers in contiguous pieces. */
+struct cursor {
+	struct weft_iov rest;
+	size_t offset;
+	size_t left;
+};
+
+static bool next_piece(struct cursor *cursor, struct iovec *piece)
+{
+	while (cursor->left && cursor->rest.count) {
+		struct iovec buffer = *cursor->rest.at;
+
+		cursor->rest.at++;
+		cursor->rest.count--;
+		if (cursor->offset >= buffer.iov_len) {
+			cursor->offset -= buffer.iov_len;
+			continue;
+		}
+		/* As a number: it may be a peer's address, which is NULL or wraps. */
+		// NOLINTNEXTLINE(performance-no-int-to-ptr)
+		piece->iov_base = (void *)((uintptr_t)buffer.iov_base + cursor->offset);
+		piece->iov_len = weft_min(buffer.iov_len - cursor->offset, cursor->left);
+		cursor->offset = 0;
+		cursor->left -= piece->iov_len;
+		return true;
+	}
+	return false;
+}
+
+size_t weft_iov_slice(struct weft_iov iov, size_t offset, size_t length, struct iovec *out)
+{
+	struct cursor cursor = {iov, offset, length};
+	size_t count = 0;
+
+	while (next_piece(&cursor, &out[count]))
+		count++;
+	return count;
+}
+
+void weft_iov_gather_pieces(void *to, struct weft_iov from, size_t offset, size_t length)
+{
+	struct cursor cursor = {from, offset, length};
+	struct iovec piece;
+
+	while (next_piece(&cursor, &piece))
+		to = mempcpy(to, piece.iov_base, piece.iov_len);
+}
+
+void weft_iov_scatter_pieces(struct weft_iov to, size_t offset, const void *from, size_t length)
+{
+	struct cursor cursor = {to, offset, length};
+	struct iovec piece;
+
+	for (size_t done = 0; next_piece(&cursor, &piece); done += piece.iov_len)
+		memcpy(piece.iov_base, (const char *)from + done, piece.iov_len);
+}
+
+void weft_iov_copy(struct weft_iov to, struct weft_iov from, size_t length)
+{
+	struct cursor cursor = {from, 0, length};
+	struct iovec piece;
+
+	for (size_t done = 0; next_piece(&cursor, &piece); done += piece.iov_len)
+		weft_iov_scatter(to, done, piece.iov_base, piece.iov_len);
+}

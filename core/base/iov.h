@@ -1,0 +1,82 @@
+/* Copying to, from and between lists of buffers. */
+#ifndef WEFT_CORE_BASE_IOV_H
+#define WEFT_CORE_BASE_IOV_H
+
+#include <string.h>
+
+#include "core/base/base.h"
+
+struct weft_iov {
+	const struct iovec *at;
+	size_t count;
+};
+
+/* Describes @length bytes from @offset in @out, which has room for as many buffers as @iov. */
+size_t weft_iov_slice(struct weft_iov iov, size_t offset, size_t length, struct iovec *out);
+
+void weft_iov_gather_pieces(void *to, struct weft_iov from, size_t offset, size_t length);
+void weft_iov_scatter_pieces(struct weft_iov to, size_t offset, const void *from, size_t length);
+
+/* Are the bytes, of which there are some, all in the first buffer? */
+static inline bool weft_iov_is_flat(struct weft_iov iov, size_t offset, size_t length)
+{
+	return likely(length && iov.count && offset + length <= iov.at->iov_len);
+}
+
+static inline void weft_iov_gather(void *to, struct weft_iov from, size_t offset, size_t length)
+{
+	if (weft_iov_is_flat(from, offset, length))
+		memcpy(to, (const char *)from.at->iov_base + offset, length);
+	else
+		weft_iov_gather_pieces(to, from, offset, length);
+}
+
+static inline void weft_iov_scatter(struct weft_iov to, size_t offset, const void *from,
+				    size_t length)
+{
+	if (weft_iov_is_flat(to, offset, length))
+		memcpy((char *)to.at->iov_base + offset, from, length);
+	else
+		weft_iov_scatter_pieces(to, offset, from, length);
+}
+
+void weft_iov_copy(struct weft_iov to, struct weft_iov from, size_t length);
+
+#define WEFT_COPY_SMALL_MAX 64
+
+/* Two overlapping moves are cheaper than a call to memcpy. */
+WEFT_INLINE void weft_copy_ends(char *to, const char *from, size_t length, size_t width)
+{
+	memcpy(to, from, width);
+	memcpy(to + length - width, from + length - width, width);
+}
+
+/* @length is at most WEFT_COPY_SMALL_MAX. */
+WEFT_INLINE void weft_copy_small(void *destination, const void *source, size_t length)
+{
+	char *to = destination;
+	const char *from = source;
+
+	if (likely(length - 8 <= 8)) {
+		weft_copy_ends(to, from, length, 8);
+	} else if (length > 32) {
+		weft_copy_ends(to, from, length, 32);
+	} else if (length > 16) {
+		weft_copy_ends(to, from, length, 16);
+	} else if (length >= 4) {
+		weft_copy_ends(to, from, length, 4);
+	} else if (length) {
+		weft_copy_ends(to, from, length, 1);
+		to[length / 2] = from[length / 2];
+	}
+}
+
+WEFT_INLINE void weft_copy_any(void *to, const void *from, size_t length)
+{
+	if (likely(length <= WEFT_COPY_SMALL_MAX))
+		weft_copy_small(to, from, length);
+	else
+		memcpy(to, from, length);
+}
+
+#endif

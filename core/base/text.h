@@ -1,0 +1,62 @@
+/* Slices of text that people typed. */
+#ifndef WEFT_CORE_BASE_TEXT_H
+#define WEFT_CORE_BASE_TEXT_H
+
+#include <string.h>
+
+#include "core/base/base.h"
+
+struct weft_text {
+	const char *at;
+	size_t length;
+};
+
+/* For "%.*s". */
+#define WEFT_TEXT_ARGS(text) (int)weft_min((text).length, 200), (text).at
+
+/* Not the locale's idea of case: in Turkish, "I" is not the capital of "i". */
+static inline char weft_lower(char letter)
+{
+	return (char)(letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter);
+}
+
+static inline struct weft_text weft_text_trim(const char *at, size_t length)
+{
+	while (length && strchr(" \t\r\n", *at))
+		at++, length--;
+	while (length && strchr(" \t\r\n", at[length - 1]))
+		length--;
+	return (struct weft_text){at, length};
+}
+
+static inline struct weft_text weft_text_of(const char *string)
+{
+	return weft_text_trim(string, strlen(string));
+}
+
+/* Case does not matter. */
+static inline bool weft_text_is(struct weft_text text, const char *word)
+{
+	if (text.length != strlen(word))
+		return false;
+	for (size_t i = 0; i < text.length; i++)
+		if (weft_lower(text.at[i]) != weft_lower(word[i]))
+			return false;
+	return true;
+}
+
+/* Takes what stands before the first of @separators off @rest. */
+static inline struct weft_text weft_text_cut(struct weft_text *rest, const char *separators)
+{
+	const char *start = rest->at;
+	size_t length = 0;
+
+	while (length < rest->length && !strchr(separators, start[length]))
+		length++;
+	size_t taken = weft_min(length + 1, rest->length);
+
+	*rest = weft_text_trim(start + taken, rest->length - taken);
+	return weft_text_trim(start, length);
+}
+
+#endif

@@ -1,0 +1,99 @@
+/* What peers have said of their keys: asked for on first use, and cached. */
+#include <stdlib.h>
+
+#include "core/rma/rma.h"
+
+static struct weft_key key_of(const struct weft_peer *peer, uint64_t key)
+{
+	return (struct weft_key){.tag = key, .source = peer};
+}
+
+static struct weft_rkey *rkey_of(struct weft_cache_entry *entry)
+{
+	return entry ? weft_container_of(entry, struct weft_rkey, entry) : NULL;
+}
+
+int weft_rkey_release(struct weft_cache_entry *entry)
+{
+	struct weft_peer *peer = (struct weft_peer *)entry->node.key.source;
+	struct weft_rkey *rkey = rkey_of(entry);
+
+	if (peer->rma.hot == rkey)
+		peer->rma.hot = NULL;
+	free(rkey);
+	return 0;
+}
+
+struct weft_rkey *weft_rkey_find(struct weft_peer *peer, uint64_t key)
+{
+	struct weft_cache_entry *entry = weft_cache_find(&peer->endpoint->rkeys, key_of(peer, key));
+
+	if (entry)
+		weft_cache_touch(entry);
+	return rkey_of(entry);
+}
+
+void weft_rkey_forget(struct weft_peer *peer, uint64_t key)
+{
+	struct weft_rkey *rkey = weft_rkey_find(peer, key);
+
+	if (rkey && rkey->status != -EINPROGRESS)
+		weft_cache_drop(&rkey->entry);
+}
+
+int weft_rkey_ask(struct weft_peer *peer, uint64_t key)
+{
+	/* The reply repeats the offset, which tells it from one about a grant evicted since. */
+	uint32_t question = peer->endpoint->ops.tokens++;
+	struct weft_request request = {
+		.kind = WEFT_RMA_LOOKUP, .token = key, .length = question, .offset = question};
+	struct weft_frame frame = {.tag = key, .head = {&request, sizeof(request)}};
+
+	if (peer->rma.in_flight + weft_request_cost(0) > WEFT_RMA_IN_FLIGHT_MAX)
+		return -EAGAIN;
+	struct weft_rkey *rkey = calloc(1, sizeof(*rkey));
+	int err = rkey ? weft_frame_send(peer, &frame, false) : weft_fail_memory();
+
+	if (err) {
+		free(rkey);
+		return err;
+	}
+	peer->rma.in_flight += weft_request_cost(0);
+	rkey->status = -EINPROGRESS;
+	rkey->question = question;
+	weft_cache_add(&peer->endpoint->rkeys, &rkey->entry, key_of(peer, key), 0, 0);
+	/* If it is evicted before the answer, the key is just asked for again. */
+	weft_cache_put(&rkey->entry);
+	return 0;
+}
+
+static bool can_take(const struct weft_link *link, const struct weft_packed_rkey *packed)
+{
+	if (packed->path == WEFT_PATH_MAPPED)
+		return link->their_gates && packed->gate < WEFT_GATES && packed->gate_serial;
+	return packed->path == WEFT_PATH_MESSAGES ||
+	       (packed->path == WEFT_PATH_RDMA && link->ops->rma->start);
+}
+
+int weft_rkey_take_answer(struct weft_peer *peer, uint64_t key, uint64_t question, int status,
+			  struct iovec data)
+{
+	struct weft_rkey *rkey = weft_rkey_find(peer, key);
+	struct weft_packed_rkey packed = {0};
+
+	if (!rkey || rkey->status != -EINPROGRESS || rkey->question != question)
+		return 0;
+	if (!status && data.iov_len == sizeof(packed))
+		memcpy(&packed, data.iov_base, sizeof(packed));
+	if (!status && (data.iov_len != sizeof(packed) || !can_take(peer->link, &packed)))
+		return weft_fail(-EPROTO, "its answer about a key is malformed");
+	if (!status && packed.path == WEFT_PATH_MESSAGES)
+		weft_peer_note(peer,
+			       "RMA to a region of its goes by messages: it offers no native path");
+	rkey->status = status;
+	rkey->packed = packed;
+	if (packed.path == WEFT_PATH_MAPPED)
+		rkey->gate = (struct weft_remote_gate){&peer->link->their_gates[packed.gate],
+						       peer->link, packed.gate_serial};
+	return 0;
+}

@@ -1,0 +1,74 @@
+/* Address handles. Making one is a firmware command, and a device has few. */
+#include <infiniband/efadv.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/base/error.h"
+#include "efa/device.h"
+
+static int explain(int code)
+{
+	const char *cause = "";
+
+	if (code == ENOMEM)
+		cause = " (the device's table of them is full)";
+	else if (code == EINVAL)
+		cause = " (EFA does not reach another availability zone)";
+	return weft_fail(-EHOSTUNREACH, "no address handle for its device: %s%s", strerror(code),
+			 cause);
+}
+
+static int create(struct weft_efa_device *device, struct weft_efa_ah *ah)
+{
+	struct ibv_ah_attr attr = {.grh.dgid = ah->gid, .is_global = 1, .port_num = 1};
+	struct efadv_ah_attr efa;
+
+	ah->handle = ibv_create_ah(device->pd, &attr);
+	if (!ah->handle)
+		return explain(errno);
+	int code = efadv_query_ah(ah->handle, &efa, sizeof(efa));
+
+	if (code) {
+		ibv_destroy_ah(ah->handle);
+		return explain(code);
+	}
+	ah->number = efa.ahn;
+	return 0;
+}
+
+int weft_efa_ah_get(struct weft_efa_device *device, const uint8_t gid[16], struct weft_efa_ah **out)
+{
+	struct weft_efa_ah *ah;
+
+	weft_list_each (node, &device->ahs) {
+		ah = weft_container_of(node, struct weft_efa_ah, link);
+		if (!memcmp(ah->gid.raw, gid, sizeof(ah->gid.raw))) {
+			ah->users++;
+			*out = ah;
+			return 0;
+		}
+	}
+	ah = calloc(1, sizeof(*ah));
+	if (!ah)
+		return weft_fail_memory();
+	memcpy(ah->gid.raw, gid, sizeof(ah->gid.raw));
+	int err = create(device, ah);
+
+	if (err) {
+		free(ah);
+		return err;
+	}
+	ah->users = 1;
+	weft_list_append(&device->ahs, &ah->link);
+	*out = ah;
+	return 0;
+}
+
+void weft_efa_ah_put(struct weft_efa_ah *ah)
+{
+	if (--ah->users)
+		return;
+	ibv_destroy_ah(ah->handle);
+	weft_list_unlink(&ah->link);
+	free(ah);
+}

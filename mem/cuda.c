@@ -1,0 +1,188 @@
+/* CUDA device memory, as a kind that peers map. */
+#include "mem/cuda.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "reactor/fork.h"
+
+#define LIBRARY "libcuda.so.1"
+#define QUOTE(name) #name
+
+_Static_assert(sizeof(CUipcMemHandle) == sizeof(((struct weft_mem_handle *)0)->ipc), "it fits");
+
+struct weft_cuda_driver weft_cuda;
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static char refusal[256];  /* Why there is no driver, or "". */
+static unsigned loaded_in; /* The fork generation. */
+/* Retained for good: releasing the last hold would destroy the application's memory. */
+static _Atomic(CUcontext) contexts[WEFT_GPUS_MAX];
+static _Atomic int last_gpu = -1;
+static _Thread_local CUstreamCaptureMode callers_mode;
+
+int weft_cuda_check(CUresult result, const char *call)
+{
+	const char *name = NULL;
+
+	if (result == CUDA_SUCCESS)
+		return 0;
+	weft_cuda.cuGetErrorName(result, &name);
+	return name ? weft_fail(-EIO, "%s: %s", call, name)
+		    : weft_fail(-EIO, "%s: CUDA error %d", call, (int)result);
+}
+
+static int load_calls(void)
+{
+#define ROW(name) {QUOTE(name), offsetof(struct weft_cuda_driver, name)},
+	static const struct {
+		const char *symbol;
+		size_t offset;
+	} calls[] = {WEFT_CUDA_CALLS(ROW)};
+#undef ROW
+	void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
+
+	if (!library)
+		return weft_fail(-ENODEV, "%s", dlerror());
+	for (size_t i = 0; i < WEFT_COUNT(calls); i++) {
+		void *call = dlsym(library, calls[i].symbol);
+
+		if (!call)
+			return weft_fail(-ENODEV, LIBRARY " lacks %s", calls[i].symbol);
+		memcpy((char *)&weft_cuda + calls[i].offset, &call, sizeof(call));
+	}
+	return WEFT_CUDA(cuInit, 0);
+}
+
+static void load(void)
+{
+	loaded_in = weft_fork_generation();
+	if (load_calls())
+		snprintf(refusal, sizeof(refusal), "%s", weft_error_text());
+}
+
+int weft_cuda_enter(int device)
+{
+	CUcontext context = contexts[device];
+	CUdevice handle;
+	int err;
+
+	if (!context) {
+		if ((err = WEFT_CUDA(cuDeviceGet, &handle, device)) ||
+		    (err = WEFT_CUDA(cuDevicePrimaryCtxRetain, &context, handle)))
+			return err;
+		contexts[device] = context;
+	}
+	if ((err = WEFT_CUDA(cuCtxPushCurrent, context)))
+		return err;
+	callers_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+	weft_cuda.cuThreadExchangeStreamCaptureMode(&callers_mode);
+	return 0;
+}
+
+int weft_cuda_leave(int result)
+{
+	CUcontext ours;
+
+	weft_cuda.cuThreadExchangeStreamCaptureMode(&callers_mode);
+	weft_cuda.cuCtxPopCurrent(&ours);
+	return result;
+}
+
+int weft_cuda_last_gpu(void)
+{
+	int device = atomic_load_explicit(&last_gpu, memory_order_acquire);
+
+	return device >= 0 && loaded_in == weft_fork_generation() ? device : -1;
+}
+
+static int cuda_locate(const void *start, size_t length, struct weft_allocation *found)
+{
+	CUpointer_attribute asked[] = {
+		CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+		CU_POINTER_ATTRIBUTE_BUFFER_ID, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+		CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+	unsigned type = 0;
+	int device = -1;
+	unsigned long long id = 0;
+	CUdeviceptr base = 0;
+	size_t size = 0;
+	void *answers[] = {&type, &device, &id, &base, &size};
+
+	pthread_once(&once, load);
+	if (refusal[0])
+		return weft_fail(-ENODEV, "there is no CUDA driver: %s", refusal);
+	if (loaded_in != weft_fork_generation())
+		return weft_fail(-ENODEV, "CUDA was in use before this process was forked");
+	int err = WEFT_CUDA(cuPointerGetAttributes, WEFT_COUNT(asked), asked, answers,
+			    (uintptr_t)start);
+
+	if (err)
+		return err;
+	if (type != CU_MEMORYTYPE_DEVICE)
+		return weft_fail(-EINVAL, "%p is not CUDA device memory", start);
+	if (!weft_within(size, (uintptr_t)start - base, length))
+		return weft_fail(-EINVAL, "%zu bytes at %p run past their device allocation",
+				 length, start);
+	if (device < 0 || device >= WEFT_GPUS_MAX)
+		return weft_fail(-EINVAL, "%p is on device %d; weft uses the first %d", start,
+				 device, WEFT_GPUS_MAX);
+	*found = (struct weft_allocation){(char *)start - ((uintptr_t)start - base), size, id,
+					  (uint64_t)device};
+	if (last_gpu != device)
+		last_gpu = device;
+	return 0;
+}
+
+static bool cuda_lives(const void *base, uint64_t generation)
+{
+	CUpointer_attribute asked = CU_POINTER_ATTRIBUTE_BUFFER_ID;
+	unsigned long long id = ~generation;
+
+	return !weft_cuda.cuPointerGetAttributes(1, &asked, (void *[]){&id}, (uintptr_t)base) &&
+	       id == generation;
+}
+
+static int cuda_export(const struct weft_allocation *allocation, struct weft_mem_handle *handle)
+{
+	CUipcMemHandle ipc;
+	int err = weft_cuda_enter((int)allocation->place);
+
+	if (err || (err = weft_cuda_leave(
+			    WEFT_CUDA(cuIpcGetMemHandle, &ipc, (uintptr_t)allocation->base))))
+		return err;
+	memcpy(handle->ipc, &ipc, sizeof(ipc));
+	return 0;
+}
+
+static int cuda_map(const struct weft_mem_handle *handle, int heap_fd, int device, void **start)
+{
+	CUipcMemHandle ipc;
+	CUdeviceptr address;
+	int err = weft_cuda_enter(device);
+
+	(void)heap_fd;
+	memcpy(&ipc, handle->ipc, sizeof(ipc));
+	if (err)
+		return err;
+	CUresult result =
+		weft_cuda.cuIpcOpenMemHandle(&address, ipc, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+
+	if ((err = weft_cuda_leave(weft_cuda_check(result, "cuIpcOpenMemHandle"))))
+		return result == CUDA_ERROR_PEER_ACCESS_UNSUPPORTED ? -ENXIO : err;
+	*start = (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
+	return 0;
+}
+
+static int cuda_unmap(void *start, size_t size, int device)
+{
+	int err = weft_cuda_enter(device);
+
+	(void)size;
+	return err ? err : weft_cuda_leave(WEFT_CUDA(cuIpcCloseMemHandle, (uintptr_t)start));
+}
+
+const struct weft_memory_kind weft_cuda_kind = {
+	false, &weft_cuda_engine, cuda_locate, cuda_lives, cuda_export, cuda_map, cuda_unmap};

@@ -1,0 +1,13 @@
+/* The memory behind weft_mem_alloc(): pieces of one sparse memfd, which local peers can map. */
+#ifndef WEFT_MEM_HEAP_H
+#define WEFT_MEM_HEAP_H
+
+#include <stddef.h>
+
+/* Any thread. */
+int weft_heap_alloc(size_t size, void **out);
+int weft_heap_free(void *memory);
+/* Valid from the first allocation on. */
+int weft_heap_fd(void);
+
+#endif

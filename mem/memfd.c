@@ -1,0 +1,52 @@
+/* The memory of weft_mem_alloc(), as a kind that peers map. */
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "mem/kind.h"
+#include "reactor/fork.h"
+
+static int memfd_locate(const void *start, size_t length, struct weft_allocation *found)
+{
+	const struct weft_allocation *allocation = weft_allocation_find(start, length);
+
+	if (!allocation)
+		return weft_fail_plain(-ENOENT, "the memory is not from weft_mem_alloc()");
+	*found = *allocation;
+	return 0;
+}
+
+static int memfd_export(const struct weft_allocation *allocation, struct weft_mem_handle *handle)
+{
+	weft_allocation_remember(allocation->base);
+	handle->offset = allocation->place;
+	return 0;
+}
+
+static int memfd_map(const struct weft_mem_handle *handle, int heap_fd, int device, void **start)
+{
+	struct stat status;
+
+	(void)device;
+	if (heap_fd < 0)
+		return weft_fail(-EMFILE, "its heap's descriptor has not come (raise ulimit -n)");
+	int seals = fcntl(heap_fd, F_GET_SEALS);
+
+	if (fstat(heap_fd, &status))
+		return weft_fail_errno("fstat");
+	/* Touching a page beyond the end of a file raises SIGBUS. */
+	if (seals < 0 || !(seals & F_SEAL_SHRINK) ||
+	    !weft_within((uint64_t)status.st_size, handle->offset, handle->size))
+		return weft_fail(-EPROTO, "its heap is not sealed, or lacks the allocation");
+	*start = weft_map_shared_at(NULL, heap_fd, handle->offset, handle->size);
+	return *start ? 0 : weft_fail_errno("mmap");
+}
+
+static int memfd_unmap(void *start, size_t size, int device)
+{
+	(void)device;
+	return munmap(start, size) ? weft_fail_errno("munmap") : 0;
+}
+
+const struct weft_memory_kind weft_memfd_kind = {
+	true, NULL, memfd_locate, weft_allocation_lives, memfd_export, memfd_map, memfd_unmap};

@@ -1,0 +1,69 @@
+#include "mem/segment.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "reactor/fork.h"
+
+#define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
+
+int weft_file_create(const char *name, int *fd)
+{
+	*fd = WEFT_FD_OPEN(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+	if (*fd < 0)
+		return weft_fail_errno("memfd_create");
+	int err = fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK) ? weft_fail_errno("sealing a memfd") : 0;
+
+	if (err)
+		weft_fd_close(fd);
+	return err;
+}
+
+int weft_file_grow(int fd, uint64_t size)
+{
+	struct rlimit limit;
+
+	/* ftruncate() would answer with SIGXFSZ. */
+	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < size)
+		return weft_fail(-EFBIG,
+				 "ulimit -f is below the %" PRIu64 " bytes of a shared file", size);
+	return ftruncate(fd, (off_t)size) ? weft_fail_errno("growing a shared file") : 0;
+}
+
+int weft_segment_create(const char *name, size_t size, int *fd, void **map)
+{
+	int err = weft_file_create(name, fd);
+
+	if (!err && !(err = weft_file_grow(*fd, size)) &&
+	    (fcntl(*fd, F_ADD_SEALS, SEALS) || !(*map = weft_map_shared(*fd, size))))
+		err = weft_fail_errno("making a shared segment");
+	if (err)
+		weft_fd_close(fd);
+	return err;
+}
+
+int weft_segment_map(int fd, size_t size, void **map)
+{
+	int seals = fcntl(fd, F_GET_SEALS);
+	struct stat status;
+
+	if (fstat(fd, &status))
+		return weft_fail_errno("fstat");
+	if (seals < 0 || (seals & SEALS) != SEALS || status.st_size != (off_t)size)
+		return weft_fail(-EPROTO, "its shared memory is not sealed, or of the wrong size");
+	*map = weft_map_shared(fd, size);
+	if (*map)
+		return 0;
+	return errno == ENOMEM ? weft_fail_errno("mmap")
+			       : weft_fail(-EPROTO, "its shared memory cannot be mapped");
+}
+
+void weft_segment_unmap(void *map, size_t size)
+{
+	if (map)
+		munmap(map, size);
+}

@@ -1,0 +1,19 @@
+/* Sealed memfds: shared memory that leaves no file, and cannot shrink under a reader. */
+#ifndef WEFT_MEM_SEGMENT_H
+#define WEFT_MEM_SEGMENT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* An empty one that may grow. */
+int weft_file_create(const char *name, int *fd);
+int weft_file_grow(int fd, uint64_t size);
+
+/* Zero-filled. A page takes memory only once it is touched. */
+int weft_segment_create(const char *name, size_t size, int *fd, void **map);
+/* For one that a peer made. Returns -EPROTO unless it is sealed and of this size. */
+int weft_segment_map(int fd, size_t size, void **map);
+/* Harmless on NULL. */
+void weft_segment_unmap(void *map, size_t size);
+
+#endif

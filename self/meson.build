@@ -1,0 +1,1 @@
+self_sources = files('self.c')
