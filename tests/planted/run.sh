@@ -70,7 +70,7 @@ try() {
 		[[ $outcome == passes ]] || fail "$test $outcome with no bug planted: $(tail -n 30 "$log")"
 		seconds_unplanted[$test]=$seconds
 	fi
-	[[ ! ${bugs[$1,hangs]:-} ]] || limit=$((10 + 3 * ${seconds_unplanted[$test]}))
+	[[ ! ${bugs[$1,hangs]:-} ]] || limit=$((10 + 2 * ${seconds_unplanted[$test]}))
 	planted_text "$1" >"$copy/$file"
 	# A race need not show in every run.
 	for _ in 1 2 3; do
