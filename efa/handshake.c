@@ -12,6 +12,7 @@
 #define LASTING_SIZE offsetof(struct weft_efa_hello, serial)
 
 _Static_assert(sizeof(((struct weft_efa_hello *)0)->secret) == WEFT_SECRET_SIZE, "a secret fits");
+_Static_assert(WEFT_FEATURES <= UINT16_MAX, "the features fit");
 
 void weft_efa_write_hello(const struct weft_efa_link *link, struct weft_efa_hello *hello)
 {
@@ -26,7 +27,8 @@ void weft_efa_write_hello(const struct weft_efa_link *link, struct weft_efa_hell
 		.link = link->name,
 		.serial = link->base.serial,
 		.code = (uint32_t)link->goodbye,
-		.abilities = device->abilities,
+		.abilities = (uint16_t)device->abilities,
+		.features = WEFT_FEATURES,
 		.part = device->part,
 		.rdma_max = device->rdma_max,
 		.validity = link->validity,
@@ -88,6 +90,7 @@ static void learn(struct weft_efa_link *link, const struct weft_efa_hello *hello
 
 	link->peer_name = hello->link;
 	link->base.peer_serial = hello->serial;
+	link->base.features = hello->features;
 	link->peer_validity = hello->validity;
 	link->rdma_max = (uint32_t)weft_min(device->rdma_max, hello->rdma_max);
 	link->abilities = device->abilities & hello->abilities;

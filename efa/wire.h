@@ -95,7 +95,8 @@ struct weft_efa_hello {
 	/* What comes before this keeps its place in every version. */
 	uint64_t serial; /* Higher for each link that the sender makes. */
 	uint32_t code;   /* In a BYE: an errno. */
-	uint32_t abilities;
+	uint16_t abilities;
+	uint16_t features; /* Of enum weft_feature. */
 	uint32_t part;
 	uint32_t rdma_max;
 	struct weft_efa_validity validity; /* It lasts as long as the link. */

@@ -169,7 +169,7 @@ static int take_greeting(struct attempt *attempt)
 	abandon_others(dial, attempt);
 	attempt->presented = true;
 	weft_alarm_start(scheduler_of(dial), &attempt->deadline, patience(dial));
-	memcpy(hello.body, dial->name.key, sizeof(hello.body));
+	memcpy(hello.body, dial->name.key, dial->by_name ? sizeof(hello.body) : WEFT_SECRET_SIZE);
 	return weft_tcp_hello_send(attempt->watch.fd, hello);
 }
 

@@ -259,6 +259,7 @@ void weft_tcp_link_release(struct weft_link *base)
 void weft_tcp_link_start(struct weft_tcp_link *link, int fd, const struct weft_tcp_hello *hello)
 {
 	link->watch.fd = fd;
+	link->base.features = (uint32_t)hello->features;
 	weft_tcp_keep_alive(link->tcp, fd, hello->timeout_ms);
 	weft_tcp_dial_stop(link);
 	weft_tcp_expect_ack(link);

@@ -105,10 +105,11 @@ static inline const struct weft_settings *weft_tcp_settings(const struct weft_tc
 static inline struct weft_tcp_hello weft_tcp_hello_of(const struct weft_tcp *tcp,
 						      enum weft_tcp_hello_kind kind)
 {
-	return (struct weft_tcp_hello){.kind = kind,
-				       .identity = tcp->transport.endpoint->contact.identity,
-				       .timeout_ms =
-					       weft_tcp_settings(tcp)->tcp_timeout_ns / WEFT_MS};
+	return (struct weft_tcp_hello){
+		.kind = kind,
+		.identity = tcp->transport.endpoint->contact.identity,
+		.timeout_ms = weft_tcp_settings(tcp)->tcp_timeout_ns / WEFT_MS,
+		.features = kind == WEFT_TCP_JOIN || kind == WEFT_TCP_WELCOME ? WEFT_FEATURES : 0};
 }
 
 static inline struct weft_header weft_tcp_header_of(const struct weft_tcp_head *head)

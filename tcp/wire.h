@@ -16,7 +16,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "structs are sent as t
 
 enum weft_tcp_hello_kind {
 	WEFT_TCP_GREETING, /* The listener speaks first, so that no secret goes to a stranger. */
-	WEFT_TCP_JOIN,     /* The body is the listener's secret. */
+	WEFT_TCP_JOIN,     /* It presents the listener's secret. */
 	WEFT_TCP_ASK,      /* The body is the shared key. */
 	WEFT_TCP_WELCOME,  /* Frames follow. */
 	WEFT_TCP_ADDRESS,  /* The body answers an ASK. */
@@ -31,7 +31,14 @@ struct weft_tcp_hello {
 	uint16_t kind;
 	uint64_t identity;
 	uint64_t timeout_ms;
-	uint8_t body[64];
+	union {
+		uint8_t body[64];
+		struct { /* In a JOIN or a WELCOME. */
+			uint8_t secret[16];
+			uint8_t zero[40];
+			uint64_t features; /* Of enum weft_feature. */
+		};
+	};
 };
 
 enum weft_tcp_frame_kind {

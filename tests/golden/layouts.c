@@ -122,7 +122,8 @@ TEST(efa_keeps_its_layouts_and_numbers)
 	check_equal(sizeof(struct weft_efa_hello), 128);
 	check_field(weft_efa_hello, serial, 56, 8);
 	check_field(weft_efa_hello, code, 64, 4);
-	check_field(weft_efa_hello, abilities, 68, 4);
+	check_field(weft_efa_hello, abilities, 68, 2);
+	check_field(weft_efa_hello, features, 70, 2);
 	check_field(weft_efa_hello, part, 72, 4);
 	check_field(weft_efa_hello, rdma_max, 76, 4);
 	check_field(weft_efa_hello, validity, 80, 32);

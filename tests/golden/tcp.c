@@ -7,7 +7,10 @@
 
 #include "hex.h"
 
-#define ZERO48 ZERO8 ZERO8 ZERO8 ZERO8 ZERO8 ZERO8
+#define ZERO40 ZERO8 ZERO8 ZERO8 ZERO8 ZERO8
+#define ZERO48 ZERO40 ZERO8
+#define FEATURES WORD("00")
+#define UNKNOWN_FEATURES " 0000008000000080 "
 #define HELLO(kind) "77656674 0100" kind
 #define TAG " 0807060504030201 "
 #define IMM " 1817161514131211 "
@@ -111,9 +114,9 @@ static void join(void)
 {
 	open_endpoint();
 	call(me.address.bytes[44] | me.address.bytes[45] << 8);
-	say_with(HELLO("0100") WORD("07") "3075000000000000" ANY8 ANY8 ZERO48,
+	say_with(HELLO("0100") WORD("07") "3075000000000000" ANY8 ANY8 ZERO40 UNKNOWN_FEATURES,
 		 me.address.bytes + 10, 16);
-	hear(HELLO("0300") ANY8 "3075000000000000" ZERO8 ZERO8 ZERO48);
+	hear(HELLO("0300") ANY8 "3075000000000000" ZERO8 ZERO48 FEATURES);
 	check(weft_reactor_progress(me.reactor) >= 0);
 }
 
