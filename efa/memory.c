@@ -36,8 +36,9 @@ int weft_efa_register(struct weft_efa_memory *memory, struct iovec bytes, uint64
 				 " KiB (raise ulimit -l)",
 				 length, weft_efa_device_name(memory->device),
 				 (uint64_t)limit.rlim_cur / 1024);
-	return weft_fail(code == ENOMEM ? -ENOMEM : -EIO, "cannot register %zu bytes with %s: %s",
-			 length, weft_efa_device_name(memory->device), strerror(code));
+	return weft_fail(code == ENOMEM || code == EFAULT ? -code : -EIO,
+			 "cannot register %zu bytes with %s: %s", length,
+			 weft_efa_device_name(memory->device), strerror(code));
 }
 
 void weft_efa_warn_unregistered(struct weft_efa_memory *memory, const char *consequence)
@@ -68,7 +69,7 @@ void weft_efa_memory_fini(struct weft_efa_memory *memory)
 	drop_buffers(memory);
 }
 
-/* Peers may read the witnesses and not the packets, so the two are registered apart. */
+/* Peers may read the validity words and not the packets, so the two are registered apart. */
 static int make_buffers(struct weft_efa_memory *memory)
 {
 	size_t size = weft_round_up((memory->sends + memory->receives) * WEFT_EFA_BUFFER_SIZE,

@@ -1,4 +1,4 @@
-/* Memory that the device may touch: packet buffers, users' buffers, and witnesses. */
+/* Memory that the device may touch: packet buffers, users' buffers, and validity words. */
 #ifndef WEFT_EFA_MEMORY_H
 #define WEFT_EFA_MEMORY_H
 
@@ -43,20 +43,23 @@ struct weft_efa_pins {
 
 /* efa/memory.c */
 
-/* Takes fewer buffers if memory cannot be locked. After a failure, the next one tidies up. */
+/* Takes fewer buffers if memory cannot be locked. Needs weft_efa_memory_fini() even if it fails. */
 int weft_efa_memory_init(struct weft_efa_memory *memory, struct weft_efa_device *device,
 			 struct weft_scheduler *scheduler, uint64_t seed);
 void weft_efa_memory_fini(struct weft_efa_memory *memory);
 
-/* The device knows the bytes by the addresses from @as on. */
+/*
+ * The device knows the bytes by the addresses from @as on. Returns -ENOMEM for a shortage, -EFAULT
+ * if the kernel cannot pin them, and -EIO for any other refusal.
+ */
 int weft_efa_register(struct weft_efa_memory *memory, struct iovec bytes, uint64_t as,
 		      unsigned access, struct ibv_mr **out);
-/* Logs the endpoint's first failure of that, and what follows from it. */
+/* Logs the endpoint's first failure to register, and what follows from it. */
 void weft_efa_warn_unregistered(struct weft_efa_memory *memory, const char *consequence);
 
-/* Returns false, and an empty witness, if there is none to be had. */
+/* Returns false, with @validity empty, if every word is in use. */
 bool weft_efa_validity_take(struct weft_efa_memory *memory, struct weft_efa_validity *validity);
-/* No read that starts after this sees the value. Harmless on an empty witness. */
+/* No read that starts after this sees the value. Harmless on an empty @validity. */
 void weft_efa_validity_drop(struct weft_efa_memory *memory, struct weft_efa_validity *validity);
 
 /* efa/pins.c */
@@ -66,7 +69,8 @@ void weft_efa_pins_fini(struct weft_efa_memory *memory);
 
 /*
  * Registers the first @length bytes; or none, if copying them costs less. With remote access the
- * spans get the key for peers.
+ * spans get the key for peers. -EFAULT means a bad buffer, which the CPU must not touch either.
+ * After any other failure nothing is registered, and the caller may copy.
  */
 int weft_efa_pin(struct weft_efa_memory *memory, struct weft_iov iov, size_t length,
 		 unsigned access, struct weft_efa_pins *pins);

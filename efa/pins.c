@@ -2,7 +2,10 @@
  * Registering users' memory. weft cannot see free(), so an ordinary buffer is registered for one
  * transfer only. Regions and memory from weft_mem_alloc() stay registered until their end.
  */
+#include <linux/futex.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "efa/memory.h"
 
@@ -118,6 +121,25 @@ void weft_efa_unpin(struct weft_efa_pins *pins)
 	}
 }
 
+/*
+ * The kernel also refuses to pin some sound memory, such as a writable mapping of a file on disk.
+ * These futex calls load a word, or add 0 to it, and return EFAULT where the CPU would crash.
+ */
+static bool cpu_can_touch(struct iovec bytes, bool writing)
+{
+	uintptr_t start = (uintptr_t)bytes.iov_base, page = (uintptr_t)getpagesize();
+	int call = writing ? FUTEX_WAKE_OP_PRIVATE : FUTEX_CMP_REQUEUE_PRIVATE;
+	uint32_t unused = 0;
+
+	for (uintptr_t at = start & -sizeof(unused); at < start + bytes.iov_len;
+	     at = weft_round_up(at + 1, page))
+		if (syscall(SYS_futex, writing ? (uintptr_t)&unused : at, call, 0, 0L, at,
+			    FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_LT, 0)) < 0 &&
+		    errno == EFAULT)
+			return false;
+	return true;
+}
+
 int weft_efa_pin(struct weft_efa_memory *memory, struct weft_iov iov, size_t length,
 		 unsigned access, struct weft_efa_pins *pins)
 {
@@ -133,7 +155,9 @@ int weft_efa_pin(struct weft_efa_memory *memory, struct weft_iov iov, size_t len
 				  : register_firmly(memory, piece, (uintptr_t)piece.iov_base,
 						    access, &own);
 
-		if (err)
+		if (err == -EFAULT && cpu_can_touch(piece, access & IBV_ACCESS_LOCAL_WRITE))
+			err = -EIO;
+		if (err && err != -EFAULT)
 			weft_efa_warn_unregistered(memory, "large transfers are copied");
 		if (!kept && !own) {
 			weft_efa_unpin(pins);
