@@ -177,7 +177,7 @@ static void dump_region(const struct dump *dump, const struct weft_region *regio
 {
 	if (region->deregistration)
 		say(dump, "deregistration of %p, context %p: waits for accesses that are under way",
-		    (void *)region->start, region->deregistration->done.context);
+		    (void *)region->memory.start, region->deregistration->done.context);
 }
 
 void weft_endpoint_describe_pending(struct weft_endpoint *endpoint, weft_dump_callback write,

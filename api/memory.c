@@ -1,7 +1,7 @@
 /* Mappable memory, regions and counters. */
 #include "api/post.h"
 #include "mem/heap.h"
-#include "mem/kind.h"
+#include "mem/ipc.h"
 
 #define REGION_FLAGS                                                                               \
 	(WEFT_REGION_READ | WEFT_REGION_WRITE | WEFT_REGION_VIRTUAL | WEFT_REGION_KEY |            \
@@ -26,8 +26,11 @@ int weft_cache_flush(struct weft_endpoint *endpoint)
 	if (err)
 		return err;
 	weft_cache_empty(&endpoint->rkeys);
-	weft_cache_empty(&endpoint->memory.handles);
-	return weft_endpoint_leave(endpoint, weft_cache_empty(&endpoint->memory.mappings));
+	if (endpoint->ipc) {
+		weft_cache_empty(&endpoint->ipc->handles.entries);
+		err = weft_cache_empty(&endpoint->ipc->mappings);
+	}
+	return weft_endpoint_leave(endpoint, err);
 }
 
 static int check_region(const struct weft_region_opts *opts)
@@ -41,8 +44,7 @@ static int check_region(const struct weft_region_opts *opts)
 		return weft_fail(-E2BIG,
 				 "a region's options set a field that weft %s does not have",
 				 weft_version());
-	/* NULL is a start only where peers' addresses are ours, which they are for the whole space.
-	 */
+	/* NULL is a valid start only if peers use our addresses, as with the whole space. */
 	if (!opts->start && opts->length && opts->length != SIZE_MAX &&
 	    !(opts->flags & WEFT_REGION_VIRTUAL))
 		return weft_fail(-EINVAL, "a region of %zu bytes starts at NULL", opts->length);

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "api/call.h"
+#include "mem/ipc.h"
 
 /* For calls that change nothing. With a result of 0, the caller must leave. */
 static int look_at(struct weft_endpoint *endpoint)
@@ -45,14 +46,12 @@ int weft_endpoint_query_sized(struct weft_endpoint *endpoint, struct weft_endpoi
 	struct weft_endpoint_info ours = endpoint->stats;
 
 	ours.implicit_peers = endpoint->peers.implicit_count;
-	ours.handles = endpoint->memory.handles.count;
-	ours.handle_bytes = endpoint->memory.handles.bytes;
-	ours.handle_hits = endpoint->memory.handles.hits;
-	ours.handle_misses = endpoint->memory.handles.misses;
-	ours.mappings = endpoint->memory.mappings.count;
-	ours.mapping_bytes = endpoint->memory.mappings.bytes;
-	ours.mapping_hits = endpoint->memory.mappings.hits;
-	ours.mapping_misses = endpoint->memory.mappings.misses;
+	if (endpoint->ipc) {
+		ours.handles = endpoint->ipc->handles.entries.count;
+		ours.handle_bytes = endpoint->ipc->handles.entries.bytes;
+		ours.mappings = endpoint->ipc->mappings.count;
+		ours.mapping_bytes = endpoint->ipc->mappings.bytes;
+	}
 	weft_counts_collect(endpoint, NULL, counts);
 	for (size_t id = 0; id < WEFT_TRANSPORT_COUNT; id++) {
 		ours.delays += counts[id].delays;

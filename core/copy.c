@@ -25,8 +25,6 @@ static bool cpu_arm(struct weft_copy *copy)
 
 static const struct weft_copy_engine cpu = {cpu_start, cpu_check, cpu_arm};
 
-const struct weft_memory_kind weft_host_memory = {.cpu_access = true, .engine = &cpu};
-
 /* Where @span goes on. Lowers *@length to what is contiguous there. */
 static void *next_piece(const struct weft_span *span, size_t *length)
 {

@@ -25,7 +25,6 @@ void weft_endpoint_destroy(struct weft_endpoint *endpoint)
 	weft_list_unlink(&endpoint->in_scheduler);
 	weft_table_leave(endpoint->table, &endpoint->table_user);
 	weft_cache_fini(&endpoint->rkeys);
-	weft_memory_caches_fini(&endpoint->memory);
 	weft_keyq_fini(&endpoint->regions.by_key);
 	weft_peers_fini(&endpoint->peers);
 	for (size_t i = 0; i < WEFT_COUNT(endpoint->matchers); i++)
@@ -147,7 +146,6 @@ struct weft_endpoint *weft_endpoint_create(struct weft_scheduler *scheduler,
 	for (size_t i = 0; i < WEFT_COUNT(endpoint->matchers); i++)
 		weft_matcher_init(&endpoint->matchers[i]);
 	weft_cache_init(&endpoint->rkeys, RKEYS_MAX, UINT64_MAX, weft_rkey_release);
-	weft_memory_caches_init(&endpoint->memory, settings);
 	weft_keyq_init(&endpoint->regions.by_key);
 	weft_list_init(&endpoint->regions.all);
 	weft_list_init(&endpoint->starved);

@@ -38,7 +38,8 @@ struct weft_endpoint {
 	struct weft_matcher matchers[2]; /* Indexed by the WEFT_UNTAGGED bit. */
 	struct weft_blocks blocks;
 
-	struct weft_memory_caches memory;
+	uint64_t unmappings;  /* While this stands still, a view of a peer's memory stays valid. */
+	struct weft_ipc *ipc; /* The caches of mem/, while a transport uses them; or NULL. */
 	struct weft_cache rkeys;
 	struct {
 		struct weft_keyq by_key;

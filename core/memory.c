@@ -1,18 +1,40 @@
 #include "core/memory.h"
 
-#include "core/settings.h"
+#include <stdlib.h>
 
-void weft_memory_caches_init(struct weft_memory_caches *caches,
-			     const struct weft_settings *settings)
+const struct weft_memory_kind weft_host_memory = {.cpu_access = true, .nic_access = true};
+
+static struct weft_binding *binding_of(struct weft_list *link)
 {
-	weft_cache_init(&caches->handles, settings->ipc_cache_entries, settings->ipc_cache_bytes,
-			NULL);
-	weft_cache_init(&caches->mappings, settings->ipc_cache_entries, settings->ipc_cache_bytes,
-			NULL);
+	return weft_container_of(link, struct weft_binding, link);
 }
 
-void weft_memory_caches_fini(struct weft_memory_caches *caches)
+void weft_registration_init(struct weft_registration *registration, void *start, size_t length,
+			    const struct weft_memory_kind *kind)
 {
-	weft_cache_fini(&caches->handles);
-	weft_cache_fini(&caches->mappings);
+	*registration = (struct weft_registration){start, length, kind};
+	weft_list_init(&registration->bindings);
+}
+
+void weft_registration_end(struct weft_registration *registration)
+{
+	weft_list_each (link, &registration->bindings) {
+		weft_list_detach(link);
+		binding_of(link)->revoke(binding_of(link));
+	}
+}
+
+void *weft_registration_bind(struct weft_registration *registration, const void *owner, size_t size,
+			     void (*revoke)(struct weft_binding *binding))
+{
+	weft_list_each (link, &registration->bindings)
+		if (binding_of(link)->owner == owner)
+			return binding_of(link);
+	struct weft_binding *binding = calloc(1, size);
+
+	if (binding) {
+		*binding = (struct weft_binding){.owner = owner, .revoke = revoke};
+		weft_list_append(&registration->bindings, &binding->link);
+	}
+	return binding;
 }

@@ -1,4 +1,4 @@
-/* Kinds of memory, as the core sees them. mem/ has all but the plain one. */
+/* Kinds of memory, and registrations. mem/ has every kind but plain host memory. */
 #ifndef WEFT_CORE_MEMORY_H
 #define WEFT_CORE_MEMORY_H
 
@@ -6,27 +6,55 @@
 
 struct weft_allocation;
 struct weft_mem_handle;
-struct weft_settings;
 
 struct weft_memory_kind {
 	bool cpu_access; /* Loads, stores, atomics and system calls reach it. */
-	const struct weft_copy_engine *engine;
+	bool nic_access; /* A NIC can register it by its address. */
+	const struct weft_copy_engine *engine; /* Copies it, if the CPU cannot. */
 
-	/* The rest is for kinds that a local peer can map. Each records why it fails. */
+	/* The rest is for kinds that a local peer can map. Each hook records why it fails. */
 
+	uint8_t id; /* Names the kind in a handle. */
 	/* Finds the allocation that holds all the bytes. */
 	int (*locate)(const void *start, size_t length, struct weft_allocation *found);
-	/* Is an allocation that was located once still there? */
-	bool (*lives)(const void *base, uint64_t generation);
 	/* Fills in what the handle has besides the allocation's own fields. */
 	int (*export)(const struct weft_allocation *allocation, struct weft_mem_handle *handle);
-	/* @heap_fd is the owner's heap, or negative. -ENXIO: @device will never reach it. */
-	int (*map)(const struct weft_mem_handle *handle, int heap_fd, int device, void **start);
-	int (*unmap)(void *start, size_t size, int device);
+	/* @heap_fd is the owner's heap, or negative. -ENXIO: @gpu will never reach it. */
+	int (*map)(const struct weft_mem_handle *handle, int heap_fd, int gpu, void **start);
+	int (*unmap)(void *start, size_t size, int gpu);
+	/* If weft does not see its frees: does an allocation that was located still exist? */
+	bool (*lives)(uint64_t base, uint64_t generation);
+	/* If a GPU maps it: the one that holds our @buffer, else the one last used, else -1. */
+	int (*choose_gpu)(const void *buffer);
 };
 
 /* Any memory of the process that weft knows no more about. */
 extern const struct weft_memory_kind weft_host_memory;
+
+/* Memory whose end weft is told of: a region, or an allocation from weft_mem_alloc(). */
+struct weft_registration {
+	char *start;
+	size_t length;
+	const struct weft_memory_kind *kind;
+	struct weft_list bindings;
+};
+
+/* What one NIC, or one endpoint's local peers, need to reach a registration's memory. */
+struct weft_binding {
+	struct weft_list link;
+	const void *owner;
+	void (*revoke)(struct weft_binding *binding); /* The registration has ended. */
+};
+
+void weft_registration_init(struct weft_registration *registration, void *start, size_t length,
+			    const struct weft_memory_kind *kind);
+void weft_registration_end(struct weft_registration *registration);
+/*
+ * Finds @owner's binding, or adds one at the start of @size zeroed bytes, which @revoke must free.
+ * Returns NULL if there is no memory.
+ */
+void *weft_registration_bind(struct weft_registration *registration, const void *owner, size_t size,
+			     void (*revoke)(struct weft_binding *binding));
 
 /* A peer's memory in our address space. */
 struct weft_view {
@@ -35,14 +63,5 @@ struct weft_view {
 	struct weft_cache_entry *mapping; /* In use until it is put; or NULL. */
 	int gpu_hint;                     /* As in struct weft_copy. */
 };
-
-/* What an endpoint keeps about its own memory and its peers'. */
-struct weft_memory_caches {
-	struct weft_cache mappings, handles;
-};
-
-void weft_memory_caches_init(struct weft_memory_caches *caches,
-			     const struct weft_settings *settings);
-void weft_memory_caches_fini(struct weft_memory_caches *caches);
 
 #endif

@@ -92,8 +92,6 @@ struct weft_rma_ops {
 	 */
 	int (*pack_rkey)(struct weft_link *link, struct weft_region *region,
 			 struct weft_native_rkey *native);
-	/* For a region in whose `kept` it has left something. No device may touch it afterwards. */
-	void (*revoke)(struct weft_transport *transport, struct weft_region *region);
 
 	const struct weft_protocol *mapped;
 	/* Reports a failure itself. @gpu_buffer is our side of the access, if on a device. */

@@ -65,8 +65,9 @@ void weft_efa_memory_fini(struct weft_efa_memory *memory)
 {
 	if (!memory->device)
 		return;
-	weft_efa_pins_fini(memory);
+	weft_binding_cache_fini(&memory->kept);
 	drop_buffers(memory);
+	memory->device = NULL;
 }
 
 /* Peers may read the validity words and not the packets, so the two are registered apart. */

@@ -2,10 +2,9 @@
 #ifndef WEFT_EFA_MEMORY_H
 #define WEFT_EFA_MEMORY_H
 
-#include "core/base/cache.h"
 #include "core/base/iov.h"
 #include "efa/device.h"
-#include "mem/allocations.h"
+#include "mem/bindings.h"
 
 /* A packet's buffer takes whole cache lines. */
 #define WEFT_EFA_BUFFER_SIZE ((WEFT_EFA_PACKET_MAX + 127) / 128 * 128)
@@ -25,8 +24,7 @@ struct weft_efa_memory {
 	uint32_t word_count, words_used, first_free_word;
 	uint64_t last_value;
 
-	struct weft_cache kept; /* The registrations of memory from weft_mem_alloc(). */
-	struct weft_allocation_watcher watcher;
+	struct weft_binding_cache kept; /* Memory from weft_mem_alloc() that is registered. */
 	uint64_t exposed; /* How much of the addresses for regions has been handed out. */
 	bool warned;
 };
@@ -36,7 +34,7 @@ struct weft_efa_pins {
 	size_t count;
 	struct weft_efa_span spans[WEFT_IOV_MAX];
 	struct {
-		struct ibv_mr *own; /* Or else it is one that is kept. */
+		struct ibv_mr *own; /* For this transfer alone; or NULL if `kept` has it. */
 		struct weft_cache_entry *kept;
 	} holds[WEFT_IOV_MAX];
 };
@@ -65,7 +63,6 @@ void weft_efa_validity_drop(struct weft_efa_memory *memory, struct weft_efa_vali
 /* efa/pins.c */
 
 void weft_efa_pins_init(struct weft_efa_memory *memory);
-void weft_efa_pins_fini(struct weft_efa_memory *memory);
 
 /*
  * Registers the first @length bytes; or none, if copying them costs less. With remote access the

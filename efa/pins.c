@@ -20,63 +20,36 @@
 #define HUGE_PAGE (2 * WEFT_MIB)
 
 struct kept {
-	struct weft_cache_entry entry;
-	const void *base;
-	/* NULL if it was refused, so that it is not tried each time. */
-	struct ibv_mr *registration;
+	struct weft_cached_binding cached;
+	struct ibv_mr *mr; /* NULL if it was refused, so that it is not tried each time. */
 };
 
-static struct kept *kept_of(const struct weft_cache_entry *entry)
+static void deregister(struct weft_cached_binding *cached)
 {
-	return weft_container_of(entry, struct kept, entry);
-}
+	struct kept *kept = weft_container_of(cached, struct kept, cached);
 
-static int release(struct weft_cache_entry *entry)
-{
-	if (kept_of(entry)->registration)
-		ibv_dereg_mr(kept_of(entry)->registration);
-	free(kept_of(entry));
-	return 0;
-}
-
-static bool is_freed(const struct weft_cache_entry *entry, const void *context)
-{
-	(void)context;
-	return !weft_allocation_lives(kept_of(entry)->base, entry->generation);
-}
-
-static void sweep(struct weft_watcher *watcher)
-{
-	weft_cache_drop_if(&weft_container_of(watcher, struct weft_efa_memory, watcher.base)->kept,
-			   is_freed, NULL);
+	if (kept->mr)
+		ibv_dereg_mr(kept->mr);
 }
 
 void weft_efa_pins_init(struct weft_efa_memory *memory)
 {
-	weft_cache_init(&memory->kept, KEPT_MAX, UINT64_MAX, release);
-	memory->watcher.base.run = sweep;
+	weft_binding_cache_init(&memory->kept, memory->scheduler, KEPT_MAX, UINT64_MAX, deregister);
 }
 
-void weft_efa_pins_fini(struct weft_efa_memory *memory)
-{
-	weft_allocations_unwatch(&memory->watcher);
-	weft_cache_fini(&memory->kept);
-}
-
-/* Registrations that are only being kept make way for one that is needed. */
-static int register_firmly(struct weft_efa_memory *memory, struct iovec bytes, uint64_t as,
-			   unsigned access, struct ibv_mr **out)
+/* On a shortage, deregisters the idle allocations and tries again. */
+static int register_evicting(struct weft_efa_memory *memory, struct iovec bytes, uint64_t as,
+			     unsigned access, struct ibv_mr **out)
 {
 	int err = weft_efa_register(memory, bytes, as, access, out);
 
-	if (err != -ENOMEM || weft_list_empty(&memory->kept.idle))
+	if (err != -ENOMEM || weft_list_empty(&memory->kept.entries.idle))
 		return err;
-	weft_cache_empty(&memory->kept);
+	weft_cache_empty(&memory->kept.entries);
 	return weft_efa_register(memory, bytes, as, access, out);
 }
 
-static struct kept *keep(struct weft_efa_memory *memory, const struct weft_allocation *allocation,
-			 struct weft_key key)
+static struct kept *keep(struct weft_efa_memory *memory, const struct weft_allocation *allocation)
 {
 	struct kept *kept = calloc(1, sizeof(*kept));
 	unsigned access = IBV_ACCESS_LOCAL_WRITE |
@@ -84,13 +57,10 @@ static struct kept *keep(struct weft_efa_memory *memory, const struct weft_alloc
 
 	if (!kept)
 		return NULL;
-	kept->base = allocation->base;
 	if (weft_efa_register(memory, (struct iovec){allocation->base, allocation->size},
-			      (uintptr_t)allocation->base, access, &kept->registration))
+			      (uintptr_t)allocation->base, access, &kept->mr))
 		weft_efa_warn_unregistered(memory, "that allocation is treated as ordinary memory");
-	weft_allocations_watch(&memory->watcher, memory->scheduler);
-	weft_allocation_remember(allocation->base);
-	weft_cache_add(&memory->kept, &kept->entry, key, allocation->generation, allocation->size);
+	weft_binding_cache_add(&memory->kept, allocation, &kept->cached);
 	return kept;
 }
 
@@ -102,13 +72,13 @@ static struct kept *use_kept(struct weft_efa_memory *memory, struct iovec piece)
 
 	if (!allocation)
 		return NULL;
-	struct weft_key key = {.tag = (uintptr_t)allocation->base};
-	struct weft_cache_entry *entry = weft_cache_use(&memory->kept, key, allocation->generation);
-	struct kept *kept = entry ? kept_of(entry) : keep(memory, allocation, key);
+	struct kept *kept = weft_binding_cache_use(&memory->kept, allocation);
 
-	if (!kept || kept->registration)
+	if (!kept)
+		kept = keep(memory, allocation);
+	if (!kept || kept->mr)
 		return kept;
-	weft_cache_put(&kept->entry);
+	weft_cache_put(&kept->cached.entry);
 	return NULL;
 }
 
@@ -152,8 +122,8 @@ int weft_efa_pin(struct weft_efa_memory *memory, struct weft_iov iov, size_t len
 		struct ibv_mr *own = NULL;
 		int err = kept || length < REGISTER_MIN
 				  ? 0
-				  : register_firmly(memory, piece, (uintptr_t)piece.iov_base,
-						    access, &own);
+				  : register_evicting(memory, piece, (uintptr_t)piece.iov_base,
+						      access, &own);
 
 		if (err == -EFAULT && cpu_can_touch(piece, access & IBV_ACCESS_LOCAL_WRITE))
 			err = -EIO;
@@ -163,13 +133,13 @@ int weft_efa_pin(struct weft_efa_memory *memory, struct weft_iov iov, size_t len
 			weft_efa_unpin(pins);
 			return err;
 		}
-		const struct ibv_mr *registration = kept ? kept->registration : own;
+		const struct ibv_mr *mr = kept ? kept->mr : own;
 
 		pins->holds[pins->count].own = own;
-		pins->holds[pins->count].kept = kept ? &kept->entry : NULL;
+		pins->holds[pins->count].kept = kept ? &kept->cached.entry : NULL;
 		pins->spans[pins->count] = (struct weft_efa_span){
 			(uintptr_t)piece.iov_base, piece.iov_len,
-			access & IBV_ACCESS_REMOTE_READ ? registration->rkey : registration->lkey};
+			access & IBV_ACCESS_REMOTE_READ ? mr->rkey : mr->lkey};
 	}
 	return 0;
 }
@@ -182,7 +152,7 @@ int weft_efa_expose(struct weft_efa_memory *memory, struct iovec bytes, unsigned
 		memory->exposed = 0;
 	uint64_t offset = (uintptr_t)bytes.iov_base % HUGE_PAGE;
 	uint64_t address = EXPOSED_FIRST + memory->exposed + offset;
-	int err = register_firmly(memory, bytes, address, access, out);
+	int err = register_evicting(memory, bytes, address, access, out);
 
 	if (err) {
 		if (err == -ENOMEM)

@@ -2,11 +2,21 @@
 
 #include <stdlib.h>
 
-/* What the transport keeps for a region. */
+/* A region, as one device has registered it. */
 struct exposure {
-	struct ibv_mr *registration;
+	struct weft_binding binding;
+	struct ibv_mr *mr;
 	struct weft_efa_span span;
 };
+
+static void revoke(struct weft_binding *binding)
+{
+	struct exposure *exposure = weft_container_of(binding, struct exposure, binding);
+
+	if (exposure->mr)
+		ibv_dereg_mr(exposure->mr);
+	free(exposure);
+}
 
 static uint32_t abilities_for(uint32_t region_flags)
 {
@@ -14,24 +24,24 @@ static uint32_t abilities_for(uint32_t region_flags)
 	       (region_flags & WEFT_REGION_WRITE ? WEFT_EFA_WRITES : 0);
 }
 
-static int expose(struct weft_efa *efa, struct weft_region *region)
+static int expose(struct weft_efa *efa, struct weft_region *region, struct weft_efa_span *span)
 {
 	uint32_t abilities = abilities_for(region->attr.flags) & efa->device.abilities;
 	unsigned access =
 		(abilities & WEFT_EFA_READS ? IBV_ACCESS_REMOTE_READ : 0) |
 		(abilities & WEFT_EFA_WRITES ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE
 					     : 0);
-	struct exposure *exposure = malloc(sizeof(*exposure));
+	struct iovec whole = {region->memory.start, region->memory.length};
+	struct exposure *exposure =
+		weft_registration_bind(&region->memory, &efa->device, sizeof(*exposure), revoke);
 
 	if (!exposure)
 		return weft_fail_memory();
-	int err = weft_efa_expose(&efa->memory, (struct iovec){region->start, region->attr.length},
-				  access, &exposure->registration, &exposure->span);
+	int err = exposure->mr ? 0
+			       : weft_efa_expose(&efa->memory, whole, access, &exposure->mr,
+						 &exposure->span);
 
-	if (err)
-		free(exposure);
-	else
-		region->kept[WEFT_TRANSPORT_EFA] = exposure;
+	*span = exposure->span;
 	return err;
 }
 
@@ -44,22 +54,12 @@ int weft_efa_pack_rkey(struct weft_link *base, struct weft_region *region,
 
 	if (!rkey.abilities)
 		return weft_fail_plain(-EOPNOTSUPP, "the two EFA devices have no RDMA for it");
-	if (!region->attr.length || (region->attr.flags & WEFT_REGION_DEVICE))
+	if (!region->memory.length || !region->memory.kind->nic_access)
 		return weft_fail_plain(-EOPNOTSUPP, "it is empty, or in GPU memory");
-	int err = region->kept[WEFT_TRANSPORT_EFA] ? 0 : expose(link->efa, region);
+	int err = expose(link->efa, region, &rkey.span);
 
-	if (err)
-		return err;
-	rkey.span = ((const struct exposure *)region->kept[WEFT_TRANSPORT_EFA])->span;
-	memcpy(native, &rkey, offsetof(struct weft_efa_rkey, abilities) + sizeof(rkey.abilities));
-	return 0;
-}
-
-void weft_efa_revoke(struct weft_transport *transport, struct weft_region *region)
-{
-	struct exposure *exposure = region->kept[WEFT_TRANSPORT_EFA];
-
-	(void)transport;
-	ibv_dereg_mr(exposure->registration);
-	free(exposure);
+	if (!err)
+		memcpy(native, &rkey,
+		       offsetof(struct weft_efa_rkey, abilities) + sizeof(rkey.abilities));
+	return err;
 }

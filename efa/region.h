@@ -13,9 +13,8 @@ struct weft_efa_rkey {
 
 _Static_assert(sizeof(struct weft_efa_rkey) <= sizeof(struct weft_native_rkey), "it fits");
 
-/* The hooks of struct weft_rma_ops. */
+/* The hook of struct weft_rma_ops. */
 int weft_efa_pack_rkey(struct weft_link *base, struct weft_region *region,
 		       struct weft_native_rkey *native);
-void weft_efa_revoke(struct weft_transport *transport, struct weft_region *region);
 
 #endif

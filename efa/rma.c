@@ -89,5 +89,4 @@ void weft_efa_take_notice(struct weft_efa *efa, const struct weft_efa_completion
 		weft_efa_link_broken(link, err);
 }
 
-const struct weft_rma_ops weft_efa_rma = {
-	.pack_rkey = weft_efa_pack_rkey, .revoke = weft_efa_revoke, .start = start};
+const struct weft_rma_ops weft_efa_rma = {.pack_rkey = weft_efa_pack_rkey, .start = start};

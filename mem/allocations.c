@@ -3,19 +3,18 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "core/base/error.h"
+
 /* A two-level table by granule, for the 48 bits of address that mmap() hands out unasked. */
 #define LEAF_SIZE (1U << 14)
 #define LEAVES (1U << 13)
 
 struct granule {
 	_Atomic(struct weft_allocation *) allocation;
-	_Atomic uint64_t generation; /* Here too, since the allocation may be gone. */
-	_Atomic bool remembered;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic(struct granule *) leaves[LEAVES]; /* Never freed, so readers need no lock. */
-static struct weft_list watchers = {&watchers, &watchers};
 static uint64_t generations;
 
 static struct granule *granule_of(const void *address)
@@ -37,21 +36,6 @@ struct weft_allocation *weft_allocation_find(const void *start, size_t length)
 		       : NULL;
 }
 
-bool weft_allocation_lives(const void *base, uint64_t generation)
-{
-	struct granule *granule = granule_of(base);
-
-	return granule && granule->generation == generation;
-}
-
-void weft_allocation_remember(const void *base)
-{
-	struct granule *granule = granule_of(base);
-
-	if (granule)
-		granule->remembered = true;
-}
-
 void weft_allocations_lock(void)
 {
 	pthread_mutex_lock(&lock);
@@ -64,13 +48,8 @@ void weft_allocations_unlock(void)
 
 static void fill(const struct weft_allocation *range, struct weft_allocation *with)
 {
-	for (size_t offset = 0; offset < range->size; offset += WEFT_GRANULE) {
-		struct granule *granule = granule_of(range->base + offset);
-
-		granule->allocation = with;
-		granule->generation = with ? with->generation : 0;
-		granule->remembered = false;
-	}
+	for (size_t offset = 0; offset < range->size; offset += WEFT_GRANULE)
+		granule_of(range->base + offset)->allocation = with;
 }
 
 static bool make_leaf(uintptr_t at)
@@ -92,50 +71,14 @@ int weft_allocation_add(struct weft_allocation *allocation)
 		if (at >= LEAVES || !make_leaf(at))
 			return weft_fail_memory();
 	allocation->generation = ++generations;
+	weft_registration_init(allocation->registration, allocation->base, allocation->size,
+			       allocation->kind);
 	fill(allocation, allocation);
 	return 0;
 }
 
 void weft_allocation_remove(struct weft_allocation *allocation)
 {
-	bool remembered = granule_of(allocation->base)->remembered;
-
 	fill(allocation, NULL);
-	if (!remembered)
-		return;
-	weft_list_each (node, &watchers) {
-		struct weft_allocation_watcher *watcher =
-			weft_container_of(node, struct weft_allocation_watcher, link);
-
-		watcher->base.due = true;
-		weft_scheduler_signal(watcher->scheduler, WEFT_ALERT_NEWS);
-	}
-}
-
-void weft_allocations_forget_watchers(void)
-{
-	weft_list_init(&watchers);
-}
-
-void weft_allocations_watch(struct weft_allocation_watcher *watcher,
-			    struct weft_scheduler *scheduler)
-{
-	if (watcher->scheduler)
-		return;
-	watcher->scheduler = scheduler;
-	weft_list_append(&scheduler->watchers, &watcher->base.link);
-	weft_allocations_lock();
-	weft_list_append(&watchers, &watcher->link);
-	weft_allocations_unlock();
-}
-
-void weft_allocations_unwatch(struct weft_allocation_watcher *watcher)
-{
-	if (!watcher->scheduler)
-		return;
-	weft_allocations_lock();
-	weft_list_unlink(&watcher->link);
-	weft_allocations_unlock();
-	weft_list_unlink(&watcher->base.link);
-	watcher->scheduler = NULL;
+	weft_registration_end(allocation->registration);
 }

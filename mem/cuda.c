@@ -91,13 +91,6 @@ int weft_cuda_leave(int result)
 	return result;
 }
 
-int weft_cuda_last_gpu(void)
-{
-	int device = atomic_load_explicit(&last_gpu, memory_order_acquire);
-
-	return device >= 0 && loaded_in == weft_fork_generation() ? device : -1;
-}
-
 static int cuda_locate(const void *start, size_t length, struct weft_allocation *found)
 {
 	CUpointer_attribute asked[] = {
@@ -130,18 +123,30 @@ static int cuda_locate(const void *start, size_t length, struct weft_allocation 
 		return weft_fail(-EINVAL, "%p is on device %d; weft uses the first %d", start,
 				 device, WEFT_GPUS_MAX);
 	*found = (struct weft_allocation){(char *)start - ((uintptr_t)start - base), size, id,
-					  (uint64_t)device};
+					  (uint64_t)device, &weft_cuda_kind};
 	if (last_gpu != device)
 		last_gpu = device;
 	return 0;
 }
 
-static bool cuda_lives(const void *base, uint64_t generation)
+/* Creating a context takes seconds and much memory, so a process that has none gets none. */
+static int cuda_choose_gpu(const void *buffer)
+{
+	struct weft_allocation ours;
+
+	if (buffer && !cuda_locate(buffer, 0, &ours))
+		return (int)ours.place;
+	int gpu = atomic_load_explicit(&last_gpu, memory_order_acquire);
+
+	return gpu >= 0 && loaded_in == weft_fork_generation() ? gpu : -1;
+}
+
+static bool cuda_lives(uint64_t base, uint64_t generation)
 {
 	CUpointer_attribute asked = CU_POINTER_ATTRIBUTE_BUFFER_ID;
 	unsigned long long id = ~generation;
 
-	return !weft_cuda.cuPointerGetAttributes(1, &asked, (void *[]){&id}, (uintptr_t)base) &&
+	return !weft_cuda.cuPointerGetAttributes(1, &asked, (void *[]){&id}, base) &&
 	       id == generation;
 }
 
@@ -184,5 +189,11 @@ static int cuda_unmap(void *start, size_t size, int device)
 	return err ? err : weft_cuda_leave(WEFT_CUDA(cuIpcCloseMemHandle, (uintptr_t)start));
 }
 
-const struct weft_memory_kind weft_cuda_kind = {
-	false, &weft_cuda_engine, cuda_locate, cuda_lives, cuda_export, cuda_map, cuda_unmap};
+const struct weft_memory_kind weft_cuda_kind = {.engine = &weft_cuda_engine,
+						.id = WEFT_MEM_CUDA,
+						.locate = cuda_locate,
+						.export = cuda_export,
+						.map = cuda_map,
+						.unmap = cuda_unmap,
+						.lives = cuda_lives,
+						.choose_gpu = cuda_choose_gpu};

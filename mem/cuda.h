@@ -43,6 +43,8 @@ struct weft_cuda_driver {
 /* Filled in once any buffer has been located. */
 extern struct weft_cuda_driver weft_cuda;
 
+extern const struct weft_copy_engine weft_cuda_engine;
+
 /* Returns 0, or -EIO with the message recorded. */
 int weft_cuda_check(CUresult result, const char *call);
 #define WEFT_CUDA(call, ...) weft_cuda_check(weft_cuda.call(__VA_ARGS__), #call)

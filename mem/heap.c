@@ -8,7 +8,7 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
-#include "mem/allocations.h"
+#include "mem/kind.h"
 #include "mem/segment.h"
 #include "reactor/fork.h"
 
@@ -20,6 +20,7 @@
 /* A piece of the file, a power of two long. While it is in use it is a large block or a slab. */
 struct extent {
 	struct weft_allocation allocation;
+	struct weft_registration registration;
 	struct weft_list in_all;
 	struct weft_list link; /* Spare, or a slab with room. */
 	unsigned order;
@@ -64,10 +65,11 @@ static void start_afresh(void)
 /* The child has neither the file nor its mappings, and malloc() may get their addresses. */
 static void in_child(void)
 {
-	weft_allocations_forget_watchers();
 	weft_list_each (node, &heap.all) {
 		struct extent *extent = weft_container_of(node, struct extent, in_all);
 
+		/* The bindings belong to the parent's reactors, which must not be woken. */
+		weft_list_init(&extent->registration.bindings);
 		if (extent->allocation.base)
 			weft_allocation_remove(&extent->allocation);
 		free(extent->taken);
@@ -106,7 +108,10 @@ static int take_extent(unsigned order, struct extent **out)
 	extent = malloc(sizeof(*extent));
 	if (!extent)
 		return weft_fail_memory();
-	*extent = (struct extent){.allocation.place = heap.size, .order = order};
+	*extent = (struct extent){.allocation = {.place = heap.size,
+						 .kind = &weft_memfd_kind,
+						 .registration = &extent->registration},
+				  .order = order};
 	weft_list_init(&extent->link);
 	weft_list_append(&heap.all, &extent->in_all);
 	heap.size += UINT64_C(1) << order;

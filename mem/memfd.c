@@ -18,16 +18,15 @@ static int memfd_locate(const void *start, size_t length, struct weft_allocation
 
 static int memfd_export(const struct weft_allocation *allocation, struct weft_mem_handle *handle)
 {
-	weft_allocation_remember(allocation->base);
 	handle->offset = allocation->place;
 	return 0;
 }
 
-static int memfd_map(const struct weft_mem_handle *handle, int heap_fd, int device, void **start)
+static int memfd_map(const struct weft_mem_handle *handle, int heap_fd, int gpu, void **start)
 {
 	struct stat status;
 
-	(void)device;
+	(void)gpu;
 	if (heap_fd < 0)
 		return weft_fail(-EMFILE, "its heap's descriptor has not come (raise ulimit -n)");
 	int seals = fcntl(heap_fd, F_GET_SEALS);
@@ -42,11 +41,16 @@ static int memfd_map(const struct weft_mem_handle *handle, int heap_fd, int devi
 	return *start ? 0 : weft_fail_errno("mmap");
 }
 
-static int memfd_unmap(void *start, size_t size, int device)
+static int memfd_unmap(void *start, size_t size, int gpu)
 {
-	(void)device;
+	(void)gpu;
 	return munmap(start, size) ? weft_fail_errno("munmap") : 0;
 }
 
-const struct weft_memory_kind weft_memfd_kind = {
-	true, NULL, memfd_locate, weft_allocation_lives, memfd_export, memfd_map, memfd_unmap};
+const struct weft_memory_kind weft_memfd_kind = {.cpu_access = true,
+						 .nic_access = true,
+						 .id = WEFT_MEM_HEAP,
+						 .locate = memfd_locate,
+						 .export = memfd_export,
+						 .map = memfd_map,
+						 .unmap = memfd_unmap};

@@ -1,6 +1,8 @@
 mem_sources = files(
   'allocations.c',
+  'bindings.c',
   'heap.c',
+  'ipc.c',
   'memfd.c',
   'segment.c',
 )

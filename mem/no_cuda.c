@@ -1,5 +1,4 @@
-/* In place of the CUDA files, in a build without them: every device buffer is refused. */
-#include "core/copy.h"
+/* In place of the CUDA files, in a build without them: every GPU buffer is refused. */
 #include "mem/kind.h"
 
 static int refuse(const void *start, size_t length, struct weft_allocation *found)
@@ -9,8 +8,3 @@ static int refuse(const void *start, size_t length, struct weft_allocation *foun
 }
 
 const struct weft_memory_kind weft_cuda_kind = {.locate = refuse};
-
-int weft_cuda_last_gpu(void)
-{
-	return -1;
-}

@@ -226,11 +226,9 @@ static int self_map(struct weft_link *link, const struct weft_native_rkey *nativ
 		    struct weft_view *view)
 {
 	(void)native, (void)gpu_buffer;
-	// NOLINTNEXTLINE(performance-no-int-to-ptr): the terms are our own
-	*view = (struct weft_view){.start = (char *)attr->start,
-				   .kind = attr->flags & WEFT_REGION_DEVICE
-						   ? link->peer->endpoint->scheduler->gpu_memory
-						   : &weft_host_memory};
+	// NOLINTNEXTLINE(performance-no-int-to-ptr): the address is our own
+	*view = (struct weft_view){(char *)attr->start,
+				   weft_region_kind(link->peer->endpoint, attr)};
 	return 0;
 }
 

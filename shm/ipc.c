@@ -31,8 +31,7 @@ void weft_shm_end_lease(struct weft_op *op)
 
 static int share(struct weft_shm_link *link, struct weft_op *op, struct weft_mem_handle *handle)
 {
-	return weft_shm_share(link, weft_op_iov(op), op->flags & WEFT_DEVICE, handle,
-			      &op->lease.handle);
+	return weft_shm_share(link, weft_op_iov(op), op->memory, handle, &op->lease.handle);
 }
 
 static bool ipc_lend(struct weft_shm_link *link, struct weft_shm_command *command,
@@ -72,7 +71,7 @@ static int copy_slice(struct weft_shm_link *link, bool writing, struct weft_shm_
 		size_t length = remote->at[i].length;
 
 		all[i] = (struct iovec){
-			weft_shm_mapped_at(&op->lease.view, remote->at[i].address, length), length};
+			weft_view_at(&op->lease.view, remote->at[i].address, length), length};
 		if (length && !all[i].iov_base)
 			return -EFAULT;
 		total += length;

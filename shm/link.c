@@ -58,7 +58,7 @@ void weft_shm_link_destroy(struct weft_shm_link *link)
 	weft_list_unlink(&link->in_set);
 	weft_list_unlink(&link->in_unfinished);
 	weft_list_unlink(&link->in_sharing);
-	weft_cache_drop_source(&link->shm->transport.endpoint->memory.mappings, link);
+	weft_cache_drop_source(&link->shm->ipc.mappings, &link->base);
 	weft_fd_close(&link->peer_heap_fd);
 	weft_shm_socket_close(link->shm->reactor, &link->made.watch,
 			      weft_shm_goodbye_for(link->base.status));

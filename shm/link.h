@@ -6,7 +6,7 @@
 
 #include "core/endpoint.h"
 #include "core/shortage.h"
-#include "mem/allocations.h"
+#include "mem/ipc.h"
 #include "reactor/reactor.h"
 #include "shm/fill.h"
 #include "shm/layout.h"
@@ -31,7 +31,7 @@ struct weft_shm {
 	struct weft_shortage shortage;
 
 	struct weft_list sharing; /* Links that a handle has gone out on. */
-	struct weft_allocation_watcher watcher;
+	struct weft_ipc ipc;
 };
 
 struct weft_shm_socket {

@@ -1,5 +1,6 @@
-/* Native RMA on regions that the peer can map. A ticket is the handle of the region's allocation.
- */
+/* Native RMA on regions that the peer can map. The rkey is the handle of their allocation. */
+#include <stdlib.h>
+
 #include "core/rma/region.h"
 #include "shm/ring.h"
 #include "shm/sharing.h"
@@ -7,25 +8,36 @@
 _Static_assert(sizeof(struct weft_mem_handle) == sizeof(struct weft_native_rkey), "a handle fits");
 _Static_assert(WEFT_SHM_GATES == WEFT_GATES, "a segment holds a link's gates");
 
-static void revoke(struct weft_transport *transport, struct weft_region *region)
+/* Keeps the handle in its cache for as long as the region lasts. */
+struct hold {
+	struct weft_binding binding;
+	struct weft_cache_entry *handle;
+};
+
+static void revoke(struct weft_binding *binding)
 {
-	(void)transport;
-	weft_cache_put(region->kept[WEFT_TRANSPORT_SHM]);
+	weft_cache_put(weft_container_of(binding, struct hold, binding)->handle);
+	free(binding);
 }
 
-static int pack_rkey(struct weft_link *link, struct weft_region *region,
+static int pack_rkey(struct weft_link *base, struct weft_region *region,
 		     struct weft_native_rkey *native)
 {
-	struct iovec whole = {region->start, region->attr.length};
+	struct weft_shm_link *link = weft_shm_link_of(base);
+	struct weft_registration *memory = &region->memory;
+	struct hold *hold = weft_registration_bind(memory, link->shm, sizeof(*hold), revoke);
+	struct iovec whole = {memory->start, memory->length};
 	struct weft_mem_handle handle;
 	struct weft_cache_entry *entry;
-	int err = weft_shm_share(weft_shm_link_of(link), (struct weft_iov){&whole, 1},
-				 region->attr.flags & WEFT_REGION_DEVICE, &handle, &entry);
+
+	if (!hold)
+		return weft_fail_memory();
+	int err = weft_shm_share(link, (struct weft_iov){&whole, 1}, memory->kind, &handle, &entry);
 
 	if (err)
 		return err;
-	weft_cache_put(region->kept[WEFT_TRANSPORT_SHM]);
-	region->kept[WEFT_TRANSPORT_SHM] = entry;
+	weft_cache_put(hold->handle);
+	hold->handle = entry;
 	memcpy(native, &handle, sizeof(handle));
 	return 0;
 }
@@ -36,8 +48,9 @@ static int map(struct weft_link *link, const struct weft_native_rkey *native,
 	struct weft_mem_handle handle;
 
 	memcpy(&handle, native, sizeof(handle));
-	/* The core goes by the terms when it decides whether the CPU may touch the view. */
-	if ((handle.kind == WEFT_MEM_CUDA) != !!(attr->flags & WEFT_REGION_DEVICE))
+	/* The core decides by @attr whether the CPU may touch the view, so the two must agree. */
+	if (weft_memory_kind(handle.kind)->cpu_access !=
+	    weft_region_kind(link->peer->endpoint, attr)->cpu_access)
 		handle.kind = WEFT_MEM_KINDS;
 	return weft_shm_map(weft_shm_link_of(link), &handle, attr->start, attr->length, gpu_buffer,
 			    view);
@@ -58,9 +71,5 @@ static void await(struct weft_link *base)
 
 static const struct weft_protocol mapped = {.name = "shm-mapped", .tally = WEFT_SHM_PROTOCOLS};
 
-const struct weft_rma_ops weft_shm_rma = {.pack_rkey = pack_rkey,
-					  .revoke = revoke,
-					  .mapped = &mapped,
-					  .map = map,
-					  .left = left,
-					  .await = await};
+const struct weft_rma_ops weft_shm_rma = {
+	.pack_rkey = pack_rkey, .mapped = &mapped, .map = map, .left = left, .await = await};

@@ -22,7 +22,7 @@ static void shm_destroy(struct weft_transport *transport)
 	struct weft_shm *shm = weft_shm_of(transport);
 
 	weft_shm_unlisten(shm);
-	weft_shm_handles_fini(shm);
+	weft_ipc_fini(&shm->ipc);
 	weft_alarm_stop(&shm->reactor->scheduler, &shm->shortage.retry);
 	weft_source_remove(shm->reactor, &shm->source);
 	weft_segment_unmap(shm->bell, sizeof(*shm->bell));
@@ -63,8 +63,7 @@ int weft_shm_open(struct weft_endpoint *endpoint, struct weft_transport **transp
 		goto drop_bell;
 	weft_shm_allow_ptracer(endpoint);
 	weft_shm_poll_init(shm);
-	weft_shm_handles_init(shm);
-	endpoint->memory.mappings.release = weft_shm_mapping_release;
+	weft_shm_sharing_init(shm);
 	weft_source_add(shm->reactor, &shm->source);
 	endpoint->contact.flags |= WEFT_CONTACT_SHM;
 	*transport = &shm->transport;

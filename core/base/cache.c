@@ -13,27 +13,30 @@ void weft_cache_init(struct weft_cache *cache, uint64_t count_max, uint64_t byte
 	weft_list_init(&cache->idle);
 	weft_list_init(&cache->busy);
 	weft_keyq_init(&cache->table);
+	weft_keyq_init(&cache->sources);
 }
 
 void weft_cache_fini(struct weft_cache *cache)
 {
 	weft_cache_empty(cache);
 	weft_keyq_fini(&cache->table);
+	weft_keyq_fini(&cache->sources);
 }
 
 int weft_cache_drop(struct weft_cache_entry *entry)
 {
 	struct weft_cache *cache = entry->cache;
 
-	if (!entry->dropped)
+	if (!entry->dropped) {
 		weft_keyq_remove(&cache->table, &entry->node);
+		weft_keyq_remove(&cache->sources, &entry->by_source);
+	}
 	entry->dropped = true;
 	if (entry->users)
 		return 0;
 	weft_list_unlink(&entry->link);
 	cache->count--;
 	cache->bytes -= entry->bytes;
-	cache->removals++;
 	return cache->release(entry);
 }
 
@@ -59,10 +62,8 @@ struct weft_cache_entry *weft_cache_use(struct weft_cache *cache, struct weft_ke
 	if (!entry || entry->generation != generation) {
 		if (entry)
 			weft_cache_drop(entry);
-		cache->misses++;
 		return NULL;
 	}
-	cache->hits++;
 	if (!entry->users++) {
 		weft_list_unlink(&entry->link);
 		weft_list_append(&cache->busy, &entry->link);
@@ -76,9 +77,11 @@ void weft_cache_add(struct weft_cache *cache, struct weft_cache_entry *entry, st
 	*entry = (struct weft_cache_entry){.cache = cache,
 					   .users = 1,
 					   .node.key = key,
+					   .by_source.key.source = key.source,
 					   .generation = generation,
 					   .bytes = bytes};
 	weft_keyq_add(&cache->table, &entry->node);
+	weft_keyq_add(&cache->sources, &entry->by_source);
 	weft_list_append(&cache->busy, &entry->link);
 	cache->count++;
 	cache->bytes += bytes;
@@ -98,26 +101,12 @@ void weft_cache_put(struct weft_cache_entry *entry)
 	trim(cache);
 }
 
-void weft_cache_drop_if(struct weft_cache *cache,
-			bool (*chosen)(const struct weft_cache_entry *entry, const void *context),
-			const void *context)
-{
-	struct weft_list *lists[] = {&cache->idle, &cache->busy};
-
-	for (size_t i = 0; i < WEFT_COUNT(lists); i++)
-		weft_list_each (link, lists[i])
-			if (chosen(entry_of(link), context))
-				weft_cache_drop(entry_of(link));
-}
-
-static bool is_from(const struct weft_cache_entry *entry, const void *source)
-{
-	return entry->node.key.source == source;
-}
-
 void weft_cache_drop_source(struct weft_cache *cache, const void *source)
 {
-	weft_cache_drop_if(cache, is_from, source);
+	struct weft_keyq_node *node;
+
+	while ((node = weft_keyq_oldest(&cache->sources, &(struct weft_key){.source = source})))
+		weft_cache_drop(weft_container_of(node, struct weft_cache_entry, by_source));
 }
 
 int weft_cache_empty(struct weft_cache *cache)

@@ -1,6 +1,6 @@
 /*
  * A bounded hash table that evicts the least recently used entry, and never one that is in use.
- * Handles, mappings and grants are kept in these.
+ * Handles, mappings, rkeys and EFA registrations are kept in these.
  */
 #ifndef WEFT_CORE_BASE_CACHE_H
 #define WEFT_CORE_BASE_CACHE_H
@@ -8,6 +8,7 @@
 #include "core/base/keyq.h"
 
 struct weft_cache_entry {
+	struct weft_keyq_node by_source;
 	struct weft_list link; /* Idle or busy. */
 	struct weft_cache *cache;
 	uint32_t users;
@@ -18,14 +19,12 @@ struct weft_cache_entry {
 };
 
 struct weft_cache {
-	/* Counts the entries that have gone: while it stands, a pointer to an idle one holds. */
-	uint64_t removals;
 	struct weft_list idle; /* The least recently used comes first. */
 	struct weft_list busy;
 	struct weft_keyq table;
+	struct weft_keyq sources; /* The same entries, queued by the source in their keys. */
 	uint64_t count, bytes;
 	uint64_t count_max, bytes_max;
-	uint64_t hits, misses; /* Of weft_cache_use(). */
 	/* Frees an entry. It reports a failure itself, and returns it too. */
 	int (*release)(struct weft_cache_entry *entry);
 };
@@ -46,22 +45,12 @@ void weft_cache_add(struct weft_cache *cache, struct weft_cache_entry *entry, st
 void weft_cache_put(struct weft_cache_entry *entry);
 
 int weft_cache_drop(struct weft_cache_entry *entry);
-void weft_cache_drop_if(struct weft_cache *cache,
-			bool (*chosen)(const struct weft_cache_entry *entry, const void *context),
-			const void *context);
 /* Drops the entries whose key has this source. */
 void weft_cache_drop_source(struct weft_cache *cache, const void *source);
 /* Drops all that are not in use, and returns the first failure. */
 int weft_cache_empty(struct weft_cache *cache);
 
-/* The entry that the last use found was not enough. */
-static inline void weft_cache_count_as_miss(struct weft_cache *cache)
-{
-	cache->hits--;
-	cache->misses++;
-}
-
-/* A use that is over at once. */
+/* Makes an entry the most recently used, without starting a use. */
 WEFT_INLINE void weft_cache_touch(struct weft_cache_entry *entry)
 {
 	if (likely(entry->link.next == &entry->cache->idle) || entry->users)

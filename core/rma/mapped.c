@@ -1,16 +1,16 @@
 /* The mapped path: the peer's memory is in our address space, and a gate guards each access. */
 #include "core/rma/rma.h"
 
-/* Of one peer, on the reactor's list at a time. */
+/* How many accesses to one peer may be on the reactor's list of copies at a time. */
 #define COPIES_MAX 64
 
 static int map(struct weft_op *op, struct weft_rkey *rkey, struct weft_view *view)
 {
 	struct weft_link *link = op->peer->link;
 	int err = link->ops->rma->map(link, &rkey->packed.native, &rkey->packed.attr,
-				      op->flags & WEFT_DEVICE ? op->buffer.iov_base : NULL, view);
+				      op->memory->cpu_access ? NULL : op->buffer.iov_base, view);
 
-	/* The transport has reported it. A want of a device says nothing about the next access. */
+	/* The transport has reported it. After -ENODEV, a later access may still find a GPU. */
 	if (err && err != -ENODEV)
 		rkey->packed.path = WEFT_PATH_MESSAGES;
 	return err ? -EOPNOTSUPP : 0;
@@ -69,8 +69,8 @@ static void access_now(struct weft_op *op, char *at)
 static bool needs_copy(const struct weft_op *op, const struct weft_rkey *rkey)
 {
 	return op->rma.kind != WEFT_RMA_ATOMIC &&
-	       (op->done.length > WEFT_COPY_SLICE || (op->flags & WEFT_DEVICE) ||
-		(rkey->packed.attr.flags & WEFT_REGION_DEVICE));
+	       (op->done.length > WEFT_COPY_SLICE || !op->memory->cpu_access ||
+		!weft_region_kind(op->endpoint, &rkey->packed.attr)->cpu_access);
 }
 
 /* Lets later accesses skip the queue, for as long as nothing else has been posted. */
@@ -78,7 +78,7 @@ static void keep_hot(struct weft_peer *peer, struct weft_rkey *rkey, const struc
 {
 	rkey->view = *view;
 	rkey->protocol = peer->link->ops->rma->mapped;
-	rkey->removals = peer->endpoint->memory.mappings.removals;
+	rkey->unmappings = peer->endpoint->unmappings;
 	if (weft_list_empty(&peer->rma.queue) && !peer->rma.atomics)
 		peer->rma.hot = rkey;
 }

@@ -4,7 +4,7 @@
 
 #include "core/rma/rma.h"
 
-/* Returns a grant whose passage the caller must leave, and where the bytes are; or NULL. */
+/* Returns an rkey whose gate the caller must leave, and where the bytes are; or NULL. */
 WEFT_INLINE struct weft_rkey *weft_mapped_enter(struct weft_endpoint *endpoint, weft_peer_id id,
 						uint64_t key, struct weft_access_spec spec,
 						char **at)
@@ -13,7 +13,7 @@ WEFT_INLINE struct weft_rkey *weft_mapped_enter(struct weft_endpoint *endpoint, 
 	struct weft_rkey *rkey = likely(peer) ? peer->rma.hot : NULL;
 
 	if (unlikely(!rkey) || unlikely(rkey->entry.node.key.tag != key) ||
-	    unlikely(rkey->removals != endpoint->memory.mappings.removals) ||
+	    unlikely(rkey->unmappings != endpoint->unmappings) ||
 	    unlikely(weft_region_check(&rkey->packed.attr, spec)))
 		return NULL;
 	if (likely(rkey->view.mapping))

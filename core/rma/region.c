@@ -23,15 +23,14 @@ int weft_region_add(struct weft_endpoint *endpoint, const struct weft_region_opt
 	*region = (struct weft_region){
 		.node.key.tag = key,
 		.endpoint = endpoint,
-		.start = opts->start,
-		.kind = opts->flags & WEFT_REGION_DEVICE ? endpoint->scheduler->gpu_memory
-							 : &weft_host_memory,
 		.attr = {(uintptr_t)opts->start, opts->length, opts->flags,
 			 ++endpoint->regions.serial},
 		.counter = opts->counter,
 		.read_counter = opts->read_counter,
 		.holds = 1,
 	};
+	weft_registration_init(&region->memory, opts->start, opts->length,
+			       weft_region_kind(endpoint, &region->attr));
 	weft_list_init(&region->gates);
 	weft_list_append(&endpoint->regions.all, &region->link);
 	weft_keyq_add(&endpoint->regions.by_key, &region->node);
@@ -54,15 +53,10 @@ void weft_region_release(struct weft_region *region)
 
 static void revoke(struct weft_region *region)
 {
-	struct weft_endpoint *endpoint = region->endpoint;
-
-	weft_keyq_remove(&endpoint->regions.by_key, &region->node);
+	weft_keyq_remove(&region->endpoint->regions.by_key, &region->node);
 	weft_list_unlink(&region->link);
 	weft_gates_close(region);
-	for (int id = 0; id < WEFT_TRANSPORT_COUNT; id++)
-		if (region->kept[id])
-			endpoint->transports[id]->ops->rma->revoke(endpoint->transports[id],
-								   region);
+	weft_registration_end(&region->memory);
 	weft_region_release(region);
 }
 
@@ -79,7 +73,7 @@ int weft_region_remove(struct weft_endpoint *endpoint, uint64_t key, weft_callba
 		return weft_fail_memory();
 	if (callback)
 		op->callback = callback;
-	op->buffer.iov_base = region->start;
+	op->buffer.iov_base = region->memory.start;
 	op->done = (struct weft_completion){.context = context,
 					    .length = region->attr.length,
 					    .full_length = region->attr.length,

@@ -9,16 +9,13 @@ struct weft_region {
 	struct weft_keyq_node node;
 	struct weft_list link;
 	struct weft_endpoint *endpoint;
-	char *start;
-	const struct weft_memory_kind *kind;
+	struct weft_registration memory;
 	struct weft_region_attr attr;
 	struct weft_counter *counter;
 	struct weft_counter *read_counter;
-	/* What each transport keeps for it, from its first grant until its revoke. */
-	void *kept[WEFT_TRANSPORT_COUNT];
 
 	struct weft_list gates;
-	uint32_t holds;                 /* Its key, its permits, and copies to or from it. */
+	uint32_t holds;                 /* Its key, its gates, and copies to or from it. */
 	struct weft_op *deregistration; /* Completes when the last hold has gone. */
 };
 
@@ -38,6 +35,13 @@ struct weft_access_spec {
 	uint32_t rights;
 	uint32_t width; /* Of an atomic's elements, or 0. */
 };
+
+static inline const struct weft_memory_kind *weft_region_kind(const struct weft_endpoint *endpoint,
+							      const struct weft_region_attr *attr)
+{
+	return attr->flags & WEFT_REGION_DEVICE ? endpoint->scheduler->gpu_memory
+						: &weft_host_memory;
+}
 
 WEFT_INLINE uint64_t weft_region_offset(const struct weft_region_attr *attr, uint64_t address)
 {
@@ -69,7 +73,7 @@ WEFT_INLINE void weft_counter_add(struct weft_counter *counter, int status)
 
 /* core/rma/gate.c: the owner's side of gates. */
 
-/* Opens a gate of @peer's link for @region, and names it in @offer. */
+/* Opens a gate of @peer's link for @region, and names it in @packed. */
 int weft_gate_open(struct weft_peer *peer, struct weft_region *region,
 		   struct weft_packed_rkey *packed);
 /* Closes the region's gates. One that is occupied keeps its hold until it is empty. */

@@ -30,9 +30,9 @@ struct weft_rkey {
 	int status; /* -EINPROGRESS until it has answered. */
 	uint32_t question;
 	struct weft_remote_gate gate;
-	/* The last mapping of a host region. It holds while `removals` is the mapping cache's. */
+	/* The last mapping of a host region. It holds while `unmappings` is the endpoint's. */
 	struct weft_view view;
-	uint64_t removals;
+	uint64_t unmappings;
 	const struct weft_protocol *protocol;
 };
 

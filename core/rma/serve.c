@@ -170,7 +170,7 @@ static void start_copy(struct task *task, struct weft_op *reply, struct weft_spa
 static int serve_write(struct task *task)
 {
 	int status = find_place(task, WEFT_REGION_WRITE, 0), err = 0;
-	bool device = !status && !task->region->kind->cpu_access;
+	bool device = !status && !task->region->memory.kind->cpu_access;
 	size_t size = task->request.size;
 
 	task->frame.length = device ? size : 0;
@@ -189,8 +189,8 @@ static int serve_write(struct task *task)
 	if (!status && size)
 		memcpy(device ? data_of(reply) : task->at, task->data, size);
 	if (device)
-		start_copy(task, reply, weft_span_at(task->at, task->region->kind), task->region,
-			   device_written);
+		start_copy(task, reply, weft_span_at(task->at, task->region->memory.kind),
+			   task->region, device_written);
 	else
 		finish_write(reply, status);
 	return 0;
@@ -215,8 +215,9 @@ static int send_from(struct task *task, struct weft_span from, void *owner,
 		return weft_fail_memory();
 	reply->rma.counter = counter_for(task);
 	/* Only an operation's list of buffers outlives this call. */
-	start_copy(task, reply, task->region ? weft_span_at(task->at, task->region->kind) : from,
-		   owner, finished);
+	start_copy(task, reply,
+		   task->region ? weft_span_at(task->at, task->region->memory.kind) : from, owner,
+		   finished);
 	return 0;
 }
 
@@ -227,7 +228,7 @@ static int serve_read(struct task *task)
 	if (status)
 		return answer(task, status);
 	struct iovec chunk = {task->at, task->request.size};
-	struct weft_span from = {.iov = {&chunk, 1}, .kind = task->region->kind};
+	struct weft_span from = {.iov = {&chunk, 1}, .kind = task->region->memory.kind};
 
 	return send_from(task, from, task->region, device_read);
 }

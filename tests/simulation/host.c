@@ -84,7 +84,8 @@ static bool arm(struct weft_copy *copy)
 
 static const struct weft_copy_engine slow_gpu = {start, finish, arm};
 
-const struct weft_memory_kind __wrap_weft_cuda_kind = {.engine = &slow_gpu, .locate = locate};
+/* With this defined here, the linker leaves the real one out. */
+const struct weft_memory_kind weft_cuda_kind = {.engine = &slow_gpu, .locate = locate};
 
 uint64_t gpu_due(const struct weft_scheduler *scheduler)
 {

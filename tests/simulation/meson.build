@@ -12,7 +12,7 @@ simulation = executable(
   'wire.c',
   'world.c',
   dependencies: [support, internals],
-  link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=reallocarray,--wrap=weft_cuda_kind',
+  link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=reallocarray',
 )
 
 # Each core takes a share of the operations.

@@ -44,28 +44,38 @@ static struct exposure {
 
 static uint64_t serials;
 
+struct binding {
+	struct weft_binding base;
+	struct exposure *exposure;
+};
+
+static void conceal(struct weft_binding *binding)
+{
+	*weft_container_of(binding, struct binding, base)->exposure = (struct exposure){0};
+	free(binding);
+}
+
 static int expose(struct weft_link *link, struct weft_region *region,
 		  struct weft_native_rkey *native)
 {
-	struct exposure *exposure = region->kept[WIRE_SLOT];
-
 	(void)link;
-	if (region->attr.serial % 8 == 0 || (region->attr.flags & WEFT_REGION_DEVICE))
+	if (region->attr.serial % 8 == 0 || !region->memory.kind->nic_access)
 		return weft_fail(-EOPNOTSUPP, "it cannot be registered");
+	struct binding *binding =
+		weft_registration_bind(&region->memory, exposures, sizeof(*binding), conceal);
+
+	if (!binding)
+		return weft_fail_memory();
+	struct exposure *exposure = binding->exposure;
+
 	if (!exposure) {
 		for (exposure = exposures; exposure->serial; exposure++)
 			check(exposure + 1 < exposures + COUNT(exposures));
-		*exposure = (struct exposure){region->start, ++serials};
-		region->kept[WIRE_SLOT] = exposure;
+		*exposure = (struct exposure){region->memory.start, ++serials};
+		binding->exposure = exposure;
 	}
 	*native = (struct weft_native_rkey){{(uint64_t)(exposure - exposures), exposure->serial}};
 	return 0;
-}
-
-static void conceal(struct weft_transport *transport, struct weft_region *region)
-{
-	(void)transport;
-	*(struct exposure *)region->kept[WIRE_SLOT] = (struct exposure){0};
 }
 
 struct access {
@@ -161,4 +171,4 @@ static int start(struct weft_link *link, struct weft_op *op, const struct weft_n
 	return 0;
 }
 
-const struct weft_rma_ops device_rma = {.pack_rkey = expose, .revoke = conceal, .start = start};
+const struct weft_rma_ops device_rma = {.pack_rkey = expose, .start = start};
