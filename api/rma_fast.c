@@ -68,6 +68,7 @@ WEFT_INLINE bool transfer(struct weft_endpoint *endpoint, bool writing, weft_pee
 		return false;
 	void *to = writing ? theirs : ours.iov_base, *from = writing ? ours.iov_base : theirs;
 
+	/* This acts as memmove(), which an access to the endpoint itself needs. */
 	weft_copy_any(to, from, ours.iov_len);
 	leave(endpoint, rkey, ending,
 	      (struct weft_completion){.buffer = ours.iov_base,

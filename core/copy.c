@@ -2,11 +2,16 @@
 
 #include "core/endpoint.h"
 
+enum role {
+	OWNER,
+	PARTNER
+};
+
 static int cpu_start(struct weft_copy *copy, void *to, const void *from, bool urgent)
 {
 	(void)urgent;
 	copy->slice = weft_min(copy->slice, WEFT_COPY_SLICE);
-	/* An endpoint may write to itself from the same region. */
+	/* An endpoint may send to itself from the buffer that receives. */
 	memmove(to, from, copy->slice);
 	return 0;
 }
@@ -108,36 +113,55 @@ void weft_copy_start(const struct weft_copy *model)
 	copy->engine = engine;
 	endpoint->copies++;
 	if (weft_list_empty(&scheduler->copies)) {
+		weft_keyq_init(&scheduler->copy_parties);
 		scheduler->poll_copies(scheduler);
-		/* Nothing is overtaken, so the device need not wait for a turn. */
+		/* Nothing is overtaken, so the GPU need not wait for a turn. */
 		if (engine != &cpu)
 			start_slice(copy, false);
 	}
 	weft_list_append(&scheduler->copies, &copy->link);
+	copy->by_owner.key = (struct weft_key){.tag = OWNER, .source = copy->owner};
+	copy->by_partner.key = (struct weft_key){.tag = PARTNER, .source = copy->partner};
+	weft_keyq_add(&scheduler->copy_parties, &copy->by_owner);
+	weft_keyq_add(&scheduler->copy_parties, &copy->by_partner);
 }
 
 static void finish(struct weft_copy *copy, int status)
 {
 	struct weft_endpoint *endpoint = copy->endpoint;
+	struct weft_scheduler *scheduler = endpoint->scheduler;
 
-	if (endpoint->scheduler->next_copy == &copy->link)
-		endpoint->scheduler->next_copy = copy->link.next;
+	if (scheduler->next_copy == &copy->link)
+		scheduler->next_copy = copy->link.next;
 	weft_list_unlink(&copy->link);
+	weft_keyq_remove(&scheduler->copy_parties, &copy->by_owner);
+	weft_keyq_remove(&scheduler->copy_parties, &copy->by_partner);
+	if (weft_list_empty(&scheduler->copies))
+		weft_keyq_fini(&scheduler->copy_parties);
 	copy->finished(copy, status);
 	weft_block_put(&endpoint->blocks, copy, sizeof(*copy));
 	endpoint->copies--;
 	weft_endpoint_review_close(endpoint);
 }
 
+/* Returns the oldest copy whose owner is @who, else the oldest whose partner is, else NULL. */
+static struct weft_copy *find(const struct weft_scheduler *scheduler, const void *who)
+{
+	const struct weft_keyq *parties = &scheduler->copy_parties;
+	struct weft_keyq_node *node;
+
+	if (weft_list_empty(&scheduler->copies))
+		return NULL;
+	if ((node = weft_keyq_oldest(parties, &(struct weft_key){.tag = OWNER, .source = who})))
+		return weft_container_of(node, struct weft_copy, by_owner);
+	node = weft_keyq_oldest(parties, &(struct weft_key){.tag = PARTNER, .source = who});
+	return node ? weft_container_of(node, struct weft_copy, by_partner) : NULL;
+}
+
 /* The chunks of one write must leave and land in order, since its target counts it by the last. */
 static bool is_behind_another(const struct weft_copy *copy)
 {
-	const struct weft_list *copies = &copy->endpoint->scheduler->copies;
-
-	for (const struct weft_list *link = copies->next; link != &copy->link; link = link->next)
-		if (weft_container_of(link, struct weft_copy, link)->owner == copy->owner)
-			return true;
-	return false;
+	return find(copy->endpoint->scheduler, copy->owner) != copy;
 }
 
 bool weft_copy_advance(struct weft_copy *copy, size_t *cpu_budget)
@@ -162,17 +186,6 @@ bool weft_copy_advance(struct weft_copy *copy, size_t *cpu_budget)
 bool weft_copy_arm(struct weft_copy *copy)
 {
 	return copy->length ? copy->engine->arm(copy) : is_behind_another(copy);
-}
-
-static struct weft_copy *find(struct weft_scheduler *scheduler, const void *who)
-{
-	weft_list_each (link, &scheduler->copies) {
-		struct weft_copy *copy = weft_container_of(link, struct weft_copy, link);
-
-		if (copy->owner == who || copy->partner == who)
-			return copy;
-	}
-	return NULL;
 }
 
 void weft_copies_abandon(struct weft_scheduler *scheduler, const void *who, int status)

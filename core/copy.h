@@ -1,4 +1,4 @@
-/* Copies that do not fit one turn: huge ones by the CPU, and all that involve a device. */
+/* Copies that do not fit one turn: huge ones by the CPU, and all that involve a GPU. */
 #ifndef WEFT_CORE_COPY_H
 #define WEFT_CORE_COPY_H
 
@@ -20,14 +20,14 @@ struct weft_span {
 
 struct weft_copy {
 	struct weft_span to, from;
-	size_t length; /* What is left. */
-	int gpu_hint;  /* One above the ordinal of the device to use, or 0 for any. */
+	size_t length;                /* What is left. */
+	int gpu_hint;                 /* One above the ordinal of the GPU to use, or 0 for any. */
 	struct weft_remote_gate gate; /* Entered for each slice. If it is closed: -ESTALE. */
 	struct weft_endpoint *endpoint;
 
 	/*
-	 * Runs once. Whichever of the next two has abandoned the copy is NULL by then. One owner's
-	 * copies by a device succeed in the order of their starts.
+	 * Runs once. If the owner or the partner has abandoned the copy, its field is NULL by then.
+	 * One owner's GPU copies succeed in the order in which they were started.
 	 */
 	void (*finished)(struct weft_copy *copy, int status);
 	void *owner;
@@ -35,6 +35,7 @@ struct weft_copy {
 	void *baggage; /* For the hook. */
 
 	struct weft_list link;
+	struct weft_keyq_node by_owner, by_partner;
 	const struct weft_copy_engine *engine;
 	size_t slice; /* The bytes that the engine is copying, or 0. */
 	void *job;    /* The engine's. */
@@ -42,8 +43,8 @@ struct weft_copy {
 
 struct weft_copy_engine {
 	/*
-	 * Starts on the first copy->slice bytes, and may lower that. With @urgent it needs no room;
-	 * without, it may return -EAGAIN.
+	 * Starts on the first copy->slice bytes, and may lower that. If the engine is full, it
+	 * blocks with @urgent, and returns -EAGAIN without.
 	 */
 	int (*start)(struct weft_copy *copy, void *to, const void *from, bool urgent);
 	/* The slice's status, or -EINPROGRESS unless it is to @wait. */
@@ -58,14 +59,14 @@ void weft_copy_start(const struct weft_copy *model);
 void weft_copy_now(struct weft_copy *copy);
 
 /*
- * Ends, with @status, the copies whose owner or partner is @who. A device cannot be stopped, so
- * this waits for a slice that one has begun.
+ * Ends, with @status, the copies whose owner or partner is @who. A GPU cannot be stopped, so
+ * this waits for a slice that it has begun.
  */
 void weft_copies_abandon(struct weft_scheduler *scheduler, const void *who, int status);
 
 /* For the reactor's list: does a share of @copy, and may end it. Returns whether it moved. */
 bool weft_copy_advance(struct weft_copy *copy, size_t *cpu_budget);
-/* As the engine's hook of that name. */
+/* Arranges that the reactor wakes when @copy can go on. Returns false if it can now. */
 bool weft_copy_arm(struct weft_copy *copy);
 
 static inline struct weft_span weft_span_at(const void *start, const struct weft_memory_kind *kind)

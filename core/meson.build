@@ -22,6 +22,7 @@ core_sources = files(
   'rma/gate.c',
   'rma/mapped.c',
   'rma/notice.c',
+  'rma/overlap.c',
   'rma/queue.c',
   'rma/region.c',
   'rma/request.c',

@@ -3,7 +3,7 @@
 #define WEFT_CORE_SCHEDULER_H
 
 #include "core/base/error.h"
-#include "core/base/list.h"
+#include "core/base/keyq.h"
 
 /* Reasons for a call to leave its fast path. All share one word, so that one load tests them. */
 enum weft_alert {
@@ -57,6 +57,8 @@ struct weft_scheduler {
 	struct weft_list watchers;
 
 	struct weft_list copies;
+	struct weft_keyq
+		copy_parties; /* The same, by owner and partner. Valid while there are any. */
 	struct weft_list *next_copy; /* So that a hook may end any copy. */
 	void (*poll_copies)(struct weft_scheduler *scheduler); /* The list is about to have one. */
 	const struct weft_memory_kind *gpu_memory;             /* What WEFT_DEVICE means. */

@@ -1,4 +1,4 @@
-/* The list of asynchronous copies, whichever engine does them. A source only while it has any. */
+/* The list of asynchronous copies, whichever engine does them. It is polled while it has any. */
 #include "core/copy.h"
 #include "reactor/reactor.h"
 
@@ -24,7 +24,7 @@ static int poll_copies(struct weft_source *source)
 		bool by_cpu = weft_copy_is_by_cpu(copy);
 
 		scheduler->next_copy = link->next;
-		/* The CPU's copies take turns. A device's keep their order. */
+		/* The CPU's copies take turns. A GPU's keep their order. */
 		if (by_cpu && cpu_budget) {
 			weft_list_unlink(link);
 			weft_list_append(copies, link);

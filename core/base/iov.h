@@ -47,11 +47,15 @@ void weft_iov_copy(struct weft_iov to, struct weft_iov from, size_t length);
 /* Two overlapping moves are cheaper than a call to memcpy. */
 WEFT_INLINE void weft_copy_ends(char *to, const char *from, size_t length, size_t width)
 {
-	memcpy(to, from, width);
-	memcpy(to + length - width, from + length - width, width);
+	char head[16], tail[16];
+
+	memcpy(head, from, width);
+	memcpy(tail, from + length - width, width);
+	memcpy(to, head, width);
+	memcpy(to + length - width, tail, width);
 }
 
-/* @length is at most WEFT_COPY_SMALL_MAX. */
+/* @length is at most WEFT_COPY_SMALL_MAX. It loads all before it stores, like memmove(). */
 WEFT_INLINE void weft_copy_small(void *destination, const void *source, size_t length)
 {
 	char *to = destination;
@@ -60,14 +64,23 @@ WEFT_INLINE void weft_copy_small(void *destination, const void *source, size_t l
 	if (likely(length - 8 <= 8)) {
 		weft_copy_ends(to, from, length, 8);
 	} else if (length > 32) {
-		weft_copy_ends(to, from, length, 32);
+		/* In halves, since the compiler would keep 32 bytes on the stack. */
+		char second[16], third[16];
+
+		memcpy(second, from + 16, 16);
+		memcpy(third, from + length - 32, 16);
+		weft_copy_ends(to, from, length, 16);
+		memcpy(to + 16, second, 16);
+		memcpy(to + length - 32, third, 16);
 	} else if (length > 16) {
 		weft_copy_ends(to, from, length, 16);
 	} else if (length >= 4) {
 		weft_copy_ends(to, from, length, 4);
 	} else if (length) {
+		char middle = from[length / 2];
+
 		weft_copy_ends(to, from, length, 1);
-		to[length / 2] = from[length / 2];
+		to[length / 2] = middle;
 	}
 }
 
@@ -76,7 +89,7 @@ WEFT_INLINE void weft_copy_any(void *to, const void *from, size_t length)
 	if (likely(length <= WEFT_COPY_SMALL_MAX))
 		weft_copy_small(to, from, length);
 	else
-		memcpy(to, from, length);
+		memmove(to, from, length);
 }
 
 #endif

@@ -261,8 +261,11 @@ static int advance(struct weft_op *op, bool at_once)
 	}
 	if (peer->phase != WEFT_PHASE_UP || ((op->flags & WEFT_IMM) && !weft_notice_reserve(op)))
 		return -EAGAIN;
-	int err = op->rma.path == WEFT_PATH_OPEN ? go_native(op) : -EOPNOTSUPP;
+	bool to_self = peer->transport == WEFT_TRANSPORT_SELF;
+	int err = to_self && !op->rma.begun ? weft_rma_go_overlapping(op) : -EOPNOTSUPP;
 
+	if (err == -EOPNOTSUPP && op->rma.path == WEFT_PATH_OPEN)
+		err = go_native(op);
 	if (!err || err == -EAGAIN)
 		return err;
 	if (!(op->flags & WEFT_NATIVE))

@@ -93,6 +93,9 @@ void weft_rkey_forget(struct weft_peer *peer, uint64_t key);
 /* core/rma/mapped.c */
 int weft_rma_go_mapped(struct weft_op *op, struct weft_rkey *rkey);
 
+/* core/rma/overlap.c: for the endpoint itself. -EOPNOTSUPP leaves the access to the other paths. */
+int weft_rma_go_overlapping(struct weft_op *op);
+
 /* core/rma/request.c */
 int weft_rma_go_by_messages(struct weft_op *op, bool at_once);
 int weft_rma_take_reply(struct weft_peer *peer, const struct weft_header *header, char *payload);

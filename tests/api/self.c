@@ -1,4 +1,5 @@
-/* Sends from an endpoint to itself. */
+/* Sends from an endpoint to itself, and accesses to its own regions. */
+#include "access.h"
 #include "solo.h"
 
 TEST(every_size_arrives_expected_and_unexpected)
@@ -178,4 +179,173 @@ TEST(an_old_answer_about_a_key_does_not_fail_a_later_access)
 	check_ok(done.status);
 	check_equal(word, value);
 	check_ok(weft_reactor_close(reactor));
+}
+
+/* How the local side of an overlapping access is given. */
+enum shape {
+	ONE_BUFFER,
+	INJECTED,
+	THREE_BUFFERS,
+	THREE_BUFFERS_LAST_FIRST
+};
+
+struct overlap {
+	enum shape shape;
+	bool writing;
+	size_t size;
+	size_t local, remote; /* Offsets into the region. */
+};
+
+static uint32_t cut_up(const struct overlap *overlap, char *memory, struct iovec iov[3])
+{
+	char *start = memory + overlap->local;
+	size_t third = overlap->size / 3;
+	bool swapped = overlap->shape == THREE_BUFFERS_LAST_FIRST;
+
+	if (overlap->shape < THREE_BUFFERS) {
+		iov[0] = (struct iovec){start, overlap->size};
+		return 1;
+	}
+	iov[swapped ? 2 : 0] = (struct iovec){start, third};
+	iov[1] = (struct iovec){start + third, third};
+	iov[swapped ? 0 : 2] = (struct iovec){start + 2 * third, overlap->size - 2 * third};
+	return 3;
+}
+
+static void access_own(struct rank *me, const struct window *window, const struct overlap *overlap,
+		       const struct iovec *iov, uint32_t count)
+{
+	struct weft_rma rma = {.iov = iov, .iov_count = count, .address = overlap->remote};
+	int err;
+
+	if (overlap->shape == INJECTED) {
+		while ((err = weft_inject_write(me->endpoint, window->peer, iov->iov_base,
+						iov->iov_len, window->key, rma.address)) == -EAGAIN)
+			pump(me, 0);
+		check_ok(err);
+		check_ok(flush(me, window->peer));
+	} else if (count == 1) {
+		check_ok(overlap->writing
+				 ? write_at(me, window, rma.address, iov->iov_base, iov->iov_len)
+				 : read_at(me, window, rma.address, iov->iov_base, iov->iov_len));
+	} else {
+		struct op op;
+
+		overlap->writing ? post_write(me, &op, window, rma, NULL, 0)
+				 : post_read(me, &op, window, rma, NULL, 0);
+		check_ok(await(me, &op));
+	}
+}
+
+/* Every byte must come from what @original holds, as the memory did before the access. */
+static void check_overlap(struct rank *me, const struct window *window, const char *original,
+			  char *wanted, struct overlap overlap)
+{
+	struct iovec iov[3];
+	uint32_t count = cut_up(&overlap, window->memory, iov);
+	size_t remote = overlap.remote;
+
+	memcpy(window->memory, original, window->size);
+	memcpy(wanted, original, window->size);
+	for (uint32_t i = 0; i < count; remote += iov[i++].iov_len) {
+		size_t local = (size_t)((char *)iov[i].iov_base - window->memory);
+
+		memcpy(wanted + (overlap.writing ? remote : local),
+		       original + (overlap.writing ? local : remote), iov[i].iov_len);
+	}
+	access_own(me, window, &overlap, iov, count);
+	if (memcmp(window->memory, wanted, window->size) != 0)
+		test_fail(__FILE__, __LINE__, "a %s of %zu bytes, here at %zu and there at %zu",
+			  overlap.writing ? "write" : "read", overlap.size, overlap.local,
+			  overlap.remote);
+}
+
+/* A new region, so that both the first access with a key and later ones overlap. */
+static void check_overlaps_of(struct rank *me, enum shape shape, size_t size, bool counted)
+{
+	size_t shifts[] = {1 + size / 3, 1, 4};
+	struct weft_counter counter = {0};
+	struct window window = {.size = size + shifts[0] + shifts[2], .peer = me->other};
+	char *original = patterned(window.size, size), *wanted = blank(window.size);
+
+	window.memory = region_memory(window.size);
+	struct weft_region_opts opts = {window.memory, window.size, .flags = READ_WRITE,
+					.counter = counted ? &counter : NULL};
+
+	check_ok(weft_region_register(me->endpoint, &opts, &window.key));
+	for (size_t i = 0; i < 4 * COUNT(shifts); i++) {
+		size_t shift = shifts[i / 4];
+
+		/* A plain access opens the fast path for the next. */
+		if (i >= 4 && !counted)
+			check_ok(read_at(me, &window, 0, wanted, 1));
+		check_overlap(me, &window, original, wanted,
+			      (struct overlap){shape, shape == INJECTED || i & 1, size,
+					       i & 2 ? shift : 0, i & 2 ? 0 : shift});
+	}
+	check_equal(counter.done, counted ? (shape == INJECTED ? 4 : 2) * COUNT(shifts) : 0);
+	deregister(me, window.key);
+	free_region_memory(window.memory);
+	free(original);
+	free(wanted);
+}
+
+static void check_overlaps(enum shape shape, size_t largest)
+{
+	static const size_t sizes[] = {3,     6,          8, 12, 24, 48, 100, WEFT_INJECT_MAX,
+				       70000, 2 * MIB + 5};
+	struct rank me = solo_open(NULL, NULL);
+
+	for (int variant = 0; variant < 3; variant++) {
+		setup.mapped = variant == 1;
+		for (size_t i = 0; i < COUNT(sizes) && sizes[i] <= largest; i++)
+			check_overlaps_of(&me, shape, sizes[i], variant == 2);
+	}
+	check_ok(weft_reactor_close(me.reactor));
+}
+
+TEST(an_overlapping_access_acts_as_memmove)
+{
+	check_overlaps(ONE_BUFFER, SIZE_MAX);
+}
+
+TEST(an_overlapping_inject_acts_as_memmove)
+{
+	check_overlaps(INJECTED, WEFT_INJECT_MAX);
+}
+
+TEST(an_overlapping_access_with_several_buffers_acts_as_memmove)
+{
+	check_overlaps(THREE_BUFFERS, SIZE_MAX);
+}
+
+TEST(an_overlapping_access_reads_the_old_bytes_whatever_the_order_of_its_buffers)
+{
+	check_overlaps(THREE_BUFFERS_LAST_FIRST, SIZE_MAX);
+}
+
+TEST(a_long_overlapping_write_may_be_cancelled_and_holds_its_region_until_it_ends)
+{
+	struct rank me = solo_open(NULL, NULL);
+	struct window window = {.size = 8 * MIB, .peer = me.other};
+	struct op op;
+
+	window.memory = patterned(window.size, 1);
+	struct weft_region_opts opts = {window.memory, window.size, .flags = READ_WRITE};
+
+	check_ok(weft_region_register(me.endpoint, &opts, &window.key));
+	check_ok(flush(&me, me.other));
+	post_write(&me, &op, &window, (struct weft_rma){.address = 1}, window.memory, 4 * MIB);
+	pump(&me, 0);
+	check_ok(weft_cancel(me.endpoint, &op, 0));
+	check_equal(await(&me, &op), -ECANCELED);
+	check(has_pattern(window.memory, window.size, 1));
+
+	post_write(&me, &op, &window, (struct weft_rma){.address = 1}, window.memory, 4 * MIB);
+	pump(&me, 0);
+	deregister(&me, window.key);
+	check(has_pattern(window.memory + 1, 4 * MIB, 1));
+	check_ok(await(&me, &op));
+	check_ok(weft_reactor_close(me.reactor));
+	free(window.memory);
 }

@@ -342,3 +342,17 @@ TEST(atomics_on_a_device_are_refused)
 	for (int ranks = 1; ranks <= 2; ranks++)
 		run_ranks(refuse_atomics, (struct plan){.ranks = ranks, .before_open = use_gpu});
 }
+
+GPU_TEST(an_overlapping_write_to_an_own_gpu_region_acts_as_memmove, .ranks = 1)
+{
+	struct gpu_window target =
+		open_gpu_window(me, ON_DEVICE, (struct weft_region_opts){.length = MIB + 4});
+	struct buffer from = part_of(target.buffer, 0, MIB);
+	struct op op;
+
+	fill_buffer(from, 1);
+	start_write(me, &op, &target, (struct weft_rma){.address = 4}, from);
+	check_ok(await(me, &op));
+	check(holds_pattern(part_of(target.buffer, 4, MIB), 1));
+	close_gpu_window(me, &target);
+}
