@@ -7,30 +7,7 @@ enum role {
 	PARTNER
 };
 
-static int cpu_start(struct weft_copy *copy, void *to, const void *from, bool urgent)
-{
-	(void)urgent;
-	copy->slice = weft_min(copy->slice, WEFT_COPY_SLICE);
-	/* An endpoint may send to itself from the buffer that receives. */
-	memmove(to, from, copy->slice);
-	return 0;
-}
-
-static int cpu_check(struct weft_copy *copy, bool wait)
-{
-	(void)copy, (void)wait;
-	return 0;
-}
-
-static bool cpu_arm(struct weft_copy *copy)
-{
-	(void)copy;
-	return false;
-}
-
-static const struct weft_copy_engine cpu = {cpu_start, cpu_check, cpu_arm};
-
-/* Where @span goes on. Lowers *@length to what is contiguous there. */
+/* Returns @span's next byte, and lowers *@length to what is contiguous from there. */
 static void *next_piece(const struct weft_span *span, size_t *length)
 {
 	struct iovec pieces[WEFT_IOV_MAX + 1];
@@ -56,6 +33,12 @@ static int start_slice(struct weft_copy *copy, bool urgent)
 	copy->slice = copy->length;
 	void *to = next_piece(&copy->to, &copy->slice);
 	const void *from = next_piece(&copy->from, &copy->slice);
+
+	if (!copy->engine) {
+		copy->slice = weft_min(copy->slice, WEFT_COPY_SLICE);
+		memmove(to, from, copy->slice);
+		return 0;
+	}
 	int err = copy->engine->start(copy, to, from, urgent);
 
 	if (err)
@@ -68,7 +51,7 @@ static int step(struct weft_copy *copy, bool wait)
 {
 	int status = copy->slice ? 0 : start_slice(copy, wait);
 
-	if (status || (status = copy->engine->check(copy, wait)) == -EINPROGRESS)
+	if (status || (copy->engine && (status = copy->engine->check(copy, wait)) == -EINPROGRESS))
 		return status;
 	copy->to.offset += copy->slice;
 	copy->from.offset += copy->slice;
@@ -79,8 +62,6 @@ static int step(struct weft_copy *copy, bool wait)
 
 static const struct weft_copy_engine *engine_for(const struct weft_copy *copy)
 {
-	if (weft_copy_is_by_cpu(copy))
-		return &cpu;
 	return (copy->to.kind->cpu_access ? copy->from : copy->to).kind->engine;
 }
 
@@ -101,7 +82,7 @@ void weft_copy_start(const struct weft_copy *model)
 	const struct weft_copy_engine *engine = engine_for(model);
 	struct weft_copy *copy = NULL;
 
-	if (model->length > (engine == &cpu ? WEFT_COPY_SLICE : 0))
+	if (model->length > (engine ? 0 : WEFT_COPY_SLICE))
 		copy = weft_block_get(&endpoint->blocks, sizeof(*copy));
 	if (!copy) {
 		struct weft_copy at_once = *model;
@@ -116,7 +97,7 @@ void weft_copy_start(const struct weft_copy *model)
 		weft_keyq_init(&scheduler->copy_parties);
 		scheduler->poll_copies(scheduler);
 		/* Nothing is overtaken, so the GPU need not wait for a turn. */
-		if (engine != &cpu)
+		if (engine)
 			start_slice(copy, false);
 	}
 	weft_list_append(&scheduler->copies, &copy->link);
@@ -169,15 +150,14 @@ bool weft_copy_advance(struct weft_copy *copy, size_t *cpu_budget)
 	size_t before = copy->length;
 	int status = 0;
 
-	if (copy->engine == &cpu && !*cpu_budget)
+	if (!copy->engine && !*cpu_budget)
 		return false;
-	while (!status && copy->length &&
-	       (copy->engine != &cpu || before - copy->length < *cpu_budget))
+	while (!status && copy->length && (copy->engine || before - copy->length < *cpu_budget))
 		status = step(copy, false);
-	if (copy->engine == &cpu)
+	if (!copy->engine)
 		*cpu_budget -= weft_min(*cpu_budget, before - copy->length);
 	if (status == -EINPROGRESS ||
-	    (!status && (copy->length || (copy->engine != &cpu && is_behind_another(copy)))))
+	    (!status && (copy->length || (copy->engine && is_behind_another(copy)))))
 		return copy->length != before;
 	finish(copy, status);
 	return true;
@@ -185,7 +165,7 @@ bool weft_copy_advance(struct weft_copy *copy, size_t *cpu_budget)
 
 bool weft_copy_arm(struct weft_copy *copy)
 {
-	return copy->length ? copy->engine->arm(copy) : is_behind_another(copy);
+	return copy->length ? copy->engine && copy->engine->arm(copy) : is_behind_another(copy);
 }
 
 void weft_copies_abandon(struct weft_scheduler *scheduler, const void *who, int status)

@@ -36,9 +36,9 @@ struct weft_copy {
 
 	struct weft_list link;
 	struct weft_keyq_node by_owner, by_partner;
-	const struct weft_copy_engine *engine;
-	size_t slice; /* The bytes that the engine is copying, or 0. */
-	void *job;    /* The engine's. */
+	const struct weft_copy_engine *engine; /* NULL: the CPU does it. */
+	size_t slice;                          /* The bytes that the engine is copying, or 0. */
+	void *job;                             /* The engine's. */
 };
 
 struct weft_copy_engine {
@@ -72,11 +72,6 @@ bool weft_copy_arm(struct weft_copy *copy);
 static inline struct weft_span weft_span_at(const void *start, const struct weft_memory_kind *kind)
 {
 	return (struct weft_span){.start = (char *)start, .kind = kind};
-}
-
-static inline bool weft_copy_is_by_cpu(const struct weft_copy *copy)
-{
-	return copy->to.kind->cpu_access && copy->from.kind->cpu_access;
 }
 
 #endif

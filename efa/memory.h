@@ -63,6 +63,9 @@ void weft_efa_validity_drop(struct weft_efa_memory *memory, struct weft_efa_vali
 /* efa/pins.c */
 
 void weft_efa_pins_init(struct weft_efa_memory *memory);
+/* As weft_efa_register(), but on a shortage it deregisters idle allocations and tries again. */
+int weft_efa_register_evicting(struct weft_efa_memory *memory, struct iovec bytes, uint64_t as,
+			       unsigned access, struct ibv_mr **out);
 
 /*
  * Registers the first @length bytes; or none, if copying them costs less. With remote access the
@@ -72,9 +75,5 @@ void weft_efa_pins_init(struct weft_efa_memory *memory);
 int weft_efa_pin(struct weft_efa_memory *memory, struct weft_iov iov, size_t length,
 		 unsigned access, struct weft_efa_pins *pins);
 void weft_efa_unpin(struct weft_efa_pins *pins);
-
-/* Registers a region so that no span for an earlier one can reach it. */
-int weft_efa_expose(struct weft_efa_memory *memory, struct iovec bytes, unsigned access,
-		    struct ibv_mr **out, struct weft_efa_span *span);
 
 #endif

@@ -1,6 +1,6 @@
 /*
- * Registering users' memory. weft cannot see free(), so an ordinary buffer is registered for one
- * transfer only. Regions and memory from weft_mem_alloc() stay registered until their end.
+ * Registering users' buffers. weft cannot see free(), so an ordinary buffer is registered for one
+ * transfer only. Memory from weft_mem_alloc() stays registered until it is freed.
  */
 #include <linux/futex.h>
 #include <stdlib.h>
@@ -12,12 +12,6 @@
 /* Below this, copying is taken to cost less than registering. */
 #define REGISTER_MIN WEFT_MIB
 #define KEPT_MAX 4096
-
-/* Regions get addresses from a range that processes do not use, and that fits in 48 bits. */
-#define EXPOSED_FIRST (UINT64_C(1) << 40)
-#define EXPOSED_ROOM (UINT64_C(1) << 45)
-/* An address that agrees with the real one below this lets the device use huge pages. */
-#define HUGE_PAGE (2 * WEFT_MIB)
 
 struct kept {
 	struct weft_cached_binding cached;
@@ -37,9 +31,8 @@ void weft_efa_pins_init(struct weft_efa_memory *memory)
 	weft_binding_cache_init(&memory->kept, memory->scheduler, KEPT_MAX, UINT64_MAX, deregister);
 }
 
-/* On a shortage, deregisters the idle allocations and tries again. */
-static int register_evicting(struct weft_efa_memory *memory, struct iovec bytes, uint64_t as,
-			     unsigned access, struct ibv_mr **out)
+int weft_efa_register_evicting(struct weft_efa_memory *memory, struct iovec bytes, uint64_t as,
+			       unsigned access, struct ibv_mr **out)
 {
 	int err = weft_efa_register(memory, bytes, as, access, out);
 
@@ -122,8 +115,8 @@ int weft_efa_pin(struct weft_efa_memory *memory, struct weft_iov iov, size_t len
 		struct ibv_mr *own = NULL;
 		int err = kept || length < REGISTER_MIN
 				  ? 0
-				  : register_evicting(memory, piece, (uintptr_t)piece.iov_base,
-						      access, &own);
+				  : weft_efa_register_evicting(
+					    memory, piece, (uintptr_t)piece.iov_base, access, &own);
 
 		if (err == -EFAULT && cpu_can_touch(piece, access & IBV_ACCESS_LOCAL_WRITE))
 			err = -EIO;
@@ -141,25 +134,5 @@ int weft_efa_pin(struct weft_efa_memory *memory, struct weft_iov iov, size_t len
 			(uintptr_t)piece.iov_base, piece.iov_len,
 			access & IBV_ACCESS_REMOTE_READ ? mr->rkey : mr->lkey};
 	}
-	return 0;
-}
-
-/* Keys and real addresses both come round again, so each region gets addresses of its own. */
-int weft_efa_expose(struct weft_efa_memory *memory, struct iovec bytes, unsigned access,
-		    struct ibv_mr **out, struct weft_efa_span *span)
-{
-	if (memory->exposed >= EXPOSED_ROOM)
-		memory->exposed = 0;
-	uint64_t offset = (uintptr_t)bytes.iov_base % HUGE_PAGE;
-	uint64_t address = EXPOSED_FIRST + memory->exposed + offset;
-	int err = register_evicting(memory, bytes, address, access, out);
-
-	if (err) {
-		if (err == -ENOMEM)
-			weft_efa_warn_unregistered(memory, "RMA to it goes by messages");
-		return err;
-	}
-	memory->exposed += weft_round_up(offset + bytes.iov_len, HUGE_PAGE);
-	*span = (struct weft_efa_span){address, bytes.iov_len, (*out)->rkey};
 	return 0;
 }

@@ -9,26 +9,24 @@
 #define LEAF_SIZE (1U << 14)
 #define LEAVES (1U << 13)
 
-struct granule {
-	_Atomic(struct weft_allocation *) allocation;
-};
+typedef _Atomic(struct weft_allocation *) granule;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static _Atomic(struct granule *) leaves[LEAVES]; /* Never freed, so readers need no lock. */
+static _Atomic(granule *) leaves[LEAVES]; /* Never freed, so readers need no lock. */
 static uint64_t generations;
 
-static struct granule *granule_of(const void *address)
+static granule *granule_of(const void *address)
 {
 	uintptr_t index = (uintptr_t)address / WEFT_GRANULE;
-	struct granule *leaf = index / LEAF_SIZE < LEAVES ? leaves[index / LEAF_SIZE] : NULL;
+	granule *leaf = index / LEAF_SIZE < LEAVES ? leaves[index / LEAF_SIZE] : NULL;
 
 	return leaf ? &leaf[index % LEAF_SIZE] : NULL;
 }
 
 struct weft_allocation *weft_allocation_find(const void *start, size_t length)
 {
-	struct granule *granule = granule_of(start);
-	struct weft_allocation *allocation = granule ? granule->allocation : NULL;
+	granule *slot = granule_of(start);
+	struct weft_allocation *allocation = slot ? *slot : NULL;
 
 	return allocation && weft_within(allocation->size,
 					 (uint64_t)((const char *)start - allocation->base), length)
@@ -49,16 +47,7 @@ void weft_allocations_unlock(void)
 static void fill(const struct weft_allocation *range, struct weft_allocation *with)
 {
 	for (size_t offset = 0; offset < range->size; offset += WEFT_GRANULE)
-		granule_of(range->base + offset)->allocation = with;
-}
-
-static bool make_leaf(uintptr_t at)
-{
-	struct granule *leaf = leaves[at];
-
-	if (!leaf)
-		leaves[at] = leaf = calloc(LEAF_SIZE, sizeof(*leaf));
-	return leaf;
+		*granule_of(range->base + offset) = with;
 }
 
 int weft_allocation_add(struct weft_allocation *allocation)
@@ -67,9 +56,12 @@ int weft_allocation_add(struct weft_allocation *allocation)
 	uintptr_t last =
 		((uintptr_t)allocation->base + allocation->size - 1) / WEFT_GRANULE / LEAF_SIZE;
 
-	for (uintptr_t at = first; at <= last; at++)
-		if (at >= LEAVES || !make_leaf(at))
+	for (uintptr_t at = first; at <= last; at++) {
+		if (at < LEAVES && !leaves[at])
+			leaves[at] = calloc(LEAF_SIZE, sizeof(granule));
+		if (at >= LEAVES || !leaves[at])
 			return weft_fail_memory();
+	}
 	allocation->generation = ++generations;
 	weft_registration_init(allocation->registration, allocation->base, allocation->size,
 			       allocation->kind);

@@ -1,4 +1,4 @@
-/* CUDA device memory, as a kind that peers map. */
+/* GPU memory from CUDA, as a kind that peers map. */
 #include "mem/cuda.h"
 
 #include <dlfcn.h>
@@ -63,17 +63,17 @@ static void load(void)
 		snprintf(refusal, sizeof(refusal), "%s", weft_error_text());
 }
 
-int weft_cuda_enter(int device)
+int weft_cuda_enter(int gpu)
 {
-	CUcontext context = contexts[device];
+	CUcontext context = contexts[gpu];
 	CUdevice handle;
 	int err;
 
 	if (!context) {
-		if ((err = WEFT_CUDA(cuDeviceGet, &handle, device)) ||
+		if ((err = WEFT_CUDA(cuDeviceGet, &handle, gpu)) ||
 		    (err = WEFT_CUDA(cuDevicePrimaryCtxRetain, &context, handle)))
 			return err;
-		contexts[device] = context;
+		contexts[gpu] = context;
 	}
 	if ((err = WEFT_CUDA(cuCtxPushCurrent, context)))
 		return err;
@@ -98,11 +98,11 @@ static int cuda_locate(const void *start, size_t length, struct weft_allocation 
 		CU_POINTER_ATTRIBUTE_BUFFER_ID, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
 		CU_POINTER_ATTRIBUTE_RANGE_SIZE};
 	unsigned type = 0;
-	int device = -1;
+	int gpu = -1;
 	unsigned long long id = 0;
 	CUdeviceptr base = 0;
 	size_t size = 0;
-	void *answers[] = {&type, &device, &id, &base, &size};
+	void *answers[] = {&type, &gpu, &id, &base, &size};
 
 	pthread_once(&once, load);
 	if (refusal[0])
@@ -119,13 +119,13 @@ static int cuda_locate(const void *start, size_t length, struct weft_allocation 
 	if (!weft_within(size, (uintptr_t)start - base, length))
 		return weft_fail(-EINVAL, "%zu bytes at %p run past their device allocation",
 				 length, start);
-	if (device < 0 || device >= WEFT_GPUS_MAX)
-		return weft_fail(-EINVAL, "%p is on device %d; weft uses the first %d", start,
-				 device, WEFT_GPUS_MAX);
+	if (gpu < 0 || gpu >= WEFT_GPUS_MAX)
+		return weft_fail(-EINVAL, "%p is on GPU %d; weft uses the first %d", start, gpu,
+				 WEFT_GPUS_MAX);
 	*found = (struct weft_allocation){(char *)start - ((uintptr_t)start - base), size, id,
-					  (uint64_t)device, &weft_cuda_kind};
-	if (last_gpu != device)
-		last_gpu = device;
+					  (uint64_t)gpu, &weft_cuda_kind};
+	if (last_gpu != gpu)
+		last_gpu = gpu;
 	return 0;
 }
 
@@ -162,11 +162,11 @@ static int cuda_export(const struct weft_allocation *allocation, struct weft_mem
 	return 0;
 }
 
-static int cuda_map(const struct weft_mem_handle *handle, int heap_fd, int device, void **start)
+static int cuda_map(const struct weft_mem_handle *handle, int heap_fd, int gpu, void **start)
 {
 	CUipcMemHandle ipc;
 	CUdeviceptr address;
-	int err = weft_cuda_enter(device);
+	int err = weft_cuda_enter(gpu);
 
 	(void)heap_fd;
 	memcpy(&ipc, handle->ipc, sizeof(ipc));
@@ -181,9 +181,9 @@ static int cuda_map(const struct weft_mem_handle *handle, int heap_fd, int devic
 	return 0;
 }
 
-static int cuda_unmap(void *start, size_t size, int device)
+static int cuda_unmap(void *start, size_t size, int gpu)
 {
-	int err = weft_cuda_enter(device);
+	int err = weft_cuda_enter(gpu);
 
 	(void)size;
 	return err ? err : weft_cuda_leave(WEFT_CUDA(cuIpcCloseMemHandle, (uintptr_t)start));

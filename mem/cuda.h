@@ -1,4 +1,4 @@
-/* The CUDA driver, loaded when a device buffer is first named. */
+/* The CUDA driver, loaded when a GPU buffer is first named. */
 #ifndef WEFT_MEM_CUDA_H
 #define WEFT_MEM_CUDA_H
 
@@ -50,10 +50,10 @@ int weft_cuda_check(CUresult result, const char *call);
 #define WEFT_CUDA(call, ...) weft_cuda_check(weft_cuda.call(__VA_ARGS__), #call)
 
 /*
- * Between these two, which do not nest, the thread uses the device's primary context, and its calls
+ * Between these two, which do not nest, the thread uses the GPU's primary context, and its calls
  * leave the application's graph captures alone. The second returns @result.
  */
-int weft_cuda_enter(int device);
+int weft_cuda_enter(int gpu);
 int weft_cuda_leave(int result);
 
 #endif

@@ -149,7 +149,7 @@ static void put_extent(struct extent *extent)
 	free(extent->taken);
 	extent->taken = NULL;
 	weft_list_detach(&extent->link);
-	/* This frees the pages under peers' mappings too. One that keeps old data is not reused. */
+	/* This frees the pages under peers' mappings too. If it fails, old data stays: no reuse. */
 	if (!fallocate(heap.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
 		       (off_t)allocation->place, (off_t)1 << extent->order))
 		weft_list_append(&heap.spare[extent->order], &extent->link);
@@ -218,7 +218,7 @@ static bool put_block(struct extent *slab, size_t offset)
 	slab->taken[index / 64] &= ~bit;
 	slab->lowest = (uint32_t)weft_min(slab->lowest, index / 64);
 	weft_list_append_once(slabs, &slab->link);
-	/* The last slab of a size stays, or each of a run of blocks would be mapped anew. */
+	/* Keep the last slab of a size, or alternating allocs and frees would each map one. */
 	if (!--slab->used && slabs->next != slabs->prev)
 		destroy(slab);
 	return true;

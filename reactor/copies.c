@@ -21,11 +21,10 @@ static int poll_copies(struct weft_source *source)
 
 	for (struct weft_list *link = copies->next; link != copies; link = scheduler->next_copy) {
 		struct weft_copy *copy = copy_of(link);
-		bool by_cpu = weft_copy_is_by_cpu(copy);
 
 		scheduler->next_copy = link->next;
 		/* The CPU's copies take turns. A GPU's keep their order. */
-		if (by_cpu && cpu_budget) {
+		if (!copy->engine && cpu_budget) {
 			weft_list_unlink(link);
 			weft_list_append(copies, link);
 		}

@@ -1,7 +1,7 @@
-/* Without a driver, without a device, or in a build without CUDA. */
+/* Without a driver, without a GPU, or in a build without CUDA. */
 #include "solo.h"
 
-TEST(device_buffers_are_refused_with_enodev_and_host_ones_still_work)
+TEST(gpu_buffers_are_refused_with_enodev_and_host_ones_still_work)
 {
 	/* For a machine that has a GPU. */
 	setenv("CUDA_VISIBLE_DEVICES", "", 1);
@@ -23,7 +23,7 @@ TEST(device_buffers_are_refused_with_enodev_and_host_ones_still_work)
 	check_ok(weft_reactor_close(me.reactor));
 }
 
-TEST(an_empty_device_buffer_needs_no_driver)
+TEST(an_empty_gpu_buffer_needs_no_driver)
 {
 	struct rank me = solo_open(NULL, NULL);
 	struct weft_msg msg = {.peer = me.other, .flags = WEFT_DEVICE};

@@ -1,5 +1,5 @@
 /*
- * Tagged bandwidth between the device memory of two processes on this host, on the transport of
+ * Tagged bandwidth between the GPU memory of two processes on this host, on the transport of
  * TEST_PROFILE. The data is checked.
  */
 #include <stdio.h>
@@ -48,7 +48,7 @@ static bool goes_on(struct rank *me, double end)
 
 static void measure(struct rank *me)
 {
-	struct buffer buffer = patterned_buffer(ON_DEVICE, WINDOW * SIZE, 0);
+	struct buffer buffer = patterned_buffer(ON_GPU, WINDOW * SIZE, 0);
 	const char *protocol = pass_window(me, buffer);
 	double windows = 0;
 
@@ -71,7 +71,7 @@ static void measure(struct rank *me)
 	free_buffer(buffer);
 }
 
-static void name_the_device(struct rank *me)
+static void name_the_gpu(struct rank *me)
 {
 	char name[128];
 
@@ -91,9 +91,9 @@ static void use_gpu_or_skip(struct rank *me)
 	use_gpu(me);
 }
 
-TEST(device)
+TEST(the_gpu_is_named)
 {
-	run_ranks(name_the_device, (struct plan){.ranks = 1, .before_open = use_gpu_or_skip});
+	run_ranks(name_the_gpu, (struct plan){.ranks = 1, .before_open = use_gpu_or_skip});
 }
 
 TEST(bandwidth)

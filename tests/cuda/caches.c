@@ -19,7 +19,7 @@ static void by_ipc(struct rank *me, struct buffer buffer, uint64_t seed)
 
 GPU_TEST(many_sends_from_one_allocation_open_it_once)
 {
-	struct buffer buffer = blank_buffer(ON_DEVICE, SIZE);
+	struct buffer buffer = blank_buffer(ON_GPU, SIZE);
 
 	for (size_t i = 0; i < 20; i++)
 		by_ipc(me, part_of(buffer, i * 1001, MIB), i);
@@ -37,8 +37,8 @@ GPU_TEST(many_sends_from_one_allocation_open_it_once)
 GPU_TEST(rma_and_messages_share_one_mapping)
 {
 	struct gpu_window target =
-		open_gpu_window(me, ON_DEVICE, (struct weft_region_opts){.length = SIZE});
-	struct buffer ours = patterned_buffer(ON_DEVICE, SIZE, 1);
+		open_gpu_window(me, ON_GPU, (struct weft_region_opts){.length = SIZE});
+	struct buffer ours = patterned_buffer(ON_GPU, SIZE, 1);
 	struct op op;
 
 	for (int i = 0; is_initiator(me) && i < 5; i++) {
@@ -62,7 +62,7 @@ GPU_TEST(a_new_allocation_at_an_old_address_never_gives_old_data)
 	const char *first = NULL;
 
 	for (uint64_t i = 0; i < 20; i++) {
-		struct buffer buffer = blank_buffer(ON_DEVICE, SIZE);
+		struct buffer buffer = blank_buffer(ON_GPU, SIZE);
 
 		first = first ? first : buffer.at;
 		check(!standin || buffer.at == first);
@@ -78,9 +78,9 @@ GPU_TEST(a_new_region_at_an_old_address_and_key_gets_the_writes)
 {
 	for (uint64_t i = 0; i < 5; i++) {
 		struct gpu_window target = open_gpu_window(
-			me, ON_DEVICE,
+			me, ON_GPU,
 			(struct weft_region_opts){.length = SIZE, .flags = WEFT_REGION_KEY});
-		struct buffer from = patterned_buffer(ON_DEVICE, SIZE, i);
+		struct buffer from = patterned_buffer(ON_GPU, SIZE, i);
 		struct op op;
 
 		if (is_initiator(me)) {
@@ -99,13 +99,13 @@ GPU_TEST(a_new_region_at_an_old_address_and_key_gets_the_writes)
 /* A driver refuses to open an allocation while an older one at any of its addresses is open. */
 GPU_TEST(freed_allocations_are_unmapped_before_one_that_overlaps_them_is_mapped)
 {
-	struct buffer halves[2] = {blank_buffer(ON_DEVICE, SIZE), blank_buffer(ON_DEVICE, SIZE)};
+	struct buffer halves[2] = {blank_buffer(ON_GPU, SIZE), blank_buffer(ON_GPU, SIZE)};
 
 	for (int i = 0; i < 2; i++)
 		by_ipc(me, halves[i], 1);
 	for (int i = 0; i < 2; i++)
 		free_buffer(halves[i]);
-	struct buffer whole = blank_buffer(ON_DEVICE, 2 * SIZE);
+	struct buffer whole = blank_buffer(ON_GPU, 2 * SIZE);
 
 	by_ipc(me, whole, 2);
 	check_equal(stats_of(me).handles + stats_of(me).mappings, 1);
@@ -113,7 +113,7 @@ GPU_TEST(freed_allocations_are_unmapped_before_one_that_overlaps_them_is_mapped)
 	free_buffer(whole);
 }
 
-GPU_TEST(cycles_at_mixed_sizes_leave_the_caches_flat)
+GPU_TEST(allocating_and_freeing_mixed_sizes_does_not_grow_the_caches)
 {
 	struct buffer live[4] = {0};
 	uint64_t random = test_seed();
@@ -123,7 +123,7 @@ GPU_TEST(cycles_at_mixed_sizes_leave_the_caches_flat)
 
 		if (buffer->at)
 			free_buffer(*buffer);
-		*buffer = blank_buffer(ON_DEVICE, 20 * KIB + random_below(&random, 512 * KIB));
+		*buffer = blank_buffer(ON_GPU, 20 * KIB + random_below(&random, 512 * KIB));
 		transfer(me, *buffer, i);
 		check(stats_of(me).handles + stats_of(me).mappings <= COUNT(live));
 	}
@@ -133,10 +133,10 @@ GPU_TEST(cycles_at_mixed_sizes_leave_the_caches_flat)
 		free_buffer(live[i]);
 }
 
-GPU_TEST(one_entry_holds_a_mapping_for_each_local_device)
+GPU_TEST(one_entry_holds_a_mapping_for_each_local_gpu)
 {
-	need_peer_devices();
-	struct buffer buffers[2] = {blank_buffer(ON_DEVICE, SIZE), blank_buffer(ON_DEVICE_1, SIZE)};
+	need_peer_gpus();
+	struct buffer buffers[2] = {blank_buffer(ON_GPU, SIZE), blank_buffer(ON_GPU_1, SIZE)};
 
 	for (int i = 0; i < 6; i++)
 		by_ipc(me, buffers[me->id ? i % 2 : 0], (uint64_t)i);
@@ -151,11 +151,11 @@ GPU_TEST(one_entry_holds_a_mapping_for_each_local_device)
 	free_buffer(buffers[1]);
 }
 
-GPU_TEST(devices_that_do_not_reach_each_other_stage_and_say_so_once)
+GPU_TEST(gpus_that_do_not_reach_each_other_stage_and_say_so_once)
 {
 	need_standin();
-	struct buffer buffer = blank_buffer(me->id ? ON_DEVICE_2 : ON_DEVICE, SIZE);
-	struct buffer nearer = blank_buffer(ON_DEVICE_1, SIZE);
+	struct buffer buffer = blank_buffer(me->id ? ON_GPU_2 : ON_GPU, SIZE);
+	struct buffer nearer = blank_buffer(ON_GPU_1, SIZE);
 
 	for (uint64_t i = 0; i < 3; i++)
 		check_text(transfer(me, buffer, i), "staged");
@@ -174,7 +174,7 @@ static void evict_the_least_recently_used(struct rank *me)
 	struct buffer buffers[3];
 
 	for (size_t i = 0; i < COUNT(buffers); i++)
-		buffers[i] = blank_buffer(ON_DEVICE, SIZE);
+		buffers[i] = blank_buffer(ON_GPU, SIZE);
 	for (size_t i = 0; i < COUNT(order); i++) {
 		by_ipc(me, buffers[order[i]], i);
 		check_equal(stats_of(me).mapping_misses, me->id ? made[i] : 0);
@@ -202,8 +202,8 @@ GPU_TEST(neither_eviction_nor_a_flush_unmaps_what_is_being_copied,
 	struct op ops[3];
 
 	for (size_t i = 0; i < COUNT(buffers); i++)
-		buffers[i] = me->id ? blank_buffer(ON_DEVICE, SIZE)
-				    : patterned_buffer(ON_DEVICE, SIZE, i);
+		buffers[i] =
+			me->id ? blank_buffer(ON_GPU, SIZE) : patterned_buffer(ON_GPU, SIZE, i);
 	allow_copies(0);
 	for (size_t i = 0; i < COUNT(buffers); i++)
 		(me->id ? start_recv : start_send)(me, &ops[i], (struct weft_msg){0}, buffers[i]);
@@ -224,7 +224,7 @@ GPU_TEST(neither_eviction_nor_a_flush_unmaps_what_is_being_copied,
 
 GPU_TEST(with_caching_off_nothing_outlasts_its_message, .settings = "ipc_cache_entries=0")
 {
-	struct buffer buffer = blank_buffer(ON_DEVICE, SIZE);
+	struct buffer buffer = blank_buffer(ON_GPU, SIZE);
 
 	for (int i = 1; i <= 5; i++) {
 		by_ipc(me, buffer, (uint64_t)i);
@@ -236,9 +236,9 @@ GPU_TEST(with_caching_off_nothing_outlasts_its_message, .settings = "ipc_cache_e
 	free_buffer(buffer);
 }
 
-GPU_TEST(a_flush_on_either_side_unmaps)
+GPU_TEST(a_cache_flush_on_either_side_unmaps_the_allocation)
 {
-	struct buffer buffer = blank_buffer(ON_DEVICE, SIZE);
+	struct buffer buffer = blank_buffer(ON_GPU, SIZE);
 
 	for (int flusher = 0; flusher < 2; flusher++) {
 		by_ipc(me, buffer, (uint64_t)flusher);
@@ -252,9 +252,9 @@ GPU_TEST(a_flush_on_either_side_unmaps)
 	free_buffer(buffer);
 }
 
-GPU_TEST(the_death_of_the_owner_unmaps, .may_die = 1)
+GPU_TEST(an_allocation_is_unmapped_when_its_owner_dies, .may_die = 1)
 {
-	struct buffer buffer = blank_buffer(ON_DEVICE, SIZE);
+	struct buffer buffer = blank_buffer(ON_GPU, SIZE);
 
 	by_ipc(me, buffer, 1);
 	barrier(me);
@@ -271,7 +271,7 @@ GPU_TEST(a_failed_export_or_open_is_reported_and_the_message_is_staged)
 {
 	need_standin();
 	for (int failing = 0; failing < 2; failing++) {
-		struct buffer buffer = blank_buffer(ON_DEVICE, SIZE);
+		struct buffer buffer = blank_buffer(ON_GPU, SIZE);
 
 		if (me->id == failing)
 			standin->inject(failing ? STANDIN_OPEN : STANDIN_EXPORT, 1);
@@ -290,8 +290,8 @@ GPU_TEST(rma_goes_by_messages_after_a_failed_open)
 {
 	need_standin();
 	struct gpu_window target =
-		open_gpu_window(me, ON_DEVICE, (struct weft_region_opts){.length = SIZE});
-	struct buffer from = patterned_buffer(ON_DEVICE, SIZE, 1);
+		open_gpu_window(me, ON_GPU, (struct weft_region_opts){.length = SIZE});
+	struct buffer from = patterned_buffer(ON_GPU, SIZE, 1);
 	struct op op;
 
 	standin->inject(STANDIN_OPEN, STANDIN_ALWAYS);
@@ -312,7 +312,7 @@ GPU_TEST(rma_goes_by_messages_after_a_failed_open)
 GPU_TEST(a_failed_unmap_is_reported)
 {
 	need_standin();
-	struct buffer buffer = blank_buffer(ON_DEVICE, SIZE);
+	struct buffer buffer = blank_buffer(ON_GPU, SIZE);
 
 	by_ipc(me, buffer, 1);
 	if (me->id) {

@@ -1,5 +1,5 @@
 /*
- * Cancels, deadlines, closes and deaths, at each stage of a transfer. The stand-in's devices stop
+ * Cancels, deadlines, closes and deaths, at each stage of a transfer. The stand-in's GPUs stop
  * after a number of copies; on a real one, the stage is whatever the timing makes it.
  */
 #include "gpu.h"
@@ -17,17 +17,15 @@ static struct scene {
 	enum way way;
 	enum memory memory[2]; /* By rank. */
 	size_t size;
-	int copies; /* That each device does. Negative: only rank 0 has posted. */
+	int copies; /* That each GPU does. Negative: only rank 0 has posted. */
 	int ender;
 	uint64_t serial;
 } scene;
 
 static void for_each_scene(enum way way, void (*play)(struct rank *me), struct rank *me)
 {
-	static const enum memory pairs[][2] = {{ON_DEVICE, ON_DEVICE},
-					       {ON_DEVICE, ON_HOST},
-					       {ON_HOST, ON_DEVICE},
-					       {MAPPABLE, ON_DEVICE}};
+	static const enum memory pairs[][2] = {
+		{ON_GPU, ON_GPU}, {ON_GPU, ON_HOST}, {ON_HOST, ON_GPU}, {MAPPABLE, ON_GPU}};
 	static const struct {
 		size_t size;
 		int copies;
@@ -66,7 +64,7 @@ static void reach_the_stage(struct rank *me)
 	barrier(me);
 }
 
-/* An operation for which it is too late needs its device, which is let go for that. */
+/* An operation that is past cancelling must finish its copies, so they are allowed again. */
 static void end_it(struct rank *me, struct op *op)
 {
 	struct op closed = {0};
@@ -252,11 +250,11 @@ TEST(a_peer_dies_at_every_stage_of_an_access)
 	for_each_scene(BY_DEATH, end_an_access, NULL);
 }
 
-/* The receiver makes no progress meanwhile, so its device reads the new content. */
-GPU_TEST(what_is_put_in_a_cancelled_send_is_never_delivered)
+/* The receiver makes no progress meanwhile, so its GPU reads the new content. */
+GPU_TEST(bytes_written_to_a_cancelled_sends_buffer_are_never_delivered)
 {
 	struct buffer buffer =
-		me->id ? blank_buffer(ON_DEVICE, LARGE) : patterned_buffer(ON_DEVICE, LARGE, 1);
+		me->id ? blank_buffer(ON_GPU, LARGE) : patterned_buffer(ON_GPU, LARGE, 1);
 	struct op op;
 
 	shake_hands(me);
@@ -282,7 +280,7 @@ GPU_TEST(what_is_put_in_a_cancelled_send_is_never_delivered)
 /* Within a process the receiver copies from the sender's own addresses, slice by slice. */
 GPU_TEST(a_cancelled_send_may_be_freed_while_another_reactor_of_its_process_copies, .ranks = 1)
 {
-	struct buffer from = patterned_buffer(ON_DEVICE, LARGE, 1);
+	struct buffer from = patterned_buffer(ON_GPU, LARGE, 1);
 	struct buffer to = blank_buffer(ON_HOST, LARGE);
 	struct weft_reactor *second;
 	struct op send, receive;
@@ -317,8 +315,8 @@ GPU_TEST(either_end_of_a_message_to_itself_may_be_cancelled, .ranks = 1)
 {
 	me->other = me->peers[0];
 	for (int i = 0; i < 4; i++) {
-		struct buffer from = patterned_buffer(ON_DEVICE, LARGE, 1);
-		struct buffer to = blank_buffer(i / 2 ? ON_HOST : ON_DEVICE, LARGE);
+		struct buffer from = patterned_buffer(ON_GPU, LARGE, 1);
+		struct buffer to = blank_buffer(i / 2 ? ON_HOST : ON_GPU, LARGE);
 		struct op ops[2];
 
 		allow_copies(0);
@@ -335,9 +333,9 @@ GPU_TEST(either_end_of_a_message_to_itself_may_be_cancelled, .ranks = 1)
 }
 
 /* A transport that probes has stopped by then, since nothing was waiting for the peer. */
-GPU_TEST(a_late_receive_that_sleeps_learns_of_its_senders_death, .may_die = 1)
+GPU_TEST(a_sleeping_receiver_learns_that_the_sender_of_an_unexpected_message_died, .may_die = 1)
 {
-	struct buffer buffer = patterned_buffer(me->id ? ON_HOST : ON_DEVICE, LARGE, 1);
+	struct buffer buffer = patterned_buffer(me->id ? ON_HOST : ON_GPU, LARGE, 1);
 	struct op op;
 
 	shake_hands(me);

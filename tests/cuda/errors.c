@@ -16,41 +16,41 @@ static void check_all_refuse(struct rank *me, void *start, size_t length, const 
 	check_refused(weft_region_register(me->endpoint, &region, &key), -EINVAL, cause);
 }
 
-GPU_TEST(what_is_not_device_memory_is_refused, .ranks = 1)
+GPU_TEST(what_is_not_gpu_memory_is_refused, .ranks = 1)
 {
-	struct buffer device = blank_buffer(ON_DEVICE, 4 * MIB - 1);
+	struct buffer gpu = blank_buffer(ON_GPU, 4 * MIB - 1);
 	struct buffer host = blank_buffer(ON_HOST, 8), mappable = blank_buffer(MAPPABLE, 8);
 	void *pinned;
 
-	enter_device(0);
+	enter_gpu(0);
 	check_cuda(cuMemHostAlloc, &pinned, 8, 0);
 	check_all_refuse(me, pinned, 8, "not CUDA device memory");
 	check_cuda(cuMemFreeHost, pinned);
-	leave_device();
+	leave_gpu();
 	check_all_refuse(me, host.at, 8, "not CUDA device memory");
 	check_all_refuse(me, mappable.at, 8, "not CUDA device memory");
-	check_all_refuse(me, device.at + 1, 4 * MIB, "run past");
-	free_buffer(device);
-	check_all_refuse(me, device.at, 8, "not CUDA device memory");
+	check_all_refuse(me, gpu.at + 1, 4 * MIB, "run past");
+	free_buffer(gpu);
+	check_all_refuse(me, gpu.at, 8, "not CUDA device memory");
 	free_buffer(host);
 	free_buffer(mappable);
 }
 
 GPU_TEST(every_piece_of_a_vector_is_checked, .ranks = 1)
 {
-	struct buffer device = blank_buffer(ON_DEVICE, 8);
+	struct buffer gpu = blank_buffer(ON_GPU, 8);
 	char host[8];
-	struct iovec pieces[] = {{device.at, 8}, {host, 8}};
+	struct iovec pieces[] = {{gpu.at, 8}, {host, 8}};
 	struct weft_msg msg = {.iov = pieces, .iov_count = 2, .flags = WEFT_DEVICE};
 
 	check_refused(weft_sendmsg(me->endpoint, &msg), -EINVAL, "not CUDA device memory");
-	free_buffer(device);
+	free_buffer(gpu);
 }
 
-GPU_TEST(injects_and_active_messages_take_no_device_memory, .ranks = 1)
+GPU_TEST(injects_and_active_messages_take_no_gpu_memory, .ranks = 1)
 {
-	struct buffer device = blank_buffer(ON_DEVICE, 8);
-	struct iovec iov = {device.at, 8};
+	struct buffer gpu = blank_buffer(ON_GPU, 8);
+	struct iovec iov = {gpu.at, 8};
 	struct weft_msg msg = {.iov = &iov, .iov_count = 1, .flags = WEFT_DEVICE | WEFT_INJECT};
 	struct weft_rma rma = {.iov = &iov, .iov_count = 1, .flags = WEFT_DEVICE | WEFT_INJECT};
 
@@ -58,7 +58,7 @@ GPU_TEST(injects_and_active_messages_take_no_device_memory, .ranks = 1)
 	check_refused(weft_writemsg(me->endpoint, &rma), -EINVAL, "an inject");
 	msg.flags = WEFT_DEVICE | WEFT_ACTIVE;
 	check_refused(weft_sendmsg(me->endpoint, &msg), -EINVAL, "an active message");
-	free_buffer(device);
+	free_buffer(gpu);
 }
 
 static const struct fault {
@@ -73,7 +73,7 @@ static const struct fault {
 
 static const struct fault *fault;
 static size_t size;
-static int failing; /* The rank that has the device. The other has none. */
+static int failing; /* The rank that has the GPU. The other has none. */
 
 static void use_gpu_if_failing(struct rank *me)
 {
@@ -104,7 +104,7 @@ static void start_failing(struct rank *me)
 	barrier(me);
 }
 
-/* Returns whether the device still works. */
+/* Returns whether the GPU still works. */
 static bool stop_failing(struct rank *me)
 {
 	barrier(me);
@@ -121,7 +121,7 @@ static bool stop_failing(struct rank *me)
 
 static void fail_a_message(struct rank *me)
 {
-	struct buffer buffer = blank_buffer(me->id == failing ? ON_DEVICE : ON_HOST, size);
+	struct buffer buffer = blank_buffer(me->id == failing ? ON_GPU : ON_HOST, size);
 	struct op op;
 
 	start_failing(me);
@@ -147,9 +147,9 @@ TEST(a_driver_error_fails_its_message_with_eio_and_spares_the_link)
 
 static void fail_accesses(struct rank *me)
 {
-	struct gpu_window target = open_gpu_window(me, failing ? ON_DEVICE : ON_HOST,
+	struct gpu_window target = open_gpu_window(me, failing ? ON_GPU : ON_HOST,
 						   (struct weft_region_opts){.length = size});
-	struct buffer buffer = blank_buffer(me->id || failing ? ON_HOST : ON_DEVICE, size);
+	struct buffer buffer = blank_buffer(me->id || failing ? ON_HOST : ON_GPU, size);
 	struct op op;
 
 	start_failing(me);
@@ -177,10 +177,10 @@ TEST(a_driver_error_fails_its_access_with_eio_and_gives_no_notice)
 	run_faults(fail_accesses);
 }
 
-GPU_TEST(a_fault_between_two_devices_fails_both_ends)
+GPU_TEST(a_fault_between_two_gpus_fails_both_ends)
 {
 	need_standin();
-	struct buffer buffer = blank_buffer(ON_DEVICE, LARGE);
+	struct buffer buffer = blank_buffer(ON_GPU, LARGE);
 	struct op op;
 
 	shake_hands(me);

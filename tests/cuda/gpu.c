@@ -53,7 +53,7 @@ void need_standin(void)
 		skip_ranks("it needs the stand-in driver's faults or counts");
 }
 
-void need_peer_devices(void)
+void need_peer_gpus(void)
 {
 	int count, peers = 0;
 
@@ -64,15 +64,15 @@ void need_peer_devices(void)
 		skip_ranks("it needs two GPUs that reach each other's memory");
 }
 
-void enter_device(int device)
+void enter_gpu(int gpu)
 {
 	CUcontext context;
 
-	check_cuda(cuDevicePrimaryCtxRetain, &context, device);
+	check_cuda(cuDevicePrimaryCtxRetain, &context, gpu);
 	check_cuda(cuCtxPushCurrent, context);
 }
 
-void leave_device(void)
+void leave_gpu(void)
 {
 	CUcontext context;
 
@@ -99,20 +99,20 @@ void await_pending_copy(struct rank *me)
 		pump(me, 1);
 }
 
-static void enter_device_of(struct buffer buffer)
+static void enter_gpu_of(struct buffer buffer)
 {
-	enter_device(buffer.memory < ON_DEVICE_1 ? 0 : 1 + (int)buffer.memory - ON_DEVICE_1);
+	enter_gpu(buffer.memory < ON_GPU_1 ? 0 : 1 + (int)buffer.memory - ON_GPU_1);
 }
 
 /* Takes over @bytes. */
 static void store(struct buffer buffer, void *bytes)
 {
 	if (buffer.flag && buffer.size) {
-		enter_device_of(buffer);
+		enter_gpu_of(buffer);
 		check_cuda(cuMemcpyHtoD, (uintptr_t)buffer.at, bytes, buffer.size);
 		/* The copy may only have been staged. This waits for no stream of weft's. */
 		check_cuda(cuStreamSynchronize, NULL);
-		leave_device();
+		leave_gpu();
 	} else if (buffer.size) {
 		memcpy(buffer.at, bytes, buffer.size);
 	}
@@ -131,12 +131,12 @@ static struct buffer make_buffer(enum memory memory, size_t size, void *bytes)
 	if (memory == MAPPABLE) {
 		check_ok(weft_mem_alloc(size + 1, (void **)&buffer.at));
 	} else {
-		enter_device_of(buffer);
+		enter_gpu_of(buffer);
 		if (memory == NO_HANDLE)
 			check_cuda(cuMemAllocManaged, &address, size + 1, CU_MEM_ATTACH_GLOBAL);
 		else
 			check_cuda(cuMemAlloc, &address, size + 1);
-		leave_device();
+		leave_gpu();
 		buffer.at = (char *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
 		buffer.flag = WEFT_DEVICE;
 	}
@@ -157,9 +157,9 @@ struct buffer patterned_buffer(enum memory memory, size_t size, uint64_t seed)
 void free_buffer(struct buffer buffer)
 {
 	if (buffer.flag) {
-		enter_device_of(buffer);
+		enter_gpu_of(buffer);
 		check_cuda(cuMemFree, (uintptr_t)buffer.at);
-		leave_device();
+		leave_gpu();
 	} else if (buffer.memory == MAPPABLE) {
 		check_ok(weft_mem_free(buffer.at));
 	} else {
@@ -186,9 +186,9 @@ char *contents_of(struct buffer buffer)
 	check(bytes);
 	if (!buffer.flag || !buffer.size)
 		return memcpy(bytes, buffer.at, buffer.size);
-	enter_device_of(buffer);
+	enter_gpu_of(buffer);
 	check_cuda(cuMemcpyDtoH, bytes, (uintptr_t)buffer.at, buffer.size);
-	leave_device();
+	leave_gpu();
 	return bytes;
 }
 

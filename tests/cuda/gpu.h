@@ -1,4 +1,4 @@
-/* Device buffers for tests, on whichever libcuda.so.1 the process finds: real, or the stand-in. */
+/* GPU buffers for tests, on whichever libcuda.so.1 the process finds: real, or the stand-in. */
 #ifndef TESTS_CUDA_GPU_H
 #define TESTS_CUDA_GPU_H
 
@@ -20,28 +20,28 @@ void use_gpu_in_rank_0(struct rank *me);
 
 /* These skip the test if it cannot run. */
 void need_standin(void);
-void need_peer_devices(void);
+void need_peer_gpus(void);
 
 bool on_shm(void);
 bool driver_is_loaded(void);
 
 /* No context is current between the helpers, so weft cannot lean on the application's. */
-void enter_device(int device);
-void leave_device(void);
+void enter_gpu(int gpu);
+void leave_gpu(void);
 
 /* On a real driver the first two do nothing, and the third does not wait. */
 void allow_copies(int count);
 void check_no_copy_is_pending(void);
-/* Makes progress until the device has a copy to do. */
+/* Makes progress until the GPU has a copy to do. */
 void await_pending_copy(struct rank *me);
 
 enum memory {
-	ON_DEVICE,
+	ON_GPU,
 	ON_HOST,
 	MAPPABLE,  /* From weft_mem_alloc(). */
 	NO_HANDLE, /* Managed memory, which CUDA IPC cannot share. */
-	ON_DEVICE_1,
-	ON_DEVICE_2
+	ON_GPU_1,
+	ON_GPU_2
 };
 
 struct buffer {

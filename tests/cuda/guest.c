@@ -5,7 +5,7 @@
 
 RANKS_TEST(a_host_only_peer_of_a_gpu_never_loads_the_driver, .before_open = use_gpu_in_rank_0)
 {
-	struct buffer buffer = blank_buffer(me->id ? ON_HOST : ON_DEVICE, LARGE);
+	struct buffer buffer = blank_buffer(me->id ? ON_HOST : ON_GPU, LARGE);
 	struct weft_region_opts region = {buffer.at, LARGE, .flags = READ_WRITE | WEFT_REGION_KEY};
 	struct window window = {.peer = me->other};
 	uint64_t key;
@@ -31,28 +31,28 @@ RANKS_TEST(a_host_only_peer_of_a_gpu_never_loads_the_driver, .before_open = use_
 	free_buffer(buffer);
 }
 
-static bool has_context(int device)
+static bool has_context(int gpu)
 {
 	unsigned flags;
 	int active;
 
-	check_cuda(cuDevicePrimaryCtxGetState, device, &flags, &active);
+	check_cuda(cuDevicePrimaryCtxGetState, gpu, &flags, &active);
 	return active;
 }
 
-GPU_TEST(a_receiver_that_has_the_driver_but_no_context_gets_none)
+GPU_TEST(no_context_is_created_in_a_receiver_that_has_none)
 {
-	struct buffer buffer = blank_buffer(me->id ? ON_HOST : ON_DEVICE, LARGE);
+	struct buffer buffer = blank_buffer(me->id ? ON_HOST : ON_GPU, LARGE);
 
 	transfer(me, buffer, 1);
 	check_equal(has_context(0), !me->id);
 	free_buffer(buffer);
 }
 
-GPU_TEST(only_the_devices_of_its_own_buffers_get_a_context)
+GPU_TEST(contexts_are_created_only_on_gpus_that_hold_local_buffers)
 {
-	need_peer_devices();
-	struct buffer buffer = blank_buffer(me->id ? ON_DEVICE_1 : ON_DEVICE, LARGE);
+	need_peer_gpus();
+	struct buffer buffer = blank_buffer(me->id ? ON_GPU_1 : ON_GPU, LARGE);
 	struct buffer host = blank_buffer(ON_HOST, LARGE);
 
 	transfer(me, buffer, 1);
@@ -62,35 +62,35 @@ GPU_TEST(only_the_devices_of_its_own_buffers_get_a_context)
 	free_buffer(host);
 }
 
-GPU_TEST(the_current_context_stays_current)
+GPU_TEST(the_threads_current_context_is_left_unchanged)
 {
 	int count;
 
 	check_cuda(cuDeviceGetCount, &count);
-	struct buffer buffer = blank_buffer(ON_DEVICE, LARGE);
+	struct buffer buffer = blank_buffer(ON_GPU, LARGE);
 	CUcontext before, after;
 	struct op op;
 
-	enter_device(count - 1);
+	enter_gpu(count - 1);
 	check_cuda(cuCtxGetCurrent, &before);
 	(me->id ? start_recv : start_send)(me, &op, (struct weft_msg){0}, buffer);
 	check_ok(await(me, &op));
 	check_ok(weft_cache_flush(me->endpoint));
 	check_cuda(cuCtxGetCurrent, &after);
 	check(before == after);
-	leave_device();
+	leave_gpu();
 	free_buffer(buffer);
 }
 
 GPU_TEST(transfers_do_not_spoil_a_graph_capture)
 {
 	struct buffer buffer =
-		me->id ? blank_buffer(ON_DEVICE, LARGE) : patterned_buffer(ON_DEVICE, LARGE, 1);
+		me->id ? blank_buffer(ON_GPU, LARGE) : patterned_buffer(ON_GPU, LARGE, 1);
 	CUstream stream;
 	CUgraph graph;
 	struct op op;
 
-	enter_device(0);
+	enter_gpu(0);
 	check_cuda(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
 	check_cuda(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
 	for (int i = 0; i < 2; i++) {
@@ -100,7 +100,7 @@ GPU_TEST(transfers_do_not_spoil_a_graph_capture)
 	}
 	check_cuda(cuStreamEndCapture, stream, &graph);
 	check_cuda(cuStreamDestroy, stream);
-	leave_device();
+	leave_gpu();
 	check_whole(buffer, 1);
 	free_buffer(buffer);
 }
@@ -125,9 +125,9 @@ static _Noreturn void receive_in_child(struct rank *parent, struct buffer inheri
 }
 
 /* CUDA does not survive a fork. */
-GPU_TEST(a_forked_child_is_a_host_only_program, .ranks = 1)
+GPU_TEST(a_forked_child_can_use_host_memory_but_no_gpu, .ranks = 1)
 {
-	struct buffer buffer = patterned_buffer(ON_DEVICE, LARGE, 2);
+	struct buffer buffer = patterned_buffer(ON_GPU, LARGE, 2);
 	struct weft_region_opts region = {buffer.at, LARGE, .flags = WEFT_REGION_DEVICE};
 	struct op op;
 	uint64_t key;

@@ -1,10 +1,10 @@
-/* Sends and receives with device memory on either side. */
+/* Sends and receives with GPU memory on either side. */
 #include "gpu.h"
 
-static const enum memory kinds[] = {ON_DEVICE, ON_HOST, MAPPABLE};
+static const enum memory kinds[] = {ON_GPU, ON_HOST, MAPPABLE};
 static const size_t two_sizes[] = {SMALL, LARGE + 3};
 
-/* Runs @body for each pair of kinds that has a device in it, with this rank's kind. */
+/* Runs @body for each pair of kinds that has a GPU in it, with this rank's kind. */
 static void for_each_pair(struct rank *me, void (*body)(struct rank *me, enum memory mine))
 {
 	shake_hands(me);
@@ -151,8 +151,8 @@ GPU_TEST(the_pieces_of_a_vector_may_be_separate_allocations)
 	struct op op;
 
 	for (int i = 0; i < 2; i++) {
-		halves[i] = me->id ? blank_buffer(ON_DEVICE, MIB)
-				   : patterned_buffer(ON_DEVICE, MIB, (uint64_t)i);
+		halves[i] = me->id ? blank_buffer(ON_GPU, MIB)
+				   : patterned_buffer(ON_GPU, MIB, (uint64_t)i);
 		pieces[i] = (struct iovec){halves[i].at, MIB};
 	}
 	(me->id ? start_recv
@@ -245,7 +245,7 @@ PAIRS_TEST(a_claimed_message_is_received_or_discarded)
 	}
 }
 
-PAIRS_TEST(delivered_and_matched_sends_wait_for_what_they_name)
+PAIRS_TEST(sends_with_delivered_or_matched_wait_for_delivery_or_a_match)
 {
 	for (size_t i = 0; i < 2 * COUNT(two_sizes); i++) {
 		size_t size = two_sizes[i / 2];
@@ -281,7 +281,7 @@ GPU_TEST(host_messages_do_not_overtake_staged_ones)
 {
 	static const size_t sizes[] = {8, SMALL, 20 * KIB, 100 * KIB, 0};
 	enum {
-		MESSAGES = 150 /* More than a device takes at a time. */
+		MESSAGES = 150 /* More than a GPU takes at a time. */
 	};
 	struct buffer buffers[MESSAGES];
 	struct op ops[MESSAGES];
@@ -308,8 +308,7 @@ GPU_TEST(host_messages_do_not_overtake_staged_ones)
 
 GPU_TEST(an_inject_does_not_overtake_a_staged_send)
 {
-	struct buffer buffer =
-		me->id ? blank_buffer(ON_HOST, 8) : patterned_buffer(ON_DEVICE, 8, 1);
+	struct buffer buffer = me->id ? blank_buffer(ON_HOST, 8) : patterned_buffer(ON_GPU, 8, 1);
 	char *second = patterned(8, 7);
 	struct op op;
 
@@ -329,7 +328,7 @@ GPU_TEST(an_inject_does_not_overtake_a_staged_send)
 	free_buffer(buffer);
 }
 
-/* Between two ranks' structs in one thread. They may be the same. */
+/* Sends between two endpoints that one thread drives. They may be the same. */
 static void pass_within(struct rank *sender, struct rank *receiver, const char *large_protocol)
 {
 	for (size_t i = 0; i < 9 * COUNT(two_sizes); i++) {
@@ -380,9 +379,9 @@ GPU_TEST(memory_without_an_ipc_handle_is_staged)
 		check_mentions(info_of(me, me->other).reasons, "cuIpcGetMemHandle");
 }
 
-GPU_TEST(a_message_may_be_longer_than_one_slice_between_devices)
+GPU_TEST(a_message_may_be_longer_than_one_slice_between_gpus)
 {
-	struct buffer buffer = blank_buffer(ON_DEVICE, on_shm() ? 256 * MIB + 4097 : 16 * MIB);
+	struct buffer buffer = blank_buffer(ON_GPU, on_shm() ? 256 * MIB + 4097 : 16 * MIB);
 
 	transfer(me, buffer, 1);
 	free_buffer(buffer);

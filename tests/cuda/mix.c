@@ -27,19 +27,18 @@ struct step {
 
 static struct step draw(uint64_t *random)
 {
-	static const enum memory kinds[] = {ON_DEVICE, ON_DEVICE, ON_DEVICE_1,
-					    ON_HOST,   MAPPABLE,  NO_HANDLE};
+	static const enum memory kinds[] = {ON_GPU, ON_GPU, ON_GPU_1, ON_HOST, MAPPABLE, NO_HANDLE};
 	static const size_t limits[] = {64, 20 * KIB, 100 * KIB, SLOT};
 	struct step step = {.op.finished = true};
-	int devices;
+	int gpus;
 
-	check_cuda(cuDeviceGetCount, &devices);
+	check_cuda(cuDeviceGetCount, &gpus);
 	step.kind = random_below(random, 2) ? MESSAGE : WRITE + (int)random_below(random, 2);
 	step.starter = (int)random_below(random, 2);
 	for (int rank = 0; rank < 2; rank++) {
 		step.memory[rank] = kinds[random_below(random, COUNT(kinds))];
-		if (step.memory[rank] == ON_DEVICE_1 && devices < 2)
-			step.memory[rank] = ON_DEVICE;
+		if (step.memory[rank] == ON_GPU_1 && gpus < 2)
+			step.memory[rank] = ON_GPU;
 		step.vectored[rank] = !random_below(random, 4);
 	}
 	step.size = random_below(random, limits[random_below(random, COUNT(limits))]);
@@ -127,7 +126,7 @@ static void play_round(struct rank *me, uint64_t *random, struct gpu_window *tar
 
 GPU_TEST(a_random_mix_keeps_its_data, .settings = "ipc_cache_entries=4; buffer_after=2")
 {
-	struct gpu_window target = {{.peer = me->other}, blank_buffer(ON_DEVICE, BATCH * SLOT)};
+	struct gpu_window target = {{.peer = me->other}, blank_buffer(ON_GPU, BATCH * SLOT)};
 	struct weft_region_opts region = {target.buffer.at, BATCH * SLOT,
 					  .flags = READ_WRITE | WEFT_REGION_KEY |
 						   WEFT_REGION_DEVICE};

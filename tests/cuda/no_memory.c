@@ -1,11 +1,11 @@
-/* With no memory to keep a message in, a receiver waits for its device, and loses nothing. */
+/* With no memory to keep a message in, a receiver waits for its GPU, and loses nothing. */
 #include <dlfcn.h>
 
 #include "gpu.h"
 
 #ifdef SANITIZED
 
-TEST(messages_reach_a_device_without_memory)
+TEST(messages_reach_a_gpu_when_malloc_fails)
 {
 	print_message("skipped: the sanitizer has the allocator\n");
 	skip();
@@ -33,14 +33,14 @@ static void send_half(struct rank *me, size_t first)
 		send_pattern(me, me->other, SMALL, i);
 }
 
-/* The first half takes all the device's room, so that the second finds none of that either. */
-GPU_TEST(messages_reach_a_device_without_memory)
+/* The first half of the messages fills the stream, so that the second finds no slot. */
+GPU_TEST(messages_reach_a_gpu_when_malloc_fails)
 {
 	need_standin();
-	struct buffer buffer = blank_buffer(ON_DEVICE, MESSAGES * SMALL);
+	struct buffer buffer = blank_buffer(ON_GPU, MESSAGES * SMALL);
 	struct op ops[MESSAGES];
 
-	/* The device's thread needs memory to start. */
+	/* The GPU's thread needs memory to start. */
 	transfer(me, part_of(buffer, 0, 8), MESSAGES);
 	allow_copies(0);
 	for (size_t i = 0; me->id && i < MESSAGES; i++)

@@ -11,7 +11,7 @@ if [[ ! -x $programs/cuda-bandwidth ]]; then
 		"run ./dev build build -Dgpu_include=FOLDER" >&2
 	exit 1
 fi
-found=$("$programs/cuda-bandwidth" device 2>&1 || true)
+found=$("$programs/cuda-bandwidth" the_gpu_is_named 2>&1 || true)
 if ! grep '^device 0: ' <<<"$found"; then
 	echo "./dev gpu: nothing was run: $(sed -n 's/^skipped: //p' <<<"$found" | grep . || echo "$found")" >&2
 	exit 1

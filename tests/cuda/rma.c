@@ -1,13 +1,13 @@
-/* RMA with device memory on either side. Rank 0 accesses a region of rank 1's, or its own. */
+/* RMA with GPU memory on either side. Rank 0 accesses a region of rank 1's, or its own. */
 #include "gpu.h"
 
 static enum memory ours, theirs;
 
 static void run_pairs(void (*body)(struct rank *me), bool self_too)
 {
-	static const enum memory pairs[][2] = {{ON_DEVICE, ON_DEVICE}, {ON_DEVICE, ON_HOST},
-					       {ON_DEVICE, MAPPABLE},  {ON_HOST, ON_DEVICE},
-					       {MAPPABLE, ON_DEVICE},  {NO_HANDLE, NO_HANDLE}};
+	static const enum memory pairs[][2] = {{ON_GPU, ON_GPU},   {ON_GPU, ON_HOST},
+					       {ON_GPU, MAPPABLE}, {ON_HOST, ON_GPU},
+					       {MAPPABLE, ON_GPU}, {NO_HANDLE, NO_HANDLE}};
 
 	for (size_t i = 0; i < COUNT(pairs) * (self_too ? 2 : 1); i++) {
 		ours = pairs[i % COUNT(pairs)][0];
@@ -29,8 +29,8 @@ static const char *large_protocol(const struct rank *me)
 {
 	if (me->count == 1)
 		return "self-mapped";
-	/* An initiator that has named no device buffer has no context to map in. */
-	return on_shm() && ours == ON_DEVICE && theirs != ON_HOST ? "shm-mapped" : "rma-messages";
+	/* An initiator that has named no GPU buffer has no context to map in. */
+	return on_shm() && ours == ON_GPU && theirs != ON_HOST ? "shm-mapped" : "rma-messages";
 }
 
 static void write_and_read_back(struct rank *me, struct gpu_window *target, size_t size,
@@ -96,7 +96,7 @@ static void check_notice(struct rank *me, const struct weft_completion *done)
 	notices++;
 }
 
-/* The device does one copy at a time, with turns between them, until @finished. */
+/* The GPU does one copy at a time, with turns between them, until @finished. */
 static void drip(struct rank *me, bool (*finished)(const void *what), const void *what)
 {
 	while (!finished(what)) {
@@ -116,7 +116,7 @@ static bool is_not_zero(const void *count)
 	return *(const uint64_t *)count;
 }
 
-PAIRS_TEST(a_notice_never_comes_before_its_data, true)
+PAIRS_TEST(a_write_is_notified_only_after_its_data_has_landed, true)
 {
 	static const size_t sizes[] = {8, 32 * KIB, 300 * KIB, SMALL};
 	struct gpu_window target =
@@ -146,7 +146,7 @@ PAIRS_TEST(a_notice_never_comes_before_its_data, true)
 	close_gpu_window(me, &target);
 }
 
-/* Its first chunk is many copies, and its last is one. */
+/* The write's first chunk takes many copies, and its last chunk only one. */
 PAIRS_TEST(a_region_counts_a_write_only_when_all_of_it_is_there, false)
 {
 	struct weft_counter landed = {0}, sent = {0};
@@ -174,7 +174,7 @@ PAIRS_TEST(a_region_counts_a_write_only_when_all_of_it_is_there, false)
 	free_buffer(from);
 }
 
-PAIRS_TEST(fences_and_flushes_wait_for_the_device, true)
+PAIRS_TEST(fences_and_flushes_wait_for_the_gpu, true)
 {
 	struct gpu_window target =
 		open_gpu_window(me, theirs, (struct weft_region_opts){.length = MIB});
@@ -207,7 +207,7 @@ PAIRS_TEST(fences_and_flushes_wait_for_the_device, true)
 	close_gpu_window(me, &target);
 }
 
-PAIRS_TEST(more_accesses_than_a_device_takes_at_a_time_all_land, true)
+PAIRS_TEST(more_accesses_than_a_stream_has_slots_all_land, true)
 {
 	enum {
 		WRITES = 300,
@@ -297,10 +297,10 @@ PAIRS_TEST(a_refused_access_touches_nothing, true)
 	free_buffer(buffer);
 }
 
-GPU_TEST(an_inject_write_reaches_a_device)
+GPU_TEST(an_inject_write_reaches_a_gpu)
 {
 	struct gpu_window target =
-		open_gpu_window(me, ON_DEVICE, (struct weft_region_opts){.length = SMALL});
+		open_gpu_window(me, ON_GPU, (struct weft_region_opts){.length = SMALL});
 
 	for (uint64_t seed = 0; is_initiator(me) && seed < 3; seed++) {
 		char *bytes = patterned(SMALL, seed);
@@ -320,8 +320,8 @@ GPU_TEST(an_inject_write_reaches_a_device)
 static void refuse_atomics(struct rank *me)
 {
 	struct gpu_window target =
-		open_gpu_window(me, ON_DEVICE, (struct weft_region_opts){.length = 64});
-	struct buffer result = blank_buffer(ON_DEVICE, 8);
+		open_gpu_window(me, ON_GPU, (struct weft_region_opts){.length = 64});
+	struct buffer result = blank_buffer(ON_GPU, 8);
 	uint64_t one = 1;
 	struct weft_atomic add = {.operand = &one, .count = 1, .type = WEFT_UINT64};
 
@@ -337,7 +337,7 @@ static void refuse_atomics(struct rank *me)
 	free_buffer(result);
 }
 
-TEST(atomics_on_a_device_are_refused)
+TEST(atomics_on_a_gpu_are_refused)
 {
 	for (int ranks = 1; ranks <= 2; ranks++)
 		run_ranks(refuse_atomics, (struct plan){.ranks = ranks, .before_open = use_gpu});
@@ -346,7 +346,7 @@ TEST(atomics_on_a_device_are_refused)
 GPU_TEST(an_overlapping_write_to_an_own_gpu_region_acts_as_memmove, .ranks = 1)
 {
 	struct gpu_window target =
-		open_gpu_window(me, ON_DEVICE, (struct weft_region_opts){.length = MIB + 4});
+		open_gpu_window(me, ON_GPU, (struct weft_region_opts){.length = MIB + 4});
 	struct buffer from = part_of(target.buffer, 0, MIB);
 	struct op op;
 

@@ -8,10 +8,10 @@ static CUdeviceptr address_of_buffer(struct buffer buffer)
 	return (uintptr_t)buffer.at;
 }
 
-GPU_TEST(the_host_cannot_read_device_memory, .ranks = 1)
+GPU_TEST(the_host_cannot_read_gpu_memory, .ranks = 1)
 {
 	(void)me;
-	struct buffer buffer = blank_buffer(ON_DEVICE, 8);
+	struct buffer buffer = blank_buffer(ON_GPU, 8);
 	char byte;
 
 	check_equal(process_vm_readv(getpid(), &(struct iovec){&byte, 1}, 1,
@@ -23,14 +23,14 @@ GPU_TEST(the_host_cannot_read_device_memory, .ranks = 1)
 
 GPU_TEST(a_copy_reads_pinned_memory_late_and_blocks_on_pageable_memory, .ranks = 1)
 {
-	struct buffer buffer = blank_buffer(ON_DEVICE, 16);
+	struct buffer buffer = blank_buffer(ON_GPU, 16);
 	char *pageable = patterned(8, 3);
 	CUstream stream;
 	void *pinned;
 
 	(void)me;
 	allow_copies(0);
-	enter_device(0);
+	enter_gpu(0);
 	check_cuda(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
 	check_cuda(cuMemHostAlloc, &pinned, 8, 0);
 	fill_pattern(pinned, 8, 1);
@@ -42,7 +42,7 @@ GPU_TEST(a_copy_reads_pinned_memory_late_and_blocks_on_pageable_memory, .ranks =
 	check_equal(standin->counts().blocking_copies, 1);
 	check_cuda(cuMemFreeHost, pinned);
 	check_cuda(cuStreamDestroy, stream);
-	leave_device();
+	leave_gpu();
 	check(holds_pattern(part_of(buffer, 0, 8), 2) && holds_pattern(part_of(buffer, 8, 8), 3));
 	free(pageable);
 	free_buffer(buffer);
@@ -59,19 +59,20 @@ static void load_only(struct rank *me)
 	check(!load_driver());
 }
 
-RANKS_TEST(calls_need_a_context_and_handles_another_process, .ranks = 1, .before_open = load_only)
+RANKS_TEST(calls_need_a_context_and_a_handle_opens_only_in_another_process, .ranks = 1,
+	   .before_open = load_only)
 {
 	CUipcMemHandle handle;
 	CUdeviceptr address;
 
 	(void)me;
 	check_equal(driver.cuMemAlloc(&address, 8), CUDA_ERROR_INVALID_CONTEXT);
-	enter_device(0);
+	enter_gpu(0);
 	check_cuda(cuMemAlloc, &address, 8);
 	check_equal(driver.cuIpcGetMemHandle(&handle, address + 1), CUDA_ERROR_INVALID_VALUE);
 	check_cuda(cuIpcGetMemHandle, &handle, address);
 	check_equal(open_handle(&address, handle), CUDA_ERROR_INVALID_CONTEXT);
-	leave_device();
+	leave_gpu();
 }
 
 /* Rank 0 allocates, and both get the handle. */
@@ -94,7 +95,7 @@ GPU_TEST(opens_are_counted_and_stale_handles_refused)
 {
 	CUdeviceptr first = 0, again = 0;
 
-	enter_device(0);
+	enter_gpu(0);
 	CUipcMemHandle old = new_handle(me, &first);
 
 	if (me->id) {
@@ -115,5 +116,5 @@ GPU_TEST(opens_are_counted_and_stale_handles_refused)
 		check_ok(open_handle(&again, fresh));
 		check_cuda(cuIpcCloseMemHandle, again);
 	}
-	leave_device();
+	leave_gpu();
 }

@@ -31,8 +31,8 @@ GPU_TEST(the_end_of_a_copy_makes_the_descriptor_readable, .ranks = 1)
 {
 	need_standin();
 	for (uint64_t i = 0; i < 3; i++) {
-		struct buffer from = patterned_buffer(ON_DEVICE, LARGE, i);
-		struct buffer to = blank_buffer(i ? ON_DEVICE : ON_HOST, LARGE);
+		struct buffer from = patterned_buffer(ON_GPU, LARGE, i);
+		struct buffer to = blank_buffer(i ? ON_GPU : ON_HOST, LARGE);
 		struct op ops[2];
 
 		start_held_copy(me, ops, from, to);
@@ -47,12 +47,12 @@ GPU_TEST(the_end_of_a_copy_makes_the_descriptor_readable, .ranks = 1)
 	}
 }
 
-GPU_TEST(a_fault_wakes_the_reactor_too, .ranks = 1)
+GPU_TEST(a_gpu_fault_wakes_a_sleeping_reactor, .ranks = 1)
 {
 	need_standin();
 	struct op ops[2];
 
-	start_held_copy(me, ops, blank_buffer(ON_DEVICE, LARGE), blank_buffer(ON_DEVICE, LARGE));
+	start_held_copy(me, ops, blank_buffer(ON_GPU, LARGE), blank_buffer(ON_GPU, LARGE));
 	fall_asleep(me);
 	standin->inject(STANDIN_DEVICE, 1);
 	allow_copies(STANDIN_ALWAYS);
@@ -61,13 +61,13 @@ GPU_TEST(a_fault_wakes_the_reactor_too, .ranks = 1)
 	check_equal(await(me, &ops[1]), -EIO);
 }
 
-/* Only a sanitizer is sure to notice one that touches the reactor. */
+/* Only a sanitizer is sure to notice a callback that touches the freed reactor. */
 GPU_TEST(after_a_fault_a_callback_may_outlast_its_reactor, .ranks = 1)
 {
 	need_standin();
 	struct op ops[2];
 
-	start_held_copy(me, ops, blank_buffer(ON_DEVICE, LARGE), blank_buffer(ON_DEVICE, LARGE));
+	start_held_copy(me, ops, blank_buffer(ON_GPU, LARGE), blank_buffer(ON_GPU, LARGE));
 	fall_asleep(me);
 	long callbacks = standin->counts().callbacks;
 
@@ -83,11 +83,11 @@ GPU_TEST(after_a_fault_a_callback_may_outlast_its_reactor, .ranks = 1)
 		usleep(1000);
 }
 
-GPU_TEST(a_reactor_that_cannot_be_woken_stays_awake, .ranks = 1)
+GPU_TEST(a_reactor_does_not_sleep_if_the_stream_refuses_its_callback, .ranks = 1)
 {
 	need_standin();
-	struct buffer from = patterned_buffer(ON_DEVICE, LARGE, 1);
-	struct buffer to = blank_buffer(ON_DEVICE, LARGE);
+	struct buffer from = patterned_buffer(ON_GPU, LARGE, 1);
+	struct buffer to = blank_buffer(ON_GPU, LARGE);
 	struct op ops[2];
 	int timeout;
 
@@ -108,7 +108,7 @@ GPU_TEST(a_reactor_that_cannot_be_woken_stays_awake, .ranks = 1)
 /* Each wait sleeps at once and for ever, so one lost wake-up hangs. */
 GPU_TEST(no_wake_up_is_lost_without_spinning, .settings = "spin=0ns")
 {
-	struct buffer buffer = blank_buffer(ON_DEVICE, 2 * MIB);
+	struct buffer buffer = blank_buffer(ON_GPU, 2 * MIB);
 	uint64_t random = test_seed();
 
 	for (int i = 0; i < 300; i++) {
@@ -152,8 +152,8 @@ static void *work(void *argument)
 
 	for (uint64_t i = 0; i < ROUNDS; i++) {
 		size_t size = i % 3 ? SMALL : 300 * KIB;
-		struct buffer buffer = me->id ? blank_buffer(ON_DEVICE, size)
-					      : patterned_buffer(ON_DEVICE, size, worker->tag + i);
+		struct buffer buffer = me->id ? blank_buffer(ON_GPU, size)
+					      : patterned_buffer(ON_GPU, size, worker->tag + i);
 		struct weft_msg msg = {&(struct iovec){buffer.at, size},
 				       1,
 				       me->other,

@@ -161,7 +161,8 @@ IPC_TEST(the_least_recently_used_entry_goes_at_the_limit, .settings = "ipc_cache
 	check_lru(me);
 }
 
-IPC_TEST(so_it_does_at_the_limit_in_bytes, .settings = "ipc_cache_bytes=3MiB")
+IPC_TEST(the_least_recently_used_entry_goes_at_the_limit_in_bytes,
+	 .settings = "ipc_cache_bytes=3MiB")
 {
 	check_lru(me);
 }

@@ -63,12 +63,12 @@ MAPPED_TEST(after_the_first_access_the_target_may_be_stopped)
 	use_a_stopped_target(me);
 }
 
-MAPPED_TEST(so_it_may_when_mappings_are_evicted, .settings = "ipc_cache_entries=1")
+MAPPED_TEST(the_target_may_be_stopped_when_mappings_are_evicted, .settings = "ipc_cache_entries=1")
 {
 	use_a_stopped_target(me);
 }
 
-MAPPED_TEST(so_it_may_with_caching_off, .settings = "ipc_cache_entries=0")
+MAPPED_TEST(the_target_may_be_stopped_with_caching_off, .settings = "ipc_cache_entries=0")
 {
 	use_a_stopped_target(me);
 }
@@ -137,7 +137,7 @@ MAPPED_TEST(a_deregistration_waits_for_an_access_that_is_under_way)
 	check(!window.memory[8] && !stats_of(me).regions);
 }
 
-MAPPED_TEST(so_does_a_close)
+MAPPED_TEST(a_close_waits_for_an_access_that_is_under_way)
 {
 	struct window window = open_and_touch(me);
 	struct op op = {0};
