@@ -1,6 +1,5 @@
 #include "mem/allocations.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 
 #include "core/base/error.h"
@@ -11,7 +10,6 @@
 
 typedef _Atomic(struct weft_allocation *) granule;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic(granule *) leaves[LEAVES]; /* Never freed, so readers need no lock. */
 static uint64_t generations;
 
@@ -32,16 +30,6 @@ struct weft_allocation *weft_allocation_find(const void *start, size_t length)
 					 (uint64_t)((const char *)start - allocation->base), length)
 		       ? allocation
 		       : NULL;
-}
-
-void weft_allocations_lock(void)
-{
-	pthread_mutex_lock(&lock);
-}
-
-void weft_allocations_unlock(void)
-{
-	pthread_mutex_unlock(&lock);
 }
 
 static void fill(const struct weft_allocation *range, struct weft_allocation *with)

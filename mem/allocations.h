@@ -23,7 +23,7 @@ struct weft_allocation {
 /* Takes no lock. Returns NULL unless all the bytes, which nobody is freeing, lie in one. */
 struct weft_allocation *weft_allocation_find(const void *start, size_t length);
 
-/* Guards the heap, and the bindings of every allocation's registration. */
+/* In mem/heap.c. Guards the heap, and the bindings of every allocation's registration. */
 void weft_allocations_lock(void);
 void weft_allocations_unlock(void);
 /* Both need the lock. The first sets the generation, and the second ends the registration. */

@@ -30,7 +30,7 @@ struct extent {
 	uint64_t *taken;
 };
 
-/* Under the lock of the allocations. */
+/* Under the lock. */
 static struct {
 	int fd;
 	uint64_t size;
@@ -39,6 +39,7 @@ static struct {
 	struct weft_list slabs[SLAB_CLASSES];
 } heap;
 
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 static struct extent *first_of(struct weft_list *list)
@@ -85,6 +86,18 @@ static void prepare(void)
 	/* The descriptors' handlers are registered first, so that a fork takes their lock last. */
 	weft_fork_generation();
 	pthread_atfork(weft_allocations_lock, weft_allocations_unlock, in_child);
+}
+
+/* Whoever takes the lock first must make it safe across a fork. */
+void weft_allocations_lock(void)
+{
+	pthread_once(&once, prepare);
+	pthread_mutex_lock(&lock);
+}
+
+void weft_allocations_unlock(void)
+{
+	pthread_mutex_unlock(&lock);
 }
 
 int weft_heap_fd(void)
@@ -243,7 +256,6 @@ int weft_heap_alloc(size_t size, void **out)
 
 	if (err)
 		return err;
-	pthread_once(&once, prepare);
 	weft_allocations_lock();
 	if (small)
 		err = take_block(shift_for(size), out);
@@ -257,7 +269,6 @@ int weft_heap_alloc(size_t size, void **out)
 
 int weft_heap_free(void *memory)
 {
-	pthread_once(&once, prepare);
 	weft_allocations_lock();
 	struct weft_allocation *allocation = weft_allocation_find(memory, 1);
 	bool freed = false;

@@ -1,4 +1,5 @@
 /* Messages from mappable memory, and the two caches behind them. */
+#include <pthread.h>
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -253,6 +254,60 @@ IPC_TEST(the_mappings_of_a_dead_peer_go, .may_die = 1 << 0)
 	while (stats_of(me).mappings)
 		pump(me, 1);
 	check_equal(heap_mappings(), 0);
+}
+
+IPC_TEST(a_departure_drops_the_mappings_of_that_peer_alone, .ranks = 3)
+{
+	char *buffers[4];
+	struct op op;
+
+	for (size_t i = 0; i < COUNT(buffers); i++) {
+		buffers[i] = mappable(MIB, i);
+		for (int rank = 1; !me->id && rank < me->count; rank++)
+			receive_pattern(me, me->peers[rank], MIB, i);
+		if (!me->id)
+			continue;
+		post_send(me, &op, (struct weft_msg){.peer = me->peers[0], .tag = i}, buffers[i],
+			  MIB);
+		check_ok(await(me, &op));
+	}
+	check(me->id || stats_of(me).mappings == 2 * COUNT(buffers));
+	barrier(me);
+	if (me->id == 1)
+		check_ok(close_endpoint(me, -1));
+	while (!me->id && stats_of(me).mappings > COUNT(buffers))
+		pump(me, 1);
+	check(me->id || stats_of(me).mappings == COUNT(buffers));
+	barrier_without_progress(me);
+	for (size_t i = 0; i < COUNT(buffers); i++)
+		check_ok(weft_mem_free(buffers[i]));
+}
+
+static void *free_in_thread(void *memory)
+{
+	check_ok(weft_mem_free(memory));
+	return NULL;
+}
+
+IPC_TEST(a_free_on_another_thread_drops_the_handle_of_that_allocation_alone)
+{
+	char *stays = mappable(MIB, 1);
+	pthread_t thread;
+
+	pass(me, stays, MIB, 1);
+	for (int i = 0; i < 20; i++) {
+		char *goes = mappable(MIB, 2);
+
+		pass(me, goes, MIB, 2);
+		check_ok(pthread_create(&thread, NULL, free_in_thread, goes));
+		pass(me, stays, MIB, 1);
+		while (stats_of(me).handles > 1)
+			pump(me, 1);
+		check_ok(pthread_join(thread, NULL));
+		await_mappings(me, 1);
+	}
+	check_equal(stats_of(me).handle_misses, me->id ? 0 : 21);
+	check_ok(weft_mem_free(stays));
 }
 
 IPC_TEST(a_failed_map_is_reported_and_the_message_still_arrives)
