@@ -20,7 +20,8 @@ foreach profile, backend : promise_profiles
     simulated ? weft_efasim : episodes,
     args: simulated ? ['--', episodes] : [],
     env: {'TEST_PROFILE': profile, 'WEFT_BACKEND': backend},
-    suite: ['links', 'soak'],
+    # .ci/efa runs that suite again, on an rdma-core that has RDMA write.
+    suite: ['links', 'soak'] + (profile == 'efa-full' ? ['efa-own'] : []),
     timeout: 900,
   )
 endforeach

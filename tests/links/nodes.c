@@ -62,6 +62,24 @@ static void choose_settings(char *settings, size_t size)
 	snprintf(settings, size, "transports=%s", sets[below(count)]);
 }
 
+static void set_device(const char *variable, int64_t value)
+{
+	char text[24];
+
+	snprintf(text, sizeof(text), "%lld", (long long)value);
+	check_ok(setenv(variable, text, 1));
+	record("%s=%s", variable, text);
+}
+
+/* Packets that are late, or find no receive, let a link's hellos and goodbye pass each other. */
+static void choose_device_faults(void)
+{
+	set_device("EFASIM_SEED", (int64_t)below(INT32_MAX));
+	set_device("EFASIM_REORDER", ONE_OF(0, 16, 256));
+	set_device("EFASIM_DELAY", ONE_OF(0, 0, 300, 2000));
+	set_device("EFASIM_RNR", ONE_OF(0, 10, 40));
+}
+
 static void register_regions(struct endpoint *endpoint)
 {
 	for (int kind = 0; kind < MEMORY_KINDS; kind++) {
@@ -90,6 +108,8 @@ void open_endpoint(struct node *node)
 		endpoint->views[i].id = endpoint->views[i].implicit_id = WEFT_PEER_ANY;
 	choose_settings(settings, sizeof(settings));
 	profile_enter_host(number);
+	if (profile()->devices[0])
+		choose_device_faults();
 	identity_rank = (uint8_t)(16 * below(16) + (unsigned)index + 1);
 	record("%s opens with %s, identity %#x...", endpoint->name, settings, identity_rank);
 	check_ok(weft_endpoint_open(node->reactor, &opts, &endpoint->handle));
