@@ -165,7 +165,8 @@ RANKS_TEST(rdma_is_split_at_the_lower_limit_of_the_two_devices, .before_open = s
 		check(has_pattern(copy, size, 1));
 	}
 	close_window(me, &window);
-	check(counted("reads") - reads >= (long long)(MIB / 3000));
+	/* Rank 0 has seen the reads of the message, and has made its own. */
+	check(counted("reads") - reads >= (long long)((me->id ? 1 : 2) * MIB / 3000));
 	check_equal(counted("errors"), errors);
 	free(source);
 	free(copy);
