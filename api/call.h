@@ -4,6 +4,7 @@
 
 #include "core/endpoint.h"
 #include "reactor/thread.h"
+#include "reactor/waiter.h"
 #include "weft.h"
 
 /* Returns from the calling function unless @argument is there. */

@@ -1,9 +1,10 @@
 /* Taking completions: by polling, by waiting, and from a queue. */
-#include <poll.h>
-#include <semaphore.h>
-
 #include "api/post.h"
 #include "reactor/queue.h"
+
+/* How long an interrupted call lets a transfer that has begun go on, before it cancels that too. */
+#define SEND_GRACE_MS 100
+#define RECV_GRACE_MS 1000
 
 WEFT_INLINE int check_batch(const struct weft_completion *out, int capacity)
 {
@@ -55,6 +56,13 @@ int weft_poll(struct weft_endpoint *endpoint, struct weft_completion *out, int c
 	return count == capacity ? count : count + take(endpoint, out + count, capacity - count);
 }
 
+static int has_completion_or_kick(void *context)
+{
+	const struct weft_endpoint *endpoint = context;
+
+	return endpoint->polled.first || weft_reactor_for(endpoint)->kicked;
+}
+
 int weft_wait(struct weft_endpoint *endpoint, struct weft_completion *out, int capacity,
 	      int timeout_ms)
 {
@@ -67,12 +75,11 @@ int weft_wait(struct weft_endpoint *endpoint, struct weft_completion *out, int c
 	if (endpoint->callback || endpoint->completions != &endpoint->polled)
 		return weft_fail(-EINVAL,
 				 "the endpoint's completions go to its callback or its queue");
-	uint64_t deadline =
-		endpoint->polled.first || reactor->kicked ? 0 : weft_deadline_in(timeout_ms);
-
-	while (weft_reactor_block(reactor, deadline) && !endpoint->polled.first &&
-	       !reactor->kicked && (deadline == WEFT_NEVER || weft_clock_now() < deadline))
-		continue;
+	err = weft_reactor_await(
+		reactor, weft_waiter_for(reactor, has_completion_or_kick, endpoint,
+					 has_completion_or_kick(endpoint) ? 0 : timeout_ms));
+	if (err == -EINTR)
+		return err;
 	/* A wake-up is used up only by a wait that it ends. */
 	if (!endpoint->polled.first)
 		reactor->kicked = false;
@@ -80,33 +87,71 @@ int weft_wait(struct weft_endpoint *endpoint, struct weft_completion *out, int c
 }
 
 /* One operation that its caller waits for. */
-struct waiter {
+struct request {
+	struct weft_reactor *reactor;
 	struct weft_completion done;
-	bool finished;
+	_Atomic bool finished;
 	bool foreign;
-	sem_t semaphore;
-	struct weft_peer_info *gone; /* Filled in here, because the endpoint may close next. */
+	struct weft_peer_info *gone; /* Filled in by the callback: the endpoint may close next. */
 };
 
-static void end_wait(struct weft_endpoint *endpoint, const struct weft_completion *done)
+static void finish(struct weft_endpoint *endpoint, const struct weft_completion *done)
 {
-	struct waiter *waiter = done->context;
+	struct request *request = done->context;
+	bool foreign = request->foreign;
 
-	if (done->status && (weft_peer_query(endpoint, done->peer, waiter->gone) ||
-			     waiter->gone->status != done->status))
-		waiter->gone->reasons[0] = '\0';
-	waiter->done = *done;
-	waiter->done.context = NULL;
-	waiter->finished = true;
-	if (waiter->foreign)
-		sem_post(&waiter->semaphore);
+	if (done->status && (weft_peer_query(endpoint, done->peer, request->gone) ||
+			     request->gone->status != done->status))
+		request->gone->reasons[0] = '\0';
+	request->done = *done;
+	request->done.context = NULL;
+	/* Pairs with is_finished(). A foreign caller may return at once, taking @request along. */
+	atomic_store_explicit(&request->finished, true, memory_order_release);
+	if (foreign)
+		weft_unpark(weft_reactor_for(endpoint), request);
+}
+
+static int is_finished(void *request)
+{
+	return atomic_load_explicit(&((struct request *)request)->finished, memory_order_acquire);
+}
+
+WEFT_INLINE int await(struct request *request, struct weft_waiter waiter)
+{
+	return request->foreign ? weft_park(request->reactor, request, &waiter)
+				: weft_reactor_await(request->reactor, waiter);
+}
+
+/* Returns whether the operation has finished within @timeout_ms. */
+static bool cancel_and_await(struct weft_endpoint *endpoint, struct request *request,
+			     uint32_t flags, int timeout_ms)
+{
+	/* This pauses a progress thread, so the endpoint cannot close after the test. */
+	weft_reactor_enter(request->reactor);
+	if (!is_finished(request))
+		weft_cancel_context(endpoint, request, flags);
+	weft_reactor_leave(request->reactor, 0);
+	return is_finished(request) ||
+	       !await(request,
+		      (struct weft_waiter){is_finished, request, weft_deadline_in(timeout_ms),
+					   .uninterruptible = true});
+}
+
+/* Takes the buffer back after an interrupt. Returns whether a cancel has left the message whole. */
+static bool withdraw(struct weft_endpoint *endpoint, struct request *request, bool sending)
+{
+	if (cancel_and_await(endpoint, request, WEFT_UNSTARTED,
+			     sending ? SEND_GRACE_MS : RECV_GRACE_MS))
+		return true;
+	cancel_and_await(endpoint, request, 0, -1);
+	return sending;
 }
 
 /* If the peer is gone, the message says what was tried. */
-static int explain(const struct waiter *waiter)
+static int explain(const struct request *request)
 {
-	const char *reasons = waiter->gone->reasons;
-	int status = waiter->done.status;
+	const char *reasons = request->gone->reasons;
+	int status = request->done.status;
 
 	return weft_fail(status, "%s%s%s", weft_status_text(status), *reasons ? "; " : "", reasons);
 }
@@ -116,25 +161,25 @@ static int post_and_wait(struct weft_endpoint *endpoint, struct weft_msg msg, bo
 {
 	struct weft_reactor *reactor = weft_reactor_for(endpoint);
 	struct weft_peer_info gone;
-	struct waiter waiter = {.foreign = weft_thread_is_foreign(reactor), .gone = &gone};
-	int err = waiter.foreign ? 0 : weft_check_driver(reactor);
+	struct request request = {reactor, .foreign = weft_thread_is_foreign(reactor),
+				  .gone = &gone};
+	struct weft_waiter waiter = weft_waiter_for(reactor, is_finished, &request, -1);
+	int err = request.foreign ? 0 : weft_check_driver(reactor);
 
-	if (err)
+	if (err || (err = weft_waiter_status(reactor, &waiter)))
 		return err;
-	msg.callback = end_wait;
-	msg.context = &waiter;
+	msg.callback = finish;
+	msg.context = &request;
 	msg.timeout_ms = timeout_ms < 0 ? 0 : (uint32_t)weft_max((uint64_t)timeout_ms, 1);
-	sem_init(&waiter.semaphore, 0, 0);
 	err = sending ? weft_post_send(endpoint, &msg, NULL, 0) : weft_post_recv(endpoint, &msg);
-	while (!err && (waiter.foreign ? sem_wait(&waiter.semaphore) : !waiter.finished))
-		if (!waiter.foreign)
-			weft_reactor_block(reactor, WEFT_NEVER);
-	sem_destroy(&waiter.semaphore);
 	if (err)
 		return err;
+	if (await(&request, waiter) && withdraw(endpoint, &request, sending) &&
+	    request.done.status == -ECANCELED)
+		return weft_waiter_status(reactor, &waiter);
 	if (done)
-		*done = waiter.done;
-	return waiter.done.status ? explain(&waiter) : 0;
+		*done = request.done;
+	return request.done.status ? explain(&request) : 0;
 }
 
 int weft_send_wait(struct weft_endpoint *endpoint, weft_peer_id peer, const void *buffer,
@@ -211,24 +256,29 @@ int weft_queue_poll(struct weft_queue *queue, struct weft_completion *out, int c
 	return err ? err : weft_queue_take(queue, out, capacity);
 }
 
+struct batch {
+	struct weft_queue *queue;
+	struct weft_completion *out;
+	int capacity;
+	int result;
+};
+
+static int fill_batch(void *context)
+{
+	struct batch *batch = context;
+
+	return batch->result = weft_queue_poll(batch->queue, batch->out, batch->capacity);
+}
+
 int weft_queue_wait(struct weft_queue *queue, struct weft_completion *out, int capacity,
 		    int timeout_ms)
 {
-	uint64_t deadline = weft_deadline_in(timeout_ms);
+	struct batch batch = {queue, out, capacity};
 
 	WEFT_REQUIRE(queue);
 	if (weft_reactor_runs_here(queue->reactor))
 		return weft_fail(-EDEADLK, "%s", weft_status_text(-EDEADLK));
-	for (;;) {
-		int count = weft_queue_poll(queue, out, capacity);
+	struct weft_waiter waiter = weft_waiter_for(queue->reactor, fill_batch, &batch, timeout_ms);
 
-		if (count)
-			return count;
-		struct pollfd readable = {.fd = queue->fd, .events = POLLIN};
-		int timeout = weft_timeout_until(deadline, weft_clock_now());
-
-		if (!timeout)
-			return 0;
-		poll(&readable, 1, timeout);
-	}
+	return weft_park(queue->reactor, queue, &waiter) == -EINTR ? -EINTR : batch.result;
 }

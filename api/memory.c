@@ -87,22 +87,30 @@ int weft_region_deregister(struct weft_endpoint *endpoint, uint64_t key, weft_ca
 					 weft_region_remove(endpoint, key, callback, context));
 }
 
+struct goal {
+	const struct weft_counter *counter;
+	uint64_t count;
+};
+
+static int is_reached(void *context)
+{
+	const struct goal *goal = context;
+
+	return goal->counter->done + goal->counter->failed >= goal->count;
+}
+
 int weft_counter_wait(struct weft_reactor *reactor, const struct weft_counter *counter,
 		      uint64_t count, int timeout_ms)
 {
+	struct goal goal = {counter, count};
+
 	WEFT_REQUIRE(reactor);
 	WEFT_REQUIRE(counter);
 	int err = weft_check_driver(reactor);
 
-	if (err || counter->done + counter->failed >= count)
+	if (err || is_reached(&goal))
 		return err;
-	uint64_t deadline = weft_deadline_in(timeout_ms);
-
-	do
-		weft_reactor_block(reactor, deadline);
-	while (counter->done + counter->failed < count &&
-	       (deadline == WEFT_NEVER || weft_clock_now() < deadline));
-	return counter->done + counter->failed < count
-		       ? weft_fail_plain(-ETIMEDOUT, "the counter has not reached the count")
-		       : 0;
+	err = weft_reactor_await(reactor, weft_waiter_for(reactor, is_reached, &goal, timeout_ms));
+	return err == -ETIMEDOUT ? weft_fail_plain(err, "the counter has not reached the count")
+				 : err;
 }

@@ -166,21 +166,57 @@ int weft_reactor_wait(struct weft_reactor *reactor, int timeout_ms)
 	if (err)
 		return err;
 	bool ready = reactor->kicked || completions_wait(reactor);
-	int work = ready + weft_reactor_block(reactor, ready ? 0 : weft_deadline_in(timeout_ms));
+	struct weft_waiter waiter = weft_waiter_for(reactor, NULL, NULL, ready ? 0 : timeout_ms);
+	int work = ready + weft_reactor_block(reactor, weft_waiter_is_interrupted(reactor, &waiter)
+							       ? 0
+							       : waiter.deadline);
 
+	if (!ready && !reactor->kicked && weft_waiter_is_interrupted(reactor, &waiter))
+		return weft_waiter_status(reactor, &waiter);
 	reactor->kicked = false;
 	return work;
 }
 
-int weft_reactor_wake(struct weft_reactor *reactor)
+/* For calls that a signal handler may make, and that therefore must not format a message. */
+static int check_plainly(const struct weft_reactor *reactor)
 {
-	/* A signal handler may not format. */
 	if (!reactor)
-		return weft_fail_plain(-EINVAL, "weft_reactor_wake: reactor is NULL");
+		return weft_fail_plain(-EINVAL, "reactor is NULL");
 	if (weft_reactor_is_inherited(reactor))
 		return weft_fail_plain(-EBADF, "the reactor was inherited through fork");
-	weft_scheduler_signal(&reactor->scheduler, WEFT_ALERT_KICK);
 	return 0;
+}
+
+int weft_reactor_wake(struct weft_reactor *reactor)
+{
+	int err = check_plainly(reactor);
+
+	if (!err)
+		weft_scheduler_signal(&reactor->scheduler, WEFT_ALERT_KICK);
+	return err;
+}
+
+int weft_reactor_interrupt(struct weft_reactor *reactor)
+{
+	int err = check_plainly(reactor);
+
+	if (err)
+		return err;
+	atomic_fetch_or(&reactor->interrupts, WEFT_INTERRUPTED);
+	weft_scheduler_signal(&reactor->scheduler, WEFT_ALERT_INTERRUPT);
+	weft_unpark(reactor, NULL);
+	return 0;
+}
+
+int weft_reactor_resume(struct weft_reactor *reactor)
+{
+	int err = check_plainly(reactor);
+
+	if (err)
+		return err;
+	uint32_t interrupted = atomic_load(&reactor->interrupts) | WEFT_INTERRUPTED;
+
+	return atomic_compare_exchange_strong(&reactor->interrupts, &interrupted, interrupted + 1);
 }
 
 int weft_reactor_fd(struct weft_reactor *reactor)

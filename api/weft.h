@@ -8,6 +8,7 @@
  *   -ENOMEM  Out of memory.
  *   -EBADF   The endpoint is closing, or the handle was inherited through fork().
  *   -E2BIG   A struct sets a field that is newer than the loaded library.
+ *   -EINTR   From a call that waits, after weft_reactor_interrupt().
  *
  * Threads. A reactor and all that was opened on it belong to one thread at a time: its owner.
  * While a progress thread runs, any thread may make any call that is not marked "Owner only".
@@ -135,8 +136,25 @@ WEFT_API int weft_reactor_spin(struct weft_reactor *reactor);
  */
 WEFT_API int weft_reactor_wait(struct weft_reactor *reactor, int timeout_ms);
 
-/** Make the present or the next wait return. Any thread, and safe in a signal handler. */
+/**
+ * Make the present or the next weft_reactor_wait() or weft_wait() return. Any thread, and safe in a
+ * signal handler.
+ */
 WEFT_API int weft_reactor_wake(struct weft_reactor *reactor);
+
+/**
+ * End every wait on the reactor, its endpoints and its queues with -EINTR, in every thread. Later
+ * waits end so too, until weft_reactor_resume(), so it does not matter whether one is under way. A
+ * wait that has a result returns that. Posts, polls and weft_reactor_close() are not affected. Any
+ * thread, and safe in a signal handler.
+ */
+WEFT_API int weft_reactor_interrupt(struct weft_reactor *reactor);
+
+/**
+ * Let waits block again. Those that were interrupted still end. Any thread.
+ * @return 1 if the reactor was interrupted, or else 0.
+ */
+WEFT_API int weft_reactor_resume(struct weft_reactor *reactor);
 
 /** The one descriptor to watch for reading, level- or edge-triggered. Do not read or close it. */
 WEFT_API int weft_reactor_fd(struct weft_reactor *reactor);
@@ -576,13 +594,20 @@ WEFT_API int weft_wait(struct weft_endpoint *endpoint, struct weft_completion *o
  * weft_send(), and wait for its completion, which goes nowhere else.
  *
  * @param timeout_ms Negative is for ever.
+ * @retval -EINTR The message was not delivered, and the buffer is free. A send that has begun gets
+ *                0.1 s to finish first, and is then cancelled as by weft_cancel().
  * @return The post's error or the completion's status, with weft_last_error() set for either;
  *         -EDEADLK from a callback.
  */
 WEFT_API int weft_send_wait(struct weft_endpoint *endpoint, weft_peer_id peer, const void *buffer,
 			    size_t length, uint64_t tag, int timeout_ms);
 
-/** The same for weft_recv(). @p done may be NULL. */
+/**
+ * The same for weft_recv(). @p done may be NULL.
+ *
+ * @retval -EINTR No message was taken, and the buffer is free. A message that has begun to arrive
+ *                gets a second to finish instead, and then fails with -ECANCELED.
+ */
 WEFT_API int weft_recv_wait(struct weft_endpoint *endpoint, weft_peer_id peer, void *buffer,
 			    size_t length, uint64_t tag, uint64_t ignore, int timeout_ms,
 			    struct weft_completion *done);

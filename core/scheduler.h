@@ -7,14 +7,16 @@
 
 /* Reasons for a call to leave its fast path. All share one word, so that one load tests them. */
 enum weft_alert {
-	WEFT_ALERT_ASLEEP = 1 << 0,   /* The reactor has said that it may sleep. */
-	WEFT_ALERT_NEWS = 1 << 1,     /* For endpoints: an address or an allocation has gone. */
-	WEFT_ALERT_MAIL = 1 << 2,     /* Another thread handed something in, or made room. */
-	WEFT_ALERT_KICK = 1 << 3,     /* The application wants a wait to return. */
-	WEFT_ALERT_THREADED = 1 << 4, /* A progress thread owns the reactor. */
-	WEFT_ALERT_FORKED = 1 << 5,   /* This is a child's copy. */
+	WEFT_ALERT_ASLEEP = 1 << 0,    /* The reactor has said that it may sleep. */
+	WEFT_ALERT_NEWS = 1 << 1,      /* For endpoints: an address or an allocation has gone. */
+	WEFT_ALERT_MAIL = 1 << 2,      /* Another thread handed something in, or made room. */
+	WEFT_ALERT_KICK = 1 << 3,      /* The application wants a wait to return. */
+	WEFT_ALERT_THREADED = 1 << 4,  /* A progress thread owns the reactor. */
+	WEFT_ALERT_FORKED = 1 << 5,    /* This is a child's copy. */
+	WEFT_ALERT_INTERRUPT = 1 << 6, /* A blocking call must look at the reactor's interrupts. */
 
-	WEFT_ALERT_SIGNALS = WEFT_ALERT_NEWS | WEFT_ALERT_MAIL | WEFT_ALERT_KICK
+	WEFT_ALERT_SIGNALS =
+		WEFT_ALERT_NEWS | WEFT_ALERT_MAIL | WEFT_ALERT_KICK | WEFT_ALERT_INTERRUPT
 };
 
 /* Work that must not happen inside the present call. It runs once, in a turn. */

@@ -15,6 +15,11 @@ static inline uint64_t weft_clock_now(void)
 	return (uint64_t)now.tv_sec * WEFT_SECOND + (uint64_t)now.tv_nsec;
 }
 
+static inline struct timespec weft_timespec(uint64_t ns)
+{
+	return (struct timespec){(time_t)(ns / WEFT_SECOND), (long)(ns % WEFT_SECOND)};
+}
+
 /* A negative timeout is for ever. */
 static inline uint64_t weft_deadline_in(int timeout_ms)
 {

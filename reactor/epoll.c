@@ -60,8 +60,7 @@ static bool epoll_set_timer(struct weft_reactor *reactor, uint64_t due)
 	struct itimerspec setting = {0};
 
 	if (due != WEFT_NEVER)
-		setting.it_value =
-			(struct timespec){(time_t)(due / WEFT_SECOND), (long)(due % WEFT_SECOND)};
+		setting.it_value = weft_timespec(due);
 	return !timerfd_settime(state->timer_fd, TFD_TIMER_ABSTIME, &setting, NULL);
 }
 

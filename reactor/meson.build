@@ -8,5 +8,6 @@ reactor_sources = files(
   'thread.c',
   'uring.c',
   'wait.c',
+  'waiter.c',
   'watch.c',
 )

@@ -4,6 +4,7 @@
 #include <sys/eventfd.h>
 
 #include "core/endpoint.h"
+#include "reactor/waiter.h"
 
 #define SLOTS 1024
 #define MOVED_PER_TURN 256
@@ -17,6 +18,7 @@ static void signal_takers(struct weft_queue *queue)
 {
 	if (!atomic_load(&queue->signalled) && !atomic_exchange(&queue->signalled, true))
 		eventfd_write(queue->fd, 1);
+	weft_unpark(queue->reactor, queue);
 }
 
 static struct weft_completion *free_slot(struct weft_queue *queue)

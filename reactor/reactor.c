@@ -53,11 +53,9 @@ int weft_reactor_take_signals(struct weft_reactor *reactor)
 		weft_peers_take_news(&reactor->scheduler);
 	if ((alerts & WEFT_ALERT_MAIL) && (alerts & WEFT_ALERT_THREADED))
 		work += weft_thread_open_letters(reactor);
-	if (alerts & WEFT_ALERT_KICK) {
+	if (alerts & WEFT_ALERT_KICK)
 		reactor->kicked = true;
-		work++;
-	}
-	return work;
+	return work + !!(alerts & (WEFT_ALERT_KICK | WEFT_ALERT_INTERRUPT));
 }
 
 void weft_reactor_checked(struct weft_reactor *reactor, uint64_t now)

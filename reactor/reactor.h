@@ -76,7 +76,14 @@ struct weft_reactor {
 	struct weft_list tenants;
 	struct weft_source copier;
 	struct weft_fork_guard fork_guard;
+
+	/* Odd from an interrupt until the resume, which counts on so that no waiter misses it. */
+	_Atomic uint32_t interrupts;
+	_Atomic uint32_t unparks; /* The futex of parked threads. */
+	_Atomic unsigned parked;
 };
+
+#define WEFT_INTERRUPTED UINT32_C(1)
 
 /* The caller has zeroed @reactor and set its settings, log, clock and context. */
 int weft_reactor_init(struct weft_reactor *reactor);

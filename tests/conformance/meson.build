@@ -8,6 +8,7 @@ suites += {
   'conformance/fork': {},
   'conformance/huge': {'parallel': false},
   'conformance/inside': {},
+  'conformance/interrupts': {'tags': ['threaded']},
   'conformance/model': {},
   'conformance/no_memory': {},
   'conformance/peers': {},
