@@ -296,8 +296,10 @@ void weft_link_refused(struct weft_link *link)
 		weft_link_down(link);
 		return;
 	}
+	int next = peer->transport + (link->status != -EAGAIN);
+
 	detach(link);
-	connect_from(peer, peer->transport + 1);
+	connect_from(peer, next);
 }
 
 void weft_link_identified(struct weft_link *link, const struct weft_contact *contact)

@@ -28,6 +28,7 @@ core_sources = files(
   'rma/request.c',
   'rma/rkey.c',
   'rma/serve.c',
+  'replay.c',
   'scheduler.c',
   'send.c',
   'settings.c',

@@ -225,7 +225,9 @@ void weft_link_end(struct weft_link *link, enum weft_link_stage stage, int statu
 
 /* What waits for the peer fails with the link's status. */
 void weft_link_down(struct weft_link *link);
-/* The peer has taken nothing from it, and the reason is noted: the core tries the next transport.
+/*
+ * The peer has taken nothing from it, and the reason is noted. The core tries the next transport,
+ * or the same one again if the link's status is -EAGAIN.
  */
 void weft_link_refused(struct weft_link *link);
 /* It has learnt the address of a peer that was added by name. The core connects to that afresh. */

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -32,6 +33,42 @@ int weft_file_grow(int fd, uint64_t size)
 		return weft_fail(-EFBIG,
 				 "ulimit -f is below the %" PRIu64 " bytes of a shared file", size);
 	return ftruncate(fd, (off_t)size) ? weft_fail_errno("growing a shared file") : 0;
+}
+
+int weft_file_describe(int fd, struct weft_file_name *name)
+{
+	struct stat status;
+
+	if (fstat(fd, &status))
+		return weft_fail_errno("fstat");
+	*name = (struct weft_file_name){(uint64_t)fd, status.st_dev, status.st_ino};
+	return 0;
+}
+
+static bool is_named(const struct stat *status, const struct weft_file_name *name)
+{
+	return S_ISREG(status->st_mode) && status->st_dev == name->device &&
+	       status->st_ino == name->inode;
+}
+
+int weft_file_open(pid_t pid, const struct weft_file_name *name)
+{
+	char path[64];
+	struct stat status;
+	int fd = -1;
+
+	snprintf(path, sizeof(path), "/proc/%d/fd/%" PRIu64, pid, name->fd);
+	errno = 0;
+	/* The number may be another file's by now, and merely opening a device can have effects. */
+	if (!stat(path, &status) && is_named(&status, name))
+		fd = WEFT_FD_OPEN(open(path, O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK));
+	if (fd >= 0 && !fstat(fd, &status) && is_named(&status, name))
+		return fd;
+	int err = weft_is_shortage(-errno) ? weft_fail_errno("opening a peer's shared file")
+					   : weft_fail(-ENOENT, "%s is not the peer's file", path);
+
+	weft_fd_close(&fd);
+	return err;
 }
 
 int weft_segment_create(const char *name, size_t size, int *fd, void **map)

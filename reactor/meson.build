@@ -2,6 +2,7 @@ reactor_sources = files(
   'copies.c',
   'epoll.c',
   'fork.c',
+  'listener.c',
   'mailbox.c',
   'queue.c',
   'reactor.c',

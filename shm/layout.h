@@ -9,10 +9,11 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+#include "mem/segment.h"
 #include "shm/cells.h"
 
 #define WEFT_SHM_MAGIC UINT32_C(0x74666577) /* "weft" */
-#define WEFT_SHM_VERSION 1
+#define WEFT_SHM_VERSION 2
 
 #define WEFT_SHM_CELLS 256
 #define WEFT_SHM_DATA_SIZE (256U * 1024)
@@ -25,29 +26,39 @@
 /* Two lines, because processors fetch lines in pairs. */
 #define WEFT_SHM_APART _Alignas(128)
 
-/* Each side's first message on a socket. It brings a segment, a bell and an eventfd. */
-struct weft_shm_hello {
+/* A descriptor that is optional stays behind when too many are in flight; `file` then names it. */
+enum weft_shm_packet_kind {
+	WEFT_SHM_HELLO,        /* Each side's first. Optionally brings its segment. */
+	WEFT_SHM_MAPPED,       /* We have opened your segment through /proc. */
+	WEFT_SHM_WANT_SEGMENT, /* We cannot open your segment through /proc. */
+	WEFT_SHM_WANT_HEAP,    /* We cannot open your heap through /proc. */
+	WEFT_SHM_SEGMENT,      /* Brings the segment that was asked for. */
+	WEFT_SHM_BELL,         /* Brings a bell and an eventfd, to use instead of nudges. */
+	WEFT_SHM_HEAP, /* Comes before the first handle into the heap. Optionally brings that. */
+	WEFT_SHM_PACKET_KINDS
+};
+
+struct weft_shm_packet {
 	uint32_t magic; /* These two keep their place in every version. */
 	uint32_t version;
 	uint64_t from;
 	uint64_t to;
 	uint64_t segment_address; /* In the sender's own memory. */
 	uint64_t cookie;
-	uint64_t bell_group;
+	uint64_t serial; /* Of the sender's link. */
+	uint32_t features;
+	uint16_t bell_group;
+	uint16_t kind;
+	struct weft_file_name file;
 };
 
 /*
- * A packet of one byte: 0 only wakes the other side. Anything else is an errno that says why the
- * socket is about to close, so that one which closes without it has lost its process.
+ * A packet of one byte: 0 only wakes the other side. Anything else is a goodbye: an errno that says
+ * why the socket is about to close, so that one which closes without it has lost its process.
  */
 #define WEFT_SHM_NUDGE 0
-#define WEFT_SHM_MOVED                                                                             \
-	EALREADY /* Both sides dialled, and the link lives on in the other socket.                 \
-		  */
-
-/* A packet of two bytes brings the memfd of its sender's heap, before the first handle into that.
- */
-#define WEFT_SHM_HEAP_PACKET_SIZE 2
+/* The goodbye when both sides have dialled, and the link lives on in the other socket. */
+#define WEFT_SHM_MOVED EALREADY
 
 /* What a reader that has stopped polling wants to be told about. */
 enum weft_shm_interest {
@@ -70,6 +81,8 @@ struct weft_shm_segment {
 	_Atomic uint32_t goodbye; /* The errno with which the owner ended the link. */
 	_Atomic uint32_t reader_methods;
 	_Atomic uint32_t armed; /* The reader sets it; the owner clears it and rings. */
+	/* The serial of the reader's link. Whichever side pairs the two links first sets it. */
+	_Atomic uint64_t partner;
 
 	WEFT_SHM_APART _Atomic uint64_t consumed; /* The reader's: cells, under data bytes. */
 	WEFT_SHM_APART _Atomic uint32_t

@@ -38,9 +38,11 @@ int weft_shm_link_create(struct weft_shm *shm, struct weft_shm_link **out)
 	link->data_limit = WEFT_SHM_DATA_SIZE;
 	link->peer_wake_fd = link->peer_heap_fd = -1;
 	link->made = link->accepted = (struct weft_shm_socket){.watch.fd = -1, .link = link};
+	link->packets_due = WEFT_SHM_BIT(WEFT_SHM_HELLO);
 	stop_reading(link);
 	weft_list_init(&link->in_set);
 	weft_list_init(&link->in_unfinished);
+	weft_list_init(&link->in_passing);
 	weft_list_init(&link->in_sharing);
 	weft_shm_lending_init(link);
 	*out = link;
@@ -49,6 +51,7 @@ int weft_shm_link_create(struct weft_shm *shm, struct weft_shm_link **out)
 
 void weft_shm_link_attach(struct weft_shm_link *link, struct weft_peer *peer)
 {
+	link->reconnects = peer->transport == WEFT_TRANSPORT_SHM;
 	weft_link_attach(&link->base, peer);
 	weft_tally_for(&peer->counts, &weft_shm_inline.base);
 }
@@ -58,6 +61,7 @@ void weft_shm_link_destroy(struct weft_shm_link *link)
 	weft_list_unlink(&link->in_set);
 	weft_list_unlink(&link->in_unfinished);
 	weft_list_unlink(&link->in_sharing);
+	weft_shm_forget_descriptors(link);
 	weft_cache_drop_source(&link->shm->ipc.mappings, &link->base);
 	weft_fd_close(&link->peer_heap_fd);
 	weft_shm_socket_close(link->shm->reactor, &link->made.watch,
@@ -98,7 +102,8 @@ void weft_shm_link_broken(struct weft_shm_link *link)
 static void drain(struct weft_shm_link *link)
 {
 	/* Its hello may still wait on either socket, and with it its last messages. */
-	weft_shm_take_answer(link);
+	if (!link->in)
+		weft_shm_read_sockets(link);
 	if (!link->in && weft_shm_is_final(link->base.status))
 		weft_shm_accept_all(&link->shm->transport);
 	weft_shm_read_cells(link, WEFT_SHM_CELLS);
@@ -117,6 +122,11 @@ int weft_shm_link_finish(struct weft_shm_link *link)
 {
 	struct weft_shm *shm = link->shm;
 
+	if (link->refusal && link->base.peer->phase < WEFT_PHASE_LEAVING) {
+		weft_shm_fall_back(link);
+		weft_listener_retry(&shm->listener);
+		return 1;
+	}
 	if (link->base.stage < WEFT_LINK_CLOSED)
 		drain(link);
 	if (link->base.stage < WEFT_LINK_CLOSED)
@@ -130,7 +140,8 @@ int weft_shm_link_finish(struct weft_shm_link *link)
 	int status = link->base.status;
 
 	weft_link_down(&link->base);
-	weft_shm_retry_callers(shm);
+	/* A later hello of the same peer may have waited for this. */
+	weft_listener_retry(&shm->listener);
 	weft_shm_review_bell(shm, status);
 	return 1;
 }

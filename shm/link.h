@@ -5,9 +5,8 @@
 #include <sys/types.h>
 
 #include "core/endpoint.h"
-#include "core/shortage.h"
 #include "mem/ipc.h"
-#include "reactor/reactor.h"
+#include "reactor/listener.h"
 #include "shm/fill.h"
 #include "shm/layout.h"
 #include "shm/protocols.h"
@@ -23,19 +22,23 @@ struct weft_shm {
 	unsigned next_group;
 	unsigned patrols;
 	bool bell_suspect; /* A peer that broke the protocol may still have it mapped. */
-
+	struct weft_alarm bell_review;
 	int bell_fd;
-	struct weft_watch listener;
-	struct weft_list callers;    /* Accepted sockets whose hello has not been taken. */
-	struct weft_list unfinished; /* Links whose handshake waits for the next retry. */
-	struct weft_shortage shortage;
+
+	struct weft_listener listener;
+	struct weft_listener_socket socket;
+	uid_t first_user;            /* Whom callers take us for, even after a change of user. */
+	struct weft_list unfinished; /* Links whose handshake waits for the alarm. */
+	struct weft_alarm retry;
+	struct weft_list passing; /* Links with descriptors in flight, oldest first. */
+	size_t descriptors_in_flight;
 
 	struct weft_list sharing; /* Links that a handle has gone out on. */
 	struct weft_ipc ipc;
 };
 
 struct weft_shm_socket {
-	struct weft_watch watch;
+	struct weft_watch watch; /* Its events are 0 while it is not running. */
 	struct weft_shm_link *link;
 };
 
@@ -53,7 +56,7 @@ struct weft_shm_link {
 	bool busy;      /* There is more to poll than cells. */
 	bool scheduled; /* The next poll may do something with no word from the peer. */
 	bool hot;
-	struct weft_shm_segment *in; /* NULL until the peer's hello. */
+	struct weft_shm_segment *in; /* NULL until the peer's segment has come. */
 	struct weft_shm *shm;
 
 	uint32_t data_start; /* Of the payload being written. */
@@ -84,15 +87,26 @@ struct weft_shm_link {
 	unsigned peer_group;
 	struct weft_shm_bell *peer_bell;
 	int peer_wake_fd;
-	int out_fd;   /* Until our hello has taken it. */
-	bool dialled; /* The socket that we made is connected. */
+	int out_fd;      /* Until the peer has our segment, or it is in flight. */
+	bool dialled;    /* The socket that we made is connected. */
+	bool reconnects; /* The peer has had an earlier link, whose hello it may not have taken yet.
+			  */
+	/* The peer's link was paired with an earlier one of ours. We only take its last messages.
+	 */
+	bool orphan;
+	int refusal;          /* Why the peer has turned our hello down, or 0. */
+	uint8_t packets_due;  /* A bit for each kind. */
+	uint8_t packets_sent; /* A bit for each kind. */
+	bool nudged;          /* The peer has had to do without our bell. */
+	bool asked;           /* The peer cannot open our files through /proc. */
 	struct weft_shm_socket made;
 	struct weft_shm_socket accepted;
 	struct weft_list in_unfinished;
+	struct weft_list in_passing;
+	size_t descriptors_in_flight;
 
 	struct weft_list in_sharing;
 	int peer_heap_fd;
-	bool heap_sent;
 
 	bool peer_silent; /* It will write to our memory no more. */
 };
@@ -154,22 +168,55 @@ void weft_shm_review_bell(struct weft_shm *shm, int status);
 /* Takes up to @limit cells. Returns how many. */
 int weft_shm_read_cells(struct weft_shm_link *link, int limit);
 
-/* shm/handshake.c */
+/* shm/accept.c */
 
 int weft_shm_listen(struct weft_shm *shm);
 void weft_shm_unlisten(struct weft_shm *shm);
-int weft_shm_connect(struct weft_transport *transport, struct weft_peer *peer);
 void weft_shm_accept_all(struct weft_transport *transport);
 void weft_shm_stop(struct weft_transport *transport);
-/* A link is gone, so a caller of the same identity may go ahead. */
-void weft_shm_retry_callers(struct weft_shm *shm);
-/* Reads the socket that we made, if the peer has not been heard from. In progress only. */
-void weft_shm_take_answer(struct weft_shm_link *link);
-/* Wakes a peer whose bell we do not have yet. */
-void weft_shm_nudge(struct weft_shm_link *link);
-/* Once for each link. */
-int weft_shm_send_heap(struct weft_shm_link *link, int heap_fd);
-/* A cell may overtake the wake-up for the socket, so this looks now. It runs no callback. */
-void weft_shm_take_heap(struct weft_shm_link *link);
+
+/* shm/dial.c */
+
+int weft_shm_connect(struct weft_transport *transport, struct weft_peer *peer);
+/* Makes and connects the link's own socket, as far as that is still to do. */
+int weft_shm_dial(struct weft_shm_link *link);
+/* What a goodbye says of our hello, if it is a refusal; or NULL. */
+const char *weft_shm_refusal_text(int goodbye);
+/* The last step of a link whose hello was refused: what it took goes to the next transport. */
+void weft_shm_fall_back(struct weft_shm_link *link);
+
+/* shm/handshake.c */
+
+struct weft_shm_inbox;
+
+void weft_shm_handshake_init(struct weft_shm *shm);
+/* Sends the packets that are due, and brings the link up once the peer is sure of our segment. */
+void weft_shm_advance(struct weft_shm_link *link);
+/* The same in the next turn; or, if @err is set, after a pause. */
+void weft_shm_advance_later(struct weft_shm_link *link, int err);
+/* Maps the segment of a hello. *@segment is NULL if it has to be asked for. */
+int weft_shm_map_segment(struct weft_shm_inbox *inbox, pid_t pid,
+			 struct weft_shm_segment **segment);
+/* Returns false if either link is paired with another. @segment is as above. */
+bool weft_shm_pair(struct weft_shm_link *link, uint64_t serial, struct weft_shm_segment *segment);
+void weft_shm_take_hello(struct weft_shm_link *link, const struct weft_shm_inbox *inbox,
+			 struct weft_shm_segment *segment);
+/* Takes what waits on the sockets. Only a first hello runs a callback, and so needs progress. */
+void weft_shm_read_sockets(struct weft_shm_link *link);
+
+/* shm/packets.c */
+
+#define WEFT_SHM_BIT(kind) (1U << (kind))
+
+/* The socket that lasts as long as the link. */
+static inline int weft_shm_main_socket(const struct weft_shm_link *link)
+{
+	return link->made.watch.fd >= 0 ? link->made.watch.fd : link->accepted.watch.fd;
+}
+
+/* Sends one now. A bell is left out if too many descriptors are in flight. */
+int weft_shm_send_packet(struct weft_shm_link *link, enum weft_shm_packet_kind kind);
+/* The link's descriptors no longer count as in flight. */
+void weft_shm_forget_descriptors(struct weft_shm_link *link);
 
 #endif

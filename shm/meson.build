@@ -1,4 +1,6 @@
 shm_sources = files(
+  'accept.c',
+  'dial.c',
   'fill.c',
   'handshake.c',
   'inject.c',
@@ -7,6 +9,7 @@ shm_sources = files(
   'ipc.c',
   'lend.c',
   'link.c',
+  'packets.c',
   'poll.c',
   'protocols.c',
   'ring.c',

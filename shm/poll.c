@@ -5,9 +5,13 @@
 #include "core/receive.h"
 #include "shm/inline.h"
 #include "shm/sharing.h"
+#include "shm/socket.h"
 
 #define CELLS_PER_TURN 64
 #define POLLS_PER_SWEEP 4096
+/* With more links, departures share a review of the bell, which waits this long for each link. */
+#define LINKS_REVIEWED_AT_ONCE 64
+#define REVIEW_DELAY_PER_LINK (WEFT_MS / 10)
 
 static struct weft_shm *shm_of_source(struct weft_source *source)
 {
@@ -89,7 +93,7 @@ void weft_shm_ring_bell(struct weft_shm_link *link)
 	uint32_t interests = atomic_exchange(&link->out->armed, 0);
 
 	if (!bell) {
-		weft_shm_nudge(link);
+		weft_shm_socket_say(weft_shm_main_socket(link), WEFT_SHM_NUDGE);
 		return;
 	}
 	/* The reader sets `sleeping` and then reads `rung`, so one of us sees the other. */
@@ -111,9 +115,22 @@ static WEFT_NOINLINE int patrol(struct weft_shm *shm)
 	return 0;
 }
 
+static void review_bell(struct weft_alarm *alarm)
+{
+	heat_callers(weft_container_of(alarm, struct weft_shm, bell_review), UINT64_MAX);
+}
+
 void weft_shm_review_bell(struct weft_shm *shm, int status)
 {
-	heat_callers(shm, UINT64_MAX);
+	uint64_t links = shm->transport.endpoint->links;
+
+	if (links <= LINKS_REVIEWED_AT_ONCE) {
+		weft_alarm_stop(&shm->reactor->scheduler, &shm->bell_review);
+		review_bell(&shm->bell_review);
+	} else if (!shm->bell_review.place) {
+		weft_alarm_start(&shm->reactor->scheduler, &shm->bell_review,
+				 links * REVIEW_DELAY_PER_LINK);
+	}
 	if (status != -EPROTO || shm->bell_suspect)
 		return;
 	shm->bell_suspect = true;
@@ -339,6 +356,7 @@ static void shm_disarm(struct weft_source *source)
 void weft_shm_poll_init(struct weft_shm *shm)
 {
 	shm->source = (struct weft_source){.poll = shm_poll, .arm = shm_arm, .disarm = shm_disarm};
+	weft_alarm_init(&shm->bell_review, review_bell);
 	weft_list_init(&shm->hot);
 	for (int group = 0; group < WEFT_SHM_BELL_GROUPS; group++)
 		weft_list_init(&shm->cold[group]);

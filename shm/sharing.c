@@ -1,6 +1,5 @@
 #include "shm/sharing.h"
 
-#include "mem/heap.h"
 #include "shm/ring.h"
 
 static void send_drop(struct weft_shm_link *link, const struct weft_mem_handle *handle)
@@ -60,7 +59,8 @@ int weft_shm_share(struct weft_shm_link *link, struct weft_iov iov,
 	int err = weft_ipc_export(&link->shm->ipc, iov, kind, &export);
 
 	if (!err && export->handle.kind == WEFT_MEM_HEAP &&
-	    (err = weft_shm_send_heap(link, weft_heap_fd())))
+	    !(link->packets_sent & WEFT_SHM_BIT(WEFT_SHM_HEAP)) &&
+	    (err = weft_shm_send_packet(link, WEFT_SHM_HEAP)))
 		weft_cache_put(&export->cached.entry);
 	if (err && err != -ENOENT)
 		weft_peer_note(link->base.peer, "ipc: %s", weft_error_text());
@@ -76,8 +76,9 @@ int weft_shm_share(struct weft_shm_link *link, struct weft_iov iov,
 int weft_shm_map(struct weft_shm_link *link, const struct weft_mem_handle *handle, uint64_t address,
 		 uint64_t length, const void *gpu_buffer, struct weft_view *view)
 {
+	/* A cell may overtake the wake-up for the socket. */
 	if (handle->kind == WEFT_MEM_HEAP && link->peer_heap_fd < 0)
-		weft_shm_take_heap(link);
+		weft_shm_read_sockets(link);
 	return weft_ipc_map((struct weft_exporter){&link->base, link->pid, link->peer_heap_fd},
 			    handle, address, length, gpu_buffer, view);
 }

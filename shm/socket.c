@@ -1,25 +1,37 @@
 #include "shm/socket.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #define NUDGE_SIZE 1
 #define NUDGES_PER_CALL 16
 
+/* Each version has names of its own, so that processes of two never meet. */
+#define PREFIX "weft2-"
+#define PREFIX_OF_VERSION_1 "weft-"
+
+/* The kernel gives the initial user namespace this inode on every host. */
+#define FIRST_USER_NAMESPACE 0xeffffffd
+#define USUAL_OVERFLOW_UID "65534"
+
 union control {
 	struct cmsghdr header;
-	char space[CMSG_SPACE(WEFT_SHM_FDS * sizeof(int))];
+	char space[CMSG_SPACE(WEFT_SHM_FDS_MAX * sizeof(int))];
 };
 
 /* An abstract name leaves no file, and reaches only the same network namespace. */
-static socklen_t name_for(uint64_t identity, struct sockaddr_un *name)
+static socklen_t name_for(const char *prefix, uint64_t identity, struct sockaddr_un *name)
 {
 	*name = (struct sockaddr_un){.sun_family = AF_UNIX};
-	int length = snprintf(name->sun_path + 1, sizeof(name->sun_path) - 1, "weft-%016" PRIx64,
-			      identity);
+	int length = snprintf(name->sun_path + 1, sizeof(name->sun_path) - 1, "%s%016" PRIx64,
+			      prefix, identity);
 
 	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
 }
@@ -31,54 +43,89 @@ int weft_shm_socket_open(void)
 	return fd < 0 ? weft_fail_errno("socket") : fd;
 }
 
-int weft_shm_socket_accept(int listener)
-{
-	int fd = WEFT_FD_OPEN(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
-
-	return fd < 0 ? weft_fail_errno("accept") : fd;
-}
-
-int weft_shm_socket_listen(int fd, uint64_t identity)
+int weft_shm_socket_listen(uint64_t identity)
 {
 	struct sockaddr_un name;
-	socklen_t size = name_for(identity, &name);
+	socklen_t size = name_for(PREFIX, identity, &name);
+	int fd = weft_shm_socket_open();
 
-	if (bind(fd, (struct sockaddr *)&name, size) || listen(fd, INT_MAX))
-		return weft_fail_errno("listening on a Unix socket");
-	return 0;
+	if (fd < 0 || (!bind(fd, (struct sockaddr *)&name, size) && !listen(fd, INT_MAX)))
+		return fd;
+	int err = weft_fail_errno("listening on a Unix socket");
+
+	weft_fd_close(&fd);
+	return err;
+}
+
+static int connect_to(int fd, const char *prefix, uint64_t identity)
+{
+	struct sockaddr_un name;
+	socklen_t size = name_for(prefix, identity, &name);
+
+	return connect(fd, (struct sockaddr *)&name, size);
 }
 
 int weft_shm_socket_dial(int fd, uint64_t identity)
 {
-	struct sockaddr_un name;
-	socklen_t size = name_for(identity, &name);
-
-	if (!connect(fd, (struct sockaddr *)&name, size))
+	if (!connect_to(fd, PREFIX, identity))
 		return 0;
-	if (errno == ECONNREFUSED)
-		return weft_fail(-ECONNREFUSED,
-				 "the endpoint is not on this host: it has ended, or is elsewhere");
-	return weft_fail_errno("connect");
+	if (errno != ECONNREFUSED)
+		return weft_fail_errno("connect");
+	/* That version thinks nothing of a caller that hangs up without a word. */
+	if (!connect_to(fd, PREFIX_OF_VERSION_1, identity))
+		return weft_fail(-EPROTONOSUPPORT, "it has shm layout version 1, and we have %u",
+				 WEFT_SHM_VERSION);
+	return weft_fail(-ECONNREFUSED,
+			 "the endpoint is not on this host: it has ended, or is elsewhere");
 }
 
-int weft_shm_socket_vouch(int fd, pid_t *pid)
+bool weft_shm_in_first_user_namespace(void)
+{
+	struct stat status;
+
+	return !stat("/proc/self/ns/user", &status) && status.st_ino == FIRST_USER_NAMESPACE;
+}
+
+/* What every user that our namespace does not map appears as. */
+static uid_t overflow_uid(void)
+{
+	int fd = WEFT_FD_OPEN(open("/proc/sys/kernel/overflowuid", O_RDONLY | O_CLOEXEC));
+	char text[16] = "";
+	bool known = fd >= 0 && read(fd, text, sizeof(text) - 1) > 0;
+
+	weft_fd_close(&fd);
+	return (uid_t)strtoul(known ? text : USUAL_OVERFLOW_UID, NULL, 10);
+}
+
+int weft_shm_socket_vouch(int fd, uid_t user, pid_t *pid)
 {
 	struct ucred peer;
 	socklen_t size = sizeof(peer);
 
 	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size))
 		return weft_fail_errno("SO_PEERCRED");
-	if (peer.uid != geteuid())
+	if (peer.uid != user)
 		return weft_fail(-EACCES,
 				 "it belongs to user %u, and only user %u may share memory",
-				 peer.uid, geteuid());
+				 peer.uid, user);
+	if (!weft_shm_in_first_user_namespace() && user == overflow_uid())
+		return weft_fail(-EACCES,
+				 "it appears as user %u, as does any that this user namespace does "
+				 "not map",
+				 user);
 	*pid = peer.pid;
 	return 0;
 }
 
-static int send_with(int fd, struct iovec bytes, const int *fds, size_t count, const char *what)
+bool weft_shm_socket_has_hung_up(int fd)
 {
-	struct msghdr message = {.msg_iov = &bytes, .msg_iovlen = 1};
+	return poll(&(struct pollfd){.fd = fd}, 1, 0) > 0;
+}
+
+int weft_shm_socket_send(int fd, const struct weft_shm_packet *packet, const int *fds, size_t count)
+{
+	struct msghdr message = {.msg_iov = &(struct iovec){(void *)packet, sizeof(*packet)},
+				 .msg_iovlen = 1};
 	union control control = {0};
 
 	if (count) {
@@ -89,92 +136,73 @@ static int send_with(int fd, struct iovec bytes, const int *fds, size_t count, c
 		message.msg_control = &control;
 		message.msg_controllen = CMSG_SPACE(count * sizeof(*fds));
 	}
-	return sendmsg(fd, &message, MSG_NOSIGNAL) < 0 ? weft_fail_errno(what) : 0;
+	return sendmsg(fd, &message, MSG_NOSIGNAL) < 0 ? weft_fail_errno("sending to a local peer")
+						       : 0;
 }
 
-int weft_shm_socket_greet(int fd, const struct weft_shm_greeting *greeting)
+/* Returns the packet's real size. *@cut says that not all of its descriptors could be had. */
+static ssize_t peek(int fd, struct weft_shm_inbox *inbox, bool *cut)
 {
-	struct weft_shm_hello hello = greeting->hello;
-
-	hello.magic = WEFT_SHM_MAGIC;
-	hello.version = WEFT_SHM_VERSION;
-	return send_with(fd, (struct iovec){&hello, sizeof(hello)}, greeting->fds,
-			 greeting->fds[0] >= 0 ? WEFT_SHM_FDS : 0, "sending a hello");
-}
-
-int weft_shm_socket_send_heap(int fd, int heap_fd)
-{
-	char packet[WEFT_SHM_HEAP_PACKET_SIZE] = {0};
-
-	return send_with(fd, (struct iovec){packet, sizeof(packet)}, &heap_fd, 1,
-			 "sending our heap's descriptor");
-}
-
-/* Returns the message's real size. *@count may be above the descriptors that were kept. */
-static ssize_t peek(int fd, struct weft_shm_greeting *greeting, size_t *count, bool *cut)
-{
-	struct iovec bytes = {&greeting->hello, sizeof(greeting->hello)};
 	union control control = {0};
 	struct msghdr message = {
-		.msg_iov = &bytes,
+		.msg_iov = &(struct iovec){&inbox->packet, sizeof(inbox->packet)},
 		.msg_iovlen = 1,
 		.msg_control = &control,
-		.msg_controllen = CMSG_LEN(sizeof(greeting->fds)),
+		.msg_controllen = CMSG_LEN(sizeof(inbox->fds)),
 	};
 
-	*greeting = (struct weft_shm_greeting){.fds = {-1, -1, -1}};
+	*inbox = (struct weft_shm_inbox){.fds = {-1, -1}, .nudged = inbox->nudged};
 	weft_fork_lock();
 	ssize_t size = recvmsg(fd, &message, MSG_PEEK | MSG_TRUNC | MSG_CMSG_CLOEXEC);
 
-	*count = 0;
 	*cut = message.msg_flags & MSG_CTRUNC;
 	if (size >= 0 && message.msg_controllen && control.header.cmsg_type == SCM_RIGHTS)
-		*count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
-	memcpy(greeting->fds, CMSG_DATA(&control.header), *count * sizeof(int));
-	for (size_t i = 0; i < *count; i++)
-		greeting->fds[i] = weft_fd_track(greeting->fds[i]);
+		inbox->count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
+	memcpy(inbox->fds, CMSG_DATA(&control.header), inbox->count * sizeof(int));
+	for (size_t i = 0; i < inbox->count; i++)
+		inbox->fds[i] = weft_fd_track(inbox->fds[i]);
 	weft_fork_unlock();
 	return size;
 }
 
-static int check(const struct weft_shm_greeting *greeting, size_t size, size_t count, bool cut)
+static int check(const struct weft_shm_inbox *inbox, size_t size, bool cut)
 {
-	const struct weft_shm_hello *hello = &greeting->hello;
+	const struct weft_shm_packet *packet = &inbox->packet;
 
-	if (hello->magic != WEFT_SHM_MAGIC)
+	if (packet->magic != WEFT_SHM_MAGIC)
 		return weft_fail(-EPROTO, "what it sent is not a hello");
-	if (hello->version != WEFT_SHM_VERSION)
+	if (packet->version != WEFT_SHM_VERSION)
 		return weft_fail(-EPROTONOSUPPORT, "it has shm layout version %u, and we have %u",
-				 hello->version, WEFT_SHM_VERSION);
-	if (cut && count < WEFT_SHM_FDS)
-		return weft_fail(-EMFILE,
-				 "no descriptors are left for its hello (raise ulimit -n)");
-	if (cut || count != WEFT_SHM_FDS || size != sizeof(*hello) ||
-	    hello->bell_group >= WEFT_SHM_BELL_GROUPS || !hello->from)
+				 packet->version, WEFT_SHM_VERSION);
+	if ((cut && inbox->count == WEFT_SHM_FDS_MAX) || size != sizeof(*packet) || !packet->from ||
+	    !packet->serial || packet->kind >= WEFT_SHM_PACKET_KINDS ||
+	    packet->bell_group >= WEFT_SHM_BELL_GROUPS)
 		return weft_fail(-EPROTO, "its hello is malformed");
-	for (size_t i = 0; i < count; i++)
-		if (greeting->fds[i] < 0)
+	if (cut)
+		return weft_fail(-EMFILE, "no descriptors are left for a peer (raise ulimit -n)");
+	for (size_t i = 0; i < inbox->count; i++)
+		if (inbox->fds[i] < 0)
 			return weft_fail_memory();
 	return 0;
 }
 
-int weft_shm_socket_peek(int fd, struct weft_shm_greeting *greeting)
+int weft_shm_socket_peek(int fd, struct weft_shm_inbox *inbox)
 {
+	inbox->nudged = false;
 	for (int i = 0; i < NUDGES_PER_CALL; i++) {
-		size_t count;
 		bool cut;
-		ssize_t size = peek(fd, greeting, &count, &cut);
+		ssize_t size = peek(fd, inbox, &cut);
 
-		greeting->is_heap = size == WEFT_SHM_HEAP_PACKET_SIZE;
 		if (size > NUDGE_SIZE)
-			return greeting->is_heap ? 0 : check(greeting, (size_t)size, count, cut);
+			return check(inbox, (size_t)size, cut);
 		/* A reset is reported once, ahead of what the peer sent before it went. */
 		if (size < 0 && errno != ECONNRESET)
 			return weft_fail_errno("receiving a hello");
-		weft_shm_greeting_close(greeting);
-		greeting->goodbye = size > 0 ? (uint8_t)greeting->hello.magic : 0;
-		if (!size || greeting->goodbye)
+		weft_shm_inbox_close(inbox);
+		inbox->goodbye = size > 0 ? (uint8_t)inbox->packet.magic : 0;
+		if (!size || inbox->goodbye)
 			return weft_fail_plain(-EPIPE, "it closed its socket");
+		inbox->nudged |= size > 0;
 		if (size > 0)
 			weft_shm_socket_consume(fd);
 	}
@@ -189,10 +217,10 @@ void weft_shm_socket_consume(int fd)
 		recv(fd, &unused, sizeof(unused), 0);
 }
 
-void weft_shm_greeting_close(struct weft_shm_greeting *greeting)
+void weft_shm_inbox_close(struct weft_shm_inbox *inbox)
 {
-	for (int i = 0; i < WEFT_SHM_FDS; i++)
-		weft_fd_close(&greeting->fds[i]);
+	for (int i = 0; i < WEFT_SHM_FDS_MAX; i++)
+		weft_fd_close(&inbox->fds[i]);
 }
 
 void weft_shm_socket_say(int fd, int byte)

@@ -7,46 +7,39 @@
 #include "reactor/reactor.h"
 #include "shm/layout.h"
 
-/* The descriptors that come with a hello. */
-enum {
-	WEFT_SHM_FD_SEGMENT,
-	WEFT_SHM_FD_BELL,
-	WEFT_SHM_FD_WAKE,
-	WEFT_SHM_FDS
-};
+#define WEFT_SHM_FDS_MAX 2
 
-struct weft_shm_greeting {
-	struct weft_shm_hello hello;
-	int fds[WEFT_SHM_FDS];
+struct weft_shm_inbox {
+	struct weft_shm_packet packet;
+	int fds[WEFT_SHM_FDS_MAX]; /* Negative where none came. */
+	size_t count;
 	int goodbye;
-	bool is_heap; /* No hello: the first descriptor, if it could be had, is the peer's heap. */
+	bool nudged;
 };
 
 /* All return a negative errno with its message recorded. None blocks. */
 
 /* These two return a descriptor. */
 int weft_shm_socket_open(void);
-int weft_shm_socket_accept(int listener);
+int weft_shm_socket_listen(uint64_t identity);
 
-int weft_shm_socket_listen(int fd, uint64_t identity);
-/* -EAGAIN: the listener's backlog is full. */
+/* -EAGAIN: the listener's backlog is full. After another failure, @fd is of no more use. */
 int weft_shm_socket_dial(int fd, uint64_t identity);
-/* -EACCES unless the other end belongs to our user. */
-int weft_shm_socket_vouch(int fd, pid_t *pid);
+/* -EACCES unless the other end belonged to @user when it dialled or began to listen. */
+int weft_shm_socket_vouch(int fd, uid_t user, pid_t *pid);
+bool weft_shm_in_first_user_namespace(void);
+bool weft_shm_socket_has_hung_up(int fd);
 
-/* A hello with no descriptors, if the first is negative, only states our version. */
-int weft_shm_socket_greet(int fd, const struct weft_shm_greeting *greeting);
-
-int weft_shm_socket_send_heap(int fd, int heap_fd);
-
+int weft_shm_socket_send(int fd, const struct weft_shm_packet *packet, const int *fds,
+			 size_t count);
 /*
- * Looks at the next hello or heap, skipping nudges, and leaves it there: if we lack the means to
- * take it now, nothing is lost. Returns -EAGAIN if there is none yet, and -EPIPE if none will come;
- * then greeting->goodbye is the peer's errno, or 0. The caller closes the descriptors.
+ * Looks at the next packet, skipping nudges, and leaves it there: if we lack the means to take it
+ * now, nothing is lost. Returns -EAGAIN if there is none yet, and -EPIPE if none will come; then
+ * inbox->goodbye is the peer's errno, or 0. The caller closes the inbox.
  */
-int weft_shm_socket_peek(int fd, struct weft_shm_greeting *greeting);
+int weft_shm_socket_peek(int fd, struct weft_shm_inbox *inbox);
 void weft_shm_socket_consume(int fd);
-void weft_shm_greeting_close(struct weft_shm_greeting *greeting);
+void weft_shm_inbox_close(struct weft_shm_inbox *inbox);
 
 void weft_shm_socket_say(int fd, int byte);
 /* Says why, unless @goodbye is 0, and closes. Harmless on a closed one. */

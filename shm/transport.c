@@ -23,7 +23,8 @@ static void shm_destroy(struct weft_transport *transport)
 
 	weft_shm_unlisten(shm);
 	weft_ipc_fini(&shm->ipc);
-	weft_alarm_stop(&shm->reactor->scheduler, &shm->shortage.retry);
+	weft_alarm_stop(&shm->reactor->scheduler, &shm->retry);
+	weft_alarm_stop(&shm->reactor->scheduler, &shm->bell_review);
 	weft_source_remove(shm->reactor, &shm->source);
 	weft_segment_unmap(shm->bell, sizeof(*shm->bell));
 	weft_fd_close(&shm->bell_fd);
@@ -63,6 +64,7 @@ int weft_shm_open(struct weft_endpoint *endpoint, struct weft_transport **transp
 		goto drop_bell;
 	weft_shm_allow_ptracer(endpoint);
 	weft_shm_poll_init(shm);
+	weft_shm_handshake_init(shm);
 	weft_shm_sharing_init(shm);
 	weft_source_add(shm->reactor, &shm->source);
 	endpoint->contact.flags |= WEFT_CONTACT_SHM;

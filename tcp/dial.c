@@ -140,7 +140,7 @@ static void fail(struct attempt *attempt, int err)
 		dial->status = err;
 		dial->worth_retrying = false;
 	} else if (weft_is_shortage(err)) {
-		weft_shortage_note(&dial->link->tcp->shortage, scheduler_of(dial), err);
+		weft_listener_note_shortage(&dial->link->tcp->listener, err);
 		dial->worth_retrying = true;
 	} else if (err == -EBUSY || (err == -ECONNRESET && attempt->presented)) {
 		/* The peer lives: it is dialling us, or took us for a stray while we made no

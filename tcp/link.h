@@ -3,8 +3,7 @@
 #define WEFT_TCP_LINK_H
 
 #include "core/endpoint.h"
-#include "core/shortage.h"
-#include "reactor/reactor.h"
+#include "reactor/listener.h"
 #include "tcp/net.h"
 
 #define WEFT_TCP_READ_SIZE (256 * WEFT_KIB)
@@ -23,10 +22,7 @@ struct weft_tcp {
 	struct weft_list hot;
 	unsigned hot_count;
 
-	struct weft_list listeners;
-	struct weft_list callers; /* Accepted, and not yet trusted; oldest first. */
-	unsigned caller_count;
-	struct weft_shortage shortage; /* Its alarm resumes listeners that had to pause. */
+	struct weft_listener listener;
 	bool version_warned;
 
 	/* One buffer each way serves all links. A link keeps only the start of an unfinished frame.

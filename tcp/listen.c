@@ -1,87 +1,70 @@
 /* Listening, and deciding who gets in. */
-#include <poll.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 
 #include "tcp/link.h"
 #include "tcp/tcp.h"
 
-#define ACCEPTS_PER_TURN 16
-#define CALLERS_MAX 256
-/* With that many callers, one that has had this long makes way for the next. */
-#define CALLER_GRACE WEFT_SECOND
 #define PORT_TRIES 16
 
-struct listener {
-	struct weft_watch watch;
-	struct weft_tcp *tcp;
-	struct weft_list link;
+struct port {
+	struct weft_listener_socket base;
 	bool named; /* It tells the endpoint's address to those who have the key. */
 	uint8_t key[WEFT_LISTEN_KEY_MAX];
 };
 
 struct caller {
-	struct weft_watch watch;
-	struct listener *listener;
-	struct weft_list link;
-	struct weft_alarm deadline;
+	struct weft_caller base;
 	struct weft_tcp_inbox inbox;
 };
 
-static void dismiss(struct caller *caller)
+static struct weft_tcp *tcp_of(const struct weft_caller *caller)
 {
-	struct weft_tcp *tcp = caller->listener->tcp;
-
-	weft_alarm_stop(&tcp->reactor->scheduler, &caller->deadline);
-	weft_watch_close_socket(tcp->reactor, &caller->watch);
-	weft_list_unlink(&caller->link);
-	tcp->caller_count--;
-	free(caller);
+	return weft_container_of(caller->socket->listener, struct weft_tcp, listener);
 }
 
 /* Anybody can cause these, so only the one that an operator must act on is a warning. */
-static void drop(struct caller *caller, int err)
+static void log_refusal(struct weft_caller *caller, int err)
 {
 	struct weft_inet from = weft_inet_of_peer(caller->watch.fd);
-	struct weft_tcp *tcp = caller->listener->tcp;
+	struct weft_tcp *tcp = tcp_of(caller);
 	bool warn = err == -EPROTONOSUPPORT && !tcp->version_warned;
 	char text[WEFT_INET_TEXT_SIZE];
 
 	tcp->version_warned |= warn;
-	weft_log(&tcp->reactor->scheduler.log, warn ? WEFT_LOG_WARN : WEFT_LOG_INFO,
-		 "dropped a connection from %s: %s", weft_inet_format(&from, text),
-		 weft_error_text());
-	dismiss(caller);
+	if (err != -ESHUTDOWN)
+		weft_log(&tcp->reactor->scheduler.log, warn ? WEFT_LOG_WARN : WEFT_LOG_INFO,
+			 "dropped a connection from %s: %s", weft_inet_format(&from, text),
+			 weft_error_text());
 }
 
-static int answer(struct caller *caller, enum weft_tcp_hello_kind kind)
+static int answer(struct weft_caller *caller, enum weft_tcp_hello_kind kind)
 {
-	return weft_tcp_hello_send(caller->watch.fd,
-				   weft_tcp_hello_of(caller->listener->tcp, kind));
+	return weft_tcp_hello_send(caller->watch.fd, weft_tcp_hello_of(tcp_of(caller), kind));
 }
 
-static int deny(struct caller *caller, const char *why)
+static int greet(struct weft_caller *caller)
+{
+	return answer(caller, WEFT_TCP_GREETING);
+}
+
+static int deny(struct weft_caller *caller, const char *why)
 {
 	answer(caller, WEFT_TCP_DENIED);
 	return weft_fail_plain(-EKEYREJECTED, why);
 }
 
-static int tell_address(struct caller *caller)
+static int tell_address(struct weft_caller *caller, const struct weft_tcp_hello *ask)
 {
-	struct listener *listener = caller->listener;
-	struct weft_tcp_hello hello = weft_tcp_hello_of(listener->tcp, WEFT_TCP_ADDRESS);
+	struct port *port = weft_container_of(caller->socket, struct port, base);
+	struct weft_tcp_hello hello = weft_tcp_hello_of(tcp_of(caller), WEFT_TCP_ADDRESS);
 	struct weft_address address;
 
-	if (!listener->named ||
-	    !weft_secrets_equal(caller->inbox.hello.body, listener->key, WEFT_LISTEN_KEY_MAX))
+	if (!port->named || !weft_secrets_equal(ask->body, port->key, WEFT_LISTEN_KEY_MAX))
 		return deny(caller, "it does not have the key");
-	weft_address_encode(&listener->tcp->transport.endpoint->contact, &address);
+	weft_address_encode(&tcp_of(caller)->transport.endpoint->contact, &address);
 	memcpy(hello.body, &address, sizeof(address));
-	int err = weft_tcp_hello_send(caller->watch.fd, hello);
-
-	if (!err)
-		dismiss(caller);
-	return err;
+	return weft_tcp_hello_send(caller->watch.fd, hello);
 }
 
 /* When both have dialled and asked to join, the lower identity's connection is the one. */
@@ -93,20 +76,18 @@ static bool takes_over(struct weft_peer *peer)
 	       peer->contact.identity < peer->endpoint->contact.identity;
 }
 
-static int admit(struct caller *caller)
+static int admit(struct weft_caller *caller, struct weft_tcp_hello hello)
 {
-	struct weft_tcp *tcp = caller->listener->tcp;
+	struct weft_tcp *tcp = tcp_of(caller);
 	struct weft_endpoint *endpoint = tcp->transport.endpoint;
-	struct weft_tcp_hello hello = caller->inbox.hello;
 	struct weft_peer *peer;
-	int fd = caller->watch.fd;
 	char unused;
 
 	if (!weft_secrets_equal(hello.body, endpoint->contact.secret, WEFT_SECRET_SIZE) ||
 	    hello.identity == endpoint->contact.identity)
 		return deny(caller, "it does not have the address's secret");
 	/* It gave this connection up for one of ours, which may have come and gone since. */
-	if (recv(fd, &unused, sizeof(unused), MSG_PEEK) >= 0 || errno != EAGAIN)
+	if (recv(caller->watch.fd, &unused, sizeof(unused), MSG_PEEK) >= 0 || errno != EAGAIN)
 		return weft_fail_plain(-ECONNRESET, "it did not wait for the answer");
 	int err = weft_peer_for_identity(endpoint, hello.identity, &peer);
 
@@ -114,7 +95,6 @@ static int admit(struct caller *caller)
 		return err;
 	if (peer->link && !takes_over(peer)) {
 		answer(caller, WEFT_TCP_BUSY);
-		dismiss(caller);
 		return 0;
 	}
 	struct weft_tcp_link *link =
@@ -126,156 +106,62 @@ static int admit(struct caller *caller)
 		weft_link_attach(&link->base, peer);
 	/* If this fails, so does the link's first read. */
 	answer(caller, WEFT_TCP_WELCOME);
-	weft_watch_stop(tcp->reactor, &caller->watch);
-	caller->watch.fd = -1;
-	dismiss(caller);
-	weft_tcp_link_start(link, fd, &hello);
+	weft_tcp_link_start(link, weft_caller_take_socket(caller), &hello);
 	return 0;
 }
 
-/* Returns false if the caller has not said enough yet. Otherwise it is gone. */
-static bool hear(struct caller *caller)
+static int hear(struct weft_caller *caller)
 {
-	int err = weft_tcp_hello_take(caller->watch.fd, &caller->inbox);
-
-	if (err == -EAGAIN)
-		return false;
-	if (!err && caller->inbox.hello.kind == WEFT_TCP_JOIN)
-		err = admit(caller);
-	else if (!err && caller->inbox.hello.kind == WEFT_TCP_ASK)
-		err = tell_address(caller);
-	else if (!err)
-		err = weft_fail_plain(-EPROTO, "it does not speak weft's protocol");
-	if (err)
-		drop(caller, err);
-	return true;
-}
-
-static void caller_ready(struct weft_watch *watch, uint32_t events)
-{
-	(void)events;
-	hear(weft_container_of(watch, struct caller, watch));
-}
-
-static void caller_overdue(struct weft_alarm *alarm)
-{
-	struct caller *caller = weft_container_of(alarm, struct caller, deadline);
-
-	if (!hear(caller))
-		drop(caller,
-		     weft_fail_plain(-ETIMEDOUT, "it did not finish its handshake in time"));
-}
-
-static int make_room(struct weft_tcp *tcp)
-{
-	struct weft_scheduler *scheduler = &tcp->reactor->scheduler;
-
-	if (tcp->caller_count < CALLERS_MAX)
-		return 0;
-	struct caller *oldest = weft_list_first(&tcp->callers, struct caller, link);
-	uint64_t came = oldest->deadline.due - weft_tcp_settings(tcp)->connect_timeout_ns;
-
-	if (scheduler->now(scheduler) - came < CALLER_GRACE)
-		return -EBUSY;
-	caller_overdue(&oldest->deadline);
-	return 0;
-}
-
-static int accept_one(struct listener *listener)
-{
-	struct weft_tcp *tcp = listener->tcp;
-	int err = make_room(tcp);
+	struct weft_tcp_inbox *inbox = &weft_container_of(caller, struct caller, base)->inbox;
+	int err = weft_tcp_hello_take(caller->watch.fd, inbox);
 
 	if (err)
 		return err;
-	struct caller *caller = malloc(sizeof(*caller));
-	int fd = caller ? weft_tcp_socket_accept(listener->watch.fd) : weft_fail_memory();
-
-	if (fd < 0) {
-		free(caller);
-		return fd;
-	}
-	*caller = (struct caller){.watch = {.fd = fd, .events = POLLIN, .ready = caller_ready},
-				  .listener = listener,
-				  .deadline.fire = caller_overdue};
-	weft_list_append(&tcp->callers, &caller->link);
-	tcp->caller_count++;
-	weft_alarm_start(&tcp->reactor->scheduler, &caller->deadline,
-			 weft_tcp_settings(tcp)->connect_timeout_ns);
-	if ((err = answer(caller, WEFT_TCP_GREETING)) ||
-	    (err = weft_watch_start(tcp->reactor, &caller->watch)))
-		drop(caller, err);
-	return 0;
+	if (inbox->hello.kind == WEFT_TCP_JOIN)
+		return admit(caller, inbox->hello);
+	if (inbox->hello.kind == WEFT_TCP_ASK)
+		return tell_address(caller, &inbox->hello);
+	return weft_fail_plain(-EPROTO, "it does not speak weft's protocol");
 }
 
-static void listener_ready(struct weft_watch *watch, uint32_t events)
+static const struct weft_listener_ops listener_ops = {sizeof(struct caller), greet, hear,
+						      log_refusal};
+
+/* Closes the ports that were added after @last. They have no callers. */
+static void close_ports(struct weft_tcp *tcp, const struct weft_list *last)
 {
-	struct listener *listener = weft_container_of(watch, struct listener, watch);
-	struct weft_tcp *tcp = listener->tcp;
-	int err = 0;
+	for (struct weft_list *node = last->next, *next; node != &tcp->listener.sockets;
+	     node = next) {
+		struct port *port = weft_container_of(node, struct port, base.link);
 
-	(void)events;
-	for (int i = 0; i < ACCEPTS_PER_TURN && !err; i++)
-		err = accept_one(listener);
-	/* It would stay readable, and keep the reactor from sleeping. */
-	if (weft_is_shortage(err) || err == -EBUSY) {
-		weft_watch_stop(tcp->reactor, watch);
-		weft_shortage_pause(&tcp->shortage, &tcp->reactor->scheduler, err);
-	}
-}
-
-static struct listener *listener_of(struct weft_list *node)
-{
-	return weft_container_of(node, struct listener, link);
-}
-
-static void resume(struct weft_alarm *alarm)
-{
-	struct weft_tcp *tcp = weft_container_of(alarm, struct weft_tcp, shortage.retry);
-
-	weft_list_each (node, &tcp->listeners) {
-		int err = weft_watch_change(tcp->reactor, &listener_of(node)->watch, POLLIN);
-
-		if (err)
-			weft_shortage_pause(&tcp->shortage, &tcp->reactor->scheduler, err);
-	}
-}
-
-/* Closes those behind @last. They have no callers. */
-static void close_listeners(struct weft_tcp *tcp, const struct weft_list *last)
-{
-	for (struct weft_list *node = last->next, *next; node != &tcp->listeners; node = next) {
 		next = node->next;
-		weft_watch_close_socket(tcp->reactor, &listener_of(node)->watch);
-		weft_list_unlink(node);
-		explicit_bzero(listener_of(node)->key, WEFT_LISTEN_KEY_MAX);
-		free(listener_of(node));
+		weft_listener_remove(&port->base);
+		explicit_bzero(port->key, WEFT_LISTEN_KEY_MAX);
+		free(port);
 	}
 }
 
-static int add_listener(struct weft_tcp *tcp, struct weft_inet *inet, const uint8_t *key)
+static int add_port(struct weft_tcp *tcp, struct weft_inet *inet, const uint8_t *key)
 {
-	struct listener *listener = calloc(1, sizeof(*listener));
-	int fd = listener ? weft_tcp_socket_listen(inet) : weft_fail_memory();
+	struct port *port = calloc(1, sizeof(*port));
+	int fd = port ? weft_tcp_socket_listen(inet) : weft_fail_memory();
+	int err = fd < 0 ? fd : weft_listener_add(&tcp->listener, &port->base, fd);
 
-	if (fd < 0) {
-		free(listener);
-		return fd;
+	if (err) {
+		free(port);
+		return err;
 	}
-	listener->watch = (struct weft_watch){.fd = fd, .events = POLLIN, .ready = listener_ready};
-	listener->tcp = tcp;
-	listener->named = key;
+	port->named = key;
 	if (key)
-		memcpy(listener->key, key, WEFT_LISTEN_KEY_MAX);
-	weft_list_append(&tcp->listeners, &listener->link);
-	return weft_watch_start(tcp->reactor, &listener->watch);
+		memcpy(port->key, key, WEFT_LISTEN_KEY_MAX);
+	return 0;
 }
 
 /* All at one port. An address that this host cannot use is left out, unless that leaves none. */
 static int listen_at(struct weft_tcp *tcp, const struct weft_inet_list *wanted, const uint8_t *key,
 		     struct weft_inet_list *bound)
 {
-	const struct weft_list *before = tcp->listeners.prev;
+	const struct weft_list *before = tcp->listener.sockets.prev;
 	int err = 0;
 
 	bound->count = 0;
@@ -284,11 +170,11 @@ static int listen_at(struct weft_tcp *tcp, const struct weft_inet_list *wanted, 
 
 		if (bound->count)
 			inet.port = bound->at[0].port;
-		err = add_listener(tcp, &inet, key);
+		err = add_port(tcp, &inet, key);
 		if (!err) {
 			bound->at[bound->count++] = inet;
 		} else if (err != -EADDRNOTAVAIL && err != -EAFNOSUPPORT) {
-			close_listeners(tcp, before);
+			close_ports(tcp, before);
 			return err;
 		}
 	}
@@ -311,9 +197,8 @@ int weft_tcp_listen_for_peers(struct weft_tcp *tcp)
 {
 	struct weft_inet_list wanted, bound;
 
-	weft_list_init(&tcp->listeners);
-	weft_list_init(&tcp->callers);
-	weft_alarm_init(&tcp->shortage.retry, resume);
+	weft_listener_init(&tcp->listener, &listener_ops, tcp->reactor,
+			   weft_tcp_settings(tcp)->connect_timeout_ns);
 	int err = weft_inet_list_choose(weft_tcp_settings(tcp)->tcp_interfaces, &wanted);
 
 	if (err || (err = listen_somewhere(tcp, &wanted, NULL, &bound)))
@@ -342,8 +227,6 @@ void weft_tcp_unlisten(struct weft_transport *transport)
 {
 	struct weft_tcp *tcp = weft_tcp_of(transport);
 
-	weft_list_each (node, &tcp->callers)
-		dismiss(weft_container_of(node, struct caller, link));
-	close_listeners(tcp, &tcp->listeners);
-	weft_alarm_stop(&tcp->reactor->scheduler, &tcp->shortage.retry);
+	weft_listener_dismiss_all(&tcp->listener);
+	close_ports(tcp, &tcp->listener.sockets);
 }

@@ -23,7 +23,6 @@ int weft_inet_list_choose(const char *wanted, struct weft_inet_list *inets);
 
 /* These return a descriptor. Listening at port 0 fills in the port that it got. */
 int weft_tcp_socket_listen(struct weft_inet *inet);
-int weft_tcp_socket_accept(int listener);
 int weft_tcp_socket_dial(const struct weft_inet *inet);
 
 /* A handshake message as it comes in. */

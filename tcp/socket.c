@@ -44,13 +44,6 @@ int weft_tcp_socket_listen(struct weft_inet *inet)
 	return fd;
 }
 
-int weft_tcp_socket_accept(int listener)
-{
-	int fd = WEFT_FD_OPEN(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
-
-	return fd < 0 ? weft_fail_errno("accept") : fd;
-}
-
 int weft_tcp_socket_dial(const struct weft_inet *inet)
 {
 	union weft_sockaddr address;

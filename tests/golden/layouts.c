@@ -1,5 +1,5 @@
 /*
- * The shared memory of version 1, and what the other tests here do not put on a wire. If one of
+ * The shared memory of version 2, and what the other tests here do not put on a wire. If one of
  * these numbers must change, so must that format's version.
  */
 #include "core/rma/wire.h"
@@ -14,14 +14,20 @@
 
 TEST(shared_memory_keeps_its_layout_and_numbers)
 {
-	check_equal(sizeof(struct weft_shm_hello), 48);
-	check_field(weft_shm_hello, magic, 0, 4);
-	check_field(weft_shm_hello, version, 4, 4);
-	check_field(weft_shm_hello, from, 8, 8);
-	check_field(weft_shm_hello, to, 16, 8);
-	check_field(weft_shm_hello, segment_address, 24, 8);
-	check_field(weft_shm_hello, cookie, 32, 8);
-	check_field(weft_shm_hello, bell_group, 40, 8);
+	check_equal(sizeof(struct weft_shm_packet), 80);
+	check_field(weft_shm_packet, magic, 0, 4);
+	check_field(weft_shm_packet, version, 4, 4);
+	check_field(weft_shm_packet, from, 8, 8);
+	check_field(weft_shm_packet, to, 16, 8);
+	check_field(weft_shm_packet, segment_address, 24, 8);
+	check_field(weft_shm_packet, cookie, 32, 8);
+	check_field(weft_shm_packet, serial, 40, 8);
+	check_field(weft_shm_packet, features, 48, 4);
+	check_field(weft_shm_packet, bell_group, 52, 2);
+	check_field(weft_shm_packet, kind, 54, 2);
+	check_field(weft_shm_packet, file.fd, 56, 8);
+	check_field(weft_shm_packet, file.device, 64, 8);
+	check_field(weft_shm_packet, file.inode, 72, 8);
 
 	check_equal(sizeof(struct weft_shm_cell), 64);
 	check_field(weft_shm_cell, word, 0, 8);
@@ -60,6 +66,7 @@ TEST(shared_memory_keeps_its_layout_and_numbers)
 	check_field(weft_shm_segment, goodbye, 16, 4);
 	check_field(weft_shm_segment, reader_methods, 20, 4);
 	check_field(weft_shm_segment, armed, 24, 4);
+	check_field(weft_shm_segment, partner, 32, 8);
 	check_field(weft_shm_segment, consumed, 128, 8);
 	check_field(weft_shm_segment, accesses_ended, 256, 4);
 	check_field(weft_shm_segment, returns, 384, 4096);
@@ -73,7 +80,7 @@ TEST(shared_memory_keeps_its_layout_and_numbers)
 	check_field(weft_shm_bell, sleeping, 8, 4);
 
 	check_equal(WEFT_SHM_MAGIC, 0x74666577);
-	check_equal(WEFT_SHM_VERSION, 1);
+	check_equal(WEFT_SHM_VERSION, 2);
 	check_equal(WEFT_SHM_INLINE, 0);
 	check_equal(WEFT_SHM_INJECT, 1);
 	check_equal(WEFT_SHM_IOV, 2);
@@ -85,7 +92,13 @@ TEST(shared_memory_keeps_its_layout_and_numbers)
 	check_equal(WEFT_SHM_RETURN, 0xff);
 	check_equal(WEFT_SHM_NUDGE, 0);
 	check_equal(WEFT_SHM_MOVED, 114);
-	check_equal(WEFT_SHM_HEAP_PACKET_SIZE, 2);
+	check_equal(WEFT_SHM_HELLO, 0);
+	check_equal(WEFT_SHM_MAPPED, 1);
+	check_equal(WEFT_SHM_WANT_SEGMENT, 2);
+	check_equal(WEFT_SHM_WANT_HEAP, 3);
+	check_equal(WEFT_SHM_SEGMENT, 4);
+	check_equal(WEFT_SHM_BELL, 5);
+	check_equal(WEFT_SHM_HEAP, 6);
 	check_equal(WEFT_SHM_BELL_GROUPS, 64);
 	check_equal(WEFT_SHM_EAGER_MAX, 16384);
 	check_equal(WEFT_SHM_CREDIT, 1048576);

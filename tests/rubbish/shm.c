@@ -42,7 +42,7 @@ enum file {
 };
 
 struct packet {
-	struct weft_shm_hello hello;
+	struct weft_shm_packet hello;
 	uint8_t files[4];
 };
 
@@ -65,7 +65,7 @@ static socklen_t name_for(const struct weft_address *address, struct sockaddr_un
 	memcpy(&identity, address->bytes + ADDRESS_IDENTITY, sizeof(identity));
 	*name = (struct sockaddr_un){AF_UNIX};
 	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1) +
-	       (socklen_t)sprintf(name->sun_path + 1, "weft-%016" PRIx64, identity);
+	       (socklen_t)sprintf(name->sun_path + 1, "weft2-%016" PRIx64, identity);
 }
 
 static int make_file(size_t size, int seals)
@@ -118,44 +118,49 @@ static void replace(int *slot, int fd)
 
 static void forget_victim(void)
 {
-	if (me.in) {
+	if (me.in)
 		munmap(me.in, sizeof(*me.in));
+	if (me.bell)
 		munmap(me.bell, sizeof(*me.bell));
-	}
 	me.in = NULL;
 	me.bell = NULL;
 	me.returns = me.cells_read = me.data_read = 0;
 }
 
-static void hear_on(int fd)
+static bool hear_on(int fd)
 {
-	struct weft_shm_hello hello;
-	_Alignas(struct cmsghdr) char control[CMSG_SPACE(3 * sizeof(int))] = {0};
-	struct msghdr message = {.msg_iov = &(struct iovec){&hello, sizeof(hello)},
+	struct weft_shm_packet packet;
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(2 * sizeof(int))] = {0};
+	struct msghdr message = {.msg_iov = &(struct iovec){&packet, sizeof(packet)},
 				 .msg_iovlen = 1,
 				 .msg_control = control,
 				 .msg_controllen = sizeof(control)};
-	int fds[3];
+	int fds[2];
 
-	if (fd < 0 || recvmsg(fd, &message, MSG_DONTWAIT) <= 0 || !message.msg_controllen)
-		return;
+	if (fd < 0 || recvmsg(fd, &message, MSG_DONTWAIT) <= 0)
+		return false;
+	if (!message.msg_controllen)
+		return true;
 	struct cmsghdr *header = (struct cmsghdr *)control;
 	size_t count = (header->cmsg_len - CMSG_LEN(0)) / sizeof(int);
 
 	memcpy(fds, CMSG_DATA(header), sizeof(fds));
-	if (count == 3) {
+	if (packet.kind == WEFT_SHM_HELLO || packet.kind == WEFT_SHM_SEGMENT) {
 		forget_victim();
 		me.in = map(fds[0], sizeof(*me.in));
-		me.bell = map(fds[1], sizeof(*me.bell));
+	} else if (packet.kind == WEFT_SHM_BELL && !me.bell) {
+		me.bell = map(fds[0], sizeof(*me.bell));
 	}
 	while (count--)
 		close(fds[count]);
+	return true;
 }
 
 static void hear(void)
 {
 	for (int i = 0; i < SOCKETS; i++)
-		hear_on(me.sockets[i]);
+		while (hear_on(me.sockets[i]))
+			continue;
 }
 
 static void send_packet(int fd, const struct step *step)
@@ -317,12 +322,14 @@ static void close_all(void)
 	close(me.listener);
 }
 
-static void add_hello(unsigned socket, enum file segment, enum file wake)
+static void add_packet(unsigned socket, enum weft_shm_packet_kind kind, enum file first,
+		       enum file second)
 {
-	struct packet hello = {{WEFT_SHM_MAGIC, WEFT_SHM_VERSION, .segment_address = ARENA_AT},
-			       {segment, BELL, wake}};
+	struct packet packet = {{WEFT_SHM_MAGIC, WEFT_SHM_VERSION, .segment_address = ARENA_AT,
+				 .serial = 1, .kind = kind},
+				{first, second}};
 
-	STEP_WITH(PACKET, socket, sizeof(hello.hello), &hello);
+	STEP_WITH(PACKET, socket, sizeof(packet.hello), &packet);
 }
 
 static void add_cell(uint8_t kind, uint8_t slot, struct weft_header header)
@@ -341,8 +348,9 @@ static void add_notice(uint8_t kind, uint8_t slot, uint8_t code)
 static void join(void)
 {
 	STEP(CALL);
-	add_hello(0, SEGMENT, WAKE);
-	STEP_WITH(PACKET, 0, WEFT_SHM_HEAP_PACKET_SIZE, &(struct packet){.files = {HEAP}});
+	add_packet(0, WEFT_SHM_HELLO, SEGMENT, NO_FILE);
+	add_packet(0, WEFT_SHM_BELL, BELL, WAKE);
+	add_packet(0, WEFT_SHM_HEAP, HEAP, NO_FILE);
 	STEP(POKE, .size = 8, .tag = offsetof(struct weft_shm_segment, gates), .payload[4] = 1);
 	expect(victim.arrivals);
 }
@@ -367,7 +375,7 @@ SEED(shm_the_victim_calls, &shm_wire, 0)
 {
 	STEP(RECEIVE, DIRECTED, .size = 8);
 	STEP(ANSWER);
-	add_hello(0, SEGMENT, WAKE);
+	add_packet(0, WEFT_SHM_HELLO, SEGMENT, NO_FILE);
 	STEP(PACKET, .size = 1);
 	add_cell(WEFT_SHM_INLINE, 8, (struct weft_header){0});
 	expect_end(0, 0);
@@ -385,17 +393,70 @@ SEED(shm_both_call_at_once, &shm_wire, HIGH_IDENTITY)
 	expect_end(0, 0);
 }
 
-SEED(shm_files_that_could_raise_a_signal_are_refused, &shm_wire, STRANGER)
+SEED(shm_segments_that_could_raise_a_signal_are_refused, &shm_wire, STRANGER)
 {
-	static const enum file kits[][2] = {
-		{UNSEALED, WAKE}, {WRITE_SEALED, WAKE}, {BELL, WAKE}, {SEGMENT, PIPE}};
+	static const enum file files[] = {UNSEALED, WRITE_SEALED, BELL, PIPE};
 
-	for (size_t i = 0; i < COUNT(kits); i++) {
+	for (size_t i = 0; i < COUNT(files); i++) {
 		STEP(CALL);
-		add_hello(0, kits[i][0], kits[i][1]);
+		add_packet(0, WEFT_SHM_HELLO, files[i], NO_FILE);
 	}
 	check(!victim.arrivals);
 	join();
+}
+
+static void check_bell_is_refused(enum file bell, enum file wake, const char *cause)
+{
+	STEP(CALL);
+	add_packet(0, WEFT_SHM_HELLO, SEGMENT, NO_FILE);
+	add_packet(0, WEFT_SHM_BELL, bell, wake);
+	expect_loss(cause);
+}
+
+SEED(shm_a_pipe_for_an_eventfd_is_refused, &shm_wire, 0)
+{
+	check_bell_is_refused(BELL, PIPE, "no eventfd");
+}
+
+SEED(shm_an_unsealed_bell_is_refused, &shm_wire, 0)
+{
+	check_bell_is_refused(UNSEALED, WAKE, "not sealed");
+}
+
+SEED(shm_files_that_proc_does_not_lead_to_are_asked_for, &shm_wire, 0)
+{
+	STEP(CALL);
+	add_packet(0, WEFT_SHM_HELLO, NO_FILE, NO_FILE);
+	add_packet(0, WEFT_SHM_HEAP, NO_FILE, NO_FILE);
+	add_packet(0, WEFT_SHM_WANT_SEGMENT, NO_FILE, NO_FILE);
+	add_packet(0, WEFT_SHM_WANT_HEAP, NO_FILE, NO_FILE);
+	add_packet(0, WEFT_SHM_SEGMENT, SEGMENT, NO_FILE);
+	STEP(RECEIVE, .size = 8);
+	STEP(MESSAGE, .size = 8);
+	expect_end(0, 0);
+}
+
+SEED(shm_a_hello_that_was_taken_before_is_refused, &shm_wire, 0)
+{
+	join();
+	STEP(PACKET, .size = 1, .bytes = {ECONNABORTED});
+	expect(victim.lost == -ECONNABORTED);
+	STEP(CALL);
+	add_packet(0, WEFT_SHM_HELLO, SEGMENT, NO_FILE);
+	check_equal(victim.arrivals, 1);
+}
+
+SEED(shm_a_late_hello_is_sent_again_with_its_messages, &shm_wire, 0)
+{
+	STEP(SEND, .size = 8);
+	expect_end(0, 0);
+	STEP(ANSWER);
+	STEP(PACKET, .size = 1, .bytes = {ETIMEDOUT});
+	STEP(HANG_UP);
+	forget_victim();
+	STEP(ANSWER);
+	expect(me.in);
+	check(WEFT_SHM_WORD_IS_AT(me.in->cells[0].word, 0) && !victim.lost);
 }
 
 static void lend_and_borrow(enum weft_shm_protocol_id id, uint64_t address, unsigned manner)

@@ -19,13 +19,13 @@ static void become_nobody(struct rank *me)
 		check_ok(seteuid(NOBODY));
 }
 
-static struct sockaddr_un name_of(struct rank *me, int rank, socklen_t *size)
+static struct sockaddr_un name_of(struct rank *me, int rank, const char *prefix, socklen_t *size)
 {
 	struct sockaddr_un name = {.sun_family = AF_UNIX};
 	uint64_t identity;
 
 	memcpy(&identity, address_of(me, rank)->bytes + 2, sizeof(identity));
-	int length = snprintf(name.sun_path + 1, sizeof(name.sun_path) - 1, "weft-%016" PRIx64,
+	int length = snprintf(name.sun_path + 1, sizeof(name.sun_path) - 1, "%s%016" PRIx64, prefix,
 			      identity);
 
 	*size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
@@ -36,7 +36,7 @@ static int dial(struct rank *me, int rank)
 {
 	int fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
 	socklen_t size;
-	struct sockaddr_un name = name_of(me, rank, &size);
+	struct sockaddr_un name = name_of(me, rank, "weft2-", &size);
 
 	check_ok(connect(fd, (struct sockaddr *)&name, size));
 	return fd;
@@ -60,7 +60,8 @@ RANKS_TEST(another_user_is_refused_in_both_directions, .before_open = become_nob
 	if (me->id) {
 		int fd = dial(me, 0);
 
-		check_equal(recv(fd, &byte, 1, 0), 0);
+		check_equal(recv(fd, &byte, 1, 0), 1);
+		check_equal(byte, EACCES);
 		close(fd);
 		check_ok(seteuid(0));
 	} else {
@@ -68,56 +69,64 @@ RANKS_TEST(another_user_is_refused_in_both_directions, .before_open = become_nob
 	}
 }
 
-static const struct weft_shm_hello future = {.magic = WEFT_SHM_MAGIC,
-					     .version = WEFT_SHM_VERSION + 1};
-
-RANKS_TEST(a_caller_of_another_version_is_told_ours)
+RANKS_TEST(a_hello_of_another_version_is_refused)
 {
-	struct weft_shm_hello answer;
+	struct weft_shm_packet future = {.magic = WEFT_SHM_MAGIC, .version = WEFT_SHM_VERSION + 1};
+	char goodbye;
 
 	if (!me->id) {
-		await_log(me, "layout version 2, and we have 1");
+		await_log(me, "layout version 3, and we have 2");
 		return;
 	}
 	int fd = dial(me, 0);
 
 	check_equal(send(fd, &future, sizeof(future), 0), sizeof(future));
-	while (recv(fd, &answer, sizeof(answer), 0) < 0)
+	while (recv(fd, &goodbye, 1, 0) < 0)
 		check_equal(errno, ECONNRESET);
-	check_equal(answer.version, WEFT_SHM_VERSION);
+	check_equal(goodbye, EPROTONOSUPPORT);
 	close(fd);
 }
 
-RANKS_TEST(an_answer_of_another_version_fails_the_peer_clearly)
+RANKS_TEST(a_peer_of_version_1_is_named_as_such)
 {
 	struct op op;
 
 	if (!me->id) {
 		barrier_without_progress(me);
 		post_recv(me, &op, (struct weft_msg){.peer = me->other}, NULL, 0);
-		check_equal(await(me, &op), -EPROTONOSUPPORT);
-		check_mentions(me->log, "layout version 2, and we have 1");
+		check_equal(await(me, &op), -EHOSTUNREACH);
+		check_mentions(info_of(me, me->other).reasons, "layout version 1, and we have 2");
 		return;
 	}
 	int listener = socket(AF_UNIX, SOCK_SEQPACKET, 0);
 	socklen_t size;
-	struct sockaddr_un name = name_of(me, 1, &size);
+	struct sockaddr_un name = name_of(me, 1, "weft-", &size);
 
 	check_ok(close_endpoint(me, 0));
-	while (bind(listener, (struct sockaddr *)&name, size))
-		usleep(1000);
+	check_ok(bind(listener, (struct sockaddr *)&name, size));
 	check_ok(listen(listener, 1));
 	barrier_without_progress(me);
 	int fd = accept(listener, NULL, NULL);
 
-	check_equal(send(fd, &future, sizeof(future), 0), sizeof(future));
+	check_equal(recv(fd, &op, sizeof(op), 0), 0);
 	close(fd);
 	close(listener);
 }
 
+RANKS_TEST(a_silent_caller_is_dropped_after_connect_timeout, .settings = "connect_timeout=20ms")
+{
+	int fd = dial(me, me->id);
+	char goodbye;
+
+	await_log(me, "did not finish its handshake in time");
+	check_equal(recv(fd, &goodbye, 1, 0), 1);
+	check_equal(goodbye, ETIMEDOUT);
+	close(fd);
+}
+
 RANKS_TEST(silent_and_senseless_callers_do_not_disturb_traffic)
 {
-	struct weft_shm_hello bare = {WEFT_SHM_MAGIC, WEFT_SHM_VERSION, .from = 1};
+	struct weft_shm_packet bare = {WEFT_SHM_MAGIC, WEFT_SHM_VERSION, .from = 1};
 	int silent = dial(me, !me->id), senseless = dial(me, !me->id), empty = dial(me, !me->id);
 
 	check_equal(send(senseless, "GET / HTTP/1.0", 14, 0), 14);

@@ -1,0 +1,48 @@
+#include "core/replay.h"
+
+#include "core/send.h"
+#include "core/staging.h"
+
+void weft_replay_begin(struct weft_replay *replay, struct weft_peer *peer)
+{
+	peer->phase = WEFT_PHASE_CONNECTING;
+	peer->open = NULL;
+	for (int lane = 0; lane < WEFT_LANE_COUNT; lane++)
+		weft_list_take(&replay->later[lane], &peer->lanes[lane]);
+}
+
+int weft_replay_copy(struct weft_peer *peer, const struct weft_header *header, void *payload)
+{
+	struct weft_op *op = weft_op_with_copy(
+		peer->endpoint, (struct weft_iov){&(struct iovec){payload, header->length}, 1},
+		header->length);
+
+	if (!op)
+		return weft_fail_memory();
+	op->header = *header;
+	weft_tx_submit(peer, op);
+	return 0;
+}
+
+void weft_replay_send(struct weft_op *op)
+{
+	op->peer->large--;
+	op->endpoint->sending--;
+	op->flags &= ~(uint32_t)WEFT_OP_LARGE;
+	op->header.flags &= ~(uint32_t)(WEFT_WIRE_BUFFER | WEFT_DEVICE);
+	/* The next transport may carry it eagerly, and so need it in host memory. */
+	if (op->flags & WEFT_DEVICE)
+		weft_stage_send(op->peer, op);
+	else
+		weft_tx_submit(op->peer, op);
+}
+
+void weft_replay_end(struct weft_replay *replay, struct weft_peer *peer)
+{
+	for (int lane = 0; lane < WEFT_LANE_COUNT; lane++) {
+		weft_list_each (node, &replay->later[lane]) {
+			weft_list_unlink(node);
+			weft_list_append(&peer->lanes[lane], node);
+		}
+	}
+}

@@ -1,0 +1,21 @@
+/*
+ * A link may take sends before its peer has answered. If the peer then refuses it, the transport
+ * hands them back here, oldest first, and they go ahead of all that has been queued since.
+ */
+#ifndef WEFT_CORE_REPLAY_H
+#define WEFT_CORE_REPLAY_H
+
+#include "core/endpoint.h"
+
+struct weft_replay {
+	struct weft_list later[WEFT_LANE_COUNT];
+};
+
+void weft_replay_begin(struct weft_replay *replay, struct weft_peer *peer);
+/* For a message whose send has completed. Returns 0 or -ENOMEM. */
+int weft_replay_copy(struct weft_peer *peer, const struct weft_header *header, void *payload);
+/* For a send that was announced, and which the transport has let go of. */
+void weft_replay_send(struct weft_op *op);
+void weft_replay_end(struct weft_replay *replay, struct weft_peer *peer);
+
+#endif

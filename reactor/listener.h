@@ -1,0 +1,73 @@
+/*
+ * Accepts callers on a transport's listening sockets, and keeps them until the transport has heard
+ * them out. Silent callers are bounded in number and time, and a shortage only pauses it.
+ */
+#ifndef WEFT_REACTOR_LISTENER_H
+#define WEFT_REACTOR_LISTENER_H
+
+#include "reactor/reactor.h"
+
+/* Only a timer can tell that a shortage of descriptors or memory has passed. */
+#define WEFT_SHORTAGE_PAUSE (10 * WEFT_MS)
+
+struct weft_listener_socket {
+	struct weft_watch watch;
+	struct weft_listener *listener;
+	struct weft_list link;
+};
+
+/* The first member of a transport's own struct, of which the rest starts as zeros. */
+struct weft_caller {
+	struct weft_watch watch;
+	struct weft_listener_socket *socket;
+	struct weft_list link;
+	struct weft_alarm deadline;
+	bool silent; /* It has yet to finish its hello. */
+};
+
+struct weft_listener_ops {
+	size_t caller_size;
+	/* Runs once, after the accept. */
+	int (*greet)(struct weft_caller *caller);
+	/*
+	 * Returns 0 when it is done with the caller; -EAGAIN for more bytes; or -EINPROGRESS to be
+	 * asked again after weft_listener_pause() or weft_listener_retry().
+	 */
+	int (*hear)(struct weft_caller *caller);
+	/* Comes before the close, after any other error of those two, a timeout or a shutdown. */
+	void (*refuse)(struct weft_caller *caller, int err);
+};
+
+struct weft_listener {
+	const struct weft_listener_ops *ops;
+	struct weft_reactor *reactor;
+	uint64_t timeout_ns; /* For a hello. */
+	struct weft_list sockets;
+	struct weft_list callers; /* Oldest first. */
+	unsigned silent_count;
+	struct weft_alarm retry;
+	bool warned;
+};
+
+void weft_listener_init(struct weft_listener *listener, const struct weft_listener_ops *ops,
+			struct weft_reactor *reactor, uint64_t timeout_ns);
+/* Takes @fd, which listens. Closes it on failure. */
+int weft_listener_add(struct weft_listener *listener, struct weft_listener_socket *socket, int fd);
+/* For a socket that has no callers. */
+void weft_listener_remove(struct weft_listener_socket *socket);
+/* Hangs up on every caller, and stops the timers. */
+void weft_listener_dismiss_all(struct weft_listener *listener);
+
+/* In progress only. Hears every caller now, those in the backlog too. */
+void weft_listener_accept_all(struct weft_listener_socket *socket);
+/* Has the next turn hear the callers that wait. */
+void weft_listener_retry(struct weft_listener *listener);
+/* The same after WEFT_SHORTAGE_PAUSE. It notes @err too. */
+void weft_listener_pause(struct weft_listener *listener, int err);
+/* Logs the transport's first shortage, if @err is one. weft_fail() has recorded it. */
+void weft_listener_note_shortage(struct weft_listener *listener, int err);
+
+/* Returns the caller's socket, which is then the transport's to close. */
+int weft_caller_take_socket(struct weft_caller *caller);
+
+#endif

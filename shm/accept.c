@@ -1,0 +1,195 @@
+/*
+ * Taking in the links that peers start. One peer's hellos are taken in the order sent, and each
+ * waits until the link before it is down. So nothing from an earlier link follows a later one.
+ */
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "shm/link.h"
+#include "shm/socket.h"
+
+struct caller {
+	struct weft_caller base;
+	pid_t pid;
+	uint64_t identity; /* 0 until its hello has been seen. */
+	bool orphan;
+};
+
+static struct weft_shm *shm_of(const struct weft_caller *caller)
+{
+	return weft_container_of(caller->socket, struct weft_shm, socket);
+}
+
+static int vouch(struct weft_caller *base)
+{
+	struct caller *caller = weft_container_of(base, struct caller, base);
+	int err = weft_shm_socket_vouch(base->watch.fd, geteuid(), &caller->pid);
+
+	/* It took us for the user that we were, and has gone, so it cannot send that again. */
+	caller->orphan =
+		err == -EACCES && weft_shm_socket_has_hung_up(base->watch.fd) &&
+		!weft_shm_socket_vouch(base->watch.fd, shm_of(base)->first_user, &caller->pid);
+	return caller->orphan ? 0 : err;
+}
+
+static bool follows_its_own_call(const struct caller *caller)
+{
+	weft_list_each (node, &shm_of(&caller->base)->listener.callers) {
+		struct caller *earlier = weft_container_of(node, struct caller, base.link);
+		struct weft_shm_packet hello = {0};
+
+		if (earlier == caller)
+			break;
+		if (!earlier->identity)
+			recv(earlier->base.watch.fd, &hello, sizeof(hello), MSG_PEEK);
+		if ((earlier->identity | hello.from) == caller->identity)
+			return true;
+	}
+	return false;
+}
+
+/* Could a caller's hello be for @link, because both sides have dialled at once? */
+static bool may_pair(struct weft_shm_link *link)
+{
+	/* If the peer has answered or ended this link, the hello is from a later one. */
+	if (!link->base.peer_serial)
+		weft_shm_read_sockets(link);
+	return !link->base.peer_serial && link->base.stage < WEFT_LINK_CLOSED &&
+	       (!link->base.status || weft_shm_is_final(link->base.status));
+}
+
+static int wait_for_end(struct weft_shm_link *link)
+{
+	weft_link_end(&link->base, WEFT_LINK_ENDING, -ECONNABORTED);
+	return -EINPROGRESS;
+}
+
+/* Finds the hello's peer, and the link that we have started to it, if any. */
+static int find_link(struct caller *caller, const struct weft_shm_packet *hello,
+		     struct weft_peer **peer, struct weft_shm_link **link)
+{
+	struct weft_endpoint *endpoint = shm_of(&caller->base)->transport.endpoint;
+
+	if (hello->kind != WEFT_SHM_HELLO || hello->to != endpoint->contact.identity ||
+	    hello->from == endpoint->contact.identity)
+		return weft_fail(-EPROTO, "its hello is for another endpoint");
+	int err = weft_peer_for_identity(endpoint, hello->from, peer);
+
+	if (err)
+		return err;
+	if (follows_its_own_call(caller))
+		return -EINPROGRESS;
+	if ((*peer)->link && (*peer)->link->ops != &weft_shm_ops)
+		return weft_fail(-EISCONN, "we reach it over %s already", (*peer)->link->ops->name);
+	*link = (*peer)->link ? weft_shm_link_of((*peer)->link) : NULL;
+	bool is_taken = *link && (!may_pair(*link) || caller->orphan);
+
+	if (hello->serial <= (*peer)->serial_seen)
+		return weft_fail(-ECONNABORTED, "its hello is older than one that we have taken");
+	return is_taken ? wait_for_end(*link) : 0;
+}
+
+/*
+ * Our hello answers on the caller's socket, unless that could overtake the hello of an earlier link
+ * that is still in the peer's backlog. Then we dial too, so that it queues behind that one.
+ */
+static void choose_socket(struct weft_shm_link *link)
+{
+	if (link->packets_sent & WEFT_SHM_BIT(WEFT_SHM_HELLO))
+		return;
+	if (!link->reconnects || link->orphan ||
+	    weft_shm_socket_has_hung_up(link->accepted.watch.fd) || weft_shm_dial(link))
+		weft_shm_socket_close(link->shm->reactor, &link->made.watch, 0);
+}
+
+static int admit(struct caller *caller, struct weft_shm_inbox *inbox)
+{
+	struct weft_shm_segment *segment;
+	struct weft_shm_link *link;
+	struct weft_peer *peer;
+	int err = find_link(caller, &inbox->packet, &peer, &link);
+
+	if (err || (err = weft_shm_map_segment(inbox, caller->pid, &segment)))
+		return err;
+	if (link) {
+		err = weft_shm_pair(link, inbox->packet.serial, segment) ? 0 : wait_for_end(link);
+	} else if (!(err = weft_shm_link_create(shm_of(&caller->base), &link))) {
+		weft_shm_link_attach(link, peer);
+		link->orphan =
+			caller->orphan || !weft_shm_pair(link, inbox->packet.serial, segment);
+	}
+	if (err) {
+		weft_segment_unmap(segment, sizeof(*segment));
+		return err;
+	}
+	weft_shm_socket_consume(caller->base.watch.fd);
+	link->accepted.watch.fd = weft_caller_take_socket(&caller->base);
+	choose_socket(link);
+	link->pid = caller->pid;
+	weft_shm_take_hello(link, inbox, segment);
+	return 0;
+}
+
+static int hear(struct weft_caller *base)
+{
+	struct caller *caller = weft_container_of(base, struct caller, base);
+	struct weft_shm_inbox inbox;
+	int err = weft_shm_socket_peek(base->watch.fd, &inbox);
+
+	caller->identity = inbox.packet.from;
+	if (!err)
+		err = admit(caller, &inbox);
+	weft_shm_inbox_close(&inbox);
+	if (!weft_is_shortage(err))
+		return err;
+	weft_listener_pause(&shm_of(base)->listener, err);
+	return -EINPROGRESS;
+}
+
+static void refuse(struct weft_caller *caller, int err)
+{
+	struct weft_shm *shm = shm_of(caller);
+	bool is_understood = weft_shm_refusal_text(-err) || weft_shm_goodbye_for(err) == -err;
+
+	if (err != -EPIPE && err != -ESHUTDOWN)
+		weft_log(&shm->reactor->scheduler.log, WEFT_LOG_WARN,
+			 "refused a local connection: %s", weft_error_text());
+	weft_shm_socket_say(caller->watch.fd, is_understood ? -err : ECONNREFUSED);
+	/* A later hello of the same peer may have waited for this one. */
+	if (weft_container_of(caller, struct caller, base)->identity)
+		weft_listener_retry(&shm->listener);
+}
+
+static const struct weft_listener_ops listener_ops = {sizeof(struct caller), vouch, hear, refuse};
+
+int weft_shm_listen(struct weft_shm *shm)
+{
+	const struct weft_endpoint *endpoint = shm->transport.endpoint;
+	int fd = weft_shm_socket_listen(endpoint->contact.identity);
+
+	shm->first_user = geteuid();
+	weft_listener_init(&shm->listener, &listener_ops, shm->reactor,
+			   endpoint->settings.connect_timeout_ns);
+	return fd < 0 ? fd : weft_listener_add(&shm->listener, &shm->socket, fd);
+}
+
+void weft_shm_accept_all(struct weft_transport *transport)
+{
+	weft_listener_accept_all(&weft_shm_of(transport)->socket);
+}
+
+void weft_shm_stop(struct weft_transport *transport)
+{
+	struct weft_shm *shm = weft_shm_of(transport);
+
+	/* Those who have dialled already get a link, so that they can tell this from a crash. */
+	shutdown(shm->socket.watch.fd, SHUT_RD);
+	weft_shm_accept_all(transport);
+	weft_shm_unlisten(shm);
+}
+
+void weft_shm_unlisten(struct weft_shm *shm)
+{
+	weft_listener_dismiss_all(&shm->listener);
+	weft_listener_remove(&shm->socket);
+}
