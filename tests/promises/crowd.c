@@ -1,11 +1,7 @@
-/*
- * Many senders share one receiver fairly. The two processes take turns, so that the shares are the
- * library's doing and not the scheduler's: every sender refills its window for each of the
- * receiver's turns.
- */
+/* Many endpoints at once, as an ordinary user with default limits. */
 #include <stdio.h>
-#include <sys/resource.h>
 
+#include "members.h"
 #include "ranks.h"
 
 #define SENDERS 200
@@ -133,17 +129,70 @@ static void take_part(struct rank *me)
 	me->id ? send_from_all(me) : serve(me);
 }
 
+/*
+ * The two processes take turns, so that the shares are the library's doing and not the scheduler's:
+ * every sender refills its window for each of the receiver's turns.
+ */
 TEST(two_hundred_senders_get_like_shares)
 {
-	struct rlimit limit;
-
-	check_ok(getrlimit(RLIMIT_NOFILE, &limit));
-	if (limit.rlim_max < 10 * SENDERS) {
-		printf("skipped: ulimit -n is below %d\n", 10 * SENDERS);
-		skip();
-	}
-	limit.rlim_cur = limit.rlim_max;
-	check_ok(setrlimit(RLIMIT_NOFILE, &limit));
+	become_ordinary_user();
 	check_ok(pipe(batons[0]) || pipe(batons[1]));
 	run_ranks(take_part, (struct plan){0});
+}
+
+/* Far more pairs than the user may have descriptors. The software device is slow with so many. */
+static int crowd_size(void)
+{
+	return profile()->devices[0] ? 12 : (int)test_scale(96, CROWD_MAX - 2);
+}
+
+static void exchange_with_all(struct member *me)
+{
+	for (int i = 1; i < me->count; i++) {
+		expect_greeting(me, (me->id + i) % me->count);
+		greet(me, (me->id + i) % me->count);
+	}
+	finish_greetings(me);
+}
+
+TEST(a_crowd_goes_all_to_all)
+{
+	become_ordinary_user();
+	run_crowd(exchange_with_all, crowd_size());
+}
+
+enum stage {
+	HAVE_DIALLED,
+	HAVE_TALKED
+};
+
+/* The first half of the crowd is silent, and the second dials it. The last two are the pair. */
+static void talk_beside_silence(struct member *me)
+{
+	int half = (me->count - 2) / 2;
+
+	if (me->id < half) {
+		await_without_progress(me, HAVE_TALKED, 2);
+		for (int caller = half; caller < 2 * half; caller++)
+			expect_greeting(me, caller);
+		finish_greetings(me);
+	} else if (me->id < 2 * half) {
+		for (int silent = 0; silent < half; silent++)
+			greet(me, silent);
+		check(weft_reactor_progress(me->reactor) >= 0);
+		reach(me, HAVE_DIALLED);
+		finish_greetings(me);
+	} else {
+		await_without_progress(me, HAVE_DIALLED, half);
+		expect_greeting(me, me->id ^ 1);
+		greet(me, me->id ^ 1);
+		finish_greetings(me);
+		reach(me, HAVE_TALKED);
+	}
+}
+
+TEST(a_pair_connects_while_half_of_a_crowd_dials_the_silent_half)
+{
+	become_ordinary_user();
+	run_crowd(talk_beside_silence, crowd_size() + 2);
 }

@@ -30,7 +30,7 @@ faults = declare_dependency(
 
 promises = {
   'confined': {},
-  'crowd': {'soak': true},
+  'crowd': {'soak': true, 'sources': ['members.c']},
   'floods': {'soak': true},
   'guest': {},
   'kills': {'soak': true},
@@ -43,6 +43,7 @@ foreach name, traits : promises
   program = executable(
     'promises-' + name,
     name + '.c',
+    traits.get('sources', []),
     dependencies: [support, scenario] + traits.get('dependencies', [weft_dep]),
   )
   foreach profile, backend : promise_profiles
