@@ -11,9 +11,6 @@ episodes = executable(
 )
 
 foreach profile, backend : promise_profiles
-  if profile.startswith('shm')
-    continue
-  endif
   simulated = profile.startswith('efa')
   test(
     ' '.join(['links-episodes', profile, backend]),
@@ -31,7 +28,7 @@ if have_efa
     'links-episodes mixed',
     weft_efasim,
     args: ['--', episodes],
-    env: {'TEST_PROFILE': 'efa-read', 'TEST_MIX': 'efa,tcp tcp'},
+    env: {'TEST_PROFILE': 'efa-read', 'TEST_MIX': 'shm,efa,tcp efa,tcp shm,tcp tcp'},
     suite: ['links', 'soak'],
     timeout: 900,
   )
