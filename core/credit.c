@@ -22,7 +22,7 @@ static void set_withheld(struct weft_peer *peer, uint32_t withheld)
 
 void weft_credit_reset(struct weft_peer *peer)
 {
-	peer->owed = 0;
+	peer->owed = peer->unpaid = 0;
 	set_withheld(peer, 0);
 	peer->abandoned += peer->overdraft;
 	peer->endpoint->abandoned += peer->overdraft;
@@ -44,10 +44,12 @@ int weft_budget_admit(struct weft_endpoint *endpoint)
 
 void weft_credit_flush(struct weft_peer *peer)
 {
-	uint32_t amount = peer->owed;
+	uint32_t amount = peer->owed - (uint32_t)weft_min(peer->owed, peer->unpaid);
 
+	peer->unpaid -= peer->owed - amount;
 	peer->owed = 0;
-	weft_tx_control(peer, WEFT_WIRE_CREDIT, amount, 0);
+	if (amount)
+		weft_tx_control(peer, WEFT_WIRE_CREDIT, amount, 0);
 }
 
 int weft_credit_receive(struct weft_peer *peer, uint64_t amount)

@@ -35,7 +35,7 @@ int weft_credit_receive(struct weft_peer *peer, uint64_t amount);
 /* Has @peer sent more than its credit allowed, if this message counts too? */
 static inline bool weft_credit_exceeded(const struct weft_peer *peer, uint32_t cost)
 {
-	return peer->withheld + cost > peer->link->credit_max;
+	return peer->withheld + cost > peer->link->credit_max + peer->unpaid;
 }
 
 /* An unexpected message that cost its sender @cost starts or stops taking @bytes of memory. */

@@ -63,7 +63,8 @@ struct weft_peer {
 	uint32_t large;    /* Announced sends that the transport holds. */
 	uint32_t controls; /* Control frames in the prompt lane. */
 
-	uint32_t withheld;         /* Credit kept back for want of budget. */
+	uint32_t withheld; /* Credit kept back for want of budget. */
+	uint32_t unpaid; /* Credit that messages of earlier links cost, which is not to go back. */
 	uint32_t overdraft;        /* The bytes past the budget that this link has brought. */
 	size_t abandoned;          /* Those that its earlier links have. */
 	size_t messages;           /* Unexpected ones that point here. */

@@ -1,5 +1,6 @@
 #include "core/replay.h"
 
+#include "core/credit.h"
 #include "core/send.h"
 #include "core/staging.h"
 
@@ -45,4 +46,17 @@ void weft_replay_end(struct weft_replay *replay, struct weft_peer *peer)
 			weft_list_append(&peer->lanes[lane], node);
 		}
 	}
+}
+
+int weft_replay_received(struct weft_peer *peer, struct weft_header header, void *payload,
+			 const struct weft_protocol *protocol)
+{
+	uint32_t cost = header.flags & WEFT_ACTIVE ? 0 : weft_credit_cost(header.length);
+
+	header.flags &= ~(uint32_t)WEFT_WIRE_WANTS_ACK;
+	peer->unpaid += cost;
+	int err = weft_rx_eager(peer, &header, payload, protocol);
+
+	peer->unpaid -= err ? cost : 0;
+	return err;
 }

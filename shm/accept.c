@@ -12,7 +12,8 @@ struct caller {
 	struct weft_caller base;
 	pid_t pid;
 	uint64_t identity; /* 0 until its hello has been seen. */
-	bool orphan;
+	bool foreign; /* Of the user that we once were: we take its messages, and share nothing. */
+	uint32_t cells_taken;
 };
 
 static struct weft_shm *shm_of(const struct weft_caller *caller)
@@ -26,10 +27,10 @@ static int vouch(struct weft_caller *base)
 	int err = weft_shm_socket_vouch(base->watch.fd, geteuid(), &caller->pid);
 
 	/* It took us for the user that we were, and has gone, so it cannot send that again. */
-	caller->orphan =
+	caller->foreign =
 		err == -EACCES && weft_shm_socket_has_hung_up(base->watch.fd) &&
 		!weft_shm_socket_vouch(base->watch.fd, shm_of(base)->first_user, &caller->pid);
-	return caller->orphan ? 0 : err;
+	return caller->foreign ? 0 : err;
 }
 
 static bool follows_its_own_call(const struct caller *caller)
@@ -58,12 +59,6 @@ static bool may_pair(struct weft_shm_link *link)
 	       (!link->base.status || weft_shm_is_final(link->base.status));
 }
 
-static int wait_for_end(struct weft_shm_link *link)
-{
-	weft_link_end(&link->base, WEFT_LINK_ENDING, -ECONNABORTED);
-	return -EINPROGRESS;
-}
-
 /* Finds the hello's peer, and the link that we have started to it, if any. */
 static int find_link(struct caller *caller, const struct weft_shm_packet *hello,
 		     struct weft_peer **peer, struct weft_shm_link **link)
@@ -82,11 +77,13 @@ static int find_link(struct caller *caller, const struct weft_shm_packet *hello,
 	if ((*peer)->link && (*peer)->link->ops != &weft_shm_ops)
 		return weft_fail(-EISCONN, "we reach it over %s already", (*peer)->link->ops->name);
 	*link = (*peer)->link ? weft_shm_link_of((*peer)->link) : NULL;
-	bool is_taken = *link && (!may_pair(*link) || caller->orphan);
+	bool is_taken = *link && !may_pair(*link);
 
 	if (hello->serial <= (*peer)->serial_seen)
 		return weft_fail(-ECONNABORTED, "its hello is older than one that we have taken");
-	return is_taken ? wait_for_end(*link) : 0;
+	if (is_taken)
+		weft_link_end(&(*link)->base, WEFT_LINK_ENDING, -ECONNABORTED);
+	return is_taken ? -EINPROGRESS : 0;
 }
 
 /*
@@ -97,9 +94,45 @@ static void choose_socket(struct weft_shm_link *link)
 {
 	if (link->packets_sent & WEFT_SHM_BIT(WEFT_SHM_HELLO))
 		return;
-	if (!link->reconnects || link->orphan ||
-	    weft_shm_socket_has_hung_up(link->accepted.watch.fd) || weft_shm_dial(link))
+	if (!link->reconnects || weft_shm_socket_has_hung_up(link->accepted.watch.fd) ||
+	    weft_shm_dial(link))
 		weft_shm_socket_close(link->shm->reactor, &link->made.watch, 0);
+}
+
+/* Is the hello of a link that is over? Then it must not end @link, which a later one can have. */
+static bool is_past(const struct caller *caller, const struct weft_shm_link *link,
+		    const struct weft_shm_segment *segment)
+{
+	if (caller->foreign || !segment)
+		return caller->foreign;
+	return link ? atomic_load(&segment->goodbye) == ECONNABORTED
+		    : atomic_load(&segment->partner);
+}
+
+static int add_link(struct caller *caller, struct weft_peer *peer, struct weft_shm_link **link)
+{
+	int err = weft_shm_link_create(shm_of(&caller->base), link);
+
+	if (!err)
+		weft_shm_link_attach(*link, peer);
+	return err;
+}
+
+/* The sends that had completed on a past link still arrive. Nothing else of it takes effect. */
+static int take_past(struct caller *caller, struct weft_peer *peer, struct weft_shm_link *link,
+		     struct weft_shm_segment *segment)
+{
+	bool needs_link = !link;
+	int err = 0;
+
+	if (segment && weft_shm_has_leftovers(segment) &&
+	    (link || !(err = add_link(caller, peer, &link)))) {
+		if (needs_link)
+			weft_link_end(&link->base, WEFT_LINK_ENDING, -ECONNABORTED);
+		err = weft_shm_take_leftovers(link, segment, &caller->cells_taken);
+	}
+	weft_segment_unmap(segment, sizeof(*segment));
+	return err ? err : weft_fail_plain(-ECONNABORTED, "its link is over");
 }
 
 static int admit(struct caller *caller, struct weft_shm_inbox *inbox)
@@ -111,16 +144,16 @@ static int admit(struct caller *caller, struct weft_shm_inbox *inbox)
 
 	if (err || (err = weft_shm_map_segment(inbox, caller->pid, &segment)))
 		return err;
-	if (link) {
-		err = weft_shm_pair(link, inbox->packet.serial, segment) ? 0 : wait_for_end(link);
-	} else if (!(err = weft_shm_link_create(shm_of(&caller->base), &link))) {
-		weft_shm_link_attach(link, peer);
-		link->orphan =
-			caller->orphan || !weft_shm_pair(link, inbox->packet.serial, segment);
-	}
-	if (err) {
+	bool past = is_past(caller, link, segment), is_new = !past && !link;
+
+	if (is_new && (err = add_link(caller, peer, &link))) {
 		weft_segment_unmap(segment, sizeof(*segment));
 		return err;
+	}
+	if (past || !weft_shm_pair(link, inbox->packet.serial, segment)) {
+		if (is_new)
+			weft_link_end(&link->base, WEFT_LINK_ENDING, -ECONNABORTED);
+		return take_past(caller, peer, link, segment);
 	}
 	weft_shm_socket_consume(caller->base.watch.fd);
 	link->accepted.watch.fd = weft_caller_take_socket(&caller->base);
@@ -151,7 +184,7 @@ static void refuse(struct weft_caller *caller, int err)
 	struct weft_shm *shm = shm_of(caller);
 	bool is_understood = weft_shm_refusal_text(-err) || weft_shm_goodbye_for(err) == -err;
 
-	if (err != -EPIPE && err != -ESHUTDOWN)
+	if (err != -EPIPE && err != -ESHUTDOWN && err != -ECONNABORTED)
 		weft_log(&shm->reactor->scheduler.log, WEFT_LOG_WARN,
 			 "refused a local connection: %s", weft_error_text());
 	weft_shm_socket_say(caller->watch.fd, is_understood ? -err : ECONNREFUSED);

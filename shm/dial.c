@@ -1,9 +1,8 @@
-/* Starting a link to a peer, and falling back on the next transport if the peer refuses it. */
+/* Starting a link to a peer. */
 #include <poll.h>
 #include <unistd.h>
 
-#include "core/replay.h"
-#include "shm/inline.h"
+#include "shm/link.h"
 #include "shm/socket.h"
 
 static int dial(int fd, uint64_t identity, pid_t *pid)
@@ -81,52 +80,4 @@ const char *weft_shm_refusal_text(int goodbye)
 	default:
 		return NULL;
 	}
-}
-
-/* The peer has read nothing, so every cell is still there. But it could write to them. */
-static int replay_cell(struct weft_shm_link *link, struct weft_shm_cell *cell)
-{
-	uint64_t word = atomic_load(&cell->word);
-	uint8_t kind = WEFT_SHM_WORD_KIND(word), slot = WEFT_SHM_WORD_SECOND(word);
-	bool is_inline = kind == WEFT_SHM_INLINE;
-	struct weft_header header =
-		is_inline ? weft_shm_inline_header(cell, word) : weft_shm_read_header(cell);
-	size_t offset = cell->data_position % WEFT_SHM_DATA_SIZE;
-
-	if (is_inline || kind == WEFT_SHM_INJECT) {
-		if (header.length >
-		    (is_inline ? WEFT_SHM_INLINE_MAX
-			       : weft_min(WEFT_ACTIVE_MAX, WEFT_SHM_DATA_SIZE - offset)))
-			return -EPROTO;
-		return weft_replay_copy(link->base.peer, &header,
-					is_inline ? cell->payload : link->out->data + offset);
-	}
-	struct weft_op *op = kind < WEFT_SHM_PROTOCOLS && slot < WEFT_SHM_COMMANDS
-				     ? link->lending.senders[slot]
-				     : NULL;
-
-	if (op) {
-		link->lending.senders[slot] = NULL;
-		weft_list_detach(&op->link);
-		weft_shm_end_lease(op);
-		weft_replay_send(op);
-	}
-	return 0;
-}
-
-void weft_shm_fall_back(struct weft_shm_link *link)
-{
-	struct weft_replay replay;
-	int err = 0;
-
-	weft_replay_begin(&replay, link->base.peer);
-	for (uint32_t i = 0; i < weft_min(link->tx_head, WEFT_SHM_CELLS) && !err; i++)
-		err = replay_cell(link, &link->out->cells[i]);
-	weft_replay_end(&replay, link->base.peer);
-	link->base.status = err ? err : link->refusal == -ETIMEDOUT ? -EAGAIN : -EHOSTUNREACH;
-	link->refusal = 0;
-	if (err)
-		return;
-	weft_shm_fail_sends(link);
-	weft_link_refused(&link->base);
 }

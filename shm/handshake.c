@@ -57,7 +57,7 @@ void weft_shm_advance(struct weft_shm_link *link)
 	if (weft_shm_peer_methods(link) & WEFT_SHM_PROBED)
 		weft_fd_close(&link->out_fd);
 	if (!err && !(err = watch_socket(&link->made)) && !(err = watch_socket(&link->accepted)) &&
-	    !link->orphan && !link->base.status)
+	    !link->base.status)
 		err = send_due(link);
 	if (link->out_fd < 0 && link->base.stage == WEFT_LINK_CONNECTING)
 		weft_link_up(&link->base);
@@ -130,8 +130,8 @@ static bool set_partner(struct weft_shm_segment *segment, uint64_t serial)
 
 bool weft_shm_pair(struct weft_shm_link *link, uint64_t serial, struct weft_shm_segment *segment)
 {
-	return set_partner(link->out, serial) &&
-	       (!segment || set_partner(segment, link->base.serial));
+	return (!segment || set_partner(segment, link->base.serial)) &&
+	       set_partner(link->out, serial);
 }
 
 static void start_reading(struct weft_shm_link *link, struct weft_shm_segment *segment)
@@ -141,6 +141,14 @@ static void start_reading(struct weft_shm_link *link, struct weft_shm_segment *s
 	link->rx_cell = segment->cells;
 	weft_shm_probe(link);
 	weft_shm_link_schedule(link);
+}
+
+void weft_shm_welcome(struct weft_shm_link *link)
+{
+	if (link->welcomed)
+		return;
+	link->welcomed = true;
+	weft_link_answered(&link->base);
 }
 
 void weft_shm_take_hello(struct weft_shm_link *link, const struct weft_shm_inbox *inbox,
@@ -157,8 +165,7 @@ void weft_shm_take_hello(struct weft_shm_link *link, const struct weft_shm_inbox
 	if (segment)
 		start_reading(link, segment);
 	weft_shm_advance(link);
-	/* Last, because it runs the user's callback. */
-	weft_link_answered(&link->base);
+	weft_shm_welcome(link);
 }
 
 /* Takes the answer to our hello, or the segment that we have asked for. */

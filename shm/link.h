@@ -91,10 +91,8 @@ struct weft_shm_link {
 	bool dialled;    /* The socket that we made is connected. */
 	bool reconnects; /* The peer has had an earlier link, whose hello it may not have taken yet.
 			  */
-	/* The peer's link was paired with an earlier one of ours. We only take its last messages.
-	 */
-	bool orphan;
-	int refusal;          /* Why the peer has turned our hello down, or 0. */
+	bool welcomed;   /* The user has been told of the peer's arrival. */
+	int refusal;     /* Why the peer has turned our hello down, or 0. */
 	uint8_t packets_due;  /* A bit for each kind. */
 	uint8_t packets_sent; /* A bit for each kind. */
 	bool nudged;          /* The peer has had to do without our bell. */
@@ -182,8 +180,17 @@ int weft_shm_connect(struct weft_transport *transport, struct weft_peer *peer);
 int weft_shm_dial(struct weft_shm_link *link);
 /* What a goodbye says of our hello, if it is a refusal; or NULL. */
 const char *weft_shm_refusal_text(int goodbye);
+
+/* shm/replay.c */
+
 /* The last step of a link whose hello was refused: what it took goes to the next transport. */
 void weft_shm_fall_back(struct weft_shm_link *link);
+/* Has a segment that no link of ours will read any whole message? */
+bool weft_shm_has_leftovers(struct weft_shm_segment *segment);
+/* In progress only. Takes them, from cell *@next on, ahead of all that unpaired @link will bring.
+ */
+int weft_shm_take_leftovers(struct weft_shm_link *link, struct weft_shm_segment *segment,
+			    uint32_t *next);
 
 /* shm/handshake.c */
 
@@ -201,6 +208,8 @@ int weft_shm_map_segment(struct weft_shm_inbox *inbox, pid_t pid,
 bool weft_shm_pair(struct weft_shm_link *link, uint64_t serial, struct weft_shm_segment *segment);
 void weft_shm_take_hello(struct weft_shm_link *link, const struct weft_shm_inbox *inbox,
 			 struct weft_shm_segment *segment);
+/* In progress only. Runs the user's peer callback, once for each link. */
+void weft_shm_welcome(struct weft_shm_link *link);
 /* Takes what waits on the sockets. Only a first hello runs a callback, and so needs progress. */
 void weft_shm_read_sockets(struct weft_shm_link *link);
 

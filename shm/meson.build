@@ -12,6 +12,7 @@ shm_sources = files(
   'packets.c',
   'poll.c',
   'protocols.c',
+  'replay.c',
   'ring.c',
   'rma.c',
   'sar.c',

@@ -48,23 +48,11 @@ bool weft_shm_send(struct weft_link *base, struct weft_op *op)
 	return true;
 }
 
-static bool is_message(const struct weft_shm_cell *cell, uint64_t word)
-{
-	uint8_t kind = WEFT_SHM_WORD_KIND(word);
-	uint32_t flags = kind == WEFT_SHM_INLINE ? WEFT_SHM_WORD_FIRST(word) : cell->flags;
-
-	return kind > WEFT_SHM_INJECT ||
-	       (!(flags & WEFT_WIRE_CONTROL) && (flags & WEFT_WIRE_RMA) != WEFT_WIRE_RMA);
-}
-
 bool weft_shm_take_cell(struct weft_shm_link *link, struct weft_shm_cell *cell, uint64_t word)
 {
 	uint8_t kind = WEFT_SHM_WORD_KIND(word);
 	int err = 0;
 
-	/* Its answers and its credit are for an earlier link of ours. */
-	if (unlikely(link->orphan) && !is_message(cell, word))
-		return true;
 	if (kind < WEFT_SHM_PROTOCOLS)
 		err = weft_shm_protocols[kind]->rx.take(link, cell, word);
 	else if (kind == WEFT_SHM_CHUNK)

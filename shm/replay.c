@@ -1,0 +1,104 @@
+/* Segments that no link has read: ours after a refusal, and the peer's of a link that is over. */
+#include "core/replay.h"
+
+#include "shm/inline.h"
+
+/* Returns the payload of a cell that holds a whole frame, or NULL. */
+static void *frame_in(struct weft_shm_segment *segment, uint32_t position,
+		      struct weft_header *header)
+{
+	struct weft_shm_cell *cell = &segment->cells[position];
+	uint64_t word = atomic_load(&cell->word);
+	size_t offset = cell->data_position % WEFT_SHM_DATA_SIZE;
+
+	if (WEFT_SHM_WORD_KIND(word) == WEFT_SHM_INLINE) {
+		*header = weft_shm_inline_header(cell, word);
+		return header->length <= WEFT_SHM_INLINE_MAX ? cell->payload : NULL;
+	}
+	*header = weft_shm_read_header(cell);
+	if (WEFT_SHM_WORD_KIND(word) != WEFT_SHM_INJECT ||
+	    header->length > weft_min(WEFT_ACTIVE_MAX, WEFT_SHM_DATA_SIZE - offset))
+		return NULL;
+	return segment->data + offset;
+}
+
+static int replay_cell(struct weft_shm_link *link, uint32_t position)
+{
+	struct weft_header header;
+	void *payload = frame_in(link->out, position, &header);
+	uint64_t word = atomic_load(&link->out->cells[position].word);
+	uint8_t slot = WEFT_SHM_WORD_SECOND(word);
+
+	if (payload)
+		return weft_replay_copy(link->base.peer, &header, payload);
+	if (WEFT_SHM_WORD_KIND(word) >= WEFT_SHM_PROTOCOLS || slot >= WEFT_SHM_COMMANDS ||
+	    !link->lending.senders[slot])
+		return 0;
+	struct weft_op *op = link->lending.senders[slot];
+
+	link->lending.senders[slot] = NULL;
+	weft_list_detach(&op->link);
+	weft_shm_end_lease(op);
+	weft_replay_send(op);
+	return 0;
+}
+
+void weft_shm_fall_back(struct weft_shm_link *link)
+{
+	struct weft_replay replay;
+	int err = 0;
+
+	weft_replay_begin(&replay, link->base.peer);
+	for (uint32_t i = 0; i < weft_min(link->tx_head, WEFT_SHM_CELLS) && !err; i++)
+		err = replay_cell(link, i);
+	weft_replay_end(&replay, link->base.peer);
+	if (link->refusal == -ETIMEDOUT)
+		link->base.status = -EAGAIN;
+	link->refusal = 0;
+	/* Without all of them the order would have a gap, so the link ends as any other does. */
+	if (err) {
+		link->base.status = err;
+		return;
+	}
+	weft_shm_fail_sends(link);
+	weft_link_refused(&link->base);
+}
+
+/* Moves *@position on to the next message of the user's, and returns its payload or NULL. */
+static void *find_leftover(struct weft_shm_segment *segment, uint32_t *position,
+			   struct weft_header *header)
+{
+	for (; *position < WEFT_SHM_CELLS &&
+	       WEFT_SHM_WORD_IS_AT(atomic_load(&segment->cells[*position].word), *position);
+	     ++*position) {
+		void *payload = frame_in(segment, *position, header);
+
+		if (payload && !(header->flags & WEFT_WIRE_CONTROL) &&
+		    (header->flags & WEFT_WIRE_RMA) != WEFT_WIRE_RMA)
+			return payload;
+	}
+	return NULL;
+}
+
+bool weft_shm_has_leftovers(struct weft_shm_segment *segment)
+{
+	return find_leftover(segment, &(uint32_t){0}, &(struct weft_header){0});
+}
+
+int weft_shm_take_leftovers(struct weft_shm_link *link, struct weft_shm_segment *segment,
+			    uint32_t *next)
+{
+	struct weft_header header;
+
+	weft_shm_welcome(link);
+	for (void *payload; (payload = find_leftover(segment, next, &header)); ++*next) {
+		bool is_inline = payload == segment->cells[*next].payload;
+		int err = weft_replay_received(link->base.peer, header, payload,
+					       is_inline ? &weft_shm_inline.base
+							 : &weft_shm_inject.base);
+
+		if (err)
+			return err;
+	}
+	return 0;
+}
