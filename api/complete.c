@@ -56,6 +56,16 @@ int weft_poll(struct weft_endpoint *endpoint, struct weft_completion *out, int c
 	return count == capacity ? count : count + take(endpoint, out + count, capacity - count);
 }
 
+int weft_take(struct weft_endpoint *endpoint, struct weft_completion *out, int capacity)
+{
+	WEFT_REQUIRE(endpoint);
+	int err = check_batch(out, capacity);
+
+	if (err || (err = weft_check_driver(weft_reactor_for(endpoint))))
+		return err;
+	return take(endpoint, out, capacity);
+}
+
 static int has_completion_or_kick(void *context)
 {
 	const struct weft_endpoint *endpoint = context;

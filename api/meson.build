@@ -7,6 +7,7 @@ api_sources = files(
   'fragment.c',
   'handoff.c',
   'hook.c',
+  'lock.c',
   'memory.c',
   'post.c',
   'query.c',

@@ -165,6 +165,8 @@ int weft_reactor_wait(struct weft_reactor *reactor, int timeout_ms)
 
 	if (err)
 		return err;
+	if (weft_lock_is_held(&reactor->lock))
+		return weft_fail(-EBUSY, "under the lock, use weft_reactor_wait_until()");
 	bool ready = reactor->kicked || completions_wait(reactor);
 	struct weft_waiter waiter = weft_waiter_for(reactor, NULL, NULL, ready ? 0 : timeout_ms);
 	int work = ready + weft_reactor_block(reactor, weft_waiter_is_interrupted(reactor, &waiter)
@@ -254,6 +256,8 @@ int weft_reactor_start(struct weft_reactor *reactor, int cpu)
 		return weft_fail(-EINVAL, "CPU %d does not exist; -1 means any", cpu);
 	int err = weft_check_driver(reactor);
 
+	if (!err && weft_lock_is_held(&reactor->lock))
+		err = weft_fail(-EBUSY, "a progress thread does not take the reactor's lock");
 	return err ? err : weft_thread_start(reactor, cpu);
 }
 

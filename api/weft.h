@@ -11,6 +11,7 @@
  *   -EINTR   From a call that waits, after weft_reactor_interrupt().
  *
  * Threads. A reactor and all that was opened on it belong to one thread at a time: its owner.
+ * Threads that share it take turns at that under weft_reactor_lock().
  * While a progress thread runs, any thread may make any call that is not marked "Owner only".
  *
  * Ownership. Strings, structs and iovec arrays are read only during the call that is given them.
@@ -35,6 +36,7 @@ extern "C" {
 struct weft_reactor;
 struct weft_queue;
 struct weft_hook;
+struct weft_sleeper;
 
 /* ---- General. Any thread. ---- */
 
@@ -196,6 +198,67 @@ WEFT_API int weft_reactor_start(struct weft_reactor *reactor, int cpu);
  * @retval -EDEADLK Called from a callback.
  */
 WEFT_API int weft_reactor_stop(struct weft_reactor *reactor);
+
+/*
+ * ---- The locked mode ----
+ *
+ * Any thread may use a reactor while it holds the reactor's lock, which can guard the caller's own
+ * state as well. Any number may wait at once: weft_wait(), weft_send_wait(), weft_recv_wait(),
+ * weft_counter_wait() and weft_reactor_wait_until() release the lock while they sleep. Callbacks
+ * run under the lock, on whichever thread makes progress. weft_reactor_wait() and
+ * weft_reactor_start() return -EBUSY there. Calls that need the lock return -EPERM without it.
+ */
+
+/**
+ * Take the lock. Any thread.
+ * @return 0, an error of weft_reactor_progress(), or -EDEADLK if the caller holds it.
+ */
+WEFT_API int weft_reactor_lock(struct weft_reactor *reactor);
+
+/**
+ * The same, for a caller that never overlaps with another caller of this function, up to the
+ * unlock. While no thread uses weft_reactor_lock(), it needs no atomic operation and detects no
+ * misuse. The first call in a process may take some milliseconds.
+ */
+WEFT_API int weft_reactor_lock_serial(struct weft_reactor *reactor);
+
+/** Release the lock, and wake the waiters whose conditions have come true. */
+WEFT_API int weft_reactor_unlock(struct weft_reactor *reactor);
+
+/** Returns non-zero to end a wait. Any thread runs it, under the lock. It may call weft_take(). */
+typedef int (*weft_condition)(void *context);
+
+enum weft_wait_flag {
+	/** Also end with -EINTR if a signal handler runs on this thread while it sleeps. */
+	WEFT_WAIT_SIGNALS = 1 << 0
+};
+
+/**
+ * Make progress, and sleep, until @p condition is true. Needs the lock, and returns with it.
+ * @return 0, -ETIMEDOUT, or an error of weft_reactor_progress().
+ */
+WEFT_API int weft_reactor_wait_until(struct weft_reactor *reactor, weft_condition condition,
+				     void *context, int timeout_ms, uint32_t flags);
+
+/**
+ * Make a descriptor on which an event loop can wait for @p condition. Needs the lock.
+ *
+ * @param[out] out Release with weft_sleeper_close() or weft_reactor_close().
+ * @return The descriptor, which is not to be read or closed; or an error such as -EMFILE.
+ */
+WEFT_API int weft_sleeper_open(struct weft_reactor *reactor, weft_condition condition,
+			       void *context, struct weft_sleeper **out);
+
+/**
+ * Take a turn, and ask whether the loop may unlock and sleep; do so before every sleep. After a 0,
+ * the descriptor becomes readable once the condition is true or the reactor needs a turn.
+ *
+ * @retval -EAGAIN One of the two is so already.
+ */
+WEFT_API int weft_sleeper_prepare(struct weft_sleeper *sleeper);
+
+/** Free a sleeper and its descriptor. Needs the lock. NULL is allowed. */
+WEFT_API int weft_sleeper_close(struct weft_sleeper *sleeper);
 
 /* ---- The application's own timers, descriptors and pollers ---- */
 
@@ -580,8 +643,11 @@ WEFT_API int weft_cancel(struct weft_endpoint *endpoint, void *context, uint32_t
  */
 WEFT_API int weft_poll(struct weft_endpoint *endpoint, struct weft_completion *out, int capacity);
 
+/** weft_poll() without the turn. Owner only. */
+WEFT_API int weft_take(struct weft_endpoint *endpoint, struct weft_completion *out, int capacity);
+
 /**
- * The same, but wait until there is one. Owner only.
+ * weft_poll(), but wait until there is a completion. Owner only.
  *
  * @param timeout_ms Negative is for ever.
  * @return 0 when the time is up or weft_reactor_wake() was called.

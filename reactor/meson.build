@@ -3,6 +3,7 @@ reactor_sources = files(
   'epoll.c',
   'fork.c',
   'listener.c',
+  'lock.c',
   'mailbox.c',
   'queue.c',
   'reactor.c',

@@ -48,6 +48,7 @@ int weft_reactor_take_signals(struct weft_reactor *reactor)
 				source->disarm(source);
 		}
 		reactor->service_due = true;
+		reactor->armed = false;
 	}
 	if (alerts & WEFT_ALERT_NEWS)
 		weft_peers_take_news(&reactor->scheduler);
@@ -134,6 +135,8 @@ int weft_reactor_init(struct weft_reactor *reactor)
 	weft_list_init(&reactor->sources);
 	weft_list_init(&reactor->ready);
 	weft_list_init(&reactor->tenants);
+	reactor->lock = (struct weft_lock){.by_mutex = true, .mutex = PTHREAD_MUTEX_INITIALIZER};
+	weft_list_init(&reactor->lock.sleepers);
 	weft_copies_init(reactor);
 	reactor->news_head = reactor->news_tail = reactor->news_flags = &no_news;
 	reactor->tick_stride = reactor->clock ? 0 : weft_ticks_stride();

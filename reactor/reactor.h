@@ -6,6 +6,7 @@
 #include "core/settings.h"
 #include "reactor/clock.h"
 #include "reactor/fork.h"
+#include "reactor/lock.h"
 
 /* Something that is polled in every turn. */
 struct weft_source {
@@ -67,6 +68,7 @@ struct weft_reactor {
 	unsigned spin_skips;
 	unsigned spin_backoff;
 	bool kicked;
+	bool armed; /* Whatever needs the reactor will make its descriptor readable. */
 	uint64_t sleeps;
 
 	uint64_t (*clock)(void *context); /* NULL is the real one. */
@@ -81,6 +83,7 @@ struct weft_reactor {
 	_Atomic uint32_t interrupts;
 	_Atomic uint32_t unparks; /* The futex of parked threads. */
 	_Atomic unsigned parked;
+	struct weft_lock lock;
 };
 
 #define WEFT_INTERRUPTED UINT32_C(1)
@@ -180,7 +183,9 @@ void weft_copies_init(struct weft_reactor *reactor);
 
 /* reactor/wait.c */
 
-/* For a caller that will wait on reactor->fd itself: the timeout in ms, 0 or -1. */
+/* Arms the sources and the timer. Returns how long the reactor may sleep, as a poll() timeout. */
+int weft_reactor_arm(struct weft_reactor *reactor);
+/* The same for a caller that waits on reactor->fd and never reads it. */
 int weft_reactor_may_sleep(struct weft_reactor *reactor);
 /* Takes turns until one does something, for as long as that pays. */
 int weft_reactor_busy_wait(struct weft_reactor *reactor, uint64_t deadline);

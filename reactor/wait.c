@@ -57,12 +57,13 @@ static int prepare(struct weft_reactor *reactor)
 }
 
 /* Sources may run the application's code, which must not start a turn from there. */
-static int prepare_as_turn(struct weft_reactor *reactor)
+int weft_reactor_arm(struct weft_reactor *reactor)
 {
 	weft_reactor_mark_turn(reactor, __builtin_thread_pointer());
 	int timeout = prepare(reactor);
 
 	weft_reactor_mark_turn(reactor, NULL);
+	reactor->armed = timeout;
 	return timeout;
 }
 
@@ -72,7 +73,7 @@ int weft_reactor_may_sleep(struct weft_reactor *reactor)
 	weft_reactor_wait_on_set(reactor, 0);
 	/* The next turn cannot know what ended the caller's sleep. */
 	reactor->next_check = 0;
-	return prepare_as_turn(reactor);
+	return weft_reactor_arm(reactor);
 }
 
 static int turn(struct weft_reactor *reactor)
@@ -103,7 +104,7 @@ int weft_reactor_busy_wait(struct weft_reactor *reactor, uint64_t deadline)
 				return work;
 			}
 		}
-	} while (weft_clock_now() < weft_min(end, deadline));
+	} while (weft_clock_now() < weft_min(end, deadline) && !reactor->lock.contenders);
 	/* Whoever we wait for is slow, or needs this core. */
 	reactor->spin_backoff = (unsigned)weft_min(2 * reactor->spin_backoff + 1, BACKOFF_MAX);
 	reactor->spin_skips = reactor->spin_backoff;
@@ -121,7 +122,7 @@ int weft_reactor_block(struct weft_reactor *reactor, uint64_t deadline)
 
 		if (!timeout)
 			break;
-		if (prepare_as_turn(reactor)) {
+		if (weft_reactor_arm(reactor)) {
 			weft_reactor_wait_on_set(reactor, timeout);
 			if (reactor->polls_by_clock)
 				weft_reactor_checked(reactor, weft_clock_now());

@@ -26,9 +26,12 @@ int weft_park(struct weft_reactor *reactor, const void *key, const struct weft_w
 		if (err)
 			return err;
 		atomic_fetch_add(&reactor->parked, 1);
-		syscall(SYS_futex, &reactor->unparks, FUTEX_WAIT_BITSET_PRIVATE, unparks, &deadline,
-			NULL, bits_of(key));
+		/* With a deadline, however far, SA_RESTART does not hide a signal. */
+		err = (int)syscall(SYS_futex, &reactor->unparks, FUTEX_WAIT_BITSET_PRIVATE, unparks,
+				   &deadline, NULL, bits_of(key));
 		atomic_fetch_sub(&reactor->parked, 1);
+		if (err && errno == EINTR && waiter->ends_at_signal)
+			return -EINTR;
 	}
 }
 

@@ -10,7 +10,22 @@ struct weft_waiter {
 	uint64_t deadline;   /* On the real clock. */
 	uint32_t interrupts; /* Any other value of the reactor's count ends the wait. */
 	bool uninterruptible;
+	bool ends_at_signal;
 };
+
+/* A waiter of the locked mode, while it is without the lock. */
+struct weft_sleep {
+	struct weft_waiter waiter;
+	struct weft_list link;
+	int wake_fd; /* An eventfd; or -1 if it is parked, and does not watch the reactor. */
+	_Atomic bool woken;
+};
+
+/* reactor/lock.c. The lock is held. */
+
+/* From now until it is woken or detached, each release of the lock checks on @sleep. */
+void weft_sleep_begin(struct weft_reactor *reactor, struct weft_sleep *sleep);
+int weft_lock_await(struct weft_reactor *reactor, struct weft_waiter waiter);
 
 WEFT_INLINE struct weft_waiter weft_waiter_for(const struct weft_reactor *reactor,
 					       int (*is_over)(void *context), void *context,
@@ -44,6 +59,8 @@ WEFT_INLINE int weft_reactor_await(struct weft_reactor *reactor, struct weft_wai
 {
 	int err;
 
+	if (unlikely(weft_lock_is_held(&reactor->lock)))
+		return weft_lock_await(reactor, waiter);
 	do {
 		weft_reactor_block(reactor, weft_waiter_is_interrupted(reactor, &waiter)
 						    ? 0

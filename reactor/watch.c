@@ -123,6 +123,10 @@ void weft_reactor_wait_on_set(struct weft_reactor *reactor, int timeout_ms)
 	/* EINTR is an ordinary wake-up: io_uring causes it too. */
 	int count = epoll_wait(reactor->fd, events, EVENTS_PER_WAIT, timeout_ms);
 
+	/* This has used up the edges that would have woken a sleeper of the locked mode. */
+	reactor->armed = false;
+	if (reactor->lock.leader_woken)
+		weft_wake_through(reactor->wake_fd);
 	for (int i = 0; i < count; i++) {
 		struct weft_watch *watch = weft_watch_of(reactor, events[i].data.fd);
 

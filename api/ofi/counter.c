@@ -36,9 +36,8 @@ static struct weft_counter total(const struct ofi_counter *counter)
 	return sum;
 }
 
-static bool has_changed(void *subject)
+static bool has_changed(const struct ofi_counter *counter)
 {
-	struct ofi_counter *counter = subject;
 	struct weft_counter now = total(counter);
 
 	return now.done != counter->seen.done || now.failed != counter->seen.failed;
@@ -98,9 +97,17 @@ static int counter_seterr(struct fid_cntr *fid, uint64_t value)
 	return change(fid, true, true, value);
 }
 
-static bool is_over(void *subject)
+static int is_ready(void *subject)
+{
+	ofi_drain(((struct ofi_counter *)subject)->domain);
+	return has_changed(subject);
+}
+
+static int is_over(void *subject)
 {
 	const struct wait *wait = subject;
+
+	ofi_drain(wait->counter->domain);
 	struct weft_counter now = total(wait->counter);
 
 	return now.done >= wait->threshold || now.failed != wait->failed;
@@ -113,7 +120,7 @@ static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout_ms
 	ofi_enter(counter->domain);
 	/* A failure that nobody has read yet ends the wait too, however early it came. */
 	struct wait wait = {counter, threshold, counter->seen.failed};
-	int err = ofi_wait(counter->domain, is_over, &wait, timeout_ms);
+	int err = ofi_wait(counter->domain, is_over, &wait, timeout_ms, 0);
 
 	counter->seen = total(counter);
 	if (!err && counter->seen.done < threshold)
@@ -126,18 +133,14 @@ int ofi_counter_trywait(struct fid *fid)
 	struct ofi_counter *counter = (struct ofi_counter *)fid;
 
 	ofi_enter(counter->domain);
-	return (int)ofi_leave(counter->domain, ofi_trywait(counter->domain, &counter->sleeper,
-							   has_changed, counter));
+	return (int)ofi_leave(counter->domain, ofi_trywait(counter->domain, &counter->wait));
 }
 
 static int counter_control(struct fid *fid, int command, void *argument)
 {
 	struct ofi_counter *counter = (struct ofi_counter *)fid;
 
-	ofi_enter(counter->domain);
-	return (int)ofi_leave(counter->domain,
-			      ofi_wait_control(counter->domain, counter->wait_obj,
-					       &counter->sleeper, command, argument));
+	return ofi_wait_control(counter->domain, &counter->wait, command, argument);
 }
 
 static int counter_close(struct fid *fid)
@@ -145,11 +148,11 @@ static int counter_close(struct fid *fid)
 	struct ofi_counter *counter = (struct ofi_counter *)fid;
 	struct ofi_domain *domain = counter->domain;
 
-	ofi_enter(domain);
+	ofi_enter_control(domain);
 	if (counter->users || !LIST_EMPTY(&counter->counts))
 		return (int)ofi_leave(domain, ofi_fail(-FI_EBUSY, FI_LOG_CNTR,
 						       "an endpoint or a region still uses it\n"));
-	ofi_sleeper_free(counter->sleeper);
+	weft_sleeper_close(counter->wait.sleeper);
 	free(counter);
 	domain->children--;
 	return (int)ofi_leave(domain, 0);
@@ -186,7 +189,7 @@ int ofi_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struc
 		return -FI_ENOMEM;
 	counter->fid = (struct fid_cntr){{FI_CLASS_CNTR, context, &fid_ops}, &ops};
 	counter->domain = (struct ofi_domain *)domain;
-	counter->wait_obj = attr->wait_obj;
+	counter->wait = (struct ofi_wait_object){attr->wait_obj, is_ready, counter};
 	ofi_domain_adopt(counter->domain);
 	*out = &counter->fid;
 	return 0;

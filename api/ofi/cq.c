@@ -1,5 +1,5 @@
 /*
- * Completion queues. An endpoint that has a queue to itself, in a domain without a lock, is read
+ * Completion queues. An endpoint that has a queue to itself, in a serial domain, is read
  * straight from weft into the caller's array. All else, and every error, passes through the ring.
  */
 #include "complete.h"
@@ -71,26 +71,27 @@ static void report_all(struct ofi_cq *cq, const struct weft_completion *done, in
 		ofi_finish(cq->direct_owner, &done[i], ofi_flags_of(done[i].flags), true);
 }
 
-/* One turn. Returns how many completions came from the direct endpoint. */
-static int fill(struct ofi_cq *cq)
+/* One turn, and a batch of the direct endpoint's completions. */
+static void fill(struct ofi_cq *cq)
 {
 	struct weft_completion done[BATCH];
 
-	if (!cq->direct || cq->direct_owner->closed) {
+	if (cq->direct)
+		report_all(cq, done, weft_poll(cq->direct, done, BATCH));
+	else
 		ofi_progress(cq->domain);
-		return 0;
-	}
-	ofi_note_turn(cq->domain);
-	int count = weft_poll(cq->direct, done, BATCH);
-
-	report_all(cq, done, count);
-	return count;
 }
 
-void ofi_cq_drain(struct ofi_cq *cq)
+void ofi_drain(struct ofi_domain *domain)
 {
-	while (fill(cq) == BATCH)
-		continue;
+	struct ofi_endpoint *at = domain->serial ? LIST_FIRST(&domain->endpoints) : NULL;
+	struct weft_completion done[BATCH];
+
+	for (; at; at = LIST_NEXT(at, link))
+		for (int count = BATCH; count == BATCH && at->direct && !at->closed;) {
+			count = weft_take(at->weft, done, BATCH);
+			report_all(at->rx.cq, done, count);
+		}
 }
 
 static void drop_first(struct ofi_cq *cq)
@@ -145,11 +146,9 @@ static bool has_news(const struct ofi_cq *cq)
 	return cq->count > 1 || (cq->count && entry_at(cq, 0)->status != -ENOMSG);
 }
 
-static ssize_t cq_readfrom(struct fid_cq *fid, void *out, size_t room, fi_addr_t *sources)
+/* Leaves the domain. */
+static OFI_NOINLINE ssize_t read_ring(struct ofi_cq *cq, void *out, size_t room, fi_addr_t *sources)
 {
-	struct ofi_cq *cq = (struct ofi_cq *)fid;
-
-	ofi_enter(cq->domain);
 	/* Even if there are entries: probes can add them for ever. */
 	if (cq->count < BATCH)
 		fill(cq);
@@ -160,25 +159,25 @@ static ssize_t cq_readfrom(struct fid_cq *fid, void *out, size_t room, fi_addr_t
 	return ofi_leave_poll(cq->domain, found, take(cq, out, room, sources));
 }
 
-static OFI_NOINLINE ssize_t cq_read(struct fid_cq *fid, void *out, size_t room)
+static ssize_t cq_readfrom(struct fid_cq *fid, void *out, size_t room, fi_addr_t *sources)
+{
+	ofi_enter(((struct ofi_cq *)fid)->domain);
+	return read_ring((struct ofi_cq *)fid, out, room, sources);
+}
+
+static ssize_t cq_read(struct fid_cq *fid, void *out, size_t room)
 {
 	return cq_readfrom(fid, out, room, NULL);
 }
 
-/* For a batch that has a failure at @good: the rest of it goes to the ring. */
+/* For a batch that has a failure at @good: the rest of it goes to the ring. Leaves the domain. */
 static OFI_NOINLINE ssize_t divert(struct ofi_cq *cq, const struct weft_completion *done, int good,
 				   int count)
 {
 	if (count < 0)
-		return ofi_result(count, FI_LOG_CQ);
+		return ofi_leave(cq->domain, ofi_result(count, FI_LOG_CQ));
 	report_all(cq, done + good, count - good);
-	return good ? good : -FI_EAVAIL;
-}
-
-static OFI_NOINLINE ssize_t yield_and_retry(struct ofi_cq *cq)
-{
-	ofi_yield(cq->domain);
-	return -FI_EAGAIN;
+	return ofi_leave(cq->domain, good ? good : -FI_EAVAIL);
 }
 
 OFI_INLINE ssize_t read_direct(struct fid_cq *fid, void *out, size_t room, size_t entry_size)
@@ -186,12 +185,13 @@ OFI_INLINE ssize_t read_direct(struct fid_cq *fid, void *out, size_t room, size_
 	struct ofi_cq *cq = (struct ofi_cq *)fid;
 	struct weft_completion done[BATCH];
 
-	if (unlikely(cq->count | cq->starved) || unlikely(!room))
-		return cq_read(fid, out, room);
+	weft_reactor_lock_serial(OFI_NOT_NULL(cq->reactor));
+	if (unlikely(cq->count | cq->starved) || unlikely(!room) || unlikely(!cq->direct))
+		return read_ring(cq, out, room, NULL);
 	int count = weft_poll(cq->direct, done, room < BATCH ? (int)room : BATCH);
 
 	if (!count)
-		return unlikely(ofi_polled_in_vain(cq->domain)) ? yield_and_retry(cq) : -FI_EAGAIN;
+		return ofi_leave_poll(cq->domain, false, -FI_EAGAIN);
 	if (unlikely(count < 0))
 		return divert(cq, done, 0, count);
 	for (int i = 0; i < count; i++, out = (char *)out + entry_size) {
@@ -199,6 +199,7 @@ OFI_INLINE ssize_t read_direct(struct fid_cq *fid, void *out, size_t room, size_
 			return divert(cq, done, i, count);
 		translate(out, entry_size, &done[i], ofi_flags_of(done[i].flags));
 	}
+	weft_reactor_unlock(OFI_NOT_NULL(cq->reactor));
 	return count;
 }
 
@@ -222,13 +223,6 @@ static const struct {
 	[FI_CQ_FORMAT_DATA] = {sizeof(struct fi_cq_data_entry), read_data},
 	[FI_CQ_FORMAT_TAGGED] = {sizeof(struct fi_cq_tagged_entry), read_tagged},
 };
-
-void ofi_cq_set_direct(struct ofi_cq *cq, struct ofi_endpoint *endpoint)
-{
-	cq->direct_owner = endpoint;
-	cq->direct = endpoint ? endpoint->weft : NULL;
-	cq->ops.read = endpoint ? formats[cq->format].read_direct : cq_read;
-}
 
 static void describe_error(const struct ofi_cq *cq, const struct ofi_entry *entry,
 			   struct fi_cq_err_entry *out)
@@ -270,10 +264,11 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out, uint6
 	return ofi_leave(cq->domain, 1);
 }
 
-static bool is_ready(void *subject)
+static int is_ready(void *subject)
 {
 	struct ofi_cq *cq = subject;
 
+	ofi_drain(cq->domain);
 	return cq->count || cq->starved || cq->signalled;
 }
 
@@ -285,13 +280,13 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *out, size_t room, fi_addr_
 
 	(void)condition;
 	ofi_enter(cq->domain);
-	int err = ofi_wait(cq->domain, is_ready, cq, timeout_ms);
+	int err = ofi_wait(cq->domain, is_ready, cq, timeout_ms, WEFT_WAIT_SIGNALS);
 
-	if (err && err != -FI_ETIMEDOUT)
+	if (err && err != -FI_ETIMEDOUT && err != -FI_EINTR)
 		return ofi_leave(cq->domain, err);
 	ssize_t count = take(cq, out, room, sources);
 
-	/* A signal is used up only by a read that it ends. */
+	/* fi_cq_signal() is used up only by a read that it ends. */
 	if (!err && count == -FI_EAGAIN)
 		cq->signalled = false;
 	return ofi_leave(cq->domain, count);
@@ -303,7 +298,7 @@ static ssize_t cq_sread(struct fid_cq *fid, void *out, size_t room, const void *
 	return cq_sreadfrom(fid, out, room, NULL, condition, timeout_ms);
 }
 
-/* Any thread, even in a domain without a lock. */
+/* Any thread, even in a serial domain. */
 static int cq_signal(struct fid_cq *fid)
 {
 	struct ofi_cq *cq = (struct ofi_cq *)fid;
@@ -325,7 +320,7 @@ int ofi_cq_trywait(struct fid *fid)
 	struct ofi_cq *cq = (struct ofi_cq *)fid;
 
 	ofi_enter(cq->domain);
-	int err = ofi_trywait(cq->domain, &cq->sleeper, is_ready, cq);
+	int err = ofi_trywait(cq->domain, &cq->wait);
 
 	if (err == -FI_EAGAIN)
 		cq->signalled = false;
@@ -336,9 +331,7 @@ static int cq_control(struct fid *fid, int command, void *argument)
 {
 	struct ofi_cq *cq = (struct ofi_cq *)fid;
 
-	ofi_enter(cq->domain);
-	return (int)ofi_leave(cq->domain, ofi_wait_control(cq->domain, cq->wait_obj, &cq->sleeper,
-							   command, argument));
+	return ofi_wait_control(cq->domain, &cq->wait, command, argument);
 }
 
 static int cq_close(struct fid *fid)
@@ -346,11 +339,11 @@ static int cq_close(struct fid *fid)
 	struct ofi_cq *cq = (struct ofi_cq *)fid;
 	struct ofi_domain *domain = cq->domain;
 
-	ofi_enter(domain);
+	ofi_enter_control(domain);
 	if (cq->endpoints)
 		return (int)ofi_leave(
 			domain, ofi_fail(-FI_EBUSY, FI_LOG_CQ, "an endpoint still uses it\n"));
-	ofi_sleeper_free(cq->sleeper);
+	weft_sleeper_close(cq->wait.sleeper);
 	free(cq->ring);
 	free(cq);
 	domain->children--;
@@ -394,10 +387,12 @@ int ofi_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
 	cq->ops = ops;
 	cq->fid = (struct fid_cq){{FI_CLASS_CQ, context, &fid_ops}, &cq->ops};
 	cq->domain = (struct ofi_domain *)domain;
-	cq->format = attr->format;
+	cq->reactor = cq->domain->reactor;
+	if (cq->domain->serial)
+		cq->ops.read = formats[attr->format].read_direct;
 	cq->entry_size = formats[attr->format].entry_size;
 	cq->limit = attr->size > LIMIT_MIN ? attr->size : LIMIT_MIN;
-	cq->wait_obj = attr->wait_obj;
+	cq->wait = (struct ofi_wait_object){attr->wait_obj, is_ready, cq};
 	ofi_domain_adopt(cq->domain);
 	*out = &cq->fid;
 	return 0;

@@ -1,21 +1,16 @@
-/* A domain: a reactor, and the lock that threads share it under. */
+/* A domain: a reactor in the locked mode. */
 #include "provider.h"
 
 void ofi_domain_adopt(struct ofi_domain *domain)
 {
-	ofi_enter(domain);
+	ofi_enter_control(domain);
 	domain->children++;
 	ofi_leave(domain, 0);
 }
 
 static void destroy(struct ofi_domain *domain)
 {
-	for (struct ofi_sleeper *at = LIST_FIRST(&domain->spare_sleepers), *next; at; at = next) {
-		next = LIST_NEXT(at, link);
-		ofi_sleeper_free(at);
-	}
 	weft_reactor_close(domain->reactor);
-	pthread_mutex_destroy(&domain->lock);
 	free(domain);
 }
 
@@ -23,10 +18,11 @@ static int domain_close(struct fid *fid)
 {
 	struct ofi_domain *domain = (struct ofi_domain *)fid;
 
-	ofi_enter(domain);
+	ofi_enter_control(domain);
 	if (ofi_leave(domain, domain->children))
 		return ofi_fail(-FI_EBUSY, FI_LOG_DOMAIN, "objects of the domain are still open\n");
-	ofi_thread_stop(domain);
+	if (domain->automatic)
+		ofi_thread_stop(domain);
 	domain->fabric->children--;
 	destroy(domain);
 	return 0;
@@ -72,20 +68,23 @@ int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_
 	domain->fid =
 		(struct fid_domain){{FI_CLASS_DOMAIN, context, &fid_ops}, &ops, &ofi_region_ops};
 	domain->fabric = (struct ofi_fabric *)fabric;
-	domain->locked = automatic || info->domain_attr->threading != FI_THREAD_DOMAIN;
+	domain->automatic = automatic;
+	domain->serial = !automatic && info->domain_attr->threading == FI_THREAD_DOMAIN;
 	domain->mr_mode = info->domain_attr->mr_mode == OFI_MR_BASIC
 				  ? FI_MR_VIRT_ADDR | FI_MR_PROV_KEY
 				  : info->domain_attr->mr_mode;
-	pthread_mutex_init(&domain->lock, NULL);
 	ofi_yield_init(domain);
 	/* io_uring's completions wait for the thread that asked for them, which may be away. */
-	struct weft_reactor_opts opts = {.settings = domain->locked ? "backend=epoll" : NULL};
+	struct weft_reactor_opts opts = {.settings = domain->serial ? NULL : "backend=epoll"};
 	int err = ofi_result(weft_reactor_open(&opts, &domain->reactor), FI_LOG_DOMAIN);
 
 	if (err || (automatic && (err = ofi_thread_start(domain)))) {
 		destroy(domain);
 		return err;
 	}
+	/* The first serial lock is slow, and should not fall on a data call. */
+	ofi_enter(domain);
+	ofi_leave(domain, 0);
 	domain->fabric->children++;
 	*out = &domain->fid;
 	return 0;

@@ -7,26 +7,30 @@
 #define CLOSE_TIMEOUT_MS 5000
 #define MIN_MULTI_RECV 64
 
-static bool is_closed(void *endpoint)
+static int is_closed(void *subject)
 {
-	return ((struct ofi_endpoint *)endpoint)->closed;
+	struct ofi_endpoint *endpoint = subject;
+
+	ofi_drain(endpoint->domain);
+	return endpoint->closed;
 }
 
 /* What has finished stays readable. What has not is dropped, but sends get time to go out. */
 static int disable(struct ofi_endpoint *endpoint)
 {
-	if (endpoint->direct)
-		ofi_cq_drain(endpoint->rx.cq);
-	else
-		ofi_progress(endpoint->domain);
+	ofi_progress(endpoint->domain);
+	ofi_drain(endpoint->domain);
 	int err = weft_endpoint_close(endpoint->weft, CLOSE_TIMEOUT_MS, NULL);
 
 	if (err)
 		return ofi_result(err, FI_LOG_EP_CTRL);
 	endpoint->closing = true;
-	ofi_wait_surely(endpoint->domain, is_closed, endpoint);
+	/* Another thread may read the queue during the wait. */
 	if (endpoint->direct)
-		ofi_cq_set_direct(endpoint->rx.cq, NULL);
+		endpoint->rx.cq->direct = NULL;
+	ofi_wait(endpoint->domain, is_closed, endpoint, -1, 0);
+	if (endpoint->direct)
+		endpoint->rx.cq->direct_owner = NULL;
 	LIST_REMOVE(endpoint, link);
 	ofi_regions_leave(endpoint);
 	endpoint->weft = NULL;
@@ -47,8 +51,8 @@ static int enable(struct ofi_endpoint *endpoint)
 	if (endpoint->send_queue > OFI_SEND_QUEUE)
 		snprintf(strchr(settings, '\0'), sizeof(settings) - strlen(settings),
 			 "; send_queue=%zu", endpoint->send_queue);
-	bool direct = !endpoint->domain->locked && cq && cq == endpoint->tx.cq && !cq->direct &&
-		      !(endpoint->counted & (FI_SEND | FI_RECV));
+	bool direct = endpoint->domain->serial && cq && cq == endpoint->tx.cq &&
+		      !cq->direct_owner && !(endpoint->counted & (FI_SEND | FI_RECV));
 	struct weft_endpoint_opts opts = {.settings = settings,
 					  .table = endpoint->av->table,
 					  .callback = direct ? NULL : ofi_report,
@@ -58,8 +62,10 @@ static int enable(struct ofi_endpoint *endpoint)
 	if (err)
 		return ofi_result(err, FI_LOG_EP_CTRL);
 	endpoint->direct = direct;
-	if (direct)
-		ofi_cq_set_direct(cq, endpoint);
+	if (direct) {
+		cq->direct = endpoint->weft;
+		cq->direct_owner = endpoint;
+	}
 	LIST_INSERT_HEAD(&endpoint->domain->endpoints, endpoint, link);
 	if ((err = ofi_name_listen(endpoint->weft, &endpoint->source)) ||
 	    (err = ofi_regions_join(endpoint)))
@@ -73,7 +79,7 @@ static int endpoint_control(struct fid *fid, int command, void *argument)
 	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
 	int err = -FI_ENOSYS;
 
-	ofi_enter(endpoint->domain);
+	ofi_enter_control(endpoint->domain);
 	if (command == FI_ENABLE)
 		err = enable(endpoint);
 	else if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
@@ -106,7 +112,7 @@ static int endpoint_close(struct fid *fid)
 	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
 	struct ofi_domain *domain = endpoint->domain;
 
-	ofi_enter(domain);
+	ofi_enter_control(domain);
 	/* First, so that what the close cancels is not counted as failed. */
 	ofi_count_detach(&endpoint->writes);
 	ofi_count_detach(&endpoint->reads);
@@ -187,6 +193,7 @@ int ofi_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fi
 		.atomic = &ofi_atomic_ops,
 	};
 	endpoint->domain = (struct ofi_domain *)domain;
+	endpoint->reactor = endpoint->domain->reactor;
 	endpoint->caps = info->caps;
 	endpoint->any_source = info->caps & FI_DIRECTED_RECV ? 0 : FI_ADDR_UNSPEC;
 	endpoint->tx.op_flags = info->tx_attr->op_flags;

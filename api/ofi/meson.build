@@ -37,7 +37,6 @@ ofi_provider = shared_library(
   'provider.c',
   'region.c',
   'rma.c',
-  'thread.c',
   'wait.c',
   'yield.c',
   c_args: [

@@ -27,6 +27,8 @@
 #define OFI_NOINLINE __attribute__((noinline))
 /* Where weft is linked in with link-time optimisation, this inlines its fast paths. */
 #define OFI_FLATTEN __attribute__((flatten))
+/* Lets the compiler drop the test for NULL from a call that it inlines. */
+#define OFI_NOT_NULL(pointer) ((pointer) ? (pointer) : (__builtin_unreachable(), NULL))
 #define OFI_UNUSED __attribute__((unused))
 #define OFI_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
@@ -56,38 +58,32 @@ struct ofi_fabric {
 	_Atomic unsigned children;
 };
 
-/* A thread, or an application's loop, that sleeps until something in a domain is ready. */
-struct ofi_sleeper {
-	LIST_ENTRY(ofi_sleeper) link;
-	bool listed; /* Among those that sleep. */
-	bool rung;
-	int event_fd; /* Wakes it when somebody else has driven the reactor. */
-	int set_fd;   /* For FI_GETWAIT: an epoll set of that and the reactor's, or -1. */
-	bool (*is_ready)(void *subject);
+/* What an application waits on for a queue or a counter. */
+struct ofi_wait_object {
+	enum fi_wait_obj kind;
+	weft_condition is_ready;
 	void *subject;
+	struct weft_sleeper *sleeper; /* Opened on first use. */
+	int fd;
 };
 
-/* One reactor, shared by all its endpoints. */
+/* One reactor, shared by all its endpoints. Its lock guards all objects of the domain. */
 struct ofi_domain {
 	struct fid_domain fid;
 	struct weft_reactor *reactor;
-	bool locked;
-	bool armed; /* The reactor has agreed to sleep, and has taken no turn since. */
+	bool serial;    /* The application lets only one thread at a time make data calls. */
+	bool automatic; /* Its thread makes progress. */
+	bool polled;    /* The application has made progress since the thread last looked. */
 	unsigned polls_left;
-	LIST_HEAD(, ofi_sleeper) sleepers;
-	uint64_t turns;
-	pthread_mutex_t lock;
-
 	unsigned polls_per_yield;
-	long switches; /* Involuntary ones, at the last yield. */
-	LIST_HEAD(, ofi_sleeper) spare_sleepers;
+	long switches;                       /* Involuntary ones, at the last yield. */
 	LIST_HEAD(, ofi_endpoint) endpoints; /* Those that are enabled. */
 	LIST_HEAD(, ofi_region) regions;     /* Those that peers may reach. */
 	unsigned children;
 	int mr_mode;
 	uint64_t last_key;
 	struct ofi_fabric *fabric;
-	struct ofi_thread *thread; /* For automatic progress, or NULL. */
+	pthread_t thread;
 };
 
 struct ofi_av {
@@ -111,6 +107,7 @@ struct ofi_cq {
 	struct fid_cq fid;
 	/* An endpoint whose completions wait in weft until they are read, or NULL. */
 	struct weft_endpoint *direct;
+	struct weft_reactor *reactor;
 	struct ofi_domain *domain;
 	/* All others wait here. The ring grows, so that it cannot overrun. */
 	size_t count;
@@ -119,13 +116,11 @@ struct ofi_cq {
 	struct ofi_entry *ring;
 	size_t limit; /* From this count on, posts are told to try again. */
 	size_t entry_size;
-	enum fi_cq_format format;
-	struct ofi_endpoint *direct_owner;
+	struct ofi_endpoint *direct_owner; /* Unlike direct, it stays while the endpoint closes. */
 	bool starved; /* An entry found no memory, and that has not been reported. */
 	_Atomic bool signalled;
 	unsigned endpoints;
-	enum fi_wait_obj wait_obj;
-	struct ofi_sleeper *sleeper;
+	struct ofi_wait_object wait;
 	struct fi_ops_cq ops;
 };
 
@@ -143,8 +138,7 @@ struct ofi_counter {
 	struct weft_counter seen; /* At the last read. */
 	LIST_HEAD(, ofi_count) counts;
 	unsigned users; /* Endpoints and regions whose counts come and go. */
-	enum fi_wait_obj wait_obj;
-	struct ofi_sleeper *sleeper;
+	struct ofi_wait_object wait;
 };
 
 /* What an endpoint keeps for transmitting, and again for receiving. */
@@ -158,6 +152,7 @@ struct ofi_side {
 struct ofi_endpoint {
 	struct fid_ep fid;
 	struct weft_endpoint *weft; /* NULL until it is enabled. */
+	struct weft_reactor *reactor;
 	/* Or-ed into the source of a receive: FI_ADDR_UNSPEC without FI_DIRECTED_RECV. */
 	fi_addr_t any_source;
 	struct ofi_domain *domain;
@@ -259,59 +254,50 @@ int ofi_counter_trywait(struct fid *fid);
 
 void ofi_domain_adopt(struct ofi_domain *domain);
 
-/* wait.c. All but the first want the domain entered. */
+/* wait.c */
 
 int ofi_check_wait_object(enum fi_wait_obj wait_obj);
-void ofi_wake_sleepers(struct ofi_domain *domain);
-/* Drives the domain, and sleeps outside it, until @is_ready. Fails with -FI_ETIMEDOUT. */
-int ofi_wait(struct ofi_domain *domain, bool (*is_ready)(void *subject), void *subject,
-	     int timeout_ms);
-/* The same for a wait that nothing may cut short: it spins if it cannot sleep. */
-void ofi_wait_surely(struct ofi_domain *domain, bool (*is_ready)(void *subject), void *subject);
-/* Sleeps once at most. */
-int ofi_doze(struct ofi_domain *domain, bool (*is_ready)(void *subject), void *subject,
-	     int timeout_ms);
-/* For an object that the application waits on itself. *@sleeper is made on first use. */
-int ofi_wait_control(struct ofi_domain *domain, enum fi_wait_obj wait_obj,
-		     struct ofi_sleeper **sleeper, int command, void *argument);
-int ofi_trywait(struct ofi_domain *domain, struct ofi_sleeper **sleeper,
-		bool (*is_ready)(void *subject), void *subject);
-void ofi_sleeper_free(struct ofi_sleeper *sleeper);
-
-/* thread.c */
-
+/* FI_GETWAIT and FI_GETWAITOBJ. */
+int ofi_wait_control(struct ofi_domain *domain, struct ofi_wait_object *wait, int command,
+		     void *argument);
+/* The domain is entered. */
+int ofi_trywait(struct ofi_domain *domain, struct ofi_wait_object *wait);
 int ofi_thread_start(struct ofi_domain *domain);
 void ofi_thread_stop(struct ofi_domain *domain);
 
-/* Every call that uses a domain's reactor is between ofi_enter() and ofi_leave(). */
+/* Control calls are thread-safe in every threading model, so they are never serial. */
+static inline void ofi_enter_control(struct ofi_domain *domain)
+{
+	weft_reactor_lock(domain->reactor);
+}
 
+/* For data calls: posts, and reading or waiting on queues and counters. */
 static inline void ofi_enter(struct ofi_domain *domain)
 {
-	if (domain->locked)
-		pthread_mutex_lock(&domain->lock);
+	domain->serial ? weft_reactor_lock_serial(domain->reactor)
+		       : weft_reactor_lock(domain->reactor);
 }
 
 /* Returns @result, for the caller to pass on. */
 static inline ssize_t ofi_leave(struct ofi_domain *domain, ssize_t result)
 {
-	if (unlikely(!LIST_EMPTY(&domain->sleepers)))
-		ofi_wake_sleepers(domain);
-	if (domain->locked)
-		pthread_mutex_unlock(&domain->lock);
+	weft_reactor_unlock(domain->reactor);
 	return result;
-}
-
-static inline void ofi_note_turn(struct ofi_domain *domain)
-{
-	domain->armed = false;
-	domain->turns++;
 }
 
 /* One turn. Returns above 0 if it did anything. */
 static inline int ofi_progress(struct ofi_domain *domain)
 {
-	ofi_note_turn(domain);
+	domain->polled = true;
 	return weft_reactor_progress(domain->reactor);
+}
+
+/* Returns 0, -FI_ETIMEDOUT, or with WEFT_WAIT_SIGNALS -FI_EINTR. */
+static inline int ofi_wait(struct ofi_domain *domain, weft_condition is_ready, void *subject,
+			   int timeout_ms, uint32_t flags)
+{
+	domain->polled = true;
+	return weft_reactor_wait_until(domain->reactor, is_ready, subject, timeout_ms, flags);
 }
 
 /* yield.c */
@@ -320,28 +306,25 @@ void ofi_yield_init(struct ofi_domain *domain);
 void ofi_yield(struct ofi_domain *domain);
 
 /*
- * Counts an empty poll. Returns true if it is time for ofi_yield(). A completion does not restart
- * the count: where polls are slow, one could come with every time slice, and no yield ever would.
+ * ofi_leave() after a poll; yields after enough empty ones. A completion does not restart the
+ * count: where polls are slow, one could come with every time slice, and no yield ever would.
  */
-OFI_INLINE bool ofi_polled_in_vain(struct ofi_domain *domain)
+OFI_INLINE ssize_t ofi_leave_poll(struct ofi_domain *domain, bool found, ssize_t result)
 {
-	if (likely(--domain->polls_left))
-		return false;
+	if (found || likely(--domain->polls_left))
+		return ofi_leave(domain, result);
 	domain->polls_left = domain->polls_per_yield;
-	return true;
+	ofi_leave(domain, 0);
+	ofi_yield(domain);
+	return result;
 }
-
-/* ofi_leave() after a poll. */
-ssize_t ofi_leave_poll(struct ofi_domain *domain, bool found, ssize_t result);
 
 /* cq.c. The domain is entered. */
 
 /* Adds an entry for @done, unless @cq is NULL. */
 void ofi_cq_add(struct ofi_cq *cq, const struct weft_completion *done, uint64_t flags);
-/* @endpoint may be NULL. */
-void ofi_cq_set_direct(struct ofi_cq *cq, struct ofi_endpoint *endpoint);
-/* Moves all that the direct endpoint has finished to the ring. */
-void ofi_cq_drain(struct ofi_cq *cq);
+/* Moves what direct endpoints have finished to their rings, so that nothing waits for a read. */
+void ofi_drain(struct ofi_domain *domain);
 
 static inline bool ofi_cq_is_full(const struct ofi_cq *cq)
 {

@@ -43,10 +43,3 @@ void ofi_yield(struct ofi_domain *domain)
 	adapt(domain, switches);
 	ofi_leave(domain, 0);
 }
-
-ssize_t ofi_leave_poll(struct ofi_domain *domain, bool found, ssize_t result)
-{
-	if (ofi_leave(domain, !found && ofi_polled_in_vain(domain)))
-		ofi_yield(domain);
-	return result;
-}

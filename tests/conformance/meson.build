@@ -9,6 +9,7 @@ suites += {
   'conformance/huge': {'parallel': false},
   'conformance/inside': {},
   'conformance/interrupts': {'tags': ['threaded']},
+  'conformance/locked': {'tags': ['threaded']},
   'conformance/model': {},
   'conformance/no_memory': {},
   'conformance/peers': {},

@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "node.h"
+#include "signals.h"
 
 #define NAP_MS 300
 
@@ -154,7 +155,7 @@ static void *signal_soon(void *cq)
 	return NULL;
 }
 
-NODES_TEST(a_signal_ends_one_read)
+NODES_TEST(fi_cq_signal_ends_one_read)
 {
 	struct fi_cq_tagged_entry entry;
 	pthread_t thread;
@@ -165,6 +166,18 @@ NODES_TEST(a_signal_ends_one_read)
 	check_ok(fi_cq_signal(me->cq));
 	check_equal(fi_cq_sread(me->cq, &entry, 1, NULL, -1), -FI_EAGAIN);
 	check_sleep(me, wait_in_sread);
+}
+
+NODES_TEST(a_signal_ends_a_read_but_not_a_counter_wait, .counted = true)
+{
+	struct fi_cq_tagged_entry entry;
+
+	send_signals(NULL, NULL, 5000, 5000);
+	check_equal(fi_cq_sread(me->cq, &entry, 1, NULL, -1), -FI_EAGAIN);
+	check_equal(fi_cntr_wait(me->counters[RECEIVES], 1, 50), -FI_ETIMEDOUT);
+	stop_signals();
+	meet(me);
+	greet(me);
 }
 
 #define THREADS 3
@@ -255,7 +268,7 @@ NODES_TEST(threads_share_one_endpoint_and_queue, .threading = "safe")
 		check_equal(taken[i], 1);
 }
 
-NODES_TEST(a_domain_without_locks_passes_from_thread_to_thread, .threading = "domain")
+NODES_TEST(a_serial_domain_passes_from_thread_to_thread, .threading = "domain")
 {
 	struct worker worker = {*me};
 
@@ -264,6 +277,68 @@ NODES_TEST(a_domain_without_locks_passes_from_thread_to_thread, .threading = "do
 		check_ok(pthread_join(worker.thread, NULL));
 	}
 	greet(me);
+}
+
+static atomic_bool traffic_ended;
+
+static void *make_control_calls(void *argument)
+{
+	struct worker *worker = argument;
+	struct node *me = &worker->node;
+	struct fid_mr *region;
+	uint64_t word;
+
+	do {
+		struct fid_ep *ep = add_endpoint(me);
+		struct weft_address name = name_of(ep);
+		fi_addr_t address = insert(me, &name);
+
+		check_ok(fi_mr_reg(me->domain, &word, 8, FI_REMOTE_WRITE, 0, worker->index, 0,
+				   &region, NULL));
+		check_ok(fi_av_remove(me->av, &address, 1, 0));
+		check(!fi_close(&region->fid) && !fi_close(&ep->fid));
+		/* Long enough for the data calls to give up the mutex again. */
+		usleep(500);
+	} while (!traffic_ended);
+	return NULL;
+}
+
+NODES_TEST(control_calls_are_thread_safe_in_a_serial_domain, .threading = "domain")
+{
+	struct worker player = {*me}, controllers[2] = {{*me, .index = 1}, {*me, .index = 2}};
+
+	for (size_t i = 0; i < COUNT(controllers); i++)
+		check_ok(pthread_create(&controllers[i].thread, NULL, make_control_calls,
+					&controllers[i]));
+	for (int i = 0; i < 4; i++)
+		play(&player);
+	traffic_ended = true;
+	for (size_t i = 0; i < COUNT(controllers); i++)
+		check_ok(pthread_join(controllers[i].thread, NULL));
+}
+
+static void *close_endpoint_soon(void *argument)
+{
+	struct node *me = argument;
+
+	usleep(5000);
+	check_ok(fi_close(&me->ep->fid));
+	traffic_ended = true;
+	return NULL;
+}
+
+NODES_TEST(a_queue_can_be_read_while_another_thread_closes_its_endpoint, .threading = "domain")
+{
+	struct fi_cq_tagged_entry entry;
+	struct request request;
+	pthread_t thread;
+
+	post(me, fi_trecv(me->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 1, 0, fresh(&request)));
+	check_ok(pthread_create(&thread, NULL, close_endpoint_soon, me));
+	while (!traffic_ended)
+		check_equal(fi_cq_read(me->cq, &entry, 1), -FI_EAGAIN);
+	check_ok(pthread_join(thread, NULL));
+	me->ep = NULL;
 }
 
 NODES_TEST(automatic_progress_needs_no_call, .threading = "auto")
