@@ -14,7 +14,7 @@
 			return weft_fail(-EINVAL, "%s: %s is NULL", __func__, #argument);          \
 	} while (0)
 
-/* Takes a caller's struct, of any age or NULL, into one of ours. */
+/* Copies a caller's struct, which may be NULL or of another release's size, into ours. */
 int weft_struct_in(void *ours, size_t our_size, const void *theirs, size_t their_size);
 void weft_struct_out(void *theirs, size_t their_size, const void *ours, size_t our_size);
 

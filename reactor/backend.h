@@ -25,7 +25,7 @@ extern const struct weft_backend weft_backend_epoll;
 int weft_reactor_add_waker(struct weft_reactor *reactor, int fd, uint32_t events);
 /* Waits on reactor->fd, and marks the watches that it reports. */
 void weft_reactor_wait_on_set(struct weft_reactor *reactor, int timeout_ms);
-/* The set has just been looked at. */
+/* Notes that the descriptors were checked at @now, and plans the next check. */
 void weft_reactor_checked(struct weft_reactor *reactor, uint64_t now);
 
 /* Returns NULL if nothing watches @fd. */

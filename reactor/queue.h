@@ -12,7 +12,8 @@ struct weft_queue {
 	/* Finished operations stay here, within their endpoints' limits, while the mailbox is full.
 	 */
 	struct weft_op_fifo pending;
-	/* Last operations in the mailbox: each keeps its endpoint valid until it has been taken. */
+	/* Closes whose completions are in the mailbox. Each keeps its endpoint valid until taken.
+	 */
 	struct weft_op_fifo closes;
 	struct weft_mailbox mailbox;
 	_Atomic bool stalled;   /* The reactor wants to hear when there is room. */

@@ -61,7 +61,8 @@ int weft_reactor_take_signals(struct weft_reactor *reactor)
 
 void weft_reactor_checked(struct weft_reactor *reactor, uint64_t now)
 {
-	/* Only quiet descriptors wait, and only for a clock that is known to move. */
+	/* Put the next check off only if nothing was ready. The application's clock may stand
+	 * still. */
 	if (weft_list_empty(&reactor->ready) && !reactor->clock)
 		reactor->next_check = now + CHECK_PERIOD;
 }

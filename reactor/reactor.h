@@ -30,12 +30,12 @@ struct weft_watch {
 
 	struct weft_list in_ready;
 	uint32_t pending;
-	struct weft_list in_unarmed; /* These are the io_uring back end's. */
+	struct weft_list in_unarmed; /* This and the next two are the io_uring back end's. */
 	uint32_t request;
 	bool by_edge;
 };
 
-/* What the application opened on a reactor, and that goes with it if it is left open. */
+/* A hook, queue or sleeper of the application's. Closing the reactor frees those still open. */
 struct weft_tenant {
 	struct weft_list link;
 	void (*evict)(struct weft_tenant *tenant);
@@ -48,7 +48,8 @@ struct weft_reactor {
 	bool polls_by_clock;
 	struct weft_list sources;
 	struct weft_list *next_source; /* So that a poll may remove any source. */
-	/* The back end has news if the first two differ or the third has a bit of the mask. */
+	/* Into io_uring's ring: it has news if head and tail differ, or a flag of the mask is set.
+	 */
 	const _Atomic unsigned *news_head, *news_tail, *news_flags;
 	unsigned news_mask;
 	uint64_t last_tick;
@@ -57,7 +58,7 @@ struct weft_reactor {
 	const struct weft_backend *backend;
 	void *backend_state;
 	char backend_reason[160];
-	int fd;                      /* The one descriptor: an epoll set. */
+	int fd;                      /* An epoll set: all that a sleeper watches. */
 	int wake_fd;                 /* An eventfd in that set, edge-triggered and so never read. */
 	struct weft_watch **watches; /* By descriptor. */
 	size_t watch_limit;
@@ -165,7 +166,7 @@ WEFT_INLINE int weft_reactor_turn(struct weft_reactor *reactor)
 /* Stops the kernel's work for this thread, so that another may drive the reactor. */
 void weft_reactor_rest(struct weft_reactor *reactor);
 
-/* reactor/watch.c. The caller has set the first three fields. */
+/* reactor/watch.c. The caller has set the watch's fd, events and ready. */
 
 /* For a descriptor of the application's: refuses what either back end could not watch. */
 int weft_watch_check(struct weft_reactor *reactor, int fd);
@@ -185,11 +186,12 @@ void weft_copies_init(struct weft_reactor *reactor);
 
 /* Arms the sources and the timer. Returns how long the reactor may sleep, as a poll() timeout. */
 int weft_reactor_arm(struct weft_reactor *reactor);
-/* The same for a caller that waits on reactor->fd and never reads it. */
+/* weft_reactor_arm() for a caller that only polls reactor->fd, which leaves old events in it. */
 int weft_reactor_may_sleep(struct weft_reactor *reactor);
-/* Takes turns until one does something, for as long as that pays. */
+/* Takes turns until one does something, for the spin time at most; less if spins keep failing. */
 int weft_reactor_busy_wait(struct weft_reactor *reactor, uint64_t deadline);
-/* The same, and then sleeps. Returns 0 at @deadline, which is on the real clock. */
+/* Spins, and then sleeps, until a turn does something. Returns 0 at @deadline, which is on the real
+ * clock. */
 int weft_reactor_block(struct weft_reactor *reactor, uint64_t deadline);
 
 #endif

@@ -15,7 +15,7 @@
 struct weft_thread {
 	pthread_t id;
 	_Atomic bool stopping;
-	sem_t returned; /* A loan has ended. */
+	sem_t unpaused;
 	struct weft_mailbox letters;
 };
 
@@ -24,9 +24,9 @@ struct letter {
 	max_align_t body[];
 };
 
-struct loan {
+struct pause {
 	struct weft_thread *thread;
-	sem_t *granted;
+	sem_t *paused;
 };
 
 void *weft_letter_start(struct weft_reactor *reactor, void (*open)(void *body))
@@ -45,12 +45,12 @@ void weft_letter_send(struct weft_reactor *reactor, void *body)
 	weft_scheduler_signal(&reactor->scheduler, WEFT_ALERT_MAIL);
 }
 
-/* A post that follows a removal, on any thread, must see it. */
+/* A post must see every removal of an address that came before it, on any thread. */
 static void take_news(struct weft_scheduler *scheduler)
 {
 	if (!(weft_scheduler_alerts(scheduler) & WEFT_ALERT_NEWS))
 		return;
-	/* The news may make work, so some signal must stay. */
+	/* Taking the news may make work, so leave an alert that keeps the reactor awake. */
 	atomic_fetch_or(&scheduler->alerts, WEFT_ALERT_MAIL);
 	atomic_fetch_and(&scheduler->alerts, ~(uint32_t)WEFT_ALERT_NEWS);
 	weft_peers_take_news(scheduler);
@@ -79,26 +79,26 @@ static void await(sem_t *semaphore)
 		continue;
 }
 
-static void lend(void *body)
+static void stand_still(void *body)
 {
-	struct loan *loan = body;
+	struct pause *request = body;
 
-	sem_post(loan->granted);
-	await(&loan->thread->returned);
+	sem_post(request->paused);
+	await(&request->thread->unpaused);
 }
 
-static void borrow(struct weft_reactor *reactor)
+static void pause_thread(struct weft_reactor *reactor)
 {
-	struct loan *loan;
-	sem_t granted;
+	struct pause *request;
+	sem_t paused;
 
-	sem_init(&granted, 0, 0);
-	while (!(loan = weft_letter_start(reactor, lend)))
+	sem_init(&paused, 0, 0);
+	while (!(request = weft_letter_start(reactor, stand_still)))
 		sched_yield();
-	*loan = (struct loan){reactor->thread, &granted};
-	weft_letter_send(reactor, loan);
-	await(&granted);
-	sem_destroy(&granted);
+	*request = (struct pause){reactor->thread, &paused};
+	weft_letter_send(reactor, request);
+	await(&paused);
+	sem_destroy(&paused);
 }
 
 int weft_reactor_enter_to_look(struct weft_reactor *reactor)
@@ -106,7 +106,7 @@ int weft_reactor_enter_to_look(struct weft_reactor *reactor)
 	if (weft_scheduler_alerts(&reactor->scheduler) & WEFT_ALERT_FORKED)
 		return weft_fail_forked();
 	if (weft_thread_is_foreign(reactor))
-		borrow(reactor);
+		pause_thread(reactor);
 	take_news(&reactor->scheduler);
 	return 0;
 }
@@ -121,9 +121,9 @@ int weft_reactor_enter_slow(struct weft_reactor *reactor)
 	return err;
 }
 
-void weft_thread_end_loan(struct weft_reactor *reactor)
+void weft_thread_unpause(struct weft_reactor *reactor)
 {
-	sem_post(&reactor->thread->returned);
+	sem_post(&reactor->thread->unpaused);
 }
 
 static void *run(void *argument)
@@ -169,7 +169,7 @@ static void destroy(struct weft_reactor *reactor)
 {
 	atomic_fetch_and(&reactor->scheduler.alerts, ~(uint32_t)WEFT_ALERT_THREADED);
 	weft_mailbox_fini(&reactor->thread->letters);
-	sem_destroy(&reactor->thread->returned);
+	sem_destroy(&reactor->thread->unpaused);
 	free(reactor->thread);
 	reactor->thread = NULL;
 }
@@ -179,7 +179,7 @@ int weft_thread_start(struct weft_reactor *reactor, int cpu)
 	reactor->thread = calloc(1, sizeof(*reactor->thread));
 	if (!reactor->thread)
 		return weft_fail_memory();
-	sem_init(&reactor->thread->returned, 0, 0);
+	sem_init(&reactor->thread->unpaused, 0, 0);
 	int err = weft_mailbox_init(&reactor->thread->letters, LETTERS,
 				    sizeof(struct letter) + WEFT_LETTER_SIZE);
 

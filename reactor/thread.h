@@ -4,7 +4,7 @@
 
 #include "reactor/reactor.h"
 
-/* Room for a post with its iovecs, or with an inject's payload. */
+/* A letter is a call that a foreign thread hands in: here, room for a post with its payload. */
 #define WEFT_LETTER_SIZE (WEFT_INJECT_MAX + 640)
 
 /* @cpu is negative for any. */
@@ -27,13 +27,13 @@ void weft_letter_send(struct weft_reactor *reactor, void *body);
 int weft_thread_open_letters(struct weft_reactor *reactor);
 
 /*
- * Brackets a call that uses the reactor's state. A foreign thread gets it on loan: the progress
- * thread opens the earlier letters, and stands still until the loan ends.
+ * Brackets a call that uses the reactor's state. A foreign thread pauses the progress thread,
+ * which first opens the earlier letters, and then stands still until weft_reactor_leave().
  */
 int weft_reactor_enter_slow(struct weft_reactor *reactor);
 /* For a call that makes no work, and so need not wake a reactor that sleeps. */
 int weft_reactor_enter_to_look(struct weft_reactor *reactor);
-void weft_thread_end_loan(struct weft_reactor *reactor);
+void weft_thread_unpause(struct weft_reactor *reactor);
 
 static inline int weft_reactor_enter(struct weft_reactor *reactor)
 {
@@ -46,7 +46,7 @@ static inline int weft_reactor_enter(struct weft_reactor *reactor)
 static inline int weft_reactor_leave(struct weft_reactor *reactor, int result)
 {
 	if (weft_thread_is_foreign(reactor))
-		weft_thread_end_loan(reactor);
+		weft_thread_unpause(reactor);
 	return result;
 }
 

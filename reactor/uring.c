@@ -162,7 +162,7 @@ static void uring_unwatch(struct weft_reactor *reactor, struct weft_watch *watch
 	weft_list_detach(&watch->in_unarmed);
 	if (!watch->request)
 		return;
-	/* At once, because the request keeps the file open. */
+	/* Submit the cancel now, because the pending poll keeps the file open. */
 	cancel(uring, &watch->request, watch->fd);
 	submit(uring);
 }
@@ -224,7 +224,7 @@ static int create_ring(struct io_uring *ring)
 				 : err == -EMFILE
 					 ? "raise ulimit -n"
 					 : "seccomp or kernel.io_uring_disabled forbids it");
-	/* A filter may allow the set-up call alone. */
+	/* A seccomp filter may allow io_uring_setup() and refuse io_uring_enter(). */
 	err = io_uring_get_events(ring);
 	if (!err)
 		err = io_uring_ring_dontfork(ring);

@@ -69,9 +69,9 @@ int weft_reactor_arm(struct weft_reactor *reactor)
 
 int weft_reactor_may_sleep(struct weft_reactor *reactor)
 {
-	/* Uses up earlier wake-ups. It comes first, or it could swallow the next one. */
+	/* Clear earlier wake-ups before arming: afterwards, this could swallow a new one. */
 	weft_reactor_wait_on_set(reactor, 0);
-	/* The next turn cannot know what ended the caller's sleep. */
+	/* Any descriptor may end the caller's sleep, so the next turn must check them. */
 	reactor->next_check = 0;
 	return weft_reactor_arm(reactor);
 }
@@ -91,8 +91,8 @@ int weft_reactor_busy_wait(struct weft_reactor *reactor, uint64_t deadline)
 		reactor->spin_skips--;
 		return 0;
 	}
-	/* Two sides that both sleep find back to spinning only if one outlasts the other's wake-up.
-	 */
+	/* If both sides have come to sleep, only a spin that outlasts the peer's wake-up can
+	 * succeed. */
 	uint64_t stretch = reactor->spin_backoff == BACKOFF_MAX ? PROBE_STRETCH : 1;
 	uint64_t end = weft_clock_now() + stretch * reactor->settings.spin_ns;
 

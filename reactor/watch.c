@@ -29,7 +29,7 @@ static int make_room(struct weft_reactor *reactor, int fd)
 
 int weft_watch_check(struct weft_reactor *reactor, int fd)
 {
-	/* epoll is the stricter one. */
+	/* Ask epoll on either back end, since it refuses more than io_uring does. */
 	if (!epoll_ctl(reactor->fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){0})) {
 		epoll_ctl(reactor->fd, EPOLL_CTL_DEL, fd, NULL);
 		return 0;

@@ -13,7 +13,7 @@ struct weft_ev {
 	struct ev_loop *loop;
 	struct weft_reactor *reactor;
 	ev_prepare before_sleep; /* Does all the work. */
-	ev_io readable;          /* These two only keep the loop from sleeping. */
+	ev_io readable;          /* This wakes the loop, and the next keeps it awake. */
 	ev_idle awake;
 	bool weak;
 	bool busy; /* The last slice ended with work still coming. */

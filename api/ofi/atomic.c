@@ -105,7 +105,7 @@ static void *gather(void *to, struct elements elements, size_t size)
 	return to;
 }
 
-/* weft takes each operand in one piece, and keeps using it. */
+/* weft needs each operand contiguous, and valid until the operation completes. */
 static struct ofi_copy *use_copy(struct ofi_endpoint *endpoint, const struct request *request,
 				 struct elements operand, uint64_t flags, uint64_t entry_flags,
 				 struct weft_atomic *atomic)
@@ -133,7 +133,7 @@ static struct ofi_copy *use_copy(struct ofi_endpoint *endpoint, const struct req
 	return copy;
 }
 
-/* weft's completion does not say that it fetched. */
+/* A callback of its own, since weft's completion does not tell a fetching atomic apart. */
 static void report_fetch(struct weft_endpoint *weft, const struct weft_completion *done)
 {
 	ofi_finish(weft_endpoint_context(weft), done, FI_ATOMIC | FI_READ, true);
@@ -212,7 +212,7 @@ static ssize_t apply(struct fid_ep *fid, struct request request, uint64_t flags)
 		   : ofi_leave(endpoint->domain, post(endpoint, &request, operand, count, flags));
 }
 
-/* The rest are libfabric's spellings of that. */
+/* libfabric's atomic calls, each a wrapper of the general post above. */
 
 #define ONE(buffer, count) (&(struct fi_ioc){(void *)(buffer), count})
 #define MSG(iov, iov_count, context)                                                               \

@@ -7,7 +7,7 @@
 #define INSERT_FLAGS (FI_MORE | FI_SYNC_ERR)
 
 struct ofi_av_slot {
-	size_t insertions;         /* It takes as many removals. */
+	size_t insertions;         /* The address stays until removed as often. */
 	struct weft_address *name; /* If it was inserted by node and service. */
 };
 
@@ -140,7 +140,7 @@ static int av_remove(struct fid_av *fid, fi_addr_t *addresses, size_t count, uin
 
 		first = first ? first : err;
 	}
-	/* The ids are free once the endpoints have heard, and a table reuses them at once. */
+	/* A turn tells the endpoints, which frees the ids: the next insertion must reuse them. */
 	ofi_progress(av->domain);
 	return (int)ofi_leave(av->domain, first);
 }

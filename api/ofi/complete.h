@@ -25,7 +25,7 @@ OFI_INLINE uint64_t ofi_flags_of(uint32_t flags)
 				[flags & OFI_TRAITS];
 }
 
-/* An address that no table has stays one: the ids of implicit peers are never handed out. */
+/* An address out of range becomes an id that no table has, and never an implicit peer's. */
 OFI_INLINE weft_peer_id ofi_peer(fi_addr_t address)
 {
 	return address < WEFT_PEER_IMPLICIT || address == FI_ADDR_UNSPEC ? (weft_peer_id)address

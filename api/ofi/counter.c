@@ -4,7 +4,7 @@
 struct wait {
 	struct ofi_counter *counter;
 	uint64_t threshold;
-	uint64_t failed; /* At the start. */
+	uint64_t failed; /* The failures that had been read when the wait began. */
 };
 
 void ofi_count_attach(struct ofi_count *count, struct ofi_counter *counter)

@@ -140,7 +140,7 @@ static ssize_t take(struct ofi_cq *cq, void *out, size_t room, fi_addr_t *source
 	return (ssize_t)count;
 }
 
-/* A missed probe is an entry, but a program that gets only those is idle. */
+/* A failed probe makes an entry too, but a program that gets only those is idle. */
 static bool has_news(const struct ofi_cq *cq)
 {
 	return cq->count > 1 || (cq->count && entry_at(cq, 0)->status != -ENOMSG);
@@ -149,7 +149,7 @@ static bool has_news(const struct ofi_cq *cq)
 /* Leaves the domain. */
 static OFI_NOINLINE ssize_t read_ring(struct ofi_cq *cq, void *out, size_t room, fi_addr_t *sources)
 {
-	/* Even if there are entries: probes can add them for ever. */
+	/* Make progress even if entries wait, since failed probes can keep adding them. */
 	if (cq->count < BATCH)
 		fill(cq);
 	else if (cq->count < room || !room)

@@ -125,7 +125,7 @@ bool ofi_info_fits(const struct fi_info *info)
 	       (!info->fabric_attr || is_ours("fabric", info->fabric_attr->name));
 }
 
-static uint64_t grant(uint64_t caps)
+static uint64_t offered_caps(uint64_t caps)
 {
 	/* FI_RMA_EVENT slows RMA down, so it comes only when asked for. */
 	if (!caps)
@@ -160,7 +160,7 @@ static void describe_sides(struct fi_info *info, const struct fi_tx_attr *tx,
 	info->rx_attr->caps = info->caps & RX_CAPS;
 	info->rx_attr->op_flags = rx->op_flags;
 	info->rx_attr->msg_order = ORDERS;
-	/* More fit, but programs allocate by this number. */
+	/* The queue takes more, but programs allocate buffers by this number. */
 	info->rx_attr->size = at_least(rx->size, OFI_SEND_QUEUE);
 	info->rx_attr->iov_limit = WEFT_IOV_MAX;
 }
@@ -196,7 +196,7 @@ static void describe_domain(struct fi_domain_attr *attr, const struct fi_domain_
 	attr->data_progress = asked->data_progress ? asked->data_progress : default_progress();
 	attr->resource_mgmt = asked->resource_mgmt ? asked->resource_mgmt : FI_RM_ENABLED;
 	attr->av_type = asked->av_type;
-	/* No mode is needed, but the two old ones are demands and not offers. */
+	/* No mode bit is needed. But a hint of FI_MR_BASIC or FI_MR_SCALABLE must be obeyed. */
 	if (asked->mr_mode == OFI_MR_BASIC || asked->mr_mode == OFI_MR_SCALABLE)
 		attr->mr_mode = asked->mr_mode;
 	attr->mr_key_size = sizeof(uint64_t);
@@ -260,7 +260,8 @@ int ofi_getinfo(uint32_t version, const char *node, const char *service, uint64_
 
 	if (!info)
 		return -FI_ENOMEM;
-	info->caps = grant(hints->caps | ASKED(hints, tx_attr)->caps | ASKED(hints, rx_attr)->caps);
+	info->caps = offered_caps(hints->caps | ASKED(hints, tx_attr)->caps |
+				  ASKED(hints, rx_attr)->caps);
 	describe_sides(info, ASKED(hints, tx_attr), ASKED(hints, rx_attr));
 	describe_endpoint(info->ep_attr, ASKED(hints, ep_attr));
 	describe_domain(info->domain_attr, ASKED(hints, domain_attr));

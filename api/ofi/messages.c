@@ -1,4 +1,4 @@
-/* Sends, receives and probes, tagged and untagged, in full. fast.c has the short ways. */
+/* Sends, receives and probes, tagged and untagged, in full. fast.c has the fast paths. */
 #include "complete.h"
 
 #define SEND_FLAGS (OFI_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE | OFI_NO_ENTRY)
@@ -16,7 +16,7 @@ static uint64_t kind_of(uint32_t untagged)
 	return untagged ? FI_MSG : FI_TAGGED;
 }
 
-/* An operation that wants no entry must still come back if it is counted. */
+/* An operation that wants no entry still needs a completion from weft if it is counted. */
 static void hush(const struct ofi_side *side, struct weft_msg *msg)
 {
 	if (side->messages.counter || (msg->flags & WEFT_MULTI))
@@ -92,7 +92,8 @@ static ssize_t post_receive(struct ofi_endpoint *endpoint, struct weft_msg msg, 
 	return err ? ofi_post_refused(endpoint, err, flags, entry_flags, msg.context) : 0;
 }
 
-/* This is kept in the caller's context, which libfabric demands to be a struct fi_context. */
+/* A claimed message. It is kept in the caller's context, which libfabric demands to be a struct
+ * fi_context. */
 struct claimed {
 	weft_claim claim;
 	uint64_t tag;
@@ -177,7 +178,8 @@ static ssize_t receive_any(struct fid_ep *fid, const struct fi_msg_tagged *given
 						   : post_receive(endpoint, msg, flags));
 }
 
-/* The rest are libfabric's many spellings of those two. No buffer needs a descriptor. */
+/* libfabric's calls, each a wrapper of the general send or receive. No buffer needs a descriptor.
+ */
 
 #define MSG(...) (&(struct fi_msg_tagged){__VA_ARGS__})
 

@@ -59,7 +59,7 @@ const char *ofi_name_text(const struct weft_address *address)
 		return NULL;
 	const char *text = (const char *)address->bytes + PREFIX_LENGTH;
 
-	/* It may be a peer's, and goes on into logs and into a string of settings. */
+	/* Check the text: it may come from a peer, and goes into logs and a string of settings. */
 	return strchr(text, ':') && ofi_loggable(text) == text && !strchr(text, ';') ? text : NULL;
 }
 
@@ -77,7 +77,7 @@ void ofi_name_setting(const struct weft_address *source, char *setting, size_t s
 		return;
 	int length = (int)(strrchr(text, ':') - text);
 
-	/* The interface has only the first of its many loopback addresses. */
+	/* Any 127.x.y.z is local, but the loopback interface lists only 127.0.0.1. */
 	if (starts_with(text, "127."))
 		snprintf(setting, size, "tcp_interfaces=127.0.0.0/8");
 	else if (*text == '[')

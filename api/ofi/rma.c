@@ -1,4 +1,5 @@
-/* Reads and writes. weft completes each once it has taken effect, which meets every level. */
+/* Reads and writes. weft completes each once it has taken effect, which meets every completion
+ * level. */
 #include "complete.h"
 
 #define READ_FLAGS (OFI_TX_OP_FLAGS | FI_MORE)
@@ -62,7 +63,7 @@ static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64
 	return err ? err : ofi_leave(endpoint->domain, post(endpoint, rma, flags, direction));
 }
 
-/* The rest are libfabric's spellings of that. The length is always that of our side. */
+/* libfabric's calls, each a wrapper of the general post. The local buffers give the length. */
 
 #define AT(address, key) (&(struct fi_rma_iov){address, 0, key}), 1
 #define MSG(...) (&(struct fi_msg_rma){__VA_ARGS__})

@@ -34,7 +34,7 @@ TEST(the_text_form_survives_case_and_white_space)
 	check_ok(weft_reactor_close(me.reactor));
 }
 
-TEST(any_damage_is_found)
+TEST(any_damage_to_an_address_is_found)
 {
 	struct weft_address good = make_address(1, 7), parsed = good;
 	struct weft_address newer = make_address(2, 7);

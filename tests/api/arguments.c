@@ -10,7 +10,7 @@ static void check_untouched(struct rank *me)
 	receive_pattern(me, me->other, 8, 0);
 }
 
-TEST(null_is_named)
+TEST(a_null_argument_is_refused_by_name)
 {
 	struct rank me = solo_open(NULL, NULL);
 	struct weft_completion done;
@@ -106,7 +106,7 @@ RANKS_TEST(bad_posts_are_refused)
 	shake_hands(me);
 }
 
-TEST(structs_of_other_ages_work_unless_they_ask_for_what_is_not_there)
+TEST(structs_of_other_releases_work_unless_they_set_an_unknown_field)
 {
 	struct rank me = solo_open(NULL, NULL);
 	struct op op = {0};
@@ -165,7 +165,7 @@ TEST(completions_have_one_destination_on_their_own_reactor)
 	check_ok(weft_reactor_close(other.reactor));
 }
 
-TEST(a_bad_cpu_listener_or_array_is_named)
+TEST(a_bad_cpu_listener_or_array_is_refused_with_its_cause)
 {
 	struct rank me = solo_open(NULL, NULL);
 

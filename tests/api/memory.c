@@ -111,7 +111,7 @@ static void check_bad_accesses(struct rank *me, uint64_t key)
 	struct weft_rma rma = {&(struct iovec){words, 8}, 1, me->other, key, .flags = WEFT_INJECT};
 	struct weft_atomic atomic = {.count = 1, .key = key, .peer = me->other};
 
-	/* No id means "here". */
+	/* RMA needs a real peer: WEFT_PEER_ANY does not stand for this endpoint. */
 	check_refused(weft_write(endpoint, WEFT_PEER_ANY, words, 8, key, 0, NULL), -EINVAL, "ANY");
 	check_refused(weft_read(endpoint, me->other + 1, words, 8, key, 0, NULL), -ENOENT, "peer");
 	check_refused(weft_flush(endpoint, WEFT_PEER_IMPLICIT, NULL), -ENOENT, "peer");

@@ -323,7 +323,7 @@ RANKS_TEST(a_reactor_can_be_handed_on_and_its_old_thread_may_exit, .may_die = 1 
 	work_in_shifts(me, true);
 }
 
-RANKS_TEST(it_even_survives_a_thread_that_exits_without_releasing_it, .may_die = 1 << 1)
+RANKS_TEST(a_reactor_survives_a_thread_that_exits_without_releasing_it, .may_die = 1 << 1)
 {
 	work_in_shifts(me, false);
 }

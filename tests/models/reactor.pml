@@ -1,5 +1,5 @@
 /*
- * The gate word of core/scheduler.h, with reactor/wait.c and reactor/thread.c: a reactor that may
+ * The alerts word of core/scheduler.h, with reactor/wait.c and reactor/thread.c: a reactor that may
  * sleep opens every letter, sees it whole, and first sees a removal that came before it.
  *
  * One thread sends a letter. Another removes an address, and then sends one too.
@@ -30,7 +30,7 @@
 #define TURN(slot) (slot)
 #define BODY(slot) (2 + slot)
 #define WRITTEN 4
-#define GATE 5
+#define ALERTS 5
 #define WORDS 6
 #include "memory.pml"
 
@@ -39,18 +39,18 @@
 bool eventfd;
 
 inline signal(t, reason) {
-	update(t, GATE, gate, gate | reason, SIGNAL);
+	update(t, ALERTS, alerts, alerts | reason, SIGNAL);
 	if
-	:: (gate & ASLEEP) && !(gate & SIGNALS) -> eventfd = true
+	:: (alerts & ASLEEP) && !(alerts & SIGNALS) -> eventfd = true
 	:: else
 	fi;
-	gate = 0
+	alerts = 0
 }
 
 byte author[2]; /* Of the letter in each slot. Only the checks read it. */
 
 active [2] proctype poster() {
-	byte me = _pid - THREADS, slot, gate;
+	byte me = _pid - THREADS, slot, alerts;
 
 	if
 	:: me == REMOVER -> signal(me, NEWS)
@@ -64,11 +64,11 @@ active [2] proctype poster() {
 }
 
 inline take_news() {
-	load(REACTOR, GATE, gate, RELAXED);
+	load(REACTOR, ALERTS, alerts, RELAXED);
 	if
-	:: gate & NEWS ->
-		update(REACTOR, GATE, gate, gate | MAIL, SEQ_CST);
-		update(REACTOR, GATE, gate, gate & ~NEWS, SEQ_CST);
+	:: alerts & NEWS ->
+		update(REACTOR, ALERTS, alerts, alerts | MAIL, SEQ_CST);
+		update(REACTOR, ALERTS, alerts, alerts & ~NEWS, SEQ_CST);
 		has_news = true
 	:: else
 	fi
@@ -91,16 +91,16 @@ inline open_letters() {
 }
 
 active proctype reactor() {
-	byte gate, opened;
+	byte alerts, opened;
 	bool ready, has_news;
 
-turn:	load(REACTOR, GATE, gate, RELAXED);
+turn:	load(REACTOR, ALERTS, alerts, RELAXED);
 	if
-	:: gate -> /* weft_reactor_take_signals() */
-		update(REACTOR, GATE, gate, 0, SEQ_CST);
-		has_news = has_news || (gate & NEWS);
+	:: alerts -> /* weft_reactor_take_signals() */
+		update(REACTOR, ALERTS, alerts, 0, SEQ_CST);
+		has_news = has_news || (alerts & NEWS);
 		if
-		:: gate & MAIL -> open_letters()
+		:: alerts & MAIL -> open_letters()
 		:: else
 		fi
 	:: else
@@ -114,16 +114,16 @@ turn:	load(REACTOR, GATE, gate, RELAXED);
 	eventfd = false;
 #endif
 #ifndef ASLEEP_IN_TWO_STEPS
-	update(REACTOR, GATE, gate, gate | ASLEEP, SEQ_CST);
+	update(REACTOR, ALERTS, alerts, alerts | ASLEEP, SEQ_CST);
 #else
-	load(REACTOR, GATE, gate, SEQ_CST);
-	store(REACTOR, GATE, gate | ASLEEP, SEQ_CST);
+	load(REACTOR, ALERTS, alerts, SEQ_CST);
+	store(REACTOR, ALERTS, alerts | ASLEEP, SEQ_CST);
 #endif
 #ifdef WAKE_UPS_USED_UP_LAST
 	eventfd = false;
 #endif
 	/* The sleep. */
-	(gate & SIGNALS) || eventfd;
+	(alerts & SIGNALS) || eventfd;
 	goto turn;
 done:	skip
 }

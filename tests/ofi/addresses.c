@@ -45,7 +45,7 @@ NODES_TEST(a_table_inserts_looks_up_and_removes, .av_type = FI_AV_TABLE)
 	check_vector(me);
 }
 
-NODES_TEST(so_does_a_map, .av_type = FI_AV_MAP)
+NODES_TEST(a_map_inserts_looks_up_and_removes, .av_type = FI_AV_MAP)
 {
 	check_vector(me);
 }

@@ -52,7 +52,7 @@ static void check_no_data(struct fi_info *hints, const char *node, const char *c
 		check_no_data(hints, NULL, cause);                                                 \
 	} while (0)
 
-TEST(what_does_not_work_is_refused_and_the_log_says_why)
+TEST(unsupported_hints_are_refused_and_the_log_says_why)
 {
 	check_hint_refused(caps, FI_TAGGED | FI_HMEM, "FI_HMEM");
 	check_hint_refused(caps, FI_MSG | FI_TRIGGER, "FI_TRIGGER");
@@ -131,7 +131,7 @@ TEST(the_old_region_modes_are_granted_and_the_new_ones_declined)
 	}
 }
 
-TEST(it_answers_to_the_running_librarys_own_version)
+TEST(the_provider_accepts_the_running_libfabrics_api_version)
 {
 	struct fi_info *hints = hints_for((struct setup){0}), *info;
 
@@ -186,7 +186,7 @@ TEST(objects_in_use_do_not_close_and_all_descriptors_go_with_them)
 	check_equal(open_descriptors(), descriptors);
 }
 
-TEST(an_endpoint_says_what_it_lacks)
+TEST(an_endpoint_that_is_not_bound_or_enabled_refuses_calls)
 {
 	struct weft_address name;
 	struct fid_stx *shared;

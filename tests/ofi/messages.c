@@ -130,7 +130,7 @@ NODES_TEST_WITH(a_directed_receive_takes_only_its_sender, (struct plan){.ranks =
 	}
 }
 
-NODES_TEST(without_the_capability_a_source_is_ignored, .caps = FI_TAGGED)
+NODES_TEST(without_fi_directed_recv_a_source_is_ignored, .caps = FI_TAGGED)
 {
 	me->id ? receive_tagged(me, 12345, 8, 1) : send_tagged(me, me->other, 8, 1);
 }
@@ -257,7 +257,7 @@ static void receive_many(struct node *me, bool wants_entries)
 	free(buffer);
 }
 
-NODES_TEST(a_multi_receive_buffer_fills_and_is_released_apart, .selective = true)
+NODES_TEST(a_multi_receive_buffer_fills_and_is_released_by_an_entry_of_its_own, .selective = true)
 {
 	char message[200];
 

@@ -73,7 +73,7 @@ static int insert_own(struct node *node)
 	return -err;
 }
 
-/* So that its next operation needs memory, be it only one that undoes a half-made region. */
+/* Empties the endpoint's pool, so that even undoing a half-made region has to allocate. */
 static void use_up_operations(struct fid_ep *endpoint)
 {
 	ssize_t err;

@@ -27,22 +27,22 @@ static void check_format(struct node *me, size_t size)
 	free(entries);
 }
 
-NODES_TEST(the_context_format, .format = FI_CQ_FORMAT_CONTEXT)
+NODES_TEST(entries_of_the_context_format_are_filled_in, .format = FI_CQ_FORMAT_CONTEXT)
 {
 	check_format(me, sizeof(struct fi_cq_entry));
 }
 
-NODES_TEST(the_message_format, .format = FI_CQ_FORMAT_MSG)
+NODES_TEST(entries_of_the_message_format_are_filled_in, .format = FI_CQ_FORMAT_MSG)
 {
 	check_format(me, sizeof(struct fi_cq_msg_entry));
 }
 
-NODES_TEST(the_data_format, .format = FI_CQ_FORMAT_DATA)
+NODES_TEST(entries_of_the_data_format_are_filled_in, .format = FI_CQ_FORMAT_DATA)
 {
 	check_format(me, sizeof(struct fi_cq_data_entry));
 }
 
-NODES_TEST(the_tagged_format, .format = FI_CQ_FORMAT_TAGGED)
+NODES_TEST(entries_of_the_tagged_format_are_filled_in, .format = FI_CQ_FORMAT_TAGGED)
 {
 	check_format(me, sizeof(struct fi_cq_tagged_entry));
 }

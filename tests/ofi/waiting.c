@@ -84,7 +84,7 @@ NODES_TEST(a_blocking_read_sleeps)
 	check_sleep(me, wait_in_sread);
 }
 
-NODES_TEST(the_descriptor_sleeps)
+NODES_TEST(a_program_sleeps_on_a_queues_descriptor)
 {
 	check_sleep(me, wait_on_descriptor);
 }
@@ -94,7 +94,7 @@ NODES_TEST(a_counter_wait_sleeps, .counted = true)
 	check_sleep(me, wait_on_counter);
 }
 
-NODES_TEST(a_counters_descriptor_sleeps, .counted = true, .split = true)
+NODES_TEST(a_program_sleeps_on_a_counters_descriptor, .counted = true, .split = true)
 {
 	check_sleep(me, wait_on_counters_descriptor);
 }

@@ -43,7 +43,7 @@ static void forbid_locked_memory(struct rank *me)
 }
 
 /* Whether rings count against the limit depends on the kernel. */
-RANKS_TEST(it_works_with_no_locked_memory, .before_open = forbid_locked_memory)
+RANKS_TEST(a_reactor_opens_with_no_locked_memory, .before_open = forbid_locked_memory)
 {
 	struct weft_reactor_info info;
 
@@ -79,7 +79,7 @@ static void await_events(struct weft_reactor *reactor, uint32_t *seen, uint32_t 
 	check_equal(*seen, events);
 }
 
-TEST(a_descriptor_is_level_triggered_and_let_go_of_at_once)
+TEST(a_descriptor_is_level_triggered_and_released_when_its_hook_is_removed)
 {
 	struct rank me = solo_open(NULL, NULL);
 	struct weft_hook *reading, *writing;
@@ -181,7 +181,7 @@ TEST(a_polling_loop_sees_descriptors_too)
 	close(ends[0]);
 }
 
-TEST(what_cannot_be_watched_is_refused_alike)
+TEST(both_back_ends_refuse_a_descriptor_that_cannot_be_watched)
 {
 	struct rank me = solo_open(NULL, NULL);
 	int file = open("/dev/null", O_RDONLY);
@@ -216,7 +216,7 @@ TEST(a_wait_ends_at_its_timeout_or_by_a_signal_handlers_wake)
 	check_ok(weft_reactor_wait(me.reactor, 3));
 	check_refused(weft_recv_wait(me.endpoint, me.other, NULL, 0, 0, 0, 0, &done), -ETIMEDOUT,
 		      "deadline");
-	/* A turn in between does not use a wake-up up. */
+	/* A wake-up outlasts a turn, and still ends the next wait. */
 	check_ok(weft_reactor_wake(me.reactor));
 	pump(&me, 0);
 	check_ok(weft_wait(me.endpoint, &done, 1, -1));

@@ -39,7 +39,7 @@ static void count_firing(struct weft_hook *hook, uint32_t events, void *context)
 	++*(int *)context;
 }
 
-TEST(a_timer_fires_when_due_and_a_periodic_one_keeps_its_beat)
+TEST(a_timer_fires_when_due_and_a_periodic_one_does_not_drift)
 {
 	struct rank me = open_stepped();
 	struct weft_hook *once, *periodic;
@@ -175,7 +175,7 @@ static void post_again(struct weft_endpoint *endpoint, const struct weft_complet
 						  .context = done->context});
 }
 
-TEST(nothing_that_always_has_work_starves_the_rest)
+TEST(a_source_that_always_has_work_starves_nothing_else)
 {
 	struct rank me = open_stepped();
 	struct script greedy = {.work = 1000000}, modest = {0};
@@ -278,7 +278,7 @@ static void remove_address(struct script *script)
 }
 
 /* Each cause, in each window: after the last turn, while sources are armed, and after the yes. */
-TEST(no_window_loses_a_wake_up)
+TEST(no_wake_up_is_lost_before_during_or_after_preparing_to_sleep)
 {
 	static void (*const causes[])(struct script *) = {wake, post_to_self, start_timer,
 							  remove_address, give_work};
@@ -308,7 +308,7 @@ TEST(no_window_loses_a_wake_up)
 	}
 }
 
-TEST(a_query_does_not_wake_it)
+TEST(a_query_does_not_wake_a_sleeping_reactor)
 {
 	struct rank me = open_stepped();
 
@@ -319,7 +319,7 @@ TEST(a_query_does_not_wake_it)
 	check_ok(weft_reactor_close(me.reactor));
 }
 
-TEST(asking_twice_does_not_swallow_a_wake_up)
+TEST(preparing_to_sleep_twice_does_not_swallow_a_wake_up)
 {
 	struct rank me = open_stepped();
 
