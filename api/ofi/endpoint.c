@@ -38,19 +38,35 @@ static int disable(struct ofi_endpoint *endpoint)
 	return 0;
 }
 
+static bool is_set(const char *variable)
+{
+	const char *value = getenv(variable);
+
+	return value && *value;
+}
+
+/* An MPI program may leave any number of large sends unmatched, and still expects the next to go.
+ */
+static void choose_settings(const struct ofi_endpoint *endpoint, char *settings, size_t size)
+{
+	size_t send_queue = is_set("WEFT_SEND_QUEUE") ? endpoint->send_queue : OFI_QUEUE_MAX;
+
+	ofi_name_setting(&endpoint->source, settings, size);
+	if (send_queue > OFI_QUEUE_SIZE)
+		snprintf(strchr(settings, '\0'), size - strlen(settings), "; send_queue=%zu",
+			 send_queue);
+}
+
 static int enable(struct ofi_endpoint *endpoint)
 {
 	struct ofi_cq *cq = endpoint->rx.cq;
-	char settings[128];
+	char settings[192];
 
 	if (endpoint->weft)
 		return 0;
 	if (!endpoint->av)
 		return ofi_fail(-FI_ENOAV, FI_LOG_EP_CTRL, "no address vector is bound\n");
-	ofi_name_setting(&endpoint->source, settings, sizeof(settings));
-	if (endpoint->send_queue > OFI_SEND_QUEUE)
-		snprintf(strchr(settings, '\0'), sizeof(settings) - strlen(settings),
-			 "; send_queue=%zu", endpoint->send_queue);
+	choose_settings(endpoint, settings, sizeof(settings));
 	bool direct = endpoint->domain->serial && cq && cq == endpoint->tx.cq &&
 		      !cq->direct_owner && !(endpoint->counted & (FI_SEND | FI_RECV));
 	struct weft_endpoint_opts opts = {.settings = settings,

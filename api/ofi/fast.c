@@ -27,8 +27,8 @@ static OFI_FLATTEN ssize_t trecv(struct fid_ep *fid, void *buffer, size_t length
 				 uint64_t ignore, void *context)
 {
 	struct ofi_endpoint *endpoint = enter(fid);
-	int err = weft_recv(endpoint->weft, ofi_peer(source | endpoint->any_source), buffer, length,
-			    tag, ignore, context);
+	int err = weft_recv(OFI_NOT_NULL(endpoint->weft), ofi_peer(source | endpoint->any_source),
+			    buffer, length, tag, ignore, context);
 
 	return likely(!err) ? accepted(endpoint) : refused(endpoint, err, 0, FI_RECV, context);
 }
@@ -37,7 +37,8 @@ static OFI_FLATTEN ssize_t tsend(struct fid_ep *fid, const void *buffer, size_t 
 				 void *desc OFI_UNUSED, fi_addr_t to, uint64_t tag, void *context)
 {
 	struct ofi_endpoint *endpoint = enter(fid);
-	int err = weft_send(endpoint->weft, ofi_peer(to), buffer, length, tag, context);
+	int err =
+		weft_send(OFI_NOT_NULL(endpoint->weft), ofi_peer(to), buffer, length, tag, context);
 
 	return likely(!err) ? accepted(endpoint) : refused(endpoint, err, 0, FI_SEND, context);
 }
@@ -46,7 +47,7 @@ static OFI_FLATTEN ssize_t tinject(struct fid_ep *fid, const void *buffer, size_
 				   fi_addr_t to, uint64_t tag)
 {
 	struct ofi_endpoint *endpoint = enter(fid);
-	int err = weft_inject(endpoint->weft, ofi_peer(to), buffer, length, tag);
+	int err = weft_inject(OFI_NOT_NULL(endpoint->weft), ofi_peer(to), buffer, length, tag);
 
 	return likely(!err) ? accepted(endpoint)
 			    : refused(endpoint, err, OFI_INJECT_CALL, FI_SEND, NULL);
@@ -65,7 +66,7 @@ OFI_INLINE int send_with_data(struct ofi_endpoint *endpoint, const void *buffer,
 			       .flags = WEFT_IMM | flags,
 			       .context = context};
 
-	return weft_sendmsg(endpoint->weft, &msg);
+	return weft_sendmsg(OFI_NOT_NULL(endpoint->weft), &msg);
 }
 
 static OFI_FLATTEN ssize_t tsenddata(struct fid_ep *fid, const void *buffer, size_t length,

@@ -153,7 +153,7 @@ static void describe_sides(struct fi_info *info, const struct fi_tx_attr *tx,
 	info->tx_attr->op_flags = tx->op_flags;
 	info->tx_attr->msg_order = ORDERS;
 	info->tx_attr->inject_size = WEFT_INJECT_MAX;
-	info->tx_attr->size = at_least(tx->size, OFI_SEND_QUEUE);
+	info->tx_attr->size = at_least(tx->size, OFI_QUEUE_SIZE);
 	info->tx_attr->iov_limit = WEFT_IOV_MAX;
 	info->tx_attr->rma_iov_limit = 1;
 
@@ -161,7 +161,7 @@ static void describe_sides(struct fi_info *info, const struct fi_tx_attr *tx,
 	info->rx_attr->op_flags = rx->op_flags;
 	info->rx_attr->msg_order = ORDERS;
 	/* The queue takes more, but programs allocate buffers by this number. */
-	info->rx_attr->size = at_least(rx->size, OFI_SEND_QUEUE);
+	info->rx_attr->size = at_least(rx->size, OFI_QUEUE_SIZE);
 	info->rx_attr->iov_limit = WEFT_IOV_MAX;
 }
 

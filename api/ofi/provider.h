@@ -35,8 +35,8 @@
 /* The name of the provider, of its fabric and of its domain. */
 #define OFI_NAME "weft"
 
-/* The defaults of weft's two queues. Hints may raise the first as far as the second. */
-#define OFI_SEND_QUEUE 16384
+/* The size that fi_getinfo() reports unless hints ask for more, and the most that weft takes. */
+#define OFI_QUEUE_SIZE 16384
 #define OFI_QUEUE_MAX 1048576
 /* The longest operand of an atomic. */
 #define OFI_ATOMIC_BYTES WEFT_MESSAGE_MAX

@@ -286,6 +286,30 @@ NODES_TEST(with_the_inject_flag_the_buffer_is_free_at_once, .tx_flags = FI_INJEC
 	free(buffer);
 }
 
+#define UNMATCHED_SENDS 120000
+#define UNMATCHED_SIZE (100 * KIB)
+
+NODES_TEST(very_many_unmatched_large_sends_leave_room_for_the_next, .selective = true)
+{
+	char *buffer = patterned(UNMATCHED_SIZE, 1);
+	struct request request;
+
+	for (int i = 0; !me->id && i <= UNMATCHED_SENDS; i++)
+		check_ok(fi_tsend(me->ep, buffer, UNMATCHED_SIZE, NULL, me->other, 1, &request));
+	barrier_without_progress(me->rank);
+	/* Otherwise the sender's close would wait for the receives. */
+	if (me->id) {
+		check_ok(fi_close(&me->ep->fid));
+		me->ep = NULL;
+	}
+	barrier_without_progress(me->rank);
+	if (!me->id) {
+		check_ok(fi_close(&me->ep->fid));
+		me->ep = NULL;
+	}
+	free(buffer);
+}
+
 NODES_TEST(each_completion_level_waits_for_its_event, .threading = "domain")
 {
 	static const uint64_t levels[] = {FI_INJECT_COMPLETE, FI_TRANSMIT_COMPLETE,
