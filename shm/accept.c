@@ -21,16 +21,24 @@ static struct weft_shm *shm_of(const struct weft_caller *caller)
 	return weft_container_of(caller->socket, struct weft_shm, socket);
 }
 
+/* io_uring can keep the socket of a dead process open for some milliseconds. */
+static bool has_gone(const struct caller *caller)
+{
+	return weft_shm_socket_has_hung_up(caller->base.watch.fd) ||
+	       (getpgid(caller->pid) < 0 && errno == ESRCH);
+}
+
 static int vouch(struct weft_caller *base)
 {
 	struct caller *caller = weft_container_of(base, struct caller, base);
-	int err = weft_shm_socket_vouch(base->watch.fd, geteuid(), &caller->pid);
+	uid_t first_user = shm_of(base)->first_user;
 
-	/* It took us for the user that we were, and has gone, so it cannot send that again. */
-	caller->foreign =
-		err == -EACCES && weft_shm_socket_has_hung_up(base->watch.fd) &&
-		!weft_shm_socket_vouch(base->watch.fd, shm_of(base)->first_user, &caller->pid);
-	return caller->foreign ? 0 : err;
+	/* It took us for the user that we were, and cannot send its messages again by another way.
+	 */
+	caller->foreign = first_user != geteuid() &&
+			  !weft_shm_socket_vouch(base->watch.fd, first_user, &caller->pid) &&
+			  has_gone(caller);
+	return caller->foreign ? 0 : weft_shm_socket_vouch(base->watch.fd, geteuid(), &caller->pid);
 }
 
 static bool follows_its_own_call(const struct caller *caller)

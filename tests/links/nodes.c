@@ -1,8 +1,10 @@
 /* Opening, stepping and closing reactors and endpoints, and what they do to their tables. */
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <sys/random.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include "profile.h"
@@ -18,6 +20,8 @@
 struct world world;
 static struct weft_reactor *strangers; /* It takes no turns. */
 static uint8_t identity_rank;
+static uint64_t refusals_in_four;
+static bool proc_is_closed;
 
 /*
  * Crossed dials are settled by comparing identities, so the seed must decide their order. The other
@@ -31,6 +35,26 @@ __attribute__((visibility("default"))) ssize_t getrandom(void *buffer, size_t le
 	if (identity_rank && got >= 8)
 		((uint8_t *)buffer)[7] = identity_rank;
 	return got;
+}
+
+/* Nobody's limit is near here, so this stands in for a user with too many descriptors in flight. */
+__attribute__((visibility("default"))) ssize_t sendmsg(int fd, const struct msghdr *message,
+						       int flags)
+{
+	if (!message->msg_controllen || profile()->devices[0] || below(4) >= refusals_in_four)
+		return syscall(SYS_sendmsg, fd, message, flags);
+	errno = ETOOMANYREFS;
+	return -1;
+}
+
+/* And this for peers whose descriptors /proc does not show. */
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+__attribute__((visibility("default"))) int stat(const char *path, struct stat *status)
+{
+	if (!proc_is_closed || !strstr(path, "/fd/"))
+		return fstatat(AT_FDCWD, path, status, 0);
+	errno = EACCES;
+	return -1;
 }
 
 static uint64_t read_clock(void *context)
@@ -136,6 +160,8 @@ void open_nodes(int count)
 				       ? "connect_timeout=3000s; tcp_timeout=3000s; log=info"
 				       : "connect_timeout=300s; tcp_timeout=3000s; log=info";
 
+	refusals_in_four = (uint64_t)ONE_OF(0, 0, 2, 3);
+	proc_is_closed = one_in(3);
 	world.node_count = count;
 	world.now = MS;
 	each_node (node) {

@@ -350,6 +350,28 @@ RANKS_TEST(a_ring_that_is_wiped_out_is_found_when_the_scribbler_goes, .ranks = 3
 		check_ok(await(me, &op));
 }
 
+/* With so many links, the review comes a moment after the departure. */
+RANKS_TEST(a_ring_that_is_wiped_out_in_a_crowd_is_found_when_the_scribbler_goes, .ranks = 3,
+	   .may_die = 1 << SCRIBBLER)
+{
+	struct weft_endpoint *quiet;
+	struct op op;
+
+	for (int i = 0; me->id == BYSTANDER && i < 100; i++) {
+		check_ok(weft_endpoint_open(
+			me->reactor, &(struct weft_endpoint_opts){.table = me->table}, &quiet));
+		check_ok(weft_inject(quiet, me->other, NULL, 0, 0));
+	}
+	for (int i = 0; me->id == VICTIM && i < 100; i++)
+		receive_pattern(me, WEFT_PEER_ANY, 0, 0);
+	barrier(me);
+	wipe_out_a_ring(me, &op, false);
+	if (me->id == SCRIBBLER)
+		raise(SIGKILL);
+	if (me->id == VICTIM)
+		check_ok(await(me, &op));
+}
+
 /* It makes no progress, so it does not learn that it has been cut off, and keeps the bell. */
 RANKS_TEST(a_scribbler_that_was_cut_off_cannot_hide_a_sleep, .ranks = 3)
 {

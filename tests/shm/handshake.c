@@ -167,6 +167,31 @@ RANKS_TEST(a_receiver_out_of_descriptors_loses_nothing)
 		close(taken[--count]);
 }
 
+RANKS_TEST(silent_callers_leave_a_descriptor_for_a_hello_and_then_make_way,
+	   .settings = "connect_timeout=1000s")
+{
+	rlim_t limit = (rlim_t)open_descriptors() + 6;
+	int silent[12] = {0};
+
+	for (size_t i = 0; me->id && i < COUNT(silent); i++)
+		silent[i] = dial(me, 0);
+	barrier_without_progress(me);
+	if (me->id) {
+		barrier_without_progress(me);
+		send_pattern(me, me->other, 8, 1);
+		barrier_without_progress(me);
+		for (size_t i = 0; i < COUNT(silent); i++)
+			close(silent[i]);
+		return;
+	}
+	check_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit, limit}));
+	await_log(me, "ulimit -n");
+	check_ok(close(dup(0)));
+	barrier_without_progress(me);
+	receive_pattern(me, WEFT_PEER_ANY, 8, 1);
+	barrier_without_progress(me);
+}
+
 /* Fills both directions' cells with rubbish that counts as published. */
 static void scribble_on_segments(uint64_t seed)
 {

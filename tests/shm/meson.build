@@ -1,7 +1,10 @@
 suites += {
+  'shm/descriptors': {},
   'shm/handshake': {'includes': private_includes},
   'shm/ipc': {},
   'shm/mapped': {},
+  'shm/reconnect': {},
+  'shm/refusals': {},
   'shm/single_copy': {},
   'shm/steady_state': {},
 }
