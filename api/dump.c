@@ -54,8 +54,8 @@ static const char *send_awaits(const struct weft_op *op)
 	if (op->state == WEFT_OP_UNACKED)
 		return op->flags & WEFT_MATCHED ? "a receive to match it" : "word of its delivery";
 	if (op->state == WEFT_OP_SENDING)
-		return op->flags & WEFT_OP_LARGE ? "a receive to match and fetch it"
-						 : "the transport to finish it";
+		return op->send.announced ? "a receive to match and fetch it"
+					  : "the transport to finish it";
 	if (op->peer->phase != WEFT_PHASE_UP)
 		return "the connection";
 	if (op->flags & WEFT_OP_STAGING)
@@ -81,7 +81,7 @@ static const char *access_awaits(const struct weft_op *op)
 		return op->rma.path == WEFT_PATH_MAPPED ? "its copy" : "the target's answer";
 	if (op->peer->phase != WEFT_PHASE_UP)
 		return "the connection";
-	if (op->peer->rma.queue.next != &op->link ||
+	if (op->peer->rma.queue.next != &op->link || weft_rma_is_behind_flush(op) ||
 	    ((op->rma.kind == WEFT_RMA_FLUSH || (op->flags & WEFT_FENCE)) &&
 	     !weft_rma_is_idle(op->peer)))
 		return "earlier accesses";
@@ -105,7 +105,7 @@ static void dump_access(const struct dump *dump, const struct weft_op *op)
 
 static void dump_posted(const struct dump *dump, const struct weft_op *op)
 {
-	const struct weft_key *key = &op->posted.node.key;
+	const struct weft_key *key = &op->posted.entry.node.key;
 
 	say(dump, "receive from %s, %s, ignoring %#" PRIx64 ", %zu bytes, context %p: waits for %s",
 	    name_of((struct weft_peer *)key->source).text, label_of(op->flags, key->tag).text,
@@ -131,7 +131,7 @@ static void dump_message(const struct dump *dump, const struct weft_message *mes
 static void dump_op(const struct dump *dump, const struct weft_op *op)
 {
 	if (op->state == WEFT_OP_CLAIM)
-		dump_message(dump, op->message);
+		dump_message(dump, op->recv.message);
 	if (op->flags & WEFT_OP_INTERNAL)
 		return;
 	switch ((enum weft_op_state)op->state) {

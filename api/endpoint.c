@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "api/call.h"
+#include "core/rma/rma.h"
 #include "efa/efa.h"
 #include "reactor/queue.h"
 #include "self/self.h"
@@ -71,7 +72,7 @@ static int open_endpoint(struct weft_reactor *reactor, const struct weft_endpoin
 	if (err || (err = check_opts(reactor, opts)) || (!table && (err = weft_table_open(&table))))
 		return err;
 	struct weft_endpoint *endpoint =
-		weft_endpoint_create(&reactor->scheduler, table, &settings);
+		weft_endpoint_create(&reactor->scheduler, table, &settings, &weft_rma_hooks);
 
 	if (!opts->table)
 		weft_table_release(table);

@@ -125,8 +125,8 @@ static void open_cancel(void *body)
 	finish(post->endpoint);
 }
 
-static int admit(struct weft_endpoint *endpoint, enum weft_op_quota quota, void (*open)(void *body),
-		 struct post **post)
+static int admit(struct weft_endpoint *endpoint, enum weft_op_quota quota, weft_peer_id peer,
+		 void (*open)(void *body), struct post **post)
 {
 	struct weft_scheduler *scheduler = endpoint->scheduler;
 	int err = 0;
@@ -135,11 +135,9 @@ static int admit(struct weft_endpoint *endpoint, enum weft_op_quota quota, void 
 	atomic_fetch_add(&endpoint->handed_in, 1);
 	if (endpoint->closing > (open == open_cancel ? WEFT_CLOSE_SENDS : WEFT_OPEN))
 		err = weft_fail_closing();
-	/* Posts still on their way may overshoot the limit, by at most the letters that can wait.
-	 */
-	else if (quota != WEFT_QUOTA_NONE && weft_op_room(&endpoint->ops, quota) <= 0)
-		err = weft_fail_full(quota);
-	else if (!(*post = weft_letter_start(weft_reactor_of(scheduler), open)))
+	else /* Posts still on their way may overshoot the limit, by as many as can wait. */
+		err = weft_check_room(endpoint, quota, peer);
+	if (!err && !(*post = weft_letter_start(weft_reactor_of(scheduler), open)))
 		err = weft_fail_plain(-EAGAIN,
 				      "the progress thread has not taken the earlier posts yet");
 	if (err) {
@@ -172,7 +170,7 @@ static int hand_in(struct weft_endpoint *endpoint, enum weft_op_quota quota,
 		   void (*open)(void *body), const struct weft_send *send)
 {
 	struct post *post = NULL;
-	int err = admit(endpoint, quota, open, &post);
+	int err = admit(endpoint, quota, send->msg->peer, open, &post);
 
 	if (err)
 		return err;
@@ -185,7 +183,7 @@ int weft_hand_in_access(struct weft_endpoint *endpoint, const struct weft_access
 {
 	size_t length = access->length;
 	struct post *post = NULL;
-	int err = admit(endpoint, WEFT_QUOTA_SEND, open_access, &post);
+	int err = admit(endpoint, WEFT_QUOTA_SEND, access->msg.peer, open_access, &post);
 
 	if (err)
 		return err;

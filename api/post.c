@@ -89,7 +89,7 @@ int weft_post_send(struct weft_endpoint *endpoint, const struct weft_msg *msg, v
 		return err;
 	if (msg->flags & WEFT_INJECT)
 		err = weft_tx_inject(endpoint, msg, send.length);
-	else if (!(err = weft_check_room(endpoint, WEFT_QUOTA_SEND)))
+	else if (!(err = weft_check_room(endpoint, WEFT_QUOTA_SEND, msg->peer)))
 		err = weft_tx_post(endpoint, &send);
 	return weft_endpoint_leave(endpoint, err);
 }
@@ -110,7 +110,7 @@ int weft_post_recv(struct weft_endpoint *endpoint, const struct weft_msg *msg)
 	if ((err = weft_endpoint_enter(endpoint)))
 		return err;
 	/* A claim has its place in the queue already. */
-	if (msg->claim || !(err = weft_check_room(endpoint, WEFT_QUOTA_RECV)))
+	if (msg->claim || !(err = weft_check_room(endpoint, WEFT_QUOTA_RECV, msg->peer)))
 		err = weft_rx_post(endpoint, msg, length);
 	return weft_endpoint_leave(endpoint, err);
 }
@@ -139,7 +139,7 @@ int weft_peek_sized(struct weft_endpoint *endpoint, const struct weft_msg *msg, 
 	if (err || (err = weft_check_flags(msg->flags, WEFT_UNTAGGED, "a peek")) ||
 	    (err = weft_endpoint_enter(endpoint)))
 		return err;
-	if (!claim || !(err = weft_check_room(endpoint, WEFT_QUOTA_RECV)))
+	if (!claim || !(err = weft_check_room(endpoint, WEFT_QUOTA_RECV, msg->peer)))
 		err = weft_rx_peek(endpoint, msg, found, claim);
 	return weft_endpoint_leave(endpoint, err);
 }

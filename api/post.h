@@ -29,16 +29,17 @@ int weft_hand_in_recv(struct weft_endpoint *endpoint, const struct weft_msg *msg
 int weft_hand_in_access(struct weft_endpoint *endpoint, const struct weft_access *access);
 int weft_hand_in_cancel(struct weft_endpoint *endpoint, void *context, uint32_t flags);
 
-static inline int weft_fail_full(enum weft_op_quota quota)
+/* Any thread. Is there room for a post to peer @id? */
+static inline int weft_check_room(struct weft_endpoint *endpoint, enum weft_op_quota quota,
+				  weft_peer_id id)
 {
-	return weft_fail_plain(-EAGAIN, quota == WEFT_QUOTA_SEND
-						? "the send queue is full (WEFT_SEND_QUEUE)"
-						: "the receive queue is full (WEFT_RECV_QUEUE)");
-}
-
-static inline int weft_check_room(struct weft_endpoint *endpoint, enum weft_op_quota quota)
-{
-	return weft_op_room(&endpoint->ops, quota) > 0 ? 0 : weft_fail_full(quota);
+	if (quota == WEFT_QUOTA_NONE || weft_op_room(&endpoint->ops, quota) > 0)
+		return 0;
+	if (quota == WEFT_QUOTA_RECV)
+		return weft_fail_plain(-EAGAIN, "the receive queue is full (WEFT_RECV_QUEUE)");
+	return weft_tx_has_reserve(endpoint, id)
+		       ? 0
+		       : weft_fail_plain(-EAGAIN, "the send queue is full (WEFT_SEND_QUEUE)");
 }
 
 /* May a post take its fast path? */

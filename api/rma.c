@@ -34,7 +34,7 @@ static int post(struct weft_endpoint *endpoint, const struct weft_access *access
 
 	if (err)
 		return err;
-	if (!(err = weft_check_room(endpoint, WEFT_QUOTA_SEND)))
+	if (!(err = weft_check_room(endpoint, WEFT_QUOTA_SEND, access->msg.peer)))
 		err = weft_rma_post(endpoint, access);
 	return weft_endpoint_leave(endpoint, err);
 }

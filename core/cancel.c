@@ -1,6 +1,5 @@
-/* Ending operations early: by request, by deadline, or because their endpoint closes. */
+/* Ending operations early: by request, by deadline, or with their peer or their link. */
 #include "core/receive.h"
-#include "core/rma/rma.h"
 #include "core/send.h"
 #include "core/unexpected.h"
 
@@ -20,7 +19,7 @@ void weft_op_cancel(struct weft_op *op, int status)
 		weft_tx_done(op, status);
 		break;
 	case WEFT_OP_ACCESSING:
-		weft_rma_cancel(op, status);
+		op->endpoint->rma_hooks->cancel(op, status);
 		break;
 	case WEFT_OP_POSTED:
 		weft_rx_unpost(op, status);
@@ -29,7 +28,7 @@ void weft_op_cancel(struct weft_op *op, int status)
 		op->protocol->rx.cancel(op->peer->link, op, status);
 		break;
 	case WEFT_OP_WAITING:
-		weft_message_drop(op->message, status);
+		weft_message_drop(op->recv.message, status);
 		weft_rx_done(op, status);
 		break;
 	case WEFT_OP_CLAIM:
@@ -42,15 +41,81 @@ void weft_op_cancel(struct weft_op *op, int status)
 	}
 }
 
+/* Cancels the user's operations with @context that @is_meant, given @by, picks. */
+static void cancel_some(struct weft_endpoint *endpoint, const void *context, int status,
+			bool (*is_meant)(const struct weft_op *op, const void *by), const void *by)
+{
+	struct weft_keyq *index = &endpoint->ops.by_context;
+	struct weft_key key = {.source = context};
+	size_t count = 1;
+
+	weft_op_pool_index(endpoint);
+	struct weft_keyq_node *node = weft_keyq_oldest(index, &key);
+
+	if (!node)
+		return;
+	weft_list_each (other, &node->link)
+		count++;
+	/* One cancel may end others, or none. So each goes to the back of the queue first. */
+	while (count-- && (node = weft_keyq_oldest(index, &key))) {
+		struct weft_op *op = weft_container_of(node, struct weft_op, by_context);
+
+		weft_keyq_remove(index, node);
+		weft_keyq_add(index, node);
+		if (is_meant(op, by))
+			weft_op_cancel(op, status);
+	}
+}
+
+static bool fits_flags(const struct weft_op *op, const void *flags)
+{
+	return !(*(const uint32_t *)flags & WEFT_UNSTARTED) || op->state == WEFT_OP_QUEUED ||
+	       op->state == WEFT_OP_POSTED || (op->state == WEFT_OP_ACCESSING && !op->rma.begun);
+}
+
 void weft_cancel_context(struct weft_endpoint *endpoint, const void *context, uint32_t flags)
 {
-	weft_ops_each (op, &endpoint->ops) {
-		bool unstarted = op->state == WEFT_OP_QUEUED || op->state == WEFT_OP_POSTED ||
-				 (op->state == WEFT_OP_ACCESSING && !op->rma.begun);
+	cancel_some(endpoint, context, -ECANCELED, fits_flags, &flags);
+}
 
-		if (op->state != WEFT_OP_IDLE && op->done.context == context &&
-		    !(op->flags & (WEFT_OP_INTERNAL | WEFT_INJECT)) &&
-		    (unstarted || !(flags & WEFT_UNSTARTED)))
-			weft_op_cancel(op, -ECANCELED);
+static bool is_child_of(const struct weft_op *op, const void *parent)
+{
+	return (op->flags & WEFT_OP_CHILD) && op->recv.parent == parent;
+}
+
+void weft_op_deadline_passed(struct weft_alarm *deadline)
+{
+	struct weft_op *op = weft_container_of(deadline, struct weft_op, deadline);
+	bool has_children = (op->flags & WEFT_MULTI) && op->posted.children;
+
+	weft_op_cancel(op, -ETIMEDOUT);
+	if (has_children)
+		cancel_some(op->endpoint, op->done.context, -ETIMEDOUT, is_child_of, op);
+}
+
+void weft_peer_end_ops(struct weft_peer *peer, void (*end)(struct weft_op *op, int status),
+		       int status)
+{
+	struct weft_list due;
+
+	weft_list_take(&due, &peer->ops);
+	while (!weft_list_empty(&due)) {
+		struct weft_op *op = weft_list_first(&due, struct weft_op, in_owner);
+
+		weft_list_move(&peer->ops, &op->in_owner);
+		end(op, status);
 	}
+}
+
+/* The core's own frames stay with the transport: the peer may still wait for them. */
+static void cancel_transfer(struct weft_op *op, int status)
+{
+	if (op->state == WEFT_OP_FETCHING ||
+	    (op->state == WEFT_OP_SENDING && !(op->flags & WEFT_OP_INTERNAL)))
+		weft_op_cancel(op, status);
+}
+
+void weft_link_cancel_transfers(struct weft_link *link)
+{
+	weft_peer_end_ops(link->peer, cancel_transfer, link->status);
 }

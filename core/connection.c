@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "core/receive.h"
-#include "core/rma/rma.h"
 #include "core/send.h"
 #include "core/unexpected.h"
 
@@ -104,6 +103,9 @@ void weft_link_attach(struct weft_link *link, struct weft_peer *peer)
 			weft_counts_move(peer, (uint8_t)id);
 	}
 	link->peer = peer;
+	weft_list_init(&link->pushing);
+	weft_list_init(&link->staging.receives);
+	weft_list_init(&link->staging.parts);
 	link->serial = ++peer->endpoint->link_serial;
 	peer->link = link;
 	peer->phase = WEFT_PHASE_CONNECTING;
@@ -131,7 +133,7 @@ void weft_link_end(struct weft_link *link, enum weft_link_stage stage, int statu
 		link->status = status;
 	if (link->stage < stage)
 		link->stage = stage;
-	link->ops->ending(link);
+	link->ops->schedule(link);
 }
 
 static void tell_user(struct weft_peer *peer, weft_peer_id id, int status)
@@ -192,6 +194,13 @@ static void queue_departure(struct weft_peer *peer, int status)
 	weft_op_complete(op, status);
 }
 
+static void cancel_waiting(struct weft_op *op, int status)
+{
+	if (op->state == WEFT_OP_QUEUED || op->state == WEFT_OP_UNACKED ||
+	    op->state == WEFT_OP_POSTED)
+		weft_op_cancel(op, status);
+}
+
 /* Fails what the core holds for @peer. The transport fails what it holds. */
 static void fail_waiting(struct weft_peer *peer, enum weft_peer_phase phase, int status)
 {
@@ -199,14 +208,9 @@ static void fail_waiting(struct weft_peer *peer, enum weft_peer_phase phase, int
 	peer->status = status;
 	peer->open = NULL;
 	peer->wanted = false;
-	weft_rma_fail(peer, status);
-	weft_ops_each (op, &peer->endpoint->ops) {
-		bool send = op->state == WEFT_OP_QUEUED || op->state == WEFT_OP_UNACKED;
-
-		if ((send && op->peer == peer) ||
-		    (op->state == WEFT_OP_POSTED && op->posted.node.key.source == peer))
-			weft_op_cancel(op, status);
-	}
+	peer->endpoint->rma_hooks->fail(peer, status);
+	weft_op_pool_index(peer->endpoint);
+	weft_peer_end_ops(peer, cancel_waiting, status);
 }
 
 static void lose(struct weft_peer *peer, int status)
@@ -242,7 +246,7 @@ void weft_peer_abandon(struct weft_peer *peer)
 			peer->phase = WEFT_PHASE_UNUSED;
 	}
 	peer->dropped = peer->link;
-	weft_messages_drop(peer->endpoint, peer, status);
+	weft_messages_drop(peer, status);
 }
 
 /* The transport lets go first, because the core may connect again at once. */
@@ -261,12 +265,12 @@ void weft_link_down(struct weft_link *link)
 	struct weft_endpoint *endpoint = peer->endpoint;
 	int status = link->status;
 
+	weft_messages_lose_held(peer, status);
 	detach(link);
 	weft_credit_reset(peer);
-	weft_rma_reset(peer, status);
-	weft_messages_lose_held(peer, status);
+	endpoint->rma_hooks->reset(peer, status);
 	if (peer->dropped)
-		weft_messages_drop(endpoint, peer, status);
+		weft_messages_drop(peer, status);
 	peer->dropped = false;
 	if (peer->phase == WEFT_PHASE_LEAVING)
 		peer->phase = WEFT_PHASE_GONE;
@@ -322,7 +326,7 @@ void weft_link_identified(struct weft_link *link, const struct weft_contact *con
 		connect(peer);
 		return;
 	}
-	weft_rma_redirect(peer, heir);
+	heir->endpoint->rma_hooks->redirect(peer, heir);
 	weft_tx_redirect(peer, heir);
 	weft_rx_redirect(peer, heir);
 	weft_peer_disconnect(peer, -ECONNABORTED);
@@ -380,8 +384,12 @@ void weft_peer_describe(struct weft_peer *peer, struct weft_peer_info *info)
 		[WEFT_PHASE_GONE] = WEFT_PEER_GONE,
 	};
 
+	weft_op_pool_index(peer->endpoint);
 	*info = (struct weft_peer_info){.state = states[peer->phase],
-					.unexpected_messages = peer->messages,
+					.unexpected_messages = peer->message_count,
+					.pending_sends = (uint64_t)peer->pending.sends,
+					.pending_bytes = peer->pending.bytes,
+					.pending_receives = (uint64_t)peer->pending.receives,
 					.delays = peer->counts.delays,
 					.retries = peer->counts.retries};
 	if (peer->phase == WEFT_PHASE_LEAVING && peer->id != WEFT_PEER_ANY &&

@@ -49,7 +49,8 @@ void weft_credit_flush(struct weft_peer *peer)
 	peer->unpaid -= peer->owed - amount;
 	peer->owed = 0;
 	if (amount)
-		weft_tx_control(peer, WEFT_WIRE_CREDIT, amount, 0);
+		weft_tx_control(peer,
+				(struct weft_header){.tag = amount, .flags = WEFT_WIRE_CREDIT});
 }
 
 int weft_credit_receive(struct weft_peer *peer, uint64_t amount)

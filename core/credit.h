@@ -2,7 +2,8 @@
  * Flow control. A message spends its sender's credit. The receiver hands that back as soon as the
  * message is matched or fits the budget for unexpected messages; past the budget, only when a
  * message of that sender is received. So a link overdraws the budget by at most twice its window.
- * What links leave behind is bounded by keeping new callers waiting.
+ * What links leave behind is bounded by keeping new callers waiting. An RTS gets its credit back at
+ * once, since its sender's queue bounds those.
  */
 #ifndef WEFT_CORE_CREDIT_H
 #define WEFT_CORE_CREDIT_H

@@ -4,10 +4,7 @@
 #include <stdlib.h>
 
 #include "core/credit.h"
-#include "core/rma/rma.h"
 #include "core/unexpected.h"
-
-#define RKEYS_MAX 65536
 
 static void destroy_transports(struct weft_endpoint *endpoint)
 {
@@ -24,12 +21,12 @@ void weft_endpoint_destroy(struct weft_endpoint *endpoint)
 	weft_task_cancel(&endpoint->chores);
 	weft_list_unlink(&endpoint->in_scheduler);
 	weft_table_leave(endpoint->table, &endpoint->table_user);
-	weft_cache_fini(&endpoint->rkeys);
-	weft_keyq_fini(&endpoint->regions.by_key);
+	endpoint->rma_hooks->close(endpoint);
+	weft_keyq_fini(&endpoint->announced);
 	weft_peers_fini(&endpoint->peers);
 	for (size_t i = 0; i < WEFT_COUNT(endpoint->matchers); i++)
 		weft_matcher_fini(&endpoint->matchers[i]);
-	weft_op_pool_fini(&endpoint->ops);
+	weft_op_pool_fini(endpoint);
 	weft_blocks_fini(&endpoint->blocks);
 	free(endpoint);
 }
@@ -39,8 +36,9 @@ static void end_links(struct weft_endpoint *endpoint)
 	endpoint->closing = WEFT_CLOSE_LINKS;
 	weft_alarm_stop(endpoint->scheduler, &endpoint->close_deadline);
 	weft_ops_each (op, &endpoint->ops)
-		weft_op_cancel(op, -ETIMEDOUT);
-	weft_regions_remove_all(endpoint);
+		if (!(op->flags & WEFT_OP_PART))
+			weft_op_cancel(op, -ETIMEDOUT);
+	endpoint->rma_hooks->stop(endpoint);
 	for (int id = 0; id < WEFT_TRANSPORT_COUNT; id++)
 		if (endpoint->transports[id] && endpoint->transports[id]->ops->stop)
 			endpoint->transports[id]->ops->stop(endpoint->transports[id]);
@@ -62,7 +60,7 @@ static void do_chores(struct weft_task *task)
 	}
 	weft_peers_attend(endpoint);
 	weft_credit_relieve(endpoint);
-	weft_notices_relieve(endpoint);
+	endpoint->rma_hooks->tend(endpoint);
 	bool sent = !endpoint->sending && !endpoint->handed_in;
 
 	if (endpoint->closing == WEFT_CLOSE_SENDS && (sent || endpoint->close_overdue))
@@ -103,11 +101,12 @@ void weft_endpoint_begin_close(struct weft_endpoint *endpoint, uint64_t timeout_
 	last->callback = endpoint->callback;
 	last->done = (struct weft_completion){
 		.context = context, .peer = WEFT_PEER_ANY, .flags = WEFT_CLOSED};
-	weft_messages_drop(endpoint, NULL, -ESHUTDOWN);
+	weft_list_each (node, &endpoint->peers.all)
+		weft_messages_drop(weft_container_of(node, struct weft_peer, in_all), -ESHUTDOWN);
 	weft_ops_each (op, &endpoint->ops) {
 		if (op->state == WEFT_OP_CLAIM)
 			weft_op_cancel(op, -ESHUTDOWN);
-		else if (op->state >= WEFT_OP_POSTED)
+		else if (op->state >= WEFT_OP_POSTED && !(op->flags & WEFT_OP_PART))
 			weft_op_cancel(op, -ECANCELED);
 	}
 	endpoint->close_by = WEFT_NEVER;
@@ -127,7 +126,8 @@ void weft_endpoint_retire(struct weft_endpoint *endpoint)
 
 struct weft_endpoint *weft_endpoint_create(struct weft_scheduler *scheduler,
 					   struct weft_table *table,
-					   const struct weft_settings *settings)
+					   const struct weft_settings *settings,
+					   const struct weft_rma_hooks *rma_hooks)
 {
 	struct weft_endpoint *endpoint = calloc(1, sizeof(*endpoint));
 
@@ -138,16 +138,13 @@ struct weft_endpoint *weft_endpoint_create(struct weft_scheduler *scheduler,
 	endpoint->table = table;
 	endpoint->completions = &endpoint->polled;
 	weft_op_fifo_init(&endpoint->polled);
-	weft_op_add_room(&endpoint->ops, WEFT_QUOTA_SEND, (int)settings->send_queue);
-	weft_op_add_room(&endpoint->ops, WEFT_QUOTA_RECV, (int)settings->recv_queue);
-	/* So that one endpoint's claims mean nothing to another. */
-	endpoint->ops.tokens = (uint32_t)weft_mix((uintptr_t)endpoint);
+	weft_op_pool_init(endpoint);
 	weft_peers_init(&endpoint->peers);
 	for (size_t i = 0; i < WEFT_COUNT(endpoint->matchers); i++)
 		weft_matcher_init(&endpoint->matchers[i]);
-	weft_cache_init(&endpoint->rkeys, RKEYS_MAX, UINT64_MAX, weft_rkey_release);
-	weft_keyq_init(&endpoint->regions.by_key);
-	weft_list_init(&endpoint->regions.all);
+	endpoint->rma_hooks = rma_hooks;
+	rma_hooks->open(endpoint);
+	weft_keyq_init(&endpoint->announced);
 	weft_list_init(&endpoint->starved);
 	weft_list_init(&endpoint->attention);
 	weft_task_init(&endpoint->chores, do_chores);

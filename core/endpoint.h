@@ -4,8 +4,9 @@
 
 #include "core/base/blocks.h"
 #include "core/base/cache.h"
-#include "core/op.h"
+#include "core/hooks.h"
 #include "core/peer.h"
+#include "core/pool.h"
 #include "core/settings.h"
 #include "core/table.h"
 
@@ -37,9 +38,17 @@ struct weft_endpoint {
 	struct weft_peers peers;
 	struct weft_matcher matchers[2]; /* Indexed by the WEFT_UNTAGGED bit. */
 	struct weft_blocks blocks;
+	_Atomic int32_t pending_sends; /* Those in the send queue that have not finished. */
+	struct weft_keyq announced;    /* Peers' RTSs, by link and token. */
 
 	uint64_t unmappings;  /* While this stands still, a view of a peer's memory stays valid. */
 	struct weft_ipc *ipc; /* The caches of mem/, while a transport uses them; or NULL. */
+	const struct weft_rma_hooks *rma_hooks;
+	struct {
+		struct weft_list pending; /* Oldest first. */
+		_Atomic int32_t count;
+		uint64_t epoch; /* How many there have been. */
+	} flushes;              /* Of all peers at once. */
 	struct weft_cache rkeys;
 	struct {
 		struct weft_keyq by_key;
@@ -87,7 +96,8 @@ _Static_assert(WEFT_UNTAGGED == 1, "the flag indexes the matchers");
 /* The caller adds the contact, the callbacks and the transports. */
 struct weft_endpoint *weft_endpoint_create(struct weft_scheduler *scheduler,
 					   struct weft_table *table,
-					   const struct weft_settings *settings);
+					   const struct weft_settings *settings,
+					   const struct weft_rma_hooks *rma_hooks);
 /* For one with no links: frees it at once. */
 void weft_endpoint_destroy(struct weft_endpoint *endpoint);
 

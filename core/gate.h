@@ -6,9 +6,7 @@
 #ifndef WEFT_CORE_GATE_H
 #define WEFT_CORE_GATE_H
 
-#include "core/base/base.h"
-
-struct weft_link;
+#include "core/transport.h"
 
 /* For each direction of a link. Part of the wire format. */
 #define WEFT_GATES 1024
@@ -21,14 +19,11 @@ struct weft_remote_gate {
 	uint32_t serial;
 };
 
-/* Tells the owner that a closed gate may be empty now. */
-void weft_gate_left(const struct weft_remote_gate *gate);
-
 /* This is also the fence that makes the access visible. */
 WEFT_INLINE void weft_gate_leave(const struct weft_remote_gate *gate)
 {
 	if (unlikely(atomic_fetch_sub(gate->word, 1) >> WEFT_GATE_SERIAL_SHIFT != gate->serial))
-		weft_gate_left(gate);
+		gate->link->ops->gate_left(gate->link);
 }
 
 WEFT_INLINE bool weft_gate_enter(const struct weft_remote_gate *gate)

@@ -1,52 +1,13 @@
 #include "core/op.h"
 
-#include <stdlib.h>
-
-#include "core/rma/rma.h"
+#include "core/endpoint.h"
 
 #define VECTOR_SIZE (WEFT_IOV_MAX * sizeof(struct iovec))
-
-static bool grow(struct weft_endpoint *endpoint)
-{
-	struct weft_op_pool *pool = &endpoint->ops;
-	size_t used = pool->count / WEFT_OPS_PER_CHUNK;
-
-	/* The array of chunks doubles, so it is full at each power of two. */
-	if (!(used & (used - 1))) {
-		struct weft_op **chunks =
-			reallocarray(pool->chunks, used ? 2 * used : 1, sizeof(void *));
-
-		if (!chunks)
-			return false;
-		pool->chunks = chunks;
-	}
-	struct weft_op *chunk = aligned_alloc(WEFT_CACHE_LINE, WEFT_OPS_PER_CHUNK * sizeof(*chunk));
-
-	if (!chunk)
-		return false;
-	for (uint32_t i = WEFT_OPS_PER_CHUNK; i--;) {
-		chunk[i] = (struct weft_op){.next = pool->free,
-					    .endpoint = endpoint,
-					    .memory = &weft_host_memory,
-					    .index = pool->count + i};
-		pool->free = &chunk[i];
-	}
-	pool->chunks[used] = chunk;
-	pool->count += WEFT_OPS_PER_CHUNK;
-	return true;
-}
-
-void weft_op_pool_fini(struct weft_op_pool *pool)
-{
-	for (size_t i = 0; i < pool->count / WEFT_OPS_PER_CHUNK; i++)
-		free(pool->chunks[i]);
-	free(pool->chunks);
-}
 
 struct weft_op *weft_op_get(struct weft_endpoint *endpoint, enum weft_op_quota quota,
 			    uint32_t flags)
 {
-	if (!endpoint->ops.free && !grow(endpoint))
+	if (!endpoint->ops.free && !weft_op_pool_refill(endpoint))
 		return NULL;
 	struct weft_op *op = weft_op_pop(&endpoint->ops, quota, flags, WEFT_OP_IDLE);
 
@@ -56,19 +17,6 @@ struct weft_op *weft_op_get(struct weft_endpoint *endpoint, enum weft_op_quota q
 	op->done = (struct weft_completion){0};
 	op->buffer = (struct iovec){0};
 	return op;
-}
-
-static void deadline_passed(struct weft_alarm *alarm)
-{
-	struct weft_op *op = weft_container_of(alarm, struct weft_op, deadline);
-	bool has_children = (op->flags & WEFT_MULTI) && op->multi.children;
-
-	weft_op_cancel(op, -ETIMEDOUT);
-	if (!has_children)
-		return;
-	weft_ops_each (child, &op->endpoint->ops)
-		if ((child->flags & WEFT_OP_CHILD) && child->parent == op)
-			weft_op_cancel(child, -ETIMEDOUT);
 }
 
 struct weft_op *weft_op_from_msg(struct weft_endpoint *endpoint, enum weft_op_quota quota,
@@ -95,7 +43,7 @@ struct weft_op *weft_op_from_msg(struct weft_endpoint *endpoint, enum weft_op_qu
 		op->callback = msg->callback;
 	if (msg->timeout_ms) {
 		op->flags |= WEFT_OP_TIMED;
-		weft_alarm_init(&op->deadline, deadline_passed);
+		weft_alarm_init(&op->deadline, weft_op_deadline_passed);
 		weft_alarm_start(endpoint->scheduler, &op->deadline, msg->timeout_ms * WEFT_MS);
 	}
 	return op;
@@ -118,8 +66,7 @@ void weft_op_use_block(struct weft_op *op)
 	op->memory = &weft_host_memory;
 }
 
-struct weft_op *weft_op_with_copy(struct weft_endpoint *endpoint, struct weft_iov payload,
-				  size_t length)
+struct weft_op *weft_op_with_block(struct weft_endpoint *endpoint, size_t length)
 {
 	struct weft_op *op = weft_op_get(endpoint, WEFT_QUOTA_NONE, WEFT_OP_INTERNAL);
 
@@ -133,7 +80,16 @@ struct weft_op *weft_op_with_copy(struct weft_endpoint *endpoint, struct weft_io
 	}
 	weft_op_own_block(op, block, length);
 	op->buffer = (struct iovec){weft_block_payload(block), length};
-	weft_iov_gather(op->buffer.iov_base, payload, 0, length);
+	return op;
+}
+
+struct weft_op *weft_op_with_copy(struct weft_endpoint *endpoint, struct weft_iov payload,
+				  size_t length)
+{
+	struct weft_op *op = weft_op_with_block(endpoint, length);
+
+	if (op)
+		weft_iov_gather(op->buffer.iov_base, payload, 0, length);
 	return op;
 }
 
@@ -147,16 +103,52 @@ void weft_op_release_owned(struct weft_op *op)
 		weft_block_put(&endpoint->blocks, op->block.start, op->block.payload);
 	op->memory = &weft_host_memory;
 	if (op->flags & WEFT_OP_NOTICE)
-		weft_notice_taken(endpoint);
+		endpoint->rma_hooks->notice_taken(endpoint);
 	if (op->flags & WEFT_OP_LAST)
 		weft_endpoint_retire(endpoint);
+	if (op->flags & WEFT_OP_SEEN)
+		weft_op_pool_unsee(op);
+}
+
+WEFT_INLINE void count_pending(const struct weft_op *op, int change)
+{
+	struct weft_peer *peer = op->peer;
+
+	if (op->quota == WEFT_QUOTA_SEND) {
+		weft_shared_count_add(&peer->pending.sends, change);
+		weft_shared_count_add(&op->endpoint->pending_sends, change);
+		peer->pending.bytes += (uint64_t)change * op->buffer.iov_len;
+	} else if (op->quota == WEFT_QUOTA_RECV || (op->flags & WEFT_OP_CHILD)) {
+		peer->pending.receives += change;
+	}
+}
+
+WEFT_INLINE void leave_peer(struct weft_op *op)
+{
+	if (!(op->flags & WEFT_OP_JOINED))
+		return;
+	weft_list_unlink(&op->in_owner);
+	count_pending(op, -1);
+}
+
+void weft_op_join(struct weft_op *op, struct weft_peer *peer)
+{
+	leave_peer(op);
+	op->peer = peer;
+	op->flags |= WEFT_OP_JOINED;
+	op->endpoint->awaits = true;
+	weft_list_append(&peer->ops, &op->in_owner);
+	count_pending(op, 1);
 }
 
 void weft_op_complete(struct weft_op *op, int status)
 {
+	leave_peer(op);
 	if (op->flags & WEFT_OP_TIMED)
 		weft_alarm_stop(op->endpoint->scheduler, &op->deadline);
-	op->flags &= ~(uint32_t)WEFT_OP_TOKEN;
+	if (op->flags & WEFT_OP_INDEXED)
+		weft_keyq_remove(&op->endpoint->ops.by_context, &op->by_context);
+	op->flags &= ~(uint32_t)(WEFT_OP_TOKEN | WEFT_OP_JOINED | WEFT_OP_INDEXED);
 	op->state = WEFT_OP_IDLE;
 	op->done.status = status;
 	op->done.buffer = op->flags & WEFT_OP_BLOCK ? op->block.stands_for : op->buffer.iov_base;
@@ -176,11 +168,11 @@ uint64_t weft_op_token(struct weft_op *op)
 	return op->token;
 }
 
-struct weft_op *weft_op_from_token(const struct weft_op_pool *pool, uint64_t token)
+struct weft_op *weft_op_find(const struct weft_peer *peer, uint64_t token, enum weft_op_state state)
 {
-	struct weft_op *op = weft_op_at(pool, (uint32_t)token - 1);
+	struct weft_op *op = weft_op_from_token(&peer->endpoint->ops, token);
 
-	return op && (op->flags & WEFT_OP_TOKEN) && op->token == token ? op : NULL;
+	return op && op->state == state && op->peer == peer ? op : NULL;
 }
 
 int weft_callbacks_run(struct weft_scheduler *scheduler)

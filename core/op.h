@@ -4,7 +4,6 @@
 
 #include "core/copy.h"
 #include "core/match.h"
-#include "core/rma/atomic.h"
 #include "core/scheduler.h"
 #include "core/transport.h"
 
@@ -24,11 +23,12 @@ enum weft_op_state {
 
 /* These share a word with the operation's public flags. */
 enum weft_op_flag {
+	WEFT_OP_JOINED = 1 << 14,  /* On its peer's list. */
 	WEFT_OP_FRAME = 1 << 15,   /* Carries a frame of core/rma. */
 	WEFT_OP_NOTICE = 1 << 16,  /* Counted in the endpoint's untaken notices. */
-	WEFT_OP_STAGING = 1 << 17, /* A send whose payload is on its way from a device. */
-	WEFT_OP_PULLED = 1 << 18,  /* A send that its receiver reads by requests. */
-	WEFT_OP_LEASED = 1 << 19,  /* Its lease holds cache entries. */
+	WEFT_OP_STAGING = 1 << 17, /* A small send whose payload is on its way from a GPU. */
+	WEFT_OP_PART = 1 << 18,    /* Moves one part of a staged message. */
+	WEFT_OP_INDEXED = 1 << 19, /* In the pool's index of contexts. */
 	WEFT_OP_TIMED = 1 << 20,
 	WEFT_OP_TOKEN = 1 << 21,
 	WEFT_OP_VECTOR = 1 << 22,
@@ -37,10 +37,10 @@ enum weft_op_flag {
 	WEFT_OP_INTERNAL = 1 << 25, /* weft's own: nobody cancels it or hears of its end. */
 	WEFT_OP_CHILD = 1 << 26,    /* One message in a multi-receive buffer. */
 	WEFT_OP_FILLER = 1 << 27,   /* Buffers an unexpected message. */
-	WEFT_OP_SHARED = 1 << 28,   /* The peer has been allowed to write its buffer. */
-	WEFT_OP_LARGE = 1 << 29,    /* Counted in its peer's large sends. */
+	WEFT_OP_SEEN = 1 << 28,     /* Off the pool's list of entries to index. */
 
-	WEFT_OP_OWNS = WEFT_OP_VECTOR | WEFT_OP_BLOCK | WEFT_OP_LAST | WEFT_OP_NOTICE | WEFT_DEVICE
+	WEFT_OP_OWNS = WEFT_OP_VECTOR | WEFT_OP_BLOCK | WEFT_OP_LAST | WEFT_OP_NOTICE |
+		       WEFT_OP_SEEN | WEFT_DEVICE
 };
 
 /* Which of the endpoint's limits an operation counts against. */
@@ -51,36 +51,84 @@ enum weft_op_quota {
 	WEFT_QUOTA_COUNT
 };
 
-/* The state of an access, or of a receive that pulls its payload. */
+/* A receive that waits for a message, or a multi-receive buffer. */
+struct weft_posted_op {
+	struct weft_posted entry;
+	size_t used; /* The rest is for a multi-receive buffer. */
+	size_t min_free;
+	size_t children;
+	int status; /* What it ends with, once it is retired and has no children. */
+};
+
+/* The payload of a message that was announced, on either side. */
+struct weft_transfer {
+	size_t length; /* What the receiver takes of it. */
+	size_t moved;
+	_Alignas(8) char protocol_state[56]; /* Zeroed at the start. */
+};
+
+/* The protocol's own @type in @op. */
+#define weft_protocol_state(type, op)                                                              \
+	({                                                                                         \
+		_Static_assert(sizeof(type) <= sizeof((op)->transfer.protocol_state), "it fits");  \
+		(type *)(void *)(op)->transfer.protocol_state;                                     \
+	})
+
+struct weft_send_op {
+	bool announced;  /* Its RTS has left, and no CTS for all of it has come. */
+	bool stopped;    /* The receiver has ended it. */
+	bool staged;     /* The receiver has asked for a part. */
+	bool unreadable; /* The kernel has refused its buffer. It fails with its receive, at a CTS.
+			  */
+	uint64_t receive_token;
+	struct weft_op *parent; /* Of a part. */
+};
+
+/* A receive that has its message. A claim has only `message`. */
+struct weft_recv_op {
+	struct weft_rts *rts;         /* While it fetches, unless it is a part. */
+	struct weft_message *message; /* The one that it claims, fills or waits for. */
+	struct weft_op *parent;       /* Of a child, or of a part. */
+};
+
+struct weft_atomic_code {
+	uint8_t op;
+	uint8_t type;
+};
+
+/* A read, a write, an atomic or a flush. */
 struct weft_rma_op {
 	uint64_t key;
 	uint64_t address;
-	size_t answered; /* The bytes that have been answered. For a flush of all: its parts. */
-	union {
-		struct weft_counter *counter;
-		const struct weft_protocol *announced_by;
-	};
+	size_t issued, answered; /* Bytes. */
+	uint64_t epoch;          /* How many flushes of all peers were posted before it. */
+	struct weft_counter *counter;
 	union {
 		union {
 			const char *array;
 			uint64_t value;
-		} inputs[2];
-		struct weft_op *notice; /* Of a reply to a write. */
+		} inputs[2];    /* Of an atomic. */
+		void *native;   /* Of a read or a write by RDMA: the transport's own state. */
+		uint64_t whole; /* Of one peer's share in a flush of all: that one's token. */
+		struct {
+			uint32_t shares;
+			int status;
+		} all; /* Of a flush of all. */
 	};
 	uint8_t kind; /* An enum weft_rma_kind. */
 	uint8_t path; /* An enum weft_rma_path. */
 	struct weft_atomic_code code;
 	bool queued : 1;
 	bool begun : 1;
-	bool asked : 1;       /* The key has been asked for since the post. */
-	uint8_t refusals : 2; /* How many such fresh answers have not let it in. */
+	bool asked : 1;       /* The rkey has been asked for since the post. */
+	uint8_t refusals : 2; /* How often an rkey that fresh has been refused. */
 	bool notice_due : 1;  /* It holds room for a notice that has not left. */
 };
 
-/* What a message between mapped buffers holds. */
-struct weft_lease {
-	struct weft_cache_entry *handle; /* Of our side. */
-	struct weft_view view;           /* Of the peer's allocation. */
+/* The reply to an RMA request, until it is ready and becomes a send. */
+struct weft_reply_op {
+	struct weft_counter *counter;
+	struct weft_op *notice;
 };
 
 /* What a small message touches comes first. */
@@ -93,93 +141,44 @@ struct weft_op {
 	struct weft_endpoint *endpoint;
 	struct weft_completion done;
 	struct iovec buffer; /* With WEFT_OP_VECTOR, only the total length counts. */
-	union {
-		struct weft_posted posted;
+	union {              /* By role. */
+		struct weft_posted_op posted;
+		struct {
+			union {
+				struct weft_send_op send;
+				struct weft_recv_op recv;
+			};
+			struct weft_transfer transfer;
+		};
 		struct weft_rma_op rma;
-		struct weft_lease lease;
+		struct weft_reply_op reply;
+		struct {
+			uint64_t position; /* Of its completion, in a queue for other threads. */
+		} close;
 	};
 
-	struct weft_list link; /* In a peer's queue, or the transport's. */
+	struct weft_list link;     /* In the queue where it waits its turn. */
+	struct weft_list in_owner; /* In its peer's operations, or its link's parts. */
 	struct weft_peer *peer;
 	const struct weft_protocol *protocol;
-	struct weft_header header; /* Of the message sent, or of the one matched. */
-	uint64_t handle;
-	size_t offset;      /* How far a transfer or a multi-receive buffer has come. */
-	uint32_t step;      /* The transport's: what the operation does next. */
-	int pending_status; /* The transport's: what the operation is about to end with. */
+	struct weft_header header; /* Of the frame sent, or of the message matched. */
 
 	const struct weft_memory_kind *memory; /* Of its buffers. */
 	uint32_t index;
-	uint64_t token;
+	uint32_t vector_count;
 	struct iovec *vector;
-	size_t vector_count;
+	uint64_t token;
 	struct weft_alarm deadline;
+	struct {
+		void *start;
+		size_t payload;
+		void *stands_for; /* The buffer that the completion names. */
+	} block;
 	union {
-		struct {
-			void *start;
-			size_t payload;
-			void *stands_for; /* The buffer that the completion names. */
-		} block;
-		struct {
-			size_t min_free;
-			size_t children;
-		} multi;
-		struct weft_op *parent;
+		struct weft_keyq_node by_context; /* With WEFT_OP_INDEXED. */
+		struct weft_op *next_unseen;      /* Without WEFT_OP_SEEN. */
 	};
-	struct weft_message *message; /* The one that it claims, fills or waits for. */
 } __attribute__((aligned(WEFT_CACHE_LINE)));
-
-#define WEFT_OPS_PER_CHUNK 64
-
-struct weft_op_pool {
-	struct weft_op *free;
-	/* Only the owning thread writes these; a thread that hands in a post reads them. */
-	_Atomic int32_t room[WEFT_QUOTA_COUNT];
-	uint32_t count;
-	uint32_t tokens;
-	struct weft_op **chunks;
-};
-
-static inline struct weft_op *weft_op_at(const struct weft_op_pool *pool, uint32_t index)
-{
-	if (index >= pool->count)
-		return NULL;
-	return &pool->chunks[index / WEFT_OPS_PER_CHUNK][index % WEFT_OPS_PER_CHUNK];
-}
-
-/* Every entry, idle ones too. The body may get and release operations. */
-#define weft_ops_each(op, pool)                                                                    \
-	for (struct weft_op *op = weft_op_at(pool, 0); op; (op) = weft_op_at(pool, (op)->index + 1))
-
-static inline int32_t weft_op_room(const struct weft_op_pool *pool, enum weft_op_quota quota)
-{
-	return atomic_load_explicit(&pool->room[quota], memory_order_relaxed);
-}
-
-static inline void weft_op_add_room(struct weft_op_pool *pool, enum weft_op_quota quota, int change)
-{
-	atomic_store_explicit(&pool->room[quota], weft_op_room(pool, quota) + change,
-			      memory_order_relaxed);
-}
-
-WEFT_INLINE bool weft_op_at_hand(const struct weft_op_pool *pool, enum weft_op_quota quota)
-{
-	return likely(pool->free) && likely(weft_op_room(pool, quota) > 0);
-}
-
-/* The pool has a free entry. The caller sets every field that it will need. */
-WEFT_INLINE struct weft_op *weft_op_pop(struct weft_op_pool *pool, enum weft_op_quota quota,
-					uint32_t flags, enum weft_op_state state)
-{
-	struct weft_op *op = pool->free;
-
-	pool->free = op->next;
-	weft_op_add_room(pool, quota, -1);
-	op->flags = flags;
-	op->state = (uint16_t)state;
-	op->quota = (uint16_t)quota;
-	return op;
-}
 
 /* Returns NULL only when out of memory: limits are the caller's to check. */
 struct weft_op *weft_op_get(struct weft_endpoint *endpoint, enum weft_op_quota quota,
@@ -187,7 +186,8 @@ struct weft_op *weft_op_get(struct weft_endpoint *endpoint, enum weft_op_quota q
 /* An operation with the buffers, callback and deadline of @msg, which has been checked. */
 struct weft_op *weft_op_from_msg(struct weft_endpoint *endpoint, enum weft_op_quota quota,
 				 const struct weft_msg *msg, size_t length);
-/* An internal operation that owns @length bytes, which start with a copy of @payload. */
+/* An internal operation that owns @length bytes. The second starts them with a copy of @payload. */
+struct weft_op *weft_op_with_block(struct weft_endpoint *endpoint, size_t length);
 struct weft_op *weft_op_with_copy(struct weft_endpoint *endpoint, struct weft_iov payload,
 				  size_t length);
 void weft_op_own_block(struct weft_op *op, void *block, size_t payload);
@@ -195,14 +195,22 @@ void weft_op_own_block(struct weft_op *op, void *block, size_t payload);
 void weft_op_use_block(struct weft_op *op);
 
 void weft_op_release_owned(struct weft_op *op);
-/* Queues the completion, unless nobody wants it. */
+/* Takes it off every list, and queues its completion unless nobody wants that. */
 void weft_op_complete(struct weft_op *op, int status);
+
+/* Puts @op on @peer's list until it completes, so that the peer's end finds it. */
+void weft_op_join(struct weft_op *op, struct weft_peer *peer);
 
 /* A name for @op that goes stale when it completes, and is safe to hand to a peer or the user. */
 uint64_t weft_op_token(struct weft_op *op);
-struct weft_op *weft_op_from_token(const struct weft_op_pool *pool, uint64_t token);
+/* The operation that @token names, if it is in @state with @peer. */
+struct weft_op *weft_op_find(const struct weft_peer *peer, uint64_t token,
+			     enum weft_op_state state);
 
-void weft_op_pool_fini(struct weft_op_pool *pool);
+static inline bool weft_op_is_on_gpu(const struct weft_op *op)
+{
+	return !op->memory->cpu_access;
+}
 
 static inline struct weft_iov weft_op_iov(const struct weft_op *op)
 {
@@ -214,16 +222,6 @@ static inline struct weft_iov weft_op_iov(const struct weft_op *op)
 static inline struct weft_span weft_op_span(const struct weft_op *op, size_t offset)
 {
 	return (struct weft_span){.iov = weft_op_iov(op), .offset = offset, .kind = op->memory};
-}
-
-/* core/staging.c: the protocol of a message that is pulled. */
-extern const struct weft_protocol weft_staged;
-
-/* Is its `rma` in use? */
-static inline bool weft_op_is_access(const struct weft_op *op)
-{
-	return op->state == WEFT_OP_ACCESSING ||
-	       (op->state == WEFT_OP_FETCHING && op->protocol == &weft_staged);
 }
 
 /* Fills in a successful completion, but for its context and its buffer. */
@@ -264,13 +262,18 @@ WEFT_INLINE struct weft_op *weft_op_fifo_pop(struct weft_op_fifo *fifo)
 	return op;
 }
 
+/* Runs the callbacks that are due now; those that they cause wait for the next call. */
+int weft_callbacks_run(struct weft_scheduler *scheduler);
+
 /* core/cancel.c */
 
 /* Ends @op with @status as soon as that is safe. Harmless on one that has finished. */
 void weft_op_cancel(struct weft_op *op, int status);
 void weft_cancel_context(struct weft_endpoint *endpoint, const void *context, uint32_t flags);
-
-/* Runs the callbacks that are due now; those that they cause wait for the next call. */
-int weft_callbacks_run(struct weft_scheduler *scheduler);
+/* An alarm's hook, for op->deadline. */
+void weft_op_deadline_passed(struct weft_alarm *deadline);
+/* Calls @end for each operation on the peer's list. It may end that one, and others. */
+void weft_peer_end_ops(struct weft_peer *peer, void (*end)(struct weft_op *op, int status),
+		       int status);
 
 #endif

@@ -11,7 +11,7 @@
 /* Never written. */
 static struct weft_peer *empty_chunk[WEFT_PEERS_PER_CHUNK];
 
-static int array_set(struct weft_peer_array *array, uint32_t index, struct weft_peer *peer)
+static int array_make_room(struct weft_peer_array *array, uint32_t index)
 {
 	size_t at = index / WEFT_PEERS_PER_CHUNK;
 
@@ -35,13 +35,30 @@ static int array_set(struct weft_peer_array *array, uint32_t index, struct weft_
 			return weft_fail_memory();
 		array->chunks[at] = chunk;
 	}
-	array->chunks[at][index % WEFT_PEERS_PER_CHUNK] = peer;
 	return 0;
 }
 
-static void array_clear(struct weft_peer_array *array, uint32_t index)
+/* Cannot fail for an index that has been set before. */
+static int array_set(struct weft_peers *peers, struct weft_peer_array *array, uint32_t index,
+		     struct weft_peer *peer)
 {
-	array->chunks[index / WEFT_PEERS_PER_CHUNK][index % WEFT_PEERS_PER_CHUNK] = NULL;
+	pthread_mutex_lock(&peers->lock);
+	int err = array_make_room(array, index);
+
+	if (!err)
+		array->chunks[index / WEFT_PEERS_PER_CHUNK][index % WEFT_PEERS_PER_CHUNK] = peer;
+	pthread_mutex_unlock(&peers->lock);
+	return err;
+}
+
+int32_t weft_peer_pending_sends(struct weft_peers *peers, weft_peer_id id)
+{
+	pthread_mutex_lock(&peers->lock);
+	const struct weft_peer *peer = weft_peer_lookup(peers, id);
+	int32_t count = peer ? peer->pending.sends : 0;
+
+	pthread_mutex_unlock(&peers->lock);
+	return count;
 }
 
 static void array_fini(struct weft_peer_array *array)
@@ -54,6 +71,7 @@ static void array_fini(struct weft_peer_array *array)
 
 void weft_peers_init(struct weft_peers *peers)
 {
+	pthread_mutex_init(&peers->lock, NULL);
 	weft_keyq_init(&peers->by_identity);
 	weft_list_init(&peers->all);
 	weft_list_init(&peers->graves);
@@ -82,7 +100,7 @@ static void destroy(struct weft_peers *peers, struct weft_peer *peer)
 	if (peer->implicit_id != WEFT_PEER_ANY) {
 		uint32_t slot = peer->implicit_id & WEFT_IMPLICIT_SLOT_MASK;
 
-		array_clear(&peers->by_slot, slot);
+		array_set(peers, &peers->by_slot, slot, NULL);
 		peers->lowest_free_slot = (uint32_t)weft_min(peers->lowest_free_slot, slot);
 		peers->implicit_count--;
 	}
@@ -107,10 +125,10 @@ void weft_peers_fini(struct weft_peers *peers)
 
 static bool is_still_needed(const struct weft_peer *grave)
 {
-	return grave->messages || grave->departure;
+	return grave->message_count || grave->departure || !weft_list_empty(&grave->ops);
 }
 
-/* Looks at two graves for each new peer, so that they are freed faster than they are dug. */
+/* Checks two departed peers for each new one, so that their list shrinks under churn. */
 static void free_old_graves(struct weft_peers *peers)
 {
 	int looks = 2;
@@ -121,8 +139,7 @@ static void free_old_graves(struct weft_peers *peers)
 		if (!looks-- || peers->grave_count <= GRAVES_KEPT)
 			return;
 		if (is_still_needed(peer)) {
-			weft_list_unlink(node);
-			weft_list_append(&peers->graves, node);
+			weft_list_move(&peers->graves, node);
 		} else {
 			destroy(peers, peer);
 		}
@@ -190,7 +207,9 @@ static struct weft_peer *find_or_create(struct weft_endpoint *endpoint, uint64_t
 	};
 	for (int lane = 0; lane < WEFT_LANE_COUNT; lane++)
 		weft_list_init(&peer->lanes[lane]);
-	weft_list_init(&peer->held);
+	weft_list_init(&peer->ops);
+	weft_list_init(&peer->messages);
+	weft_list_init(&peer->to_buffer);
 	weft_list_init(&peer->rma.queue);
 	weft_list_init(&peer->in_starved);
 	weft_list_init(&peer->in_attention);
@@ -204,7 +223,7 @@ static struct weft_peer *find_or_create(struct weft_endpoint *endpoint, uint64_t
 /* The peer stays the same object, so its waiting messages keep their order and their source. */
 static int bind_id(struct weft_peer *peer, weft_peer_id id, const struct weft_contact *contact)
 {
-	int err = array_set(&peer->endpoint->peers.by_id, id, peer);
+	int err = array_set(&peer->endpoint->peers, &peer->endpoint->peers.by_id, id, peer);
 
 	if (err)
 		return err;
@@ -253,11 +272,13 @@ static int bind_implicit_id(struct weft_peer *peer)
 				 WEFT_IMPLICIT_MAX);
 	while (weft_peer_array_get(&peers->by_slot, slot))
 		slot++;
-	int err = array_set(&peers->by_slot, slot, peer);
-
-	if (err)
-		return err;
 	peer->implicit_id = WEFT_PEER_IMPLICIT | peers->generation++ << GENERATION_SHIFT | slot;
+	int err = array_set(peers, &peers->by_slot, slot, peer);
+
+	if (err) {
+		peer->implicit_id = WEFT_PEER_ANY;
+		return err;
+	}
 	peers->lowest_free_slot = slot + 1;
 	peers->implicit_count++;
 	return 0;
@@ -323,7 +344,7 @@ static void take_news(struct weft_endpoint *endpoint)
 
 		if (!peer)
 			continue;
-		array_clear(&endpoint->peers.by_id, id);
+		array_set(&endpoint->peers, &endpoint->peers.by_id, id, NULL);
 		peer->id = WEFT_PEER_ANY;
 		peer->insertions_seen = 0;
 		weft_peer_disconnect(peer, -ECONNABORTED);

@@ -2,6 +2,8 @@
 #ifndef WEFT_CORE_PEER_H
 #define WEFT_CORE_PEER_H
 
+#include <pthread.h>
+
 #include "core/address.h"
 #include "core/base/keyq.h"
 #include "core/counts.h"
@@ -14,9 +16,11 @@ enum weft_peer_phase {
 	WEFT_PHASE_GONE
 };
 
-/* Sends wait in two lanes, so that nothing waits behind a message that has no credit. */
+/* Sends wait in lanes, so that nothing waits behind a message that has no credit. */
 enum weft_lane {
-	WEFT_LANE_PROMPT, /* Active messages and control frames. */
+	WEFT_LANE_CONTROL, /* Credit, acknowledgements, CTS, STOP, WITHDRAW. Nothing overtakes them.
+			    */
+	WEFT_LANE_PROMPT,  /* Active messages and RMA. */
 	WEFT_LANE_MATCHED,
 	WEFT_LANE_COUNT
 };
@@ -38,7 +42,7 @@ struct weft_rma_peer {
 };
 
 struct weft_peer {
-	struct weft_link *open;    /* The link while it is up and both lanes are empty, or NULL. */
+	struct weft_link *open;    /* The link while it is up and its lanes are empty, or NULL. */
 	uint32_t credit;           /* What we may still send. */
 	uint32_t owed;             /* Credit that the peer is due. */
 	uint32_t return_at;        /* How much of it is worth a frame. */
@@ -60,15 +64,23 @@ struct weft_peer {
 	uint8_t transport;      /* Of its last link. */
 	uint8_t next_transport; /* To ask once the transports have settled, or 0. */
 	struct weft_list lanes[WEFT_LANE_COUNT];
-	uint32_t large;    /* Announced sends that the transport holds. */
-	uint32_t controls; /* Control frames in the prompt lane. */
+	uint32_t large;       /* Announced sends that the transport holds. */
+	uint32_t controls;    /* Frames of the control lane that have not left. */
+	struct weft_list ops; /* See weft_op_join(), and weft_op_pool_index() for receives. */
+	struct {
+		_Atomic int32_t sends; /* Threads that hand in posts read it. */
+		int32_t receives;
+		uint64_t bytes;
+	} pending; /* The user's, among those. */
 
 	uint32_t withheld; /* Credit kept back for want of budget. */
 	uint32_t unpaid; /* Credit that messages of earlier links cost, which is not to go back. */
-	uint32_t overdraft;        /* The bytes past the budget that this link has brought. */
-	size_t abandoned;          /* Those that its earlier links have. */
-	size_t messages;           /* Unexpected ones that point here. */
-	struct weft_list held;     /* Those whose payload is still with the peer. */
+	uint32_t overdraft; /* The bytes past the budget that this link has brought. */
+	size_t abandoned;   /* Those that its earlier links have. */
+	size_t message_count;
+	struct weft_list messages; /* Its unexpected ones. */
+	struct weft_list
+		to_buffer; /* Those that it has asked us to buffer, and that wait for room. */
 	struct weft_op *departure; /* Its departure or loss, until the user has been told. */
 
 	struct weft_list in_all;
@@ -94,6 +106,7 @@ struct weft_peer_array {
 struct weft_peers {
 	struct weft_peer_array by_id;
 	struct weft_peer_array by_slot;
+	pthread_mutex_t lock; /* Held to change those two, and by other threads to read them. */
 	struct weft_keyq by_identity;
 	struct weft_list all;
 	struct weft_list graves; /* Gone and in no table, oldest first. */
@@ -135,6 +148,9 @@ WEFT_INLINE void weft_count_received(struct weft_peer *peer, const struct weft_p
 
 void weft_peers_init(struct weft_peers *peers);
 void weft_peers_fini(struct weft_peers *peers);
+
+/* Any thread: how many sends to the peer are pending. */
+int32_t weft_peer_pending_sends(struct weft_peers *peers, weft_peer_id id);
 
 int weft_peer_resolve_slow(struct weft_endpoint *endpoint, weft_peer_id id,
 			   struct weft_peer **peer);

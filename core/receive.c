@@ -1,6 +1,6 @@
 #include "core/receive.h"
 
-#include "core/rma/rma.h"
+#include "core/rendezvous.h"
 #include "core/send.h"
 #include "core/staging.h"
 #include "core/unexpected.h"
@@ -14,8 +14,8 @@ static void finish_unmatched(struct weft_op *op, int status)
 
 	op->done = (struct weft_completion){
 		.context = op->done.context,
-		.length = multi ? op->offset : 0,
-		.tag = op->posted.node.key.tag,
+		.length = multi ? op->posted.used : 0,
+		.tag = op->posted.entry.node.key.tag,
 		.peer = op->done.peer,
 		.flags = (multi ? WEFT_RELEASED : WEFT_RECEIVED) | (op->flags & WEFT_UNTAGGED),
 	};
@@ -24,10 +24,10 @@ static void finish_unmatched(struct weft_op *op, int status)
 
 void weft_rx_unpost(struct weft_op *op, int status)
 {
-	weft_posted_remove(weft_matcher_for(op->endpoint, op->flags), &op->posted);
-	if ((op->flags & WEFT_MULTI) && op->multi.children) {
+	weft_posted_remove(weft_matcher_for(op->endpoint, op->flags), &op->posted.entry);
+	if ((op->flags & WEFT_MULTI) && op->posted.children) {
 		op->state = WEFT_OP_RETIRED;
-		op->pending_status = status;
+		op->posted.status = status;
 	} else {
 		finish_unmatched(op, status);
 	}
@@ -36,10 +36,10 @@ void weft_rx_unpost(struct weft_op *op, int status)
 /* Carves a receive out of a multi-receive buffer, or retires the buffer and returns NULL. */
 static struct weft_op *carve(struct weft_op *parent, size_t length)
 {
-	size_t left = parent->buffer.iov_len - parent->offset;
+	size_t left = parent->buffer.iov_len - parent->posted.used;
 
 	/* The next buffer may hold it whole; only an unused one truncates. */
-	if (length > left && parent->offset) {
+	if (length > left && parent->posted.used) {
 		weft_rx_unpost(parent, 0);
 		return NULL;
 	}
@@ -50,14 +50,14 @@ static struct weft_op *carve(struct weft_op *parent, size_t length)
 		weft_rx_unpost(parent, -ENOMEM);
 		return NULL;
 	}
-	child->parent = parent;
+	child->recv.parent = parent;
 	child->callback = parent->callback;
-	child->buffer = (struct iovec){(char *)parent->buffer.iov_base + parent->offset, left};
+	child->buffer = (struct iovec){(char *)parent->buffer.iov_base + parent->posted.used, left};
 	child->done.context = parent->done.context;
-	parent->multi.children++;
+	parent->posted.children++;
 	/* An empty message takes room too, which bounds the completions of one buffer. */
-	parent->offset += weft_min(weft_round_up(weft_max(length, 1), MULTI_ALIGN), left);
-	if (parent->buffer.iov_len - parent->offset < weft_max(parent->multi.min_free, 1))
+	parent->posted.used += weft_min(weft_round_up(weft_max(length, 1), MULTI_ALIGN), left);
+	if (parent->buffer.iov_len - parent->posted.used < weft_max(parent->posted.min_free, 1))
 		weft_rx_unpost(parent, 0);
 	return child;
 }
@@ -69,7 +69,7 @@ static struct weft_op *search_receive(struct weft_peer *peer, const struct weft_
 	struct weft_posted *posted;
 
 	while ((posted = weft_posted_find(matcher, header->tag, peer))) {
-		struct weft_op *op = weft_container_of(posted, struct weft_op, posted);
+		struct weft_op *op = weft_container_of(posted, struct weft_op, posted.entry);
 
 		if (!(op->flags & WEFT_MULTI)) {
 			weft_posted_remove(matcher, posted);
@@ -86,7 +86,8 @@ WEFT_INLINE struct weft_op *take_receive(struct weft_peer *peer, const struct we
 {
 	struct weft_posted *oldest = weft_posted_next(
 		weft_matcher_for(peer->endpoint, header->flags), header->tag, peer);
-	struct weft_op *op = oldest ? weft_container_of(oldest, struct weft_op, posted) : NULL;
+	struct weft_op *op =
+		oldest ? weft_container_of(oldest, struct weft_op, posted.entry) : NULL;
 
 	if (!op || (op->flags & WEFT_MULTI))
 		return search_receive(peer, header);
@@ -96,22 +97,25 @@ WEFT_INLINE struct weft_op *take_receive(struct weft_peer *peer, const struct we
 
 void weft_rx_redirect(struct weft_peer *from, struct weft_peer *to)
 {
-	struct weft_endpoint *endpoint = to->endpoint;
+	weft_op_pool_index(to->endpoint);
+	weft_list_each (node, &from->ops) {
+		struct weft_op *op = weft_container_of(node, struct weft_op, in_owner);
 
-	weft_ops_each (op, &endpoint->ops)
-		if (op->state == WEFT_OP_POSTED && op->posted.node.key.source == from)
-			weft_posted_redirect(weft_matcher_for(endpoint, op->flags), &op->posted,
-					     to);
-	for (size_t i = 0; i < WEFT_COUNT(endpoint->matchers); i++) {
-		weft_list_each (node, &endpoint->matchers[i].arrived) {
-			struct weft_message *message =
-				weft_container_of(node, struct weft_message, arrived.link);
-			struct weft_op *op =
-				message->peer == to ? take_receive(to, &message->header) : NULL;
+		if (op->state != WEFT_OP_POSTED)
+			continue;
+		weft_posted_redirect(weft_matcher_for(to->endpoint, op->flags), &op->posted.entry,
+				     to);
+		weft_op_join(op, to);
+	}
+	weft_list_each (node, &to->messages) {
+		struct weft_message *message =
+			weft_container_of(node, struct weft_message, in_peer);
+		struct weft_op *op = message->owner == WEFT_OWNER_MATCHER
+					     ? take_receive(to, &message->header)
+					     : NULL;
 
-			if (op)
-				weft_message_deliver(message, op);
-		}
+		if (op)
+			weft_message_deliver(message, op);
 	}
 }
 
@@ -119,7 +123,7 @@ void weft_rx_match(struct weft_op *op, struct weft_peer *peer, const struct weft
 		   const struct weft_protocol *protocol)
 {
 	op->state = WEFT_OP_IDLE;
-	op->peer = peer;
+	weft_op_join(op, peer);
 	op->header = *header;
 	op->protocol = protocol;
 	weft_describe(&op->done, WEFT_RECEIVED, weft_peer_public_id(peer), header, protocol->name);
@@ -128,7 +132,7 @@ void weft_rx_match(struct weft_op *op, struct weft_peer *peer, const struct weft
 
 void weft_rx_copy(struct weft_op *op, const void *payload)
 {
-	if (unlikely(op->flags & WEFT_DEVICE)) {
+	if (unlikely(weft_op_is_on_gpu(op))) {
 		weft_stage_receive(op, payload);
 		return;
 	}
@@ -136,27 +140,21 @@ void weft_rx_copy(struct weft_op *op, const void *payload)
 	weft_rx_done(op, 0);
 }
 
-void weft_rx_fetch(struct weft_op *op, uint64_t handle)
-{
-	op->state = WEFT_OP_FETCHING;
-	op->handle = handle;
-	op->offset = 0;
-	op->pending_status = 0;
-	if (unlikely((op->flags | op->header.flags) & WEFT_DEVICE) &&
-	    !op->protocol->rx.reaches_devices)
-		weft_rx_pull(op);
-	else
-		op->protocol->rx.fetch(op->peer->link, op);
-}
-
 void weft_rx_done(struct weft_op *op, int status)
 {
-	struct weft_op *parent = op->flags & WEFT_OP_CHILD ? op->parent : NULL;
+	struct weft_op *parent = op->flags & WEFT_OP_CHILD ? op->recv.parent : NULL;
 
-	if (op->state == WEFT_OP_FETCHING && !status)
-		weft_count_received(op->peer, op->protocol, op->done.length);
+	if (unlikely(op->flags & WEFT_OP_PART)) {
+		weft_stage_part_received(op, status);
+		return;
+	}
+	if (op->state == WEFT_OP_FETCHING) {
+		weft_rts_free(op->recv.rts);
+		if (!status)
+			weft_count_received(op->peer, op->protocol, op->done.length);
+	}
 	if (op->flags & WEFT_OP_FILLER) {
-		struct weft_message *message = op->message;
+		struct weft_message *message = op->recv.message;
 
 		message->protocol = op->protocol;
 		weft_op_complete(op, status);
@@ -171,8 +169,8 @@ void weft_rx_done(struct weft_op *op, int status)
 	else if (op->done.length < op->done.full_length)
 		status = -EMSGSIZE;
 	weft_op_complete(op, status);
-	if (parent && !--parent->multi.children && parent->state == WEFT_OP_RETIRED)
-		finish_unmatched(parent, parent->pending_status);
+	if (parent && !--parent->posted.children && parent->state == WEFT_OP_RETIRED)
+		finish_unmatched(parent, parent->posted.status);
 }
 
 static int take_control(struct weft_peer *peer, const struct weft_header *header)
@@ -188,7 +186,7 @@ static int take_control(struct weft_peer *peer, const struct weft_header *header
 WEFT_INLINE int check_message(struct weft_peer *peer, const struct weft_header *header, bool eager)
 {
 	uint32_t allowed = WEFT_PLAIN_FLAGS | WEFT_WIRE_WANTS_ACK | WEFT_WIRE_BUFFER |
-			   (eager ? 0 : WEFT_DEVICE);
+			   (eager ? 0 : WEFT_WIRE_GPU);
 
 	if ((header->flags & ~allowed) || ((header->flags & WEFT_UNTAGGED) && header->tag))
 		return weft_fail(-EPROTO, "it sent a message with flags %#x", header->flags);
@@ -218,7 +216,7 @@ int weft_rx_eager(struct weft_peer *peer, const struct weft_header *header, void
 	if (header->flags & WEFT_WIRE_CONTROL)
 		return take_control(peer, header);
 	if ((header->flags & WEFT_WIRE_RMA) == WEFT_WIRE_RMA)
-		return weft_frame_take(peer, header, payload);
+		return peer->endpoint->rma_hooks->take_frame(peer, header, payload);
 	int err = header->flags & WEFT_ACTIVE ? 0 : check_message(peer, header, true);
 
 	if (err)
@@ -248,25 +246,31 @@ int weft_rx_eager(struct weft_peer *peer, const struct weft_header *header, void
 	return 0;
 }
 
-int weft_rx_announce(struct weft_peer *peer, const struct weft_header *header,
-		     const struct weft_protocol *protocol, uint64_t handle)
+int weft_rx_announce(struct weft_link *link, const struct weft_header *header,
+		     const struct weft_protocol *protocol, struct iovec detail)
 {
+	struct weft_peer *peer = link->peer;
+	struct weft_rts *rts = NULL;
 	int err = check_message(peer, header, false);
 
-	if (err)
+	if (err || (err = weft_rts_create(link, header->token, protocol, detail, &rts)))
 		return err;
-	if (peer->endpoint->closing || protocol->rx.withdrawn(peer->link, handle)) {
+	if (peer->endpoint->closing || weft_rts_is_withdrawn(rts)) {
 		int status = peer->endpoint->closing ? -ESHUTDOWN : -ECANCELED;
 
-		protocol->rx.decline(peer->link, handle, status);
+		weft_rts_decline(rts, status);
 		return turn_away(peer, header, 0, status);
 	}
 	struct weft_op *op = take_receive(peer, header);
 
-	if (!op)
-		return weft_message_hold(peer, header, protocol, handle);
-	weft_rx_match(op, peer, header, protocol);
-	weft_rx_fetch(op, handle);
+	if (op) {
+		weft_rx_match(op, peer, header, protocol);
+		weft_rx_fetch(op, rts);
+	} else if ((err = weft_message_hold(peer, header, rts))) {
+		weft_rts_free(rts);
+		return err;
+	}
+	/* Even past the budget, so that no number of announcements holds up a later message. */
 	weft_credit_return(peer, weft_credit_cost(0));
 	return 0;
 }
@@ -296,7 +300,7 @@ static int find_claim(struct weft_endpoint *endpoint, weft_claim claim, struct w
 
 struct weft_message *weft_claim_redeem(struct weft_op *claim)
 {
-	struct weft_message *message = claim->message;
+	struct weft_message *message = claim->recv.message;
 
 	weft_op_complete(claim, 0);
 	return message;
@@ -322,7 +326,7 @@ static void fill_multi(struct weft_op *parent, struct weft_matcher *matcher)
 	struct weft_message *message;
 
 	while (parent->state == WEFT_OP_POSTED &&
-	       (message = weft_message_find(matcher, &parent->posted.node.key))) {
+	       (message = weft_message_find(matcher, &parent->posted.entry.node.key))) {
 		struct weft_op *child = carve(parent, message->header.length);
 
 		if (child)
@@ -356,12 +360,12 @@ int weft_rx_post(struct weft_endpoint *endpoint, const struct weft_msg *msg, siz
 		return 0;
 	}
 	op->state = WEFT_OP_POSTED;
-	op->posted.node.key = key;
-	weft_posted_add(matcher, &op->posted);
+	op->posted.entry.node.key = key;
+	weft_posted_add(matcher, &op->posted.entry);
 	if (msg->flags & WEFT_MULTI) {
-		op->offset = 0;
-		op->multi.min_free = msg->min_free;
-		op->multi.children = 0;
+		op->posted.used = 0;
+		op->posted.min_free = msg->min_free;
+		op->posted.children = 0;
 		fill_multi(op, matcher);
 		if (op->state == WEFT_OP_POSTED && source && (err = weft_peer_want(source)))
 			weft_rx_unpost(op, err);
@@ -391,7 +395,7 @@ int weft_rx_peek(struct weft_endpoint *endpoint, const struct weft_msg *msg,
 		if (!op)
 			return weft_fail_memory();
 		op->state = WEFT_OP_CLAIM;
-		op->message = message;
+		op->recv.message = message;
 		weft_message_claim(message);
 		*claim = weft_op_token(op);
 	}

@@ -20,12 +20,10 @@ void weft_rx_redirect(struct weft_peer *from, struct weft_peer *to);
 /* Frees a claim and returns its message. */
 struct weft_message *weft_claim_redeem(struct weft_op *claim);
 
-/* Gives a message to a receive that is in no queue. One of the next two, or weft_rx_done(),
- * follows. */
+/* Gives a message to a receive that is in no queue. A copy, a fetch or its end follows. */
 void weft_rx_match(struct weft_op *op, struct weft_peer *peer, const struct weft_header *header,
 		   const struct weft_protocol *protocol);
 void weft_rx_copy(struct weft_op *op, const void *payload);
-void weft_rx_fetch(struct weft_op *op, uint64_t handle);
 
 /* The flags of messages that need nothing but a receive. */
 #define WEFT_PLAIN_FLAGS (WEFT_UNTAGGED | WEFT_IMM)
@@ -109,7 +107,7 @@ WEFT_INLINE bool weft_rx_run_take(struct weft_rx_run *run, bool direct,
 
 	if (unlikely(!posted))
 		return false;
-	struct weft_op *op = weft_container_of(posted, struct weft_op, posted);
+	struct weft_op *op = weft_container_of(posted, struct weft_op, posted.entry);
 
 	if (!weft_rx_is_plain(op, header->length) || (direct && unlikely(op->callback)))
 		return false;
@@ -191,8 +189,8 @@ WEFT_INLINE bool weft_rx_post_plain(struct weft_endpoint *endpoint, weft_peer_id
 	op->done.context = context;
 	op->done.peer = id;
 	op->buffer = buffer;
-	op->posted.node.key = weft_key_make(tag, ignore, source);
-	weft_posted_add(matcher, &op->posted);
+	op->posted.entry.node.key = weft_key_make(tag, ignore, source);
+	weft_posted_add(matcher, &op->posted.entry);
 	return true;
 }
 

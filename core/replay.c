@@ -1,6 +1,7 @@
 #include "core/replay.h"
 
 #include "core/credit.h"
+#include "core/rendezvous.h"
 #include "core/send.h"
 #include "core/staging.h"
 
@@ -27,12 +28,11 @@ int weft_replay_copy(struct weft_peer *peer, const struct weft_header *header, v
 
 void weft_replay_send(struct weft_op *op)
 {
-	op->peer->large--;
+	weft_rendezvous_end_send(op);
 	op->endpoint->sending--;
-	op->flags &= ~(uint32_t)WEFT_OP_LARGE;
-	op->header.flags &= ~(uint32_t)(WEFT_WIRE_BUFFER | WEFT_DEVICE);
+	op->header.flags &= ~(uint32_t)(WEFT_WIRE_BUFFER | WEFT_WIRE_GPU);
 	/* The next transport may carry it eagerly, and so need it in host memory. */
-	if (op->flags & WEFT_DEVICE)
+	if (weft_op_is_on_gpu(op))
 		weft_stage_send(op->peer, op);
 	else
 		weft_tx_submit(op->peer, op);
@@ -40,12 +40,9 @@ void weft_replay_send(struct weft_op *op)
 
 void weft_replay_end(struct weft_replay *replay, struct weft_peer *peer)
 {
-	for (int lane = 0; lane < WEFT_LANE_COUNT; lane++) {
-		weft_list_each (node, &replay->later[lane]) {
-			weft_list_unlink(node);
-			weft_list_append(&peer->lanes[lane], node);
-		}
-	}
+	for (int lane = 0; lane < WEFT_LANE_COUNT; lane++)
+		weft_list_each (node, &replay->later[lane])
+			weft_list_move(&peer->lanes[lane], node);
 }
 
 int weft_replay_received(struct weft_peer *peer, struct weft_header header, void *payload,

@@ -15,7 +15,7 @@ struct weft_replay {
 void weft_replay_begin(struct weft_replay *replay, struct weft_peer *peer);
 /* For a message whose send has completed. Returns 0 or -ENOMEM. */
 int weft_replay_copy(struct weft_peer *peer, const struct weft_header *header, void *payload);
-/* For a send that was announced, and which the transport has let go of. */
+/* For a send that was announced, and which the peer has not answered. */
 void weft_replay_send(struct weft_op *op);
 void weft_replay_end(struct weft_replay *replay, struct weft_peer *peer);
 

@@ -1,23 +1,38 @@
 #include "core/send.h"
 
 #include "core/credit.h"
-#include "core/rma/rma.h"
+#include "core/rendezvous.h"
 #include "core/staging.h"
 
 /* An honest peer cannot ask for more answers than it may have sends. The rest is for credit. */
 #define CONTROLS_MAX (WEFT_SEND_QUEUE_MAX + WEFT_SEND_QUEUE_MAX / 16)
+/* The sends that each peer may have pending, however many the others have. */
+#define RESERVE_MAX 256
 
 static enum weft_lane lane_of(const struct weft_header *header)
 {
-	return header->flags & (WEFT_ACTIVE | WEFT_WIRE_CONTROL) ? WEFT_LANE_PROMPT
-								 : WEFT_LANE_MATCHED;
+	if (header->kind > WEFT_FRAME_RTS || (header->flags & WEFT_WIRE_CONTROL))
+		return WEFT_LANE_CONTROL;
+	return header->flags & WEFT_ACTIVE ? WEFT_LANE_PROMPT : WEFT_LANE_MATCHED;
 }
 
 static uint32_t cost_of(const struct weft_link *link, const struct weft_header *header)
 {
-	if (lane_of(header) == WEFT_LANE_PROMPT)
+	if (lane_of(header) != WEFT_LANE_MATCHED)
 		return 0;
 	return weft_credit_cost(header->length <= link->eager_max ? header->length : 0);
+}
+
+/* Completions that the user has not taken still fill the queue for every peer. */
+bool weft_tx_has_reserve(struct weft_endpoint *endpoint, weft_peer_id id)
+{
+	int32_t reserve = (int32_t)weft_min((endpoint->settings.send_queue + 1) / 2, RESERVE_MAX);
+	int32_t flushes = endpoint->flushes.count;
+
+	return weft_op_room(&endpoint->ops, WEFT_QUOTA_SEND) + endpoint->pending_sends + flushes >=
+		       reserve &&
+	       (id == WEFT_PEER_ANY ? flushes : weft_peer_pending_sends(&endpoint->peers, id)) <
+		       reserve;
 }
 
 bool weft_tx_has_credit(const struct weft_peer *peer, const struct weft_header *header)
@@ -28,13 +43,20 @@ bool weft_tx_has_credit(const struct weft_peer *peer, const struct weft_header *
 /* Is it a message, and no frame of the core's own? */
 static bool is_users(const struct weft_header *header)
 {
-	return !(header->flags & WEFT_WIRE_CONTROL) &&
+	return lane_of(header) != WEFT_LANE_CONTROL &&
 	       (header->flags & WEFT_WIRE_RMA) != WEFT_WIRE_RMA;
+}
+
+/* Of the frames of a rendezvous, only word of a success says more than the link's goodbye will. */
+static bool holds_up_close(const struct weft_header *header)
+{
+	return header->kind <= WEFT_FRAME_RTS || (header->kind == WEFT_FRAME_STOP && !header->imm);
 }
 
 static bool is_next(const struct weft_peer *peer, const struct weft_header *header)
 {
-	return weft_list_empty(&peer->lanes[lane_of(header)]);
+	return peer->open || (weft_list_empty(&peer->lanes[WEFT_LANE_CONTROL]) &&
+			      weft_list_empty(&peer->lanes[lane_of(header)]));
 }
 
 bool weft_tx_try_inject(struct weft_peer *peer, const struct weft_header *header,
@@ -42,25 +64,56 @@ bool weft_tx_try_inject(struct weft_peer *peer, const struct weft_header *header
 {
 	if (!is_next(peer, header) || !weft_tx_has_credit(peer, header))
 		return false;
-	const struct weft_protocol *protocol = peer->link->ops->inject(peer->link, header, payload);
+	struct weft_link *link = peer->link;
+	const struct weft_protocol *protocol = link->ops->choose(link, header, NULL);
 
-	if (!protocol)
+	if (!protocol->tx.inject(link, header, payload))
 		return false;
-	peer->credit -= cost_of(peer->link, header);
+	peer->credit -= cost_of(link, header);
 	if (is_users(header))
 		weft_count_sent(peer, protocol, header->length);
 	return true;
 }
 
+WEFT_INLINE bool start(struct weft_link *link, struct weft_op *op)
+{
+	op->state = WEFT_OP_SENDING;
+	op->protocol = link->ops->choose(link, &op->header, op);
+	if (op->protocol->tx.start)
+		return op->protocol->tx.start(link, op);
+	if (!op->protocol->tx.inject(link, &op->header, weft_op_iov(op)))
+		return false;
+	weft_tx_done(op, 0);
+	return true;
+}
+
+static WEFT_NOINLINE bool start_rendezvous(struct weft_link *link, struct weft_op *op)
+{
+	op->transfer = (struct weft_transfer){0};
+	op->header.kind = WEFT_FRAME_RTS;
+	op->header.token = weft_op_token(op);
+	if (link->peer->large++ >= op->endpoint->settings.buffer_after)
+		op->header.flags |= WEFT_WIRE_BUFFER;
+	weft_list_init(&op->link);
+	if (start(link, op))
+		return true;
+	/* It may leave on another link, which need not announce it. */
+	link->peer->large--;
+	op->header.kind = WEFT_FRAME_MESSAGE;
+	op->header.flags &= ~(uint32_t)WEFT_WIRE_BUFFER;
+	return false;
+}
+
 /* @op is in no lane, and may be finished and reused by the time this returns true. */
-static bool try_send(struct weft_peer *peer, struct weft_op *op)
+WEFT_INLINE bool try_send(struct weft_peer *peer, struct weft_op *op)
 {
 	if (!weft_tx_has_credit(peer, &op->header) || (op->flags & WEFT_OP_STAGING))
 		return false;
-	uint32_t cost = cost_of(peer->link, &op->header);
+	struct weft_link *link = peer->link;
+	uint32_t cost = cost_of(link, &op->header);
+	bool large = cost && op->header.length > link->eager_max;
 
-	op->state = WEFT_OP_SENDING;
-	if (!peer->link->ops->send(peer->link, op))
+	if (!(large ? start_rendezvous(link, op) : start(link, op)))
 		return false;
 	peer->credit -= cost;
 	return true;
@@ -70,43 +123,59 @@ static bool try_send(struct weft_peer *peer, struct weft_op *op)
 static void hold(struct weft_op *op, struct weft_list *place)
 {
 	op->state = WEFT_OP_QUEUED;
+	op->protocol = NULL;
 	op->peer->open = NULL;
 	weft_list_append(place, &op->link);
 }
 
 void weft_tx_submit(struct weft_peer *peer, struct weft_op *op)
 {
-	op->peer = peer;
-	op->protocol = NULL;
-	op->offset = 0;
-	op->pending_status = 0;
+	weft_op_join(op, peer);
+	op->send = (struct weft_send_op){0};
 	op->done.status = 0;
-	peer->endpoint->sending++;
+	peer->endpoint->sending += holds_up_close(&op->header);
 	if (is_next(peer, &op->header) && try_send(peer, op))
 		return;
 	peer->counts.delays += is_users(&op->header);
 	hold(op, &peer->lanes[lane_of(&op->header)]);
 }
 
-void weft_tx_resume(struct weft_peer *peer)
+static void drain(struct weft_peer *peer, struct weft_list *lane)
 {
-	bool drained = peer->phase == WEFT_PHASE_UP;
+	while (!weft_list_empty(lane) && (lane == &peer->lanes[WEFT_LANE_CONTROL] ||
+					  weft_list_empty(&peer->lanes[WEFT_LANE_CONTROL]))) {
+		struct weft_op *op = weft_op_of(lane->next);
 
-	for (struct weft_list *lane = peer->lanes; lane < peer->lanes + WEFT_LANE_COUNT; lane++) {
-		while (!weft_list_empty(lane)) {
-			struct weft_op *op = weft_op_of(lane->next);
-
-			weft_list_unlink(&op->link);
-			if (!try_send(peer, op)) {
-				hold(op, lane->next);
-				drained = false;
-				break;
-			}
+		weft_list_unlink(&op->link);
+		if (!try_send(peer, op)) {
+			hold(op, lane->next);
+			return;
 		}
 	}
-	peer->open = drained ? peer->link : NULL;
+}
+
+void weft_tx_resume(struct weft_peer *peer)
+{
+	bool open = peer->phase == WEFT_PHASE_UP;
+
+	for (int lane = 0; lane < WEFT_LANE_COUNT; lane++)
+		drain(peer, &peer->lanes[lane]);
+	for (int lane = 0; lane < WEFT_LANE_COUNT; lane++)
+		open &= weft_list_empty(&peer->lanes[lane]);
+	peer->open = open ? peer->link : NULL;
 	if (!weft_list_empty(&peer->rma.queue))
-		weft_rma_resume(peer);
+		peer->endpoint->rma_hooks->resume(peer);
+}
+
+/* Transfers take turns, so that a huge one does not hold up the others. */
+size_t weft_tx_advance(struct weft_link *link)
+{
+	if (weft_list_empty(&link->pushing))
+		return 0;
+	struct weft_op *op = weft_op_of(link->pushing.next);
+
+	weft_list_move(&link->pushing, &op->link);
+	return op->protocol->tx.advance(link, op);
 }
 
 void weft_tx_redirect(struct weft_peer *from, struct weft_peer *to)
@@ -114,7 +183,7 @@ void weft_tx_redirect(struct weft_peer *from, struct weft_peer *to)
 	for (int lane = 0; lane < WEFT_LANE_COUNT; lane++) {
 		weft_list_each (node, &from->lanes[lane]) {
 			weft_list_unlink(node);
-			weft_op_of(node)->peer = to;
+			weft_op_join(weft_op_of(node), to);
 			hold(weft_op_of(node), &to->lanes[lane]);
 		}
 	}
@@ -149,9 +218,10 @@ bool weft_tx_post_plain(struct weft_peer *peer, const struct weft_msg *msg)
 
 	if (!peer->open || header.length > WEFT_INJECT_MAX)
 		return false;
-	endpoint->awaits = true;
-	if (msg->flags & WEFT_INJECT)
+	if (msg->flags & WEFT_INJECT) {
+		endpoint->awaits = true;
 		return weft_tx_try_inject(peer, &header, (struct weft_iov){msg->iov, 1});
+	}
 	if (msg->timeout_ms || !weft_op_at_hand(&endpoint->ops, WEFT_QUOTA_SEND))
 		return false;
 	struct weft_op *op = weft_op_pop(&endpoint->ops, WEFT_QUOTA_SEND, msg->flags, WEFT_OP_IDLE);
@@ -184,25 +254,27 @@ int weft_tx_post(struct weft_endpoint *endpoint, const struct weft_send *send)
 	if (op->flags & WEFT_WIRE_WANTS_ACK)
 		op->header.token = weft_op_token(op);
 	describe_send(op);
-	if (unlikely(op->flags & WEFT_DEVICE))
+	if (unlikely(weft_op_is_on_gpu(op)))
 		weft_stage_send(peer, op);
 	else
 		weft_tx_submit(peer, op);
 	return 0;
 }
 
-void weft_tx_control(struct weft_peer *peer, enum weft_wire_flag kind, uint64_t tag, uint64_t imm)
+void weft_tx_control(struct weft_peer *peer, struct weft_header header)
 {
-	struct weft_header header = {.tag = tag, .imm = imm, .flags = kind};
-
-	if (!weft_peer_can_answer(peer) || weft_tx_try_inject(peer, &header, (struct weft_iov){0}))
-		return;
-	struct weft_list *lane = &peer->lanes[WEFT_LANE_PROMPT];
+	struct weft_list *lane = &peer->lanes[WEFT_LANE_CONTROL];
 	struct weft_op *op = NULL;
 
-	if (kind == WEFT_WIRE_CREDIT && !weft_list_empty(lane) &&
+	/* The frames of a rendezvous come in bursts, which a transport can batch if they are sends.
+	 */
+	if (!weft_peer_can_answer(peer) ||
+	    (header.kind == WEFT_FRAME_MESSAGE &&
+	     weft_tx_try_inject(peer, &header, (struct weft_iov){0})))
+		return;
+	if (header.flags == WEFT_WIRE_CREDIT && !weft_list_empty(lane) &&
 	    weft_op_of(lane->prev)->header.flags == WEFT_WIRE_CREDIT) {
-		weft_op_of(lane->prev)->header.tag += tag;
+		weft_op_of(lane->prev)->header.tag += header.tag;
 		return;
 	}
 	if (peer->controls < CONTROLS_MAX)
@@ -218,14 +290,6 @@ void weft_tx_control(struct weft_peer *peer, enum weft_wire_flag kind, uint64_t 
 	weft_tx_submit(peer, op);
 }
 
-void weft_tx_count_large(struct weft_op *op)
-{
-	op->flags |= WEFT_OP_LARGE;
-	op->header.token = weft_op_token(op);
-	if (op->peer->large++ >= op->endpoint->settings.buffer_after)
-		op->header.flags |= WEFT_WIRE_BUFFER;
-}
-
 void weft_tx_unsent(struct weft_op *op, int status)
 {
 	op->peer->credit += cost_of(op->peer->link, &op->header);
@@ -238,11 +302,12 @@ void weft_tx_done(struct weft_op *op, int status)
 {
 	struct weft_peer *peer = op->peer;
 
-	if (unlikely(op->flags & WEFT_DEVICE))
-		weft_copies_abandon(op->endpoint->scheduler, op, -ECANCELED);
-	if (op->flags & WEFT_OP_LARGE)
-		peer->large--;
-	op->flags &= ~(uint32_t)WEFT_OP_LARGE;
+	if (unlikely(op->flags & WEFT_OP_PART)) {
+		weft_stage_part_sent(op);
+		return;
+	}
+	if (op->header.kind == WEFT_FRAME_RTS)
+		weft_rendezvous_end_send(op);
 	/* An acknowledgement may have come first, and said no. */
 	if (!status)
 		status = op->done.status;
@@ -252,14 +317,13 @@ void weft_tx_done(struct weft_op *op, int status)
 			return;
 		status = peer->status;
 	}
-	weft_endpoint_send_ended(op, status);
-	if (op->header.flags & WEFT_WIRE_CONTROL)
-		peer->controls--;
+	if (holds_up_close(&op->header))
+		weft_endpoint_send_ended(op, status);
 	if (op->flags & WEFT_OP_FRAME)
-		weft_frame_ended(op);
-	if (op->flags & WEFT_OP_PULLED)
-		op->protocol = &weft_staged;
-	if (!status && op->protocol && is_users(&op->header))
+		op->endpoint->rma_hooks->frame_ended(op);
+	else if (lane_of(&op->header) == WEFT_LANE_CONTROL)
+		peer->controls--;
+	else if (!status && op->protocol && is_users(&op->header))
 		weft_count_sent(peer, op->protocol, op->header.length);
 	op->done.length = status ? 0 : op->header.length;
 	op->done.protocol = op->protocol ? op->protocol->name : NULL;
@@ -286,6 +350,7 @@ void weft_tx_cancel_queued(struct weft_op *op, int status)
 	if (op->peer->phase == WEFT_PHASE_UP)
 		weft_peer_needs_attention(op->peer);
 	weft_list_unlink(&op->link);
-	op->protocol = NULL;
+	if (op->flags & WEFT_OP_STAGING)
+		weft_copies_abandon(op->endpoint->scheduler, op, -ECANCELED);
 	weft_tx_done(op, status);
 }

@@ -35,6 +35,8 @@ bool weft_tx_post_plain(struct weft_peer *peer, const struct weft_msg *msg);
 int weft_tx_post(struct weft_endpoint *endpoint, const struct weft_send *send);
 int weft_tx_inject(struct weft_endpoint *endpoint, const struct weft_msg *msg, size_t length);
 
+/* Any thread. May the send queue, which is full, still take a post for peer @id? */
+bool weft_tx_has_reserve(struct weft_endpoint *endpoint, weft_peer_id id);
 bool weft_tx_has_credit(const struct weft_peer *peer, const struct weft_header *header);
 
 /* These two keep the order of their lane. The second takes an operation whose header is set. */
@@ -43,14 +45,16 @@ bool weft_tx_try_inject(struct weft_peer *peer, const struct weft_header *header
 void weft_tx_submit(struct weft_peer *peer, struct weft_op *op);
 
 /* Sends a frame of the core's own, if the peer is still there. */
-void weft_tx_control(struct weft_peer *peer, enum weft_wire_flag kind, uint64_t tag, uint64_t imm);
+void weft_tx_control(struct weft_peer *peer, struct weft_header header);
 
 /* Answers a message that asked for it, once. */
 static inline void weft_tx_ack(struct weft_peer *peer, struct weft_header *header, int status)
 {
 	if (header->flags & WEFT_WIRE_WANTS_ACK)
-		weft_tx_control(peer, WEFT_WIRE_ACK, header->token,
-				(uint64_t)-weft_status_for_peer(peer, status));
+		weft_tx_control(peer, (struct weft_header){
+					      .tag = header->token,
+					      .imm = (uint64_t)-weft_status_for_peer(peer, status),
+					      .flags = WEFT_WIRE_ACK});
 	header->flags &= ~(uint32_t)WEFT_WIRE_WANTS_ACK;
 }
 

@@ -72,6 +72,15 @@ static bool parse_size(const struct setting *setting, struct weft_text text, uin
 	return parse_scaled(setting, text, units, value);
 }
 
+static bool parse_count_or_never(const struct setting *setting, struct weft_text text,
+				 uint64_t *value)
+{
+	if (!weft_text_is(text, "never"))
+		return parse_size(setting, text, value);
+	*value = UINT64_MAX;
+	return true;
+}
+
 static bool parse_time(const struct setting *setting, struct weft_text text, uint64_t *value)
 {
 	static const struct unit units[] = {
@@ -147,9 +156,9 @@ static const struct setting table[] = {
 	{"WEFT_UNEXPECTED_BUDGET", "unexpected_budget", "1GiB", parse_size,
 	 "a size such as 64MiB, or unlimited", 0, UINT64_MAX, FIELD(unexpected_budget),
 	 .help = "Memory for messages that wait for a receive; or unlimited"},
-	{"WEFT_BUFFER_AFTER", "buffer_after", "64", parse_size, "a count from 0 to 96", 0,
-	 WEFT_BUFFER_AFTER_MAX, FIELD(buffer_after),
-	 .help = "Large sends pending to one peer before it is asked to buffer the next"},
+	{"WEFT_BUFFER_AFTER", "buffer_after", "64", parse_count_or_never,
+	 "a count from 0 to 96, or never", 0, WEFT_BUFFER_AFTER_MAX, FIELD(buffer_after),
+	 .help = "Large sends pending to one peer before it is asked to buffer the next; or never"},
 	{"WEFT_SINGLE_COPY", "single_copy", "on", parse_switch, "on or off", FIELD(single_copy),
 	 .help = "Copy large messages straight between processes"},
 	{"WEFT_PTRACER", "ptracer", "off", parse_choice, "off, parent, any", FIELD(ptracer),

@@ -24,7 +24,7 @@ enum weft_ptracer_choice {
 	WEFT_PTRACER_ANY
 };
 
-/* The most large messages that a sender may leave unbuffered with one peer. */
+/* The highest count for buffer_after. */
 #define WEFT_BUFFER_AFTER_MAX 96
 /* This also bounds the answers that a peer can make us queue. */
 #define WEFT_SEND_QUEUE_MAX (1 << 20)

@@ -1,6 +1,5 @@
 #include "core/staging.h"
 
-#include "core/rma/rma.h"
 #include "core/send.h"
 
 static void send_staged(struct weft_copy *copy, int status)
@@ -9,8 +8,6 @@ static void send_staged(struct weft_copy *copy, int status)
 
 	if (!op)
 		return;
-	op->flags &= ~(uint32_t)WEFT_DEVICE;
-	op->memory = &weft_host_memory;
 	if (status) {
 		weft_tx_cancel_queued(op, status);
 		return;
@@ -26,7 +23,7 @@ void weft_stage_send(struct weft_peer *peer, struct weft_op *op)
 
 	/* Until a link is up, any transport may turn out to carry it. */
 	if (length > (peer->phase == WEFT_PHASE_UP ? peer->link->eager_max : WEFT_ACTIVE_MAX)) {
-		op->header.flags |= WEFT_DEVICE;
+		op->header.flags |= WEFT_WIRE_GPU;
 		weft_tx_submit(peer, op);
 		return;
 	}
@@ -55,7 +52,6 @@ static void receive_staged(struct weft_copy *copy, int status)
 
 	if (copy->baggage)
 		weft_op_release(op->endpoint, copy->baggage);
-	op->peer->messages--;
 	weft_rx_done(op, status);
 }
 
@@ -75,40 +71,8 @@ void weft_stage_receive(struct weft_op *op, const void *payload)
 
 	/* It is too late to cancel, and the message outlives its sender's link. */
 	op->state = WEFT_OP_COPYING;
-	op->peer->messages++;
 	if (kept)
 		weft_copy_start(&copy);
 	else
 		weft_copy_now(&copy);
-}
-
-static void cancel_pull(struct weft_link *link, struct weft_op *op, int status)
-{
-	(void)link;
-	weft_rma_end(op, status);
-}
-
-const struct weft_protocol weft_staged = {
-	.name = "staged", .tally = WEFT_TALLY_STAGED, .rx.cancel = cancel_pull};
-
-void weft_rx_pull(struct weft_op *op)
-{
-	op->rma = (struct weft_rma_op){.kind = WEFT_RMA_PULL,
-				       .path = WEFT_PATH_MESSAGES,
-				       .key = op->header.token,
-				       .announced_by = op->protocol};
-	op->protocol = &weft_staged;
-	op->endpoint->awaits = true;
-	if (op->peer->rma.stopped)
-		weft_pull_end(op, op->peer->rma.stopped);
-	else
-		weft_rma_enqueue(op);
-}
-
-void weft_pull_end(struct weft_op *op, int status)
-{
-	/* To the transport the message was never fetched. Its send ends as the receive does. */
-	if (op->peer->link)
-		op->rma.announced_by->rx.decline(op->peer->link, op->handle, status);
-	weft_rx_done(op, status);
 }

@@ -3,7 +3,11 @@
 #include <stdlib.h>
 
 #include "core/receive.h"
+#include "core/rendezvous.h"
 #include "core/send.h"
+
+/* When room comes, at most this many messages that still do not fit it are passed over. */
+#define MISSES_MAX 128
 
 _Static_assert(sizeof(struct weft_message) <= WEFT_BLOCK_HEADROOM, "it fits in front of a payload");
 
@@ -12,9 +16,9 @@ static struct weft_message *message_of(struct weft_arrived *arrived)
 	return weft_container_of(arrived, struct weft_message, arrived);
 }
 
-static struct weft_message *held_message(struct weft_list *node)
+static struct weft_message *message_in_peer(struct weft_list *node)
 {
-	return weft_container_of(node, struct weft_message, in_held);
+	return weft_container_of(node, struct weft_message, in_peer);
 }
 
 static struct weft_message *create(struct weft_peer *peer, const struct weft_header *header,
@@ -34,10 +38,10 @@ static struct weft_message *create(struct weft_peer *peer, const struct weft_hea
 	message->owner = WEFT_OWNER_MATCHER;
 	message->buffered = NULL;
 	weft_arrived_add(weft_matcher_for(endpoint, header->flags), &message->arrived);
-	peer->messages++;
+	weft_list_append(&peer->messages, &message->in_peer);
+	peer->message_count++;
 	if (++endpoint->stats.unexpected_messages > endpoint->stats.unexpected_peak)
 		endpoint->stats.unexpected_peak++;
-	weft_budget_charge(peer, weft_block_size(carried), weft_credit_cost(carried));
 	return message;
 }
 
@@ -53,7 +57,7 @@ static void set_owner(struct weft_message *message, enum weft_message_owner owne
 static void set_state(struct weft_message *message, enum weft_message_state state)
 {
 	if (message->state == WEFT_MESSAGE_HELD)
-		weft_list_unlink(&message->in_held);
+		weft_list_unlink(&message->in_to_buffer);
 	message->state = (uint8_t)state;
 }
 
@@ -61,18 +65,23 @@ static void destroy(struct weft_message *message)
 {
 	struct weft_peer *peer = message->peer;
 	size_t carried = message->carried;
-	size_t bytes = weft_block_size(carried);
+	size_t buffered = message->buffered ? message->header.length : 0;
+	bool announced = message->header.kind == WEFT_FRAME_RTS;
 
 	set_owner(message, WEFT_OWNER_NOBODY);
 	set_state(message, WEFT_MESSAGE_LOST);
-	if (message->buffered) {
-		bytes += message->header.length;
+	if (buffered)
 		free(message->buffered);
-	}
+	weft_list_unlink(&message->in_peer);
 	weft_block_put(&peer->endpoint->blocks, message, carried);
-	peer->messages--;
+	peer->message_count--;
 	peer->endpoint->stats.unexpected_messages--;
-	weft_budget_release(peer, bytes, weft_credit_cost(carried));
+	if (announced) {
+		peer->endpoint->stats.unexpected_bytes -= weft_block_size(0);
+		weft_budget_release(peer, buffered, 0);
+	} else {
+		weft_budget_release(peer, weft_block_size(carried), weft_credit_cost(carried));
+	}
 }
 
 static void become_ready(struct weft_message *message)
@@ -89,19 +98,20 @@ int weft_message_store(struct weft_peer *peer, const struct weft_header *header,
 
 	if (!message)
 		return weft_fail_memory();
+	weft_budget_charge(peer, weft_block_size(header->length), weft_credit_cost(header->length));
 	memcpy(weft_block_payload(message), payload, header->length);
 	become_ready(message);
 	return 0;
 }
 
 /* Without budget or memory the payload stays with its sender, which loses nothing. */
-static void buffer_if_flagged(struct weft_message *message)
+static bool try_to_buffer(struct weft_message *message)
 {
 	struct weft_peer *peer = message->peer;
 	size_t length = message->header.length;
 
-	if (!(message->header.flags & WEFT_WIRE_BUFFER) || !weft_budget_take(peer, length))
-		return;
+	if (!weft_budget_take(peer, length))
+		return false;
 	void *buffered = malloc(length);
 	struct weft_op *filler = NULL;
 
@@ -111,28 +121,32 @@ static void buffer_if_flagged(struct weft_message *message)
 	if (!filler) {
 		free(buffered);
 		peer->endpoint->stats.unexpected_bytes -= length;
-		return;
+		return false;
 	}
 	set_state(message, WEFT_MESSAGE_FILLING);
 	message->buffered = buffered;
 	message->filler = filler;
-	filler->message = message;
+	filler->recv.message = message;
 	filler->buffer = (struct iovec){buffered, length};
 	weft_rx_match(filler, peer, &message->header, message->protocol);
-	weft_rx_fetch(filler, message->handle);
+	weft_rx_fetch(filler, message->rts);
+	return true;
 }
 
 int weft_message_hold(struct weft_peer *peer, const struct weft_header *header,
-		      const struct weft_protocol *protocol, uint64_t handle)
+		      struct weft_rts *rts)
 {
-	struct weft_message *message = create(peer, header, protocol, 0);
+	struct weft_message *message = create(peer, header, rts->protocol, 0);
 
 	if (!message)
 		return weft_fail_memory();
+	peer->endpoint->stats.unexpected_bytes += weft_block_size(0);
 	message->state = WEFT_MESSAGE_HELD;
-	message->handle = handle;
-	weft_list_append(&peer->held, &message->in_held);
-	buffer_if_flagged(message);
+	message->rts = rts;
+	rts->message = message;
+	weft_list_init(&message->in_to_buffer);
+	if ((header->flags & WEFT_WIRE_BUFFER) && !try_to_buffer(message))
+		weft_list_append(&peer->to_buffer, &message->in_to_buffer);
 	return 0;
 }
 
@@ -151,40 +165,46 @@ static void lose(struct weft_message *message, int status)
 	destroy(message);
 }
 
-static bool lose_if_withdrawn(struct weft_message *message)
+void weft_message_withdrawn(struct weft_message *message, int status)
 {
-	struct weft_link *link = message->peer->link;
-
-	if (message->state == WEFT_MESSAGE_FILLING &&
-	    message->protocol->rx.withdrawn(link, message->handle)) {
-		weft_message_drop(message, -ECANCELED);
-		return true;
-	}
-	if (message->state != WEFT_MESSAGE_HELD ||
-	    !message->protocol->rx.withdrawn(link, message->handle))
-		return false;
-	message->protocol->rx.decline(link, message->handle, -ECANCELED);
-	lose(message, -ECANCELED);
-	return true;
+	weft_rts_decline(message->rts, status);
+	lose(message, status);
 }
 
-void weft_rx_sweep(struct weft_peer *peer)
+static bool lose_if_withdrawn(struct weft_message *message)
 {
-	weft_list_each (node, &peer->held)
-		lose_if_withdrawn(held_message(node));
+	if (message->state == WEFT_MESSAGE_FILLING &&
+	    weft_rts_is_withdrawn(message->filler->recv.rts))
+		weft_message_drop(message, -ECANCELED);
+	else if (message->state == WEFT_MESSAGE_HELD && weft_rts_is_withdrawn(message->rts))
+		weft_message_withdrawn(message, -ECANCELED);
+	else
+		return false;
+	return true;
 }
 
 void weft_messages_buffer_flagged(struct weft_peer *peer)
 {
-	weft_list_each (node, &peer->held)
-		if (!lose_if_withdrawn(held_message(node)))
-			buffer_if_flagged(held_message(node));
+	int misses = 0;
+
+	weft_list_each (node, &peer->to_buffer) {
+		struct weft_message *message =
+			weft_container_of(node, struct weft_message, in_to_buffer);
+
+		if (!lose_if_withdrawn(message) && !try_to_buffer(message) &&
+		    ++misses == MISSES_MAX)
+			return;
+	}
 }
 
 void weft_messages_lose_held(struct weft_peer *peer, int status)
 {
-	weft_list_each (node, &peer->held)
-		lose(held_message(node), status);
+	weft_list_each (node, &peer->messages) {
+		if (message_in_peer(node)->state != WEFT_MESSAGE_HELD)
+			continue;
+		weft_rts_free(message_in_peer(node)->rts);
+		lose(message_in_peer(node), status);
+	}
 }
 
 struct weft_message *weft_message_find(struct weft_matcher *matcher, const struct weft_key *key)
@@ -236,11 +256,11 @@ void weft_message_deliver(struct weft_message *message, struct weft_op *op)
 	case WEFT_MESSAGE_FILLING:
 		set_owner(message, WEFT_OWNER_RECEIVE);
 		message->receive = op;
-		op->message = message;
+		op->recv.message = message;
 		op->state = WEFT_OP_WAITING;
 		return;
 	case WEFT_MESSAGE_HELD:
-		weft_rx_fetch(op, message->handle);
+		weft_rx_fetch(op, message->rts);
 		break;
 	case WEFT_MESSAGE_READY:
 		if (message->buffered) {
@@ -277,19 +297,13 @@ void weft_message_drop(struct weft_message *message, int status)
 		return;
 	}
 	if (message->state == WEFT_MESSAGE_HELD)
-		message->protocol->rx.decline(message->peer->link, message->handle, status);
+		weft_rts_decline(message->rts, status);
 	destroy(message);
 }
 
-void weft_messages_drop(struct weft_endpoint *endpoint, const struct weft_peer *from, int status)
+void weft_messages_drop(struct weft_peer *peer, int status)
 {
-	for (size_t i = 0; i < WEFT_COUNT(endpoint->matchers); i++) {
-		weft_list_each (node, &endpoint->matchers[i].arrived) {
-			struct weft_message *message =
-				message_of(weft_container_of(node, struct weft_arrived, link));
-
-			if (!from || message->peer == from)
-				weft_message_drop(message, status);
-		}
-	}
+	weft_list_each (node, &peer->messages)
+		if (message_in_peer(node)->owner == WEFT_OWNER_MATCHER)
+			weft_message_drop(message_in_peer(node), status);
 }

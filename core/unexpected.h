@@ -28,10 +28,10 @@ struct weft_message {
 	uint32_t carried; /* The payload in this block. */
 	uint8_t state;
 	uint8_t owner;
-	int status;     /* Why it is lost. */
-	void *buffered; /* The payload of an announced message, once it is being fetched. */
-	uint64_t handle;
-	struct weft_list in_held;
+	int status;           /* Why it is lost. */
+	void *buffered;       /* The payload of an announced message, once it is being fetched. */
+	struct weft_rts *rts; /* While it is held. */
+	struct weft_list in_peer, in_to_buffer;
 	struct weft_op *filler;
 	struct weft_op *receive;
 };
@@ -40,7 +40,7 @@ struct weft_message {
 int weft_message_store(struct weft_peer *peer, const struct weft_header *header,
 		       const struct weft_protocol *protocol, const void *payload);
 int weft_message_hold(struct weft_peer *peer, const struct weft_header *header,
-		      const struct weft_protocol *protocol, uint64_t handle);
+		      struct weft_rts *rts);
 
 /* The oldest that @key accepts and that has not been withdrawn. It stays in the matcher. */
 struct weft_message *weft_message_find(struct weft_matcher *matcher, const struct weft_key *key);
@@ -50,11 +50,13 @@ void weft_message_claim(struct weft_message *message);
 void weft_message_deliver(struct weft_message *message, struct weft_op *op);
 /* The send ends with @status if it has not ended yet; 0 discards it as received. */
 void weft_message_drop(struct weft_message *message, int status);
+/* For one that is held. */
+void weft_message_withdrawn(struct weft_message *message, int status);
 void weft_message_filled(struct weft_message *message, int status);
 
 void weft_messages_buffer_flagged(struct weft_peer *peer);
 void weft_messages_lose_held(struct weft_peer *peer, int status);
-/* All that wait in the matchers, or only those @from one peer. */
-void weft_messages_drop(struct weft_endpoint *endpoint, const struct weft_peer *from, int status);
+/* Those of @peer that wait in the matchers. */
+void weft_messages_drop(struct weft_peer *peer, int status);
 
 #endif

@@ -1,8 +1,8 @@
 /* The eager protocol: the whole message is one packet. */
 #include "efa/protocols.h"
 
-static bool put(struct weft_efa_link *link, const struct weft_header *header,
-		struct weft_iov payload)
+WEFT_INLINE bool put(struct weft_efa_link *link, const struct weft_header *header,
+		     struct weft_iov payload)
 {
 	if (!weft_efa_may_send(link, 1))
 		return false;
@@ -11,21 +11,37 @@ static bool put(struct weft_efa_link *link, const struct weft_header *header,
 	return true;
 }
 
-int weft_efa_take_eager(struct weft_efa_link *link, struct weft_efa_packet *packet, size_t size)
+static bool inject(struct weft_link *link, const struct weft_header *header,
+		   struct weft_iov payload)
 {
+	return put(weft_efa_link_of(link), header, payload) && weft_efa_launch(link, NULL);
+}
+
+static bool start(struct weft_link *link, struct weft_op *op)
+{
+	return put(weft_efa_link_of(link), &op->header, weft_op_iov(op)) &&
+	       weft_efa_launch(link, op);
+}
+
+static int take(struct weft_link *base, void *frame)
+{
+	struct weft_efa_packet *packet = ((struct weft_efa_arrival *)frame)->packet;
+	size_t size = weft_efa_payload_size(frame);
 	struct weft_header header = weft_efa_header_of(packet);
 	void *buffer;
 
 	if (unlikely(header.length != size))
 		return weft_fail(-EPROTO, "it sent a message whose length is not its packet's");
-	if (!weft_rx_take_plain(link->base.peer, &header, &weft_efa_eager.base, &buffer))
-		return weft_rx_eager(link->base.peer, &header, packet + 1, &weft_efa_eager.base);
+	if (!weft_rx_take_plain(base->peer, &header, &weft_efa_eager, &buffer))
+		return weft_rx_eager(base->peer, &header, packet + 1, &weft_efa_eager);
 	if (size)
 		memcpy(buffer, packet + 1, size);
 	return 0;
 }
 
-const struct weft_efa_eager_protocol weft_efa_eager = {
-	.base = {.name = "efa-eager", .tally = 1, .tx.cancel = weft_efa_cancel_flight},
-	.put = put,
+const struct weft_protocol weft_efa_eager = {
+	.name = "efa-eager",
+	.tally = WEFT_TALLY(1),
+	.tx = {.inject = inject, .start = start, .cancel = weft_efa_cancel_flight},
+	.rx.take = take,
 };

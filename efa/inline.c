@@ -1,8 +1,8 @@
 /* The inline protocol: a packet so short that it travels inside its work request. */
 #include "efa/protocols.h"
 
-static bool put(struct weft_efa_link *link, const struct weft_header *header,
-		struct weft_iov payload)
+WEFT_INLINE bool put(struct weft_efa_link *link, const struct weft_header *header,
+		     struct weft_iov payload)
 {
 	if (!weft_efa_may_send(link, 1))
 		return false;
@@ -18,21 +18,37 @@ static bool put(struct weft_efa_link *link, const struct weft_header *header,
 	return true;
 }
 
-int weft_efa_take_inline(struct weft_efa_link *link, struct weft_efa_packet *packet, size_t size)
+static bool inject(struct weft_link *link, const struct weft_header *header,
+		   struct weft_iov payload)
 {
+	return put(weft_efa_link_of(link), header, payload) && weft_efa_launch(link, NULL);
+}
+
+static bool start(struct weft_link *link, struct weft_op *op)
+{
+	return put(weft_efa_link_of(link), &op->header, weft_op_iov(op)) &&
+	       weft_efa_launch(link, op);
+}
+
+static int take(struct weft_link *base, void *frame)
+{
+	struct weft_efa_packet *packet = ((struct weft_efa_arrival *)frame)->packet;
+	size_t size = ((struct weft_efa_arrival *)frame)->size - WEFT_EFA_INLINE_HEAD;
 	struct weft_header header = {
 		.tag = packet->tag, .length = size, .flags = packet->head.flags};
 	void *buffer;
 
 	if (unlikely(size > WEFT_EFA_INLINE_MAX))
 		return weft_fail(-EPROTO, "it sent an inline message of %zu bytes", size);
-	if (unlikely(!weft_rx_take_plain(link->base.peer, &header, &weft_efa_inline.base, &buffer)))
-		return weft_rx_eager(link->base.peer, &header, &packet->imm, &weft_efa_inline.base);
+	if (unlikely(!weft_rx_take_plain(base->peer, &header, &weft_efa_inline, &buffer)))
+		return weft_rx_eager(base->peer, &header, &packet->imm, &weft_efa_inline);
 	weft_copy_small(buffer, &packet->imm, size);
 	return 0;
 }
 
-const struct weft_efa_eager_protocol weft_efa_inline = {
-	.base = {.name = "efa-inline", .tx.cancel = weft_efa_cancel_flight},
-	.put = put,
+const struct weft_protocol weft_efa_inline = {
+	.name = "efa-inline",
+	.tally = WEFT_TALLY(0),
+	.tx = {.inject = inject, .start = start, .cancel = weft_efa_cancel_flight},
+	.rx.take = take,
 };

@@ -15,9 +15,8 @@ int weft_efa_link_create(struct weft_efa *efa, const uint8_t gid[16], uint16_t q
 		free(link);
 		return err;
 	}
-	struct weft_list *lists[] = {&link->returned,   &link->controls,  &link->in_scheduled,
-				     &link->in_waiting, &link->offered,   &link->pushing,
-				     &link->offers,     &link->transfers, &link->started};
+	struct weft_list *lists[] = {&link->returned, &link->in_scheduled, &link->in_waiting,
+				     &link->transfers, &link->started};
 
 	for (size_t i = 0; i < WEFT_COUNT(lists); i++)
 		weft_list_init(lists[i]);
@@ -118,7 +117,7 @@ void weft_efa_link_destroy(struct weft_efa_link *link)
 	free(link);
 }
 
-void weft_efa_link_ending(struct weft_link *base)
+void weft_efa_link_attend(struct weft_link *base)
 {
 	struct weft_efa_link *link = weft_efa_link_of(base);
 
@@ -183,7 +182,7 @@ static void fail_operations(struct weft_efa_link *link)
 {
 	weft_rma_stop(&link->base, link->base.status, false);
 	weft_efa_end_flights(link, link->next_out, link->base.status);
-	weft_efa_cancel_offers(link, link->base.status);
+	weft_link_cancel_transfers(&link->base);
 	weft_efa_transfers_cancel(link, link->base.status);
 }
 
@@ -195,7 +194,6 @@ void weft_efa_link_release(struct weft_link *base)
 
 	unclaim_sender(link);
 	weft_efa_drop_window(link);
-	weft_efa_free_offers(link);
 	weft_efa_validity_drop(&efa->memory, &link->validity);
 	efa->table[slot] = NULL;
 	efa->lowest_free_slot = (uint32_t)weft_min(efa->lowest_free_slot, slot);
@@ -232,8 +230,7 @@ void weft_efa_link_conclude(struct weft_efa_link *link)
 static void part(struct weft_efa_link *link)
 {
 	fail_operations(link);
-	if (!link->busy && !link->dues && weft_list_empty(&link->returned) &&
-	    weft_list_empty(&link->controls))
+	if (!link->busy && !link->dues && weft_list_empty(&link->returned))
 		link->dues = 1 << WEFT_EFA_BYE;
 	weft_efa_send_backlog(link);
 }

@@ -2,7 +2,8 @@
 #ifndef WEFT_EFA_LINK_H
 #define WEFT_EFA_LINK_H
 
-#include "core/endpoint.h"
+#include "core/rendezvous.h"
+#include "core/rma/native.h"
 #include "efa/memory.h"
 #include "reactor/reactor.h"
 
@@ -139,7 +140,6 @@ struct weft_efa_link {
 	uint32_t busy;             /* Requests that the device has. */
 	uint32_t allowance;        /* How many it may have: fewer after the peer was not ready. */
 	struct weft_list returned; /* Requests that found it so. */
-	struct weft_list controls; /* Packets of the transport's own that wait for room. */
 	struct weft_efa_liveness liveness;
 
 	uint64_t backoff;
@@ -147,9 +147,6 @@ struct weft_efa_link {
 	struct weft_list in_all, in_scheduled, in_waiting;
 	struct weft_keyq_node as_sender; /* Its source is set while it is in the table. */
 
-	struct weft_list offered; /* Sends that wait for the peer. */
-	struct weft_list pushing;
-	struct weft_list offers;    /* The peer's. */
 	struct weft_list transfers; /* Those that have more to start. */
 	struct weft_list started;
 
@@ -168,13 +165,6 @@ struct weft_efa_link {
 	bool landed[WEFT_EFA_WINDOW];
 	struct weft_op *senders[WEFT_EFA_WINDOW]; /* The send that each packet is the last of. */
 	struct weft_efa_arrival *window[WEFT_EFA_WINDOW];
-};
-
-/* A send's step. */
-enum weft_efa_step {
-	WEFT_EFA_OFFERED,
-	WEFT_EFA_PUSHING,
-	WEFT_EFA_FLYING /* Its last packet is out. The offset is that packet's number. */
 };
 
 extern const struct weft_transport_ops weft_efa_ops;
@@ -198,12 +188,6 @@ static inline struct weft_scheduler *weft_efa_scheduler(const struct weft_efa *e
 static inline uint64_t weft_efa_now(const struct weft_efa *efa)
 {
 	return weft_efa_scheduler(efa)->now(weft_efa_scheduler(efa));
-}
-
-static inline struct weft_header weft_efa_header_of(const struct weft_efa_packet *packet)
-{
-	return (struct weft_header){packet->tag, packet->imm, packet->length, packet->token,
-				    packet->head.flags};
 }
 
 /* efa/poll.c */
@@ -230,7 +214,7 @@ void weft_efa_link_destroy(struct weft_efa_link *link);
 /* Does whatever waits to be done. It may free the link. */
 void weft_efa_link_serve(struct weft_efa_link *link);
 
-void weft_efa_link_ending(struct weft_link *base);
+void weft_efa_link_attend(struct weft_link *base);
 /* Leaves the link an orphan. */
 void weft_efa_link_release(struct weft_link *base);
 /* Ends the link with no goodbye. Safe anywhere, and the first status stands. */

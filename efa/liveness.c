@@ -90,7 +90,7 @@ static const struct weft_peer *awaited_by(const struct weft_op *op)
 {
 	switch (op->state) {
 	case WEFT_OP_POSTED:
-		return op->posted.node.key.source;
+		return op->posted.entry.node.key.source;
 	case WEFT_OP_IDLE:
 	case WEFT_OP_RETIRED:
 	case WEFT_OP_CLAIM:

@@ -5,15 +5,16 @@
 
 #define ACK_EVERY (WEFT_EFA_WINDOW / 4)
 
-static weft_efa_taker *const takers[WEFT_EFA_KINDS] = {
-	[WEFT_EFA_INLINE] = weft_efa_take_inline,
-	[WEFT_EFA_EAGER] = weft_efa_take_eager,
-	[WEFT_EFA_SEGMENTED] = weft_efa_take_segmented,
-	[WEFT_EFA_RTS] = weft_efa_take_offer,
-	[WEFT_EFA_CTS] = weft_efa_take_go,
-	[WEFT_EFA_DATA] = weft_efa_take_data,
-	[WEFT_EFA_STOP] = weft_efa_take_stop,
-	[WEFT_EFA_WITHDRAW] = weft_efa_take_withdraw,
+static const struct weft_protocol *const protocols[WEFT_EFA_KINDS] = {
+	[WEFT_EFA_INLINE] = &weft_efa_inline,
+	[WEFT_EFA_EAGER] = &weft_efa_eager,
+	[WEFT_EFA_SEGMENTED] = &weft_efa_segmented,
+	[WEFT_EFA_SEGMENT] = &weft_efa_segmented,
+	[WEFT_EFA_RTS] = &weft_efa_read,
+	[WEFT_EFA_CTS] = &weft_efa_control,
+	[WEFT_EFA_DATA] = &weft_efa_long,
+	[WEFT_EFA_STOP] = &weft_efa_control,
+	[WEFT_EFA_WITHDRAW] = &weft_efa_control,
 };
 
 WEFT_INLINE void spend(struct weft_efa *efa, struct weft_efa_arrival *arrival)
@@ -134,9 +135,7 @@ WEFT_INLINE void deliver(struct weft_efa_link *link)
 	while ((next = link->window[link->next_in % WEFT_EFA_WINDOW]) &&
 	       likely(link->base.stage < WEFT_LINK_CLOSED)) {
 		struct weft_efa_packet *packet = next->packet;
-		weft_efa_taker *take = takers[packet->head.kind];
-		int err = likely(take) ? take(link, packet, next->size - header_size(&packet->head))
-				       : weft_fail(-EPROTO, "it sent a segment of no message");
+		int err = protocols[packet->head.kind]->rx.take(&link->base, next);
 
 		if (unlikely(err)) {
 			stop_delivering(link, err);

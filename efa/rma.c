@@ -17,14 +17,13 @@ static void end_access(struct weft_efa_link *link, struct weft_efa_transfer *tra
 
 static void cancel(struct weft_link *base, struct weft_op *op, int status)
 {
-	// NOLINTNEXTLINE(performance-no-int-to-ptr): the handle is our own pointer
-	weft_efa_transfer_cancel(weft_efa_link_of(base), (void *)op->handle, status);
+	weft_efa_transfer_cancel(weft_efa_link_of(base), op->rma.native, status);
 }
 
 static const struct weft_protocol by_read = {
-	.name = "efa-rdma-read", .tally = 5, .tx.cancel = cancel};
+	.name = "efa-rdma-read", .tally = WEFT_TALLY(5), .tx.cancel = cancel};
 static const struct weft_protocol by_write = {
-	.name = "efa-rdma-write", .tally = 6, .tx.cancel = cancel};
+	.name = "efa-rdma-write", .tally = WEFT_TALLY(6), .tx.cancel = cancel};
 
 /* The device has 32 bits for it, and tells the target the length of one request. */
 static bool can_carry_imm(const struct weft_op *op, const struct weft_efa_transfer *transfer,
@@ -67,7 +66,7 @@ static int start(struct weft_link *base, struct weft_op *op, const struct weft_n
 	transfer->imm = (uint32_t)op->done.imm;
 	transfer->end = end_access;
 	op->protocol = writing ? &by_write : &by_read;
-	op->handle = (uintptr_t)transfer;
+	op->rma.native = transfer;
 	weft_efa_transfer_prepare(link, transfer);
 	if (can_carry_imm(op, transfer, link))
 		transfer->verb = WEFT_EFA_WRITE_IMM;

@@ -9,8 +9,8 @@ static size_t size_at(uint64_t length, size_t offset)
 	return weft_min(length - offset, WEFT_EFA_PAYLOAD_MAX);
 }
 
-static bool put(struct weft_efa_link *link, const struct weft_header *header,
-		struct weft_iov payload)
+WEFT_INLINE bool put(struct weft_efa_link *link, const struct weft_header *header,
+		     struct weft_iov payload)
 {
 	if (!weft_efa_may_send(link, weft_efa_segments(header->length)))
 		return false;
@@ -31,6 +31,8 @@ static const struct weft_efa_arrival *segment_at(const struct weft_efa_link *lin
 
 static int check_segments(const struct weft_efa_link *link, uint64_t length)
 {
+	if (segment_at(link, 0)->packet->head.kind != WEFT_EFA_SEGMENTED)
+		return weft_fail(-EPROTO, "it sent a segment of no message");
 	if (length <= WEFT_EFA_PAYLOAD_MAX || length > WEFT_EFA_EAGER_MAX)
 		return weft_fail(-EPROTO,
 				 "it sent a message whose length its protocol cannot have");
@@ -46,28 +48,41 @@ static int check_segments(const struct weft_efa_link *link, uint64_t length)
 	return 0;
 }
 
-int weft_efa_take_segmented(struct weft_efa_link *link, struct weft_efa_packet *packet, size_t size)
+static bool inject(struct weft_link *link, const struct weft_header *header,
+		   struct weft_iov payload)
 {
+	return put(weft_efa_link_of(link), header, payload) && weft_efa_launch(link, NULL);
+}
+
+static bool start(struct weft_link *link, struct weft_op *op)
+{
+	return put(weft_efa_link_of(link), &op->header, weft_op_iov(op)) &&
+	       weft_efa_launch(link, op);
+}
+
+static int take(struct weft_link *base, void *frame)
+{
+	struct weft_efa_link *link = weft_efa_link_of(base);
+	struct weft_efa_packet *packet = ((struct weft_efa_arrival *)frame)->packet;
 	struct weft_header header = weft_efa_header_of(packet);
 	int err = check_segments(link, header.length);
 	void *buffer;
 
-	(void)size;
 	if (err)
 		return err;
-	bool matched =
-		weft_rx_take_plain(link->base.peer, &header, &weft_efa_segmented.base, &buffer);
+	bool matched = weft_rx_take_plain(base->peer, &header, &weft_efa_segmented, &buffer);
 
 	if (!matched)
 		buffer = link->efa->whole;
 	for (size_t offset = 0; offset < header.length; offset += WEFT_EFA_PAYLOAD_MAX)
 		memcpy((char *)buffer + offset, segment_at(link, offset)->packet + 1,
 		       size_at(header.length, offset));
-	return matched ? 0
-		       : weft_rx_eager(link->base.peer, &header, buffer, &weft_efa_segmented.base);
+	return matched ? 0 : weft_rx_eager(base->peer, &header, buffer, &weft_efa_segmented);
 }
 
-const struct weft_efa_eager_protocol weft_efa_segmented = {
-	.base = {.name = "efa-segmented", .tally = 2, .tx.cancel = weft_efa_cancel_flight},
-	.put = put,
+const struct weft_protocol weft_efa_segmented = {
+	.name = "efa-segmented",
+	.tally = WEFT_TALLY(2),
+	.tx = {.inject = inject, .start = start, .cancel = weft_efa_cancel_flight},
+	.rx.take = take,
 };

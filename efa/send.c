@@ -77,9 +77,9 @@ void weft_efa_end_flights(struct weft_efa_link *link, uint16_t sequence, int sta
 
 void weft_efa_cancel_flight(struct weft_link *base, struct weft_op *op, int status)
 {
-	weft_efa_link_of(base)->senders[op->offset] = NULL;
+	weft_efa_link_of(base)->senders[weft_efa_send_state_of(op)->place] = NULL;
 	/* The packets will arrive, so a cancel is too late. A deadline has still passed. */
-	weft_tx_done(op, status == -ECANCELED ? 0 : status);
+	weft_tx_done(op, status == -ECANCELED && !op->send.stopped ? 0 : status);
 }
 
 WEFT_INLINE void land(struct weft_efa_link *link, uint16_t sequence)

@@ -26,19 +26,14 @@ WEFT_INLINE uint32_t weft_efa_window_left(const struct weft_efa_link *link)
 }
 
 /* May @count numbered packets leave now? If not, the link is served when that may have changed. */
-WEFT_INLINE bool weft_efa_may_number(struct weft_efa_link *link, uint32_t count)
+WEFT_INLINE bool weft_efa_may_send(struct weft_efa_link *link, uint32_t count)
 {
+	if (unlikely(link->base.status))
+		return false;
 	if (likely(count <= weft_efa_window_left(link) && weft_list_empty(&link->returned)))
 		return weft_efa_has_room(link, count);
 	link->blocked = true;
 	return false;
-}
-
-/* The same for a message, which does not overtake the transport's own packets. */
-WEFT_INLINE bool weft_efa_may_send(struct weft_efa_link *link, uint32_t count)
-{
-	return likely(!link->base.status && weft_list_empty(&link->controls)) &&
-	       weft_efa_may_number(link, count);
 }
 
 /* There is room. The caller fills the request in before the doorbell rings. */
@@ -103,12 +98,26 @@ WEFT_INLINE void *weft_efa_post_packet(struct weft_efa_link *link, enum weft_efa
 	return packet + 1;
 }
 
+/* What a send keeps. */
+struct weft_efa_send_state {
+	bool flying;                       /* Its last packet is out, */
+	uint16_t place;                    /* and this is that packet's place in the window. */
+	struct weft_efa_source_pins *pins; /* Of the read protocol. */
+};
+
+static inline struct weft_efa_send_state *weft_efa_send_state_of(struct weft_op *op)
+{
+	return weft_protocol_state(struct weft_efa_send_state, op);
+}
+
 /* @op completes once the peer's device has every packet so far, so that it needs us no more. */
 WEFT_INLINE void weft_efa_fly(struct weft_efa_link *link, struct weft_op *op)
 {
-	op->step = WEFT_EFA_FLYING;
-	op->offset = (link->next_out - 1U) % WEFT_EFA_WINDOW;
-	link->senders[op->offset] = op;
+	struct weft_efa_send_state *state = weft_efa_send_state_of(op);
+
+	state->flying = true;
+	state->place = (link->next_out - 1U) % WEFT_EFA_WINDOW;
+	link->senders[state->place] = op;
 }
 
 void weft_efa_ring_now(struct weft_efa *efa);
@@ -125,18 +134,15 @@ WEFT_INLINE void weft_efa_ring(struct weft_efa *efa, bool more)
 void weft_efa_take_result(struct weft_efa_work *work, unsigned status);
 /* Ends the flying sends whose packets come before @sequence. */
 void weft_efa_end_flights(struct weft_efa_link *link, uint16_t sequence, int status);
-/* A protocol's tx.cancel, for a send that is flying. */
+/* A tx.cancel, for a send that is flying. */
 void weft_efa_cancel_flight(struct weft_link *base, struct weft_op *op, int status);
 
-/* efa/control.c */
+/* efa/dues.c */
 
-/* Sends a numbered packet of the transport's own, now or as soon as there is room. */
-void weft_efa_send_control(struct weft_efa_link *link, enum weft_efa_kind kind,
-			   struct weft_header header);
 /* An unnumbered packet, for which there is room. */
 void weft_efa_send_loose(struct weft_efa_link *link, enum weft_efa_kind kind,
 			 void (*done)(struct weft_efa_work *work, unsigned status));
-/* Sends what was returned, what is due and what has queued, as far as there is room. */
+/* Sends what was returned and what is due, as far as there is room. */
 void weft_efa_send_backlog(struct weft_efa_link *link);
 /* Gives up on all of those. */
 void weft_efa_drop_backlog(struct weft_efa_link *link);

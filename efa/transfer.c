@@ -35,8 +35,7 @@ static void stop_issuing(struct weft_efa_link *link, struct weft_efa_transfer *t
 	if (transfer->all_issued)
 		return;
 	transfer->all_issued = true;
-	weft_list_unlink(&transfer->link);
-	weft_list_append(&link->started, &transfer->link);
+	weft_list_move(&link->started, &transfer->link);
 }
 
 static void end_if_idle(struct weft_efa_link *link, struct weft_efa_transfer *transfer)
@@ -136,14 +135,16 @@ static bool issue(struct weft_efa_link *link, struct weft_efa_transfer *transfer
 	return true;
 }
 
-bool weft_efa_pin_for(struct weft_efa_link *link, struct weft_iov iov, size_t length,
-		      unsigned access, struct weft_efa_pins *pins)
+int weft_efa_pin_for(struct weft_efa_link *link, struct weft_iov iov, size_t length,
+		     unsigned access, struct weft_efa_pins *pins)
 {
-	if (weft_efa_pin(&link->efa->memory, iov, length, access, pins) && !link->copying_noted) {
+	int err = weft_efa_pin(&link->efa->memory, iov, length, access, pins);
+
+	if (err && err != -EFAULT && !link->copying_noted) {
 		link->copying_noted = true;
 		weft_peer_note(link->base.peer, "efa: copying, since we %s", weft_error_text());
 	}
-	return pins->count;
+	return err || pins->count ? err : -EOPNOTSUPP;
 }
 
 void weft_efa_transfer_prepare(struct weft_efa_link *link, struct weft_efa_transfer *transfer)
@@ -156,14 +157,19 @@ void weft_efa_transfer_prepare(struct weft_efa_link *link, struct weft_efa_trans
 	transfer->begun = transfer->all_issued = transfer->doomed = false;
 	transfer->flying = 0;
 	transfer->pins.count = 0;
-	if (transfer->length > WEFT_EFA_PAYLOAD_MAX)
-		weft_efa_pin_for(link, transfer->local, transfer->length, access, &transfer->pins);
+	if (transfer->length > WEFT_EFA_PAYLOAD_MAX &&
+	    weft_efa_pin_for(link, transfer->local, transfer->length, access, &transfer->pins) ==
+		    -EFAULT)
+		transfer->status = -EFAULT;
 }
 
 void weft_efa_transfer_start(struct weft_efa_link *link, struct weft_efa_transfer *transfer)
 {
 	weft_list_append(&link->transfers, &transfer->link);
-	issue(link, transfer);
+	if (transfer->status)
+		weft_efa_transfer_cancel(link, transfer, transfer->status);
+	else
+		issue(link, transfer);
 }
 
 void weft_efa_transfer_cancel(struct weft_efa_link *link, struct weft_efa_transfer *transfer,
@@ -199,8 +205,7 @@ void weft_efa_transfers_cancel(struct weft_efa_link *link, int status)
 	while (!weft_list_empty(&due)) {
 		struct weft_efa_transfer *transfer = transfer_of(due.next);
 
-		weft_list_unlink(&transfer->link);
-		weft_list_append(&link->started, &transfer->link);
+		weft_list_move(&link->started, &transfer->link);
 		weft_efa_transfer_cancel(link, transfer, status);
 	}
 }

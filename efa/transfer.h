@@ -38,7 +38,7 @@ struct weft_efa_transfer {
 struct weft_efa_transfer *weft_efa_transfer_get(struct weft_efa_link *link);
 void weft_efa_transfer_put(struct weft_efa_link *link, struct weft_efa_transfer *transfer);
 
-/* Registers our side, where that pays and works. */
+/* Registers our side, where that pays and works. With a bad buffer, the start ends it. */
 void weft_efa_transfer_prepare(struct weft_efa_link *link, struct weft_efa_transfer *transfer);
 bool weft_efa_transfer_is_one_part(const struct weft_efa_link *link,
 				   const struct weft_efa_transfer *transfer);
@@ -56,9 +56,9 @@ static inline bool weft_efa_has_transfers(const struct weft_efa_link *link)
 	return !weft_list_empty(&link->transfers) || !weft_list_empty(&link->started);
 }
 
-/* weft_efa_pin(), keeping the reason for a failure for weft_peer_query(). */
-bool weft_efa_pin_for(struct weft_efa_link *link, struct weft_iov iov, size_t length,
-		      unsigned access, struct weft_efa_pins *pins);
+/* weft_efa_pin(), which also fails if nothing was pinned, and keeps the reason for the peer. */
+int weft_efa_pin_for(struct weft_efa_link *link, struct weft_iov iov, size_t length,
+		     unsigned access, struct weft_efa_pins *pins);
 
 /*
  * Takes the failure of an RDMA request. Returns true if the peer only refused it, and packets may

@@ -8,42 +8,20 @@
 
 _Static_assert(WEFT_ACTIVE_MAX <= WEFT_EFA_EAGER_MAX, "an active message leaves unasked");
 
-WEFT_INLINE const struct weft_efa_eager_protocol *choose(const struct weft_header *header)
+static const struct weft_protocol *
+efa_choose(struct weft_link *link, const struct weft_header *header, const struct weft_op *op)
 {
+	if (unlikely(header->kind == WEFT_FRAME_RTS))
+		return (weft_efa_link_of(link)->abilities & WEFT_EFA_READS) &&
+				       op->memory->nic_access
+			       ? &weft_efa_read
+			       : &weft_efa_long;
+	if (unlikely(header->kind != WEFT_FRAME_MESSAGE))
+		return &weft_efa_control;
 	if (header->length <= WEFT_EFA_INLINE_MAX &&
 	    !(header->imm | header->token | (header->flags & WEFT_IMM)))
 		return &weft_efa_inline;
 	return header->length <= WEFT_EFA_PAYLOAD_MAX ? &weft_efa_eager : &weft_efa_segmented;
-}
-
-static const struct weft_protocol *
-efa_inject(struct weft_link *base, const struct weft_header *header, struct weft_iov payload)
-{
-	struct weft_efa_link *link = weft_efa_link_of(base);
-	const struct weft_efa_eager_protocol *protocol = choose(header);
-
-	if (!protocol->put(link, header, payload))
-		return NULL;
-	weft_efa_ring(link->efa, false);
-	return &protocol->base;
-}
-
-static bool efa_send(struct weft_link *base, struct weft_op *op)
-{
-	struct weft_efa_link *link = weft_efa_link_of(base);
-
-	if (likely(op->header.length <= WEFT_EFA_EAGER_MAX)) {
-		const struct weft_efa_eager_protocol *protocol = choose(&op->header);
-
-		if (!protocol->put(link, &op->header, weft_op_iov(op)))
-			return false;
-		op->protocol = &protocol->base;
-		weft_efa_fly(link, op);
-	} else if (!weft_efa_offer(link, op)) {
-		return false;
-	}
-	weft_efa_ring(link->efa, op->flags & WEFT_MORE);
-	return true;
 }
 
 static void efa_describe(struct weft_link *base, struct weft_peer_info *info)
@@ -89,9 +67,9 @@ const struct weft_transport_ops weft_efa_ops = {
 	.connect = weft_efa_connect,
 	.stop = efa_stop,
 	.destroy = efa_destroy,
-	.inject = efa_inject,
-	.send = efa_send,
-	.ending = weft_efa_link_ending,
+	.choose = efa_choose,
+	.stream = &weft_efa_long,
+	.schedule = weft_efa_link_attend,
 	.release = weft_efa_link_release,
 	.describe = efa_describe,
 	.rma = &weft_efa_rma,

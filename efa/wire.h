@@ -31,11 +31,12 @@ enum weft_efa_kind {
 	WEFT_EFA_EAGER,     /* A whole message. */
 	WEFT_EFA_SEGMENTED, /* A message's header and first part. */
 	WEFT_EFA_SEGMENT,   /* Its next part. */
-	WEFT_EFA_RTS,       /* A message's header; the token names its send. A loan may follow. */
-	WEFT_EFA_CTS,       /* For send `token`: `length` bytes, to the receive `tag`. */
-	WEFT_EFA_DATA,      /* The next bytes for the receive `tag`. */
-	WEFT_EFA_STOP,      /* Send `token` ends with the errno `imm`, or 0. */
-	WEFT_EFA_WITHDRAW,  /* Send `token` has been cancelled. */
+	/* The core's frames, in its order. A struct weft_efa_source may follow an RTS. */
+	WEFT_EFA_RTS,
+	WEFT_EFA_CTS,
+	WEFT_EFA_DATA,
+	WEFT_EFA_STOP,
+	WEFT_EFA_WITHDRAW,
 	WEFT_EFA_KINDS
 };
 
@@ -73,7 +74,7 @@ struct weft_efa_validity {
 	uint64_t value;
 };
 
-/* Where an offered message can be read. It ends with the last span that is in use. */
+/* Where an announced message can be read. It ends with the last span that is in use. */
 struct weft_efa_source {
 	struct weft_efa_validity validity;
 	struct weft_efa_span spans[16];

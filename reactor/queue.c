@@ -38,7 +38,7 @@ static struct weft_completion *free_slot(struct weft_queue *queue)
 void weft_queue_release_closed(struct weft_queue *queue, bool all)
 {
 	while (queue->closes.first &&
-	       (all || atomic_load(&queue->mailbox.read) >= queue->closes.first->offset)) {
+	       (all || atomic_load(&queue->mailbox.read) >= queue->closes.first->close.position)) {
 		struct weft_op *op = weft_op_fifo_pop(&queue->closes);
 
 		weft_op_release(op->endpoint, op);
@@ -57,7 +57,8 @@ static int queue_poll(struct weft_source *source)
 		struct weft_op *op = weft_op_fifo_pop(&queue->pending);
 
 		*slot = op->done;
-		op->offset = atomic_load_explicit(&queue->mailbox.written, memory_order_relaxed);
+		op->close.position =
+			atomic_load_explicit(&queue->mailbox.written, memory_order_relaxed);
 		if (op->flags & WEFT_OP_LAST)
 			weft_op_fifo_push(&queue->closes, op);
 		else

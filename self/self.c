@@ -1,6 +1,7 @@
 /* The transport from an endpoint to itself. Messages wait for a turn, as handlers must. */
 #include <stdlib.h>
 
+#include "core/rendezvous.h"
 #include "core/rma/region.h"
 #include "self/self.h"
 
@@ -13,7 +14,6 @@ struct self {
 	struct weft_link link;
 	struct weft_task task;
 	struct weft_list queue; /* Copies of small messages, and large sends to announce. */
-	struct weft_list lent;  /* Large sends that have been announced. */
 	unsigned queued;
 	_Atomic uint64_t gates[WEFT_GATES];
 };
@@ -23,65 +23,127 @@ static struct self *self_of(struct weft_link *link)
 	return weft_container_of(link, struct self, link);
 }
 
-static void finish_large(struct weft_op *op, int status)
+static void schedule(struct weft_link *link)
 {
+	weft_task_schedule(link->peer->endpoint->scheduler, &self_of(link)->task);
+}
+
+static void enqueue(struct self *self, struct weft_op *op, struct weft_list *place)
+{
+	weft_list_append(place, &op->link);
+	self->queued++;
+	schedule(&self->link);
+}
+
+static const struct weft_protocol eager;
+
+static bool eager_inject(struct weft_link *link, const struct weft_header *header,
+			 struct weft_iov payload)
+{
+	struct self *self = self_of(link);
+	struct weft_op *copy = NULL;
+
+	if (self->queued < QUEUE_MAX && !link->status)
+		copy = weft_op_with_copy(self->transport.endpoint, payload, header->length);
+	if (!copy) {
+		schedule(link);
+		return false;
+	}
+	copy->header = *header;
+	copy->protocol = &eager;
+	enqueue(self, copy, &self->queue);
+	return true;
+}
+
+static int eager_take(struct weft_link *link, void *frame)
+{
+	struct weft_op *copy = frame;
+	int err = weft_rx_eager(link->peer, &copy->header, copy->buffer.iov_base, &eager);
+
+	if (!err)
+		weft_op_complete(copy, 0);
+	return err;
+}
+
+static const struct weft_protocol eager = {
+	.name = "self-eager", .tx.inject = eager_inject, .rx.take = eager_take};
+
+static bool direct_announce(struct weft_link *link, struct weft_op *op)
+{
+	enqueue(self_of(link), op, &self_of(link)->queue);
+	return true;
+}
+
+static int direct_take(struct weft_link *link, void *frame)
+{
+	struct weft_op *send = frame;
+	struct weft_header header = send->header;
+
+	send->send.announced = true;
+	int err = weft_rx_announce(link, &header, send->protocol, (struct iovec){0});
+
+	if (err)
+		send->send.announced = false;
+	return err;
+}
+
+static void direct_withdraw(struct weft_link *link, struct weft_op *op, int status)
+{
+	struct weft_header withdraw = {.kind = WEFT_FRAME_WITHDRAW, .token = op->header.token};
+
+	if (!op->send.announced) {
+		self_of(link)->queued--;
+		weft_list_unlink(&op->link);
+		weft_tx_unsent(op, status);
+		return;
+	}
+	op->send.stopped = true;
 	weft_copies_abandon(op->endpoint->scheduler, op, weft_status_from_peer((uint64_t)-status));
-	weft_list_unlink(&op->link);
+	weft_rendezvous_take(link, &withdraw);
 	weft_tx_done(op, status);
 }
 
-static struct weft_op *sender_of(struct weft_link *link, uint64_t handle)
+/* NULL once the send is ending itself. */
+static struct weft_op *sender_of(struct weft_link *link, const struct weft_rts *rts)
 {
-	return weft_op_from_token(&link->peer->endpoint->ops, handle);
+	struct weft_op *send = weft_op_find(link->peer, weft_rts_token(rts), WEFT_OP_SENDING);
+
+	return send && !send->send.stopped ? send : NULL;
 }
 
-static void direct_cancel(struct weft_link *link, struct weft_op *op, int status)
+static bool direct_withdrawn(struct weft_link *link, struct weft_rts *rts)
 {
-	if (op->handle) {
-		finish_large(op, status);
-		weft_rx_sweep(link->peer);
-		return;
-	}
-	self_of(link)->queued--;
-	weft_list_unlink(&op->link);
-	weft_tx_unsent(op, status);
+	return !sender_of(link, rts);
 }
 
-static bool direct_withdrawn(struct weft_link *link, uint64_t handle)
+static int direct_release(struct weft_link *link, struct weft_rts *rts, int status)
 {
-	return !sender_of(link, handle);
+	struct weft_op *send = sender_of(link, rts);
+
+	if (send)
+		weft_tx_done(send, weft_status_from_peer(
+					   (uint64_t)-weft_status_for_peer(link->peer, status)));
+	return status;
 }
 
-static void direct_decline(struct weft_link *link, uint64_t handle, int status)
-{
-	struct weft_op *sender = sender_of(link, handle);
-
-	if (sender)
-		finish_large(sender, status);
-}
-
-/* The partner is the send, which ends itself if it has given up. */
 static void direct_copied(struct weft_copy *copy, int status)
 {
 	struct weft_op *receive = copy->baggage;
 
-	if (copy->partner)
-		finish_large(copy->partner, weft_status_from_peer((uint64_t)-weft_status_for_peer(
-						    receive->peer, status)));
-	weft_rx_done(receive, status);
+	weft_rx_stop(receive->peer->link, receive, status);
 }
 
 static void direct_fetch(struct weft_link *link, struct weft_op *op)
 {
-	struct weft_op *sender = sender_of(link, op->handle);
+	struct weft_op *send = sender_of(link, op->recv.rts);
 
 	weft_copy_start(&(struct weft_copy){.to = weft_op_span(op, 0),
-					    .from = weft_op_span(sender, 0),
-					    .length = op->done.length,
+					    .from = weft_op_span(send, 0),
+					    .length = op->transfer.length,
 					    .endpoint = op->endpoint,
 					    .finished = direct_copied,
 					    .owner = op,
-					    .partner = sender,
+					    .partner = send,
 					    .baggage = op});
 }
 
@@ -91,82 +153,36 @@ static void direct_stop(struct weft_link *link, struct weft_op *op, int status)
 	weft_copies_abandon(op->endpoint->scheduler, op, status);
 }
 
-static const struct weft_protocol eager = {.name = "self-eager"};
-
 static const struct weft_protocol direct = {
 	.name = "self-direct",
-	.tally = 1,
-	.tx.cancel = direct_cancel,
-	.rx = {direct_fetch, direct_stop, direct_decline, direct_withdrawn,
-	       .reaches_devices = true},
+	.tally = WEFT_TALLY(1),
+	.tx = {.start = direct_announce, .cancel = direct_withdraw},
+	.rx = {.take = direct_take,
+	       .start = direct_fetch,
+	       .cancel = direct_stop,
+	       .release = direct_release,
+	       .withdrawn = direct_withdrawn,
+	       .reaches_gpus = true},
 };
 
-static void enqueue(struct self *self, struct weft_op *op, struct weft_list *place)
-{
-	op->handle = 0;
-	weft_list_append(place, &op->link);
-	self->queued++;
-	weft_task_schedule(self->transport.endpoint->scheduler, &self->task);
-}
-
 static const struct weft_protocol *
-self_inject(struct weft_link *link, const struct weft_header *header, struct weft_iov payload)
+self_choose(struct weft_link *link, const struct weft_header *header, const struct weft_op *op)
 {
-	struct self *self = self_of(link);
-	struct weft_op *copy = NULL;
-
-	if (self->queued < QUEUE_MAX && !self->link.status)
-		copy = weft_op_with_copy(self->transport.endpoint, payload, header->length);
-	if (!copy) {
-		weft_task_schedule(self->transport.endpoint->scheduler, &self->task);
-		return NULL;
-	}
-	copy->header = *header;
-	copy->protocol = &eager;
-	enqueue(self, copy, &self->queue);
-	return &eager;
-}
-
-static bool self_send(struct weft_link *link, struct weft_op *op)
-{
-	struct self *self = self_of(link);
-
-	if (op->header.length <= EAGER_MAX || (op->header.flags & WEFT_ACTIVE)) {
-		if (!self_inject(link, &op->header, weft_op_iov(op)))
-			return false;
-		op->protocol = &eager;
-		weft_tx_done(op, 0);
-		return true;
-	}
-	weft_tx_count_large(op);
-	op->protocol = &direct;
-	enqueue(self, op, &self->queue);
-	return true;
+	(void)link, (void)op;
+	return header->kind == WEFT_FRAME_RTS ? &direct : &eager;
 }
 
 /* Only a want of memory makes this fail. */
 static bool deliver_first(struct self *self)
 {
 	struct weft_op *op = weft_op_of(self->queue.next);
-	struct weft_header header = op->header;
-	struct weft_peer *peer = self->link.peer;
-	int err;
 
-	weft_list_detach(&op->link);
+	weft_list_unlink(&op->link);
 	self->queued--;
-	if (op->protocol == &eager) {
-		err = weft_rx_eager(peer, &header, op->buffer.iov_base, &eager);
-		if (!err)
-			weft_op_complete(op, 0);
-	} else {
-		op->handle = weft_op_token(op);
-		weft_list_append(&self->lent, &op->link);
-		err = weft_rx_announce(peer, &header, &direct, op->handle);
-	}
-	if (err) {
-		weft_list_unlink(&op->link);
+	int err = op->protocol->rx.take(&self->link, op);
+
+	if (err)
 		enqueue(self, op, self->queue.next);
-	}
 	return !err;
 }
 
@@ -179,18 +195,12 @@ static void run(struct weft_task *task)
 	if (!self->link.status) {
 		weft_tx_resume(self->link.peer);
 	} else if (self->queued) {
-		weft_task_schedule(self->transport.endpoint->scheduler, task);
+		schedule(&self->link);
 	} else {
-		weft_list_each (node, &self->lent)
-			finish_large(weft_op_of(node), self->link.status);
+		weft_link_cancel_transfers(&self->link);
 		weft_rma_stop(&self->link, self->link.status, false);
 		weft_link_down(&self->link);
 	}
-}
-
-static void self_ending(struct weft_link *link)
-{
-	weft_task_schedule(link->peer->endpoint->scheduler, &self_of(link)->task);
 }
 
 static void self_release(struct weft_link *link)
@@ -237,20 +247,20 @@ static void self_left(struct weft_link *link)
 	weft_gates_review(link);
 }
 
-static const struct weft_protocol mapped = {.name = "self-mapped", .tally = 2};
+static const struct weft_protocol mapped = {.name = "self-mapped", .tally = WEFT_TALLY(2)};
 
 static const struct weft_rma_ops self_rma = {
-	.pack_rkey = self_pack_rkey, .mapped = &mapped, .map = self_map, .left = self_left};
+	.pack_rkey = self_pack_rkey, .mapped = &mapped, .map = self_map};
 
 static const struct weft_transport_ops self_ops = {
 	.name = "self",
 	.connect = self_connect,
 	.destroy = self_destroy,
-	.inject = self_inject,
-	.send = self_send,
-	.ending = self_ending,
+	.choose = self_choose,
+	.schedule = schedule,
 	.release = self_release,
 	.rma = &self_rma,
+	.gate_left = self_left,
 };
 
 int weft_self_open(struct weft_endpoint *endpoint, struct weft_transport **transport)
@@ -268,7 +278,6 @@ int weft_self_open(struct weft_endpoint *endpoint, struct weft_transport **trans
 					.their_gates = self->gates};
 	weft_task_init(&self->task, run);
 	weft_list_init(&self->queue);
-	weft_list_init(&self->lent);
 	*transport = &self->transport;
 	return 0;
 }

@@ -8,29 +8,34 @@
 #include "mem/handle.h"
 
 #define WEFT_SHM_COMMANDS 128
+/* The rest are kept for messages that a receive has matched, so those never wait for others. */
+#define WEFT_SHM_UNASKED_COMMANDS 112
 /* A lent command draws at most one request from each protocol, and its return. */
 #define WEFT_SHM_RETURNS (4 * WEFT_SHM_COMMANDS)
 #define WEFT_SHM_IOV_MAX 16
 #define WEFT_SHM_INLINE_MAX 40
 
-enum weft_shm_protocol_id {
+/* The kind of a cell, or of an entry in the return queue. */
+enum weft_shm_kind {
+	/* These start a message. The first five are also the tallies of their protocols. */
 	WEFT_SHM_INLINE,
 	WEFT_SHM_INJECT,
-	WEFT_SHM_IOV,
+	WEFT_SHM_IOV, /* In the return queue, this and IPC ask the sender to write slices too. */
 	WEFT_SHM_SAR,
 	WEFT_SHM_IPC,
-	WEFT_SHM_PROTOCOLS,
+	WEFT_SHM_DEFERRED,
 
-	/* Cells that start no message. */
-	WEFT_SHM_CHUNK = 0x80,
-	WEFT_SHM_SWEEP = 0x81,
-	WEFT_SHM_DROP = 0x82, /* Unmap: base `tag` (0 is all), generation `imm`, kind `length`. */
-	/* A notice that is no protocol's request. */
-	WEFT_SHM_RETURN = 0xff
+	WEFT_SHM_CONTROL, /* A CTS, a STOP or a WITHDRAW. */
+	WEFT_SHM_CHUNK,   /* DATA. */
+	WEFT_SHM_LEND,    /* A command for the receive `tag`, whose message was deferred. */
+	WEFT_SHM_DROP,    /* Unmap: base `tag` (0 is all), generation `imm`, kind `length`. */
+	WEFT_SHM_CELL_KINDS,
+
+	WEFT_SHM_RETURN = 0xff /* The command is back, and its send ends with the errno. */
 };
 
 /*
- * The word that publishes a cell or a notice. Its low half is the entry's position in its ring,
+ * The word that publishes a cell or a return. Its low half is the entry's position in its ring,
  * plus one. Above that come three bytes.
  */
 #define WEFT_SHM_WORD(position, kind, first, second)                                               \
@@ -42,8 +47,9 @@ enum weft_shm_protocol_id {
 #define WEFT_SHM_WORD_SECOND(word) ((uint8_t)((word) >> 48))
 
 struct weft_shm_cell {
-	_Atomic uint64_t
-		word; /* Kind; then an inline message's flags and length, or 0 and a slot. */
+	/* Its bytes are the kind, and an inline message's flags and length or a subkind and a slot.
+	 */
+	_Atomic uint64_t word;
 	volatile uint64_t tag;
 	volatile uint64_t imm;
 	union {

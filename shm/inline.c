@@ -1,9 +1,11 @@
 /* The inline protocol: the whole message is one cell. */
 #include "shm/inline.h"
 
-static bool inline_put(struct weft_shm_link *link, const struct weft_header *header,
+static bool inline_put(struct weft_link *base, const struct weft_header *header,
 		       struct weft_iov payload)
 {
+	struct weft_shm_link *link = weft_shm_link_of(base);
+
 	if (!weft_shm_find_cell(link))
 		return false;
 	struct weft_shm_cell *cell = weft_shm_next_cell(link);
@@ -16,18 +18,19 @@ static bool inline_put(struct weft_shm_link *link, const struct weft_header *hea
 	return true;
 }
 
-static int inline_take(struct weft_shm_link *link, struct weft_shm_cell *cell, uint64_t word)
+static int inline_take(struct weft_link *link, void *frame)
 {
-	struct weft_header header = weft_shm_inline_header(cell, word);
+	const struct weft_shm_frame *at = frame;
+	struct weft_header header = weft_shm_inline_header(at->cell, at->word);
 
 	if (header.length > WEFT_SHM_INLINE_MAX || (header.flags & WEFT_WIRE_WANTS_ACK))
 		return weft_fail(-EPROTO, "it sent an inline message that does not fit its cell");
-	return weft_rx_eager(link->base.peer, &header, cell->payload, &weft_shm_inline.base);
+	return weft_rx_eager(link->peer, &header, at->cell->payload, &weft_shm_inline);
 }
 
-const struct weft_shm_protocol weft_shm_inline = {
-	.base.name = WEFT_SHM_INLINE_NAME,
-	.base.tally = WEFT_SHM_INLINE,
-	.tx.put = inline_put,
+const struct weft_protocol weft_shm_inline = {
+	.name = WEFT_SHM_INLINE_NAME,
+	.tally = WEFT_TALLY(WEFT_SHM_INLINE),
+	.tx.inject = inline_put,
 	.rx.take = inline_take,
 };

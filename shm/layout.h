@@ -88,7 +88,7 @@ struct weft_shm_segment {
 	WEFT_SHM_APART _Atomic uint32_t
 		accesses_ended; /* The owner's: its slices, and closed gates left. */
 
-	/* The return queue. A notice is a kind, a command's slot and an errno. */
+	/* The return queue. An entry is a kind, a command's slot and an errno. */
 	WEFT_SHM_APART _Atomic uint64_t returns[WEFT_SHM_RETURNS];
 	WEFT_SHM_APART struct weft_shm_cell cells[WEFT_SHM_CELLS];
 	struct weft_shm_command commands[WEFT_SHM_COMMANDS];

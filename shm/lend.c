@@ -1,66 +1,88 @@
 /* Lent commands and the return queue: what the protocols for large messages have in common. */
 #include "shm/ring.h"
 
-_Static_assert(WEFT_BUFFER_AFTER_MAX < WEFT_SHM_COMMANDS, "some commands always come back");
 _Static_assert(WEFT_SHM_COMMANDS <= 256, "a slot is one byte");
 
-bool weft_shm_lend(struct weft_shm_link *link, struct weft_op *op, enum weft_shm_protocol_id id)
+void weft_shm_lending_init(struct weft_shm_link *link)
 {
-	if (link->lending.lent_count == WEFT_SHM_COMMANDS) {
-		weft_shm_block(link);
-		return false;
-	}
-	if (!weft_shm_find_cell(link))
-		return false;
-	uint8_t slot = link->lending.free_slots[link->lending.lent_count];
-	struct weft_shm_command *command = &link->out->commands[slot];
+	for (int slot = 0; slot < WEFT_SHM_COMMANDS; slot++)
+		link->lending.free_slots[slot] = (uint8_t)slot;
+	weft_list_init(&link->lending.waiting);
+	weft_list_init(&link->lending.fetching);
+}
 
-	if (weft_shm_ipc.tx.lend(link, command, op))
-		id = WEFT_SHM_IPC;
-	else if (weft_shm_protocols[id]->tx.lend)
-		weft_shm_protocols[id]->tx.lend(link, command, op);
-	/* Making a handle can evict another, and telling the peer of that takes a cell. */
+static void put_mappings(struct weft_shm_transfer *transfer)
+{
+	weft_cache_put(transfer->view.mapping);
+	weft_cache_put(transfer->handle);
+	transfer->view.mapping = transfer->handle = NULL;
+}
+
+/* The sender's side. */
+
+struct weft_shm_command *weft_shm_next_command(struct weft_shm_link *link)
+{
+	return &link->out->commands[link->lending.free_slots[link->lending.lent_count]];
+}
+
+bool weft_shm_lend(struct weft_shm_link *link, struct weft_op *op, enum weft_shm_kind kind)
+{
+	struct weft_shm_transfer *transfer = weft_shm_transfer_of(op);
+
 	if (!weft_shm_find_cell(link)) {
-		weft_shm_end_lease(op);
+		put_mappings(transfer);
 		return false;
 	}
-	weft_tx_count_large(op);
-	link->lending.lent_count++;
-	link->lending.is_lent[slot] = true;
-	link->lending.senders[slot] = op;
-	op->protocol = &weft_shm_protocols[id]->base;
-	op->handle = slot;
-	weft_list_init(&op->link);
 	/* The cell publishes the command. */
-	atomic_store_explicit(&command->claim, 0, memory_order_relaxed);
-	weft_shm_publish_header(link, &op->header, id, slot);
+	atomic_store_explicit(&weft_shm_next_command(link)->claim, 0, memory_order_relaxed);
+	transfer->slot = link->lending.free_slots[link->lending.lent_count++];
+	transfer->lent = op->send.announced = true;
+	link->lending.is_lent[transfer->slot] = true;
+	link->lending.senders[transfer->slot] = op;
+	weft_list_detach(&op->link);
+	if (transfer->asked)
+		weft_shm_publish_header(link, &(struct weft_header){.tag = op->send.receive_token},
+					WEFT_SHM_LEND, kind, transfer->slot);
+	else
+		weft_shm_publish_header(link, &op->header, kind, 0, transfer->slot);
 	weft_shm_link_schedule(link);
 	return true;
 }
 
-static void end_send(struct weft_shm_link *link, struct weft_op *op, int status)
+/* The command stays lent until the receiver, which may be stopped, gives it back. */
+void weft_shm_release_send(struct weft_link *base, struct weft_op *op)
 {
-	link->lending.senders[op->handle] = NULL;
+	struct weft_shm_transfer *transfer = weft_shm_transfer_of(op);
+
+	if (transfer->lent)
+		weft_shm_link_of(base)->lending.senders[transfer->slot] = NULL;
 	weft_list_detach(&op->link);
-	weft_shm_end_lease(op);
-	weft_tx_done(op, status);
+	put_mappings(transfer);
 }
 
-/* The command stays lent until the receiver, which may be stopped, gives it back. */
 void weft_shm_withdraw(struct weft_link *base, struct weft_op *op, int status)
 {
 	struct weft_shm_link *link = weft_shm_link_of(base);
-	/* The receiver sets FINISHED in the same word, so both agree on which came first. */
-	uint64_t claim =
-		atomic_fetch_or(&link->out->commands[op->handle].claim, WEFT_SHM_CLAIM_WITHDRAWN);
+	const struct weft_shm_transfer *transfer = weft_shm_transfer_of(op);
 
-	if (claim & WEFT_SHM_CLAIM_FINISHED) {
-		status = 0;
-	} else {
-		link->lending.sweep_due = true;
-		weft_shm_link_schedule(link);
-	}
-	end_send(link, op, status);
+	/* The receiver sets FINISHED in the same word, so both agree on which came first. */
+	if (transfer->lent &&
+	    (atomic_fetch_or(&link->out->commands[transfer->slot].claim, WEFT_SHM_CLAIM_WITHDRAWN) &
+	     WEFT_SHM_CLAIM_FINISHED))
+		weft_tx_done(op, 0);
+	else
+		weft_tx_withdraw(base, op, status);
+	weft_shm_link_schedule(link);
+}
+
+static int take_request(struct weft_shm_link *link, struct weft_op *op, uint8_t kind)
+{
+	op->protocol = weft_shm_protocols[kind];
+	op->transfer.length = link->out->commands[weft_shm_transfer_of(op)->slot].wanted;
+	if (op->transfer.length > op->header.length || weft_op_is_on_gpu(op))
+		return weft_fail(-EPROTO, "it asked for bytes that were not announced");
+	weft_list_append_once(&link->base.pushing, &op->link);
+	return 0;
 }
 
 static int take_return(struct weft_shm_link *link, uint64_t word)
@@ -72,119 +94,92 @@ static int take_return(struct weft_shm_link *link, uint64_t word)
 		return weft_fail(-EPROTO, "it answered a command that it does not hold");
 	struct weft_op *op = link->lending.senders[slot];
 
-	if (kind == WEFT_SHM_RETURN) {
-		link->lending.is_lent[slot] = false;
-		link->lending.free_slots[--link->lending.lent_count] = slot;
-		if (op)
-			end_send(link, op, weft_status_from_peer(WEFT_SHM_WORD_SECOND(word)));
-		return 0;
-	}
-	if (kind >= WEFT_SHM_PROTOCOLS || !weft_shm_protocols[kind]->tx.advance)
+	/* The CTS of a receiver that has fallen back to sar since may overtake its request. */
+	if (kind == WEFT_SHM_IOV || kind == WEFT_SHM_IPC)
+		return op && op->send.announced ? take_request(link, op, kind) : 0;
+	if (kind != WEFT_SHM_RETURN)
 		return weft_fail(-EPROTO, "it made a request of unknown kind %u", kind);
-	if (!op)
-		return 0;
-	op->protocol = &weft_shm_protocols[kind]->base;
-	op->offset = 0;
-	op->done.length = link->out->commands[slot].wanted;
-	if (op->done.length > op->header.length || (op->flags & WEFT_DEVICE))
-		return weft_fail(-EPROTO, "it asked for more than the message offers");
-	weft_list_append_once(&link->lending.pushing, &op->link);
+	link->lending.is_lent[slot] = false;
+	link->lending.free_slots[--link->lending.lent_count] = slot;
+	if (op)
+		weft_tx_done(op, weft_status_from_peer(WEFT_SHM_WORD_SECOND(word)));
 	return 0;
 }
 
 int weft_shm_take_returns(struct weft_shm_link *link)
 {
+	struct weft_shm_lending *lending = &link->lending;
 	int count = 0;
 
-	for (; link->lending.lent_count && count < WEFT_SHM_RETURNS; count++) {
-		/* Pairs with post_return(): the receiver's part of the command is visible. */
+	for (; lending->lent_count && count < WEFT_SHM_RETURNS; count++) {
+		/* Pairs with weft_shm_post_return(): the receiver's part of the command is visible.
+		 */
 		uint64_t word = atomic_load_explicit(
-			&link->out->returns[link->lending.returns_read % WEFT_SHM_RETURNS],
+			&link->out->returns[lending->returns_read % WEFT_SHM_RETURNS],
 			memory_order_acquire);
 
-		if (!WEFT_SHM_WORD_IS_AT(word, link->lending.returns_read))
+		if (!WEFT_SHM_WORD_IS_AT(word, lending->returns_read))
 			break;
-		link->lending.returns_read++;
+		lending->returns_read++;
 		if (take_return(link, word)) {
 			weft_shm_link_broken(link);
 			break;
 		}
 	}
+	for (uint32_t used = lending->lent_count;
+	     used < WEFT_SHM_COMMANDS && !weft_list_empty(&lending->waiting); used++)
+		weft_list_move(&link->base.pushing, lending->waiting.next);
 	return count;
 }
 
-static void post_return(struct weft_shm_link *link, uint8_t kind, uint64_t slot, int status)
+/* The receiver's side. */
+
+static uint8_t slot_of(struct weft_rts *rts)
+{
+	return *(uint8_t *)weft_rts_detail(rts);
+}
+
+int weft_shm_borrow(struct weft_shm_link *link, uint8_t slot)
+{
+	if (slot >= WEFT_SHM_COMMANDS || link->lending.is_borrowed[slot])
+		return weft_fail(-EPROTO, "it lent a command that it does not have");
+	link->lending.is_borrowed[slot] = true;
+	return 0;
+}
+
+void weft_shm_post_return(struct weft_shm_link *link, enum weft_shm_kind kind, uint8_t slot,
+			  int status)
 {
 	uint32_t position = link->lending.returns_written++;
 
+	link->lending.is_borrowed[slot] = kind != WEFT_SHM_RETURN;
 	atomic_store(&link->in->returns[position % WEFT_SHM_RETURNS],
 		     WEFT_SHM_WORD(position, kind, slot, (uint8_t)-status));
 	weft_shm_notify(link, WEFT_SHM_WANTS_NEWS);
 }
 
-int weft_shm_borrow(struct weft_shm_link *link, struct weft_shm_cell *cell, uint64_t word)
+int weft_shm_take_rts(struct weft_link *base, void *frame)
 {
-	struct weft_header header = weft_shm_read_header(cell);
-	uint8_t slot = WEFT_SHM_WORD_SECOND(word);
+	struct weft_shm_link *link = weft_shm_link_of(base);
+	const struct weft_shm_frame *at = frame;
+	struct weft_header header = weft_shm_read_header(at->cell);
+	uint8_t slot = WEFT_SHM_WORD_SECOND(at->word);
+	int err = weft_shm_borrow(link, slot);
 
-	if (slot >= WEFT_SHM_COMMANDS || link->lending.is_borrowed[slot])
-		return weft_fail(-EPROTO, "it lent a command that it does not have");
-	link->lending.is_borrowed[slot] = true;
-	int err = weft_rx_announce(link->base.peer, &header,
-				   &weft_shm_protocols[WEFT_SHM_WORD_KIND(word)]->base, slot);
-
+	if (err)
+		return err;
+	header.kind = WEFT_FRAME_RTS;
+	err = weft_rx_announce(base, &header, weft_shm_protocols[WEFT_SHM_WORD_KIND(at->word)],
+			       (struct iovec){&slot, 1});
 	if (err)
 		link->lending.is_borrowed[slot] = false;
 	return err;
 }
 
-void weft_shm_decline(struct weft_link *base, uint64_t slot, int status)
+int weft_shm_give_back(struct weft_link *base, struct weft_rts *rts, int status)
 {
 	struct weft_shm_link *link = weft_shm_link_of(base);
-
-	link->lending.is_borrowed[slot] = false;
-	/* A link that ends tells the sender why, and more exactly. */
-	if (!status || !link->base.status)
-		post_return(link, WEFT_SHM_RETURN, slot, weft_status_for_peer(base->peer, status));
-}
-
-bool weft_shm_withdrawn(struct weft_link *base, uint64_t slot)
-{
-	struct weft_shm_link *link = weft_shm_link_of(base);
-
-	return link->base.status ||
-	       (atomic_load(&link->in->commands[slot].claim) & WEFT_SHM_CLAIM_WITHDRAWN);
-}
-
-void weft_shm_take_sweep(struct weft_shm_link *link)
-{
-	if (link->base.status)
-		return;
-	weft_rx_sweep(link->base.peer);
-	weft_list_each (node, &link->lending.fetching) {
-		struct weft_op *op = weft_op_of(node);
-
-		if (weft_shm_withdrawn(&link->base, op->handle))
-			weft_op_cancel(op, -ECANCELED);
-	}
-}
-
-void weft_shm_fetch_begin(struct weft_shm_link *link, struct weft_op *op)
-{
-	link->lending.receivers[op->handle] = op;
-	weft_list_append(&link->lending.fetching, &op->link);
-	weft_shm_link_schedule(link);
-}
-
-void weft_shm_request(struct weft_shm_link *link, struct weft_op *op, enum weft_shm_protocol_id id)
-{
-	link->in->commands[op->handle].wanted = op->done.length;
-	post_return(link, id, op->handle, 0);
-}
-
-void weft_shm_fetch_end(struct weft_shm_link *link, struct weft_op *op, int status)
-{
-	_Atomic uint64_t *claim = &link->in->commands[op->handle].claim;
+	_Atomic uint64_t *claim = &link->in->commands[slot_of(rts)].claim;
 
 	/* After the copy: once a send is withdrawn, its buffer may hold anything. */
 	if (!status && (atomic_fetch_or(claim, WEFT_SHM_CLAIM_FINISHED) & WEFT_SHM_CLAIM_WITHDRAWN))
@@ -193,31 +188,29 @@ void weft_shm_fetch_end(struct weft_shm_link *link, struct weft_op *op, int stat
 	if (status == -ECANCELED && (atomic_load(claim) & WEFT_SHM_CLAIM_WITHDRAWN) &&
 	    atomic_load(&link->in->goodbye))
 		status = weft_status_from_peer(atomic_load(&link->in->goodbye));
-	link->lending.receivers[op->handle] = NULL;
+	/* A link that ends tells the sender why, and more exactly. */
+	if (!status || !base->status)
+		weft_shm_post_return(link, WEFT_SHM_RETURN, slot_of(rts),
+				     weft_status_for_peer(base->peer, status));
+	return status;
+}
+
+bool weft_shm_withdrawn(struct weft_link *base, struct weft_rts *rts)
+{
+	return atomic_load(&weft_shm_link_of(base)->in->commands[slot_of(rts)].claim) &
+	       WEFT_SHM_CLAIM_WITHDRAWN;
+}
+
+struct weft_shm_command *weft_shm_fetch_begin(struct weft_shm_link *link, struct weft_op *op)
+{
+	weft_shm_transfer_of(op)->slot = slot_of(op->recv.rts);
+	weft_list_append(&link->lending.fetching, &op->link);
+	weft_shm_link_schedule(link);
+	return &link->in->commands[slot_of(op->recv.rts)];
+}
+
+void weft_shm_fetch_leave(struct weft_op *op)
+{
 	weft_list_unlink(&op->link);
-	weft_shm_end_lease(op);
-	weft_shm_decline(&link->base, op->handle, status);
-	weft_rx_done(op, status);
-}
-
-void weft_shm_lending_init(struct weft_shm_link *link)
-{
-	for (int slot = 0; slot < WEFT_SHM_COMMANDS; slot++)
-		link->lending.free_slots[slot] = (uint8_t)slot;
-	weft_list_init(&link->lending.pushing);
-	weft_list_init(&link->lending.fetching);
-}
-
-void weft_shm_fail_sends(struct weft_shm_link *link)
-{
-	for (int slot = 0; slot < WEFT_SHM_COMMANDS; slot++)
-		if (link->lending.senders[slot])
-			weft_shm_withdraw(&link->base, link->lending.senders[slot],
-					  link->base.status);
-}
-
-void weft_shm_fail_receives(struct weft_shm_link *link)
-{
-	weft_list_each (node, &link->lending.fetching)
-		weft_op_cancel(weft_op_of(node), link->base.status);
+	put_mappings(weft_shm_transfer_of(op));
 }

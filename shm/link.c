@@ -53,7 +53,7 @@ void weft_shm_link_attach(struct weft_shm_link *link, struct weft_peer *peer)
 {
 	link->reconnects = peer->transport == WEFT_TRANSPORT_SHM;
 	weft_link_attach(&link->base, peer);
-	weft_tally_for(&peer->counts, &weft_shm_inline.base);
+	weft_tally_for(&peer->counts, &weft_shm_inline);
 }
 
 void weft_shm_link_destroy(struct weft_shm_link *link)
@@ -76,11 +76,12 @@ void weft_shm_link_destroy(struct weft_shm_link *link)
 	free(link);
 }
 
-void weft_shm_link_ending(struct weft_link *base)
+void weft_shm_link_attend(struct weft_link *base)
 {
 	struct weft_shm_link *link = weft_shm_link_of(base);
 
-	link->tx_limit = link->tx_head;
+	if (base->status)
+		link->tx_limit = link->tx_head;
 	weft_shm_link_schedule(link);
 }
 
@@ -113,7 +114,6 @@ static void drain(struct weft_shm_link *link)
 	stop_reading(link);
 	weft_shm_take_returns(link);
 	atomic_store(&link->out->goodbye, (uint32_t)weft_shm_goodbye_for(link->base.status));
-	weft_shm_fail_sends(link);
 	link->base.stage = WEFT_LINK_CLOSED;
 }
 
@@ -131,7 +131,7 @@ int weft_shm_link_finish(struct weft_shm_link *link)
 		drain(link);
 	if (link->base.stage < WEFT_LINK_CLOSED)
 		return 0;
-	weft_shm_fail_receives(link);
+	weft_link_cancel_transfers(&link->base);
 	link->gates_awaited = !weft_rma_stop(&link->base, link->base.status, !link->peer_silent);
 	if (weft_shm_awaits_peer(link)) {
 		link->scheduled = false;

@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include "core/endpoint.h"
+#include "core/rma/native.h"
 #include "mem/ipc.h"
 #include "reactor/listener.h"
 #include "shm/fill.h"
@@ -138,7 +139,7 @@ static inline int weft_shm_goodbye_for(int status)
 int weft_shm_link_create(struct weft_shm *shm, struct weft_shm_link **out);
 void weft_shm_link_attach(struct weft_shm_link *link, struct weft_peer *peer);
 void weft_shm_link_destroy(struct weft_shm_link *link);
-void weft_shm_link_ending(struct weft_link *base);
+void weft_shm_link_attend(struct weft_link *base);
 void weft_shm_link_release(struct weft_link *base);
 /* Ends the link for a malformed frame; weft_fail() has recorded what was wrong with it. */
 void weft_shm_link_broken(struct weft_shm_link *link);

@@ -1,5 +1,7 @@
 shm_sources = files(
   'accept.c',
+  'control.c',
+  'deferred.c',
   'dial.c',
   'fill.c',
   'handshake.c',

@@ -1,68 +1,59 @@
 /* Choosing a protocol for each message, and finding the one for each cell. */
-#include "shm/sharing.h"
 #include "shm/single_copy.h"
 
-const struct weft_shm_protocol *const weft_shm_protocols[WEFT_SHM_PROTOCOLS] = {
-	[WEFT_SHM_INLINE] = &weft_shm_inline, [WEFT_SHM_INJECT] = &weft_shm_inject,
-	[WEFT_SHM_IOV] = &weft_shm_iov,       [WEFT_SHM_SAR] = &weft_shm_sar,
-	[WEFT_SHM_IPC] = &weft_shm_ipc,
+const struct weft_protocol *const weft_shm_protocols[WEFT_SHM_CELL_KINDS] = {
+	[WEFT_SHM_INLINE] = &weft_shm_inline,   [WEFT_SHM_INJECT] = &weft_shm_inject,
+	[WEFT_SHM_IOV] = &weft_shm_iov.base,    [WEFT_SHM_SAR] = &weft_shm_sar,
+	[WEFT_SHM_IPC] = &weft_shm_ipc.base,    [WEFT_SHM_DEFERRED] = &weft_shm_deferred,
+	[WEFT_SHM_CONTROL] = &weft_shm_control, [WEFT_SHM_CHUNK] = &weft_shm_sar,
+	[WEFT_SHM_LEND] = &weft_shm_deferred,   [WEFT_SHM_DROP] = &weft_shm_ipc.base,
 };
 
-static enum weft_shm_protocol_id choose(const struct weft_shm_link *link,
-					const struct weft_header *header)
+const struct weft_protocol *weft_shm_choose_copier(const struct weft_shm_link *link)
 {
-	if (header->length <= WEFT_SHM_INLINE_MAX && !(header->flags & WEFT_WIRE_WANTS_ACK))
-		return WEFT_SHM_INLINE;
-	if (header->length <= WEFT_SHM_EAGER_MAX || (header->flags & WEFT_ACTIVE))
-		return WEFT_SHM_INJECT;
 	uint32_t methods = weft_shm_peer_methods(link);
 
 	/* A receiver that has not probed yet turns to sar by itself if it must. */
 	if (link->shm->transport.endpoint->settings.single_copy &&
 	    (!(methods & WEFT_SHM_PROBED) || (methods & WEFT_SHM_READS)))
-		return WEFT_SHM_IOV;
-	return WEFT_SHM_SAR;
+		return &weft_shm_iov.base;
+	return &weft_shm_sar;
 }
 
-const struct weft_protocol *weft_shm_put(struct weft_link *base, const struct weft_header *header,
-					 struct weft_iov payload)
+const struct weft_protocol *weft_shm_choose_lender(const struct weft_shm_link *link,
+						   const struct weft_op *op)
 {
-	struct weft_shm_link *link = weft_shm_link_of(base);
-	const struct weft_shm_protocol *protocol = weft_shm_protocols[choose(link, header)];
-
-	return protocol->tx.put(link, header, payload) ? &protocol->base : NULL;
+	if (weft_op_is_on_gpu(op) || (op->flags & WEFT_OP_VECTOR) ||
+	    weft_allocation_find(op->buffer.iov_base, 1))
+		return &weft_shm_ipc.base;
+	return weft_shm_choose_copier(link);
 }
 
-bool weft_shm_send(struct weft_link *base, struct weft_op *op)
+const struct weft_protocol *
+weft_shm_choose(struct weft_link *base, const struct weft_header *header, const struct weft_op *op)
 {
-	struct weft_shm_link *link = weft_shm_link_of(base);
-	enum weft_shm_protocol_id id = choose(link, &op->header);
-	const struct weft_shm_protocol *protocol = weft_shm_protocols[id];
+	const struct weft_shm_link *link = weft_shm_link_of(base);
 
-	if (!protocol->tx.put)
-		return weft_shm_lend(link, op, id);
-	if (!protocol->tx.put(link, &op->header, weft_op_iov(op)))
-		return false;
-	op->protocol = &protocol->base;
-	weft_tx_done(op, 0);
-	return true;
+	if (header->kind == WEFT_FRAME_MESSAGE)
+		return header->length <= WEFT_SHM_INLINE_MAX &&
+				       !(header->flags & WEFT_WIRE_WANTS_ACK)
+			       ? &weft_shm_inline
+			       : &weft_shm_inject;
+	if (header->kind != WEFT_FRAME_RTS)
+		return &weft_shm_control;
+	return link->lending.lent_count < WEFT_SHM_UNASKED_COMMANDS
+		       ? weft_shm_choose_lender(link, op)
+		       : &weft_shm_deferred;
 }
 
 bool weft_shm_take_cell(struct weft_shm_link *link, struct weft_shm_cell *cell, uint64_t word)
 {
 	uint8_t kind = WEFT_SHM_WORD_KIND(word);
-	int err = 0;
+	int err = kind < WEFT_SHM_CELL_KINDS
+			  ? weft_shm_protocols[kind]->rx.take(&link->base,
+							      &(struct weft_shm_frame){cell, word})
+			  : weft_fail(-EPROTO, "it sent a cell of unknown kind %u", kind);
 
-	if (kind < WEFT_SHM_PROTOCOLS)
-		err = weft_shm_protocols[kind]->rx.take(link, cell, word);
-	else if (kind == WEFT_SHM_CHUNK)
-		err = weft_shm_take_chunk(link, cell, word);
-	else if (kind == WEFT_SHM_SWEEP)
-		weft_shm_take_sweep(link);
-	else if (kind == WEFT_SHM_DROP)
-		weft_shm_take_drop(link, cell);
-	else
-		err = weft_fail(-EPROTO, "it sent a cell of unknown kind %u", kind);
 	if (err == -EPROTO)
 		weft_shm_link_broken(link);
 	return !err;

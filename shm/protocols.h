@@ -2,75 +2,59 @@
 #ifndef WEFT_SHM_PROTOCOLS_H
 #define WEFT_SHM_PROTOCOLS_H
 
-#include "core/op.h"
+#include "core/rendezvous.h"
 #include "shm/layout.h"
 
 struct weft_shm_link;
 
+/* What a protocol's rx.take is given. The word has been read once, and is not read again. */
+struct weft_shm_frame {
+	struct weft_shm_cell *cell;
+	uint64_t word;
+};
+
 struct weft_shm_lending {
-	bool sweep_due;
 	uint32_t returns_read;
 	uint32_t returns_written;
 	uint32_t lent_count;
-	struct weft_list pushing; /* Sends that the receiver has asked to copy. */
-	struct weft_list fetching;
+	struct weft_list waiting; /* Deferred sends that have been asked for, and need a command. */
+	struct weft_list fetching;             /* Receives that copy with a command's help. */
 	uint8_t free_slots[WEFT_SHM_COMMANDS]; /* A stack, from lent_count up. */
 	bool is_lent[WEFT_SHM_COMMANDS];
 	bool is_borrowed[WEFT_SHM_COMMANDS];
-	struct weft_op *senders[WEFT_SHM_COMMANDS]; /* NULL once withdrawn. */
-	struct weft_op *receivers[WEFT_SHM_COMMANDS];
+	struct weft_op *senders[WEFT_SHM_COMMANDS]; /* NULL once the send needs it no more. */
 };
 
-/* The slices that one copy may be given. */
-#define WEFT_SHM_BATCH_MAX 8
-
-struct weft_shm_slice {
-	struct weft_op *op;
-	struct weft_shm_command *command;
-	size_t offset;
-	size_t length;
+/* What either side keeps about a large message. */
+struct weft_shm_transfer {
+	struct weft_cache_entry *handle; /* With ipc: of our allocation, */
+	struct weft_view view;           /* and of the peer's. */
+	uint32_t slices_claimed;
+	int stop_status; /* What a receive ends with, once the sender is writing no slice. */
+	uint8_t slot;    /* Of its command. */
+	bool lent;       /* A send: the receiver has that command. */
+	bool asked;      /* A send: it was deferred, and a receive has asked for a command. */
+	bool shared;     /* A receive: the sender has been allowed to write its buffer. */
 };
 
-/* A row of the protocol table. The core's hooks come first. */
-struct weft_shm_protocol {
-	struct weft_protocol base;
-	struct {
-		/* For protocols that are done at once. Returns false for want of room. */
-		bool (*put)(struct weft_shm_link *link, const struct weft_header *header,
-			    struct weft_iov payload);
-		/* For the others: fills in a command that is about to be lent, or turns @op down.
-		 */
-		bool (*lend)(struct weft_shm_link *link, struct weft_shm_command *command,
-			     struct weft_op *op);
-		/* After the receiver's request: copies a share, and returns how many bytes. */
-		size_t (*advance)(struct weft_shm_link *link, struct weft_op *op);
-	} tx;
-	struct {
-		/* Returns 0 once it has used the cell; or -ENOMEM or -EPROTO. */
-		int (*take)(struct weft_shm_link *link, struct weft_shm_cell *cell, uint64_t word);
-		/* Optional. The same as tx.advance, for a fetch. */
-		size_t (*advance)(struct weft_shm_link *link, struct weft_op *op);
-	} rx;
-	size_t slice_max; /* For shm/slices.c: a turn copies about this much. */
-	/* The same. Returns 0, -EFAULT, or -EPERM to go on by sar. */
-	int (*copy)(struct weft_shm_link *link, enum weft_shm_method method,
-		    const struct weft_shm_slice *slices, size_t count);
-};
-
-extern const struct weft_shm_protocol weft_shm_inline, weft_shm_inject, weft_shm_iov, weft_shm_sar,
-	weft_shm_ipc;
-extern const struct weft_shm_protocol *const weft_shm_protocols[WEFT_SHM_PROTOCOLS];
-
-static inline const struct weft_shm_protocol *weft_shm_protocol_of(const struct weft_op *op)
+static inline struct weft_shm_transfer *weft_shm_transfer_of(struct weft_op *op)
 {
-	return (const struct weft_shm_protocol *)op->protocol;
+	return weft_protocol_state(struct weft_shm_transfer, op);
 }
+
+extern const struct weft_protocol weft_shm_inline, weft_shm_inject, weft_shm_sar, weft_shm_deferred,
+	weft_shm_control;
+/* By the kind of a cell. */
+extern const struct weft_protocol *const weft_shm_protocols[WEFT_SHM_CELL_KINDS];
 
 /* shm/protocols.c */
 
-const struct weft_protocol *weft_shm_put(struct weft_link *base, const struct weft_header *header,
-					 struct weft_iov payload);
-bool weft_shm_send(struct weft_link *base, struct weft_op *op);
+const struct weft_protocol *
+weft_shm_choose(struct weft_link *base, const struct weft_header *header, const struct weft_op *op);
+/* For a large send that has a command. The second is for one whose memory cannot be mapped. */
+const struct weft_protocol *weft_shm_choose_lender(const struct weft_shm_link *link,
+						   const struct weft_op *op);
+const struct weft_protocol *weft_shm_choose_copier(const struct weft_shm_link *link);
 /* Hands a cell to its protocol. Returns false if the cell must stay. */
 bool weft_shm_take_cell(struct weft_shm_link *link, struct weft_shm_cell *cell, uint64_t word);
 
@@ -81,34 +65,30 @@ int weft_shm_link_work(struct weft_shm_link *link);
 /* Would a poll do anything? Its loads are sequentially consistent, to follow an arming. */
 bool weft_shm_link_has_work(struct weft_shm_link *link);
 
-/* shm/lend.c */
+/* shm/lend.c: the sender's side. */
 
 void weft_shm_lending_init(struct weft_shm_link *link);
-/* For a link that ends: the first fails its sends, and the second its receives as far as it can. */
-void weft_shm_fail_sends(struct weft_shm_link *link);
-void weft_shm_fail_receives(struct weft_shm_link *link);
-/* By ipc if the memory can be mapped, or else by protocol @id. */
-bool weft_shm_lend(struct weft_shm_link *link, struct weft_op *op, enum weft_shm_protocol_id id);
+/* The free command that weft_shm_lend() lends next, for the caller to fill in. */
+struct weft_shm_command *weft_shm_next_command(struct weft_shm_link *link);
+/* The end of a tx.start. Returns false for want of a cell. */
+bool weft_shm_lend(struct weft_shm_link *link, struct weft_op *op, enum weft_shm_kind kind);
 int weft_shm_take_returns(struct weft_shm_link *link);
+/* A tx.cancel and a tx.release. */
 void weft_shm_withdraw(struct weft_link *base, struct weft_op *op, int status);
-int weft_shm_borrow(struct weft_shm_link *link, struct weft_shm_cell *cell, uint64_t word);
-void weft_shm_decline(struct weft_link *base, uint64_t slot, int status);
-bool weft_shm_withdrawn(struct weft_link *base, uint64_t slot);
-void weft_shm_take_sweep(struct weft_shm_link *link);
-void weft_shm_fetch_begin(struct weft_shm_link *link, struct weft_op *op);
-/* Asks the sender to copy, by protocol @id. */
-void weft_shm_request(struct weft_shm_link *link, struct weft_op *op, enum weft_shm_protocol_id id);
-void weft_shm_fetch_end(struct weft_shm_link *link, struct weft_op *op, int status);
+void weft_shm_release_send(struct weft_link *base, struct weft_op *op);
 
-/* shm/ipc.c */
+/* The receiver's side. The detail of an RTS is the slot of its command. */
 
-/* The transfer is over, and its handle and mapping may go. Harmless on any operation. */
-void weft_shm_end_lease(struct weft_op *op);
-
-/* shm/sar.c */
-
-int weft_shm_take_chunk(struct weft_shm_link *link, struct weft_shm_cell *cell, uint64_t word);
-/* Goes on with a fetch that another protocol began. */
-void weft_shm_sar_take_over(struct weft_shm_link *link, struct weft_op *op);
+int weft_shm_borrow(struct weft_shm_link *link, uint8_t slot);
+void weft_shm_post_return(struct weft_shm_link *link, enum weft_shm_kind kind, uint8_t slot,
+			  int status);
+/* An rx.take, an rx.release and an rx.withdrawn. */
+int weft_shm_take_rts(struct weft_link *base, void *frame);
+int weft_shm_give_back(struct weft_link *base, struct weft_rts *rts, int status);
+bool weft_shm_withdrawn(struct weft_link *base, struct weft_rts *rts);
+/* Puts a receive on `fetching`, and returns its command. */
+struct weft_shm_command *weft_shm_fetch_begin(struct weft_shm_link *link, struct weft_op *op);
+/* Takes it off again. The caller ends it, or starts it by another protocol. */
+void weft_shm_fetch_leave(struct weft_op *op);
 
 #endif

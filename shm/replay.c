@@ -26,20 +26,14 @@ static int replay_cell(struct weft_shm_link *link, uint32_t position)
 {
 	struct weft_header header;
 	void *payload = frame_in(link->out, position, &header);
-	uint64_t word = atomic_load(&link->out->cells[position].word);
-	uint8_t slot = WEFT_SHM_WORD_SECOND(word);
 
 	if (payload)
 		return weft_replay_copy(link->base.peer, &header, payload);
-	if (WEFT_SHM_WORD_KIND(word) >= WEFT_SHM_PROTOCOLS || slot >= WEFT_SHM_COMMANDS ||
-	    !link->lending.senders[slot])
-		return 0;
-	struct weft_op *op = link->lending.senders[slot];
+	/* Any other cell with the token of a pending send is that send's RTS. */
+	struct weft_op *op = weft_op_find(link->base.peer, header.token, WEFT_OP_SENDING);
 
-	link->lending.senders[slot] = NULL;
-	weft_list_detach(&op->link);
-	weft_shm_end_lease(op);
-	weft_replay_send(op);
+	if (op)
+		weft_replay_send(op);
 	return 0;
 }
 
@@ -60,7 +54,7 @@ void weft_shm_fall_back(struct weft_shm_link *link)
 		link->base.status = err;
 		return;
 	}
-	weft_shm_fail_sends(link);
+	weft_link_cancel_transfers(&link->base);
 	weft_link_refused(&link->base);
 }
 
@@ -94,8 +88,7 @@ int weft_shm_take_leftovers(struct weft_shm_link *link, struct weft_shm_segment 
 	for (void *payload; (payload = find_leftover(segment, next, &header)); ++*next) {
 		bool is_inline = payload == segment->cells[*next].payload;
 		int err = weft_replay_received(link->base.peer, header, payload,
-					       is_inline ? &weft_shm_inline.base
-							 : &weft_shm_inject.base);
+					       is_inline ? &weft_shm_inline : &weft_shm_inject);
 
 		if (err)
 			return err;

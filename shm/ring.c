@@ -93,7 +93,7 @@ bool weft_shm_find_data(struct weft_shm_link *link, size_t length, uint32_t spar
 }
 
 void weft_shm_publish_header(struct weft_shm_link *link, const struct weft_header *header,
-			     enum weft_shm_protocol_id id, uint8_t slot)
+			     enum weft_shm_kind kind, uint8_t subkind, uint8_t slot)
 {
 	struct weft_shm_cell *cell = weft_shm_next_cell(link);
 
@@ -103,7 +103,7 @@ void weft_shm_publish_header(struct weft_shm_link *link, const struct weft_heade
 	cell->token = header->token;
 	cell->data_position = link->data_start;
 	cell->flags = header->flags;
-	weft_shm_publish(link, id, 0, slot);
+	weft_shm_publish(link, kind, subkind, slot);
 }
 
 struct weft_header weft_shm_read_header(const struct weft_shm_cell *cell)

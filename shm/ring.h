@@ -81,9 +81,9 @@ WEFT_INLINE void weft_shm_publish(struct weft_shm_link *link, uint8_t kind, uint
 	weft_shm_notify(link, WEFT_SHM_WANTS_NEWS);
 }
 
-/* Publishes the next cell as the start of a message that is not inline. */
+/* Publishes the next cell with a whole header. */
 void weft_shm_publish_header(struct weft_shm_link *link, const struct weft_header *header,
-			     enum weft_shm_protocol_id id, uint8_t slot);
+			     enum weft_shm_kind kind, uint8_t subkind, uint8_t slot);
 struct weft_header weft_shm_read_header(const struct weft_shm_cell *cell);
 
 /* The @length bytes that @cell points at, or NULL if they are not all in the data ring. */

@@ -56,11 +56,6 @@ static int map(struct weft_link *link, const struct weft_native_rkey *native,
 			    view);
 }
 
-static void left(struct weft_link *link)
-{
-	weft_shm_tell_access_ended(weft_shm_link_of(link));
-}
-
 static void await(struct weft_link *base)
 {
 	struct weft_shm_link *link = weft_shm_link_of(base);
@@ -69,7 +64,8 @@ static void await(struct weft_link *base)
 	weft_shm_link_schedule(link);
 }
 
-static const struct weft_protocol mapped = {.name = "shm-mapped", .tally = WEFT_SHM_PROTOCOLS};
+static const struct weft_protocol mapped = {.name = "shm-mapped",
+					    .tally = WEFT_TALLY(WEFT_SHM_DEFERRED + 1)};
 
 const struct weft_rma_ops weft_shm_rma = {
-	.pack_rkey = pack_rkey, .mapped = &mapped, .map = map, .left = left, .await = await};
+	.pack_rkey = pack_rkey, .mapped = &mapped, .map = map, .await = await};

@@ -1,5 +1,5 @@
 /*
- * The sar protocol: once the receiver asks, the sender copies chunks into the data ring while the
+ * The sar protocol: after the receiver's CTS, the sender copies chunks into the data ring while the
  * receiver copies them out. Other messages pass between the chunks.
  */
 #include "shm/ring.h"
@@ -11,71 +11,61 @@
 _Static_assert(WEFT_SHM_PUBLISH_DATA + WEFT_SHM_DATA_GAP + 2 * CHUNK + SPARE <= WEFT_SHM_DATA_SIZE,
 	       "a blocked transfer is always released");
 
-static size_t sar_push(struct weft_shm_link *link, struct weft_op *op)
+/* Only the command's claim word is used, so that both sides agree on a cancel. */
+static bool sar_lend(struct weft_link *link, struct weft_op *op)
 {
-	struct weft_header chunk = {.length = weft_min(op->done.length - op->offset, CHUNK)};
+	return weft_shm_lend(weft_shm_link_of(link), op, WEFT_SHM_SAR);
+}
+
+static size_t sar_push(struct weft_link *base, struct weft_op *op)
+{
+	struct weft_shm_link *link = weft_shm_link_of(base);
+	struct weft_header chunk = {
+		.tag = op->send.receive_token,
+		.length = weft_min(op->transfer.length - op->transfer.moved, CHUNK)};
 	void *data;
 
 	if (!weft_shm_find_data(link, chunk.length, SPARE, &data))
 		return 0;
-	weft_shm_fill(&link->filler, data, weft_op_iov(op), op->offset, chunk.length);
-	weft_shm_publish_header(link, &chunk, WEFT_SHM_CHUNK, (uint8_t)op->handle);
-	op->offset += chunk.length;
-	if (op->offset == op->done.length)
-		weft_list_detach(&op->link);
+	weft_shm_fill(&link->filler, data, weft_op_iov(op), op->transfer.moved, chunk.length);
+	weft_shm_publish_header(link, &chunk, WEFT_SHM_CHUNK, 0, 0);
+	op->transfer.moved += chunk.length;
+	if (op->transfer.moved < op->transfer.length)
+		return chunk.length;
+	weft_list_detach(&op->link);
+	/* A message ends with the return of its command. A part of a staged one has none. */
+	if (!weft_shm_transfer_of(op)->lent)
+		weft_tx_done(op, 0);
 	return chunk.length;
 }
 
-void weft_shm_sar_take_over(struct weft_shm_link *link, struct weft_op *op)
+static int sar_take(struct weft_link *base, void *frame)
 {
-	op->protocol = &weft_shm_sar.base;
-	op->offset = 0;
-	if (op->done.length)
-		weft_shm_request(link, op, WEFT_SHM_SAR);
-	else
-		weft_shm_fetch_end(link, op, 0);
-}
-
-static void sar_fetch(struct weft_link *link, struct weft_op *op)
-{
-	weft_shm_fetch_begin(weft_shm_link_of(link), op);
-	weft_shm_sar_take_over(weft_shm_link_of(link), op);
-}
-
-int weft_shm_take_chunk(struct weft_shm_link *link, struct weft_shm_cell *cell, uint64_t word)
-{
-	uint8_t slot = WEFT_SHM_WORD_SECOND(word);
-	size_t length = cell->length;
+	struct weft_shm_link *link = weft_shm_link_of(base);
+	const struct weft_shm_frame *at = frame;
+	size_t length = at->cell->length;
 	uint32_t end;
-	void *data = weft_shm_data_of(link, cell, length, &end);
 
-	if (!data)
-		return -EPROTO;
-	/* With no receiver, the chunk is of a transfer that we have cancelled. */
-	struct weft_op *op = slot < WEFT_SHM_COMMANDS ? link->lending.receivers[slot] : NULL;
+	if (WEFT_SHM_WORD_KIND(at->word) != WEFT_SHM_CHUNK)
+		return weft_shm_take_rts(base, frame);
+	void *data = weft_shm_data_of(link, at->cell, length, &end);
+	int err = data ? weft_rx_take_data(base, at->cell->tag, data, length) : -EPROTO;
 
-	if (op) {
-		if (op->protocol != &weft_shm_sar.base || length > op->done.length - op->offset)
-			return weft_fail(-EPROTO, "it sent a chunk that was not asked for");
-		weft_iov_scatter(weft_op_iov(op), op->offset, data, length);
-		op->offset += length;
-		if (op->offset == op->done.length)
-			weft_shm_fetch_end(link, op, 0);
-	}
-	weft_shm_release_data(link, end);
-	return 0;
+	if (!err)
+		weft_shm_release_data(link, end);
+	return err;
 }
 
-static void sar_cancel(struct weft_link *link, struct weft_op *op, int status)
-{
-	weft_shm_fetch_end(weft_shm_link_of(link), op, status);
-}
-
-const struct weft_shm_protocol weft_shm_sar = {
-	.base.name = "shm-sar",
-	.base.tally = WEFT_SHM_SAR,
-	.base.tx.cancel = weft_shm_withdraw,
-	.base.rx = {sar_fetch, sar_cancel, weft_shm_decline, weft_shm_withdrawn},
-	.tx.advance = sar_push,
-	.rx.take = weft_shm_borrow,
+const struct weft_protocol weft_shm_sar = {
+	.name = "shm-sar",
+	.tally = WEFT_TALLY(WEFT_SHM_SAR),
+	.tx = {.start = sar_lend,
+	       .advance = sar_push,
+	       .cancel = weft_shm_withdraw,
+	       .release = weft_shm_release_send},
+	.rx = {.take = sar_take,
+	       .start = weft_rx_stream,
+	       .cancel = weft_rx_stop,
+	       .release = weft_shm_give_back,
+	       .withdrawn = weft_shm_withdrawn},
 };

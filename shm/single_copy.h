@@ -2,7 +2,7 @@
 #ifndef WEFT_SHM_SINGLE_COPY_H
 #define WEFT_SHM_SINGLE_COPY_H
 
-#include "shm/link.h"
+#include "shm/slices.h"
 
 /* Applies the ptracer setting to the process. */
 void weft_shm_allow_ptracer(const struct weft_endpoint *endpoint);

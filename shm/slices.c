@@ -8,7 +8,7 @@
 /* Below this, asking the sender to help costs a lone message more than it saves. */
 #define SHARE_FROM (64 * WEFT_KIB)
 
-/* In pending_status: single copy has stopped working. */
+/* In stop_status: single copy has stopped working. */
 #define FALL_BACK (-EPERM)
 
 /* One slice from each of several transfers, so that one system call can copy them all. */
@@ -31,17 +31,22 @@ void weft_shm_describe_buffers(struct weft_shm_buffers *buffers, struct weft_iov
 	}
 }
 
+static const struct weft_shm_sliced_protocol *sliced_protocol_of(const struct weft_op *op)
+{
+	return (const struct weft_shm_sliced_protocol *)op->protocol;
+}
+
 static size_t slice_size(const struct weft_op *op)
 {
-	size_t length = op->done.length;
-	size_t most = weft_max(weft_shm_protocol_of(op)->slice_max, length / SLICES_MAX);
+	size_t length = op->transfer.length;
+	size_t most = weft_max(sliced_protocol_of(op)->slice_max, length / SLICES_MAX);
 
 	return weft_round_up(weft_min(weft_max((length + 1) / 2, 1), most), SLICE_ALIGN);
 }
 
 static uint64_t slice_count(const struct weft_op *op)
 {
-	return (op->done.length + slice_size(op) - 1) / slice_size(op);
+	return (op->transfer.length + slice_size(op) - 1) / slice_size(op);
 }
 
 static struct weft_shm_slice slices_of(struct weft_op *op, struct weft_shm_command *command,
@@ -49,20 +54,20 @@ static struct weft_shm_slice slices_of(struct weft_op *op, struct weft_shm_comma
 {
 	size_t offset = first * slice_size(op);
 
-	return (struct weft_shm_slice){op, command, offset,
-				       weft_min(count * slice_size(op), op->done.length - offset)};
+	return (struct weft_shm_slice){
+		op, command, offset,
+		weft_min(count * slice_size(op), op->transfer.length - offset)};
 }
 
 /* Claims a slice of @op, which is the last of @queue, and of those whose turns come next. */
 static void claim_batch(struct weft_shm_link *link, struct weft_list *queue, struct weft_op *op,
 			claimer *claim, struct batch *batch)
 {
-	const struct weft_shm_protocol *protocol = weft_shm_protocol_of(op);
+	const struct weft_shm_sliced_protocol *protocol = sliced_protocol_of(op);
 
 	batch->count = batch->bytes = 0;
 	for (struct weft_op *next = op; claim(link, next, &batch->at[batch->count]);) {
-		weft_list_unlink(&next->link);
-		weft_list_append(queue, &next->link);
+		weft_list_move(queue, &next->link);
 		batch->bytes += batch->at[batch->count++].length;
 		next = weft_op_of(queue->next);
 		if (next == op || next->protocol != op->protocol ||
@@ -74,7 +79,7 @@ static void claim_batch(struct weft_shm_link *link, struct weft_list *queue, str
 
 static void copy_batch(struct weft_shm_link *link, enum weft_shm_method method, struct batch *batch)
 {
-	const struct weft_shm_protocol *protocol = weft_shm_protocol_of(batch->at->op);
+	const struct weft_shm_sliced_protocol *protocol = sliced_protocol_of(batch->at->op);
 	int err = protocol->copy(link, method, batch->at, batch->count);
 
 	/* Only a copy of each by itself tells which one is at fault. */
@@ -94,7 +99,7 @@ static bool is_writable(const struct weft_op *op, uint64_t claim)
 
 static bool claim_back(struct weft_shm_link *link, struct weft_op *op, struct weft_shm_slice *slice)
 {
-	struct weft_shm_command *command = &link->out->commands[op->handle];
+	struct weft_shm_command *command = &link->out->commands[weft_shm_transfer_of(op)->slot];
 	uint64_t claim = atomic_load(&command->claim);
 
 	if (!is_writable(op, claim) ||
@@ -106,15 +111,17 @@ static bool claim_back(struct weft_shm_link *link, struct weft_op *op, struct we
 	return true;
 }
 
-size_t weft_shm_slices_write(struct weft_shm_link *link, struct weft_op *op)
+size_t weft_shm_slices_write(struct weft_link *base, struct weft_op *op)
 {
+	struct weft_shm_link *link = weft_shm_link_of(base);
 	struct batch batch;
 
-	if (!is_writable(op, atomic_load(&link->out->commands[op->handle].claim))) {
+	if (!is_writable(op,
+			 atomic_load(&link->out->commands[weft_shm_transfer_of(op)->slot].claim))) {
 		weft_list_detach(&op->link);
 		return 0;
 	}
-	claim_batch(link, &link->lending.pushing, op, claim_back, &batch);
+	claim_batch(link, &link->base.pushing, op, claim_back, &batch);
 	if (!batch.count)
 		return 1;
 	copy_batch(link, WEFT_SHM_WRITES, &batch);
@@ -133,101 +140,107 @@ size_t weft_shm_slices_write(struct weft_shm_link *link, struct weft_op *op)
 /* A write that a stopped sender had claimed would hold the receive past its deadline. */
 bool weft_shm_slices_may_share(const struct weft_shm_link *link, const struct weft_op *op)
 {
-	const struct weft_op *posted = op->flags & WEFT_OP_CHILD ? op->parent : op;
+	const struct weft_op *posted = op->flags & WEFT_OP_CHILD ? op->recv.parent : op;
 	bool alone = link->lending.fetching.next == &op->link;
 
-	return op->done.length >= (alone ? SHARE_FROM : WEFT_SHM_EAGER_MAX) &&
+	return op->transfer.length >= (alone ? SHARE_FROM : WEFT_SHM_EAGER_MAX) &&
 	       !(posted->flags & WEFT_OP_TIMED);
 }
 
-void weft_shm_slices_begin(struct weft_shm_link *link, struct weft_op *op,
-			   enum weft_shm_protocol_id id, bool shared)
+void weft_shm_slices_begin(struct weft_shm_link *link, struct weft_op *op, enum weft_shm_kind kind,
+			   bool shared)
 {
-	struct weft_shm_command *command = &link->in->commands[op->handle];
+	struct weft_shm_command *command = &link->in->commands[weft_shm_transfer_of(op)->slot];
 
 	atomic_fetch_or(&command->claim, slice_count(op) * WEFT_SHM_CLAIM_ONE_BACK);
 	if (!shared)
 		return;
-	op->flags |= WEFT_OP_SHARED;
+	weft_shm_transfer_of(op)->shared = true;
 	weft_shm_describe_buffers(&command->target, weft_op_iov(op));
-	weft_shm_request(link, op, id);
+	command->wanted = op->transfer.length;
+	weft_shm_post_return(link, kind, weft_shm_transfer_of(op)->slot, 0);
 }
 
-static bool sender_writes(const struct weft_shm_link *link, const struct weft_op *op,
-			  uint64_t claim)
+static bool sender_writes(const struct weft_shm_link *link, struct weft_op *op, uint64_t claim)
 {
-	return (claim & WEFT_SHM_CLAIM_WRITING) && (op->flags & WEFT_OP_SHARED) &&
+	return (claim & WEFT_SHM_CLAIM_WRITING) && weft_shm_transfer_of(op)->shared &&
 	       !link->peer_silent;
 }
 
-/* Acts on pending_status, unless the sender is in the middle of a slice. */
+/* Acts on stop_status, unless the sender is in the middle of a slice. */
 static size_t try_to_stop(struct weft_shm_link *link, struct weft_op *op)
 {
-	uint64_t claim =
-		atomic_fetch_or(&link->in->commands[op->handle].claim, WEFT_SHM_CLAIM_STOPPED);
+	uint64_t claim = atomic_fetch_or(&link->in->commands[weft_shm_transfer_of(op)->slot].claim,
+					 WEFT_SHM_CLAIM_STOPPED);
 
 	if (sender_writes(link, op, claim))
 		return 0;
-	if (op->pending_status == FALL_BACK)
-		weft_shm_sar_take_over(link, op);
+	int status = weft_shm_transfer_of(op)->stop_status;
+
+	weft_shm_fetch_leave(op);
+	if (status == FALL_BACK)
+		weft_rx_stream(&link->base, op);
 	else
-		weft_shm_fetch_end(link, op, op->pending_status);
+		weft_rx_stop(&link->base, op, status);
 	return 1;
 }
 
 void weft_shm_slices_cancel(struct weft_link *link, struct weft_op *op, int status)
 {
-	if (!op->pending_status || op->pending_status == FALL_BACK)
-		op->pending_status = status;
+	if (!weft_shm_transfer_of(op)->stop_status ||
+	    weft_shm_transfer_of(op)->stop_status == FALL_BACK)
+		weft_shm_transfer_of(op)->stop_status = status;
 	try_to_stop(weft_shm_link_of(link), op);
 }
 
-/* op->offset counts the slices that we have claimed. */
-static bool is_damaged(const struct weft_op *op, uint64_t claim)
+static bool is_damaged(struct weft_op *op, uint64_t claim)
 {
 	uint64_t back = WEFT_SHM_CLAIM_BACK(claim);
 
-	return WEFT_SHM_CLAIM_FRONT(claim) != op->offset || back < op->offset ||
-	       back > slice_count(op) || (back < slice_count(op) && !(op->flags & WEFT_OP_SHARED));
+	return WEFT_SHM_CLAIM_FRONT(claim) != weft_shm_transfer_of(op)->slices_claimed ||
+	       back < weft_shm_transfer_of(op)->slices_claimed || back > slice_count(op) ||
+	       (back < slice_count(op) && !weft_shm_transfer_of(op)->shared);
 }
 
 static bool claim_front(struct weft_shm_link *link, struct weft_op *op,
 			struct weft_shm_slice *slice)
 {
-	struct weft_shm_command *command = &link->in->commands[op->handle];
+	struct weft_shm_command *command = &link->in->commands[weft_shm_transfer_of(op)->slot];
 	uint64_t claim = atomic_load(&command->claim);
-	uint64_t left = WEFT_SHM_CLAIM_BACK(claim) - op->offset;
-	/* Halves are for sharing. */
-	bool whole = !(op->flags & WEFT_OP_SHARED) &&
-		     op->done.length <= weft_shm_protocol_of(op)->slice_max;
+	uint64_t left = WEFT_SHM_CLAIM_BACK(claim) - weft_shm_transfer_of(op)->slices_claimed;
+	/* Claim one slice if the sender copies too; otherwise take all in one call. */
+	bool whole = !weft_shm_transfer_of(op)->shared &&
+		     op->transfer.length <= sliced_protocol_of(op)->slice_max;
 	uint64_t count = whole ? left : 1;
 
-	if (op->pending_status || (claim & WEFT_SHM_CLAIM_WITHDRAWN) || is_damaged(op, claim) ||
-	    !left ||
+	if (weft_shm_transfer_of(op)->stop_status || (claim & WEFT_SHM_CLAIM_WITHDRAWN) ||
+	    is_damaged(op, claim) || !left ||
 	    !atomic_compare_exchange_strong(&command->claim, &claim,
 					    claim + count * WEFT_SHM_CLAIM_ONE_FRONT))
 		return false;
-	*slice = slices_of(op, command, op->offset, count);
-	op->offset += count;
+	*slice = slices_of(op, command, weft_shm_transfer_of(op)->slices_claimed, count);
+	weft_shm_transfer_of(op)->slices_claimed += count;
 	return true;
 }
 
-size_t weft_shm_slices_read(struct weft_shm_link *link, struct weft_op *op)
+size_t weft_shm_slices_read(struct weft_link *base, struct weft_op *op)
 {
-	_Atomic uint64_t *word = &link->in->commands[op->handle].claim;
+	struct weft_shm_link *link = weft_shm_link_of(base);
+	struct weft_shm_transfer *transfer = weft_shm_transfer_of(op);
+	_Atomic uint64_t *word = &link->in->commands[transfer->slot].claim;
 	uint64_t claim = atomic_load(word);
 	size_t copied = 1;
 
-	if (!op->pending_status && (claim & WEFT_SHM_CLAIM_WITHDRAWN))
-		op->pending_status = -ECANCELED;
-	if (op->pending_status)
+	if (!transfer->stop_status && (claim & WEFT_SHM_CLAIM_WITHDRAWN))
+		transfer->stop_status = -ECANCELED;
+	if (transfer->stop_status)
 		return try_to_stop(link, op);
 	if (is_damaged(op, claim)) {
 		weft_error_record("it damaged the claims of a transfer");
 		weft_shm_link_broken(link);
 		return 1;
 	}
-	if (op->offset < WEFT_SHM_CLAIM_BACK(claim)) {
+	if (transfer->slices_claimed < WEFT_SHM_CLAIM_BACK(claim)) {
 		struct batch batch;
 
 		claim_batch(link, &link->lending.fetching, op, claim_front, &batch);
@@ -235,14 +248,16 @@ size_t weft_shm_slices_read(struct weft_shm_link *link, struct weft_op *op)
 			return 1;
 		copy_batch(link, WEFT_SHM_READS, &batch);
 		for (size_t i = 0; i < batch.count; i++)
-			batch.at[i].op->pending_status = batch.status[i];
+			weft_shm_transfer_of(batch.at[i].op)->stop_status = batch.status[i];
 		copied = batch.bytes;
 		claim = atomic_load(word);
 	} else if (claim & WEFT_SHM_CLAIM_WRITING) {
 		return 0;
 	}
-	if (!op->pending_status && WEFT_SHM_CLAIM_BACK(claim) == op->offset &&
-	    !(claim & WEFT_SHM_CLAIM_WRITING))
-		weft_shm_fetch_end(link, op, 0);
+	if (!transfer->stop_status && WEFT_SHM_CLAIM_BACK(claim) == transfer->slices_claimed &&
+	    !(claim & WEFT_SHM_CLAIM_WRITING)) {
+		weft_shm_fetch_leave(op);
+		weft_rx_stop(base, op, 0);
+	}
 	return copied;
 }

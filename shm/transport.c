@@ -17,6 +17,11 @@ static void shm_describe(struct weft_link *base, struct weft_peer_info *info)
 		weft_peer_note(base->peer, "single copy: the peer does not read from us");
 }
 
+static void shm_gate_left(struct weft_link *link)
+{
+	weft_shm_tell_access_ended(weft_shm_link_of(link));
+}
+
 static void shm_destroy(struct weft_transport *transport)
 {
 	struct weft_shm *shm = weft_shm_of(transport);
@@ -37,12 +42,13 @@ const struct weft_transport_ops weft_shm_ops = {
 	.accept_all = weft_shm_accept_all,
 	.stop = weft_shm_stop,
 	.destroy = shm_destroy,
-	.inject = weft_shm_put,
-	.send = weft_shm_send,
-	.ending = weft_shm_link_ending,
+	.choose = weft_shm_choose,
+	.stream = &weft_shm_sar,
+	.schedule = weft_shm_link_attend,
 	.release = weft_shm_link_release,
 	.describe = shm_describe,
 	.rma = &weft_shm_rma,
+	.gate_left = shm_gate_left,
 };
 
 int weft_shm_open(struct weft_endpoint *endpoint, struct weft_transport **transport)

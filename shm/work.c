@@ -5,23 +5,22 @@
 /* What one side copies for one link in a turn, give or take a slice. */
 #define BYTES_PER_TURN (256 * WEFT_KIB)
 
-/* Transfers take turns, so that a huge one does not hold up the others. */
+/* One round of the transfers, or as much of it as fits a turn. The next goes on from there. */
 static int advance_all(struct weft_shm_link *link, struct weft_list *ops, bool sending)
 {
 	struct weft_list *last = ops->prev;
 	size_t bytes = 0;
 
-	for (bool more = !weft_list_empty(ops); more && bytes < BYTES_PER_TURN;) {
+	for (int left = WEFT_SHM_COMMANDS;
+	     left-- && !weft_list_empty(ops) && bytes < BYTES_PER_TURN;) {
 		struct weft_op *op = weft_op_of(ops->next);
-		const struct weft_shm_protocol *protocol = weft_shm_protocol_of(op);
+		size_t (*advance)(struct weft_link *, struct weft_op *) =
+			sending ? op->protocol->tx.advance : op->protocol->rx.advance;
 
-		more = &op->link != last;
-		weft_list_unlink(&op->link);
-		weft_list_append(ops, &op->link);
-		if (sending)
-			bytes += protocol->tx.advance(link, op);
-		else if (protocol->rx.advance)
-			bytes += protocol->rx.advance(link, op);
+		weft_list_move(ops, &op->link);
+		bytes += advance ? advance(&link->base, op) : 0;
+		if (&op->link == last)
+			break;
 	}
 	return bytes > 0;
 }
@@ -45,10 +44,6 @@ int weft_shm_link_work(struct weft_shm_link *link)
 			work++;
 		}
 	}
-	if (link->lending.sweep_due && weft_shm_find_cell(link)) {
-		link->lending.sweep_due = false;
-		weft_shm_publish(link, WEFT_SHM_SWEEP, 0, 0);
-	}
 	if (link->drop_all_due)
 		weft_shm_send_drop_all(link);
 	if (link->gates_awaited) {
@@ -59,10 +54,10 @@ int weft_shm_link_work(struct weft_shm_link *link)
 	}
 	work += advance_all(link, &link->lending.fetching, false);
 	if (!link->base.status)
-		work += advance_all(link, &link->lending.pushing, true);
+		work += advance_all(link, &link->base.pushing, true);
 	link->scheduled |= work > 0;
 	link->busy = link->base.status || link->blocked || link->lending.lent_count ||
-		     weft_shm_awaits_peer(link);
+		     link->scheduled || weft_shm_awaits_peer(link);
 	return work;
 }
 

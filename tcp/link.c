@@ -122,28 +122,11 @@ static void ready(struct weft_watch *watch, uint32_t events)
 	link->last_read = now;
 }
 
-static void cancel_all(struct weft_list *ops, int status)
-{
-	weft_list_each (node, ops)
-		weft_op_cancel(weft_op_of(node), status);
-}
-
-/* Frames of the core's and of our own stay queued: the peer may still wait for them. */
-static void fail_operations(struct weft_tcp_link *link)
-{
-	weft_list_each (node, &link->queue)
-		if (!(weft_op_of(node)->flags & WEFT_OP_INTERNAL))
-			weft_op_cancel(weft_op_of(node), link->base.status);
-	cancel_all(&link->offered, link->base.status);
-	cancel_all(&link->pushing, link->base.status);
-	cancel_all(&link->fetching, link->base.status);
-}
-
 static void go_down(struct weft_tcp_link *link)
 {
 	int status = link->base.status;
 
-	fail_operations(link);
+	weft_link_cancel_transfers(&link->base);
 	weft_list_each (node, &link->queue) {
 		struct weft_op *op = weft_op_of(node);
 
@@ -161,9 +144,8 @@ static void begin_parting(struct weft_tcp_link *link)
 	link->part_by = scheduler->now(scheduler) + endpoint->settings.tcp_timeout_ns;
 	/* What has come already is not lost with the link. */
 	weft_tcp_read(link);
-	fail_operations(link);
-	weft_tcp_post_control(link, WEFT_TCP_BYE,
-			      (struct weft_header){.imm = (uint64_t)-link->base.status});
+	weft_link_cancel_transfers(&link->base);
+	weft_tcp_post_bye(link);
 	weft_alarm_stop(scheduler, &link->check);
 	weft_tcp_expect_ack(link);
 }
@@ -205,7 +187,7 @@ static void run(struct weft_task *task)
 	update_watch(link);
 }
 
-void weft_tcp_link_ending(struct weft_link *base)
+void weft_tcp_link_attend(struct weft_link *base)
 {
 	struct weft_tcp_link *link = weft_tcp_link_of(base);
 
@@ -233,9 +215,6 @@ struct weft_tcp_link *weft_tcp_link_create(struct weft_tcp *tcp)
 	link->watch = (struct weft_watch){.fd = -1, .ready = ready};
 	weft_task_init(&link->task, run);
 	weft_list_init(&link->queue);
-	weft_list_init(&link->offered);
-	weft_list_init(&link->pushing);
-	weft_list_init(&link->fetching);
 	weft_list_init(&link->in_hot);
 	weft_tcp_liveness_init(link);
 	return link;

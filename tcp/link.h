@@ -2,15 +2,12 @@
 #ifndef WEFT_TCP_LINK_H
 #define WEFT_TCP_LINK_H
 
-#include "core/endpoint.h"
+#include "core/rendezvous.h"
 #include "reactor/listener.h"
 #include "tcp/net.h"
 
 #define WEFT_TCP_READ_SIZE (256 * WEFT_KIB)
 #define WEFT_TCP_BATCH_SIZE (64 * WEFT_KIB)
-
-/* A send's step is the kind of the next frame that it writes, or this while it waits for a GO. */
-#define WEFT_TCP_OFFERED WEFT_TCP_FRAME_KINDS
 
 struct weft_tcp {
 	struct weft_transport transport;
@@ -30,21 +27,22 @@ struct weft_tcp {
 	struct weft_tcp_link *reader; /* It could not give up the bytes from `start` to `end`. */
 	size_t start, end;
 	_Alignas(8) char in[WEFT_TCP_READ_SIZE];
-	_Alignas(8) char out[WEFT_TCP_BATCH_SIZE];
+	_Alignas(8) char out[WEFT_TCP_FRAME_SIZE(WEFT_TCP_BATCH_SIZE)];
 };
 
 /* The frame that is half written. */
 struct weft_tcp_outgoing {
 	struct weft_tcp_head head;
 	struct weft_op *op; /* NULL makes the rest void. */
+	size_t offset;      /* Of its payload in the operation. */
 	size_t left;        /* 0 if there is no such frame. */
 };
 
-/* The slice that is half read. */
+/* The DATA frame that is half read. */
 struct weft_tcp_incoming {
 	struct weft_op *op; /* NULL drops the rest. */
 	size_t payload_left;
-	size_t tail_left; /* 0 if there is no such slice. */
+	size_t tail_left; /* 0 if there is no such frame. */
 };
 
 struct weft_tcp_link {
@@ -56,17 +54,13 @@ struct weft_tcp_link {
 
 	struct weft_list queue; /* Frames to write, in order. */
 	size_t queued_bytes;
-	struct weft_list offered;
-	struct weft_list pushing;
 	struct weft_tcp_outgoing outgoing;
 	uint64_t last_post; /* In ticks. */
 	bool blocked;       /* The socket is full. */
 
-	struct weft_list fetching;
 	struct weft_tcp_incoming incoming;
 	void *kept; /* A block with the start of a frame. */
 	size_t kept_size;
-	uint64_t withdrawing; /* The token that a sweep is for. */
 
 	struct weft_list in_hot;
 	uint64_t last_read; /* In ticks. */
@@ -81,7 +75,16 @@ struct weft_tcp_link {
 };
 
 extern const struct weft_transport_ops weft_tcp_ops;
-extern const struct weft_protocol weft_tcp_eager, weft_tcp_rendezvous;
+
+/* Its rx.take is given a struct weft_tcp_head, with the payload behind it unless that is DATA. */
+struct weft_tcp_protocol {
+	struct weft_protocol base;
+	/* The kernel has all of a frame of @op. */
+	void (*written)(struct weft_tcp_link *link, struct weft_op *op,
+			const struct weft_tcp_head *head);
+};
+
+extern const struct weft_tcp_protocol weft_tcp_eager, weft_tcp_rendezvous;
 
 static inline struct weft_tcp_link *weft_tcp_link_of(struct weft_link *link)
 {
@@ -110,7 +113,8 @@ static inline struct weft_tcp_hello weft_tcp_hello_of(const struct weft_tcp *tcp
 
 static inline struct weft_header weft_tcp_header_of(const struct weft_tcp_head *head)
 {
-	return (struct weft_header){head->tag, head->imm, head->length, head->token, head->flags};
+	return (struct weft_header){head->tag,   head->imm,   head->length,
+				    head->token, head->flags, head->kind};
 }
 
 /* tcp/link.c */
@@ -121,7 +125,7 @@ struct weft_tcp_link *weft_tcp_link_create(struct weft_tcp *tcp);
 void weft_tcp_link_release(struct weft_link *base);
 /* The handshake on @fd is done. Runs the user's peer callback. */
 void weft_tcp_link_start(struct weft_tcp_link *link, int fd, const struct weft_tcp_hello *hello);
-void weft_tcp_link_ending(struct weft_link *base);
+void weft_tcp_link_attend(struct weft_link *base);
 /* Closes the link, keeping the message that weft_fail() recorded as the reason. */
 void weft_tcp_link_broken(struct weft_tcp_link *link, int status);
 
@@ -152,14 +156,16 @@ void weft_tcp_unlisten(struct weft_transport *transport);
 
 /* tcp/write.c */
 
-const struct weft_protocol *
-weft_tcp_inject(struct weft_link *base, const struct weft_header *header, struct weft_iov payload);
-void weft_tcp_post(struct weft_tcp_link *link, struct weft_op *op, enum weft_tcp_frame_kind kind);
-/* Queues a frame of the transport's own. */
-void weft_tcp_post_control(struct weft_tcp_link *link, enum weft_tcp_frame_kind kind,
-			   struct weft_header header);
-/* Takes @op out of whichever list it is in, and voids its frame if that is half written. */
-void weft_tcp_retract(struct weft_tcp_link *link, struct weft_op *op);
+/* A tx.inject and a tx.start, for the frame that the header describes. */
+bool weft_tcp_inject(struct weft_link *base, const struct weft_header *header,
+		     struct weft_iov payload);
+bool weft_tcp_post(struct weft_link *base, struct weft_op *op);
+void weft_tcp_post_bye(struct weft_tcp_link *link);
+/* Starts a frame whose payload is at @offset in @op. No other frame is half written. */
+void weft_tcp_write_frame(struct weft_tcp_link *link, struct weft_op *op, struct weft_tcp_head head,
+			  size_t offset);
+/* Voids the frame of @op if that is half written. Returns whether @op was in the queue. */
+bool weft_tcp_retract(struct weft_tcp_link *link, struct weft_op *op);
 /* Writes a bounded share. */
 void weft_tcp_write(struct weft_tcp_link *link);
 bool weft_tcp_has_output(const struct weft_tcp_link *link);
@@ -170,16 +176,10 @@ bool weft_tcp_has_output(const struct weft_tcp_link *link);
 bool weft_tcp_read(struct weft_tcp_link *link);
 void weft_tcp_drop_input(struct weft_tcp_link *link);
 
-/* tcp/eager.c and tcp/rendezvous.c. Each takes a whole frame, and returns 0, -ENOMEM or -EPROTO. */
+/* tcp/rendezvous.c */
 
-int weft_tcp_take_eager(struct weft_tcp_link *link, struct weft_tcp_head *head);
-int weft_tcp_take_offer(struct weft_tcp_link *link, struct weft_tcp_head *head);
-int weft_tcp_take_go(struct weft_tcp_link *link, struct weft_tcp_head *head);
-int weft_tcp_take_stop(struct weft_tcp_link *link, struct weft_tcp_head *head);
-int weft_tcp_take_withdraw(struct weft_tcp_link *link, struct weft_tcp_head *head);
-/* A slice is not buffered: these two come before and after its payload. */
-int weft_tcp_begin_slice(struct weft_tcp_link *link, const struct weft_tcp_head *head);
-void weft_tcp_end_slice(struct weft_tcp_link *link, bool valid);
+/* The payload of link->incoming has been read, and then its tail. */
+void weft_tcp_end_data(struct weft_tcp_link *link, bool valid);
 
 /* tcp/liveness.c */
 

@@ -1,68 +1,86 @@
-/* Reading frames: small ones through the shared buffer, and slices straight into their receives. */
+/* Reading frames: small ones through the shared buffer, and DATA straight into their receives. */
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "tcp/link.h"
 
-/* While slices are expected, no more than this of one lands in the shared buffer. */
+/* While DATA is expected, no more than this of it lands in the shared buffer. */
 #define READ_AHEAD (4 * WEFT_KIB)
 
 _Static_assert(WEFT_TCP_FRAME_SIZE(WEFT_TCP_EAGER_MAX) <= WEFT_BLOCK_HEADROOM + WEFT_ACTIVE_MAX,
 	       "a block holds any unfinished frame");
 _Static_assert(WEFT_ACTIVE_MAX <= WEFT_TCP_EAGER_MAX, "an active message is one frame");
 
-static int take_bye(struct weft_tcp_link *link, struct weft_tcp_head *head)
+static int take_bye(struct weft_link *link, void *frame)
 {
-	weft_link_end(&link->base, WEFT_LINK_CLOSED,
-		      head->imm == ESHUTDOWN ? -ESHUTDOWN : -ECONNABORTED);
+	const struct weft_tcp_head *head = frame;
+
+	weft_link_end(link, WEFT_LINK_CLOSED, head->imm == ESHUTDOWN ? -ESHUTDOWN : -ECONNABORTED);
 	return 0;
 }
 
-static int (*const takers[WEFT_TCP_FRAME_KINDS])(struct weft_tcp_link *, struct weft_tcp_head *) = {
-	[WEFT_TCP_EAGER] = weft_tcp_take_eager,
-	[WEFT_TCP_RTS] = weft_tcp_take_offer,
-	[WEFT_TCP_CTS] = weft_tcp_take_go,
-	[WEFT_TCP_STOP] = weft_tcp_take_stop,
-	[WEFT_TCP_WITHDRAW] = weft_tcp_take_withdraw,
-	[WEFT_TCP_BYE] = take_bye,
+static const struct weft_protocol *const protocols[WEFT_TCP_BYE + 1] = {
+	[WEFT_FRAME_MESSAGE] = &weft_tcp_eager.base,
+	[WEFT_FRAME_RTS] = &weft_tcp_rendezvous.base,
+	[WEFT_FRAME_CTS] = &weft_tcp_rendezvous.base,
+	[WEFT_FRAME_DATA] = &weft_tcp_rendezvous.base,
+	[WEFT_FRAME_STOP] = &weft_tcp_rendezvous.base,
+	[WEFT_FRAME_WITHDRAW] = &weft_tcp_rendezvous.base,
+	[WEFT_TCP_BYE] = &(const struct weft_protocol){.rx.take = take_bye},
 };
 
 static int check_head(const struct weft_tcp_head *head)
 {
 	uint32_t limit = 0;
 
-	if (head->kind == WEFT_TCP_EAGER)
+	if (head->kind == WEFT_FRAME_MESSAGE)
 		limit = WEFT_TCP_EAGER_MAX;
-	else if (head->kind == WEFT_TCP_DATA)
+	else if (head->kind == WEFT_FRAME_DATA)
 		limit = WEFT_TCP_DATA_MAX;
-	if (head->kind >= WEFT_TCP_FRAME_KINDS || head->size > limit || head->zero)
+	if (head->kind >= WEFT_COUNT(protocols) || head->size > limit || head->zero)
 		return weft_fail(-EPROTO, "it sent a frame of kind %u with %u bytes", head->kind,
 				 head->size);
 	return 0;
 }
 
-static void advance_slice(struct weft_tcp_incoming *slice, size_t size)
+static void advance_data(struct weft_tcp_incoming *data, size_t size)
 {
-	slice->payload_left -= size;
-	if (slice->op)
-		slice->op->offset += size;
+	data->payload_left -= size;
+	if (data->op)
+		data->op->transfer.moved += size;
 }
 
-/* Takes what the buffer has of the half-read slice. */
-static void take_slice_bytes(struct weft_tcp_link *link)
+/*
+ * The start of a DATA frame is copied by the CPU, which would crash where the kernel says EFAULT.
+ * So the kernel writes there first: FIONREAD is the cheapest call that stores through a pointer.
+ */
+static bool is_unwritable(const struct weft_tcp_link *link, const struct weft_op *op, size_t size)
 {
-	struct weft_tcp_incoming *slice = &link->incoming;
-	struct weft_tcp *tcp = link->tcp;
-	size_t payload = weft_min(slice->payload_left, tcp->end - tcp->start);
-	size_t tail = weft_min(slice->tail_left, tcp->end - tcp->start - payload);
+	struct iovec pieces[WEFT_IOV_MAX];
 
-	if (slice->op)
-		weft_iov_scatter(weft_op_iov(slice->op), slice->op->offset, tcp->in + tcp->start,
-				 payload);
-	advance_slice(slice, payload);
-	slice->tail_left -= tail;
+	return weft_iov_slice(weft_op_iov(op), op->transfer.moved, size, pieces) &&
+	       pieces->iov_len >= sizeof(int) &&
+	       ioctl(link->watch.fd, FIONREAD, pieces->iov_base) && errno == EFAULT;
+}
+
+/* Takes what the buffer has of the half-read DATA frame. */
+static void take_data_bytes(struct weft_tcp_link *link)
+{
+	struct weft_tcp_incoming *data = &link->incoming;
+	struct weft_tcp *tcp = link->tcp;
+	size_t payload = weft_min(data->payload_left, tcp->end - tcp->start);
+	size_t tail = weft_min(data->tail_left, tcp->end - tcp->start - payload);
+
+	if (data->op && is_unwritable(link, data->op, payload))
+		weft_op_cancel(data->op, -EFAULT);
+	if (data->op)
+		weft_iov_scatter(weft_op_iov(data->op), data->op->transfer.moved,
+				 tcp->in + tcp->start, payload);
+	advance_data(data, payload);
+	data->tail_left -= tail;
 	tcp->start += payload + tail;
-	if (!slice->tail_left)
-		weft_tcp_end_slice(link, tcp->in[tcp->start - 1]);
+	if (!data->tail_left)
+		weft_tcp_end_data(link, tcp->in[tcp->start - 1]);
 }
 
 /* Returns -EAGAIN if the next frame is not whole yet. */
@@ -73,17 +91,16 @@ static int take_frame(struct weft_tcp_link *link)
 
 	if (tcp->end - tcp->start < sizeof(*head))
 		return -EAGAIN;
-	size_t size = head->kind == WEFT_TCP_DATA ? sizeof(*head) : WEFT_TCP_FRAME_SIZE(head->size);
+	size_t size =
+		head->kind == WEFT_FRAME_DATA ? sizeof(*head) : WEFT_TCP_FRAME_SIZE(head->size);
 	int err = check_head(head);
 
 	if (err)
 		return err;
 	if (tcp->end - tcp->start < size)
 		return -EAGAIN;
-	if (head->kind == WEFT_TCP_DATA)
-		err = weft_tcp_begin_slice(link, head);
-	else if (tcp->in[tcp->start + size - 1])
-		err = takers[head->kind](link, head);
+	if (head->kind == WEFT_FRAME_DATA || tcp->in[tcp->start + size - 1])
+		err = protocols[head->kind]->rx.take(&link->base, head);
 	if (!err)
 		tcp->start += size;
 	return err;
@@ -124,7 +141,7 @@ static void take_frames(struct weft_tcp_link *link)
 
 	while (!err && link->base.stage < WEFT_LINK_CLOSED && tcp->start < tcp->end) {
 		if (link->incoming.tail_left)
-			take_slice_bytes(link);
+			take_data_bytes(link);
 		else
 			err = take_frame(link);
 	}
@@ -140,17 +157,18 @@ static void take_frames(struct weft_tcp_link *link)
 /* Prepares the shared buffer so that every frame in it starts at a multiple of eight. */
 static size_t plan_read(struct weft_tcp_link *link, struct iovec *iov, size_t *direct)
 {
-	const struct weft_tcp_incoming *slice = &link->incoming;
+	const struct weft_tcp_incoming *data = &link->incoming;
 	struct weft_tcp *tcp = link->tcp;
 	size_t count = 0;
 
-	*direct = slice->op ? slice->payload_left : 0;
+	*direct = data->op ? data->payload_left : 0;
 	if (*direct)
-		count = weft_iov_slice(weft_op_iov(slice->op), slice->op->offset, *direct, iov);
-	tcp->start = -(slice->payload_left - *direct + slice->tail_left) % 8;
+		count = weft_iov_slice(weft_op_iov(data->op), data->op->transfer.moved, *direct,
+				       iov);
+	tcp->start = -(data->payload_left - *direct + data->tail_left) % 8;
 	tcp->end = tcp->start + (link->kept ? link->kept_size : 0);
 	iov[count] = (struct iovec){tcp->in + tcp->end, sizeof(tcp->in) - tcp->end};
-	if (!weft_list_empty(&link->fetching) && !link->kept && slice->payload_left == *direct)
+	if (link->base.fetching && !link->kept && data->payload_left == *direct)
 		iov[count].iov_len = READ_AHEAD;
 	return count + 1;
 }
@@ -180,6 +198,10 @@ bool weft_tcp_read(struct weft_tcp_link *link)
 
 	if (size < 0 && (errno == EAGAIN || errno == ENOMEM))
 		return false;
+	if (size < 0 && errno == EFAULT && direct) {
+		weft_op_cancel(link->incoming.op, -EFAULT);
+		return true;
+	}
 	if (size <= 0) {
 		connection_ended(link, size ? errno : 0);
 		return true;
@@ -188,7 +210,7 @@ bool weft_tcp_read(struct weft_tcp_link *link)
 		memcpy(tcp->in + tcp->start, link->kept, link->kept_size);
 	weft_tcp_drop_input(link);
 	direct = weft_min(direct, (size_t)size);
-	advance_slice(&link->incoming, direct);
+	advance_data(&link->incoming, direct);
 	tcp->end += (size_t)size - direct;
 	take_frames(link);
 	return true;

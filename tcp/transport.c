@@ -6,18 +6,12 @@
 
 _Static_assert(WEFT_INET_TEXT_SIZE <= sizeof(((struct weft_peer_info *)0)->route), "a place fits");
 
-static bool tcp_send(struct weft_link *base, struct weft_op *op)
+static const struct weft_protocol *
+tcp_choose(struct weft_link *link, const struct weft_header *header, const struct weft_op *op)
 {
-	struct weft_tcp_link *link = weft_tcp_link_of(base);
-	bool eager = op->header.length <= WEFT_TCP_EAGER_MAX;
-
-	if (link->base.status)
-		return false;
-	op->protocol = eager ? &weft_tcp_eager : &weft_tcp_rendezvous;
-	if (!eager)
-		weft_tx_count_large(op);
-	weft_tcp_post(link, op, eager ? WEFT_TCP_EAGER : WEFT_TCP_RTS);
-	return true;
+	(void)link, (void)op;
+	return header->kind == WEFT_FRAME_MESSAGE ? &weft_tcp_eager.base
+						  : &weft_tcp_rendezvous.base;
 }
 
 static void tcp_describe(struct weft_link *base, struct weft_peer_info *info)
@@ -39,9 +33,9 @@ const struct weft_transport_ops weft_tcp_ops = {
 	.connect = weft_tcp_connect,
 	.stop = weft_tcp_unlisten,
 	.destroy = tcp_destroy,
-	.inject = weft_tcp_inject,
-	.send = tcp_send,
-	.ending = weft_tcp_link_ending,
+	.choose = tcp_choose,
+	.stream = &weft_tcp_rendezvous.base,
+	.schedule = weft_tcp_link_attend,
 	.release = weft_tcp_link_release,
 	.describe = tcp_describe,
 };

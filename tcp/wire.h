@@ -3,7 +3,7 @@
 #ifndef WEFT_TCP_WIRE_H
 #define WEFT_TCP_WIRE_H
 
-#include <stdint.h>
+#include "core/protocol.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "structs are sent as they are");
 
@@ -41,16 +41,8 @@ struct weft_tcp_hello {
 	};
 };
 
-enum weft_tcp_frame_kind {
-	WEFT_TCP_EAGER,    /* A whole message. */
-	WEFT_TCP_RTS,      /* A message's header; the token names its send. */
-	WEFT_TCP_CTS,      /* For send `token`: `length` bytes, to the receive `tag`. */
-	WEFT_TCP_DATA,     /* The next bytes for the receive `tag`. */
-	WEFT_TCP_STOP,     /* Send `token` ends with the errno `imm`. */
-	WEFT_TCP_WITHDRAW, /* Send `token` has been cancelled. */
-	WEFT_TCP_BYE,      /* The link ends with the errno `imm`. */
-	WEFT_TCP_FRAME_KINDS
-};
+/* A frame's kind is an enum weft_frame_kind, or this: the link ends with the errno `imm`. */
+#define WEFT_TCP_BYE WEFT_FRAME_KINDS
 
 /*
  * A frame is a head, `size` bytes of payload, and one to eight bytes that pad it to a multiple of

@@ -14,18 +14,23 @@
  */
 #define SEND_FLAGS (MSG_NOSIGNAL | MSG_EOR)
 
-_Static_assert(WEFT_INJECT_MAX <= COPY_MAX, "an inject fits a batch");
+_Static_assert(WEFT_TCP_FRAME_SIZE(WEFT_ACTIVE_MAX) <= sizeof(((struct weft_tcp *)0)->out),
+	       "any inject fits the buffer");
 
 static const uint8_t valid_tail[8] = {[7] = 1};
 /* Never written, so it takes no memory. */
 static uint8_t zeros[WEFT_TCP_DATA_MAX + sizeof(valid_tail)];
 
-static struct weft_tcp_head head_from(const struct weft_header *header, uint32_t kind)
+struct frame_state {
+	bool queued;
+};
+
+static struct weft_tcp_head head_of(const struct weft_header *header)
 {
 	return (struct weft_tcp_head){
-		.kind = (uint8_t)kind,
+		.kind = (uint8_t)header->kind,
 		.flags = (uint16_t)header->flags,
-		.size = kind == WEFT_TCP_EAGER ? (uint32_t)header->length : 0,
+		.size = (uint32_t)weft_header_payload(header),
 		.tag = header->tag,
 		.imm = header->imm,
 		.length = header->length,
@@ -33,20 +38,9 @@ static struct weft_tcp_head head_from(const struct weft_header *header, uint32_t
 	};
 }
 
-static struct weft_tcp_head head_of(const struct weft_op *op)
-{
-	if (op->step != WEFT_TCP_DATA)
-		return head_from(&op->header, op->step);
-	return (struct weft_tcp_head){
-		.kind = WEFT_TCP_DATA,
-		.size = (uint32_t)weft_min(op->done.length - op->offset, WEFT_TCP_DATA_MAX),
-		.tag = op->handle,
-	};
-}
-
 static size_t queued_size(const struct weft_op *op)
 {
-	return WEFT_TCP_FRAME_SIZE(op->step == WEFT_TCP_EAGER ? op->header.length : 0);
+	return WEFT_TCP_FRAME_SIZE(weft_header_payload(&op->header));
 }
 
 static size_t pack(char *to, const struct weft_tcp_head *head, struct weft_iov payload)
@@ -62,7 +56,8 @@ static size_t pack(char *to, const struct weft_tcp_head *head, struct weft_iov p
 /* Returns how much of @size the kernel took, given the system call's result. */
 static size_t note_write(struct weft_tcp_link *link, ssize_t result, size_t size)
 {
-	if (result < 0 && errno != EAGAIN && errno != ENOBUFS && errno != ENOMEM) {
+	if (result < 0 && errno != EAGAIN && errno != ENOBUFS && errno != ENOMEM &&
+	    errno != EFAULT) {
 		/* What the peer sent before it went is still to be read, and may say why. */
 		weft_link_end(&link->base, WEFT_LINK_DRAINING, 0);
 		if (errno != EPIPE && errno != ECONNRESET)
@@ -82,35 +77,31 @@ static size_t write_batch(struct weft_tcp_link *link, size_t size)
 	return note_write(link, send(link->watch.fd, link->tcp->out, size, SEND_FLAGS), size);
 }
 
-static void unqueue(struct weft_tcp_link *link, struct weft_op *op)
+static bool unqueue(struct weft_tcp_link *link, struct weft_op *op)
 {
-	if (op->step != WEFT_TCP_DATA && op->step != WEFT_TCP_OFFERED)
-		link->queued_bytes -= queued_size(op);
-	weft_list_unlink(&op->link);
+	if (!weft_protocol_state(struct frame_state, op)->queued)
+		return false;
+	weft_protocol_state(struct frame_state, op)->queued = false;
+	link->queued_bytes -= queued_size(op);
+	weft_list_detach(&op->link);
+	return true;
 }
 
-static void frame_written(struct weft_tcp_link *link, struct weft_op *op, size_t payload)
+/* An operation with no peer is the transport's own. */
+static void frame_written(struct weft_tcp_link *link, struct weft_op *op,
+			  const struct weft_tcp_head *head)
 {
 	unqueue(link, op);
-	op->offset += payload;
-	if (!op->peer) {
+	if (op->peer)
+		((const struct weft_tcp_protocol *)op->protocol)->written(link, op, head);
+	else
 		weft_op_complete(op, 0);
-	} else if (op->step == WEFT_TCP_RTS) {
-		op->step = WEFT_TCP_OFFERED;
-		weft_list_append(&link->offered, &op->link);
-	} else if (op->step == WEFT_TCP_DATA && op->offset < op->done.length) {
-		/* Transfers take turns. */
-		weft_list_append(&link->pushing, &op->link);
-	} else {
-		weft_tx_done(op, 0);
-	}
 }
 
-static void begin_frame(struct weft_tcp_link *link, struct weft_op *op, size_t written)
+static void begin_queued_frame(struct weft_tcp_link *link, struct weft_op *op, size_t written)
 {
-	link->outgoing.head = head_of(op);
-	link->outgoing.op = op;
-	link->outgoing.left = WEFT_TCP_FRAME_SIZE(link->outgoing.head.size) - written;
+	link->outgoing =
+		(struct weft_tcp_outgoing){head_of(&op->header), op, 0, queued_size(op) - written};
 }
 
 /* Goes on with the half-written frame, straight from its operation's buffers. */
@@ -123,7 +114,7 @@ static void write_outgoing(struct weft_tcp_link *link)
 
 	whole[0] = (struct iovec){&frame->head, sizeof(frame->head)};
 	if (op) {
-		count += weft_iov_slice(weft_op_iov(op), op->offset, size, &whole[1]);
+		count += weft_iov_slice(weft_op_iov(op), frame->offset, size, &whole[1]);
 		whole[count++] =
 			(struct iovec){(void *)&valid_tail[sizeof(valid_tail) - tail], tail};
 	} else {
@@ -136,17 +127,24 @@ static void write_outgoing(struct weft_tcp_link *link)
 				       WEFT_TCP_FRAME_SIZE(size) - frame->left, frame->left, rest),
 	};
 
-	frame->left -= note_write(link, sendmsg(link->watch.fd, &message, SEND_FLAGS), frame->left);
+	ssize_t result = sendmsg(link->watch.fd, &message, SEND_FLAGS);
+	bool bad_buffer = result < 0 && errno == EFAULT && op;
+
+	frame->left -= note_write(link, result, frame->left);
+	if (bad_buffer)
+		weft_op_cancel(op, -EFAULT);
 	if (frame->left)
 		return;
 	frame->op = NULL;
 	if (op)
-		frame_written(link, op, size);
+		frame_written(link, op, &frame->head);
 }
 
-static void write_alone(struct weft_tcp_link *link, struct weft_op *op)
+void weft_tcp_write_frame(struct weft_tcp_link *link, struct weft_op *op, struct weft_tcp_head head,
+			  size_t offset)
 {
-	begin_frame(link, op, 0);
+	link->outgoing =
+		(struct weft_tcp_outgoing){head, op, offset, WEFT_TCP_FRAME_SIZE(head.size)};
 	write_outgoing(link);
 }
 
@@ -156,7 +154,7 @@ static void write_queued(struct weft_tcp_link *link)
 	size_t size = 0;
 
 	weft_list_each (node, &link->queue) {
-		struct weft_tcp_head head = head_of(weft_op_of(node));
+		struct weft_tcp_head head = head_of(&weft_op_of(node)->header);
 
 		if (head.size > COPY_MAX ||
 		    size + WEFT_TCP_FRAME_SIZE(head.size) > WEFT_TCP_BATCH_SIZE)
@@ -164,18 +162,20 @@ static void write_queued(struct weft_tcp_link *link)
 		size += pack(link->tcp->out + size, &head, weft_op_iov(weft_op_of(node)));
 	}
 	if (!size) {
-		write_alone(link, weft_op_of(link->queue.next));
+		begin_queued_frame(link, weft_op_of(link->queue.next), 0);
+		write_outgoing(link);
 		return;
 	}
 	for (size_t written = write_batch(link, size); written;) {
 		struct weft_op *op = weft_op_of(link->queue.next);
+		struct weft_tcp_head head = head_of(&op->header);
 
 		if (written < queued_size(op)) {
-			begin_frame(link, op, written);
+			begin_queued_frame(link, op, written);
 			return;
 		}
 		written -= queued_size(op);
-		frame_written(link, op, 0);
+		frame_written(link, op, &head);
 	}
 }
 
@@ -195,31 +195,33 @@ static void write_small_frames(struct weft_tcp_link *link)
 void weft_tcp_write(struct weft_tcp_link *link)
 {
 	write_small_frames(link);
-	if (!weft_list_empty(&link->pushing) && can_write(link))
-		write_alone(link, weft_op_of(link->pushing.next));
+	if (can_write(link))
+		weft_tx_advance(&link->base);
 }
 
 bool weft_tcp_has_output(const struct weft_tcp_link *link)
 {
 	return link->base.stage < WEFT_LINK_DRAINING &&
 	       (link->outgoing.left || !weft_list_empty(&link->queue) ||
-		!weft_list_empty(&link->pushing));
+		!weft_list_empty(&link->base.pushing));
 }
 
-static void enqueue(struct weft_tcp_link *link, struct weft_op *op, enum weft_tcp_frame_kind kind)
+static void enqueue(struct weft_tcp_link *link, struct weft_op *op)
 {
-	op->step = kind;
-	op->offset = 0;
+	weft_protocol_state(struct frame_state, op)->queued = true;
 	link->queued_bytes += queued_size(op);
 	weft_list_append(&link->queue, &op->link);
 }
 
-void weft_tcp_post(struct weft_tcp_link *link, struct weft_op *op, enum weft_tcp_frame_kind kind)
+bool weft_tcp_post(struct weft_link *base, struct weft_op *op)
 {
+	struct weft_tcp_link *link = weft_tcp_link_of(base);
 	uint64_t now = weft_ticks();
 	bool more = (op->flags & WEFT_MORE) || now - link->last_post < weft_ticks_stride();
 
-	enqueue(link, op, kind);
+	if (base->status)
+		return false;
+	enqueue(link, op);
 	link->last_post = now;
 	if (!more || link->queued_bytes >= WEFT_TCP_BATCH_SIZE) {
 		write_small_frames(link);
@@ -227,58 +229,60 @@ void weft_tcp_post(struct weft_tcp_link *link, struct weft_op *op, enum weft_tcp
 	}
 	if (weft_tcp_has_output(link))
 		weft_tcp_link_schedule(link);
-}
-
-/* Takes an operation of the transport's own, or NULL for want of memory. */
-static bool enqueue_own(struct weft_tcp_link *link, struct weft_op *op,
-			enum weft_tcp_frame_kind kind, const struct weft_header *header)
-{
-	weft_tcp_link_schedule(link);
-	if (!op) {
-		weft_tcp_link_broken(link, weft_fail_memory());
-		return false;
-	}
-	op->peer = NULL;
-	op->header = *header;
-	enqueue(link, op, kind);
 	return true;
 }
 
-void weft_tcp_post_control(struct weft_tcp_link *link, enum weft_tcp_frame_kind kind,
-			   struct weft_header header)
+/* Queues a copy of a frame, as an operation of the transport's own. */
+static struct weft_op *enqueue_own(struct weft_tcp_link *link, const struct weft_header *header,
+				   struct weft_iov payload)
 {
-	enqueue_own(link,
-		    weft_op_get(link->tcp->transport.endpoint, WEFT_QUOTA_NONE, WEFT_OP_INTERNAL),
-		    kind, &header);
+	struct weft_op *op = weft_op_with_copy(link->tcp->transport.endpoint, payload,
+					       weft_header_payload(header));
+
+	weft_tcp_link_schedule(link);
+	if (!op) {
+		weft_tcp_link_broken(link, weft_fail_memory());
+		return NULL;
+	}
+	op->peer = NULL;
+	op->header = *header;
+	enqueue(link, op);
+	return op;
 }
 
-const struct weft_protocol *
-weft_tcp_inject(struct weft_link *base, const struct weft_header *header, struct weft_iov payload)
+void weft_tcp_post_bye(struct weft_tcp_link *link)
+{
+	enqueue_own(
+		link,
+		&(struct weft_header){.kind = WEFT_TCP_BYE, .imm = (uint64_t)-link->base.status},
+		(struct weft_iov){0});
+}
+
+bool weft_tcp_inject(struct weft_link *base, const struct weft_header *header,
+		     struct weft_iov payload)
 {
 	struct weft_tcp_link *link = weft_tcp_link_of(base);
-	struct weft_tcp_head head = head_from(header, WEFT_TCP_EAGER);
+	struct weft_tcp_head head = head_of(header);
 
 	write_small_frames(link);
 	if (link->base.status || !can_write(link) || !weft_list_empty(&link->queue))
-		return NULL;
+		return false;
 	size_t size = pack(link->tcp->out, &head, payload);
 	size_t written = write_batch(link, size);
 
 	if (!written || written == size)
-		return written ? &weft_tcp_eager : NULL;
+		return written;
 	/* Only a kernel that is short of memory cuts so small a write. */
-	struct weft_op *copy =
-		weft_op_with_copy(link->tcp->transport.endpoint, payload, header->length);
+	struct weft_op *copy = enqueue_own(link, header, payload);
 
-	if (!enqueue_own(link, copy, WEFT_TCP_EAGER, header))
-		return NULL;
-	begin_frame(link, copy, written);
-	return &weft_tcp_eager;
+	if (copy)
+		begin_queued_frame(link, copy, written);
+	return copy;
 }
 
-void weft_tcp_retract(struct weft_tcp_link *link, struct weft_op *op)
+bool weft_tcp_retract(struct weft_tcp_link *link, struct weft_op *op)
 {
 	if (link->outgoing.op == op)
 		link->outgoing.op = NULL;
-	unqueue(link, op);
+	return unqueue(link, op);
 }

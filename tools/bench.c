@@ -32,6 +32,8 @@ static const struct test {
 	 "what idle TCP connections cost in memory and shm latency"},
 	{"scale", bench_scale,
 	 "256 idle local peers; a million addresses; a table that threads share"},
+	{"endings", bench_endings,
+	 "CPU time of cancels, drops, removals and departures on a busy endpoint"},
 	{"crowd", bench_crowd, "more processes than cores, beside bare eventfds"},
 	{"pauses", bench_pauses, "random pauses and sleeps with no timeout; fails if one is stuck"},
 	{"efa", bench_efa, "check messages and RMA over EFA byte for byte, then as messages"},

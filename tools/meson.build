@@ -15,6 +15,7 @@ weft_command = executable(
   'bench/connections.c',
   'bench/crowd.c',
   'bench/cycles.c',
+  'bench/endings.c',
   'bench/idle.c',
   'bench/matching.c',
   'bench/messages.c',

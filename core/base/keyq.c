@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #define RUN 64
+#define SHRUNK_MIN 512
 
 void weft_keyq_init(struct weft_keyq *keyq)
 {
@@ -38,9 +39,8 @@ WEFT_INLINE struct weft_keyq_node **place_of(const struct weft_keyq *keyq,
 	return place;
 }
 
-static void grow(struct weft_keyq *keyq)
+static void resize(struct weft_keyq *keyq, size_t mask)
 {
-	size_t mask = keyq->mask * 4 + 3;
 	struct weft_keyq_node **buckets = calloc(mask + 1, sizeof(void *));
 
 	if (!buckets)
@@ -71,7 +71,17 @@ void weft_keyq_add(struct weft_keyq *keyq, struct weft_keyq_node *node)
 	node->chain = NULL;
 	*place = node;
 	if (++keyq->keys > keyq->mask / 2)
-		grow(keyq);
+		resize(keyq, keyq->mask * 4 + 3);
+}
+
+void weft_keyq_shrink(struct weft_keyq *keyq)
+{
+	size_t mask = keyq->mask;
+
+	while (mask > SHRUNK_MIN && keyq->keys < mask / 16)
+		mask /= 4;
+	if (mask != keyq->mask)
+		resize(keyq, mask);
 }
 
 void weft_keyq_remove(struct weft_keyq *keyq, struct weft_keyq_node *node)

@@ -29,6 +29,8 @@ void weft_keyq_fini(struct weft_keyq *keyq);
 /* Cannot fail: a table that cannot grow gets slower. */
 void weft_keyq_add(struct weft_keyq *keyq, struct weft_keyq_node *node);
 void weft_keyq_remove(struct weft_keyq *keyq, struct weft_keyq_node *node);
+/* Gives memory back if most buckets are empty. */
+void weft_keyq_shrink(struct weft_keyq *keyq);
 struct weft_keyq_node *weft_keyq_oldest(const struct weft_keyq *keyq, const struct weft_key *key);
 
 #endif

@@ -53,6 +53,13 @@ static inline void weft_list_append_once(struct weft_list *list, struct weft_lis
 		weft_list_append(list, node);
 }
 
+/* Takes @node from wherever it is to the back of @list. */
+static inline void weft_list_move(struct weft_list *list, struct weft_list *node)
+{
+	weft_list_unlink(node);
+	weft_list_append(list, node);
+}
+
 /* Makes @to, which need not be initialised, the head of all that @from held. */
 static inline void weft_list_take(struct weft_list *to, struct weft_list *from)
 {

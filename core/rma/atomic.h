@@ -2,12 +2,7 @@
 #ifndef WEFT_CORE_RMA_ATOMIC_H
 #define WEFT_CORE_RMA_ATOMIC_H
 
-#include "core/base/base.h"
-
-struct weft_atomic_code {
-	uint8_t op;
-	uint8_t type;
-};
+#include "core/op.h"
 
 static inline size_t weft_atomic_width(uint32_t type)
 {

@@ -22,6 +22,13 @@ static bool inject(struct weft_peer *peer, const struct weft_frame *frame)
 	return weft_tx_try_inject(peer, &header, (struct weft_iov){pieces, count});
 }
 
+static uint32_t serving_cost(const struct weft_op *frame)
+{
+	bool is_reply = *(const uint8_t *)frame->buffer.iov_base == WEFT_RMA_REPLY;
+
+	return is_reply ? weft_request_cost(frame->block.payload) : 0;
+}
+
 struct weft_op *weft_frame_prepare(struct weft_peer *peer, const struct weft_frame *frame)
 {
 	struct weft_header header = header_of(frame);
@@ -33,16 +40,13 @@ struct weft_op *weft_frame_prepare(struct weft_peer *peer, const struct weft_fra
 	op->peer = peer;
 	op->header = header;
 	op->flags |= WEFT_OP_FRAME;
-	op->rma.kind = *(const uint8_t *)frame->head.iov_base;
-	if (op->rma.kind == WEFT_RMA_REPLY)
-		peer->rma.serving += weft_request_cost(op->block.payload);
+	peer->rma.serving += serving_cost(op);
 	return op;
 }
 
 void weft_frame_ended(struct weft_op *frame)
 {
-	if (frame->rma.kind == WEFT_RMA_REPLY)
-		frame->peer->rma.serving -= weft_request_cost(frame->block.payload);
+	frame->peer->rma.serving -= serving_cost(frame);
 }
 
 void weft_frame_drop(struct weft_op *frame)

@@ -61,11 +61,6 @@ bool weft_gates_review(struct weft_link *link)
 	return !weft_list_empty(&link->gates->closed);
 }
 
-void weft_gate_left(const struct weft_remote_gate *gate)
-{
-	gate->link->ops->rma->left(gate->link);
-}
-
 void weft_gates_close(struct weft_region *region)
 {
 	weft_list_each (node, &region->gates)

@@ -45,12 +45,12 @@ static void start_copy(struct weft_op *op, const struct weft_rkey *rkey,
 /* A long array takes several turns, and keeps its place at the head of the queue. */
 static void apply_chunk(struct weft_op *op, char *at)
 {
-	size_t size = weft_min(op->done.length - op->offset, WEFT_RMA_CHUNK);
+	size_t size = weft_min(op->done.length - op->rma.issued, WEFT_RMA_CHUNK);
 	char *results = op->buffer.iov_base;
 
-	weft_atomic_apply(op->rma.code, at + op->offset, weft_rma_input(op, 0),
-			  weft_rma_input(op, 1), results ? results + op->offset : NULL, size);
-	op->offset += size;
+	weft_atomic_apply(op->rma.code, at + op->rma.issued, weft_rma_input(op, 0),
+			  weft_rma_input(op, 1), results ? results + op->rma.issued : NULL, size);
+	op->rma.issued += size;
 }
 
 static void access_now(struct weft_op *op, char *at)
@@ -63,13 +63,13 @@ static void access_now(struct weft_op *op, char *at)
 		weft_iov_gather(at, weft_op_iov(op), 0, op->done.length);
 	else
 		weft_iov_scatter(weft_op_iov(op), 0, at, op->done.length);
-	op->offset = op->done.length;
+	op->rma.issued = op->done.length;
 }
 
 static bool needs_copy(const struct weft_op *op, const struct weft_rkey *rkey)
 {
 	return op->rma.kind != WEFT_RMA_ATOMIC &&
-	       (op->done.length > WEFT_COPY_SLICE || !op->memory->cpu_access ||
+	       (op->done.length > WEFT_COPY_SLICE || weft_op_is_on_gpu(op) ||
 		!weft_region_kind(op->endpoint, &rkey->packed.attr)->cpu_access);
 }
 
@@ -79,7 +79,8 @@ static void keep_hot(struct weft_peer *peer, struct weft_rkey *rkey, const struc
 	rkey->view = *view;
 	rkey->protocol = peer->link->ops->rma->mapped;
 	rkey->unmappings = peer->endpoint->unmappings;
-	if (weft_list_empty(&peer->rma.queue) && !peer->rma.atomics)
+	if (weft_list_empty(&peer->rma.queue) && !peer->rma.atomics &&
+	    weft_list_empty(&peer->endpoint->flushes.pending))
 		peer->rma.hot = rkey;
 }
 
@@ -107,7 +108,7 @@ int weft_rma_go_mapped(struct weft_op *op, struct weft_rkey *rkey)
 	weft_gate_leave(&rkey->gate);
 	if (err)
 		return err;
-	bool whole = later || op->offset == op->done.length;
+	bool whole = later || op->rma.issued == op->done.length;
 
 	op->protocol = peer->link->ops->rma->mapped;
 	weft_rma_begin(op, whole ? WEFT_PATH_MAPPED : WEFT_PATH_OPEN, whole);

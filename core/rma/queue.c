@@ -1,6 +1,5 @@
 /* The life of an access: accepted, queued in order, given a path, and ended. */
 #include "core/rma/rma.h"
-#include "core/staging.h"
 
 /* Longer operations wait for the answer about their key, since it may name a faster path. */
 #define ASK_FIRST_ABOVE WEFT_RMA_CHUNK
@@ -27,7 +26,7 @@ const void *weft_rma_input(const struct weft_op *op, int which)
 {
 	if (has_one_element(op))
 		return &op->rma.inputs[which].value;
-	return op->rma.inputs[which].array ? op->rma.inputs[which].array + op->offset : NULL;
+	return op->rma.inputs[which].array ? op->rma.inputs[which].array + op->rma.issued : NULL;
 }
 
 void weft_rma_schedule(struct weft_peer *peer)
@@ -64,11 +63,10 @@ static void requeue(struct weft_op *op)
 {
 	op->peer->rma.started--;
 	op->rma.begun = false;
-	/* It has passed its fence, and must not wait for a later one that is half done behind it.
-	 */
+	/* It has passed its fence once. Again, it would wait for later accesses that have begun. */
 	op->flags &= ~(uint32_t)WEFT_FENCE;
 	op->rma.path = WEFT_PATH_OPEN;
-	op->offset = 0;
+	op->rma.issued = 0;
 	op->protocol = NULL;
 	queue_before(op->peer->rma.queue.next, op);
 }
@@ -83,32 +81,17 @@ static void leave_peer(struct weft_op *op)
 	weft_rma_schedule(peer);
 }
 
-/* A flush of all peers is over with the last of its parts. */
-static void part_ended(struct weft_endpoint *endpoint, uint64_t whole_token, int status)
-{
-	struct weft_op *whole = weft_op_from_token(&endpoint->ops, whole_token);
-
-	if (!whole)
-		return;
-	if (!whole->pending_status)
-		whole->pending_status = status;
-	if (!--whole->rma.answered)
-		weft_rma_end(whole, whole->pending_status);
-}
-
 void weft_rma_end(struct weft_op *op, int status)
 {
 	struct weft_endpoint *endpoint = op->endpoint;
-	uint64_t whole_token = op->flags & WEFT_OP_INTERNAL ? op->rma.key : 0;
+	uint64_t whole = op->flags & WEFT_OP_INTERNAL ? op->rma.whole : 0;
 
-	if (status || (op->flags & WEFT_DEVICE))
+	if (status || weft_op_is_on_gpu(op))
 		weft_copies_abandon(endpoint->scheduler, op, -ECANCELED);
 	if (op->peer)
 		leave_peer(op);
-	if (op->rma.kind == WEFT_RMA_PULL) {
-		weft_pull_end(op, status);
-		return;
-	}
+	else
+		weft_flush_all_leave(op);
 	weft_counter_add(op->rma.counter, status);
 	weft_endpoint_send_ended(op, status);
 	op->done.protocol = op->protocol ? op->protocol->name : NULL;
@@ -117,8 +100,8 @@ void weft_rma_end(struct weft_op *op, int status)
 	else if (op->protocol && op->peer)
 		weft_count_sent(op->peer, op->protocol, op->done.length);
 	weft_op_complete(op, status);
-	if (whole_token)
-		part_ended(endpoint, whole_token, status);
+	if (whole)
+		weft_flush_share_ended(endpoint, whole, status);
 }
 
 void weft_rma_done(struct weft_op *op, int status)
@@ -181,10 +164,9 @@ static int go_by_rdma(struct weft_op *op, const struct weft_rkey *rkey)
 	struct weft_link *link = op->peer->link;
 	uint64_t offset = weft_region_offset(&rkey->packed.attr, op->rma.address);
 
-	if (op->rma.kind == WEFT_RMA_ATOMIC || (op->flags & WEFT_DEVICE) || keep_inputs(op))
+	if (op->rma.kind == WEFT_RMA_ATOMIC || weft_op_is_on_gpu(op) || keep_inputs(op))
 		return -EOPNOTSUPP;
 	weft_rma_begin(op, WEFT_PATH_RDMA, true);
-	op->pending_status = 0;
 	int err = link->ops->rma->start(link, op, &rkey->packed.native, offset);
 
 	if (err)
@@ -217,33 +199,46 @@ static int ask(struct weft_op *op)
 	return err ? err : -EAGAIN;
 }
 
+/*
+ * A fresh rkey may be refused though its key is good: the link may be ending, or the gate taken for
+ * another region. Only the target knows, so the access goes by messages, or asks once more if it
+ * must go natively.
+ */
+static bool has_tries_left(const struct weft_op *op)
+{
+	return op->rma.refusals < (op->flags & WEFT_NATIVE ? 2 : 1);
+}
+
+/* Is the refusal @err of a cached rkey the last word? One older than the access proves nothing. */
+static bool is_final(struct weft_op *op, int err)
+{
+	if (err == -EOPNOTSUPP && !(op->flags & WEFT_NATIVE))
+		return true;
+	if (!op->rma.asked)
+		return false;
+	op->rma.refusals += err == -ESTALE;
+	return err != -ESTALE || !has_tries_left(op);
+}
+
 /* Returns 0 or -EAGAIN like a path, or else why the operation cannot go natively. */
 static int go_native(struct weft_op *op)
 {
-	bool insists = op->flags & WEFT_NATIVE;
-
-	/*
-	 * A fresh ticket may be refused though its key is good: the link may be ending, or the gate
-	 * taken for another region. Only the target knows, by messages or by one more answer.
-	 */
-	if (op->rma.refusals > insists || !may_go_native(op))
+	if (!has_tries_left(op) || !may_go_native(op))
 		return -EOPNOTSUPP;
 	struct weft_rkey *rkey = weft_rkey_find(op->peer, op->rma.key);
+	bool awaits_answer = (op->flags & WEFT_NATIVE) || op->done.length > ASK_FIRST_ABOVE;
 	int err = -EAGAIN;
 
 	if (rkey && rkey->status != -EINPROGRESS) {
 		err = use_rkey(op, rkey);
-		if (!err || err == -EAGAIN || (err == -EOPNOTSUPP && !insists))
-			return err;
-		/* A refusal by an old grant proves nothing: the key may name a new region. */
-		if (op->rma.asked && (err != -ESTALE || ++op->rma.refusals > insists))
+		if (!err || err == -EAGAIN || is_final(op, err))
 			return err == -ESTALE ? -EOPNOTSUPP : err;
 		weft_cache_drop(&rkey->entry);
 		rkey = NULL;
 	}
 	if (!rkey)
 		err = ask(op);
-	return insists || op->done.length > ASK_FIRST_ABOVE ? err : -EINPROGRESS;
+	return awaits_answer ? err : -EOPNOTSUPP;
 }
 
 /* Returns -EAGAIN if @op stays at the head of its queue. */
@@ -259,7 +254,8 @@ static int advance(struct weft_op *op, bool at_once)
 		weft_rma_end(op, 0);
 		return 0;
 	}
-	if (peer->phase != WEFT_PHASE_UP || ((op->flags & WEFT_IMM) && !weft_notice_reserve(op)))
+	if (peer->phase != WEFT_PHASE_UP || weft_rma_is_behind_flush(op) ||
+	    ((op->flags & WEFT_IMM) && !weft_notice_reserve(op)))
 		return -EAGAIN;
 	bool to_self = peer->transport == WEFT_TRANSPORT_SELF;
 	int err = to_self && !op->rma.begun ? weft_rma_go_overlapping(op) : -EOPNOTSUPP;
@@ -333,43 +329,17 @@ static int inject(struct weft_op *op, bool may_wait)
 	return err;
 }
 
-static void start_op(struct weft_op *op, struct weft_peer *peer, struct weft_rma_op rma)
+void weft_rma_init(struct weft_op *op, struct weft_peer *peer, struct weft_rma_op rma)
 {
 	op->state = WEFT_OP_ACCESSING;
-	op->peer = peer;
+	op->peer = NULL;
 	op->protocol = NULL;
-	op->offset = 0;
-	op->pending_status = 0;
 	op->rma = rma;
 	op->rma.path = WEFT_PATH_OPEN;
+	op->rma.epoch = op->endpoint->flushes.epoch;
 	op->endpoint->sending++;
-}
-
-static void flush_all(struct weft_op *whole)
-{
-	struct weft_endpoint *endpoint = whole->endpoint;
-	uint64_t token = weft_op_token(whole);
-	int status = 0;
-
-	whole->rma.answered = 1;
-	weft_list_each (node, &endpoint->peers.all) {
-		struct weft_peer *peer = weft_container_of(node, struct weft_peer, in_all);
-
-		if (weft_list_empty(&peer->rma.queue) && weft_rma_is_idle(peer))
-			continue;
-		struct weft_op *part = NULL;
-
-		if (peer->rma.stopped)
-			status = peer->rma.stopped;
-		else if (!(part = weft_op_get(endpoint, WEFT_QUOTA_NONE, WEFT_OP_INTERNAL)))
-			status = -ENOMEM;
-		if (!part)
-			continue;
-		whole->rma.answered++;
-		start_op(part, peer, (struct weft_rma_op){.kind = WEFT_RMA_FLUSH, .key = token});
-		weft_rma_enqueue(part);
-	}
-	part_ended(endpoint, token, status);
+	if (peer)
+		weft_op_join(op, peer);
 }
 
 static void take_inputs(struct weft_op *op, const struct weft_access *access)
@@ -397,12 +367,12 @@ int weft_rma_post(struct weft_endpoint *endpoint, const struct weft_access *acce
 
 	if (!op)
 		return weft_fail_memory();
-	start_op(op, peer,
-		 (struct weft_rma_op){.kind = (uint8_t)access->kind,
-				      .code = access->code,
-				      .key = msg->tag,
-				      .address = access->address,
-				      .counter = access->counter});
+	weft_rma_init(op, peer,
+		      (struct weft_rma_op){.kind = (uint8_t)access->kind,
+					   .code = access->code,
+					   .key = msg->tag,
+					   .address = access->address,
+					   .counter = access->counter});
 	op->done.length = op->done.full_length = access->length;
 	op->done.tag = msg->tag;
 	op->done.imm = msg->flags & WEFT_IMM ? msg->imm : 0;
@@ -410,7 +380,7 @@ int weft_rma_post(struct weft_endpoint *endpoint, const struct weft_access *acce
 	if (access->kind == WEFT_RMA_ATOMIC)
 		take_inputs(op, access);
 	if (!peer) {
-		flush_all(op);
+		weft_flush_all_start(op);
 	} else if (msg->flags & WEFT_INJECT) {
 		op->flags |= WEFT_SILENT;
 		return inject(op, access->may_wait);
@@ -424,9 +394,15 @@ void weft_rma_redirect(struct weft_peer *from, struct weft_peer *to)
 {
 	weft_list_each (node, &from->rma.queue) {
 		weft_list_unlink(node);
-		weft_op_of(node)->peer = to;
+		weft_op_join(weft_op_of(node), to);
 		queue_before(&to->rma.queue, weft_op_of(node));
 	}
+}
+
+static void fail_access(struct weft_op *op, int status)
+{
+	if (op->state == WEFT_OP_ACCESSING && op->rma.path != WEFT_PATH_RDMA)
+		weft_rma_end(op, status);
 }
 
 void weft_rma_fail(struct weft_peer *peer, int status)
@@ -437,11 +413,7 @@ void weft_rma_fail(struct weft_peer *peer, int status)
 		peer->rma.stopped = status;
 	peer->rma.hot = NULL;
 	weft_copies_abandon(endpoint->scheduler, peer, -ECANCELED);
-	if (weft_list_empty(&peer->rma.queue) && !peer->rma.started)
-		return;
-	weft_ops_each (op, &endpoint->ops)
-		if (weft_op_is_access(op) && op->peer == peer && op->rma.path != WEFT_PATH_RDMA)
-			weft_rma_end(op, status);
+	weft_peer_end_ops(peer, fail_access, status);
 }
 
 bool weft_rma_stop(struct weft_link *link, int status, bool trusted)

@@ -34,7 +34,7 @@ static void chunk_staged(struct weft_copy *copy, int status)
 	weft_frame_post(frame);
 }
 
-/* A chunk from device memory leaves once it has been copied into its frame. */
+/* A chunk from GPU memory leaves once it has been copied into its frame. */
 static void stage_chunk(struct weft_op *op, struct weft_op *frame, const struct weft_frame *plan)
 {
 	struct weft_copy copy = {
@@ -66,7 +66,7 @@ static void plan_chunk(struct weft_op *op, size_t size, struct chunk *chunk)
 					       .size = (uint32_t)size,
 					       .token = weft_op_token(op),
 					       .length = op->done.length,
-					       .offset = op->offset};
+					       .offset = op->rma.issued};
 	*frame = (struct weft_frame){.tag = op->rma.key,
 				     .imm = op->rma.address,
 				     .head = {&chunk->request, sizeof(chunk->request)}};
@@ -78,7 +78,7 @@ static void plan_chunk(struct weft_op *op, size_t size, struct chunk *chunk)
 		chunk->request.flags = brings_data(op) ? WEFT_REQUEST_FETCHES : 0;
 	} else if (op->rma.kind == WEFT_RMA_WRITE) {
 		frame->data = weft_op_iov(op);
-		frame->offset = op->offset;
+		frame->offset = op->rma.issued;
 		frame->length = size;
 		if (op->rma.notice_due && size == op->done.length) {
 			chunk->request.flags = WEFT_REQUEST_NOTIFIES;
@@ -93,7 +93,7 @@ static int send_chunk(struct weft_op *op, bool at_once)
 {
 	struct weft_peer *peer = op->peer;
 	bool atomic = op->rma.kind == WEFT_RMA_ATOMIC;
-	size_t size = weft_min(op->done.length - op->offset, WEFT_RMA_CHUNK / (atomic ? 2 : 1));
+	size_t size = weft_min(op->done.length - op->rma.issued, WEFT_RMA_CHUNK / (atomic ? 2 : 1));
 	struct weft_op *staged = NULL;
 	struct chunk chunk;
 	int err;
@@ -101,7 +101,7 @@ static int send_chunk(struct weft_op *op, bool at_once)
 	if (peer->rma.in_flight + weft_request_cost(size) > WEFT_RMA_IN_FLIGHT_MAX)
 		return -EAGAIN;
 	plan_chunk(op, size, &chunk);
-	if (op->rma.kind == WEFT_RMA_WRITE && (op->flags & WEFT_DEVICE))
+	if (op->rma.kind == WEFT_RMA_WRITE && weft_op_is_on_gpu(op))
 		err = (staged = weft_frame_prepare(peer, &chunk.frame)) ? 0 : -ENOMEM;
 	else
 		err = weft_frame_send(peer, &chunk.frame, at_once);
@@ -109,8 +109,8 @@ static int send_chunk(struct weft_op *op, bool at_once)
 		return err;
 	peer->rma.in_flight += weft_request_cost(size);
 	peer->rma.atomics += atomic;
-	op->offset += size;
-	bool last = op->offset == op->done.length;
+	op->rma.issued += size;
+	bool last = op->rma.issued == op->done.length;
 
 	weft_rma_begin(op, WEFT_PATH_MESSAGES, last);
 	if (staged)
@@ -126,12 +126,11 @@ int weft_rma_go_by_messages(struct weft_op *op, bool at_once)
 	int result;
 
 	if (op->rma.path != WEFT_PATH_MESSAGES)
-		op->rma.answered = op->offset;
-	if (op->rma.kind != WEFT_RMA_PULL)
-		op->protocol = &by_messages;
-	for (size_t start = op->offset; !(result = send_chunk(op, at_once));) {
+		op->rma.answered = op->rma.issued;
+	op->protocol = &by_messages;
+	for (size_t start = op->rma.issued; !(result = send_chunk(op, at_once));) {
 		/* A whole window would make the turn too long. */
-		if (op->offset - start >= WEFT_COPY_SLICE) {
+		if (op->rma.issued - start >= WEFT_COPY_SLICE) {
 			weft_peer_needs_attention(op->peer);
 			return -EAGAIN;
 		}
@@ -162,7 +161,7 @@ static void chunk_landed(struct weft_copy *copy, int status)
 		count_answer(copy->owner, size);
 }
 
-static int land_on_device(struct weft_op *op, size_t offset, struct iovec data)
+static int land_on_gpu(struct weft_op *op, size_t offset, struct iovec data)
 {
 	struct weft_op *kept =
 		weft_op_with_copy(op->endpoint, (struct weft_iov){&data, 1}, data.iov_len);
@@ -193,12 +192,9 @@ static int status_of(uint16_t error)
 /* A stale token is that of an operation that has failed or been cancelled since. */
 static struct weft_op *asker(struct weft_peer *peer, uint64_t token)
 {
-	struct weft_op *op = weft_op_from_token(&peer->endpoint->ops, token);
+	struct weft_op *op = weft_op_find(peer, token, WEFT_OP_ACCESSING);
 
-	return op && weft_op_is_access(op) && op->peer == peer && op->rma.begun &&
-			       op->rma.path == WEFT_PATH_MESSAGES
-		       ? op
-		       : NULL;
+	return op && op->rma.begun && op->rma.path == WEFT_PATH_MESSAGES ? op : NULL;
 }
 
 /* The key names another region now, which may have a better path. */
@@ -223,19 +219,21 @@ int weft_rma_take_reply(struct weft_peer *peer, const struct weft_header *header
 	bool atomic = reply.request == WEFT_RMA_ATOMIC;
 	int status = status_of(reply.error);
 
+	if (reply.request == WEFT_RMA_PULL)
+		return weft_pull_take_reply(peer, header->tag, status, data);
 	if (reply.size > WEFT_RMA_CHUNK || weft_request_cost(reply.size) > peer->rma.in_flight ||
 	    atomic > peer->rma.atomics)
 		return weft_fail(-EPROTO, "it answered an RMA request that was not made");
 	if (op && !status &&
 	    (data.iov_len != (brings_data(op) ? reply.size : 0) ||
-	     !weft_within(op->offset, reply.offset, reply.size) ||
-	     (reply.size && !weft_within(op->offset, op->rma.answered, reply.size))))
+	     !weft_within(op->rma.issued, reply.offset, reply.size) ||
+	     (reply.size && !weft_within(op->rma.issued, op->rma.answered, reply.size))))
 		return weft_fail(-EPROTO, "its RMA reply does not fit the request");
 	if (op && reply.request <= WEFT_RMA_ATOMIC)
 		check_rkey(op, header->imm);
 	peer->rma.atomics -= atomic;
-	if (op && !status && data.iov_len && (op->flags & WEFT_DEVICE))
-		return land_on_device(op, reply.offset, data);
+	if (op && !status && data.iov_len && weft_op_is_on_gpu(op))
+		return land_on_gpu(op, reply.offset, data);
 	give_back(peer, reply.size);
 	if (reply.request == WEFT_RMA_LOOKUP)
 		return weft_rkey_take_answer(peer, header->tag, reply.offset, status, data);

@@ -51,18 +51,42 @@ WEFT_INLINE bool weft_rma_is_idle(const struct weft_peer *peer)
 	return !(peer->rma.started | peer->rma.in_flight);
 }
 
+/* core/rma/hooks.c. core/hooks.h explains the functions that it names. */
+
+extern const struct weft_rma_hooks weft_rma_hooks;
+
+/* core/rma/flush.c: flushes of all peers at once. */
+
+void weft_flush_all_start(struct weft_op *all);
+/* For one that has a flush of all in `rma.whole`. */
+void weft_flush_share_ended(struct weft_endpoint *endpoint, uint64_t whole, int status);
+/* Lets the accesses behind it go on. */
+void weft_flush_all_leave(struct weft_op *all);
+
+/* Was @op posted after one that is still pending? */
+static inline bool weft_rma_is_behind_flush(const struct weft_op *op)
+{
+	struct weft_list *pending = &op->endpoint->flushes.pending;
+
+	return !weft_list_empty(pending) && weft_op_of(pending->next)->rma.epoch < op->rma.epoch;
+}
+
+/* core/rma/pull.c */
+
+int weft_pull_ask(struct weft_peer *peer, const struct weft_header *cts);
+int weft_pull_take_reply(struct weft_peer *peer, uint64_t token, int status, struct iovec data);
+
 /* core/rma/queue.c */
 
+/* Makes @op an access of @peer, or of all if that is NULL. */
+void weft_rma_init(struct weft_op *op, struct weft_peer *peer, struct weft_rma_op rma);
 int weft_rma_post(struct weft_endpoint *endpoint, const struct weft_access *access);
 /* Queues an operation whose peer, length and rma fields are set, and starts it if it can. */
 void weft_rma_enqueue(struct weft_op *op);
 void weft_rma_resume(struct weft_peer *peer);
 void weft_rma_cancel(struct weft_op *op, int status);
-/* Moves the operations of @from, which has no link, behind those of @to. */
 void weft_rma_redirect(struct weft_peer *from, struct weft_peer *to);
-/* Fails the peer's operations, but for those that its transport must give up first. */
 void weft_rma_fail(struct weft_peer *peer, int status);
-/* The link is down: the next starts afresh. */
 void weft_rma_reset(struct weft_peer *peer, int status);
 
 /* For the paths. The operation has started, and with @whole needs its queue no more. */
@@ -71,7 +95,7 @@ void weft_rma_end(struct weft_op *op, int status);
 /* Something that the head of the queue may be waiting for has happened. */
 void weft_rma_schedule(struct weft_peer *peer);
 struct weft_access_spec weft_rma_spec(const struct weft_op *op);
-/* An atomic's operands (0), or what it compares with (1), from op->offset on. */
+/* An atomic's operands (0), or what it compares with (1), from op->rma.issued on. */
 const void *weft_rma_input(const struct weft_op *op, int which);
 
 /* core/rma/rkey.c */
@@ -82,7 +106,7 @@ struct weft_rkey *weft_rkey_find(struct weft_peer *peer, uint64_t key);
 int weft_rkey_ask(struct weft_peer *peer, uint64_t key);
 int weft_rkey_take_answer(struct weft_peer *peer, uint64_t key, uint64_t question, int status,
 			  struct iovec data);
-/* Drops a grant that has been answered. */
+/* Drops an rkey, unless its answer is still to come. */
 void weft_rkey_forget(struct weft_peer *peer, uint64_t key);
 
 /*
@@ -118,9 +142,7 @@ struct weft_op *weft_frame_prepare(struct weft_peer *peer, const struct weft_fra
 /* Each is the end of a prepared frame. The first drops it too if the peer has gone. */
 void weft_frame_post(struct weft_op *frame);
 void weft_frame_drop(struct weft_op *frame);
-/* A frame's operation is over. */
 void weft_frame_ended(struct weft_op *frame);
-/* In progress only. Returns 0, -ENOMEM or -EPROTO. */
 int weft_frame_take(struct weft_peer *peer, const struct weft_header *header, char *payload);
 
 /* core/rma/serve.c */

@@ -2,6 +2,7 @@
  * The path by messages, at the target. Whatever a request needs is allocated before it takes
  * effect, so that one which finds no memory can be handed in again.
  */
+#include "core/rendezvous.h"
 #include "core/rma/rma.h"
 
 /* A request that has been checked, and the reply to it. */
@@ -120,41 +121,41 @@ static struct weft_counter *counter_for(const struct task *task)
 static void finish_write(struct weft_op *reply, int status)
 {
 	if (!status)
-		weft_counter_add(reply->rma.counter, 0);
-	if (reply->rma.notice)
-		weft_notice_finish(reply->rma.notice, !status);
+		weft_counter_add(reply->reply.counter, 0);
+	if (reply->reply.notice)
+		weft_notice_finish(reply->reply.notice, !status);
 	send_reply(reply, status);
 }
 
-static void device_written(struct weft_copy *copy, int status)
+static void gpu_written(struct weft_copy *copy, int status)
 {
 	finish_write(copy->baggage, status);
 	weft_region_release(copy->owner);
 }
 
-static void device_read(struct weft_copy *copy, int status)
+static void gpu_read(struct weft_copy *copy, int status)
 {
 	struct weft_op *reply = copy->baggage;
 
 	if (!status)
-		weft_counter_add(reply->rma.counter, 0);
+		weft_counter_add(reply->reply.counter, 0);
 	send_reply(reply, status);
 	weft_region_release(copy->owner);
 }
 
-static void device_pulled(struct weft_copy *copy, int status)
+static void gpu_pulled(struct weft_copy *copy, int status)
 {
 	send_reply(copy->baggage, copy->owner ? status : -ECANCELED);
 }
 
-/* Between a device and the room behind @reply. */
-static void start_copy(struct task *task, struct weft_op *reply, struct weft_span device,
-		       void *owner, void (*finished)(struct weft_copy *copy, int status))
+/* Between a GPU and the room behind @reply. */
+static void start_copy(struct task *task, struct weft_op *reply, struct weft_span gpu, void *owner,
+		       void (*finished)(struct weft_copy *copy, int status))
 {
 	struct weft_span host = weft_span_at(data_of(reply), &weft_host_memory);
 	bool writing = task->request.kind == WEFT_RMA_WRITE;
-	struct weft_copy copy = {.to = writing ? device : host,
-				 .from = writing ? host : device,
+	struct weft_copy copy = {.to = writing ? gpu : host,
+				 .from = writing ? host : gpu,
 				 .length = task->request.size,
 				 .endpoint = reply->endpoint,
 				 .finished = finished,
@@ -170,27 +171,27 @@ static void start_copy(struct task *task, struct weft_op *reply, struct weft_spa
 static int serve_write(struct task *task)
 {
 	int status = find_place(task, WEFT_REGION_WRITE, 0), err = 0;
-	bool device = !status && !task->region->memory.kind->cpu_access;
+	bool gpu = !status && !task->region->memory.kind->cpu_access;
 	size_t size = task->request.size;
 
-	task->frame.length = device ? size : 0;
+	task->frame.length = gpu ? size : 0;
 	struct weft_op *reply = weft_frame_prepare(task->peer, &task->frame);
 
 	if (!reply)
 		return weft_fail_memory();
-	reply->rma.notice = NULL;
-	reply->rma.counter = status ? NULL : counter_for(task);
+	reply->reply.notice = NULL;
+	reply->reply.counter = status ? NULL : counter_for(task);
 	if (task->request.flags & WEFT_REQUEST_NOTIFIES)
-		err = weft_notice_prepare(task->peer, task->imm, size, &reply->rma.notice);
+		err = weft_notice_prepare(task->peer, task->imm, size, &reply->reply.notice);
 	if (err) {
 		weft_frame_drop(reply);
 		return err;
 	}
 	if (!status && size)
-		memcpy(device ? data_of(reply) : task->at, task->data, size);
-	if (device)
+		memcpy(gpu ? data_of(reply) : task->at, task->data, size);
+	if (gpu)
 		start_copy(task, reply, weft_span_at(task->at, task->region->memory.kind),
-			   task->region, device_written);
+			   task->region, gpu_written);
 	else
 		finish_write(reply, status);
 	return 0;
@@ -213,7 +214,7 @@ static int send_from(struct task *task, struct weft_span from, void *owner,
 
 	if (!reply)
 		return weft_fail_memory();
-	reply->rma.counter = counter_for(task);
+	reply->reply.counter = counter_for(task);
 	/* Only an operation's list of buffers outlives this call. */
 	start_copy(task, reply,
 		   task->region ? weft_span_at(task->at, task->region->memory.kind) : from, owner,
@@ -230,20 +231,21 @@ static int serve_read(struct task *task)
 	struct iovec chunk = {task->at, task->request.size};
 	struct weft_span from = {.iov = {&chunk, 1}, .kind = task->region->memory.kind};
 
-	return send_from(task, from, task->region, device_read);
+	return send_from(task, from, task->region, gpu_read);
 }
 
 static int serve_pull(struct task *task)
 {
-	struct weft_op *send = weft_op_from_token(&task->peer->endpoint->ops, task->key);
+	const struct weft_request *request = &task->request;
+	struct weft_op *send;
+	/* A receive with no room asks for nothing. */
+	int err = weft_tx_find_announced(task->peer->link, task->key, 0,
+					 weft_max(request->length, 1), &send);
 
-	if (!send || send->state != WEFT_OP_SENDING || send->peer != task->peer ||
-	    !(send->flags & WEFT_OP_LARGE))
-		return answer(task, weft_status_for_peer(task->peer, -ECANCELED));
-	if (task->request.length > send->header.length)
-		return weft_fail(-EPROTO, "it asked for more than the message holds");
-	send->flags |= WEFT_OP_PULLED;
-	return send_from(task, weft_op_span(send, task->request.offset), send, device_pulled);
+	if (err || !send)
+		return err ? err : answer(task, weft_status_for_peer(task->peer, -ECANCELED));
+	send->send.staged = true;
+	return send_from(task, weft_op_span(send, request->offset), send, gpu_pulled);
 }
 
 static int serve_atomic(struct task *task)

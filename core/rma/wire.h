@@ -6,7 +6,7 @@
 #define WEFT_CORE_RMA_WIRE_H
 
 #include "core/rma/atomic.h"
-#include "core/transport.h"
+#include "core/rma/native.h"
 
 /* The most bytes of a region that one request covers. */
 #define WEFT_RMA_CHUNK (32 * WEFT_KIB)
@@ -21,8 +21,8 @@ enum weft_rma_kind {
 	WEFT_RMA_WRITE,
 	WEFT_RMA_READ,
 	WEFT_RMA_ATOMIC,
-	WEFT_RMA_PULL,   /* A read whose key is the token of an announced send. */
-	WEFT_RMA_LOOKUP, /* Asks for the key's offer. */
+	WEFT_RMA_PULL, /* For release 0.1.0: a read whose key is the token of an announced send. */
+	WEFT_RMA_LOOKUP, /* Asks for the key's rkey. */
 	WEFT_RMA_NOTICE, /* The header's imm is the notice's. Only a token draws a reply. */
 	WEFT_RMA_REPLY,
 	WEFT_RMA_ROOM, /* The header's tag is a number of notices. */

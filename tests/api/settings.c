@@ -48,6 +48,14 @@ TEST(an_option_beats_the_environment_and_an_endpoint_its_reactor)
 	unsetenv("WEFT_RECV_QUEUE");
 }
 
+TEST(buffer_after_takes_a_count_or_never)
+{
+	check_ok(try_settings("buffer_after=0"));
+	check_ok(try_settings("buffer_after=96"));
+	check_ok(try_settings("buffer_after=never"));
+	check_ok(try_settings("buffer_after = Never "));
+}
+
 TEST(a_bad_value_or_an_unknown_name_is_reported)
 {
 	static const char *const bad[] = {
@@ -60,6 +68,7 @@ TEST(a_bad_value_or_an_unknown_name_is_reported)
 		"spin=2s",
 		"log=loud",
 		"buffer_after=97",
+		"buffer_after=sometimes",
 		"transports=pigeon",
 		"single_copy=2",
 		"unexpected_budget=99999999999999999999",

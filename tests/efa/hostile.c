@@ -343,7 +343,7 @@ FORGER_TEST(a_transfer_takes_and_gives_no_more_than_was_agreed)
 					  .length = 100001,
 					  .token = forger->last[WEFT_EFA_RTS].packet.token};
 	forge_packet(forger, packet, sizeof(packet));
-	check_cast_out(forger, peer, "not on offer");
+	check_cast_out(forger, peer, "not announced");
 	check_equal(await(me, &op), -EPROTO);
 	check_equal(forger->seen[WEFT_EFA_DATA], 0);
 	free(buffer);

@@ -86,9 +86,11 @@ TEST(shared_memory_keeps_its_layout_and_numbers)
 	check_equal(WEFT_SHM_IOV, 2);
 	check_equal(WEFT_SHM_SAR, 3);
 	check_equal(WEFT_SHM_IPC, 4);
-	check_equal(WEFT_SHM_CHUNK, 0x80);
-	check_equal(WEFT_SHM_SWEEP, 0x81);
-	check_equal(WEFT_SHM_DROP, 0x82);
+	check_equal(WEFT_SHM_DEFERRED, 5);
+	check_equal(WEFT_SHM_CONTROL, 6);
+	check_equal(WEFT_SHM_CHUNK, 7);
+	check_equal(WEFT_SHM_LEND, 8);
+	check_equal(WEFT_SHM_DROP, 9);
 	check_equal(WEFT_SHM_RETURN, 0xff);
 	check_equal(WEFT_SHM_NUDGE, 0);
 	check_equal(WEFT_SHM_MOVED, 114);
@@ -160,8 +162,8 @@ TEST(tcp_keeps_its_numbers)
 {
 	check_equal(WEFT_TCP_BUSY, 5);
 	check_equal(WEFT_TCP_DENIED, 6);
-	check_equal(WEFT_TCP_STOP, 4);
-	check_equal(WEFT_TCP_WITHDRAW, 5);
+	check_equal(WEFT_FRAME_STOP, 4);
+	check_equal(WEFT_FRAME_WITHDRAW, 5);
 	check_equal(WEFT_TCP_EAGER_MAX, 65536);
 	check_equal(WEFT_TCP_DATA_MAX, 1048576);
 	check_equal(WEFT_TCP_CREDIT, 1048576);

@@ -1,5 +1,6 @@
 /* Bounds that real processes would take too long to reach, met over links that lead nowhere. */
 #include "core/credit.h"
+#include "core/rendezvous.h"
 #include "core/rma/wire.h"
 #include "faults.h"
 #include "reactor/reactor.h"
@@ -10,7 +11,7 @@
 #define UNTAKEN_NOTICES 4096
 #define ANSWERS (1088 * KIB)
 
-/* The handle of an announced message that its sender has taken back. */
+/* The token of an announced message that its sender has taken back. */
 #define WITHDRAWN 1
 
 static void fetch(struct weft_link *link, struct weft_op *op)
@@ -19,20 +20,18 @@ static void fetch(struct weft_link *link, struct weft_op *op)
 	weft_rx_done(op, 0);
 }
 
-static void decline(struct weft_link *link, uint64_t handle, int status)
+static int give_back(struct weft_link *link, struct weft_rts *rts, int status)
 {
 	(void)link;
-	check(handle == WITHDRAWN && status == -ECANCELED);
+	check(weft_rts_token(rts) == WITHDRAWN && status == -ECANCELED);
+	return status;
 }
 
-static bool withdrawn(struct weft_link *link, uint64_t handle)
+static bool withdrawn(struct weft_link *link, struct weft_rts *rts)
 {
 	(void)link;
-	return handle == WITHDRAWN;
+	return weft_rts_token(rts) == WITHDRAWN;
 }
-
-static const struct weft_protocol protocol = {
-	.name = "nowhere", .rx = {.fetch = fetch, .decline = decline, .withdrawn = withdrawn}};
 
 static struct nowhere {
 	struct weft_link links[WEFT_IMPLICIT_MAX];
@@ -41,28 +40,32 @@ static struct nowhere {
 	int ending;
 } nowhere;
 
-static const struct weft_protocol *inject(struct weft_link *link, const struct weft_header *header,
-					  struct weft_iov payload)
+static bool inject(struct weft_link *link, const struct weft_header *header,
+		   struct weft_iov payload)
 {
 	(void)link;
 	(void)payload;
 	if (nowhere.full)
-		return NULL;
+		return false;
 	if (header->flags == WEFT_WIRE_CREDIT) {
 		nowhere.credit_frames++;
 		nowhere.credit += header->tag;
 	} else if (header->flags == WEFT_WIRE_RMA) {
 		nowhere.room += header->tag;
 	}
-	return &protocol;
+	return true;
 }
 
-static bool send_at_once(struct weft_link *link, struct weft_op *op)
+static const struct weft_protocol protocol = {
+	.name = "nowhere",
+	.tx.inject = inject,
+	.rx = {.start = fetch, .release = give_back, .withdrawn = withdrawn}};
+
+static const struct weft_protocol *choose(struct weft_link *link, const struct weft_header *header,
+					  const struct weft_op *op)
 {
-	if (!inject(link, &op->header, weft_op_iov(op)))
-		return false;
-	weft_tx_done(op, 0);
-	return true;
+	(void)link, (void)header, (void)op;
+	return &protocol;
 }
 
 static void ending(struct weft_link *link)
@@ -75,11 +78,8 @@ static void release(struct weft_link *link)
 	(void)link;
 }
 
-static const struct weft_transport_ops ops = {.name = "nowhere",
-					      .inject = inject,
-					      .send = send_at_once,
-					      .ending = ending,
-					      .release = release};
+static const struct weft_transport_ops ops = {
+	.name = "nowhere", .choose = choose, .schedule = ending, .release = release};
 
 static struct rank open_endpoint(void)
 {
@@ -119,6 +119,14 @@ static void hang_up(size_t slot)
 static int arrive(size_t slot, struct weft_header header)
 {
 	return weft_rx_eager(nowhere.links[slot].peer, &header, "", &protocol);
+}
+
+static int announce(size_t slot, uint64_t token)
+{
+	struct weft_header rts = {
+		.length = WEFT_INJECT_MAX + 1, .token = token, .kind = WEFT_FRAME_RTS};
+
+	return weft_rx_announce(&nowhere.links[slot], &rts, &protocol, (struct iovec){0});
 }
 
 static void close_all(struct rank *me)
@@ -222,7 +230,6 @@ TEST(past_the_budget_a_burst_of_receives_hands_credit_back_in_one_frame)
 TEST(a_message_hands_its_credit_back_whatever_becomes_of_it)
 {
 	struct rank me = open_endpoint();
-	struct weft_header large = {.length = WEFT_INJECT_MAX + 1, .token = 1};
 	uint64_t rounds = MIB / weft_credit_cost(0);
 	static char buffer[WEFT_INJECT_MAX + 1];
 	struct op op;
@@ -236,14 +243,26 @@ TEST(a_message_hands_its_credit_back_whatever_becomes_of_it)
 
 		if (expected)
 			post_recv(&me, &op, any, buffer, sizeof(buffer));
-		check_ok(weft_rx_announce(peer, &large, &protocol, WITHDRAWN));
-		check_ok(announced ? weft_rx_announce(peer, &large, &protocol, 0)
+		check_ok(announce(0, WITHDRAWN));
+		check_ok(announced ? announce(0, WITHDRAWN + 1)
 				   : arrive(0, (struct weft_header){0}));
 		if (!expected)
 			post_recv(&me, &op, any, buffer, sizeof(buffer));
 		check_ok(await(&me, &op));
 	}
 	check_equal(nowhere.credit + peer->owed, 2 * rounds * weft_credit_cost(0));
+	close_all(&me);
+}
+
+TEST(a_peer_may_announce_only_twice_what_the_largest_send_queue_holds)
+{
+	struct rank me = open_endpoint();
+
+	check_ok(call(&me, 1, 0));
+	/* Holding them all would take a gigabyte. */
+	nowhere.links[0].announced = 2 * WEFT_SEND_QUEUE_MAX - 1;
+	check_ok(announce(0, WITHDRAWN + 1));
+	check_refused(announce(0, WITHDRAWN + 2), -EPROTO, "more than a send queue holds");
 	close_all(&me);
 }
 
@@ -272,7 +291,7 @@ TEST(a_peer_that_asks_for_answers_and_never_reads_is_cut_off)
 	check_equal(ask_without_reading(&me), ANSWERS);
 }
 
-TEST(so_is_one_whose_answer_finds_no_memory)
+TEST(a_peer_whose_answer_finds_no_memory_is_cut_off)
 {
 	struct rank me = open_endpoint();
 

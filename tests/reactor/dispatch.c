@@ -1,9 +1,9 @@
 /* A scripted transport with two protocols: each event reaches the table of its own protocol. */
-#include "core/endpoint.h"
+#include "core/rendezvous.h"
 #include "reactor/reactor.h"
 #include "solo.h"
 
-#define HANDLE 42
+#define DETAIL 42
 
 static struct script {
 	struct weft_transport transport;
@@ -12,7 +12,7 @@ static struct script {
 	const struct weft_protocol *announce; /* What the next poll announces by. */
 	struct weft_op *op;                   /* What a protocol holds. */
 	bool full;
-	int ending;
+	int cancelled, ending;
 	char calls[32];
 } script;
 
@@ -31,7 +31,7 @@ static void fetch_at_once(struct weft_link *link, struct weft_op *op)
 {
 	(void)link;
 	called('F');
-	check_equal(op->handle, HANDLE);
+	check_equal(*(char *)weft_rts_detail(op->recv.rts), DETAIL);
 	weft_rx_done(op, 0);
 }
 
@@ -44,33 +44,41 @@ static void fetch_slowly(struct weft_link *link, struct weft_op *op)
 
 static void cancel_later(struct weft_link *link, struct weft_op *op, int status)
 {
-	(void)link;
+	(void)link, (void)op;
 	called('c');
-	op->pending_status = status;
+	script.cancelled = status;
 }
 
-static void decline(struct weft_link *link, uint64_t handle, int status)
+static int release(struct weft_link *link, struct weft_rts *rts, int status)
 {
 	(void)link;
-	called(handle == HANDLE && !status ? 'd' : '?');
+	called(*(char *)weft_rts_detail(rts) == DETAIL && !status ? 'd' : '?');
+	return status;
 }
 
-static bool never_withdrawn(struct weft_link *link, uint64_t handle)
+static bool never_withdrawn(struct weft_link *link, struct weft_rts *rts)
 {
-	(void)link;
-	(void)handle;
+	(void)link, (void)rts;
 	return false;
 }
 
-static const struct weft_protocol quick = {
-	.name = "quick",
-	.rx = {.fetch = fetch_at_once, .withdrawn = never_withdrawn},
-};
+static bool send_slowly(struct weft_link *link, struct weft_op *op)
+{
+	(void)link;
+	called(script.full ? 'n' : 's');
+	script.op = op;
+	return !script.full;
+}
+
+static const struct weft_protocol quick = {.name = "quick", .rx.start = fetch_at_once};
 
 static const struct weft_protocol slow = {
 	.name = "slow",
-	.tx.cancel = cancel_later,
-	.rx = {fetch_slowly, cancel_later, decline, never_withdrawn},
+	.tx = {.start = send_slowly, .cancel = cancel_later},
+	.rx = {.start = fetch_slowly,
+	       .cancel = cancel_later,
+	       .release = release,
+	       .withdrawn = never_withdrawn},
 };
 
 static int script_connect(struct weft_transport *transport, struct weft_peer *peer)
@@ -81,13 +89,11 @@ static int script_connect(struct weft_transport *transport, struct weft_peer *pe
 	return 0;
 }
 
-static bool script_send(struct weft_link *link, struct weft_op *op)
+static const struct weft_protocol *
+script_choose(struct weft_link *link, const struct weft_header *header, const struct weft_op *op)
 {
-	(void)link;
-	called(script.full ? 'n' : 's');
-	op->protocol = &slow;
-	script.op = op;
-	return !script.full;
+	(void)link, (void)header, (void)op;
+	return &slow;
 }
 
 static void script_ending(struct weft_link *link)
@@ -109,8 +115,8 @@ static const struct weft_transport_ops script_ops = {
 	.name = "script",
 	.connect = script_connect,
 	.destroy = script_destroy,
-	.send = script_send,
-	.ending = script_ending,
+	.choose = script_choose,
+	.schedule = script_ending,
 	.release = script_release,
 };
 
@@ -120,8 +126,10 @@ static int script_poll(struct weft_source *source)
 
 	(void)source;
 	if (script.announce)
-		check_ok(weft_rx_announce(script.link.peer, &(struct weft_header){.length = 100},
-					  script.announce, HANDLE));
+		check_ok(weft_rx_announce(
+			&script.link,
+			&(struct weft_header){.length = 100, .token = 1, .kind = WEFT_FRAME_RTS},
+			script.announce, (struct iovec){&(char){DETAIL}, 1}));
 	if (script.ending)
 		weft_link_down(&script.link);
 	script.announce = NULL;
@@ -178,7 +186,7 @@ TEST(a_receive_is_advanced_by_the_protocol_that_announced_its_message)
 	check_calls("fc");
 	/* The buffer is the protocol's until it says otherwise. */
 	check(!op.finished);
-	weft_rx_done(script.op, script.op->pending_status);
+	weft_rx_done(script.op, script.cancelled);
 	pump(&me, 0);
 	check(op.finished && op.done.status == -ECANCELED);
 

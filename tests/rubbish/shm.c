@@ -355,6 +355,14 @@ static void join(void)
 	expect(victim.arrivals);
 }
 
+static void add_subkind(uint8_t kind, uint8_t subkind, uint8_t slot, struct weft_header header)
+{
+	struct weft_shm_cell cell = cell_for(kind, slot, header);
+
+	cell.word |= WEFT_SHM_WORD(UINT32_MAX, 0, subkind, 0);
+	STEP_WITH(CELL, 0, 0, &cell);
+}
+
 static void announce(struct weft_header header)
 {
 	add_cell(WEFT_SHM_SAR, (uint8_t)header.token, header);
@@ -459,7 +467,7 @@ SEED(shm_a_late_hello_is_sent_again_with_its_messages, &shm_wire, 0)
 	check(WEFT_SHM_WORD_IS_AT(me.in->cells[0].word, 0) && !victim.lost);
 }
 
-static void lend_and_borrow(enum weft_shm_protocol_id id, uint64_t address, unsigned manner)
+static void lend_and_borrow(enum weft_shm_kind id, uint64_t address, unsigned manner)
 {
 	struct loan lent = loan_at(address, 0);
 	struct loan borrowed = loan_at(address, 2 * WEFT_SHM_CLAIM_ONE_BACK);
@@ -522,7 +530,7 @@ SEED(shm_inline_active_messages_arrive, &shm_wire, 0)
 		STEP_WITH(CELL, 0, 0,
 			  &(struct weft_shm_cell){
 				  WEFT_SHM_WORD(UINT32_MAX, WEFT_SHM_INLINE, WEFT_ACTIVE, 8), id});
-	add_cell(WEFT_SHM_PROTOCOLS, 0, (struct weft_header){0});
+	add_cell(WEFT_SHM_CELL_KINDS, 0, (struct weft_header){0});
 	expect_loss("unknown kind");
 	check_equal(victim.actives, 1);
 }
@@ -544,15 +552,44 @@ SEED(shm_sar_both_ways, &shm_wire, NO_SINGLE_COPY)
 	join();
 	STEP(RECEIVE, .size = LARGE);
 	announce((struct weft_header){.length = LARGE, .token = 1});
-	add_cell(WEFT_SHM_CHUNK, 1, (struct weft_header){.length = LARGE / 2});
-	add_cell(WEFT_SHM_CHUNK, 1, (struct weft_header){.length = LARGE / 2});
+	for (int half = 0; half < 2; half++)
+		add_cell(WEFT_SHM_CHUNK, 0,
+			 (struct weft_header){.tag = token_of(0), .length = LARGE / 2});
 	expect_end(0, 0);
 	STEP(SEND, .size = 199 * KIB);
-	STEP_WITH(BORROW, 0, 0, &(struct loan){.wanted = 199 * KIB});
-	add_notice(WEFT_SHM_SAR, 0, 0);
+	add_subkind(WEFT_SHM_CONTROL, WEFT_FRAME_CTS, 0,
+		    (struct weft_header){.tag = 7, .length = 199 * KIB, .token = token_of(1)});
 	STEP(CONSUME);
 	add_notice(WEFT_SHM_RETURN, 0, 0);
 	expect_end(1, 0);
+}
+
+SEED(shm_a_deferred_message_is_lent_its_command_once, &shm_wire, 0)
+{
+	struct loan lent = loan_at(ARENA_AT, 0);
+
+	join();
+	STEP(RECEIVE, .size = LARGE);
+	add_cell(WEFT_SHM_DEFERRED, 0, (struct weft_header){.length = LARGE, .token = 1});
+	STEP_WITH(LEND, 3, 0, &lent);
+	add_subkind(WEFT_SHM_LEND, WEFT_SHM_IOV, 3, (struct weft_header){.tag = token_of(0)});
+	expect_end(0, 0);
+	STEP(RECEIVE, .size = LARGE);
+	announce((struct weft_header){.length = LARGE, .token = 2});
+	add_subkind(WEFT_SHM_LEND, WEFT_SHM_IOV, 4, (struct weft_header){.tag = token_of(1)});
+	expect_loss("not asked for");
+}
+
+SEED(shm_a_part_outside_its_message_is_refused, &shm_wire, 0)
+{
+	join();
+	STEP(SEND, .size = LARGE);
+	add_subkind(WEFT_SHM_CONTROL, WEFT_FRAME_CTS, 0,
+		    (struct weft_header){7, LARGE, 1, token_of(0)});
+	check(!victim.lost);
+	add_subkind(WEFT_SHM_CONTROL, WEFT_FRAME_CTS, 0,
+		    (struct weft_header){7, LARGE, 2, token_of(0)});
+	expect_loss("not announced");
 }
 
 SEED(shm_commands_are_withdrawn, &shm_wire, 0)
@@ -563,7 +600,9 @@ SEED(shm_commands_are_withdrawn, &shm_wire, 0)
 	announce((struct weft_header){.length = LARGE, .token = 2, .flags = WEFT_WIRE_BUFFER});
 	STEP_WITH(LEND, 1, 0, &(struct loan){.claim = WEFT_SHM_CLAIM_WITHDRAWN});
 	STEP_WITH(LEND, 2, 0, &(struct loan){.claim = WEFT_SHM_CLAIM_WITHDRAWN});
-	add_cell(WEFT_SHM_SWEEP, 0, (struct weft_header){0});
+	for (uint64_t token = 1; token <= 2; token++)
+		add_subkind(WEFT_SHM_CONTROL, WEFT_FRAME_WITHDRAW, 0,
+			    (struct weft_header){.token = token});
 	expect_end(0, -ECANCELED);
 }
 

@@ -145,8 +145,8 @@ static void act(const struct step *step)
 static void put(const struct weft_header *header, const void *payload)
 {
 	struct weft_tcp_head head = {
-		WEFT_TCP_EAGER, 0,           (uint16_t)header->flags, (uint32_t)header->length,
-		header->tag,    header->imm, header->length,          header->token};
+		WEFT_FRAME_MESSAGE, 0,           (uint16_t)header->flags, (uint32_t)header->length,
+		header->tag,        header->imm, header->length,          header->token};
 
 	say_frame(me.sockets[0], head, payload, header->length);
 }
@@ -190,7 +190,7 @@ static void join(void)
 
 static void announce(struct weft_header header)
 {
-	ADD_HEAD(WEFT_TCP_RTS, 0, (uint16_t)header.flags, 0, header.tag, 0, header.length,
+	ADD_HEAD(WEFT_FRAME_RTS, 0, (uint16_t)header.flags, 0, header.tag, 0, header.length,
 		 header.token);
 }
 
@@ -250,28 +250,28 @@ SEED(tcp_rendezvous_both_ways, &tcp_wire, 0)
 	join();
 	STEP(RECEIVE, VECTOR, .size = LARGE);
 	announce((struct weft_header){.length = LARGE, .token = 9});
-	ADD_HEAD(WEFT_TCP_DATA, .size = 101, .tag = token_of(0));
-	ADD_HEAD(WEFT_TCP_DATA, .size = LARGE - 101, .tag = token_of(0));
+	ADD_HEAD(WEFT_FRAME_DATA, .size = 101, .tag = token_of(0));
+	ADD_HEAD(WEFT_FRAME_DATA, .size = LARGE - 101, .tag = token_of(0));
 	expect_end(0, 0);
 	STEP(SEND, .size = LARGE);
 	STEP(SEND, .size = LARGE);
-	ADD_HEAD(WEFT_TCP_CTS, .tag = 5, .length = LARGE, .token = token_of(1));
-	ADD_HEAD(WEFT_TCP_STOP, .imm = ECANCELED, .token = token_of(2));
+	ADD_HEAD(WEFT_FRAME_CTS, .tag = 5, .length = LARGE, .token = token_of(1));
+	ADD_HEAD(WEFT_FRAME_STOP, .imm = ECANCELED, .token = token_of(2));
 	expect_end(1, 0);
 	expect_end(2, -ECANCELED);
 }
 
 SEED(tcp_offers_are_withdrawn_and_frames_come_in_pieces, &tcp_wire, 0)
 {
-	struct weft_tcp_head head = {WEFT_TCP_EAGER, .size = 300, .tag = 4, .length = 300};
+	struct weft_tcp_head head = {WEFT_FRAME_MESSAGE, .size = 300, .tag = 4, .length = 300};
 
 	join();
 	STEP(RECEIVE, .size = LARGE);
 	STEP(RECEIVE, .size = 300, .tag = 4);
 	announce((struct weft_header){.length = LARGE, .token = 8});
 	announce((struct weft_header){.length = LARGE, .token = 9, .flags = WEFT_WIRE_BUFFER});
-	ADD_HEAD(WEFT_TCP_WITHDRAW, .token = 9);
-	ADD_HEAD(WEFT_TCP_WITHDRAW, .token = 8);
+	ADD_HEAD(WEFT_FRAME_WITHDRAW, .token = 9);
+	ADD_HEAD(WEFT_FRAME_WITHDRAW, .token = 8);
 	STEP_WITH(BYTES, 0, 17, &head);
 	script_add_bytes(BYTES, 0, WEFT_TCP_FRAME_SIZE(300) - 18, (char *)&head + 17, 23);
 	STEP(BYTES, .size = 1, .bytes = {1});
@@ -301,8 +301,9 @@ SEED(tcp_a_slice_past_the_limit_is_refused, &tcp_wire, 0)
 {
 	join();
 	STEP(RECEIVE);
-	check_head_is_refused((struct weft_tcp_head){WEFT_TCP_DATA, .size = WEFT_TCP_DATA_MAX + 1},
-			      "1048577 bytes");
+	check_head_is_refused(
+		(struct weft_tcp_head){WEFT_FRAME_DATA, .size = WEFT_TCP_DATA_MAX + 1},
+		"1048577 bytes");
 }
 
 SEED(tcp_a_slice_past_its_receive_is_refused, &tcp_wire, 0)
@@ -311,6 +312,6 @@ SEED(tcp_a_slice_past_its_receive_is_refused, &tcp_wire, 0)
 	STEP(RECEIVE, .size = LARGE);
 	announce((struct weft_header){.length = 2 * LARGE, .token = 9});
 	check_head_is_refused(
-		(struct weft_tcp_head){WEFT_TCP_DATA, .size = LARGE + 1, .tag = token_of(0)},
+		(struct weft_tcp_head){WEFT_FRAME_DATA, .size = LARGE + 1, .tag = token_of(0)},
 		"more than was asked for");
 }

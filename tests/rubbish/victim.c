@@ -258,12 +258,16 @@ void victim_wait(void)
 	victim_turn();
 }
 
+/* A staged receive is named by its first part. */
 static uint64_t token_now(size_t post)
 {
-	weft_ops_each (op, &victim.endpoint->ops)
-		if (op->state != WEFT_OP_IDLE && (op->flags & WEFT_OP_TOKEN) &&
-		    op->done.context == &victim.posts[post])
+	weft_ops_each (op, &victim.endpoint->ops) {
+		if (op->state == WEFT_OP_IDLE || !(op->flags & WEFT_OP_TOKEN))
+			continue;
+		if ((op->flags & WEFT_OP_PART ? op->recv.parent : op)->done.context ==
+		    &victim.posts[post])
 			return op->token;
+	}
 	return 0;
 }
 

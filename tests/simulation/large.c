@@ -1,4 +1,7 @@
-/* Announced messages. The receiver copies slices from the sender's buffer, now and then. */
+/*
+ * Announced messages, by two protocols. With one the sender answers a CTS with DATA. With the other
+ * the receiver copies slices from the sender's buffer now and then, or falls back to the first.
+ */
 #include "wire.h"
 
 /* It lasts as long as its wire, so that a frame can always name it. */
@@ -8,42 +11,87 @@ struct transfer {
 	struct weft_op *send, *receive;
 	struct chore sending, fetching;
 	int withdrawn;
-	bool heard;    /* The frame about the withdrawal has come. */
-	bool answered; /* The core has fetched or declined it. */
+	int send_cancelled, receive_cancelled; /* Cancels that have yet to take effect. */
+	bool falls_back;
+	bool released;
 	bool finished;
 };
 
-static const struct weft_protocol large;
+static const struct weft_protocol lending;
 
-static struct transfer *transfer_of(uint64_t handle)
+static struct transfer **state_of(struct weft_op *send)
 {
-	// NOLINTNEXTLINE(performance-no-int-to-ptr): the handle is our own pointer
-	return (struct transfer *)handle;
+	return weft_protocol_state(struct transfer *, send);
 }
 
-static void tell(struct end *end, enum frame_kind kind, struct transfer *transfer, int status)
+static struct transfer *transfer_of(struct weft_rts *rts)
 {
-	end_push(end, (struct frame){.kind = kind, .status = status, .transfer = transfer},
+	return *(struct transfer **)weft_rts_detail(rts);
+}
+
+static bool announce(struct weft_link *link, struct weft_op *op)
+{
+	if (!end_find_room(end_of(link)))
+		return false;
+	op->send.announced = true;
+	end_push(end_of(link),
+		 (struct frame){
+			 .kind = FRAME_ANNOUNCE, .header = op->header, .transfer = *state_of(op)},
 		 (struct weft_iov){0});
+	return true;
 }
 
-static void end_send(struct transfer *transfer, int status)
+static size_t push(struct weft_link *link, struct weft_op *op)
 {
-	struct weft_op *op = transfer->send;
+	size_t left = op->transfer.length - op->transfer.moved;
+	struct weft_header header = {.tag = op->send.receive_token,
+				     .length = one_in(2) ? left : 1 + below(left)};
+	struct iovec pieces[WEFT_IOV_MAX];
 
-	transfer->send = NULL;
-	weft_list_detach(&transfer->sending.link);
-	weft_tx_done(op, op->pending_status ? op->pending_status : status);
+	if (!end_find_room(end_of(link)))
+		return 0;
+	insist(!weft_op_is_on_gpu(op), "the core has not staged a send");
+	end_push(end_of(link), (struct frame){.kind = FRAME_DATA, .header = header},
+		 (struct weft_iov){pieces, weft_iov_slice(weft_op_iov(op), op->transfer.moved,
+							  header.length, pieces)});
+	op->transfer.moved += header.length;
+	if (op->transfer.moved == op->transfer.length) {
+		weft_list_detach(&op->link);
+		weft_tx_done(op, 0);
+	}
+	return header.length;
 }
+
+static void release_send(struct weft_link *link, struct weft_op *op)
+{
+	(void)link;
+	weft_list_detach(&op->link);
+	if (!*state_of(op))
+		return;
+	(*state_of(op))->send = NULL;
+	weft_list_detach(&(*state_of(op))->sending.link);
+}
+
+const struct weft_protocol streaming = {
+	.name = "wire-stream",
+	.tx = {.start = announce,
+	       .advance = push,
+	       .cancel = weft_tx_withdraw,
+	       .release = release_send},
+	.rx = {.start = weft_rx_stream, .cancel = weft_rx_stop},
+};
 
 static void withdraw(struct transfer *transfer, int status)
 {
-	if (!transfer->finished) {
-		transfer->withdrawn =
-			transfer->from->link.status ? transfer->from->link.status : -ECANCELED;
-		tell(transfer->from, FRAME_WITHDRAW, transfer, 0);
+	struct weft_link *link = &transfer->from->link;
+
+	if (transfer->finished) {
+		weft_tx_done(transfer->send, transfer->send_cancelled);
+		return;
 	}
-	end_send(transfer, transfer->finished ? 0 : status);
+	transfer->withdrawn = link->status ? link->status : -ECANCELED;
+	weft_tx_withdraw(link, transfer->send,
+			 transfer->send_cancelled ? transfer->send_cancelled : status);
 }
 
 static void give_up_send(struct chore *chore, int status)
@@ -53,79 +101,81 @@ static void give_up_send(struct chore *chore, int status)
 
 static void cancel_send(struct weft_link *link, struct weft_op *op, int status)
 {
-	struct transfer *transfer = transfer_of(op->handle);
+	struct transfer *transfer = *state_of(op);
 
-	if (op->pending_status)
+	if (transfer->send_cancelled)
 		return;
-	if (one_in(2)) {
+	if (transfer->falls_back || op->send.staged || one_in(2)) {
 		withdraw(transfer, status);
 		return;
 	}
-	op->pending_status = status;
+	transfer->send_cancelled = status;
 	end_schedule(end_of(link), &transfer->sending, after_a_while());
 }
 
-static void give_back(struct end *end, struct transfer *transfer, int status)
+static int give_back(struct weft_link *link, struct weft_rts *rts, int status)
 {
-	if (!status || !end->link.status)
-		tell(end, FRAME_RETURN, transfer,
-		     weft_status_from_peer(
-			     (uint64_t)-weft_status_for_peer(end->link.peer, status)));
+	struct transfer *transfer = transfer_of(rts);
+
+	insist(!transfer->released, "the core answers an announcement twice");
+	transfer->released = true;
+	if (!status)
+		status = transfer->withdrawn;
+	transfer->finished = !status;
+	if (!status || !link->status)
+		end_push(end_of(link),
+			 (struct frame){.kind = FRAME_RETURN,
+					.status = weft_status_from_peer((
+						uint64_t)-weft_status_for_peer(link->peer, status)),
+					.transfer = transfer},
+			 (struct weft_iov){0});
+	return status;
 }
 
 static void end_fetch(struct transfer *transfer, int status)
 {
-	struct weft_op *op = transfer->receive;
-
-	transfer->receive = NULL;
-	transfer->finished = !status;
 	weft_list_detach(&transfer->fetching.link);
-	give_back(transfer->from->other, transfer, status);
-	weft_rx_done(op, status);
+	weft_rx_stop(&transfer->from->other->link, transfer->receive, status);
 }
 
 static void copy_slice(struct transfer *transfer)
 {
 	struct weft_op *op = transfer->receive;
-	size_t left = op->done.length - op->offset;
+	size_t at = op->transfer.moved, left = op->transfer.length - at;
 	size_t size = one_in(2) ? left : below(left + 1);
 	struct iovec to[WEFT_IOV_MAX], from[WEFT_IOV_MAX];
-	size_t to_count = weft_iov_slice(weft_op_iov(op), op->offset, size, to);
-	size_t from_count = weft_iov_slice(weft_op_iov(transfer->send), op->offset, size, from);
+	size_t to_count = weft_iov_slice(weft_op_iov(op), at, size, to);
+	size_t from_count = weft_iov_slice(weft_op_iov(transfer->send), at, size, from);
 
 	weft_iov_copy((struct weft_iov){to, to_count}, (struct weft_iov){from, from_count}, size);
-	op->offset += size;
+	op->transfer.moved += size;
 }
 
 /* A fetch that was cancelled late still writes one slice. */
 static void go_on_fetching(struct chore *chore, int status)
 {
 	struct transfer *transfer = weft_container_of(chore, struct transfer, fetching);
-	struct weft_op *op = transfer->receive;
+	const struct weft_transfer *progress = &transfer->receive->transfer;
 
 	if (!status && !(status = transfer->withdrawn))
 		copy_slice(transfer);
-	if (op->pending_status)
-		status = op->pending_status;
-	if (status || op->offset == op->done.length)
+	if (transfer->receive_cancelled)
+		status = transfer->receive_cancelled;
+	if (status || progress->moved == progress->length)
 		end_fetch(transfer, status);
 	else
 		chore->due = after_a_while();
 }
 
-static struct transfer *answer(uint64_t handle)
-{
-	insist(!transfer_of(handle)->answered, "the core answers an announcement twice");
-	transfer_of(handle)->answered = true;
-	return transfer_of(handle);
-}
-
 static void fetch(struct weft_link *link, struct weft_op *op)
 {
-	struct transfer *transfer = answer(op->handle);
+	struct transfer *transfer = transfer_of(op->recv.rts);
 
-	insist(!((op->flags | op->header.flags) & WEFT_DEVICE),
-	       "the core has not pulled a message");
+	insist(!weft_rx_involves_gpu(op), "the core has not staged a receive");
+	if (transfer->falls_back) {
+		weft_rx_stream(link, op);
+		return;
+	}
 	transfer->receive = op;
 	end_schedule(end_of(link), &transfer->fetching, after_a_while());
 	if (one_in(4))
@@ -134,66 +184,70 @@ static void fetch(struct weft_link *link, struct weft_op *op)
 
 static void cancel_fetch(struct weft_link *link, struct weft_op *op, int status)
 {
+	struct transfer *transfer = transfer_of(op->recv.rts);
+
 	(void)link;
-	if (!op->pending_status)
-		op->pending_status = status;
+	if (!transfer->receive_cancelled)
+		transfer->receive_cancelled = status;
 	if (one_in(2))
-		end_fetch(transfer_of(op->handle), op->pending_status);
+		end_fetch(transfer, transfer->receive_cancelled);
 }
 
-static void decline(struct weft_link *link, uint64_t handle, int status)
+static bool is_withdrawn(struct weft_link *link, struct weft_rts *rts)
 {
-	give_back(end_of(link), answer(handle), status);
-}
-
-static bool is_withdrawn(struct weft_link *link, uint64_t handle)
-{
-	const struct transfer *transfer = transfer_of(handle);
-
 	(void)link;
-	return transfer->withdrawn && (transfer->heard || network.shares_claims);
+	return transfer_of(rts)->withdrawn && network.shares_claims;
 }
 
-static const struct weft_protocol large = {
-	.name = "wire-large",
-	.tx.cancel = cancel_send,
-	.rx = {fetch, cancel_fetch, decline, is_withdrawn},
-};
-
-void large_send(struct end *end, struct weft_op *op)
+static bool lend(struct weft_link *link, struct weft_op *op)
 {
+	struct end *end = end_of(link);
+
+	if (!end_find_room(end))
+		return false;
 	struct transfer *transfer = own_memory(sizeof(*transfer));
 
 	*transfer = (struct transfer){.next = end->wire->transfers,
 				      .from = end,
 				      .send = op,
 				      .sending.run = give_up_send,
-				      .fetching.run = go_on_fetching};
-	end->wire->transfers = transfer;
+				      .fetching.run = go_on_fetching,
+				      .falls_back = one_in(4)};
+	end->wire->transfers = *state_of(op) = transfer;
 	weft_list_init(&transfer->sending.link);
 	weft_list_init(&transfer->fetching.link);
 	end_schedule(end, &transfer->sending, WEFT_NEVER);
-	weft_tx_count_large(op);
-	op->protocol = &large;
-	op->handle = (uintptr_t)transfer;
-	end_push(end,
-		 (struct frame){.kind = FRAME_ANNOUNCE, .header = op->header, .transfer = transfer},
-		 (struct weft_iov){0});
+	return announce(link, op);
 }
 
-int large_take(struct end *end, const struct frame *frame)
+static const struct weft_protocol lending = {
+	.name = "wire-large",
+	.tx = {.start = lend, .cancel = cancel_send, .release = release_send},
+	.rx = {.start = fetch,
+	       .cancel = cancel_fetch,
+	       .release = give_back,
+	       .withdrawn = is_withdrawn},
+};
+
+const struct weft_protocol *large_choose(void)
+{
+	return one_in(2) ? &lending : &streaming;
+}
+
+int large_take(struct end *end, struct frame *frame)
 {
 	struct transfer *transfer = frame->transfer;
 
 	if (frame->kind == FRAME_ANNOUNCE)
-		return weft_rx_announce(end->link.peer, &frame->header, &large,
-					(uintptr_t)transfer);
-	if (frame->kind == FRAME_WITHDRAW) {
-		transfer->heard = true;
-		weft_rx_sweep(end->link.peer);
-	} else if (transfer->send) {
-		end_send(transfer, frame->status);
-	}
+		return weft_rx_announce(&end->link, &frame->header,
+					transfer ? &lending : &streaming,
+					(struct iovec){&transfer, sizeof(void *)});
+	if (frame->kind == FRAME_DATA)
+		return weft_rx_take_data(&end->link, frame->header.tag, frame->payload,
+					 frame->header.length);
+	if (transfer->send)
+		weft_tx_done(transfer->send,
+			     transfer->send_cancelled ? transfer->send_cancelled : frame->status);
 	return 0;
 }
 

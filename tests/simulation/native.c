@@ -26,15 +26,9 @@ static int map(struct weft_link *link, const struct weft_native_rkey *native,
 	return 0;
 }
 
-static void left(struct weft_link *link)
-{
-	end_of(link)->other->gate_left = true;
-}
-
 static const struct weft_protocol mapped = {.name = "wire-mapped"};
 
-const struct weft_rma_ops mapped_rma = {
-	.pack_rkey = pack_mapping, .mapped = &mapped, .map = map, .left = left};
+const struct weft_rma_ops mapped_rma = {.pack_rkey = pack_mapping, .mapped = &mapped, .map = map};
 
 /* What the device knows of a region. A ticket is its place here, and its serial. */
 static struct exposure {
@@ -85,6 +79,7 @@ struct access {
 	struct weft_native_rkey native;
 	uint64_t offset;
 	size_t done;
+	int cancelled;
 };
 
 static void end_access(struct access *access, int status)
@@ -127,7 +122,7 @@ static int move_some(struct access *access)
 static void go_on(struct chore *chore, int status)
 {
 	struct access *access = weft_container_of(chore, struct access, chore);
-	int cancelled = access->op->pending_status;
+	int cancelled = access->cancelled;
 
 	if (!status)
 		status = move_some(access);
@@ -141,9 +136,11 @@ static void go_on(struct chore *chore, int status)
 
 static void cancel(struct weft_link *link, struct weft_op *op, int status)
 {
+	struct access *access = op->rma.native;
+
 	(void)link;
-	if (!op->pending_status)
-		op->pending_status = status;
+	if (!access->cancelled)
+		access->cancelled = status;
 }
 
 static const struct weft_protocol by_device = {.name = "wire-device", .tx.cancel = cancel};
@@ -165,6 +162,7 @@ static int start(struct weft_link *link, struct weft_op *op, const struct weft_n
 	*access = (struct access){{.run = go_on}, end, op, *native, offset};
 	weft_list_init(&access->chore.link);
 	op->protocol = &by_device;
+	op->rma.native = access;
 	end_schedule(end, &access->chore, after_a_while());
 	if (one_in(8))
 		go_on(&access->chore, 0);

@@ -195,7 +195,7 @@ static void check_peer_at_rest(const struct weft_peer *peer)
 {
 	const struct weft_rma_peer *rma = &peer->rma;
 
-	insist(!(peer->large | peer->controls | peer->withheld | peer->messages) &&
+	insist(!(peer->large | peer->controls | peer->withheld | peer->message_count) &&
 		       !(rma->started | rma->in_flight | rma->atomics | rma->serving) &&
 		       (peer->link || !rma->notices),
 	       "the accounts with node %d are not settled", (int)peer->contact.identity - 1);
@@ -216,6 +216,11 @@ void check_at_rest(struct node *node)
 	       "node %d has leaked from its budgets, or a region", node->number);
 	for (const struct weft_op *op = endpoint->ops.free; op; op = op->next)
 		unused++;
+	for (uint32_t i = 0; i < endpoint->ops.chunk_count; i++)
+		if (endpoint->ops.chunks[i].ops)
+			unused += (size_t)__builtin_popcountll(endpoint->ops.chunks[i].spare);
+	insist(!endpoint->pending_sends && !endpoint->announced.keys,
+	       "node %d counts sends or announcements that are over", node->number);
 	weft_ops_each (op, &endpoint->ops) {
 		const struct op *ours = op->done.context;
 

@@ -29,7 +29,8 @@ static void lose_frame(struct end *end, struct frame *frame)
 {
 	if (frame->kind == FRAME_EAGER || frame->kind == FRAME_ANNOUNCE ||
 	    frame->kind == FRAME_NOTICE)
-		end->port->lost += !(frame->header.flags & WEFT_WIRE_CONTROL);
+		end->port->lost += frame->header.kind <= WEFT_FRAME_RTS &&
+				   !(frame->header.flags & WEFT_WIRE_CONTROL);
 	weft_list_unlink(&frame->link);
 	end->queued--;
 	free(frame);
@@ -37,7 +38,7 @@ static void lose_frame(struct end *end, struct frame *frame)
 
 void end_push(struct end *end, struct frame frame, struct weft_iov payload)
 {
-	size_t length = frame.kind == FRAME_EAGER ? frame.header.length : 0;
+	size_t length = weft_header_payload(&frame.header) * (frame.kind != FRAME_NOTICE);
 	struct frame *copy = own_memory(sizeof(*copy) + length);
 
 	*copy = frame;
@@ -72,8 +73,6 @@ static void cancel_batched(struct weft_link *link, struct weft_op *op, int statu
 	weft_tx_unsent(op, status);
 }
 
-static const struct weft_protocol eager = {.name = "wire-eager", .tx.cancel = cancel_batched};
-
 static void flush(struct end *end)
 {
 	while (!weft_list_empty(&end->batch)) {
@@ -98,34 +97,45 @@ static bool find_room(struct end *end)
 	return has_room(end);
 }
 
-static const struct weft_protocol *
-wire_inject(struct weft_link *link, const struct weft_header *header, struct weft_iov payload)
+bool end_find_room(struct end *end)
 {
-	if (!find_room(end_of(link)))
-		return NULL;
-	flush(end_of(link));
-	end_push(end_of(link), (struct frame){.kind = FRAME_EAGER, .header = *header}, payload);
-	return &eager;
+	if (!find_room(end))
+		return false;
+	flush(end);
+	return true;
 }
 
-static bool wire_send(struct weft_link *link, struct weft_op *op)
+static bool inject(struct weft_link *link, const struct weft_header *header,
+		   struct weft_iov payload)
+{
+	if (!end_find_room(end_of(link)))
+		return false;
+	end_push(end_of(link), (struct frame){.kind = FRAME_EAGER, .header = *header}, payload);
+	return true;
+}
+
+static bool batch(struct weft_link *link, struct weft_op *op)
 {
 	struct end *end = end_of(link);
 
 	if (!find_room(end))
 		return false;
-	if (op->header.length > link->eager_max && !(op->header.flags & WEFT_ACTIVE)) {
-		flush(end);
-		large_send(end, op);
-		return true;
-	}
-	insist(!(op->flags & WEFT_DEVICE), "the core has not staged a small message");
-	op->protocol = &eager;
+	insist(!weft_op_is_on_gpu(op), "the core has not staged a small message");
 	weft_list_append(&end->batch, &op->link);
 	end->other->queued++;
 	if (!(op->flags & WEFT_MORE) && !one_in(4))
 		flush(end);
 	return true;
+}
+
+static const struct weft_protocol eager = {
+	.name = "wire-eager", .tx = {.inject = inject, .start = batch, .cancel = cancel_batched}};
+
+static const struct weft_protocol *
+wire_choose(struct weft_link *link, const struct weft_header *header, const struct weft_op *op)
+{
+	(void)link, (void)op;
+	return header->kind == WEFT_FRAME_RTS ? large_choose() : &eager;
 }
 
 static void come_up(struct end *end)
@@ -168,6 +178,7 @@ static struct end *lay_wire(struct port *from, struct port *to)
 		end->port = side ? to : from;
 		end->link = (struct weft_link){&wire_ops[network.native], NULL, network.eager_max,
 					       network.window};
+		end->link.features = one_in(4) ? 0 : WEFT_FEATURES;
 		if (network.native == NATIVE_MAPPED) {
 			end->link.our_gates = end->gates;
 			end->link.their_gates = end->other->gates;
@@ -208,7 +219,7 @@ static int wire_connect(struct weft_transport *transport, struct weft_peer *peer
 	return 0;
 }
 
-static void wire_ending(struct weft_link *link)
+static void wire_schedule(struct weft_link *link)
 {
 	if (link->stage != WEFT_LINK_ENDING)
 		return;
@@ -229,6 +240,7 @@ static void finish(struct end *end)
 		cancel_batched(&end->link, weft_op_of(node), status);
 	while (!weft_list_empty(&end->chores))
 		chore_at(end->chores.next)->run(chore_at(end->chores.next), status);
+	weft_link_cancel_transfers(&end->link);
 	if (end->up && end->link.our_gates && !weft_rma_stop(&end->link, status, true)) {
 		end->ending_due = WEFT_NEVER;
 		return;
@@ -250,6 +262,8 @@ static int take_frame(struct end *end, struct frame *frame)
 		weft_link_answered(&end->link);
 		return 0;
 	case FRAME_EAGER:
+		if (frame->header.kind != WEFT_FRAME_MESSAGE)
+			return weft_rendezvous_take(&end->link, &frame->header);
 		return weft_rx_eager(end->link.peer, &frame->header, frame->payload, &eager);
 	case FRAME_NOTICE:
 		return weft_rma_notice(end->link.peer, frame->header.imm, frame->header.length);
@@ -295,7 +309,8 @@ static uint64_t end_due(struct end *end)
 
 	if (!end->attached)
 		return oldest_to(end->port, end->other->port) == end ? due : WEFT_NEVER;
-	if (!weft_list_empty(&end->batch) || end->gate_left || (end->blocked && has_room(end)))
+	if (!weft_list_empty(&end->batch) || end->gate_left ||
+	    ((end->blocked || !weft_list_empty(&end->link.pushing)) && has_room(end)))
 		return 0;
 	weft_list_each (node, &end->chores)
 		due = weft_min(due, chore_at(node)->due);
@@ -335,6 +350,8 @@ static void serve(struct end *end)
 		end->blocked = false;
 		weft_tx_resume(end->link.peer);
 	}
+	while (weft_tx_advance(&end->link) && !one_in(4))
+		continue;
 	if (end->gate_left) {
 		end->gate_left = false;
 		end->ending_due = weft_min(end->ending_due, after_a_while());
@@ -386,11 +403,17 @@ static void wire_destroy(struct weft_transport *transport)
 			   &port_of(transport)->source);
 }
 
+static void gate_left(struct weft_link *link)
+{
+	end_of(link)->other->gate_left = true;
+}
+
 #define WIRE_OPS(native)                                                                           \
 	{                                                                                          \
 		.name = "wire", .connect = wire_connect, .stop = wire_stop,                        \
-		.destroy = wire_destroy, .inject = wire_inject, .send = wire_send,                 \
-		.ending = wire_ending, .release = wire_release, .rma = native                      \
+		.destroy = wire_destroy, .choose = wire_choose, .stream = &streaming,              \
+		.gate_left = gate_left, .schedule = wire_schedule, .release = wire_release,        \
+		.rma = native                                                                      \
 	}
 
 static const struct weft_transport_ops wire_ops[NATIVE_KINDS] = {

@@ -6,8 +6,9 @@
 #define TESTS_SIMULATION_WIRE_H
 
 #include "chance.h"
-#include "core/endpoint.h"
 #include "core/gate.h"
+#include "core/rendezvous.h"
+#include "core/rma/native.h"
 #include "host.h"
 #include "reactor/reactor.h"
 
@@ -59,7 +60,7 @@ enum frame_kind {
 	FRAME_HELLO,
 	FRAME_EAGER,
 	FRAME_ANNOUNCE,
-	FRAME_WITHDRAW,
+	FRAME_DATA,
 	FRAME_RETURN,
 	FRAME_NOTICE,
 	FRAME_BYE
@@ -115,13 +116,17 @@ static inline uint64_t after_a_while(void)
 	return chance.now + below(1 + network.delay * (one_in(32) ? 20 : 1));
 }
 
+/* If there is room for a frame, puts what has been batched on its way before it. */
+bool end_find_room(struct end *end);
 void end_push(struct end *end, struct frame frame, struct weft_iov payload);
 void end_schedule(struct end *end, struct chore *chore, uint64_t due);
 
 /* large.c */
 
-void large_send(struct end *end, struct weft_op *op);
-int large_take(struct end *end, const struct frame *frame);
+extern const struct weft_protocol streaming;
+
+const struct weft_protocol *large_choose(void);
+int large_take(struct end *end, struct frame *frame);
 void large_free_all(struct wire *wire);
 
 /* native.c */

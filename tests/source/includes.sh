@@ -9,7 +9,8 @@ allowed_for() {
 	case $1 in
 	core/public/*) echo 'core/public/.*' ;;
 	core/base/*) echo 'core/(base|public)/.*' ;;
-	core/*) echo 'core/.*' ;;
+	core/rma/*) echo 'core/.*' ;;
+	core/*) echo 'core/((base|public)/)?[^/]*' ;;
 	reactor/*) echo '(core|reactor)/.*' ;;
 	mem/*) echo '(core|reactor|mem)/.*' ;;
 	efa/sim/*) echo 'efa/sim/.*' ;;

@@ -357,11 +357,11 @@ RANKS_TEST(a_malformed_frame_fails_that_peer_only, .settings = TCP)
 	const uint8_t *own = address_of(me, me->id)->bytes;
 	static const struct weft_tcp_head frames[] = {
 		{.kind = 99},
-		{.kind = WEFT_TCP_EAGER, .size = WEFT_TCP_EAGER_MAX + 1},
-		{.kind = WEFT_TCP_EAGER, .length = 1},
-		{.kind = WEFT_TCP_EAGER, .flags = WEFT_ACTIVE, .tag = WEFT_ACTIVE_IDS},
-		{.kind = WEFT_TCP_EAGER, .flags = 1 << 3, .tag = 1},
-		{.kind = WEFT_TCP_RTS, .length = UINT64_MAX, .token = 1},
+		{.kind = WEFT_FRAME_MESSAGE, .size = WEFT_TCP_EAGER_MAX + 1},
+		{.kind = WEFT_FRAME_MESSAGE, .length = 1},
+		{.kind = WEFT_FRAME_MESSAGE, .flags = WEFT_ACTIVE, .tag = WEFT_ACTIVE_IDS},
+		{.kind = WEFT_FRAME_MESSAGE, .flags = 1 << 3, .tag = 1},
+		{.kind = WEFT_FRAME_RTS, .length = UINT64_MAX, .token = 1},
 	};
 
 	for (size_t i = 0; i < COUNT(frames); i++) {

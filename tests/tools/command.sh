@@ -79,6 +79,10 @@ fi
 measured='.value > 0'
 [[ $(ldd "$weft") != *lib[at]san* ]] || measured+=' or .unit == "B each"'
 expect_json ".rows | length == 8 and all($measured)" scale --count 4 --time 1
+for transport in shm tcp; do
+	expect_json '.rows | length == 14 and [.[:2][].value] == [130, 1300] and all(.value >= 0)' \
+		endings --count 130 --transport $transport
+done
 expect_json '.rows[0].connections == 5' connections --count 5 --time 1
 expect_json '[.rows[].protocol] == ["tcp-eager", "tcp-rendezvous"]' --transport tcp --verify --sizes 8,1M --time 2
 expect 1 'bad value "pigeon"' "$weft" bench --transport pigeon

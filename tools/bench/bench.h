@@ -42,6 +42,7 @@ void bench_wake(const struct bench_options *options);
 void bench_libev(const struct bench_options *options);
 void bench_connections(const struct bench_options *options);
 void bench_scale(const struct bench_options *options);
+void bench_endings(const struct bench_options *options);
 void bench_crowd(const struct bench_options *options);
 void bench_pauses(const struct bench_options *options);
 void bench_efa(const struct bench_options *given);
@@ -59,6 +60,10 @@ struct latencies latency_ratio(struct node *crowded, struct node *alone, struct 
 			       uint64_t round_ns);
 
 void idle_in_libev(struct weft_reactor *reactor, int ms);
+
+/* scale.c: a report with one named figure in each row. */
+void begin_measures(const char *test);
+void report_measure(const char *what, double value, const char *unit);
 
 /* remote.c. The listening side takes the options of the connecting one. */
 void meet_remote(struct bench_options *options, struct team *team, struct node *node);

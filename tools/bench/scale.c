@@ -15,7 +15,19 @@
 #define ROUNDS 51
 #define ROUND_NS 4000000
 
-static void report(const char *what, double value, const char *unit)
+void begin_measures(const char *test)
+{
+	static const struct column columns[] = {
+		{"measure", "measure", TEXT},
+		{"value", "value", 3},
+		{"unit", "unit", TEXT},
+		{0},
+	};
+
+	report_begin(test, false, columns);
+}
+
+void report_measure(const char *what, double value, const char *unit)
 {
 	report_row((struct cell[]){{.text = what}, {value}, {.text = unit}});
 }
@@ -105,9 +117,9 @@ static void idle_peers(uint64_t count, uint64_t round_ns)
 	node_close(&crowded, &pair);
 	node_close(&alone, &pair);
 	team_finish(&team);
-	report("idle local peers", (double)count, "peers");
-	report("8 B latency beside them", ratio, "of that without");
-	report("memory, shared included", bytes / (double)count / 1024, "KiB each");
+	report_measure("idle local peers", (double)count, "peers");
+	report_measure("8 B latency beside them", ratio, "of that without");
+	report_measure("memory, shared included", bytes / (double)count / 1024, "KiB each");
 }
 
 /* The format is public: these bytes hold the identity, and the last two a CRC-16. */
@@ -150,9 +162,9 @@ static void unused_addresses(const struct weft_address *addresses, size_t count)
 
 	for (size_t i = 0; i < count; i++)
 		must(weft_table_insert(weft_endpoint_table(node.endpoint), &addresses[i], &id));
-	report("addresses inserted", (double)count, "addresses");
-	report("time for all", (double)(now_ns() - start) / 1e9, "s");
-	report("memory", (heap_bytes() - bytes) / (double)count, "B each");
+	report_measure("addresses inserted", (double)count, "addresses");
+	report_measure("time for all", (double)(now_ns() - start) / 1e9, "s");
+	report_measure("memory", (heap_bytes() - bytes) / (double)count, "B each");
 	must(weft_reactor_close(node.reactor));
 }
 
@@ -257,8 +269,9 @@ static void shared_table(const struct weft_address *addresses, size_t count, uin
 		shared[round] = rate_beside(&talker, &sharing, round_ns);
 		unshared[round] = rate_beside(&talker, &apart, round_ns);
 	}
-	report("rate as a thread inserts", quantile(shared, ROUNDS, 0.5), "of that alone");
-	report("the same, in its own table", quantile(unshared, ROUNDS, 0.5), "of that alone");
+	report_measure("rate as a thread inserts", quantile(shared, ROUNDS, 0.5), "of that alone");
+	report_measure("the same, in its own table", quantile(unshared, ROUNDS, 0.5),
+		       "of that alone");
 	must(weft_reactor_close(talker.reactor));
 	must(weft_table_close(sharing.table));
 	must(weft_table_close(apart.table));
@@ -266,19 +279,13 @@ static void shared_table(const struct weft_address *addresses, size_t count, uin
 
 void bench_scale(const struct bench_options *options)
 {
-	static const struct column columns[] = {
-		{"measure", "measure", TEXT},
-		{"value", "value", 3},
-		{"unit", "unit", TEXT},
-		{0},
-	};
 	uint64_t peers = count_or(options, PEERS), round_ns = duration_or(options, ROUND_NS);
 	size_t count = peers * ADDRESSES_PER_PEER;
 	struct rlimit limit;
 
 	if (!getrlimit(RLIMIT_NOFILE, &limit) && limit.rlim_cur > DESCRIPTORS && peers <= PEERS)
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){DESCRIPTORS, limit.rlim_max});
-	report_begin("scale", false, columns);
+	begin_measures("scale");
 	idle_peers(peers, round_ns);
 	struct weft_address *addresses = make_addresses(count);
 

@@ -205,7 +205,37 @@ void check_synchronous(void)
 }
 
 /* Far more in flight than the MPI's completion queue is sized for, received last first. */
-void check_flood(void)
+/* Legal with no buffering at all, and none is wanted: it would cost the receiver's memory. */
+static void check_barrier_behind_large_sends(void)
+{
+	enum {
+		MESSAGES = 300,
+		SIZE = 128 << 10
+	};
+	static MPI_Request requests[MESSAGES];
+	static MPI_Status statuses[MESSAGES];
+	static int indices[MESSAGES];
+	char *out = patterned(SIZE + MESSAGES, 1 + rank), *in = patterned(SIZE, 0);
+	char *wanted = patterned(SIZE + MESSAGES, 1 + left);
+	int finished;
+
+	for (int i = 0; i < MESSAGES; i++)
+		MPI_Isend(out + i, SIZE, MPI_BYTE, right, 0, WORLD, &requests[i]);
+	MPI_Barrier(WORLD);
+	MPI_Testsome(MESSAGES, requests, &finished, indices, statuses);
+	check(finished == 0);
+	MPI_Barrier(WORLD);
+	for (int i = 0; i < MESSAGES; i++) {
+		MPI_Recv(in, SIZE, MPI_BYTE, left, 0, WORLD, MPI_STATUS_IGNORE);
+		check(!memcmp(in, wanted + i, SIZE));
+	}
+	MPI_Waitall(MESSAGES, requests, statuses);
+	free(out);
+	free(in);
+	free(wanted);
+}
+
+static void check_many_small(void)
 {
 	enum {
 		MESSAGES = 3000
@@ -223,6 +253,12 @@ void check_flood(void)
 	MPI_Waitall(2 * MESSAGES, requests, statuses);
 	for (int i = 0; i < MESSAGES; i++)
 		check(in[i] == i * ranks + left);
+}
+
+void check_flood(void)
+{
+	check_many_small();
+	check_barrier_behind_large_sends();
 }
 
 static void collect(MPI_Comm comm, int count)

@@ -1,0 +1,53 @@
+/* Unnumbered packets: hellos, acknowledgements and probes. They are due until there is room. */
+#include "efa/send.h"
+
+void weft_efa_send_loose(struct weft_efa_link *link, enum weft_efa_kind kind,
+			 void (*done)(struct weft_efa_work *work, unsigned status))
+{
+	bool hello = kind <= WEFT_EFA_BYE;
+	size_t size = hello ? sizeof(struct weft_efa_hello) : sizeof(struct weft_efa_head);
+	struct weft_efa_head *head = &weft_efa_post(link, WEFT_EFA_SEND, size, done)->packet->head;
+
+	weft_efa_write_head(link, head, kind, 0);
+	if (hello)
+		weft_efa_write_hello(link, (struct weft_efa_hello *)head);
+}
+
+/* One that found no receive is written afresh, since it says how things stand. */
+static void due_done(struct weft_efa_work *work, unsigned status)
+{
+	struct weft_efa_link *link = work->owner;
+
+	if (!link->base.peer || link->base.stage >= WEFT_LINK_DRAINING)
+		return;
+	if (status == WEFT_EFA_RNR) {
+		weft_efa_link_owe(link, work->packet->head.kind);
+	} else if (status) {
+		weft_efa_link_faulted(link, status);
+	} else if (work->packet->head.kind == WEFT_EFA_BYE) {
+		link->goodbye = 0;
+		weft_efa_link_fail(link, link->base.status);
+	}
+}
+
+static void send_dues(struct weft_efa_link *link)
+{
+	while (link->dues && weft_efa_has_room(link, 1)) {
+		enum weft_efa_kind kind = (enum weft_efa_kind)__builtin_ctz(link->dues);
+
+		link->dues &= (uint8_t)(link->dues - 1);
+		weft_efa_send_loose(link, kind, due_done);
+	}
+}
+
+void weft_efa_send_backlog(struct weft_efa_link *link)
+{
+	weft_efa_resend(link);
+	send_dues(link);
+}
+
+void weft_efa_drop_backlog(struct weft_efa_link *link)
+{
+	link->dues = 0;
+	weft_efa_drop_all_returned(link);
+}
