@@ -12,28 +12,33 @@ struct weft_sleeper {
 	int fd; /* An epoll set of the reactor's descriptor and the sleep's eventfd. */
 };
 
-static WEFT_NOINLINE __attribute__((cold)) int take(struct weft_reactor *reactor, bool serial)
+WEFT_INLINE int take(struct weft_reactor *reactor, bool serial)
 {
 	int err = weft_check_driver(reactor);
 
 	if (err)
 		return err;
-	if (reactor->lock.holder == __builtin_thread_pointer())
+	if (unlikely(weft_lock_has_mutex(&reactor->lock)))
 		return weft_fail(-EDEADLK, "this thread holds the reactor's lock already");
 	weft_lock_take(&reactor->lock, serial);
 	return 0;
 }
 
-static int check_held(const struct weft_reactor *reactor)
+WEFT_INLINE int check_held(const struct weft_reactor *reactor)
 {
 	int err = weft_check_driver(reactor);
 
-	if (err || weft_lock_is_held(&reactor->lock))
+	if (err || likely(weft_lock_is_held(&reactor->lock)))
 		return err;
 	return weft_fail(-EPERM, "this thread does not hold the reactor's lock");
 }
 
-static WEFT_NOINLINE __attribute__((cold)) int release(struct weft_reactor *reactor)
+static WEFT_NOINLINE __attribute__((cold)) int take_as_serial_caller(struct weft_reactor *reactor)
+{
+	return take(reactor, true);
+}
+
+static WEFT_NOINLINE __attribute__((flatten)) int release(struct weft_reactor *reactor)
 {
 	int err = check_held(reactor);
 
@@ -42,7 +47,7 @@ static WEFT_NOINLINE __attribute__((cold)) int release(struct weft_reactor *reac
 	return err;
 }
 
-int weft_reactor_lock(struct weft_reactor *reactor)
+__attribute__((flatten)) int weft_reactor_lock(struct weft_reactor *reactor)
 {
 	WEFT_REQUIRE(reactor);
 	return take(reactor, false);
@@ -51,7 +56,7 @@ int weft_reactor_lock(struct weft_reactor *reactor)
 int weft_reactor_lock_serial(struct weft_reactor *reactor)
 {
 	WEFT_REQUIRE(reactor);
-	return weft_lock_try_serially(&reactor->lock) ? 0 : take(reactor, true);
+	return weft_lock_try_serially(&reactor->lock) ? 0 : take_as_serial_caller(reactor);
 }
 
 int weft_reactor_unlock(struct weft_reactor *reactor)

@@ -20,7 +20,7 @@ static bool membarrier(int command)
 	return !syscall(SYS_membarrier, command, 0, 0);
 }
 
-static void exclude_serial_callers(struct weft_lock *lock)
+static WEFT_NOINLINE void exclude_serial_callers(struct weft_lock *lock)
 {
 	lock->contenders++;
 	/* If a filter has come to refuse the fence, a store is visible long before this ends. */
@@ -32,16 +32,16 @@ static void exclude_serial_callers(struct weft_lock *lock)
 	lock->contenders--;
 }
 
-static void take_mutex(struct weft_lock *lock)
+WEFT_INLINE void take_mutex(struct weft_lock *lock)
 {
-	/* Only a hint, which keeps atomic operations off the uncontended path. */
-	bool contended = atomic_load_explicit(&lock->holder, memory_order_relaxed);
-
-	if (contended)
+	/* Only a hint, which keeps further atomic operations off the uncontended path. */
+	if (unlikely(atomic_load_explicit(&lock->holder, memory_order_relaxed))) {
 		lock->contenders++;
-	pthread_mutex_lock(&lock->mutex);
-	if (contended)
+		pthread_mutex_lock(&lock->mutex);
 		lock->contenders--;
+	} else {
+		pthread_mutex_lock(&lock->mutex);
+	}
 	if (!lock->by_mutex || lock->held_serially)
 		exclude_serial_callers(lock);
 	atomic_store_explicit(&lock->holder, __builtin_thread_pointer(), memory_order_relaxed);
@@ -58,7 +58,7 @@ void weft_lock_take(struct weft_lock *lock, bool serial)
 		lock->serial_left--;
 }
 
-static void wake_sleepers(struct weft_reactor *reactor)
+static WEFT_NOINLINE void wake_sleepers(struct weft_reactor *reactor)
 {
 	struct weft_lock *lock = &reactor->lock;
 
@@ -85,8 +85,7 @@ void weft_lock_release(struct weft_reactor *reactor)
 
 	if (!weft_list_empty(&lock->sleepers))
 		wake_sleepers(reactor);
-	if (atomic_load_explicit(&lock->holder, memory_order_relaxed) !=
-	    __builtin_thread_pointer()) {
+	if (!weft_lock_has_mutex(lock)) {
 		atomic_store_explicit(&lock->held_serially, false, memory_order_release);
 		return;
 	}

@@ -53,11 +53,16 @@ WEFT_INLINE bool weft_lock_release_serially(struct weft_lock *lock)
 	return true;
 }
 
-/* For the reactor's owner: is it that by the lock? */
-WEFT_INLINE bool weft_lock_is_held(const struct weft_lock *lock)
+WEFT_INLINE bool weft_lock_has_mutex(const struct weft_lock *lock)
 {
 	return atomic_load_explicit(&lock->holder, memory_order_relaxed) ==
-		       __builtin_thread_pointer() ||
+	       __builtin_thread_pointer();
+}
+
+/* Does the caller hold the lock? Only the reactor's owner gets a reliable answer. */
+WEFT_INLINE bool weft_lock_is_held(const struct weft_lock *lock)
+{
+	return weft_lock_has_mutex(lock) ||
 	       atomic_load_explicit(&lock->held_serially, memory_order_relaxed);
 }
 

@@ -1,7 +1,5 @@
 #include "complete.h"
 
-#include <inttypes.h>
-
 #define KIND(flag) [__builtin_ctz(flag) - OFI_FIRST_KIND_BIT]
 #define MESSAGE(flags, with_data)                                                                  \
 	{                                                                                          \
@@ -24,25 +22,6 @@ const uint32_t ofi_flags_by_kind[OFI_KINDS][OFI_TRAIT_ROOM] = {
 	KIND(WEFT_APPLIED) = ALWAYS(FI_ATOMIC | FI_WRITE),
 	KIND(WEFT_NOTIFIED) = ALWAYS(FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA),
 };
-
-ssize_t ofi_post_begin(struct ofi_endpoint *endpoint, const struct ofi_side *side, uint64_t flags,
-		       uint64_t allowed, size_t iov_count)
-{
-	if (unlikely(!endpoint->weft))
-		return ofi_fail(-FI_EOPBADSTATE, FI_LOG_EP_DATA, "the endpoint is not enabled\n");
-	if (unlikely(flags & ~allowed))
-		return ofi_fail(-FI_EBADFLAGS, FI_LOG_EP_DATA,
-				"flags %#" PRIx64 " are not supported for this call\n",
-				flags & ~allowed);
-	if (unlikely(iov_count > WEFT_IOV_MAX))
-		return ofi_fail(-FI_EINVAL, FI_LOG_EP_DATA,
-				"%zu buffers are more than the limit of %d\n", iov_count,
-				WEFT_IOV_MAX);
-	ofi_enter(endpoint->domain);
-	if (unlikely(ofi_cq_is_full(side->cq)) && ofi_wants_entry(side, flags))
-		return ofi_leave(endpoint->domain, -FI_EAGAIN);
-	return 0;
-}
 
 static bool is_gone(int status)
 {

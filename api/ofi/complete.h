@@ -2,6 +2,8 @@
 #ifndef WEFT_OFI_COMPLETE_H
 #define WEFT_OFI_COMPLETE_H
 
+#include <inttypes.h>
+
 #include "provider.h"
 
 /* Never one of libfabric's flags here: no entry on success, even without selective completion. */
@@ -28,8 +30,8 @@ OFI_INLINE uint64_t ofi_flags_of(uint32_t flags)
 /* An address out of range becomes an id that no table has, and never an implicit peer's. */
 OFI_INLINE weft_peer_id ofi_peer(fi_addr_t address)
 {
-	return address < WEFT_PEER_IMPLICIT || address == FI_ADDR_UNSPEC ? (weft_peer_id)address
-									 : WEFT_PEER_IMPLICIT - 1;
+	/* FI_ADDR_UNSPEC wraps to 0 here, and is cut to WEFT_PEER_ANY. */
+	return address + 1 < WEFT_PEER_IMPLICIT ? (weft_peer_id)address : WEFT_PEER_IMPLICIT - 1;
 }
 
 /* The first fields of any of libfabric's messages, for one buffer. */
@@ -55,8 +57,24 @@ static inline uint32_t ofi_level(uint64_t flags)
 }
 
 /* Checks a post, and enters the domain if it returns 0. */
-ssize_t ofi_post_begin(struct ofi_endpoint *endpoint, const struct ofi_side *side, uint64_t flags,
-		       uint64_t allowed, size_t iov_count);
+OFI_INLINE ssize_t ofi_post_begin(struct ofi_endpoint *endpoint, const struct ofi_side *side,
+				  uint64_t flags, uint64_t allowed, size_t iov_count)
+{
+	if (unlikely(!endpoint->weft))
+		return ofi_fail(-FI_EOPBADSTATE, FI_LOG_EP_DATA, "the endpoint is not enabled\n");
+	if (unlikely(flags & ~allowed))
+		return ofi_fail(-FI_EBADFLAGS, FI_LOG_EP_DATA,
+				"flags %#" PRIx64 " are not supported for this call\n",
+				flags & ~allowed);
+	if (unlikely(iov_count > WEFT_IOV_MAX))
+		return ofi_fail(-FI_EINVAL, FI_LOG_EP_DATA,
+				"%zu buffers are more than the limit of %d\n", iov_count,
+				WEFT_IOV_MAX);
+	ofi_enter(endpoint->domain);
+	if (unlikely(ofi_cq_is_full(side->cq)) && ofi_wants_entry(side, flags))
+		return ofi_leave(endpoint->domain, -FI_EAGAIN);
+	return 0;
+}
 
 /*
  * The answer to a post that weft has refused with @status. If its peer is gone, it is accepted and

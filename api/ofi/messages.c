@@ -87,7 +87,11 @@ static ssize_t post_receive(struct ofi_endpoint *endpoint, struct weft_msg msg, 
 	}
 	if (!ofi_wants_entry(&endpoint->rx, flags))
 		hush(&endpoint->rx, &msg);
-	int err = weft_recvmsg(endpoint->weft, &msg);
+	/* Only weft_recv() has a fast path. */
+	bool plain = !msg.flags && !msg.callback && !msg.claim && msg.iov_count == 1 && msg.iov;
+	int err = plain ? weft_recv(endpoint->weft, msg.peer, msg.iov->iov_base, msg.iov->iov_len,
+				    msg.tag, msg.ignore, msg.context)
+			: weft_recvmsg(endpoint->weft, &msg);
 
 	return err ? ofi_post_refused(endpoint, err, flags, entry_flags, msg.context) : 0;
 }
