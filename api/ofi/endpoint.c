@@ -45,13 +45,15 @@ static bool is_set(const char *variable)
 	return value && *value;
 }
 
-/* An MPI program may leave any number of large sends unmatched, and still expects the next to go.
- */
+/* An MPI program may leave any number of large sends unmatched. They must not cost the receiver
+ * their size, or keep the next send from going. */
 static void choose_settings(const struct ofi_endpoint *endpoint, char *settings, size_t size)
 {
 	size_t send_queue = is_set("WEFT_SEND_QUEUE") ? endpoint->send_queue : OFI_QUEUE_MAX;
 
 	ofi_name_setting(&endpoint->source, settings, size);
+	if (!is_set("WEFT_BUFFER_AFTER"))
+		snprintf(strchr(settings, '\0'), size - strlen(settings), "; buffer_after=never");
 	if (send_queue > OFI_QUEUE_SIZE)
 		snprintf(strchr(settings, '\0'), size - strlen(settings), "; send_queue=%zu",
 			 send_queue);

@@ -289,13 +289,16 @@ NODES_TEST(with_the_inject_flag_the_buffer_is_free_at_once, .tx_flags = FI_INJEC
 #define UNMATCHED_SENDS 120000
 #define UNMATCHED_SIZE (100 * KIB)
 
-NODES_TEST(very_many_unmatched_large_sends_leave_room_for_the_next, .selective = true)
+NODES_TEST(very_many_unmatched_large_sends_do_not_hold_up_the_next, .counted = true)
 {
 	char *buffer = patterned(UNMATCHED_SIZE, 1);
-	struct request request;
 
-	for (int i = 0; !me->id && i <= UNMATCHED_SENDS; i++)
-		check_ok(fi_tsend(me->ep, buffer, UNMATCHED_SIZE, NULL, me->other, 1, &request));
+	for (int i = 0; !me->id && i < UNMATCHED_SENDS; i++)
+		check_ok(fi_tsend(me->ep, buffer, UNMATCHED_SIZE, NULL, me->other, 1, NULL));
+	me->id ? receive_tagged(me, me->other, 8, 2) : send_tagged(me, me->other, 8, 2);
+	meet(me);
+	/* The receiver has buffered none of them, or they would have completed. */
+	check_equal(fi_cntr_read(me->counters[SENDS]), !me->id);
 	barrier_without_progress(me->rank);
 	/* Otherwise the sender's close would wait for the receives. */
 	if (me->id) {
@@ -308,6 +311,22 @@ NODES_TEST(very_many_unmatched_large_sends_leave_room_for_the_next, .selective =
 		me->ep = NULL;
 	}
 	free(buffer);
+}
+
+static void ask_for_buffering(struct rank *rank)
+{
+	(void)rank;
+	setenv("WEFT_BUFFER_AFTER", "0", 1);
+}
+
+NODES_TEST_WITH(the_environment_can_have_unmatched_large_sends_buffered,
+		(struct plan){.before_open = ask_for_buffering}, .caps = 0)
+{
+	if (!me->id)
+		send_tagged(me, me->other, UNMATCHED_SIZE, 1);
+	meet(me);
+	if (me->id)
+		receive_tagged(me, me->other, UNMATCHED_SIZE, 1);
 }
 
 NODES_TEST(each_completion_level_waits_for_its_event, .threading = "domain")
