@@ -33,8 +33,7 @@ static int vouch(struct weft_caller *base)
 	struct caller *caller = weft_container_of(base, struct caller, base);
 	uid_t first_user = shm_of(base)->first_user;
 
-	/* It took us for the user that we were, and cannot send its messages again by another way.
-	 */
+	/* It took us for the user that we were, and is not there to send its messages again. */
 	caller->foreign = first_user != geteuid() &&
 			  !weft_shm_socket_vouch(base->watch.fd, first_user, &caller->pid) &&
 			  has_gone(caller);

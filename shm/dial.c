@@ -52,8 +52,7 @@ int weft_shm_connect(struct weft_transport *transport, struct weft_peer *peer)
 
 	if (err) {
 		weft_fd_close(&fd);
-		/* It may have called, sent and ended. A link by another transport would lose that.
-		 */
+		/* It may have called, sent and ended. Another transport would shut that out. */
 		return dial_err && has_callers(weft_shm_of(transport)) ? -EINPROGRESS : err;
 	}
 	link->made.watch.fd = fd;

@@ -34,8 +34,7 @@ static int send_due(struct weft_shm_link *link)
 		if (err)
 			return err;
 	}
-	/* If both sides have dialled, the socket that the lower identity made is the one that
-	 * stays. */
+	/* If both sides have dialled, the socket that the lower identity made stays. */
 	if (link->accepted.watch.fd >= 0 &&
 	    link->base.peer->contact.identity < link->shm->transport.endpoint->contact.identity)
 		weft_shm_socket_close(link->shm->reactor, &link->made.watch, WEFT_SHM_MOVED);
@@ -294,8 +293,7 @@ static bool read_packet(struct weft_shm_socket *socket)
 		link->nudged = true;
 		link->packets_due |= WEFT_SHM_BIT(WEFT_SHM_BELL);
 	}
-	/* A link works without these, and waiting for them would keep its goodbye from being read.
-	 */
+	/* A link works without a bell or a heap, and waiting would hide its goodbye. */
 	if (weft_is_shortage(err) && inbox.packet.kind >= WEFT_SHM_BELL) {
 		weft_peer_note(link->base.peer, "shm: %s", weft_error_text());
 		weft_listener_note_shortage(&link->shm->listener, err);

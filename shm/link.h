@@ -188,8 +188,7 @@ const char *weft_shm_refusal_text(int goodbye);
 void weft_shm_fall_back(struct weft_shm_link *link);
 /* Has a segment that no link of ours will read any whole message? */
 bool weft_shm_has_leftovers(struct weft_shm_segment *segment);
-/* In progress only. Takes them, from cell *@next on, ahead of all that unpaired @link will bring.
- */
+/* In progress only. Hands them up from cell *@next on, before @link is paired. */
 int weft_shm_take_leftovers(struct weft_shm_link *link, struct weft_shm_segment *segment,
 			    uint32_t *next);
 
