@@ -96,7 +96,7 @@ int weft_frame_take(struct weft_peer *peer, const struct weft_header *header, ch
 	if (!header->length || header->length > WEFT_ACTIVE_MAX)
 		return weft_fail(-EPROTO, "it sent an RMA frame that is empty or too long");
 	if (peer->rma.serving > SERVING_MAX)
-		return weft_fail(-EPROTO, "it sent more RMA requests than its window allows");
+		return weft_fail(-EPROTO, "it has more RMA requests in flight than it may");
 	if (peer->rma.stopped)
 		return 0;
 	uint8_t kind = *(volatile uint8_t *)payload;

@@ -135,7 +135,7 @@ static void post_late(struct ev_loop *loop, ev_prepare *watcher, int events)
 						 .context = app}));
 }
 
-/* At the lowest priority, the watcher runs before or after the adapter's, by the order of starting.
+/* At the lowest priority, the watcher runs before or after the adapter's, by starting order.
  */
 RANKS_TEST(a_send_posted_just_before_the_loop_sleeps_goes_out)
 {

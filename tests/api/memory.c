@@ -148,17 +148,17 @@ TEST(bad_accesses_are_refused_on_the_fast_path_too)
 	struct rank me = solo_open(NULL, &(struct weft_endpoint_opts){.settings = "send_queue=2"});
 	char *memory = blank(2 * WEFT_INJECT_MAX), word[8];
 	struct weft_region_opts opts = {memory, 2 * WEFT_INJECT_MAX, .flags = READ_WRITE};
-	struct window window = {.peer = me.other};
+	struct target target = {.peer = me.other};
 	struct op ops[2];
 
-	check_ok(weft_region_register(me.endpoint, &opts, &window.key));
+	check_ok(weft_region_register(me.endpoint, &opts, &target.key));
 	for (int round = 0; round < 3; round++) {
-		check_bad_accesses(&me, window.key);
-		check_ok(read_at(&me, &window, 0, word, 8));
+		check_bad_accesses(&me, target.key);
+		check_ok(read_at(&me, &target, 0, word, 8));
 	}
 	for (size_t i = 0; i < COUNT(ops); i++)
-		post_read(&me, &ops[i], &window, (struct weft_rma){0}, word, 8);
-	check_refused(weft_read(me.endpoint, me.other, word, 8, window.key, 0, NULL), -EAGAIN,
+		post_read(&me, &ops[i], &target, (struct weft_rma){0}, word, 8);
+	check_refused(weft_read(me.endpoint, me.other, word, 8, target.key, 0, NULL), -EAGAIN,
 		      "WEFT_SEND_QUEUE");
 	check(is_blank(memory, 2 * WEFT_INJECT_MAX));
 	check_ok(weft_reactor_close(me.reactor));
@@ -187,7 +187,7 @@ TEST(a_huge_copy_takes_a_slice_in_each_turn)
 	char *source = patterned(HUGE, 1), *copy = blank(HUGE);
 	struct weft_region_opts opts = {copy, HUGE, .flags = READ_WRITE};
 	struct weft_msg msg = {.peer = me.other};
-	struct window window = {.peer = me.other};
+	struct target target = {.peer = me.other};
 	struct op sent, op;
 
 	post_recv(&me, &op, msg, copy, HUGE);
@@ -204,8 +204,8 @@ TEST(a_huge_copy_takes_a_slice_in_each_turn)
 	check_sliced(&me, &op, copy);
 
 	memset(copy, 0, HUGE);
-	check_ok(weft_region_register(me.endpoint, &opts, &window.key));
-	post_write(&me, &op, &window, (struct weft_rma){0}, source, HUGE);
+	check_ok(weft_region_register(me.endpoint, &opts, &target.key));
+	post_write(&me, &op, &target, (struct weft_rma){0}, source, HUGE);
 	check_sliced(&me, &op, copy);
 	check_ok(weft_reactor_close(me.reactor));
 	free(source);

@@ -118,7 +118,7 @@ TEST(a_claim_means_nothing_to_another_endpoint)
 	}
 }
 
-/* No clock is read. A matcher that searched in order would need some 10^11 steps, and never finish.
+/* No clock is read: a linear search would need some 10^11 steps, and never finish.
  */
 TEST(queues_far_too_long_to_search_match_last_first)
 {
@@ -144,7 +144,7 @@ TEST(queues_far_too_long_to_search_match_last_first)
 	check_ok(weft_reactor_close(me.reactor));
 }
 
-TEST(an_old_answer_about_a_key_does_not_fail_a_later_access)
+TEST(a_stale_rkey_does_not_fail_a_later_access)
 {
 	uint64_t word = 0, value = 7, key;
 	struct weft_region_opts region = {.start = &word,
@@ -212,49 +212,49 @@ static uint32_t cut_up(const struct overlap *overlap, char *memory, struct iovec
 	return 3;
 }
 
-static void access_own(struct rank *me, const struct window *window, const struct overlap *overlap,
+static void access_own(struct rank *me, const struct target *target, const struct overlap *overlap,
 		       const struct iovec *iov, uint32_t count)
 {
 	struct weft_rma rma = {.iov = iov, .iov_count = count, .address = overlap->remote};
 	int err;
 
 	if (overlap->shape == INJECTED) {
-		while ((err = weft_inject_write(me->endpoint, window->peer, iov->iov_base,
-						iov->iov_len, window->key, rma.address)) == -EAGAIN)
+		while ((err = weft_inject_write(me->endpoint, target->peer, iov->iov_base,
+						iov->iov_len, target->key, rma.address)) == -EAGAIN)
 			pump(me, 0);
 		check_ok(err);
-		check_ok(flush(me, window->peer));
+		check_ok(flush(me, target->peer));
 	} else if (count == 1) {
 		check_ok(overlap->writing
-				 ? write_at(me, window, rma.address, iov->iov_base, iov->iov_len)
-				 : read_at(me, window, rma.address, iov->iov_base, iov->iov_len));
+				 ? write_at(me, target, rma.address, iov->iov_base, iov->iov_len)
+				 : read_at(me, target, rma.address, iov->iov_base, iov->iov_len));
 	} else {
 		struct op op;
 
-		overlap->writing ? post_write(me, &op, window, rma, NULL, 0)
-				 : post_read(me, &op, window, rma, NULL, 0);
+		overlap->writing ? post_write(me, &op, target, rma, NULL, 0)
+				 : post_read(me, &op, target, rma, NULL, 0);
 		check_ok(await(me, &op));
 	}
 }
 
 /* Every byte must come from what @original holds, as the memory did before the access. */
-static void check_overlap(struct rank *me, const struct window *window, const char *original,
+static void check_overlap(struct rank *me, const struct target *target, const char *original,
 			  char *wanted, struct overlap overlap)
 {
 	struct iovec iov[3];
-	uint32_t count = cut_up(&overlap, window->memory, iov);
+	uint32_t count = cut_up(&overlap, target->memory, iov);
 	size_t remote = overlap.remote;
 
-	memcpy(window->memory, original, window->size);
-	memcpy(wanted, original, window->size);
+	memcpy(target->memory, original, target->size);
+	memcpy(wanted, original, target->size);
 	for (uint32_t i = 0; i < count; remote += iov[i++].iov_len) {
-		size_t local = (size_t)((char *)iov[i].iov_base - window->memory);
+		size_t local = (size_t)((char *)iov[i].iov_base - target->memory);
 
 		memcpy(wanted + (overlap.writing ? remote : local),
 		       original + (overlap.writing ? local : remote), iov[i].iov_len);
 	}
-	access_own(me, window, &overlap, iov, count);
-	if (memcmp(window->memory, wanted, window->size) != 0)
+	access_own(me, target, &overlap, iov, count);
+	if (memcmp(target->memory, wanted, target->size) != 0)
 		test_fail(__FILE__, __LINE__, "a %s of %zu bytes, here at %zu and there at %zu",
 			  overlap.writing ? "write" : "read", overlap.size, overlap.local,
 			  overlap.remote);
@@ -265,27 +265,27 @@ static void check_overlaps_of(struct rank *me, enum shape shape, size_t size, bo
 {
 	size_t shifts[] = {1 + size / 3, 1, 4};
 	struct weft_counter counter = {0};
-	struct window window = {.size = size + shifts[0] + shifts[2], .peer = me->other};
-	char *original = patterned(window.size, size), *wanted = blank(window.size);
+	struct target target = {.size = size + shifts[0] + shifts[2], .peer = me->other};
+	char *original = patterned(target.size, size), *wanted = blank(target.size);
 
-	window.memory = region_memory(window.size);
-	struct weft_region_opts opts = {window.memory, window.size, .flags = READ_WRITE,
+	target.memory = region_memory(target.size);
+	struct weft_region_opts opts = {target.memory, target.size, .flags = READ_WRITE,
 					.counter = counted ? &counter : NULL};
 
-	check_ok(weft_region_register(me->endpoint, &opts, &window.key));
+	check_ok(weft_region_register(me->endpoint, &opts, &target.key));
 	for (size_t i = 0; i < 4 * COUNT(shifts); i++) {
 		size_t shift = shifts[i / 4];
 
 		/* A plain access opens the fast path for the next. */
 		if (i >= 4 && !counted)
-			check_ok(read_at(me, &window, 0, wanted, 1));
-		check_overlap(me, &window, original, wanted,
+			check_ok(read_at(me, &target, 0, wanted, 1));
+		check_overlap(me, &target, original, wanted,
 			      (struct overlap){shape, shape == INJECTED || i & 1, size,
 					       i & 2 ? shift : 0, i & 2 ? 0 : shift});
 	}
 	check_equal(counter.done, counted ? (shape == INJECTED ? 4 : 2) * COUNT(shifts) : 0);
-	deregister(me, window.key);
-	free_region_memory(window.memory);
+	deregister(me, target.key);
+	free_region_memory(target.memory);
 	free(original);
 	free(wanted);
 }
@@ -327,25 +327,25 @@ TEST(an_overlapping_access_reads_the_old_bytes_whatever_the_order_of_its_buffers
 TEST(a_long_overlapping_write_may_be_cancelled_and_holds_its_region_until_it_ends)
 {
 	struct rank me = solo_open(NULL, NULL);
-	struct window window = {.size = 8 * MIB, .peer = me.other};
+	struct target target = {.size = 8 * MIB, .peer = me.other};
 	struct op op;
 
-	window.memory = patterned(window.size, 1);
-	struct weft_region_opts opts = {window.memory, window.size, .flags = READ_WRITE};
+	target.memory = patterned(target.size, 1);
+	struct weft_region_opts opts = {target.memory, target.size, .flags = READ_WRITE};
 
-	check_ok(weft_region_register(me.endpoint, &opts, &window.key));
+	check_ok(weft_region_register(me.endpoint, &opts, &target.key));
 	check_ok(flush(&me, me.other));
-	post_write(&me, &op, &window, (struct weft_rma){.address = 1}, window.memory, 4 * MIB);
+	post_write(&me, &op, &target, (struct weft_rma){.address = 1}, target.memory, 4 * MIB);
 	pump(&me, 0);
 	check_ok(weft_cancel(me.endpoint, &op, 0));
 	check_equal(await(&me, &op), -ECANCELED);
-	check(has_pattern(window.memory, window.size, 1));
+	check(has_pattern(target.memory, target.size, 1));
 
-	post_write(&me, &op, &window, (struct weft_rma){.address = 1}, window.memory, 4 * MIB);
+	post_write(&me, &op, &target, (struct weft_rma){.address = 1}, target.memory, 4 * MIB);
 	pump(&me, 0);
-	deregister(&me, window.key);
-	check(has_pattern(window.memory + 1, 4 * MIB, 1));
+	deregister(&me, target.key);
+	check(has_pattern(target.memory + 1, 4 * MIB, 1));
 	check_ok(await(&me, &op));
 	check_ok(weft_reactor_close(me.reactor));
-	free(window.memory);
+	free(target.memory);
 }

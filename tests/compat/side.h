@@ -72,7 +72,7 @@ void free_buffer(struct buffer buffer);
 
 /* traffic.c. Both sides call each of these. */
 
-/* The first messages, posted before there is a link. A side that has no id for the peer gets one.
+/* The first messages, posted before there is a link. A side with no id for the peer gets one.
  */
 void greet(bool dials, bool is_dialled);
 void exchange_messages(void);

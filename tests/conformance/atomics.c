@@ -68,7 +68,7 @@ static char *values(uint32_t type, size_t count, uint64_t *seed)
 	return array;
 }
 
-static void try_one(struct rank *me, const struct window *window, struct weft_atomic atomic,
+static void try_one(struct rank *me, const struct target *target, struct weft_atomic atomic,
 		    bool fetches, uint64_t *seed)
 {
 	size_t width = width_of(atomic.type), size = atomic.count * width;
@@ -76,18 +76,18 @@ static void try_one(struct rank *me, const struct window *window, struct weft_at
 	char *operand = values(atomic.type, atomic.count, seed), *after = blank(size + width);
 	char *compare = values(atomic.type, atomic.count, seed);
 
-	check_ok(write_at(me, window, width, before, size));
-	check_ok(write_at(me, window, width + size, after, width));
+	check_ok(write_at(me, target, width, before, size));
+	check_ok(write_at(me, target, width + size, after, width));
 	atomic.operand = operand;
 	atomic.compare = compare;
 	atomic.result = fetches ? result : NULL;
 	atomic.address = width;
-	check_ok(apply(me, window, atomic));
+	check_ok(apply(me, target, atomic));
 	check((!fetches || !memcmp(result, before, size)) && is_blank(result + size, 1));
 	for (size_t at = 0; at < size; at += width)
 		(width == 4 ? model_32 : model_64)(atomic.op, atomic.type, before + at,
 						   operand + at, compare + at);
-	check_ok(read_at(me, window, width, after, size + width));
+	check_ok(read_at(me, target, width, after, size + width));
 	check(!memcmp(after, before, size) && is_blank(after + size, width));
 	free(before);
 	free(result);
@@ -105,8 +105,8 @@ static bool exists(uint32_t op, uint32_t type)
 ACCESS_TEST(every_operation_works_on_every_type_singly_and_in_arrays)
 {
 	static const size_t counts[] = {1, 1, 1, 1, 0, 2, 2, 20000};
-	struct window window =
-		open_window(me, (struct weft_region_opts){.length = MIB, .flags = READ_WRITE});
+	struct target target =
+		open_target(me, (struct weft_region_opts){.length = MIB, .flags = READ_WRITE});
 	uint64_t seed = test_seed();
 
 	for (uint32_t i = 0; is_initiator(me) && i < 9 * 6 * COUNT(counts); i++) {
@@ -114,24 +114,24 @@ ACCESS_TEST(every_operation_works_on_every_type_singly_and_in_arrays)
 			.op = i % 9, .type = i / 9 % 6, .count = counts[i / 54]};
 
 		if (exists(atomic.op, atomic.type))
-			try_one(me, &window, atomic, i / 54 % 2 || atomic.op == WEFT_ATOMIC_READ,
+			try_one(me, &target, atomic, i / 54 % 2 || atomic.op == WEFT_ATOMIC_READ,
 				&seed);
 		else
 			check_refused(weft_atomicmsg(me->endpoint, &atomic), -EOPNOTSUPP,
 				      "no atomic");
 	}
-	close_window(me, &window);
+	close_target(me, &target);
 }
 
 ACCESS_TEST(misaligned_targets_and_missing_rights_are_refused)
 {
 	char *memory = region_memory(64);
-	struct window odd =
-		open_window(me, (struct weft_region_opts){memory + 4, 60, .flags = READ_WRITE});
-	struct window blind =
-		open_window(me, (struct weft_region_opts){memory, 8, .flags = WEFT_REGION_WRITE});
-	struct window fixed =
-		open_window(me, (struct weft_region_opts){memory, 8, .flags = WEFT_REGION_READ});
+	struct target odd =
+		open_target(me, (struct weft_region_opts){memory + 4, 60, .flags = READ_WRITE});
+	struct target blind =
+		open_target(me, (struct weft_region_opts){memory, 8, .flags = WEFT_REGION_WRITE});
+	struct target fixed =
+		open_target(me, (struct weft_region_opts){memory, 8, .flags = WEFT_REGION_READ});
 	uint64_t zero = 0, one = 1, old;
 
 	for (int round = 0; is_initiator(me) && round < 2; round++) {
@@ -152,9 +152,9 @@ ACCESS_TEST(misaligned_targets_and_missing_rights_are_refused)
 		add.address = 60;
 		check_equal(apply(me, &odd, add), -ERANGE);
 	}
-	close_window(me, &odd);
-	close_window(me, &blind);
-	close_window(me, &fixed);
+	close_target(me, &odd);
+	close_target(me, &blind);
+	close_target(me, &fixed);
 	check(is_blank(memory, 64));
 	free_region_memory(memory);
 }
@@ -165,14 +165,14 @@ ACCESS_TEST(atomics_take_effect_in_the_order_posted)
 	enum {
 		TOTAL = 4000
 	};
-	struct window window =
-		open_window(me, (struct weft_region_opts){.length = 8, .flags = READ_WRITE});
+	struct target target =
+		open_target(me, (struct weft_region_opts){.length = 8, .flags = READ_WRITE});
 	static uint64_t olds[TOTAL], news[TOTAL];
 	static struct op ops[TOTAL];
 
 	for (uint64_t i = 0; is_initiator(me) && i < TOTAL; i++) {
 		news[i] = i + 1;
-		post_atomic(me, &ops[i], &window,
+		post_atomic(me, &ops[i], &target,
 			    (struct weft_atomic){.operand = &news[i],
 						 .result = &olds[i],
 						 .count = 1,
@@ -185,22 +185,22 @@ ACCESS_TEST(atomics_take_effect_in_the_order_posted)
 		check_ok(await(me, &ops[i]));
 		check(!i || olds[i] == i);
 	}
-	close_window(me, &window);
+	close_target(me, &target);
 }
 
-/* A region with a counter is reached by messages, and its memory may be mapped under another key.
+/* A region with a counter is reached by messages, while another key may map its memory.
  */
-REMOTE_ACCESS_TEST(and_so_do_those_that_take_different_paths)
+REMOTE_ACCESS_TEST(atomics_on_different_paths_take_effect_in_the_order_posted)
 {
 	struct weft_counter counter = {0};
 	struct weft_region_opts opts = {.length = 8, .flags = READ_WRITE};
-	struct window plain = open_window(me, opts);
+	struct target plain = open_target(me, opts);
 	uint64_t news[] = {1, 2, 3, 4}, olds[COUNT(news)];
 	struct op ops[COUNT(news)];
 
 	opts.start = plain.memory;
 	opts.counter = &counter;
-	struct window counted = open_window(me, opts);
+	struct target counted = open_target(me, opts);
 
 	/* The first two learn the paths. The target then rests while the others are posted. */
 	for (size_t i = 0; i < COUNT(news); i++) {
@@ -229,7 +229,7 @@ REMOTE_ACCESS_TEST(and_so_do_those_that_take_different_paths)
 	barrier(me);
 	if (is_target(me))
 		deregister(me, counted.key);
-	close_window(me, &plain);
+	close_target(me, &plain);
 }
 
 /* Rank 2 has nothing but TCP, so its atomics come by messages whatever the others use. */
@@ -249,25 +249,25 @@ REMOTE_ACCESS_TEST(initiators_on_different_transports_hit_one_word, .ranks = 3,
 	enum {
 		EACH = 3000
 	};
-	struct window window =
-		open_window(me, (struct weft_region_opts){.length = 16, .flags = READ_WRITE});
-	uint64_t *count = (uint64_t *)window.memory, old, last = 0;
+	struct target target =
+		open_target(me, (struct weft_region_opts){.length = 16, .flags = READ_WRITE});
+	uint64_t *count = (uint64_t *)target.memory, old, last = 0;
 	double half = 0.5;
 	struct weft_atomic add = {.operand = &half,
 				  .count = 1,
 				  .type = WEFT_DOUBLE,
-				  .key = window.key,
+				  .key = target.key,
 				  .address = 8,
-				  .peer = window.peer,
+				  .peer = target.peer,
 				  .flags = WEFT_INJECT};
 
 	if (is_target(me))
-		memset(window.memory, 0, 16);
+		memset(target.memory, 0, 16);
 	barrier(me);
 	for (int i = 0; i < EACH; i++) {
 		struct op op = {0};
 
-		check_ok(weft_fetch_add(me->endpoint, window.peer, 1, &old, window.key, 0, &op));
+		check_ok(weft_fetch_add(me->endpoint, target.peer, 1, &old, target.key, 0, &op));
 		check_ok(await(me, &op));
 		check(op.done.flags == WEFT_APPLIED && op.done.buffer == &old && old >= last);
 		last = old + 1;
@@ -276,13 +276,13 @@ REMOTE_ACCESS_TEST(initiators_on_different_transports_hit_one_word, .ranks = 3,
 		if (is_target(me))
 			__atomic_fetch_add(count, 1, __ATOMIC_SEQ_CST);
 	}
-	check_ok(flush(me, window.peer));
+	check_ok(flush(me, target.peer));
 	barrier(me);
 	if (is_target(me)) {
 		check_equal(*count, 4 * EACH);
-		check(((double *)window.memory)[1] == 3 * EACH * half);
+		check(((double *)target.memory)[1] == 3 * EACH * half);
 	}
-	close_window(me, &window);
+	close_target(me, &target);
 }
 
 enum {
@@ -292,7 +292,7 @@ enum {
 
 struct crew {
 	struct rank *me;
-	struct window window;
+	struct target target;
 	struct weft_counter counter;
 };
 
@@ -305,14 +305,14 @@ static void *post_from_thread(void *argument)
 		struct weft_atomic add = {.operand = ones,
 					  .count = (size_t)i % 2 + 1,
 					  .type = WEFT_UINT64,
-					  .key = crew->window.key,
-					  .peer = crew->window.peer,
+					  .key = crew->target.key,
+					  .peer = crew->target.peer,
 					  .flags = WEFT_INJECT,
 					  .counter = &crew->counter};
 		struct weft_rma write = {.iov = &(struct iovec){ones, 8},
 					 .iov_count = 1,
-					 .peer = crew->window.peer,
-					 .key = crew->window.key,
+					 .peer = crew->target.peer,
+					 .key = crew->target.key,
 					 .address = 16,
 					 .flags = WEFT_INJECT,
 					 .counter = &crew->counter};
@@ -329,12 +329,12 @@ static void *post_from_thread(void *argument)
 ACCESS_TEST(other_threads_hand_accesses_to_the_progress_thread)
 {
 	struct crew crew = {
-		me, open_window(me, (struct weft_region_opts){.length = 24, .flags = READ_WRITE})};
+		me, open_target(me, (struct weft_region_opts){.length = 24, .flags = READ_WRITE})};
 	uint64_t words[3] = {0};
 	pthread_t threads[THREADS];
 
 	if (is_initiator(me)) {
-		check_ok(write_at(me, &crew.window, 0, words, sizeof(words)));
+		check_ok(write_at(me, &crew.target, 0, words, sizeof(words)));
 		check_ok(weft_reactor_start(me->reactor, -1));
 		for (int i = 0; i < THREADS; i++)
 			check_ok(pthread_create(&threads[i], NULL, post_from_thread, &crew));
@@ -343,8 +343,8 @@ ACCESS_TEST(other_threads_hand_accesses_to_the_progress_thread)
 		while (weft_counter_read(&crew.counter).done < 2 * THREADS * ROUNDS)
 			usleep(100);
 		check_ok(weft_reactor_stop(me->reactor));
-		check_ok(read_at(me, &crew.window, 0, words, sizeof(words)));
+		check_ok(read_at(me, &crew.target, 0, words, sizeof(words)));
 		check(words[0] == THREADS * ROUNDS && words[1] == words[0] / 2 && words[2] == 1);
 	}
-	close_window(me, &crew.window);
+	close_target(me, &crew.target);
 }

@@ -127,13 +127,13 @@ RANKS_TEST(a_send_from_read_only_memory_succeeds)
 	free(buffer);
 }
 
-static struct weft_completion access_with(struct rank *me, const struct window *window,
+static struct weft_completion access_with(struct rank *me, const struct target *target,
 					  bool writing, char *buffer)
 {
 	struct op op;
 
-	writing ? post_write(me, &op, window, (struct weft_rma){0}, buffer, SIZE)
-		: post_read(me, &op, window, (struct weft_rma){0}, buffer, SIZE);
+	writing ? post_write(me, &op, target, (struct weft_rma){0}, buffer, SIZE)
+		: post_read(me, &op, target, (struct weft_rma){0}, buffer, SIZE);
 	await(me, &op);
 	return op.done;
 }
@@ -142,25 +142,25 @@ static void check_access_fails(struct rank *me, bool writing)
 {
 	if (strcmp(protocol_for(SIZE), "efa-read") != 0)
 		skip_ranks("no device does RMA here, so a bad buffer is an ordinary crash");
-	struct window window =
-		open_window(me, (struct weft_region_opts){.length = SIZE, .flags = READ_WRITE});
+	struct target target =
+		open_target(me, (struct weft_region_opts){.length = SIZE, .flags = READ_WRITE});
 	char *sound = blank(SIZE);
 
 	end_on_crash_or_hang();
-	if (!me->id && !strstr(access_with(me, &window, writing, sound).protocol, "efa-rdma"))
+	if (!me->id && !strstr(access_with(me, &target, writing, sound).protocol, "efa-rdma"))
 		skip_ranks("these devices lack that access, so a bad buffer is an ordinary crash");
 	for (enum flaw flaw = INACCESSIBLE; !me->id && flaw <= CUT_SHORT; flaw++) {
 		char *flawed = map_flawed(flaw);
 
-		check_equal(access_with(me, &window, writing, flawed).status,
+		check_equal(access_with(me, &target, writing, flawed).status,
 			    writing && flaw == READ_ONLY ? 0 : -EFAULT);
 		check_ok(munmap(flawed, SIZE));
-		check_ok(flush(me, window.peer));
+		check_ok(flush(me, target.peer));
 	}
 	if (!me->id)
-		check_ok(access_with(me, &window, writing, sound).status);
+		check_ok(access_with(me, &target, writing, sound).status);
 	check_link_survived(me);
-	close_window(me, &window);
+	close_target(me, &target);
 	free(sound);
 }
 

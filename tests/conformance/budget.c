@@ -75,7 +75,7 @@ RANKS_TEST(large_messages_are_buffered_only_once_the_sender_runs_low)
 	check_equal(occurrences(me->log, "BUDGET"), 0);
 }
 
-RANKS_TEST(a_setting_says_how_early_they_are_buffered,
+RANKS_TEST(buffer_after_says_how_early_large_messages_are_buffered,
 	   .settings = "buffer_after=3; unexpected_budget=unlimited")
 {
 	check_buffered(me, 10, 7);

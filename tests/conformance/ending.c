@@ -269,7 +269,7 @@ RANKS_TEST(a_close_says_within_its_deadline_that_a_send_did_not_go_out)
 	free(buffer);
 }
 
-RANKS_TEST(two_that_close_do_not_wait_for_each_other)
+RANKS_TEST(two_closing_endpoints_do_not_wait_for_each_other)
 {
 	void *buffer = blank(LARGE);
 	struct op large, matched;

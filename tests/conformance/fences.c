@@ -44,7 +44,7 @@ static void begin(struct rank *me, struct scene *scene)
 	barrier(me);
 	/* Repeated, and the known rank last, so that its fastest path is ready. */
 	for (int i = 0; !me->id && i < 3 * FRESH; i++)
-		check_ok(write_at(me, &(struct window){.peer = me->peers[i / 3], .key = KEY}, 0,
+		check_ok(write_at(me, &(struct target){.peer = me->peers[i / 3], .key = KEY}, 0,
 				  &zeros, sizeof(zeros)));
 	barrier(me);
 	barrier_without_progress(me);

@@ -109,16 +109,16 @@ RANKS_TEST(counts_leave_out_control_frames_and_outlast_their_peers)
 
 ACCESS_TEST(accesses_are_counted_at_their_initiator)
 {
-	struct window window =
-		open_window(me, (struct weft_region_opts){.length = 64, .flags = READ_WRITE});
+	struct target target =
+		open_target(me, (struct weft_region_opts){.length = 64, .flags = READ_WRITE});
 	struct weft_traffic_info before = traffic(me, WEFT_PEER_ANY, NULL);
 	char bytes[16] = "";
 
 	for (int i = 0; is_initiator(me) && i < 10; i++) {
-		check_ok(write_at(me, &window, 0, bytes, 16));
-		check_ok(read_at(me, &window, 0, bytes, 4));
-		check_equal(read_at(me, &window, 64, bytes, 4), -ERANGE);
-		check_ok(flush(me, window.peer));
+		check_ok(write_at(me, &target, 0, bytes, 16));
+		check_ok(read_at(me, &target, 0, bytes, 4));
+		check_equal(read_at(me, &target, 64, bytes, 4), -ERANGE);
+		check_ok(flush(me, target.peer));
 	}
 	barrier(me);
 	struct weft_traffic_info after = traffic(me, WEFT_PEER_ANY, NULL);
@@ -127,7 +127,7 @@ ACCESS_TEST(accesses_are_counted_at_their_initiator)
 	check_equal(after.sent_bytes - before.sent_bytes, is_initiator(me) ? 200 : 0);
 	check_equal(after.received, before.received);
 	barrier(me);
-	close_window(me, &window);
+	close_target(me, &target);
 }
 
 static char dumped[64 * KIB];
@@ -243,7 +243,7 @@ RANKS_TEST(the_dump_shows_a_claim_a_fetch_and_a_send_without_credit,
 
 RANKS_TEST(the_dump_explains_accesses_and_a_close_that_hang)
 {
-	struct window window = {.peer = me->other, .key = 5};
+	struct target target = {.peer = me->other, .key = 5};
 	struct op read = {0}, flushed = {0}, closed = {0};
 	char bytes[8];
 
@@ -251,7 +251,7 @@ RANKS_TEST(the_dump_explains_accesses_and_a_close_that_hang)
 	barrier(me);
 	barrier_without_progress(me);
 	if (!me->id) {
-		post_read(me, &read, &window, (struct weft_rma){.address = 0x40}, bytes, 8);
+		post_read(me, &read, &target, (struct weft_rma){.address = 0x40}, bytes, 8);
 		check_ok(weft_flush(me->endpoint, me->other, &flushed));
 		check_line(me, &read, "read from peer", "the target");
 		check_line(me, &flushed, "flush of peer", "earlier accesses");

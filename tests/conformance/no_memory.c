@@ -59,7 +59,7 @@ RANKS_TEST(messages_wait_until_there_is_memory_again, .ranks = 3)
 	while (failures < 100)
 		pump(me, 0);
 	fail_every = 2;
-	/* Not all: a large message that cannot be buffered stays with its sender, and holds it up.
+	/* Not all: a large message that cannot be buffered stays with its sender, and waits.
 	 */
 	while (stats_of(me).unexpected_messages < MESSAGES / 2)
 		pump(me, 0);

@@ -62,7 +62,7 @@ RANKS_TEST(a_stranger_can_be_answered_and_keeps_its_order_once_inserted, .strang
 	send_pattern(me, implicit, 8, 3);
 }
 
-RANKS_TEST(everyone_may_start_at_once, .ranks = 8)
+RANKS_TEST(all_peers_may_connect_to_each_other_at_once, .ranks = 8)
 {
 	struct op ops[RANKS_MAX];
 	uint64_t word;
@@ -216,12 +216,12 @@ RANKS_TEST(a_dropped_peer_loses_its_messages_and_may_call_again, .ranks = 3)
 	drop_one_of_two(me);
 }
 
-RANKS_TEST(so_does_a_dropped_stranger, .ranks = 3, .strangers = 1)
+RANKS_TEST(a_dropped_stranger_loses_its_messages_and_may_call_again, .ranks = 3, .strangers = 1)
 {
 	drop_one_of_two(me);
 }
 
-RANKS_TEST(dropping_takes_what_was_still_on_its_way_too, .strangers = 1)
+RANKS_TEST(dropping_a_peer_discards_its_messages_in_transit, .strangers = 1)
 {
 	uint64_t word = 0;
 

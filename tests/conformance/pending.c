@@ -10,7 +10,7 @@
 		check_equal(info.pending_receives, receives);                                      \
 	} while (0)
 
-static void post_one_of_each(struct rank *me, const struct window *window)
+static void post_one_of_each(struct rank *me, const struct target *target)
 {
 	struct weft_msg msg = {.peer = me->other, .flags = WEFT_MATCHED};
 	char *buffer = blank(LARGE), copy[200];
@@ -20,9 +20,9 @@ static void post_one_of_each(struct rank *me, const struct window *window)
 	stop_rank(me, 1);
 	post_send(me, &ops[0], msg, buffer, LARGE);
 	post_send(me, &ops[1], msg, buffer, SMALL);
-	post_write(me, &ops[2], window, (struct weft_rma){.address = 8}, buffer, 100);
-	post_read(me, &ops[3], window, (struct weft_rma){.address = 200}, copy, sizeof(copy));
-	check_ok(weft_fetch_add(me->endpoint, me->other, 1, &before, window->key, 0, &ops[4]));
+	post_write(me, &ops[2], target, (struct weft_rma){.address = 8}, buffer, 100);
+	post_read(me, &ops[3], target, (struct weft_rma){.address = 200}, copy, sizeof(copy));
+	check_ok(weft_fetch_add(me->endpoint, me->other, 1, &before, target->key, 0, &ops[4]));
 	check_ok(weft_flush(me->endpoint, me->other, &ops[5]));
 	settle(me);
 	check_pending(me, 1, 6, LARGE + SMALL + 100 + sizeof(copy) + 8, 0);
@@ -47,15 +47,15 @@ RANKS_TEST(sends_and_accesses_count_as_pending_until_they_end, .ranks = 3)
 {
 	/* With a counter, no device serves the region while its owner is stopped. */
 	struct weft_counter counter = {0};
-	struct window window = open_window(
+	struct target target = open_target(
 		me,
 		(struct weft_region_opts){.length = KIB, .flags = READ_WRITE, .counter = &counter});
 
 	shake_hands(me);
 	barrier(me);
 	if (!me->id)
-		post_one_of_each(me, &window);
-	close_window(me, &window);
+		post_one_of_each(me, &target);
+	close_target(me, &target);
 }
 
 RANKS_TEST(a_finished_send_is_not_pending_though_its_completion_waits)

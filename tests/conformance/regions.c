@@ -13,22 +13,22 @@ ACCESS_TEST(a_chosen_key_goes_stale_and_can_name_a_new_region)
 		uint64_t unused;
 
 		opts.length = size;
-		struct window window = open_window(me, opts);
+		struct target target = open_target(me, opts);
 
-		check(window.key == UINT64_MAX);
+		check(target.key == UINT64_MAX);
 		opts.start = source;
 		if (is_target(me))
 			check_refused(weft_region_register(me->endpoint, &opts, &unused), -EEXIST,
 				      "in use");
 		opts.start = NULL;
 		for (int i = 0; is_initiator(me) && i < 2; i++)
-			check_ok(write_at(me, &window, 0, source, size));
+			check_ok(write_at(me, &target, 0, source, size));
 		barrier(me);
-		check(!is_target(me) || has_pattern(window.memory, size, 1));
-		close_window(me, &window);
+		check(!is_target(me) || has_pattern(target.memory, size, 1));
+		close_target(me, &target);
 		/* Every other time, the initiator does not notice before the key is back. */
 		if (is_initiator(me) && round % 2)
-			check_equal(write_at(me, &window, 0, source, size), -ENOKEY);
+			check_equal(write_at(me, &target, 0, source, size), -ENOKEY);
 		barrier(me);
 	}
 	check_refused(weft_region_deregister(me->endpoint, UINT64_MAX, NULL, NULL), -ENOKEY, "key");
@@ -40,13 +40,13 @@ ACCESS_TEST(a_stale_key_misses_a_new_region_in_the_same_place)
 {
 	char *memory = region_memory(MIB), *source = patterned(MIB, 1);
 	struct weft_region_opts opts = {memory, MIB, .flags = READ_WRITE};
-	struct window old = open_window(me, opts);
+	struct target old = open_target(me, opts);
 
 	if (is_initiator(me))
 		check_ok(read_at(me, &old, 0, source, MIB));
 	fill_pattern(source, MIB, 1);
-	close_window(me, &old);
-	struct window new = open_window(me, opts);
+	close_target(me, &old);
+	struct target new = open_target(me, opts);
 
 	if (is_initiator(me)) {
 		check(new.key != old.key);
@@ -55,18 +55,18 @@ ACCESS_TEST(a_stale_key_misses_a_new_region_in_the_same_place)
 		check_equal(write_at(me, &old, 0, source, 8), -ENOKEY);
 		check_equal(write_at(me, &old, 0, source, MIB), -ENOKEY);
 	}
-	close_window(me, &new);
+	close_target(me, &new);
 	check(is_blank(memory, MIB));
 	free_region_memory(memory);
 	free(source);
 }
 
-static void write_until_refused(struct rank *me, const struct window *window, const char *source,
+static void write_until_refused(struct rank *me, const struct target *target, const char *source,
 				size_t size)
 {
 	int status;
 
-	while (!(status = write_at(me, window, 0, source, size)))
+	while (!(status = write_at(me, target, 0, source, size)))
 		continue;
 	check_equal(status, -ENOKEY);
 }
@@ -82,17 +82,17 @@ REMOTE_ACCESS_TEST(nobody_writes_once_a_deregistration_has_completed)
 		size_t size = sizes[round % COUNT(sizes)];
 
 		memset(memory, 0, size);
-		struct window window = open_window(
+		struct target target = open_target(
 			me, (struct weft_region_opts){memory, size, .flags = READ_WRITE});
 
 		if (is_initiator(me)) {
-			write_until_refused(me, &window, source, size);
+			write_until_refused(me, &target, source, size);
 		} else {
 			while (!*(volatile char *)memory)
 				pump(me, 0);
 			for (uint64_t turns = random_below(&seed, 200); turns--;)
 				pump(me, 0);
-			deregister(me, window.key);
+			deregister(me, target.key);
 			memset(memory, 0, size);
 		}
 		barrier(me);
@@ -108,18 +108,18 @@ ACCESS_TEST(many_regions_are_all_reachable)
 		REGIONS = 1500
 	};
 	uint64_t *words = region_memory(REGIONS * sizeof(*words));
-	struct window window = {.peer = me->peers[me->count > 1]};
+	struct target target = {.peer = me->peers[me->count > 1]};
 
 	for (uint64_t key = 0; is_target(me) && key < REGIONS; key++) {
 		struct weft_region_opts opts = {&words[key], 8, key,
 						.flags = READ_WRITE | WEFT_REGION_KEY};
 
-		check_ok(weft_region_register(me->endpoint, &opts, &window.key));
+		check_ok(weft_region_register(me->endpoint, &opts, &target.key));
 	}
 	barrier(me);
 	for (uint64_t i = 0; is_initiator(me) && i < 2 * REGIONS; i++) {
-		window.key = i % REGIONS;
-		check_ok(write_at(me, &window, 0, &i, 8));
+		target.key = i % REGIONS;
+		check_ok(write_at(me, &target, 0, &i, 8));
 	}
 	barrier(me);
 	for (uint64_t key = 0; is_target(me) && key < REGIONS; key++)
@@ -131,8 +131,8 @@ ACCESS_TEST(many_regions_are_all_reachable)
 
 REMOTE_ACCESS_TEST(cancels_and_deadlines_end_accesses_to_a_stopped_target)
 {
-	struct window window =
-		open_window(me, (struct weft_region_opts){.length = BIG, .flags = READ_WRITE});
+	struct target target =
+		open_target(me, (struct weft_region_opts){.length = BIG, .flags = READ_WRITE});
 	char *copy = blank(BIG);
 	uint64_t old;
 	struct op first, second, timed, flushed = {0};
@@ -140,15 +140,15 @@ REMOTE_ACCESS_TEST(cancels_and_deadlines_end_accesses_to_a_stopped_target)
 	shake_hands(me);
 	if (is_initiator(me)) {
 		stop_rank(me, 1);
-		post_read(me, &first, &window, (struct weft_rma){0}, copy, 8);
-		post_read(me, &second, &window, (struct weft_rma){.flags = WEFT_FENCE}, copy, BIG);
-		post_atomic(me, &timed, &window,
+		post_read(me, &first, &target, (struct weft_rma){0}, copy, 8);
+		post_read(me, &second, &target, (struct weft_rma){.flags = WEFT_FENCE}, copy, BIG);
+		post_atomic(me, &timed, &target,
 			    (struct weft_atomic){.result = &old,
 						 .count = 1,
 						 .op = WEFT_ATOMIC_READ,
 						 .type = WEFT_UINT64,
 						 .timeout_ms = 5});
-		check_ok(weft_flush(me->endpoint, window.peer, &flushed));
+		check_ok(weft_flush(me->endpoint, target.peer, &flushed));
 		check_equal(await(me, &timed), -ETIMEDOUT);
 		check_ok(weft_cancel(me->endpoint, &first, WEFT_UNSTARTED));
 		check_ok(weft_cancel(me->endpoint, &second, WEFT_UNSTARTED));
@@ -162,37 +162,37 @@ REMOTE_ACCESS_TEST(cancels_and_deadlines_end_accesses_to_a_stopped_target)
 		continue_rank(me, 1);
 		check_ok(await(me, &flushed));
 		check(copy[0] == 7 && is_blank(copy + 8, BIG - 8));
-		check_ok(read_at(me, &window, 0, copy, BIG));
+		check_ok(read_at(me, &target, 0, copy, BIG));
 	}
-	close_window(me, &window);
+	close_target(me, &target);
 	free(copy);
 }
 
 ACCESS_TEST(a_cancelled_read_writes_its_buffer_no_more)
 {
-	struct window window =
-		open_window(me, (struct weft_region_opts){.length = BIG, .flags = READ_WRITE});
+	struct target target =
+		open_target(me, (struct weft_region_opts){.length = BIG, .flags = READ_WRITE});
 	char *copy = malloc(BIG);
 	struct op op;
 
 	for (int turns = 0; is_initiator(me) && turns < 12; turns++) {
-		post_read(me, &op, &window, (struct weft_rma){0}, copy, BIG);
+		post_read(me, &op, &target, (struct weft_rma){0}, copy, BIG);
 		for (int i = 0; i < turns * turns && !op.finished; i++)
 			pump(me, 0);
 		check_ok(weft_cancel(me->endpoint, &op, 0));
 		check(await(me, &op) == -ECANCELED || !op.done.status);
 		fill_pattern(copy, BIG, 3);
-		check_ok(flush(me, window.peer));
+		check_ok(flush(me, target.peer));
 		check(has_pattern(copy, BIG, 3));
 	}
-	close_window(me, &window);
+	close_target(me, &target);
 	free(copy);
 }
 
 REMOTE_ACCESS_TEST(the_death_of_a_target_fails_what_waits_for_it, .may_die = 1 << 1)
 {
-	struct window window =
-		open_window(me, (struct weft_region_opts){.length = BIG, .flags = READ_WRITE});
+	struct target target =
+		open_target(me, (struct weft_region_opts){.length = BIG, .flags = READ_WRITE});
 	struct weft_counter counter = {0};
 	struct op ops[4] = {0};
 
@@ -205,15 +205,15 @@ REMOTE_ACCESS_TEST(the_death_of_a_target_fails_what_waits_for_it, .may_die = 1 <
 	struct weft_rma counted = {.counter = &counter};
 
 	barrier_without_progress(me);
-	post_write(me, &ops[0], &window, counted, source, 8);
-	post_write(me, &ops[1], &window, counted, source, BIG);
-	check_ok(weft_flush(me->endpoint, window.peer, &ops[2]));
+	post_write(me, &ops[0], &target, counted, source, 8);
+	post_write(me, &ops[1], &target, counted, source, BIG);
+	check_ok(weft_flush(me->endpoint, target.peer, &ops[2]));
 	check_ok(weft_flush(me->endpoint, WEFT_PEER_ANY, &ops[3]));
 	kill_rank(me, 1);
 	for (size_t i = 0; i < COUNT(ops); i++)
 		check_equal(await(me, &ops[i]), -ECONNRESET);
 	check(counter.failed == 2 && !counter.done);
-	check_refused(weft_write(me->endpoint, window.peer, source, 8, window.key, 0, NULL),
+	check_refused(weft_write(me->endpoint, target.peer, source, 8, target.key, 0, NULL),
 		      -ECONNRESET, "gone");
 	check_ok(flush(me, WEFT_PEER_ANY));
 	free(source);
@@ -223,16 +223,16 @@ REMOTE_ACCESS_TEST(a_close_finishes_its_own_accesses_and_ends_those_of_peers)
 {
 	char *memory = region_memory(BIG), *source = patterned(BIG, 1);
 	struct weft_region_opts opts = {memory, BIG, 1, .flags = READ_WRITE | WEFT_REGION_KEY};
-	struct window window = {.peer = me->other};
+	struct target target = {.peer = me->other};
 	struct op op;
 	int status;
 
-	check_ok(weft_region_register(me->endpoint, &opts, &window.key));
+	check_ok(weft_region_register(me->endpoint, &opts, &target.key));
 	barrier(me);
 	if (me->id) {
 		while (is_blank(memory, 8))
 			pump(me, 0);
-		post_write(me, &op, &window, (struct weft_rma){0}, source, BIG);
+		post_write(me, &op, &target, (struct weft_rma){0}, source, BIG);
 		check_ok(close_endpoint(me, -1));
 		check(op.finished && !op.done.status);
 		fill_pattern(memory, BIG, 2);
@@ -253,22 +253,22 @@ REMOTE_ACCESS_TEST(a_close_finishes_its_own_accesses_and_ends_those_of_peers)
 
 REMOTE_ACCESS_TEST(accesses_go_on_after_the_address_is_removed_and_inserted_again)
 {
-	struct window window =
-		open_window(me, (struct weft_region_opts){.length = BIG, .flags = READ_WRITE});
+	struct target target =
+		open_target(me, (struct weft_region_opts){.length = BIG, .flags = READ_WRITE});
 	char *source = patterned(BIG, 1);
 	struct op op;
 
 	for (int round = 0; is_initiator(me) && round < 3; round++) {
-		check_ok(write_at(me, &window, 0, source, BIG));
-		post_write(me, &op, &window, (struct weft_rma){0}, source, BIG);
-		check_ok(weft_table_remove(me->table, window.peer));
-		check_equal(weft_write(me->endpoint, window.peer, source, 8, window.key, 0, NULL),
+		check_ok(write_at(me, &target, 0, source, BIG));
+		post_write(me, &op, &target, (struct weft_rma){0}, source, BIG);
+		check_ok(weft_table_remove(me->table, target.peer));
+		check_equal(weft_write(me->endpoint, target.peer, source, 8, target.key, 0, NULL),
 			    -ENOENT);
 		check(await(me, &op) == -ECONNABORTED || !op.done.status);
-		window.peer = insert_rank(me, 1);
+		target.peer = insert_rank(me, 1);
 	}
 	barrier(me);
-	check(!is_target(me) || has_pattern(window.memory, BIG, 1));
-	close_window(me, &window);
+	check(!is_target(me) || has_pattern(target.memory, BIG, 1));
+	close_target(me, &target);
 	free(source);
 }

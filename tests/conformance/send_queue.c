@@ -124,16 +124,16 @@ RANKS_TEST(a_queue_of_one_has_a_reserve_of_one, .ranks = 3, .settings = "send_qu
 
 static void use_healthy_peer(struct rank *me, uint64_t round)
 {
-	struct window window = {.peer = me->peers[HEALTHY], .key = KEY};
+	struct target target = {.peer = me->peers[HEALTHY], .key = KEY};
 	uint64_t before = 0, after = 0;
 	struct op op = {0};
 
-	send_pattern(me, window.peer, round ? SMALL : LARGE, round);
-	check_ok(write_at(me, &window, 0, &round, sizeof(round)));
-	check_ok(weft_fetch_add(me->endpoint, window.peer, 1, &before, KEY, 0, &op));
+	send_pattern(me, target.peer, round ? SMALL : LARGE, round);
+	check_ok(write_at(me, &target, 0, &round, sizeof(round)));
+	check_ok(weft_fetch_add(me->endpoint, target.peer, 1, &before, KEY, 0, &op));
 	check_ok(await(me, &op));
-	check_ok(flush(me, window.peer));
-	check_ok(read_at(me, &window, 0, &after, sizeof(after)));
+	check_ok(flush(me, target.peer));
+	check_ok(read_at(me, &target, 0, &after, sizeof(after)));
 	check(before == round && after == round + 1);
 }
 
@@ -192,7 +192,7 @@ static void inject_patiently(struct rank *me, uint64_t tag)
 	check_ok(err);
 }
 
-/* Returns how many injects the stopped peer was granted. */
+/* Returns how many injects to the stopped peer were accepted. */
 static int publish(struct rank *me, uint64_t rounds)
 {
 	char payload[WEFT_INJECT_MAX];

@@ -1,4 +1,4 @@
-/* Large sends that no receive has matched, in numbers past every ring and window. */
+/* Large sends that no receive has matched, in numbers past every ring and all credit. */
 #include "ranks.h"
 
 #define MANY ((size_t)5000)

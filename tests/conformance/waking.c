@@ -108,7 +108,7 @@ static void message_scene(const struct sleeper *sleeper)
 	free(buffer);
 }
 
-RANKS_TEST(a_message_wakes_it_and_so_does_the_first_from_a_peer)
+RANKS_TEST(a_first_or_later_message_wakes_a_sleeping_reactor)
 {
 	in_every_loop(me, message_scene);
 }
@@ -150,12 +150,12 @@ static void credit_scene(const struct sleeper *sleeper)
 	backlog_scene(sleeper, true);
 }
 
-RANKS_TEST(freed_room_wakes_it)
+RANKS_TEST(freed_room_wakes_a_sleeping_reactor)
 {
 	in_every_loop(me, room_scene);
 }
 
-RANKS_TEST(returned_credit_wakes_it, .settings = "unexpected_budget=0")
+RANKS_TEST(returned_credit_wakes_a_sleeping_reactor, .settings = "unexpected_budget=0")
 {
 	in_every_loop(me, credit_scene);
 }
@@ -177,7 +177,7 @@ static void deadline_scene(const struct sleeper *sleeper)
 	check_equal(sleep_until(sleeper, &op), -ECANCELED);
 }
 
-RANKS_TEST(a_due_timer_wakes_it)
+RANKS_TEST(a_due_timer_wakes_a_sleeping_reactor)
 {
 	in_every_loop(me, deadline_scene);
 }
@@ -207,12 +207,12 @@ static void removal_scene(const struct sleeper *sleeper)
 	insert_rank(me, 1);
 }
 
-RANKS_TEST(news_from_another_thread_wakes_it)
+RANKS_TEST(news_from_another_thread_wakes_a_sleeping_reactor)
 {
 	in_every_loop(me, removal_scene);
 }
 
-RANKS_TEST(a_peers_death_wakes_it, .ranks = 4, .may_die = 0xe)
+RANKS_TEST(a_peers_death_wakes_a_sleeping_reactor, .ranks = 4, .may_die = 0xe)
 {
 	struct op op;
 
@@ -236,7 +236,7 @@ RANKS_TEST(a_peers_death_wakes_it, .ranks = 4, .may_die = 0xe)
 	check_quiet(me);
 }
 
-RANKS_TEST(a_message_between_the_last_turn_and_the_question_forbids_sleep)
+RANKS_TEST(a_message_just_before_preparing_to_sleep_forbids_sleep)
 {
 	struct op op;
 

@@ -64,7 +64,7 @@ static char *open_region(struct rank *me)
 
 static void check_only_rank_1_is_lost(struct rank *me, char *memory, const char *cause)
 {
-	struct window window = {.peer = me->peers[0], .key = KEY};
+	struct target target = {.peer = me->peers[0], .key = KEY};
 	char word[8];
 
 	while (!me->id && info_of(me, me->other).state != WEFT_PEER_GONE)
@@ -75,7 +75,7 @@ static void check_only_rank_1_is_lost(struct rank *me, char *memory, const char 
 	}
 	barrier(me);
 	if (me->id == 2)
-		check_ok(read_at(me, &window, 0, word, 8));
+		check_ok(read_at(me, &target, 0, word, 8));
 	barrier(me);
 	deregister(me, KEY);
 	check(is_blank(memory, SIZE) && is_blank(memory + 2 * SIZE, SIZE));
@@ -98,7 +98,7 @@ TEST(a_malformed_frame_fails_that_peer_only)
 }
 
 /* It never reads the replies, so they pile up at the target. */
-RANKS_TEST(a_peer_that_ignores_the_window_is_cut_off, .ranks = 3)
+RANKS_TEST(a_peer_with_too_much_rma_in_flight_is_cut_off, .ranks = 3)
 {
 	struct weft_request request = {.kind = WEFT_RMA_READ, .size = SIZE, .length = SIZE};
 	char *memory = open_region(me);
@@ -110,5 +110,5 @@ RANKS_TEST(a_peer_that_ignores_the_window_is_cut_off, .ranks = 3)
 		pump(me, 1);
 	if (!me->id)
 		*shared_word(me) = 1;
-	check_only_rank_1_is_lost(me, memory, "window");
+	check_only_rank_1_is_lost(me, memory, "in flight");
 }

@@ -36,8 +36,8 @@ GPU_TEST(many_sends_from_one_allocation_open_it_once)
 
 GPU_TEST(rma_and_messages_share_one_mapping)
 {
-	struct gpu_window target =
-		open_gpu_window(me, ON_GPU, (struct weft_region_opts){.length = SIZE});
+	struct gpu_target target =
+		open_gpu_target(me, ON_GPU, (struct weft_region_opts){.length = SIZE});
 	struct buffer ours = patterned_buffer(ON_GPU, SIZE, 1);
 	struct op op;
 
@@ -53,7 +53,7 @@ GPU_TEST(rma_and_messages_share_one_mapping)
 	check_ok(await(me, &op));
 	check_whole(ours, 1);
 	check_equal(stats_of(me).mapping_misses, is_initiator(me));
-	close_gpu_window(me, &target);
+	close_gpu_target(me, &target);
 	free_buffer(ours);
 }
 
@@ -77,7 +77,7 @@ GPU_TEST(a_new_allocation_at_an_old_address_never_gives_old_data)
 GPU_TEST(a_new_region_at_an_old_address_and_key_gets_the_writes)
 {
 	for (uint64_t i = 0; i < 5; i++) {
-		struct gpu_window target = open_gpu_window(
+		struct gpu_target target = open_gpu_target(
 			me, ON_GPU,
 			(struct weft_region_opts){.length = SIZE, .flags = WEFT_REGION_KEY});
 		struct buffer from = patterned_buffer(ON_GPU, SIZE, i);
@@ -91,7 +91,7 @@ GPU_TEST(a_new_region_at_an_old_address_and_key_gets_the_writes)
 		barrier(me);
 		if (is_target(me))
 			check_whole(target.buffer, i);
-		close_gpu_window(me, &target);
+		close_gpu_target(me, &target);
 		free_buffer(from);
 	}
 }
@@ -289,8 +289,8 @@ GPU_TEST(a_failed_export_or_open_is_reported_and_the_message_is_staged)
 GPU_TEST(rma_goes_by_messages_after_a_failed_open)
 {
 	need_standin();
-	struct gpu_window target =
-		open_gpu_window(me, ON_GPU, (struct weft_region_opts){.length = SIZE});
+	struct gpu_target target =
+		open_gpu_target(me, ON_GPU, (struct weft_region_opts){.length = SIZE});
 	struct buffer from = patterned_buffer(ON_GPU, SIZE, 1);
 	struct op op;
 
@@ -305,7 +305,7 @@ GPU_TEST(rma_goes_by_messages_after_a_failed_open)
 	barrier(me);
 	if (is_target(me))
 		check_whole(target.buffer, 1);
-	close_gpu_window(me, &target);
+	close_gpu_target(me, &target);
 	free_buffer(from);
 }
 

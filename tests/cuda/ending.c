@@ -176,7 +176,7 @@ TEST(a_peer_dies_at_every_stage_of_a_message)
 }
 
 /* The target has no operation, so a deregistration stands in for it. */
-static void end_the_target(struct rank *me, struct gpu_window *target)
+static void end_the_target(struct rank *me, struct gpu_target *target)
 {
 	struct op gone = {0};
 
@@ -193,7 +193,7 @@ static void end_the_target(struct rank *me, struct gpu_window *target)
 	if (scene.way == BY_CLOSE && scene.ender)
 		check_ok(weft_endpoint_close(me->endpoint, 0, &gone));
 	else
-		check_ok(weft_region_deregister(me->endpoint, target->window.key, NULL, &gone));
+		check_ok(weft_region_deregister(me->endpoint, target->base.key, NULL, &gone));
 	/* A close with no time to spare may leave replies behind. */
 	check(!await(me, &gone) ||
 	      (gone.done.flags == WEFT_CLOSED && gone.done.status == -ETIMEDOUT));
@@ -212,7 +212,7 @@ static void end_an_access(struct rank *me)
 
 	if (scene.copies < 0 || (scene.ender && scene.way <= BY_DEADLINE))
 		return;
-	struct gpu_window target = open_gpu_window(me, scene.memory[1],
+	struct gpu_target target = open_gpu_target(me, scene.memory[1],
 						   (struct weft_region_opts){.length = scene.size});
 
 	if (is_target(me))

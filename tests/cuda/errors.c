@@ -147,7 +147,7 @@ TEST(a_driver_error_fails_its_message_with_eio_and_spares_the_link)
 
 static void fail_accesses(struct rank *me)
 {
-	struct gpu_window target = open_gpu_window(me, failing ? ON_GPU : ON_HOST,
+	struct gpu_target target = open_gpu_target(me, failing ? ON_GPU : ON_HOST,
 						   (struct weft_region_opts){.length = size});
 	struct buffer buffer = blank_buffer(me->id || failing ? ON_HOST : ON_GPU, size);
 	struct op op;
@@ -165,7 +165,7 @@ static void fail_accesses(struct rank *me)
 		start_write(me, &op, &target, (struct weft_rma){0}, buffer);
 		check_ok(await(me, &op));
 	}
-	close_window(me, &target.window);
+	close_target(me, &target.base);
 	if (!buffer.flag)
 		free_buffer(buffer);
 	if (is_target(me) && !target.buffer.flag)

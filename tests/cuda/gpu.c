@@ -256,9 +256,9 @@ const char *transfer(struct rank *me, struct buffer buffer, uint64_t seed)
 	return op.done.protocol;
 }
 
-struct gpu_window open_gpu_window(struct rank *me, enum memory memory, struct weft_region_opts opts)
+struct gpu_target open_gpu_target(struct rank *me, enum memory memory, struct weft_region_opts opts)
 {
-	struct gpu_window target = {0};
+	struct gpu_target target = {0};
 
 	if (is_target(me)) {
 		target.buffer = blank_buffer(memory, opts.length);
@@ -267,29 +267,29 @@ struct gpu_window open_gpu_window(struct rank *me, enum memory memory, struct we
 	}
 	if (!(opts.flags & READ_WRITE))
 		opts.flags |= READ_WRITE;
-	target.window = open_window(me, opts);
+	target.base = open_target(me, opts);
 	return target;
 }
 
-void close_gpu_window(struct rank *me, struct gpu_window *target)
+void close_gpu_target(struct rank *me, struct gpu_target *target)
 {
-	close_window(me, &target->window);
+	close_target(me, &target->base);
 	if (is_target(me))
 		free_buffer(target->buffer);
 }
 
-void start_write(struct rank *me, struct op *op, const struct gpu_window *target,
+void start_write(struct rank *me, struct op *op, const struct gpu_target *target,
 		 struct weft_rma rma, struct buffer buffer)
 {
 	rma.flags |= buffer.flag;
-	post_write(me, op, &target->window, rma, buffer.at, buffer.size);
+	post_write(me, op, &target->base, rma, buffer.at, buffer.size);
 }
 
-void start_read(struct rank *me, struct op *op, const struct gpu_window *target,
+void start_read(struct rank *me, struct op *op, const struct gpu_target *target,
 		struct weft_rma rma, struct buffer buffer)
 {
 	rma.flags |= buffer.flag;
-	post_read(me, op, &target->window, rma, buffer.at, buffer.size);
+	post_read(me, op, &target->base, rma, buffer.at, buffer.size);
 }
 
 struct rank open_twin(struct rank *me, struct weft_reactor *reactor)

@@ -82,17 +82,17 @@ const char *transfer(struct rank *me, struct buffer buffer, uint64_t seed);
 struct rank open_twin(struct rank *me, struct weft_reactor *reactor);
 
 /* All ranks call these. Only the target's buffer is made, and it is blank. */
-struct gpu_window {
-	struct window window;
+struct gpu_target {
+	struct target base;
 	struct buffer buffer;
 };
 
-struct gpu_window open_gpu_window(struct rank *me, enum memory memory,
+struct gpu_target open_gpu_target(struct rank *me, enum memory memory,
 				  struct weft_region_opts opts);
-void close_gpu_window(struct rank *me, struct gpu_window *target);
-void start_write(struct rank *me, struct op *op, const struct gpu_window *target,
+void close_gpu_target(struct rank *me, struct gpu_target *target);
+void start_write(struct rank *me, struct op *op, const struct gpu_target *target,
 		 struct weft_rma rma, struct buffer buffer);
-void start_read(struct rank *me, struct op *op, const struct gpu_window *target,
+void start_read(struct rank *me, struct op *op, const struct gpu_target *target,
 		struct weft_rma rma, struct buffer buffer);
 
 #endif

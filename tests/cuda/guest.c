@@ -7,7 +7,7 @@ RANKS_TEST(a_host_only_peer_of_a_gpu_never_loads_the_driver, .before_open = use_
 {
 	struct buffer buffer = blank_buffer(me->id ? ON_HOST : ON_GPU, LARGE);
 	struct weft_region_opts region = {buffer.at, LARGE, .flags = READ_WRITE | WEFT_REGION_KEY};
-	struct window window = {.peer = me->other};
+	struct target target = {.peer = me->other};
 	uint64_t key;
 
 	transfer(me, part_of(buffer, 0, SMALL), 1);
@@ -17,9 +17,9 @@ RANKS_TEST(a_host_only_peer_of_a_gpu_never_loads_the_driver, .before_open = use_
 	barrier(me);
 	if (me->id) {
 		fill_buffer(buffer, 3);
-		check_ok(write_at(me, &window, 0, buffer.at, LARGE));
+		check_ok(write_at(me, &target, 0, buffer.at, LARGE));
 		fill_buffer(buffer, 4);
-		check_ok(read_at(me, &window, 0, buffer.at, LARGE));
+		check_ok(read_at(me, &target, 0, buffer.at, LARGE));
 		check(!driver_is_loaded());
 		check_text(me->log, "");
 		if (on_shm())

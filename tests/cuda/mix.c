@@ -61,7 +61,7 @@ static void prepare(struct rank *me, struct step *step, struct buffer slot)
 	}
 }
 
-static void start(struct rank *me, struct step *step, struct gpu_window *target, size_t offset)
+static void start(struct rank *me, struct step *step, struct gpu_target *target, size_t offset)
 {
 	struct iovec pieces[PIECES];
 	struct iovec *iov = step->vectored[me->id] ? pieces : NULL;
@@ -95,7 +95,7 @@ static void finish(struct rank *me, struct step *step)
 		free_buffer(step->buffer);
 }
 
-static void play_round(struct rank *me, uint64_t *random, struct gpu_window *target)
+static void play_round(struct rank *me, uint64_t *random, struct gpu_target *target)
 {
 	struct step steps[BATCH];
 
@@ -126,16 +126,16 @@ static void play_round(struct rank *me, uint64_t *random, struct gpu_window *tar
 
 GPU_TEST(a_random_mix_keeps_its_data, .settings = "ipc_cache_entries=4; buffer_after=2")
 {
-	struct gpu_window target = {{.peer = me->other}, blank_buffer(ON_GPU, BATCH * SLOT)};
+	struct gpu_target target = {{.peer = me->other}, blank_buffer(ON_GPU, BATCH * SLOT)};
 	struct weft_region_opts region = {target.buffer.at, BATCH * SLOT,
 					  .flags = READ_WRITE | WEFT_REGION_KEY |
 						   WEFT_REGION_DEVICE};
 	uint64_t random = test_seed();
 
-	check_ok(weft_region_register(me->endpoint, &region, &target.window.key));
+	check_ok(weft_region_register(me->endpoint, &region, &target.base.key));
 	for (int round = 0; round < ROUNDS; round++)
 		play_round(me, &random, &target);
-	deregister(me, target.window.key);
+	deregister(me, target.base.key);
 	barrier(me);
 	free_buffer(target.buffer);
 }

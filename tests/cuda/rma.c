@@ -33,7 +33,7 @@ static const char *large_protocol(const struct rank *me)
 	return on_shm() && ours == ON_GPU && theirs != ON_HOST ? "shm-mapped" : "rma-messages";
 }
 
-static void write_and_read_back(struct rank *me, struct gpu_window *target, size_t size,
+static void write_and_read_back(struct rank *me, struct gpu_target *target, size_t size,
 				bool vectored)
 {
 	struct weft_rma rma = {.address = 3};
@@ -74,7 +74,7 @@ PAIRS_TEST(writes_and_reads_of_every_size_land, true)
 	static const size_t sizes[] = {
 		0,       1,    8, SMALL, 4097, 32 * KIB, 32 * KIB + 1, 256 * KIB, 256 * KIB + 1,
 		MIB + 1, LARGE};
-	struct gpu_window target = open_gpu_window(
+	struct gpu_target target = open_gpu_target(
 		me, theirs,
 		(struct weft_region_opts){.length = LARGE + 3,
 					  .flags = me->count > 1 ? WEFT_REGION_VIRTUAL : 0});
@@ -82,10 +82,10 @@ PAIRS_TEST(writes_and_reads_of_every_size_land, true)
 	for (size_t i = 0; i < 2 * COUNT(sizes); i++)
 		write_and_read_back(me, &target, sizes[i / 2], i % 2);
 	check_equal(stats_of(me).map_failures, 0);
-	close_gpu_window(me, &target);
+	close_gpu_target(me, &target);
 }
 
-static struct gpu_window *noticed;
+static struct gpu_target *noticed;
 static uint64_t notices;
 
 static void check_notice(struct rank *me, const struct weft_completion *done)
@@ -119,8 +119,8 @@ static bool is_not_zero(const void *count)
 PAIRS_TEST(a_write_is_notified_only_after_its_data_has_landed, true)
 {
 	static const size_t sizes[] = {8, 32 * KIB, 300 * KIB, SMALL};
-	struct gpu_window target =
-		open_gpu_window(me, theirs, (struct weft_region_opts){.length = MIB});
+	struct gpu_target target =
+		open_gpu_target(me, theirs, (struct weft_region_opts){.length = MIB});
 
 	noticed = &target;
 	me->on_unasked = check_notice;
@@ -143,14 +143,14 @@ PAIRS_TEST(a_write_is_notified_only_after_its_data_has_landed, true)
 		check_equal(notices, is_target(me));
 		free_buffer(from);
 	}
-	close_gpu_window(me, &target);
+	close_gpu_target(me, &target);
 }
 
 /* The write's first chunk takes many copies, and its last chunk only one. */
 PAIRS_TEST(a_region_counts_a_write_only_when_all_of_it_is_there, false)
 {
 	struct weft_counter landed = {0}, sent = {0};
-	struct gpu_window target = open_gpu_window(
+	struct gpu_target target = open_gpu_target(
 		me, theirs, (struct weft_region_opts){.length = 96 * KIB, .counter = &landed});
 	struct buffer from = patterned_buffer(ours, 96 * KIB, 1);
 	struct iovec pieces[PIECES];
@@ -169,15 +169,15 @@ PAIRS_TEST(a_region_counts_a_write_only_when_all_of_it_is_there, false)
 		drip(me, is_not_zero, &landed.done);
 		check_whole(target.buffer, 1);
 	}
-	close_gpu_window(me, &target);
+	close_gpu_target(me, &target);
 	check_equal(landed.done, is_target(me));
 	free_buffer(from);
 }
 
 PAIRS_TEST(fences_and_flushes_wait_for_the_gpu, true)
 {
-	struct gpu_window target =
-		open_gpu_window(me, theirs, (struct weft_region_opts){.length = MIB});
+	struct gpu_target target =
+		open_gpu_target(me, theirs, (struct weft_region_opts){.length = MIB});
 
 	if (is_initiator(me)) {
 		struct buffer first = patterned_buffer(ours, MIB, 1);
@@ -192,7 +192,7 @@ PAIRS_TEST(fences_and_flushes_wait_for_the_gpu, true)
 		rma.address = MIB - SMALL;
 		start_write(me, &unheard, &target, rma, second);
 		start_read(me, &unheard, &target, rma, back);
-		check_ok(flush(me, target.window.peer));
+		check_ok(flush(me, target.base.peer));
 		check_equal(counter.done, 3);
 		check_whole(back, 2);
 		free_buffer(first);
@@ -204,7 +204,7 @@ PAIRS_TEST(fences_and_flushes_wait_for_the_gpu, true)
 		check(holds_pattern(part_of(target.buffer, 0, MIB - SMALL), 1));
 		check_whole(part_of(target.buffer, MIB - SMALL, SMALL), 2);
 	}
-	close_gpu_window(me, &target);
+	close_gpu_target(me, &target);
 }
 
 PAIRS_TEST(more_accesses_than_a_stream_has_slots_all_land, true)
@@ -213,8 +213,8 @@ PAIRS_TEST(more_accesses_than_a_stream_has_slots_all_land, true)
 		WRITES = 300,
 		EACH = 2048
 	};
-	struct gpu_window target =
-		open_gpu_window(me, theirs, (struct weft_region_opts){.length = WRITES * EACH});
+	struct gpu_target target =
+		open_gpu_target(me, theirs, (struct weft_region_opts){.length = WRITES * EACH});
 	struct buffer from = patterned_buffer(ours, WRITES * EACH, 1);
 	struct op unheard;
 
@@ -230,14 +230,14 @@ PAIRS_TEST(more_accesses_than_a_stream_has_slots_all_land, true)
 	barrier(me);
 	if (is_target(me))
 		check_whole(target.buffer, 1);
-	close_gpu_window(me, &target);
+	close_gpu_target(me, &target);
 	free_buffer(from);
 }
 
 PAIRS_TEST(nobody_writes_a_region_that_was_deregistered_in_mid_copy, true)
 {
-	struct gpu_window target =
-		open_gpu_window(me, theirs, (struct weft_region_opts){.length = LARGE});
+	struct gpu_target target =
+		open_gpu_target(me, theirs, (struct weft_region_opts){.length = LARGE});
 	struct buffer from = patterned_buffer(ours, LARGE, 1);
 	struct op write = {0}, gone = {0};
 
@@ -248,7 +248,7 @@ PAIRS_TEST(nobody_writes_a_region_that_was_deregistered_in_mid_copy, true)
 	allow_copies(0);
 	barrier(me);
 	if (is_target(me)) {
-		check_ok(weft_region_deregister(me->endpoint, target.window.key, NULL, &gone));
+		check_ok(weft_region_deregister(me->endpoint, target.base.key, NULL, &gone));
 		settle(me);
 	}
 	/* A deregistration that is over too soon shows now, while copies are still held back. */
@@ -275,13 +275,13 @@ PAIRS_TEST(nobody_writes_a_region_that_was_deregistered_in_mid_copy, true)
 
 PAIRS_TEST(a_refused_access_touches_nothing, true)
 {
-	struct gpu_window target = open_gpu_window(
+	struct gpu_target target = open_gpu_target(
 		me, theirs, (struct weft_region_opts){.length = MIB, .flags = WEFT_REGION_WRITE});
 	struct buffer buffer = patterned_buffer(ours, MIB, 1);
-	struct gpu_window wrong = target;
+	struct gpu_target wrong = target;
 	struct op op;
 
-	wrong.window.key++;
+	wrong.base.key++;
 	if (is_initiator(me)) {
 		start_write(me, &op, &target, (struct weft_rma){.address = 1}, buffer);
 		check_equal(await(me, &op), -ERANGE);
@@ -293,20 +293,19 @@ PAIRS_TEST(a_refused_access_touches_nothing, true)
 	}
 	barrier(me);
 	check(!is_target(me) || holds_blanks(target.buffer));
-	close_gpu_window(me, &target);
+	close_gpu_target(me, &target);
 	free_buffer(buffer);
 }
 
 GPU_TEST(an_inject_write_reaches_a_gpu)
 {
-	struct gpu_window target =
-		open_gpu_window(me, ON_GPU, (struct weft_region_opts){.length = SMALL});
+	struct gpu_target target =
+		open_gpu_target(me, ON_GPU, (struct weft_region_opts){.length = SMALL});
 
 	for (uint64_t seed = 0; is_initiator(me) && seed < 3; seed++) {
 		char *bytes = patterned(SMALL, seed);
 
-		while (weft_inject_write(me->endpoint, me->other, bytes, SMALL, target.window.key,
-					 0))
+		while (weft_inject_write(me->endpoint, me->other, bytes, SMALL, target.base.key, 0))
 			pump(me, 1);
 		free(bytes);
 		check_ok(flush(me, me->other));
@@ -314,26 +313,26 @@ GPU_TEST(an_inject_write_reaches_a_gpu)
 	barrier(me);
 	if (is_target(me))
 		check_whole(target.buffer, 2);
-	close_gpu_window(me, &target);
+	close_gpu_target(me, &target);
 }
 
 static void refuse_atomics(struct rank *me)
 {
-	struct gpu_window target =
-		open_gpu_window(me, ON_GPU, (struct weft_region_opts){.length = 64});
+	struct gpu_target target =
+		open_gpu_target(me, ON_GPU, (struct weft_region_opts){.length = 64});
 	struct buffer result = blank_buffer(ON_GPU, 8);
 	uint64_t one = 1;
 	struct weft_atomic add = {.operand = &one, .count = 1, .type = WEFT_UINT64};
 
 	/* The second has the answer about the key at hand. */
 	for (int i = 0; is_initiator(me) && i < 2; i++)
-		check_equal(apply(me, &target.window, add), -EOPNOTSUPP);
+		check_equal(apply(me, &target.base, add), -EOPNOTSUPP);
 	add.result = result.at;
 	add.flags = WEFT_DEVICE;
 	check_refused(weft_atomicmsg(me->endpoint, &add), -EOPNOTSUPP, "GPU memory");
 	barrier(me);
 	check(!is_target(me) || holds_blanks(target.buffer));
-	close_gpu_window(me, &target);
+	close_gpu_target(me, &target);
 	free_buffer(result);
 }
 
@@ -345,8 +344,8 @@ TEST(atomics_on_a_gpu_are_refused)
 
 GPU_TEST(an_overlapping_write_to_an_own_gpu_region_acts_as_memmove, .ranks = 1)
 {
-	struct gpu_window target =
-		open_gpu_window(me, ON_GPU, (struct weft_region_opts){.length = MIB + 4});
+	struct gpu_target target =
+		open_gpu_target(me, ON_GPU, (struct weft_region_opts){.length = MIB + 4});
 	struct buffer from = part_of(target.buffer, 0, MIB);
 	struct op op;
 
@@ -354,5 +353,5 @@ GPU_TEST(an_overlapping_write_to_an_own_gpu_region_acts_as_memmove, .ranks = 1)
 	start_write(me, &op, &target, (struct weft_rma){.address = 4}, from);
 	check_ok(await(me, &op));
 	check(holds_pattern(part_of(target.buffer, 4, MIB), 1));
-	close_gpu_window(me, &target);
+	close_gpu_target(me, &target);
 }

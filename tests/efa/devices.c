@@ -1,4 +1,4 @@
-/* Choosing among a host's three devices, of which only efa_1 is near, and devices that lack things.
+/* Choosing among three devices, of which only efa_1 is near; and devices that lack features.
  */
 #include <limits.h>
 #include <sys/stat.h>

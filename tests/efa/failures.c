@@ -49,24 +49,24 @@ TEST(each_status_fails_one_peer_and_names_its_cause)
 
 static void refuse_reads(struct rank *me)
 {
-	struct window window = open_known_window(me, LARGE);
+	struct target target = open_known_target(me, LARGE);
 	char *copy = blank(LARGE);
 	struct op op;
 
 	if (me->id)
-		fill_pattern(window.memory, LARGE, 5);
+		fill_pattern(target.memory, LARGE, 5);
 	barrier(me);
 	fail_next("read", status, 0);
 	check_text(pass(me, LARGE, 1), "efa-long");
 	if (!me->id) {
-		post_read(me, &op, &window, (struct weft_rma){0}, copy, LARGE);
+		post_read(me, &op, &target, (struct weft_rma){0}, copy, LARGE);
 		check_ok(await(me, &op));
 		check_text(op.done.protocol, "rma-messages");
 		check(has_pattern(copy, LARGE, 5));
 	}
 	if (status == 3 || status == 18)
 		check_reason(me, "no RDMA");
-	close_window(me, &window);
+	close_target(me, &target);
 	free(copy);
 }
 
@@ -117,7 +117,7 @@ RANKS_TEST(a_waiting_receive_learns_that_its_peers_host_is_cut_off)
 	check_reason(me, "stopped answering");
 }
 
-RANKS_TEST(it_does_so_without_rdma_too, .before_open = without_rdma)
+RANKS_TEST(a_waiting_receive_learns_of_a_cut_off_host_without_rdma, .before_open = without_rdma)
 {
 	cut_off(me);
 	check_reason(me, "stopped answering");
@@ -194,17 +194,17 @@ enum caller {
 static enum caller caller;
 
 /* RMA that was posted before there was a link moves on with the rest. */
-static void settle_on_tcp(struct rank *me)
+static void fall_back_to_tcp(struct rank *me)
 {
 	struct weft_region_opts opts = {&status, sizeof(status),
 					.flags = READ_WRITE | WEFT_REGION_KEY};
-	struct window window = {.peer = me->other};
+	struct target target = {.peer = me->other};
 	int copy;
 
-	check_ok(weft_region_register(me->endpoint, &opts, &window.key));
+	check_ok(weft_region_register(me->endpoint, &opts, &target.key));
 	barrier_without_progress(me);
 	if (caller == EITHER || (int)caller == me->id)
-		check_ok(read_at(me, &window, 0, &copy, sizeof(copy)));
+		check_ok(read_at(me, &target, 0, &copy, sizeof(copy)));
 	barrier(me);
 	shake_hands(me);
 	check_text(info_of(me, me->other).transport, "tcp");
@@ -218,7 +218,7 @@ static void settle_on_tcp(struct rank *me)
 static void with_every_caller(void (*before_open)(struct rank *me))
 {
 	for (caller = FIRST; caller <= EITHER; caller++)
-		run_ranks(settle_on_tcp,
+		run_ranks(fall_back_to_tcp,
 			  (struct plan){.settings = BOTH, .before_open = before_open});
 }
 
@@ -228,7 +228,7 @@ static void block_all(struct rank *me)
 	fail_next("any", 15, 0);
 }
 
-TEST(where_efa_is_blocked_both_ends_settle_on_tcp)
+TEST(where_efa_is_blocked_both_ends_fall_back_to_tcp)
 {
 	with_every_caller(block_all);
 }
@@ -239,7 +239,7 @@ static void block_one_way(struct rank *me)
 		block_all(me);
 }
 
-TEST(so_they_do_where_it_is_blocked_one_way)
+TEST(where_efa_is_blocked_one_way_both_ends_fall_back_to_tcp)
 {
 	with_every_caller(block_one_way);
 }
@@ -250,10 +250,11 @@ static void no_device_for_one(struct rank *me)
 		add_setting(me, "transports=tcp");
 }
 
-TEST(so_they_do_where_one_has_no_efa)
+TEST(where_one_end_has_no_efa_both_fall_back_to_tcp)
 {
 	caller = FIRST;
-	run_ranks(settle_on_tcp, (struct plan){.settings = BOTH, .before_open = no_device_for_one});
+	run_ranks(fall_back_to_tcp,
+		  (struct plan){.settings = BOTH, .before_open = no_device_for_one});
 }
 
 RANKS_TEST(where_efa_works_it_is_preferred_and_a_name_leads_to_it, .settings = BOTH, .strangers = 3)

@@ -78,21 +78,21 @@ static void little_memlock(struct rank *me)
 
 static void copy_instead(struct rank *me)
 {
-	struct window window = open_known_window(me, LARGE);
+	struct target target = open_known_target(me, LARGE);
 	char *buffer = patterned(LARGE, 1);
 	struct op op;
 
-	/* A receiver reads through its packet buffers. A sender has nothing to lend. */
+	/* A receiver reads through its packet buffers. A sender has no source for the RTS. */
 	check_text(pass(me, LARGE, 1), limited_rank ? "efa-read" : "efa-long");
 	if (!me->id) {
-		check_ok(write_at(me, &window, 0, buffer, LARGE));
+		check_ok(write_at(me, &target, 0, buffer, LARGE));
 		memset(buffer, 0, LARGE);
-		post_read(me, &op, &window, (struct weft_rma){0}, buffer, LARGE);
+		post_read(me, &op, &target, (struct weft_rma){0}, buffer, LARGE);
 		check_ok(await(me, &op));
 		check(has_pattern(buffer, LARGE, 1));
 		check_text(op.done.protocol, limited_rank ? "rma-messages" : "efa-rdma-read");
 	}
-	close_window(me, &window);
+	close_target(me, &target);
 	if (me->id == limited_rank) {
 		check_equal(occurrences(me->log, "ulimit -l"), 1);
 		check_mentions(info_of(me, me->other).reasons, "memlock limit is 1024 KiB");
@@ -154,17 +154,17 @@ static void short_rdma(struct rank *me)
 
 RANKS_TEST(rdma_is_split_at_the_lower_limit_of_the_two_devices, .before_open = short_rdma)
 {
-	struct window window = open_known_window(me, MIB);
+	struct target target = open_known_target(me, MIB);
 	char *source = patterned(MIB, 1), *copy = blank(MIB);
 	long long reads = counted("reads"), errors = counted("errors");
 
 	check_text(pass(me, MIB, 1), "efa-read");
 	for (size_t size = 4 * KIB; !me->id && size <= MIB; size *= 16) {
-		check_ok(write_at(me, &window, 0, source, size));
-		check_ok(read_at(me, &window, 0, copy, size));
+		check_ok(write_at(me, &target, 0, source, size));
+		check_ok(read_at(me, &target, 0, copy, size));
 		check(has_pattern(copy, size, 1));
 	}
-	close_window(me, &window);
+	close_target(me, &target);
 	/* Rank 0 has seen the reads of the message, and has made its own. */
 	check(counted("reads") - reads >= (long long)((me->id ? 1 : 2) * MIB / 3000));
 	check_equal(counted("errors"), errors);
@@ -182,7 +182,7 @@ static void count_notice(struct rank *me, const struct weft_completion *done)
 }
 
 /* How much the network's count @name grows by one native write. */
-static long long effect_of_write(struct rank *me, const struct window *window, struct weft_rma rma,
+static long long effect_of_write(struct rank *me, const struct target *target, struct weft_rma rma,
 				 size_t size, const char *name)
 {
 	long long before = counted(name);
@@ -192,7 +192,7 @@ static long long effect_of_write(struct rank *me, const struct window *window, s
 
 	rma.flags |= WEFT_NATIVE | WEFT_SILENT;
 	rma.counter = &counter;
-	post_write(me, &op, window, rma, source, size);
+	post_write(me, &op, target, rma, source, size);
 	check_ok(weft_counter_wait(me->reactor, &counter, 1, -1));
 	check_equal(counter.done, 1);
 	free(source);
@@ -202,7 +202,7 @@ static long long effect_of_write(struct rank *me, const struct window *window, s
 RANKS_TEST(writes_go_inline_and_carry_what_immediate_data_fits, .settings = "connect_timeout=1s")
 {
 	need_rdma_write(me);
-	struct window window = open_known_window(me, LARGE);
+	struct target target = open_known_target(me, LARGE);
 	struct weft_rma narrow = {.imm = UINT32_MAX, .flags = WEFT_IMM}, wide = narrow,
 			now = narrow;
 
@@ -213,19 +213,19 @@ RANKS_TEST(writes_go_inline_and_carry_what_immediate_data_fits, .settings = "con
 	barrier_without_progress(me);
 	if (!me->id) {
 		settle(me);
-		check_equal(effect_of_write(me, &window, (struct weft_rma){0}, 64, "inline"), 1);
-		check_equal(effect_of_write(me, &window, (struct weft_rma){0}, 100, "inline"), 0);
-		check_equal(effect_of_write(me, &window, narrow, SMALL, "immediates"), 1);
-		check_equal(effect_of_write(me, &window, narrow, MIB, "immediates"), 1);
-		check_equal(effect_of_write(me, &window, now, 8, "immediates"), 1);
-		check_equal(effect_of_write(me, &window, wide, 8, "immediates"), 0);
-		check_equal(effect_of_write(me, &window, narrow, LARGE, "immediates"), 0);
+		check_equal(effect_of_write(me, &target, (struct weft_rma){0}, 64, "inline"), 1);
+		check_equal(effect_of_write(me, &target, (struct weft_rma){0}, 100, "inline"), 0);
+		check_equal(effect_of_write(me, &target, narrow, SMALL, "immediates"), 1);
+		check_equal(effect_of_write(me, &target, narrow, MIB, "immediates"), 1);
+		check_equal(effect_of_write(me, &target, now, 8, "immediates"), 1);
+		check_equal(effect_of_write(me, &target, wide, 8, "immediates"), 0);
+		check_equal(effect_of_write(me, &target, narrow, LARGE, "immediates"), 0);
 	}
 	barrier_without_progress(me);
-	check(!me->id || has_pattern(window.memory, LARGE, LARGE));
+	check(!me->id || has_pattern(target.memory, LARGE, LARGE));
 	while (me->id && notices < 5)
 		pump(me, -1);
-	close_window(me, &window);
+	close_target(me, &target);
 }
 
 /* Rank 0's device can do everything. The others' can do less and less. */
@@ -238,7 +238,7 @@ static void unlike_devices(struct rank *me)
 		set_device("PART_ID", 0xefa0);
 }
 
-static void check_path(struct rank *me, const struct window *window, bool writing, bool native)
+static void check_path(struct rank *me, const struct target *target, bool writing, bool native)
 {
 	uint64_t word = 0;
 	struct op op;
@@ -247,13 +247,13 @@ static void check_path(struct rank *me, const struct window *window, bool writin
 		struct weft_rma rma = {.flags = insist ? WEFT_NATIVE : 0};
 
 		if (writing)
-			post_write(me, &op, window, rma, &word, 8);
+			post_write(me, &op, target, rma, &word, 8);
 		else
-			post_read(me, &op, window, rma, &word, 8);
+			post_read(me, &op, target, rma, &word, 8);
 		check_equal(await(me, &op), insist && !native ? -EOPNOTSUPP : 0);
 	}
 	check_mentions(op.done.protocol, native ? "efa-rdma" : "rma-messages");
-	check_equal(!!(info_of(me, window->peer).self_copy &
+	check_equal(!!(info_of(me, target->peer).self_copy &
 		       (writing ? WEFT_COPY_WRITE : WEFT_COPY_READ)),
 		    native);
 }
@@ -263,15 +263,15 @@ RANKS_TEST(each_pair_uses_what_both_its_devices_can_do, .ranks = 5, .before_open
 	static uint64_t word;
 	struct weft_region_opts opts = {&word, 8, .flags = READ_WRITE | WEFT_REGION_KEY};
 	struct weft_transport_info own;
-	struct window window = {0};
+	struct target target = {0};
 
-	check_ok(weft_region_register(me->endpoint, &opts, &window.key));
+	check_ok(weft_region_register(me->endpoint, &opts, &target.key));
 	check_ok(weft_transport_query(me->endpoint, 2, &own));
 	barrier(me);
 	for (int rank = 1; !me->id && rank < me->count; rank++) {
-		window.peer = me->peers[rank];
-		check_path(me, &window, false, rank < 3);
-		check_path(me, &window, true, rank < 2 && strstr(own.detail, "RDMA write"));
+		target.peer = me->peers[rank];
+		check_path(me, &target, false, rank < 3);
+		check_path(me, &target, true, rank < 2 && strstr(own.detail, "RDMA write"));
 	}
 	if (!me->id) {
 		check_mentions(info_of(me, me->peers[3]).reasons, "0xefa0");
@@ -284,23 +284,23 @@ RANKS_TEST(rdma_works_towards_the_same_device_and_the_endpoint_itself, .ranks = 
 	struct rank second = *me;
 	char *memory = patterned(LARGE, 1), *copy = blank(LARGE);
 	struct weft_region_opts opts = {memory, LARGE, .flags = READ_WRITE};
-	struct window window = {.peer = me->peers[0]};
+	struct target target = {.peer = me->peers[0]};
 	struct op op;
 
-	check_ok(weft_region_register(me->endpoint, &opts, &window.key));
+	check_ok(weft_region_register(me->endpoint, &opts, &target.key));
 	check_ok(weft_endpoint_open(me->reactor, &(struct weft_endpoint_opts){.table = me->table},
 				    &second.endpoint));
 	for (int i = 0; i < 2; i++) {
 		struct rank *reader = i ? &second : me;
 
 		memset(copy, 0, LARGE);
-		post_read(reader, &op, &window, (struct weft_rma){.flags = WEFT_NATIVE}, copy,
+		post_read(reader, &op, &target, (struct weft_rma){.flags = WEFT_NATIVE}, copy,
 			  LARGE);
 		check_ok(await(reader, &op));
 		check_text(op.done.protocol, i ? "efa-rdma-read" : "self-mapped");
 		check(has_pattern(copy, LARGE, 1));
 	}
-	deregister(me, window.key);
+	deregister(me, target.key);
 	free(memory);
 	free(copy);
 }

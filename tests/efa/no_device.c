@@ -1,7 +1,7 @@
 /* A build with EFA, outside the simulator. */
 #include "ranks.h"
 
-RANKS_TEST(a_host_without_a_device_is_not_bothered, .settings = "transports=auto")
+RANKS_TEST(a_host_without_a_device_gets_no_warning, .settings = "transports=auto")
 {
 	struct weft_endpoint_opts demanding = {.settings = "transports=efa"};
 	struct weft_transport_info info;

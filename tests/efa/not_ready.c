@@ -42,7 +42,7 @@ static void refuse_a_few(struct rank *me)
 	fail_next("send", NOT_READY, 3);
 }
 
-TEST(each_packet_in_turn_finds_no_receive)
+TEST(traffic_survives_an_rnr_on_each_packet_in_turn)
 {
 	for (spared = 0; spared < 26; spared++) {
 		long long before = counted("status-10");
@@ -60,7 +60,7 @@ static void refuse_half(struct rank *me)
 		without_rdma(me);
 }
 
-TEST(many_packets_find_no_receive)
+TEST(many_packets_get_an_rnr_and_all_arrive)
 {
 	for (spared = 0; spared < 6; spared++) {
 		long long before = counted("rnr");
@@ -80,18 +80,18 @@ static void count_notice(struct rank *me, const struct weft_completion *done)
 	notices |= UINT64_C(1) << done->imm;
 }
 
-RANKS_TEST(a_write_with_immediate_data_is_repeated_and_noticed_once)
+RANKS_TEST(a_write_with_immediate_data_is_repeated_and_gives_one_notice)
 {
 	need_rdma_write(me);
-	struct window window = open_known_window(me, 64 * SMALL);
-	char *source = patterned(window.size, 1);
+	struct target target = open_known_target(me, 64 * SMALL);
+	char *source = patterned(target.size, 1);
 	struct op ops[64];
 
 	me->on_unasked = count_notice;
 	barrier_without_progress(me);
 	set_device("RNR", 50);
 	for (size_t i = 0; !me->id && i < COUNT(ops); i++)
-		post_write(me, &ops[i], &window,
+		post_write(me, &ops[i], &target,
 			   (struct weft_rma){.address = i * SMALL, .imm = i, .flags = WEFT_IMM},
 			   source + i * SMALL, SMALL);
 	for (size_t i = 0; !me->id && i < COUNT(ops); i++) {
@@ -100,29 +100,29 @@ RANKS_TEST(a_write_with_immediate_data_is_repeated_and_noticed_once)
 	}
 	while (me->id && notices != UINT64_MAX)
 		pump(me, -1);
-	check(!me->id || has_pattern(window.memory, window.size, 1));
-	close_window(me, &window);
+	check(!me->id || has_pattern(target.memory, target.size, 1));
+	close_target(me, &target);
 	free(source);
 }
 
 RANKS_TEST(a_write_that_never_finds_a_receive_keeps_its_deadline)
 {
 	need_rdma_write(me);
-	struct window window = open_known_window(me, 8);
+	struct target target = open_known_target(me, 8);
 	struct op op;
 
 	if (!me->id) {
 		set_device("RNR", 100);
-		post_write(me, &op, &window, (struct weft_rma){.flags = WEFT_IMM, .timeout_ms = 20},
+		post_write(me, &op, &target, (struct weft_rma){.flags = WEFT_IMM, .timeout_ms = 20},
 			   "x", 1);
 		check_equal(await(me, &op), -ETIMEDOUT);
 		set_device("RNR", 0);
 	}
 	shake_hands(me);
-	close_window(me, &window);
+	close_target(me, &target);
 }
 
-RANKS_TEST(a_goodbye_that_never_finds_one_is_given_up, .settings = "tcp_timeout=3s")
+RANKS_TEST(a_goodbye_that_never_finds_a_receive_is_given_up, .settings = "tcp_timeout=3s")
 {
 	struct op op;
 
@@ -209,7 +209,8 @@ static void never_give_up(struct rank *me)
 	check_ok(setenv("EFASIM_WITHOUT", "rnr-retry", 1));
 }
 
-RANKS_TEST(nor_do_they_on_a_device_that_tries_for_ever, .ranks = 4, .before_open = never_give_up)
+RANKS_TEST(stalled_peers_hold_nobody_up_on_a_device_with_endless_rnr_retries, .ranks = 4,
+	   .before_open = never_give_up)
 {
 	stall(me, false);
 }

@@ -104,7 +104,7 @@ RANKS_TEST(a_sender_keeps_to_the_window)
 	}
 }
 
-RANKS_TEST(sends_that_promise_more_leave_with_the_last_or_with_the_next_turn)
+RANKS_TEST(sends_with_weft_more_leave_with_the_last_or_with_the_next_turn)
 {
 	struct weft_msg more = {.peer = me->other, .tag = 1, .flags = WEFT_MORE};
 	void *word = patterned(8, 1);

@@ -107,7 +107,7 @@ static void outlive(struct rank *me)
 	*shared_word(me) = 2;
 }
 
-TEST(the_next_owner_of_a_number_gets_nothing_and_hides_no_death)
+TEST(the_next_owner_of_a_qp_number_gets_nothing_and_hides_no_death)
 {
 	struct plan plan = {.ranks = 3,
 			    .may_die = 1 << 1,
@@ -122,7 +122,7 @@ TEST(the_next_owner_of_a_number_gets_nothing_and_hides_no_death)
 	}
 }
 
-RANKS_TEST(the_last_words_of_a_numbers_owner_are_not_taken_for_its_heirs, .ranks = 3,
+RANKS_TEST(late_packets_from_a_qp_number_are_not_taken_for_its_next_owners, .ranks = 3,
 	   .may_die = 1 << 1, .before_open = reuse_numbers)
 {
 	weft_peer_id peer;

@@ -79,16 +79,16 @@ static inline const char *pass(struct rank *me, size_t size, uint64_t tag)
 	return op.done.protocol;
 }
 
-/* A window whose key the initiator has looked up, so that its accesses may use the device. */
-static inline struct window open_known_window(struct rank *me, size_t size)
+/* A target whose key the initiator has looked up, so that its accesses may use the device. */
+static inline struct target open_known_target(struct rank *me, size_t size)
 {
-	struct window window =
-		open_window(me, (struct weft_region_opts){.length = size, .flags = READ_WRITE});
+	struct target target =
+		open_target(me, (struct weft_region_opts){.length = size, .flags = READ_WRITE});
 
 	if (is_initiator(me))
-		check_ok(read_at(me, &window, 0, NULL, 0));
+		check_ok(read_at(me, &target, 0, NULL, 0));
 	barrier(me);
-	return window;
+	return target;
 }
 
 static inline bool can_write(struct rank *me)

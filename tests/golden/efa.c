@@ -13,13 +13,13 @@
 #define HEAD(sequence, flags, kind) ANY8 sequence "00 0000 " flags " " kind " 00"
 /* A magic number, a version, a queue pair, a GID, an identity, a link and a serial. */
 #define HELLO "77656674 0100 0200" ZERO8 ZERO8 WORD("07") WORD("09") WORD("01")
-#define NO_WITNESS ZERO8 ZERO8 ZERO8 ZERO8
+#define NO_VALIDITY ZERO8 ZERO8 ZERO8 ZERO8
 
 static void deliver_with_zeros(const char *text, size_t zeros)
 {
 	struct bytes packet = hex(text);
 
-	memcpy(packet.at, &gpu_state.last.link, 8);
+	memcpy(packet.at, &fake_device.last.link, 8);
 	device_deliver(padded(packet.at, packet.size), packet.size + zeros, IMPOSTOR_QPN);
 	victim_turn();
 }
@@ -31,14 +31,15 @@ static void deliver(const char *text)
 
 static void join(void)
 {
-	struct bytes hello = hex(ZERO8 ZERO8 HELLO ZERO8 ZERO8 NO_WITNESS ANY8 ANY8);
+	struct bytes hello = hex(ZERO8 ZERO8 HELLO ZERO8 ZERO8 NO_VALIDITY ANY8 ANY8);
 
 	script_begin(&efa_wire, STRANGER | NO_SINGLE_COPY);
 	memcpy(hello.at + hello.size - 16, victim.address.bytes + ADDRESS_SECRET, 16);
 	device_deliver(hello.at, hello.size, IMPOSTOR_QPN);
 	victim_turn();
-	check_bytes(&gpu_state.last, WORD("09") "0000 0000 0000 01 00  77656674 0100 0100");
-	check_ok(memcmp((char *)&gpu_state.last + 40, victim.address.bytes + ADDRESS_IDENTITY, 8));
+	check_bytes(&fake_device.last, WORD("09") "0000 0000 0000 01 00  77656674 0100 0100");
+	check_ok(
+		memcmp((char *)&fake_device.last + 40, victim.address.bytes + ADDRESS_IDENTITY, 8));
 	deliver(HEAD("00", "0000", "04"));
 	check_equal(victim.arrivals, 1);
 }
@@ -84,7 +85,7 @@ TEST(golden_packets_of_whole_messages_are_understood)
 	script_end();
 }
 
-TEST(golden_packets_of_an_offer_its_withdrawal_and_a_bye_are_understood)
+TEST(golden_packets_of_an_rts_its_withdrawal_and_a_bye_are_understood)
 {
 	struct weft_completion found;
 
@@ -97,7 +98,7 @@ TEST(golden_packets_of_an_offer_its_withdrawal_and_a_bye_are_understood)
 	deliver(HEAD("01", "0000", "0d") ZERO8 ZERO8 ZERO8 WORD("05"));
 	check_equal(weft_peek(victim.endpoint, &any, &found, NULL), -ENOMSG);
 
-	deliver(HEAD("02", "0000", "02") HELLO WORD("6c") ZERO8 NO_WITNESS ZERO8 ZERO8);
+	deliver(HEAD("02", "0000", "02") HELLO WORD("6c") ZERO8 NO_VALIDITY ZERO8 ZERO8);
 	check_equal(victim.lost, -ESHUTDOWN);
 	script_end();
 }

@@ -188,7 +188,7 @@ TEST(an_active_message_is_answered_once_delivered)
 	finish();
 }
 
-TEST(an_offer_is_fetched_in_slices)
+TEST(an_rts_draws_a_cts_and_data_frames_follow)
 {
 	char text[4];
 

@@ -24,8 +24,8 @@ static uint64_t refusals_in_four;
 static bool proc_is_closed;
 
 /*
- * Crossed dials are settled by comparing identities, so the seed must decide their order. The other
- * bytes stay random, or tests that run at the same time would have the same addresses.
+ * Crossed dials are resolved by comparing identities, so the seed must decide their order. The
+ * other bytes stay random, or tests that run at the same time would have the same addresses.
  */
 __attribute__((visibility("default"))) ssize_t getrandom(void *buffer, size_t length,
 							 unsigned flags)

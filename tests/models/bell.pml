@@ -3,7 +3,7 @@
  * sleeps, still gets all news. A lost wake-up leaves it blocked, which spin reports.
  *
  * Two links share a bit of the bell. The first publishes cells. The second publishes by a seq_cst
- * store with no fence, as room, notices and settled slices are.
+ * store with no fence, as room, returns and ended slices are.
  *
  * breaks with: PUBLISH_FENCE=NONE
  * breaks with: OTHER_NEWS=RELEASE
@@ -15,7 +15,7 @@
 #define PUBLISH_FENCE SEQ_CST /* weft_shm_publish() */
 #endif
 #ifndef OTHER_NEWS
-#define OTHER_NEWS SEQ_CST /* weft_shm_publish_consumed(), post_notice() */
+#define OTHER_NEWS SEQ_CST /* weft_shm_publish_consumed(), weft_shm_post_return() */
 #endif
 #ifndef ARM
 #define ARM SEQ_CST /* cool() */

@@ -3,13 +3,13 @@
  * the owner then sees all that was written, and no access comes later. The gate is then opened for
  * another region, while the visitor still has the old serial.
  *
- * The owner waits until `settled` changes; bell.pml shows that it is woken then.
+ * The owner waits until `accesses_ended` changes; bell.pml shows that it is woken then.
  *
  * breaks with: LEAVE=RELAXED
  * breaks with: CLOSE=RELAXED
  * breaks with: REVIEW=RELAXED
  * breaks with: CLOSE_IN_TWO_STEPS
- * breaks with: SETTLED_READ_LAST
+ * breaks with: ENDED_READ_LAST
  */
 #ifndef LEAVE
 #define LEAVE SEQ_CST /* weft_gate_leave() */
@@ -30,18 +30,18 @@
 #define OWNER 0
 #define VISITOR 1
 #define GATE 0
-#define SETTLED 1
+#define ENDED 1
 #define REGION(serial) (1 + serial)
 #define WORDS 4
 #include "memory.pml"
 
-byte offered;    /* The newest serial. It goes through a ring, which orders it. */
+byte published;    /* The newest serial. It goes through a ring, which orders it. */
 byte content[3]; /* What each region should hold. Only the checks read it. */
 
 inline leave() {
 	update(VISITOR, GATE, gate, gate - 1, LEAVE);
 	if
-	:: SERIAL(gate) != serial -> update(VISITOR, SETTLED, gate, gate + 1, SEQ_CST)
+	:: SERIAL(gate) != serial -> update(VISITOR, ENDED, gate, gate + 1, SEQ_CST)
 	:: else
 	fi
 }
@@ -49,10 +49,10 @@ inline leave() {
 active proctype visitor() {
 	byte n, gate, serial;
 
-	offered;
+	published;
 	for (n : 1 .. ACCESSES) {
 		if
-		:: serial = offered
+		:: serial = published
 		:: serial
 		fi;
 		update(VISITOR, GATE, gate, gate + 1, SEQ_CST); /* weft_gate_enter() */
@@ -70,26 +70,26 @@ active proctype visitor() {
 inline await_empty() {
 	do
 	::
-#ifndef SETTLED_READ_LAST
-		load(OWNER, SETTLED, settled, SEQ_CST); /* weft_shm_link_work() */
+#ifndef ENDED_READ_LAST
+		load(OWNER, ENDED, accesses_ended, SEQ_CST); /* weft_shm_link_work() */
 #endif
 		load(OWNER, GATE, gate, REVIEW);
-#ifdef SETTLED_READ_LAST
-		load(OWNER, SETTLED, settled, SEQ_CST);
+#ifdef ENDED_READ_LAST
+		load(OWNER, ENDED, accesses_ended, SEQ_CST);
 #endif
 		if
-		:: gate & OCCUPANTS -> memory[SETTLED] != settled
+		:: gate & OCCUPANTS -> memory[ENDED] != accesses_ended
 		:: else -> break
 		fi
 	od
 }
 
 active proctype owner() {
-	byte serial, gate, settled;
+	byte serial, gate, accesses_ended;
 
 	for (serial : 1 .. 2) {
 		update(OWNER, GATE, gate, gate | serial << 4, SEQ_CST); /* create() */
-		offered = serial;
+		published = serial;
 #ifndef CLOSE_IN_TWO_STEPS
 		update(OWNER, GATE, gate, gate & OCCUPANTS, CLOSE);
 #else

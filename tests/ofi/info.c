@@ -75,7 +75,7 @@ TEST(unsupported_hints_are_refused_and_the_log_says_why)
 	check_no_data(hints_for((struct setup){0}), "not a number", "node \"not a number\"");
 }
 
-TEST(with_no_hints_there_is_one_entry_that_demands_nothing)
+TEST(with_no_hints_there_is_one_entry_that_requires_no_mode)
 {
 	struct fi_info *info = answer_to(NULL);
 
@@ -121,7 +121,7 @@ TEST(the_environment_chooses_progress_for_a_program_that_does_not)
 	fi_freeinfo(manual);
 }
 
-TEST(the_old_region_modes_are_granted_and_the_new_ones_declined)
+TEST(the_old_region_modes_are_accepted_and_the_new_ones_declined)
 {
 	for (int mode = 1; mode <= FI_MR_ENDPOINT; mode *= 2) {
 		struct fi_info *info = answer_to(hints_for((struct setup){.mr_mode = mode}));

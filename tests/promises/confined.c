@@ -105,7 +105,7 @@ static bool run_limited(void (*before)(struct party *party), int resource, const
 	return named;
 }
 
-TEST(with_any_number_of_descriptors)
+TEST(weft_works_or_names_the_limit_with_any_number_of_descriptors)
 {
 	int lowest = dup(0), spare = 0;
 
@@ -124,7 +124,7 @@ static void impose_without_root(struct party *party)
 	impose(party);
 }
 
-TEST(with_little_or_no_locked_memory)
+TEST(weft_works_or_names_the_limit_with_little_or_no_locked_memory)
 {
 	struct rlimit most;
 
@@ -135,7 +135,7 @@ TEST(with_little_or_no_locked_memory)
 }
 
 /* A shared file that grew past the limit would raise SIGXFSZ. */
-TEST(with_a_limit_on_the_size_of_files)
+TEST(weft_works_or_names_the_limit_on_the_size_of_files)
 {
 	bool named = false;
 
@@ -153,12 +153,12 @@ static void refuse_the_optional(struct party *party)
 	refuse_system_call(SCMP_SYS(process_vm_writev), EPERM);
 }
 
-TEST(with_io_uring_and_single_copy_refused)
+TEST(weft_works_with_io_uring_and_single_copy_refused)
 {
 	run_both_ways((struct pairing){refuse_the_optional});
 }
 
-TEST(as_an_ordinary_user)
+TEST(weft_works_as_an_ordinary_user)
 {
 	if (!geteuid() && profile()->devices[0]) {
 		printf("skipped: the software device belongs to root\n");
@@ -188,14 +188,14 @@ static pid_t fork_as_pid_1(int side)
 	_exit(status != 0);
 }
 
-TEST(as_pid_1_of_separate_namespaces)
+TEST(weft_works_as_pid_1_of_separate_namespaces)
 {
 	need_root();
 	run_both_ways((struct pairing){.spawn = fork_as_pid_1});
 }
 
 /* Last, since the process stays in its namespace. */
-TEST(with_a_tiny_dev_shm)
+TEST(weft_works_with_a_tiny_dev_shm)
 {
 	if (!enter_private_files())
 		skip();

@@ -77,13 +77,13 @@ static void receive_range(struct rank *me, uint64_t from, uint64_t to)
 	}
 }
 
-static void write_and_read(struct rank *me, const struct window *window)
+static void write_and_read(struct rank *me, const struct target *target)
 {
-	char *out = patterned(window->size, (uint64_t)me->id), *in = blank(window->size);
+	char *out = patterned(target->size, (uint64_t)me->id), *in = blank(target->size);
 
-	check_ok(write_at(me, window, 0, out, window->size));
-	check_ok(read_at(me, window, 0, in, window->size));
-	check(has_pattern(in, window->size, (uint64_t)me->id));
+	check_ok(write_at(me, target, 0, out, target->size));
+	check_ok(read_at(me, target, 0, in, target->size));
+	check(has_pattern(in, target->size, (uint64_t)me->id));
 	free(out);
 	free(in);
 }
@@ -93,12 +93,12 @@ RANKS_TEST(a_flood_stays_within_the_budget_and_all_of_it_arrives, .ranks = 3,
 	   .before_open = scaled_budget)
 {
 	uint64_t count = test_scale(60000, 10000000), sent = 0;
-	struct window window = {.memory = blank(LARGE), .size = LARGE, .peer = me->other};
-	struct weft_region_opts region = {window.memory, LARGE,
+	struct target target = {.memory = blank(LARGE), .size = LARGE, .peer = me->other};
+	struct weft_region_opts region = {target.memory, LARGE,
 					  .flags = READ_WRITE | WEFT_REGION_KEY};
 
 	alarm((unsigned)test_scale(120, 800));
-	check_ok(weft_region_register(me->endpoint, &region, &window.key));
+	check_ok(weft_region_register(me->endpoint, &region, &target.key));
 	shake_hands(me);
 	size_t resident = resident_bytes();
 
@@ -121,12 +121,12 @@ RANKS_TEST(a_flood_stays_within_the_budget_and_all_of_it_arrives, .ranks = 3,
 #ifdef SANITIZED
 	(void)resident;
 #else
-	/* The accounts are honest, but for the allocator's own words and the transport's buffers.
+	/* The accounts cover all but the allocator's overhead and the transport's buffers.
 	 */
 	check(resident_bytes() <= resident + budget + budget / 8 + PER_CONNECTION + 8 * MIB);
 #endif
 	if (me->id < 2)
-		write_and_read(me, &window);
+		write_and_read(me, &target);
 	for (size_t size = 1; size <= LARGE && me->id != 1; size *= 2)
 		me->id ? send_pattern(me, me->other, size, size)
 		       : (void)receive_pattern(me, me->peers[2], size, size);
@@ -136,8 +136,8 @@ RANKS_TEST(a_flood_stays_within_the_budget_and_all_of_it_arrives, .ranks = 3,
 	if (!me->id)
 		receive_range(me, 0, count);
 	check_equal(stats_of(me).unexpected_bytes, 0);
-	deregister(me, window.key);
-	free(window.memory);
+	deregister(me, target.key);
+	free(target.memory);
 }
 
 static void modest_budget(struct rank *me)
@@ -146,7 +146,7 @@ static void modest_budget(struct rank *me)
 }
 
 /* The first size takes the least memory for its credit, and the second nearly the most. */
-RANKS_TEST(so_does_one_whose_messages_grow, .before_open = modest_budget)
+RANKS_TEST(a_flood_whose_messages_grow_stays_within_the_budget, .before_open = modest_budget)
 {
 	uint64_t small = budget / 256, all = 2 * small;
 
@@ -190,7 +190,7 @@ static void visit(struct rank *me, uint64_t number)
 }
 
 /* Rank 1 is a succession of endpoints. Rank 2 is a new peer that rank 0 asks for. */
-RANKS_TEST(peers_that_flood_and_leave_cannot_grow_it_without_bound, .ranks = 3,
+RANKS_TEST(peers_that_flood_and_leave_cannot_grow_memory_without_bound, .ranks = 3,
 	   .before_open = modest_budget)
 {
 	/* One visitor may arrive before the last is seen to have gone. */

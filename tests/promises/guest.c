@@ -156,7 +156,7 @@ static bool is_sigpipe_pending(void)
 	return sigismember(&pending, SIGPIPE);
 }
 
-RANKS_TEST(nor_does_logging_to_a_pipe_that_nobody_reads, .ranks = 1)
+RANKS_TEST(logging_to_a_pipe_that_nobody_reads_raises_no_sigpipe, .ranks = 1)
 {
 	int kept = dup(STDERR_FILENO), ends[2];
 	sigset_t sigpipe;

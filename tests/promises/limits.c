@@ -86,21 +86,21 @@ static void try_all(struct rank *me)
 }
 
 /* The fast paths only open once the peer and its region have been used. */
-RANKS_TEST(on_a_new_peer_and_on_one_in_use, .before_open = open_heap)
+RANKS_TEST(limits_hold_on_a_new_peer_and_on_one_in_use, .before_open = open_heap)
 {
 	try_all(me);
 	check_equal(info_of(me, me->other).state, WEFT_PEER_UNUSED);
 	setup.mapped = true;
-	struct window window = open_window(
+	struct target target = open_target(
 		me, (struct weft_region_opts){
 			    .length = MIB, .key = KEY, .flags = READ_WRITE | WEFT_REGION_KEY});
 
 	shake_hands(me);
 	for (int i = 0; i < 3 && is_initiator(me); i++)
-		check_ok(write_at(me, &window, 0, bytes, 8));
+		check_ok(write_at(me, &target, 0, bytes, 8));
 	try_all(me);
 	shake_hands(me);
 	check_equal(stats_of(me).unexpected_messages, 0);
-	check(!is_target(me) || is_blank(window.memory + 8, MIB - 8));
-	close_window(me, &window);
+	check(!is_target(me) || is_blank(target.memory + 8, MIB - 8));
+	close_target(me, &target);
 }

@@ -34,7 +34,7 @@ static void limit_to(int resource, rlim_t value)
 
 void become_ordinary_user(void)
 {
-	/* Descriptors in flight are counted by user, so tests that run side by side each take one.
+	/* Descriptors in flight are counted by user, so each concurrent test has its own.
 	 */
 	uid_t user = 20000 + (uid_t)getpid() % 40000;
 

@@ -80,11 +80,11 @@ static void go_round(struct rank *me)
 		check_ok(weft_mem_alloc(length + 1, &memory));
 	else
 		memory = me->id ? map_destination() : map_source();
-	struct window window =
-		open_window(me, (struct weft_region_opts){memory, length, .flags = READ_WRITE});
+	struct target target =
+		open_target(me, (struct weft_region_opts){memory, length, .flags = READ_WRITE});
 
 	if (!me->id) {
-		post_write(me, &op, &window, (struct weft_rma){0}, memory, length);
+		post_write(me, &op, &target, (struct weft_rma){0}, memory, length);
 		check_whole(me, &op, "wrote");
 		unmap(memory);
 	}
@@ -93,21 +93,21 @@ static void go_round(struct rank *me)
 		check_arrived(memory);
 		post_send(me, &op, (struct weft_msg){.peer = me->other}, memory, length);
 		check_whole(me, &op, "sent");
-		close_window(me, &window);
+		close_target(me, &target);
 		setup.mapped ? check_ok(weft_mem_free(memory)) : unmap(memory);
 		return;
 	}
 	for (int reading = 0; reading < 2; reading++) {
 		memory = map_destination();
 		if (reading)
-			post_read(me, &op, &window, (struct weft_rma){0}, memory, length);
+			post_read(me, &op, &target, (struct weft_rma){0}, memory, length);
 		else
 			post_recv(me, &op, (struct weft_msg){.peer = me->other}, memory, length);
 		check_whole(me, &op, reading ? "read" : "received");
 		check_arrived(memory);
 		unmap(memory);
 	}
-	close_window(me, &window);
+	close_target(me, &target);
 }
 
 static void run(bool mapped)
@@ -122,7 +122,7 @@ TEST(a_huge_buffer_is_written_sent_and_read)
 	run(false);
 }
 
-TEST(so_is_a_huge_allocation)
+TEST(a_huge_allocation_is_written_sent_and_read)
 {
 	if (strcmp(profile()->name, "shm") != 0) {
 		printf("skipped: it takes real memory, and only differs where peers map it\n");

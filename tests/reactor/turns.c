@@ -277,7 +277,7 @@ static void remove_address(struct script *script)
 	check_ok(weft_table_remove(script->me->table, script->me->other));
 }
 
-/* Each cause, in each window: after the last turn, while sources are armed, and after the yes. */
+/* Each cause, at each moment: after the last turn, while sources are armed, and after the yes. */
 TEST(no_wake_up_is_lost_before_during_or_after_preparing_to_sleep)
 {
 	static void (*const causes[])(struct script *) = {wake, post_to_self, start_timer,
@@ -285,16 +285,16 @@ TEST(no_wake_up_is_lost_before_during_or_after_preparing_to_sleep)
 
 	for (size_t i = 0; i < COUNT(causes); i++) {
 		/* Once it has agreed to sleep, a source must see to its own wake-up. */
-		for (int window = 0; window < (causes[i] == give_work ? 2 : 3); window++) {
+		for (int moment = 0; moment < (causes[i] == give_work ? 2 : 3); moment++) {
 			struct rank me = open_stepped();
-			struct script script = {.while_arming = window == 1 ? causes[i] : NULL};
+			struct script script = {.while_arming = moment == 1 ? causes[i] : NULL};
 
 			add_script(&me, &script);
-			if (window == 0)
+			if (moment == 0)
 				causes[i](&script);
 			int timeout = sleep_time(&me);
 
-			if (window == 2) {
+			if (moment == 2) {
 				check(timeout == -1 && !would_wake(&me));
 				causes[i](&script);
 			}

@@ -18,7 +18,7 @@ static uint16_t next;
 static void open_device(struct weft_address *address)
 {
 	next = 0;
-	gpu_state = (struct gpu_state){0};
+	fake_device = (struct fake_device){0};
 	address->bytes[ADDRESS_FLAGS] = 1 << 3;
 	address->bytes[ADDRESS_QPN] = IMPOSTOR_QPN;
 }
@@ -29,9 +29,9 @@ static void send_packet(void *bytes, size_t size, uint32_t from)
 	struct weft_efa_hello *hello = bytes;
 
 	if (head->kind != WEFT_EFA_JOIN)
-		head->link ^= gpu_state.last.link;
+		head->link ^= fake_device.last.link;
 	head->sequence += head->kind >= WEFT_EFA_INLINE ? next++ : next;
-	head->ack += gpu_state.sent;
+	head->ack += fake_device.sent;
 	if (head->kind <= WEFT_EFA_BYE) {
 		memset(hello->gid, 0, sizeof(hello->gid));
 		hello->qpn = IMPOSTOR_QPN;
@@ -51,9 +51,9 @@ static void act(const struct step *step)
 	else if (step->verb == NOTIFY)
 		device_notify((uint32_t)step->imm, step->size);
 	else if (step->verb == FAIL)
-		gpu_state.status = step->arg;
+		fake_device.status = step->arg;
 	else
-		gpu_state.stalled = !gpu_state.stalled;
+		fake_device.stalled = !fake_device.stalled;
 }
 
 static void put(const struct weft_header *header, const void *payload)
@@ -84,7 +84,7 @@ static void hear(void)
 
 static void stop_stalling(void)
 {
-	gpu_state.stalled = false;
+	fake_device.stalled = false;
 }
 
 static void add_hello(enum weft_efa_kind kind, uint32_t code)
@@ -122,17 +122,17 @@ static void announce(struct weft_header header)
 const struct wire efa_wire = {"efa", VERBS,         open_device, act,     put,
 			      hear,  stop_stalling, join,        announce};
 
-static void add_loan(uint64_t token, size_t spans)
+static void add_rts_with_source(uint64_t token, size_t spans)
 {
 	struct {
 		struct weft_efa_packet front;
 		struct weft_efa_validity validity;
 		struct weft_efa_span spans[2];
-	} offer = {{.head.kind = WEFT_EFA_RTS, .length = LARGE, .token = token},
-		   {.span.length = 8},
-		   {{.length = 100}, {.length = LARGE - 100}}};
+	} rts = {{.head.kind = WEFT_EFA_RTS, .length = LARGE, .token = token},
+		 {.span.length = 8},
+		 {{.length = 100}, {.length = LARGE - 100}}};
 
-	STEP_WITH(PACKET, 0, sizeof(offer) + (spans - 2) * sizeof(*offer.spans), &offer);
+	STEP_WITH(PACKET, 0, sizeof(rts) + (spans - 2) * sizeof(*rts.spans), &rts);
 }
 
 SEED(efa_the_victim_calls_and_is_left, &efa_wire, 0)
@@ -161,7 +161,7 @@ SEED(efa_a_caller_needs_the_secret, &efa_wire, STRANGER)
 		.magic = WEFT_EFA_MAGIC, .version = WEFT_EFA_VERSION, .link = 7, .secret = {1}};
 
 	STEP_WITH(PACKET, 0, sizeof(hello), &hello);
-	check(!gpu_state.last.link);
+	check(!fake_device.last.link);
 	join();
 }
 
@@ -201,11 +201,11 @@ SEED(efa_read_both_ways, &efa_wire, 0)
 	join();
 	STEP(RECEIVE, MAPPABLE | VECTOR, .size = LARGE);
 	STEP(RECEIVE, .size = LARGE);
-	add_loan(8, 2);
+	add_rts_with_source(8, 2);
 	expect_end(0, 0);
-	check_equal(gpu_state.rdma_bytes, LARGE + 8);
+	check_equal(fake_device.rdma_bytes, LARGE + 8);
 	STEP(STALL);
-	add_loan(9, 2);
+	add_rts_with_source(9, 2);
 	ADD_PACKET(WEFT_EFA_WITHDRAW, 0, .token = 9);
 	STEP(STALL);
 	expect_end(1, -ECANCELED);
@@ -216,13 +216,13 @@ SEED(efa_read_both_ways, &efa_wire, 0)
 
 SEED(efa_the_victim_reaches_a_region_by_rdma, &efa_wire, 0)
 {
-	struct weft_packed_rkey offer = {{0, MIB, WEFT_REGION_READ | WEFT_REGION_WRITE},
-					 WEFT_PATH_RDMA,
-					 .native = {{0, MIB, 0, WEFT_EFA_READS | WEFT_EFA_WRITES}}};
+	struct weft_packed_rkey rkey = {{0, MIB, WEFT_REGION_READ | WEFT_REGION_WRITE},
+					WEFT_PATH_RDMA,
+					.native = {{0, MIB, 0, WEFT_EFA_READS | WEFT_EFA_WRITES}}};
 
 	join();
 	STEP(WRITE, .size = 64, .flags = WEFT_NATIVE | WEFT_IMM);
-	add_reply(0, (struct weft_reply){.request = WEFT_RMA_LOOKUP}, &offer, sizeof(offer));
+	add_reply(0, (struct weft_reply){.request = WEFT_RMA_LOOKUP}, &rkey, sizeof(rkey));
 	STEP(READ, MAPPABLE, .size = LARGE, .flags = WEFT_NATIVE);
 	STEP(NOTIFY, .size = 8);
 	expect_end(0, 0);
@@ -235,7 +235,7 @@ SEED(efa_the_victim_reaches_a_region_by_rdma, &efa_wire, 0)
 REFUSED_PACKET(efa_an_inline_message_past_the_limit_is_refused, "inline message of 9 bytes",
 	       STEP_WITH(PACKET, 0, WEFT_EFA_INLINE_HEAD + WEFT_EFA_INLINE_MAX + 1,
 			 &(struct weft_efa_head){.kind = WEFT_EFA_INLINE}))
-REFUSED_PACKET(efa_a_loan_with_too_many_spans_is_refused, "for other bytes",
-	       add_loan(1, WEFT_IOV_MAX + 1))
-REFUSED_PACKET(efa_a_number_past_the_window_is_refused, "outside its window",
+REFUSED_PACKET(efa_an_rts_with_too_many_spans_is_refused, "for other bytes",
+	       add_rts_with_source(1, WEFT_IOV_MAX + 1))
+REFUSED_PACKET(efa_a_sequence_number_past_the_window_is_refused, "outside its window",
 	       ADD_PACKET(WEFT_EFA_EAGER, 0, .head.sequence = WEFT_EFA_WINDOW))

@@ -5,7 +5,7 @@
 #define DEPTH 32
 #define QUEUE_MAX 1024
 
-struct gpu_state gpu_state;
+struct fake_device fake_device;
 
 struct queue {
 	struct ibv_wc at[QUEUE_MAX];
@@ -40,7 +40,7 @@ static bool pop(struct queue *queue, struct ibv_wc *out)
 static int next_poll(struct ibv_cq_ex *cq)
 {
 	if (!pop(&me.arrivals, &me.current) &&
-	    (gpu_state.stalled || !pop(&me.results, &me.current)))
+	    (fake_device.stalled || !pop(&me.results, &me.current)))
 		return ENOENT;
 	cq->wr_id = me.current.wr_id;
 	cq->status = me.current.status;
@@ -167,11 +167,11 @@ static void set_data(struct ibv_qp_ex *qp, void *bytes, size_t size)
 		memset(bytes, 0, size);
 	memcpy(copy, bytes, size);
 	if (me.opcode != IBV_WR_SEND)
-		gpu_state.rdma_bytes += size;
+		fake_device.rdma_bytes += size;
 	else if (head->kind < WEFT_EFA_BYE)
-		memcpy(&gpu_state.last, copy, sizeof(gpu_state.last));
+		memcpy(&fake_device.last, copy, sizeof(fake_device.last));
 	else if (head->kind >= WEFT_EFA_INLINE)
-		gpu_state.sent = head->sequence + 1;
+		fake_device.sent = head->sequence + 1;
 }
 
 static void set_sge(struct ibv_qp_ex *qp, uint32_t key, uint64_t address, uint32_t size)
@@ -186,9 +186,9 @@ static void set_target(struct ibv_qp_ex *qp, struct ibv_ah *handle, uint32_t qpn
 
 	(void)handle, (void)qpn, (void)qkey;
 	done->wr_id = qp->wr_id;
-	done->vendor_err = gpu_state.status;
-	done->status = gpu_state.status ? IBV_WC_GENERAL_ERR : IBV_WC_SUCCESS;
-	gpu_state.status = 0;
+	done->vendor_err = fake_device.status;
+	done->status = fake_device.status ? IBV_WC_GENERAL_ERR : IBV_WC_SUCCESS;
+	fake_device.status = 0;
 }
 
 int weft_efa_device_open(struct weft_efa_device *device, struct ibv_device *which)

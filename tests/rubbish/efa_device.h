@@ -12,13 +12,13 @@
 #define IMPOSTOR_QPN 2
 #define RDMA_MAX (32 * KIB)
 
-extern struct gpu_state {
+extern struct fake_device {
 	unsigned status;            /* What the victim's next request ends with. */
 	bool stalled;               /* Its requests stay unfinished. */
 	struct weft_efa_hello last; /* The last that it sent. */
 	uint16_t sent;              /* The number of its next packet. */
 	size_t rdma_bytes;
-} gpu_state;
+} fake_device;
 
 /* Each is dropped if the victim has no receive posted. */
 void device_deliver(const void *packet, size_t size, uint32_t from);

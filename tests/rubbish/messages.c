@@ -109,13 +109,12 @@ SEED(frames_apply_each_atomic, NULL, 0)
 
 SEED(frames_answer_the_victim, NULL, 0)
 {
-	struct weft_packed_rkey offer = {{0, MIB, WEFT_REGION_READ | WEFT_REGION_WRITE}};
+	struct weft_packed_rkey rkey = {{0, MIB, WEFT_REGION_READ | WEFT_REGION_WRITE}};
 
 	play.wire->join();
 	STEP(READ, VECTOR, .size = 40 * KIB);
 	if (play.wire != &tcp_wire)
-		add_reply(0, (struct weft_reply){.request = WEFT_RMA_LOOKUP}, &offer,
-			  sizeof(offer));
+		add_reply(0, (struct weft_reply){.request = WEFT_RMA_LOOKUP}, &rkey, sizeof(rkey));
 	STEP(WRITE, .size = 64, .flags = WEFT_IMM);
 	STEP(ATOMIC, .size = 16);
 	STEP(READ, .size = 8);
@@ -155,14 +154,14 @@ REFUSED(an_active_message_past_the_limit_is_refused, "it sent",
 	STEP(MESSAGE, .size = WEFT_ACTIVE_MAX + 1, .tag = HANDLER_ID, .flags = WEFT_ACTIVE))
 REFUSED(an_active_id_past_the_limit_is_refused, "past the limits",
 	STEP(MESSAGE, .tag = WEFT_ACTIVE_IDS, .flags = WEFT_ACTIVE))
-REFUSED(credit_past_the_window_is_refused, "more credit",
+REFUSED(more_credit_than_was_given_is_refused, "more credit",
 	STEP(MESSAGE, .tag = 1, .flags = WEFT_WIRE_CREDIT))
 REFUSED(a_chunk_past_the_limit_is_refused, "malformed RMA request",
 	add_request(PLAIN_KEY, 0,
 		    (struct weft_request){WEFT_RMA_READ, .size = WEFT_RMA_CHUNK + 1,
 					  .length = REGION_SIZE},
 		    0))
-REFUSED(room_past_the_notices_sent_is_refused, "more notices",
+REFUSED(room_for_more_notices_than_were_sent_is_refused, "more notices",
 	STEP(FRAME, .size = 1, .tag = 1, .payload = {WEFT_RMA_ROOM}))
 
 SEED(messages_past_the_credit_are_refused, NULL, SMALL_BUDGET)
@@ -177,17 +176,16 @@ SEED(messages_past_the_credit_are_refused, NULL, SMALL_BUDGET)
 	check_equal(stats.unexpected_messages, MIB / (16000 + 256));
 }
 
-/* The window holds back the last chunks of the last write, which are answered all the same. */
+/* The in-flight limit holds back the last write's last chunks. They are answered all the same. */
 SEED(frames_answer_chunks_that_have_not_left, NULL, 0)
 {
-	struct weft_packed_rkey offer = {{0, MIB, WEFT_REGION_READ | WEFT_REGION_WRITE}};
+	struct weft_packed_rkey rkey = {{0, MIB, WEFT_REGION_READ | WEFT_REGION_WRITE}};
 
 	play.wire->join();
 	for (int i = 0; i < 6; i++)
 		STEP(i < 5 ? READ : WRITE, .size = 192 * KIB, .flags = WEFT_IMM);
 	if (play.wire != &tcp_wire)
-		add_reply(0, (struct weft_reply){.request = WEFT_RMA_LOOKUP}, &offer,
-			  sizeof(offer));
+		add_reply(0, (struct weft_reply){.request = WEFT_RMA_LOOKUP}, &rkey, sizeof(rkey));
 	struct step reply = {FRAME, .hurried = 1, .size = sizeof(struct weft_reply),
 			     .tag = token_of(5)};
 

@@ -264,7 +264,7 @@ static void play_round(struct rank *me)
 	}
 }
 
-TEST(only_the_scribbler_fails)
+TEST(scribbling_on_shared_memory_fails_only_the_scribbler)
 {
 	uint64_t random = test_seed(), rounds = test_scale(60, 1000);
 

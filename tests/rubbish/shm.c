@@ -20,7 +20,7 @@ enum {
 	PACKET,
 	HANG_UP,
 	CELL,    /* The next. Its word's position counts from there. */
-	NOTICE,  /* The same. */
+	RETURN,  /* The next entry of the return queue, likewise. */
 	LEND,    /* Fills in command `arg` of ours. */
 	BORROW,  /* And of the victim's. */
 	POKE,    /* `size` bytes of payload, at the offset `tag` in the map `arg`. */
@@ -46,7 +46,7 @@ struct packet {
 	uint8_t files[4];
 };
 
-struct loan {
+struct command_fields {
 	uint64_t claim, wanted, count, spans[2][2];
 	struct weft_mem_handle handle;
 };
@@ -219,17 +219,17 @@ static void fill_command(struct weft_shm_segment *segment, const struct step *st
 {
 	struct weft_shm_command *command = &segment->commands[step->arg % WEFT_SHM_COMMANDS];
 	struct weft_shm_buffers *buffers = step->verb == LEND ? &command->source : &command->target;
-	struct loan loan;
+	struct command_fields fields;
 
-	memcpy(&loan, step->bytes, sizeof(loan));
-	command->claim ^= loan.claim;
-	command->wanted = loan.wanted;
-	buffers->count = loan.count;
+	memcpy(&fields, step->bytes, sizeof(fields));
+	command->claim ^= fields.claim;
+	command->wanted = fields.wanted;
+	buffers->count = fields.count;
 	for (size_t i = 0; i < WEFT_SHM_IOV_MAX; i++) {
-		buffers->at[i].address = loan.spans[i > 0][0];
-		buffers->at[i].length = loan.spans[i > 0][1];
+		buffers->at[i].address = fields.spans[i > 0][0];
+		buffers->at[i].length = fields.spans[i > 0][1];
 	}
-	command->source_handle = command->target_handle = loan.handle;
+	command->source_handle = command->target_handle = fields.handle;
 	me.out->accesses_ended++;
 }
 
@@ -339,9 +339,9 @@ static void add_cell(uint8_t kind, uint8_t slot, struct weft_header header)
 	STEP_WITH(CELL, 0, 0, &cell);
 }
 
-static void add_notice(uint8_t kind, uint8_t slot, uint8_t code)
+static void add_return(uint8_t kind, uint8_t slot, uint8_t code)
 {
-	STEP(NOTICE, .tag = WEFT_SHM_WORD(UINT32_MAX, kind, slot, code));
+	STEP(RETURN, .tag = WEFT_SHM_WORD(UINT32_MAX, kind, slot, code));
 }
 
 /* With its heap, and with its first gate open. */
@@ -373,9 +373,9 @@ const struct wire shm_wire = {"shm", VERBS,     open_listener, act,     put,
 
 static const struct weft_mem_handle heap_handle = {WEFT_MEM_HEAP, HEAP_AT, HEAP_SIZE, 1};
 
-static struct loan loan_at(uint64_t address, uint64_t claim)
+static struct command_fields command_at(uint64_t address, uint64_t claim)
 {
-	return (struct loan){
+	return (struct command_fields){
 		claim, LARGE, 2, {{address + 64, 100}, {address + KIB, LARGE - 100}}, heap_handle};
 }
 
@@ -469,8 +469,8 @@ SEED(shm_a_late_hello_is_sent_again_with_its_messages, &shm_wire, 0)
 
 static void lend_and_borrow(enum weft_shm_kind id, uint64_t address, unsigned manner)
 {
-	struct loan lent = loan_at(address, 0);
-	struct loan borrowed = loan_at(address, 2 * WEFT_SHM_CLAIM_ONE_BACK);
+	struct command_fields lent = command_at(address, 0);
+	struct command_fields borrowed = command_at(address, 2 * WEFT_SHM_CLAIM_ONE_BACK);
 
 	join();
 	STEP_WITH(LEND, 3, 0, &lent);
@@ -479,10 +479,10 @@ static void lend_and_borrow(enum weft_shm_kind id, uint64_t address, unsigned ma
 	expect_end(0, 0);
 	STEP(SEND, manner, .size = LARGE);
 	STEP_WITH(BORROW, 0, 0, &borrowed);
-	add_notice(id, 0, 0);
+	add_return(id, 0, 0);
 	check(is_blank(arena + 64, 100) == (id == WEFT_SHM_IOV));
 	check_equal(me.in->commands[0].claim, 0);
-	add_notice(WEFT_SHM_RETURN, 0, 0);
+	add_return(WEFT_SHM_RETURN, 0, 0);
 	expect_end(1, 0);
 }
 
@@ -495,12 +495,12 @@ SEED(shm_a_slice_to_an_address_that_is_null_or_wraps_goes_back, &shm_wire, 0)
 {
 	join();
 	for (uint8_t slot = 0; slot < 2; slot++) {
-		struct loan wild = {
+		struct command_fields wild = {
 			2 * WEFT_SHM_CLAIM_ONE_BACK, LARGE, 1, {{-(uint64_t)slot, LARGE}}};
 
 		STEP(SEND, .size = LARGE);
 		STEP_WITH(BORROW, slot, 0, &wild);
-		add_notice(WEFT_SHM_IOV, slot, 0);
+		add_return(WEFT_SHM_IOV, slot, 0);
 		check_equal(me.in->commands[slot].claim, wild.claim);
 	}
 	check_equal(me.in->accesses_ended, 2);
@@ -512,9 +512,9 @@ SEED(shm_ipc_both_ways, &shm_wire, 0)
 	add_cell(WEFT_SHM_DROP, 0, (struct weft_header){HEAP_AT, 1, WEFT_MEM_HEAP});
 }
 
-SEED(shm_ipc_that_claims_to_be_on_a_device, &shm_wire, 0)
+SEED(shm_ipc_that_claims_to_be_on_a_gpu, &shm_wire, 0)
 {
-	struct loan lent = {.count = 1, {{HEAP_AT, 3 * LARGE}}, heap_handle};
+	struct command_fields lent = {.count = 1, {{HEAP_AT, 3 * LARGE}}, heap_handle};
 
 	join();
 	STEP_WITH(LEND, 0, 0, &lent);
@@ -540,8 +540,8 @@ SEED(shm_a_command_cannot_come_back_twice, &shm_wire, 0)
 	join();
 	STEP(SEND, .size = LARGE);
 	STEP(SEND, .size = LARGE);
-	add_notice(WEFT_SHM_RETURN, 0, 0);
-	add_notice(WEFT_SHM_RETURN, 0, 0);
+	add_return(WEFT_SHM_RETURN, 0, 0);
+	add_return(WEFT_SHM_RETURN, 0, 0);
 	expect_loss("does not hold");
 	expect_end(0, 0);
 	expect_end(1, -EPROTO);
@@ -560,13 +560,13 @@ SEED(shm_sar_both_ways, &shm_wire, NO_SINGLE_COPY)
 	add_subkind(WEFT_SHM_CONTROL, WEFT_FRAME_CTS, 0,
 		    (struct weft_header){.tag = 7, .length = 199 * KIB, .token = token_of(1)});
 	STEP(CONSUME);
-	add_notice(WEFT_SHM_RETURN, 0, 0);
+	add_return(WEFT_SHM_RETURN, 0, 0);
 	expect_end(1, 0);
 }
 
 SEED(shm_a_deferred_message_is_lent_its_command_once, &shm_wire, 0)
 {
-	struct loan lent = loan_at(ARENA_AT, 0);
+	struct command_fields lent = command_at(ARENA_AT, 0);
 
 	join();
 	STEP(RECEIVE, .size = LARGE);
@@ -598,8 +598,8 @@ SEED(shm_commands_are_withdrawn, &shm_wire, 0)
 	STEP(RECEIVE, .size = LARGE);
 	announce((struct weft_header){.length = LARGE, .token = 1});
 	announce((struct weft_header){.length = LARGE, .token = 2, .flags = WEFT_WIRE_BUFFER});
-	STEP_WITH(LEND, 1, 0, &(struct loan){.claim = WEFT_SHM_CLAIM_WITHDRAWN});
-	STEP_WITH(LEND, 2, 0, &(struct loan){.claim = WEFT_SHM_CLAIM_WITHDRAWN});
+	STEP_WITH(LEND, 1, 0, &(struct command_fields){.claim = WEFT_SHM_CLAIM_WITHDRAWN});
+	STEP_WITH(LEND, 2, 0, &(struct command_fields){.claim = WEFT_SHM_CLAIM_WITHDRAWN});
 	for (uint64_t token = 1; token <= 2; token++)
 		add_subkind(WEFT_SHM_CONTROL, WEFT_FRAME_WITHDRAW, 0,
 			    (struct weft_header){.token = token});
@@ -608,15 +608,15 @@ SEED(shm_commands_are_withdrawn, &shm_wire, 0)
 
 SEED(shm_the_victim_maps_a_region, &shm_wire, 0)
 {
-	struct weft_packed_rkey offer = {
+	struct weft_packed_rkey rkey = {
 		{HEAP_AT + 64, 3 * LARGE, WEFT_REGION_READ | WEFT_REGION_WRITE, 1},
 		WEFT_PATH_MAPPED,
 		.gate_serial = 1};
 
-	memcpy(&offer.native, &heap_handle, sizeof(heap_handle));
+	memcpy(&rkey.native, &heap_handle, sizeof(heap_handle));
 	join();
 	STEP(WRITE, .size = 64, .tag = 5, .flags = WEFT_NATIVE);
-	add_reply(5, (struct weft_reply){.request = WEFT_RMA_LOOKUP}, &offer, sizeof(offer));
+	add_reply(5, (struct weft_reply){.request = WEFT_RMA_LOOKUP}, &rkey, sizeof(rkey));
 	STEP(READ, .size = 3 * LARGE - 8, .tag = 5, .imm = 8, .flags = WEFT_NATIVE);
 	STEP(ATOMIC, .size = 16, .tag = 5, .flags = WEFT_NATIVE);
 	STEP(WRITE, .size = 8, .tag = 5, .flags = WEFT_NATIVE | WEFT_IMM);
@@ -627,16 +627,16 @@ SEED(shm_the_victim_maps_a_region, &shm_wire, 0)
 /* A mapping starts on a page, so this word would lie across two lines: SIGBUS, on aarch64. */
 SEED(shm_an_atomic_does_not_follow_a_misaligned_handle, &shm_wire, 0)
 {
-	struct weft_packed_rkey offer = {{HEAP_AT + 64, 8, WEFT_REGION_READ | WEFT_REGION_WRITE, 1},
-					 WEFT_PATH_MAPPED,
-					 .gate_serial = 1};
+	struct weft_packed_rkey rkey = {{HEAP_AT + 64, 8, WEFT_REGION_READ | WEFT_REGION_WRITE, 1},
+					WEFT_PATH_MAPPED,
+					.gate_serial = 1};
 	struct weft_mem_handle handle = heap_handle;
 
 	handle.base++;
-	memcpy(&offer.native, &handle, sizeof(handle));
+	memcpy(&rkey.native, &handle, sizeof(handle));
 	join();
 	STEP(ATOMIC, .size = 8, .tag = 5, .flags = WEFT_NATIVE);
-	add_reply(5, (struct weft_reply){.request = WEFT_RMA_LOOKUP}, &offer, sizeof(offer));
+	add_reply(5, (struct weft_reply){.request = WEFT_RMA_LOOKUP}, &rkey, sizeof(rkey));
 	expect_end(0, -EOPNOTSUPP);
 }
 

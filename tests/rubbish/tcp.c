@@ -261,7 +261,7 @@ SEED(tcp_rendezvous_both_ways, &tcp_wire, 0)
 	expect_end(2, -ECANCELED);
 }
 
-SEED(tcp_offers_are_withdrawn_and_frames_come_in_pieces, &tcp_wire, 0)
+SEED(tcp_announced_messages_are_withdrawn_and_frames_come_in_pieces, &tcp_wire, 0)
 {
 	struct weft_tcp_head head = {WEFT_FRAME_MESSAGE, .size = 300, .tag = 4, .length = 300};
 
@@ -297,7 +297,7 @@ SEED(tcp_an_eager_frame_past_the_limit_is_refused, &tcp_wire, 0)
 			      "65537 bytes");
 }
 
-SEED(tcp_a_slice_past_the_limit_is_refused, &tcp_wire, 0)
+SEED(tcp_a_data_frame_past_the_limit_is_refused, &tcp_wire, 0)
 {
 	join();
 	STEP(RECEIVE);
@@ -306,7 +306,7 @@ SEED(tcp_a_slice_past_the_limit_is_refused, &tcp_wire, 0)
 		"1048577 bytes");
 }
 
-SEED(tcp_a_slice_past_its_receive_is_refused, &tcp_wire, 0)
+SEED(tcp_a_data_frame_past_its_receive_is_refused, &tcp_wire, 0)
 {
 	join();
 	STEP(RECEIVE, .size = LARGE);

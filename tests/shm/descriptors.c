@@ -111,12 +111,12 @@ static void talk_beside_silent_crowd(struct rank *me)
 	wake_crowd(me, crowd, ops);
 }
 
-RANKS_TEST(two_that_each_have_a_silent_crowd_connect, .before_open = become_user)
+RANKS_TEST(two_endpoints_that_each_have_a_silent_crowd_connect, .before_open = become_user)
 {
 	talk_beside_silent_crowd(me);
 }
 
-RANKS_TEST(two_whose_files_proc_does_not_show_ask_for_descriptors, .before_open = become_user)
+RANKS_TEST(peers_whose_files_proc_does_not_show_ask_for_descriptors, .before_open = become_user)
 {
 	prctl(PR_SET_DUMPABLE, 0);
 	talk_beside_silent_crowd(me);

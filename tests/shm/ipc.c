@@ -201,7 +201,7 @@ IPC_TEST(with_caching_off_entries_last_only_as_long_as_their_transfers,
 }
 
 /* With its ring full, the owner cannot tell of the free before the next message is looked at. */
-IPC_TEST(the_generation_tells_a_mapping_that_is_out_of_date)
+IPC_TEST(a_stale_mapping_is_detected_by_its_generation)
 {
 	struct weft_msg msg = {.peer = me->other, .tag = 2};
 	struct op op;

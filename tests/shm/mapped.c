@@ -14,43 +14,43 @@ static void use_mappable_memory(struct rank *me)
 
 #define MAPPED_TEST(name, ...) RANKS_TEST(name, .before_open = use_mappable_memory, __VA_ARGS__)
 
-static struct window open_and_touch(struct rank *me)
+static struct target open_and_touch(struct rank *me)
 {
-	struct window window =
-		open_window(me, (struct weft_region_opts){.length = BIG, .flags = READ_WRITE});
+	struct target target =
+		open_target(me, (struct weft_region_opts){.length = BIG, .flags = READ_WRITE});
 
 	if (is_initiator(me))
-		check_ok(write_at(me, &window, 0, &(uint64_t){0}, 8));
+		check_ok(write_at(me, &target, 0, &(uint64_t){0}, 8));
 	barrier(me);
-	return window;
+	return target;
 }
 
 static void use_a_stopped_target(struct rank *me)
 {
-	struct window windows[] = {open_and_touch(me), open_and_touch(me)};
+	struct target targets[] = {open_and_touch(me), open_and_touch(me)};
 	char *source = patterned(BIG, 1), *copy = blank(BIG);
 	uint64_t old;
 
 	if (is_initiator(me))
 		stop_rank(me, 1);
 	for (uint64_t i = 0; is_initiator(me) && i < 8; i++) {
-		struct window *window = &windows[i / 2 % 2];
+		struct target *target = &targets[i / 2 % 2];
 		struct op op = {0};
 
-		check_ok(weft_fetch_add(me->endpoint, window->peer, 5, &old, window->key, 0, &op));
+		check_ok(weft_fetch_add(me->endpoint, target->peer, 5, &old, target->key, 0, &op));
 		check_ok(await(me, &op));
 		check_text(op.done.protocol, "shm-mapped");
 		check_equal(old, 5 * (i / 4 * 2 + i % 2));
-		check_ok(weft_inject_write(me->endpoint, window->peer, source, 9, window->key, 8));
-		check_ok(flush(me, window->peer));
-		check_ok(write_at(me, window, 64, source, BIG - 64));
-		check_ok(read_at(me, window, 64, copy, BIG - 64));
+		check_ok(weft_inject_write(me->endpoint, target->peer, source, 9, target->key, 8));
+		check_ok(flush(me, target->peer));
+		check_ok(write_at(me, target, 64, source, BIG - 64));
+		check_ok(read_at(me, target, 64, copy, BIG - 64));
 		check(has_pattern(copy, BIG - 64, 1));
 	}
 	if (is_initiator(me))
 		continue_rank(me, 1);
-	close_window(me, &windows[0]);
-	close_window(me, &windows[1]);
+	close_target(me, &targets[0]);
+	close_target(me, &targets[1]);
 	while (stats_of(me).mappings)
 		pump(me, 1);
 	barrier(me);
@@ -102,92 +102,92 @@ static char *zeros(size_t size)
 	return memory;
 }
 
-static void write_through_trap(struct rank *me, const struct window *window)
+static void write_through_trap(struct rank *me, const struct target *target)
 {
 	struct op op = {0};
 
 	set_trap(zeros(MIB));
-	check_ok(weft_write(me->endpoint, window->peer, trap.page, 8, window->key, 8, &op));
+	check_ok(weft_write(me->endpoint, target->peer, trap.page, 8, target->key, 8, &op));
 	check_ok(await(me, &op));
 }
 
-static void check_waits(struct rank *me, const struct op *op, const struct window *window)
+static void check_waits(struct rank *me, const struct op *op, const struct target *target)
 {
 	settle(me);
-	check(!op->finished && is_blank(window->memory + 8, 8));
+	check(!op->finished && is_blank(target->memory + 8, 8));
 }
 
 MAPPED_TEST(a_deregistration_waits_for_an_access_that_is_under_way)
 {
-	struct window window = open_and_touch(me), other = open_and_touch(me);
+	struct target target = open_and_touch(me), other = open_and_touch(me);
 	struct op op = {0};
 
 	if (is_initiator(me)) {
-		write_through_trap(me, &window);
-		check_equal(write_at(me, &window, 0, "x", 1), -ENOKEY);
+		write_through_trap(me, &target);
+		check_equal(write_at(me, &target, 0, "x", 1), -ENOKEY);
 		return;
 	}
 	await_stop(me, 0);
-	check_ok(weft_region_deregister(me->endpoint, window.key, NULL, &op));
+	check_ok(weft_region_deregister(me->endpoint, target.key, NULL, &op));
 	deregister(me, other.key);
-	check_waits(me, &op, &window);
+	check_waits(me, &op, &target);
 	check_equal(stats_of(me).regions, 1);
 	continue_rank(me, 0);
 	check_ok(await(me, &op));
-	check(!window.memory[8] && !stats_of(me).regions);
+	check(!target.memory[8] && !stats_of(me).regions);
 }
 
 MAPPED_TEST(a_close_waits_for_an_access_that_is_under_way)
 {
-	struct window window = open_and_touch(me);
+	struct target target = open_and_touch(me);
 	struct op op = {0};
 
 	if (is_initiator(me)) {
-		write_through_trap(me, &window);
+		write_through_trap(me, &target);
 		return;
 	}
 	await_stop(me, 0);
 	check_ok(weft_endpoint_close(me->endpoint, 0, &op));
-	check_waits(me, &op, &window);
+	check_waits(me, &op, &target);
 	continue_rank(me, 0);
 	check_ok(await(me, &op));
-	check(!window.memory[8]);
+	check(!target.memory[8]);
 }
 
 MAPPED_TEST(a_peer_that_dies_in_mid_access_holds_nothing_up, .may_die = 1 << 0)
 {
-	struct window window = open_and_touch(me);
+	struct target target = open_and_touch(me);
 	struct op op = {0};
 
 	if (is_initiator(me))
-		write_through_trap(me, &window);
+		write_through_trap(me, &target);
 	await_stop(me, 0);
-	check_ok(weft_region_deregister(me->endpoint, window.key, NULL, &op));
-	check_waits(me, &op, &window);
+	check_ok(weft_region_deregister(me->endpoint, target.key, NULL, &op));
+	check_waits(me, &op, &target);
 	kill_rank(me, 0);
 	check_ok(await(me, &op));
 }
 
 MAPPED_TEST(an_initiator_that_is_idle_between_slices_holds_nothing_up)
 {
-	struct window window = open_and_touch(me);
+	struct target target = open_and_touch(me);
 	char *source = patterned(BIG, 1);
 	struct op op;
 
 	if (is_initiator(me)) {
-		post_write(me, &op, &window, (struct weft_rma){0}, source, BIG);
+		post_write(me, &op, &target, (struct weft_rma){0}, source, BIG);
 		pump(me, 0);
 		check(!op.finished);
 	}
 	barrier_without_progress(me);
 	if (is_target(me)) {
-		deregister(me, window.key);
-		check(has_pattern(window.memory, 8, 1) && is_blank(window.memory + MIB, BIG - MIB));
+		deregister(me, target.key);
+		check(has_pattern(target.memory, 8, 1) && is_blank(target.memory + MIB, BIG - MIB));
 	}
 	barrier_without_progress(me);
 	check(is_target(me) || await(me, &op) == -ENOKEY);
 	barrier(me);
-	check(is_initiator(me) || is_blank(window.memory + MIB, BIG - MIB));
+	check(is_initiator(me) || is_blank(target.memory + MIB, BIG - MIB));
 	free(source);
 }
 
@@ -238,10 +238,10 @@ MAPPED_TEST(a_cancelled_receive_waits_for_the_slice_that_its_sender_is_writing)
 
 RANKS_TEST(the_reason_for_going_by_messages_can_be_queried, .before_open = open_heap)
 {
-	struct window window = open_and_touch(me);
+	struct target target = open_and_touch(me);
 
 	check_mentions(info_of(me, me->other).reasons, "by messages");
 	if (is_target(me))
 		check_mentions(info_of(me, me->other).reasons, "weft_mem_alloc()");
-	close_window(me, &window);
+	close_target(me, &target);
 }

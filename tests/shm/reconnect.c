@@ -27,7 +27,7 @@ static void drop_other(struct rank *me)
 
 RANKS_TEST(a_failed_write_does_not_overwrite_a_later_one)
 {
-	struct window window = open_window(
+	struct target target = open_target(
 		me, (struct weft_region_opts){.length = sizeof("new"), .flags = READ_WRITE});
 	struct op old, new;
 
@@ -38,23 +38,23 @@ RANKS_TEST(a_failed_write_does_not_overwrite_a_later_one)
 		barrier_without_progress(me);
 		barrier_without_progress(me);
 		barrier(me);
-		check_text(window.memory, "new");
+		check_text(target.memory, "new");
 	} else {
 		struct weft_reactor *strangers = fill_backlog(me);
 
-		post_write(me, &old, &window, (struct weft_rma){0}, "old", sizeof("old"));
+		post_write(me, &old, &target, (struct weft_rma){0}, "old", sizeof("old"));
 		drop_other(me);
 		check_equal(await(me, &old), -ECONNABORTED);
 		barrier_without_progress(me);
 		barrier_without_progress(me);
 		receive_pattern(me, WEFT_PEER_ANY, 8, 1);
-		post_write(me, &new, &window, (struct weft_rma){0}, "new", sizeof("new"));
+		post_write(me, &new, &target, (struct weft_rma){0}, "new", sizeof("new"));
 		barrier_without_progress(me);
 		check_ok(await(me, &new));
 		check_ok(weft_reactor_close(strangers));
 		barrier(me);
 	}
-	close_window(me, &window);
+	close_target(me, &target);
 }
 
 static void check_next_message(struct rank *me, size_t size, uint64_t tag)
@@ -102,8 +102,8 @@ RANKS_TEST(messages_of_dropped_links_arrive_first_and_the_last_link_lives)
 /* Rank 1 has answered a read that rank 0 gave up, on a link that rank 0 has not seen yet. */
 RANKS_TEST(an_answer_for_a_dropped_link_breaks_no_protocol)
 {
-	struct window window =
-		open_window(me, (struct weft_region_opts){.length = 8, .flags = READ_WRITE});
+	struct target target =
+		open_target(me, (struct weft_region_opts){.length = 8, .flags = READ_WRITE});
 	uint64_t word;
 	struct op read;
 
@@ -111,7 +111,7 @@ RANKS_TEST(an_answer_for_a_dropped_link_breaks_no_protocol)
 	if (is_target(me))
 		send_pattern(me, me->other, 8, 1);
 	else
-		post_read(me, &read, &window, (struct weft_rma){0}, &word, sizeof(word));
+		post_read(me, &read, &target, (struct weft_rma){0}, &word, sizeof(word));
 	barrier_without_progress(me);
 	if (is_target(me))
 		settle(me);
@@ -125,5 +125,5 @@ RANKS_TEST(an_answer_for_a_dropped_link_breaks_no_protocol)
 	barrier(me);
 	shake_hands(me);
 	check(!strstr(me->log, "broke the protocol"));
-	close_window(me, &window);
+	close_target(me, &target);
 }

@@ -137,21 +137,21 @@ RANKS_TEST(what_was_sent_before_a_server_dropped_root_outlives_its_sender, .befo
 
 RANKS_TEST(an_access_follows_a_refused_hello_to_tcp, .before_open = open_tcp_too)
 {
-	struct window window =
-		open_window(me, (struct weft_region_opts){.length = 8, .flags = READ_WRITE});
+	struct target target =
+		open_target(me, (struct weft_region_opts){.length = 8, .flags = READ_WRITE});
 	struct op op;
 
 	if (is_target(me))
 		forbid_segments(me);
 	barrier_without_progress(me);
 	if (is_initiator(me)) {
-		post_write(me, &op, &window, (struct weft_rma){0}, "written", 8);
+		post_write(me, &op, &target, (struct weft_rma){0}, "written", 8);
 		check_ok(await(me, &op));
 	}
 	barrier(me);
 	if (is_target(me))
-		check_text(window.memory, "written");
-	close_window(me, &window);
+		check_text(target.memory, "written");
+	close_target(me, &target);
 }
 
 /* Each is a user of its own, in a namespace that maps nobody. */

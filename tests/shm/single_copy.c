@@ -26,7 +26,7 @@ static void check_methods(struct rank *me, uint32_t of_rank_0, uint32_t of_rank_
 	check_equal(info_of(me, me->other).peer_copy, me->id ? of_rank_0 : of_rank_1);
 }
 
-RANKS_TEST(both_methods_work_between_ordinary_processes)
+RANKS_TEST(single_copy_reads_and_writes_between_ordinary_processes)
 {
 	check_methods(me, BOTH, BOTH);
 	check_text(info_of(me, me->other).reasons, "");
@@ -75,7 +75,7 @@ static void refuse_writes(struct rank *me)
 	refuse_system_call(SYS_process_vm_writev, ENOSYS);
 }
 
-RANKS_TEST(reading_alone_is_enough, .before_open = refuse_writes)
+RANKS_TEST(single_copy_works_where_only_reads_are_allowed, .before_open = refuse_writes)
 {
 	check_methods(me, WEFT_COPY_READ, WEFT_COPY_READ);
 	check_carried_by(me, 0, "shm-iov");
@@ -234,7 +234,7 @@ static void watch_for_ptracer(struct rank *me)
 	add_setting(me, choices[me->id]);
 }
 
-RANKS_TEST(the_ptracer_setting_makes_the_call, .ranks = 3, .before_open = watch_for_ptracer)
+RANKS_TEST(the_ptracer_setting_calls_prctl, .ranks = 3, .before_open = watch_for_ptracer)
 {
 	check_equal(occurrences(me->log, "PR_SET_PTRACER"), me->id > 0);
 }

@@ -1,4 +1,4 @@
-/* What the host lends to the library: memory that may run short, and a GPU that takes its time. */
+/* What the host gives the library: memory that may run short, and a GPU that takes its time. */
 #ifndef TESTS_SIMULATION_HOST_H
 #define TESTS_SIMULATION_HOST_H
 

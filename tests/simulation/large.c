@@ -17,7 +17,7 @@ struct transfer {
 	bool finished;
 };
 
-static const struct weft_protocol lending;
+static const struct weft_protocol fetched;
 
 static struct transfer **state_of(struct weft_op *send)
 {
@@ -199,7 +199,7 @@ static bool is_withdrawn(struct weft_link *link, struct weft_rts *rts)
 	return transfer_of(rts)->withdrawn && network.shares_claims;
 }
 
-static bool lend(struct weft_link *link, struct weft_op *op)
+static bool announce_source(struct weft_link *link, struct weft_op *op)
 {
 	struct end *end = end_of(link);
 
@@ -220,9 +220,9 @@ static bool lend(struct weft_link *link, struct weft_op *op)
 	return announce(link, op);
 }
 
-static const struct weft_protocol lending = {
+static const struct weft_protocol fetched = {
 	.name = "wire-large",
-	.tx = {.start = lend, .cancel = cancel_send, .release = release_send},
+	.tx = {.start = announce_source, .cancel = cancel_send, .release = release_send},
 	.rx = {.start = fetch,
 	       .cancel = cancel_fetch,
 	       .release = give_back,
@@ -231,7 +231,7 @@ static const struct weft_protocol lending = {
 
 const struct weft_protocol *large_choose(void)
 {
-	return one_in(2) ? &lending : &streaming;
+	return one_in(2) ? &fetched : &streaming;
 }
 
 int large_take(struct end *end, struct frame *frame)
@@ -240,7 +240,7 @@ int large_take(struct end *end, struct frame *frame)
 
 	if (frame->kind == FRAME_ANNOUNCE)
 		return weft_rx_announce(&end->link, &frame->header,
-					transfer ? &lending : &streaming,
+					transfer ? &fetched : &streaming,
 					(struct iovec){&transfer, sizeof(void *)});
 	if (frame->kind == FRAME_DATA)
 		return weft_rx_take_data(&end->link, frame->header.tag, frame->payload,

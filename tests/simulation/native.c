@@ -14,7 +14,7 @@ static int map(struct weft_link *link, const struct weft_native_rkey *native,
 	       const struct weft_region_attr *attr, const void *gpu_buffer, struct weft_view *view)
 {
 	(void)gpu_buffer;
-	insist(native->words[0] == attr->start, "a ticket has changed on its way");
+	insist(native->words[0] == attr->start, "an rkey has changed on its way");
 	network.meanwhile(end_of(link)->other->port->number);
 	if (attr->serial % 16 == 7)
 		return weft_fail(-ENOMEM, "it cannot be mapped after all");
@@ -30,7 +30,7 @@ static const struct weft_protocol mapped = {.name = "wire-mapped"};
 
 const struct weft_rma_ops mapped_rma = {.pack_rkey = pack_mapping, .mapped = &mapped, .map = map};
 
-/* What the device knows of a region. A ticket is its place here, and its serial. */
+/* What the device knows of a region. An rkey is its index here, and its serial. */
 static struct exposure {
 	char *start;
 	uint64_t serial;

@@ -198,7 +198,7 @@ static void check_peer_at_rest(const struct weft_peer *peer)
 	insist(!(peer->large | peer->controls | peer->withheld | peer->message_count) &&
 		       !(rma->started | rma->in_flight | rma->atomics | rma->serving) &&
 		       (peer->link || !rma->notices),
-	       "the accounts with node %d are not settled", (int)peer->contact.identity - 1);
+	       "the accounts with node %d do not balance", (int)peer->contact.identity - 1);
 }
 
 /* Only receives that nothing has matched may be left. */

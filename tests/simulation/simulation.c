@@ -117,7 +117,7 @@ static struct duo open_duo(void)
 	shortage = (struct shortage){0};
 	network = (struct network){.native = NATIVE_DEVICE,
 				   .eager_max = 256,
-				   .window = 1024,
+				   .credit_max = 1024,
 				   .capacity = 1,
 				   .delay = 10 * WEFT_US};
 	check_ok(weft_reactor_open(&reactor, &duo.reactor));

@@ -177,7 +177,7 @@ static struct end *lay_wire(struct port *from, struct port *to)
 		end->other = &wire->ends[!side];
 		end->port = side ? to : from;
 		end->link = (struct weft_link){&wire_ops[network.native], NULL, network.eager_max,
-					       network.window};
+					       network.credit_max};
 		end->link.features = one_in(4) ? 0 : WEFT_FEATURES;
 		if (network.native == NATIVE_MAPPED) {
 			end->link.our_gates = end->gates;
@@ -462,7 +462,7 @@ void port_check_accounts(struct port *port)
 		insist(end->up && end->other->up && !end->link.status, "a link is stuck");
 		const struct weft_peer *ours = end->link.peer, *theirs = end->other->link.peer;
 
-		insist(ours->credit + theirs->owed == network.window,
+		insist(ours->credit + theirs->owed == network.credit_max,
 		       "node %d has %u of credit, and node %d owes %u", port->number, ours->credit,
 		       end->other->port->number, theirs->owed);
 		insist(ours->rma.notices == theirs->rma.notices_owed,

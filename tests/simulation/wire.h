@@ -33,12 +33,12 @@ struct port {
 
 struct network {
 	enum native native;
-	uint32_t eager_max, window;
+	uint32_t eager_max, credit_max;
 	uint32_t capacity; /* Frames in one direction. */
 	uint64_t delay;
 	bool sends_early;   /* A dialler does not wait for the answer. */
 	bool shares_claims; /* A receiver sees a withdrawal before the frame that tells of it. */
-	/* Called while a peer is inside a gate of that port, which may act as if on another core.
+	/* Called while a peer is inside a gate of that port, which may act concurrently.
 	 */
 	void (*meanwhile)(int port);
 	struct port ports[PORTS];

@@ -109,7 +109,7 @@ static void choose_temper(void)
 	network = (struct network){.meanwhile = meanwhile};
 	network.native = (enum native)below(NATIVE_KINDS);
 	network.eager_max = (uint32_t)ONE_OF(16, 64, 64, 256);
-	network.window = (uint32_t)ONE_OF(2, 4, 16, 256) * (network.eager_max + 256);
+	network.credit_max = (uint32_t)ONE_OF(2, 4, 16, 256) * (network.eager_max + 256);
 	network.capacity = (uint32_t)ONE_OF(1, 4, 32, 4096);
 	network.delay = ONE_OF(0, 10, 100, 1000) * WEFT_US;
 	network.sends_early = one_in(2);
@@ -176,7 +176,7 @@ static void play(void)
 	}
 }
 
-/* When @loop next needs a turn, by its own word. So a wake-up that it forgets leaves work undone.
+/* When @loop says that it next needs a turn, so a wake-up that it forgets leaves work undone.
  */
 static uint64_t next_turn(struct loop *loop)
 {

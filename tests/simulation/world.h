@@ -64,7 +64,7 @@ struct site {
 	uint64_t key;
 	char *memory;
 	size_t size;
-	size_t constant; /* Bytes that nobody writes. Each node's words follow, and then the rest.
+	size_t constant; /* Bytes that nobody writes. Each node's words follow, then the rest.
 			  */
 	size_t words;
 	size_t written; /* No two writes overlap. */

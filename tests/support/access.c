@@ -62,19 +62,19 @@ uint64_t from_target(struct rank *me, uint64_t value)
 	return value;
 }
 
-struct window open_window(struct rank *me, struct weft_region_opts opts)
+struct target open_target(struct rank *me, struct weft_region_opts opts)
 {
-	struct window window = {.size = opts.length, .peer = me->peers[me->count > 1]};
+	struct target target = {.size = opts.length, .peer = me->peers[me->count > 1]};
 
 	if (is_target(me)) {
 		if (!opts.start)
-			opts.start = window.memory = region_memory(opts.length);
-		check_ok(weft_region_register(me->endpoint, &opts, &window.key));
+			opts.start = target.memory = region_memory(opts.length);
+		check_ok(weft_region_register(me->endpoint, &opts, &target.key));
 	}
-	window.key = from_target(me, window.key);
+	target.key = from_target(me, target.key);
 	if (opts.flags & WEFT_REGION_VIRTUAL)
-		window.start = from_target(me, (uintptr_t)opts.start);
-	return window;
+		target.start = from_target(me, (uintptr_t)opts.start);
+	return target;
 }
 
 void deregister(struct rank *me, uint64_t key)
@@ -87,80 +87,80 @@ void deregister(struct rank *me, uint64_t key)
 	check(op.done.tag == key);
 }
 
-void close_window(struct rank *me, struct window *window)
+void close_target(struct rank *me, struct target *target)
 {
 	barrier(me);
 	if (is_target(me)) {
-		deregister(me, window->key);
-		free_region_memory(window->memory);
+		deregister(me, target->key);
+		free_region_memory(target->memory);
 	}
-	window->memory = NULL;
+	target->memory = NULL;
 	barrier(me);
 }
 
-static void post(struct rank *me, struct op *op, const struct window *window, struct weft_rma rma,
+static void post(struct rank *me, struct op *op, const struct target *target, struct weft_rma rma,
 		 struct iovec iov, bool writing)
 {
 	if (!rma.iov) {
 		rma.iov = &iov;
 		rma.iov_count = 1;
 	}
-	rma.peer = window->peer;
-	rma.key = window->key;
-	rma.address += window->start;
+	rma.peer = target->peer;
+	rma.key = target->key;
+	rma.address += target->start;
 	rma.context = op;
 	*op = (struct op){0};
 	check_ok(writing ? weft_writemsg(me->endpoint, &rma) : weft_readmsg(me->endpoint, &rma));
 }
 
-void post_write(struct rank *me, struct op *op, const struct window *window, struct weft_rma rma,
+void post_write(struct rank *me, struct op *op, const struct target *target, struct weft_rma rma,
 		const void *buffer, size_t size)
 {
-	post(me, op, window, rma, (struct iovec){(void *)buffer, size}, true);
+	post(me, op, target, rma, (struct iovec){(void *)buffer, size}, true);
 }
 
-void post_read(struct rank *me, struct op *op, const struct window *window, struct weft_rma rma,
+void post_read(struct rank *me, struct op *op, const struct target *target, struct weft_rma rma,
 	       void *buffer, size_t size)
 {
-	post(me, op, window, rma, (struct iovec){buffer, size}, false);
+	post(me, op, target, rma, (struct iovec){buffer, size}, false);
 }
 
-void post_atomic(struct rank *me, struct op *op, const struct window *window,
+void post_atomic(struct rank *me, struct op *op, const struct target *target,
 		 struct weft_atomic atomic)
 {
-	atomic.peer = window->peer;
-	atomic.key = window->key;
-	atomic.address += window->start;
+	atomic.peer = target->peer;
+	atomic.key = target->key;
+	atomic.address += target->start;
 	atomic.context = op;
 	*op = (struct op){0};
 	check_ok(weft_atomicmsg(me->endpoint, &atomic));
 }
 
-int write_at(struct rank *me, const struct window *window, uint64_t offset, const void *buffer,
+int write_at(struct rank *me, const struct target *target, uint64_t offset, const void *buffer,
 	     size_t size)
 {
 	struct op op = {0};
 
-	check_ok(weft_write(me->endpoint, window->peer, buffer, size, window->key,
-			    window->start + offset, &op));
+	check_ok(weft_write(me->endpoint, target->peer, buffer, size, target->key,
+			    target->start + offset, &op));
 	return await(me, &op);
 }
 
-int read_at(struct rank *me, const struct window *window, uint64_t offset, void *buffer,
+int read_at(struct rank *me, const struct target *target, uint64_t offset, void *buffer,
 	    size_t size)
 {
 	struct op op = {0};
 
-	check_ok(weft_read(me->endpoint, window->peer, buffer, size, window->key,
-			   window->start + offset, &op));
+	check_ok(weft_read(me->endpoint, target->peer, buffer, size, target->key,
+			   target->start + offset, &op));
 	return await(me, &op);
 }
 
-int apply(struct rank *me, const struct window *window, struct weft_atomic atomic)
+int apply(struct rank *me, const struct target *target, struct weft_atomic atomic)
 {
 	struct op op;
 
-	post_atomic(me, &op, window, atomic);
+	post_atomic(me, &op, target, atomic);
 	return await(me, &op);
 }
 

@@ -29,7 +29,8 @@ void run_setups(void (*body)(struct rank *me), struct plan plan, bool self_too);
 #define ACCESS_TEST(name, ...) ACCESS_TEST_IN(true, name, __VA_ARGS__)
 #define REMOTE_ACCESS_TEST(name, ...) ACCESS_TEST_IN(false, name, __VA_ARGS__)
 
-struct window {
+/* A region of the target rank, as every rank knows it. */
+struct target {
 	char *memory; /* At the target only. */
 	size_t size;
 	weft_peer_id peer;
@@ -54,24 +55,24 @@ void free_region_memory(void *memory);
 /* The target's value, in every rank. They make progress meanwhile. */
 uint64_t from_target(struct rank *me, uint64_t value);
 /* All ranks call these. The first makes blank memory, unless the options have a start. */
-struct window open_window(struct rank *me, struct weft_region_opts opts);
-void close_window(struct rank *me, struct window *window);
+struct target open_target(struct rank *me, struct weft_region_opts opts);
+void close_target(struct rank *me, struct target *target);
 void deregister(struct rank *me, uint64_t key);
 
-/* Post to @window at the offset rma.address, and check that the post is accepted. */
-void post_write(struct rank *me, struct op *op, const struct window *window, struct weft_rma rma,
+/* Post to @target at the offset rma.address, and check that the post is accepted. */
+void post_write(struct rank *me, struct op *op, const struct target *target, struct weft_rma rma,
 		const void *buffer, size_t size);
-void post_read(struct rank *me, struct op *op, const struct window *window, struct weft_rma rma,
+void post_read(struct rank *me, struct op *op, const struct target *target, struct weft_rma rma,
 	       void *buffer, size_t size);
-void post_atomic(struct rank *me, struct op *op, const struct window *window,
+void post_atomic(struct rank *me, struct op *op, const struct target *target,
 		 struct weft_atomic atomic);
 
 /* The same, and wait. They return the status. */
-int write_at(struct rank *me, const struct window *window, uint64_t offset, const void *buffer,
+int write_at(struct rank *me, const struct target *target, uint64_t offset, const void *buffer,
 	     size_t size);
-int read_at(struct rank *me, const struct window *window, uint64_t offset, void *buffer,
+int read_at(struct rank *me, const struct target *target, uint64_t offset, void *buffer,
 	    size_t size);
-int apply(struct rank *me, const struct window *window, struct weft_atomic atomic);
+int apply(struct rank *me, const struct target *target, struct weft_atomic atomic);
 int flush(struct rank *me, weft_peer_id peer);
 
 /* Do accesses in the present setup end as loads and stores? */

@@ -24,7 +24,7 @@ static void handle_signal(int number)
 		action(signalled_reactor);
 }
 
-/* The handler calls @action, which may be NULL. Both times are below a second; a delay of 0 stops.
+/* The handler calls @action, if not NULL. Both times are below a second; a delay of 0 stops.
  */
 static inline void send_signals(signal_action action, struct weft_reactor *reactor, long delay_us,
 				long period_us)

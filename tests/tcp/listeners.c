@@ -81,12 +81,12 @@ RANKS_TEST(a_client_reaches_a_listener_by_name, .strangers = 3, .settings = TCP)
 	serve_one(me, "127.0.0.1", KEY, "tcp");
 }
 
-RANKS_TEST(so_it_does_over_ipv6, .strangers = 3, .settings = TCP)
+RANKS_TEST(a_client_reaches_a_listener_by_name_over_ipv6, .strangers = 3, .settings = TCP)
 {
 	serve_one(me, "[::1]", NULL, "tcp");
 }
 
-RANKS_TEST(on_one_host_their_traffic_goes_over_shm, .strangers = 3, .settings = BOTH)
+RANKS_TEST(a_client_and_a_named_listener_on_one_host_use_shm, .strangers = 3, .settings = BOTH)
 {
 	serve_one(me, "localhost", KEY, "shm");
 }

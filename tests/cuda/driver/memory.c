@@ -1,5 +1,5 @@
 /*
- * Device memory, IPC handles and pinned memory. Addresses come from a window that the host cannot
+ * Device memory, IPC handles and pinned memory. Addresses come from a range that the host cannot
  * touch, lowest first, so that they are used again. The bytes are elsewhere: in one memfd, which
  * importers open through /proc. A page in front of each allocation holds its id while it lives.
  */
@@ -9,7 +9,7 @@
 
 #include "driver.h"
 
-#define WINDOW_SIZE ((size_t)8 << 30)
+#define RANGE_SIZE ((size_t)8 << 30)
 #define ALIGNMENT 512
 #define FRONT ((size_t)64 << 10) /* The largest page. */
 #define FRESH_BYTE 0xd5
@@ -41,7 +41,7 @@ struct pin {
 	size_t size;
 };
 
-static CUdeviceptr window;
+static CUdeviceptr range_start;
 static int file;
 static uint64_t file_size, last_id;
 static struct block *blocks;
@@ -54,17 +54,17 @@ static size_t round_up(size_t size, size_t unit)
 
 bool memory_init(void)
 {
-	void *start = mmap(NULL, WINDOW_SIZE, PROT_NONE,
-			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	void *start = mmap(NULL, RANGE_SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
+			   -1, 0);
 
-	window = (uintptr_t)start;
+	range_start = (uintptr_t)start;
 	file = memfd_create("stand-in-gpu", MFD_CLOEXEC);
 	return start != MAP_FAILED && file >= 0;
 }
 
 bool is_device_address(const void *pointer)
 {
-	return (uintptr_t)pointer - window < WINDOW_SIZE;
+	return (uintptr_t)pointer - range_start < RANGE_SIZE;
 }
 
 static struct block *block_at(CUdeviceptr address)
@@ -92,11 +92,11 @@ char *backing_of(CUdeviceptr address, size_t size)
 static struct block *add_block(int fd, struct origin origin)
 {
 	struct block **place = &blocks;
-	CUdeviceptr address = window;
+	CUdeviceptr address = range_start;
 
 	for (; *place && (*place)->address - address < origin.size; place = &(*place)->next)
 		address = (*place)->address + round_up((*place)->origin.size, ALIGNMENT);
-	if (origin.size > window + WINDOW_SIZE - address)
+	if (origin.size > range_start + RANGE_SIZE - address)
 		return NULL;
 	char *map = mmap(NULL, FRONT + origin.size, PROT_READ | PROT_WRITE, MAP_SHARED, fd,
 			 (off_t)origin.offset);

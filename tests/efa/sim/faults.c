@@ -35,13 +35,13 @@ PAIR_TEST(requests_are_reordered_by_default)
 	check(count > 0 && weft_efasim_count("reordered") > 0);
 }
 
-PAIR_TEST(order_can_be_kept, .first.settings = "REORDER=0")
+PAIR_TEST(requests_keep_their_order_with_reordering_off, .first.settings = "REORDER=0")
 {
 	for (int round = 0; round < 20; round++)
 		check_equal(displaced(me), 0);
 }
 
-PAIR_TEST(order_is_kept_among_those_that_wait_for_a_receive, .first.settings = "REORDER=0")
+PAIR_TEST(sends_that_wait_for_a_receive_keep_their_order, .first.settings = "REORDER=0")
 {
 	for (uint32_t i = 0; me->id == 0 && i < DEPTH; i++)
 		post(me, SEND_IMMEDIATE(.length = 8, .immediate = i));

@@ -1,4 +1,5 @@
-/* libfabric's efa provider, which in later releases also bypasses libefa, as a witness. */
+/* libfabric's efa provider, which in later releases also bypasses libefa, as an independent check.
+ */
 #include <rdma/fabric.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>

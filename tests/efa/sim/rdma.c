@@ -26,7 +26,7 @@ PAIR_TEST(reads_of_every_size_arrive_whole, .second.settings = "PROFILE=read")
 	move_every_size(me, IBV_WR_RDMA_READ);
 }
 
-PAIR_TEST(reads_arrive_whole_in_order_too, .first.settings = "REORDER=0")
+PAIR_TEST(reads_arrive_whole_with_reordering_off, .first.settings = "REORDER=0")
 {
 	move_every_size(me, IBV_WR_RDMA_READ);
 }
@@ -36,7 +36,7 @@ PAIR_TEST(writes_of_every_size_arrive_whole, .need = NEEDS_WRITE)
 	move_every_size(me, IBV_WR_RDMA_WRITE);
 }
 
-static void offer(struct side *me, struct ibv_mr *mr, uint64_t address)
+static void tell_rkey(struct side *me, struct ibv_mr *mr, uint64_t address)
 {
 	check(mr);
 	me->own.rkey = mr->rkey;
@@ -52,7 +52,7 @@ static void break_every_rule(struct side *me, enum ibv_wr_opcode opcode, unsigne
 	struct ibv_pd *pd = ibv_alloc_pd(me->context);
 	struct ibv_mr *mr = ibv_reg_mr_iova2(me->pd, me->memory + 8, 100, base + 8, right);
 
-	offer(me, mr, base + 8);
+	tell_rkey(me, mr, base + 8);
 	check_ok(status_of(me, request));
 	me->other.address++;
 	check_equal(status_of(me, request), BAD_RKEY);
@@ -61,7 +61,7 @@ static void break_every_rule(struct side *me, enum ibv_wr_opcode opcode, unsigne
 	me->own.rkey = mr->lkey;
 	swap_cards(me);
 	check_equal(status_of(me, request), BAD_RKEY);
-	offer(me, mr, base + 8);
+	tell_rkey(me, mr, base + 8);
 	check_ok(ibv_dereg_mr(mr));
 	check(mr = ibv_reg_mr_iova2(me->pd, me->memory + 8, 100, base + 8, right));
 	meet(me);
@@ -70,10 +70,10 @@ static void break_every_rule(struct side *me, enum ibv_wr_opcode opcode, unsigne
 	check_equal(status_of(me, request), BAD_RKEY);
 	meet(me);
 	check_ok(ibv_dereg_mr(mr));
-	offer(me, mr = ibv_reg_mr_iova2(me->pd, me->memory, 100, base, other_right), base);
+	tell_rkey(me, mr = ibv_reg_mr_iova2(me->pd, me->memory, 100, base, other_right), base);
 	check_equal(status_of(me, request), BAD_RKEY);
 	check(pd);
-	offer(me, ibv_reg_mr_iova2(pd, me->memory, 100, base, right), base);
+	tell_rkey(me, ibv_reg_mr_iova2(pd, me->memory, 100, base, right), base);
 	check_equal(status_of(me, request), BAD_RKEY);
 	check_ok(ibv_dereg_mr(mr));
 }
@@ -83,7 +83,7 @@ PAIR_TEST(a_read_needs_a_live_rkey_with_the_range_the_right_and_the_pd)
 	break_every_rule(me, IBV_WR_RDMA_READ, IBV_ACCESS_REMOTE_READ, IBV_ACCESS_LOCAL_WRITE);
 }
 
-PAIR_TEST(a_write_needs_them_too, .need = NEEDS_WRITE)
+PAIR_TEST(a_write_needs_a_live_rkey_with_the_range_the_right_and_the_pd, .need = NEEDS_WRITE)
 {
 	break_every_rule(me, IBV_WR_RDMA_WRITE, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE,
 			 IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
@@ -109,7 +109,7 @@ PAIR_TEST(a_region_is_addressed_by_its_iova)
 		ibv_reg_mr_iova2(me->pd, me->memory + KIB, 64, iova, IBV_ACCESS_REMOTE_READ);
 
 	fill_pattern(me->memory + KIB, 64, (uint64_t)me->id);
-	offer(me, mr, iova);
+	tell_rkey(me, mr, iova);
 	check_ok(status_of(me, READ(.length = 64)));
 	check(has_pattern(me->memory, 64, !me->id));
 	meet(me);
@@ -148,7 +148,7 @@ PAIR_TEST(memory_unmapped_while_registered_gives_an_error)
 	struct ibv_mr *mr = ibv_reg_mr(me->pd, page, 64, IBV_ACCESS_REMOTE_READ);
 
 	check_ok(munmap(page, 64));
-	offer(me, mr, (uintptr_t)page);
+	tell_rkey(me, mr, (uintptr_t)page);
 	check_equal(status_of(me, READ(.length = 64)), BAD_RKEY);
 	meet(me);
 	check_ok(ibv_dereg_mr(mr));
@@ -180,7 +180,7 @@ PAIR_TEST(a_write_with_immediate_takes_a_receive, .need = NEEDS_WRITE)
 	write_with_immediate(me);
 }
 
-PAIR_TEST(an_unsolicited_write_takes_none, .first.qp_flags = QP_UNSOLICITED,
+PAIR_TEST(an_unsolicited_write_takes_no_receive, .first.qp_flags = QP_UNSOLICITED,
 	  .second.qp_flags = QP_UNSOLICITED, .need = NEEDS_CURRENT)
 {
 	write_with_immediate(me);

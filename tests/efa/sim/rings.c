@@ -64,8 +64,8 @@ PAIR_TEST(a_malformed_entry_fails, .first.settings = "PROFILE=send", .need = NEE
 	}
 }
 
-PAIR_TEST(ringing_for_too_much_aborts, .first.ends_by = SIGABRT, .second.ends_by = SIGABRT,
-	  .need = NEEDS_CURRENT)
+PAIR_TEST(a_doorbell_for_too_many_entries_aborts, .first.ends_by = SIGABRT,
+	  .second.ends_by = SIGABRT, .need = NEEDS_CURRENT)
 {
 	/* One rings past the queue's depth, and the other for an entry that is not there. */
 	for (uint32_t i = 0; me->id == 0 && i < DEPTH; i++)

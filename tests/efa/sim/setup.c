@@ -56,8 +56,8 @@ PAIR_TEST(features_can_be_taken_away, BOTH("WITHOUT=channel,sgid,rnr-retry"))
 	check_fails(make_cq(me, 8), EOPNOTSUPP);
 }
 
-PAIR_TEST(so_can_the_later_ones, BOTH("WITHOUT=unsolicited,wide-wqe,wide-id"),
-	  .need = NEEDS_CURRENT)
+PAIR_TEST(the_features_of_later_devices_can_be_taken_away,
+	  BOTH("WITHOUT=unsolicited,wide-wqe,wide-id"), .need = NEEDS_CURRENT)
 {
 	check_equal(me->limits.device_caps & (CAPS_WRITE | CAPS_UNSOLICITED), CAPS_WRITE);
 	check_ok(status_of(me, WRITE(.length = 8)));
