@@ -448,8 +448,7 @@ WEFT_API int weft_endpoint_listen(struct weft_endpoint *endpoint, const char *na
  * Hang up on a peer, and discard its messages that wait for a receive and are not claimed. What was
  * pending with it fails with -ECONNABORTED, on both sides. Messages that were on their way may
  * still meet a wildcard receive or a handler. It may call again, and an operation on a table id
- * connects again. No event comes here. It takes time in proportion to all that waits on the
- * endpoint.
+ * connects again. No event comes here.
  *
  * @retval -ENOENT Unknown peer id.
  */
@@ -631,7 +630,7 @@ WEFT_API int weft_discard(struct weft_endpoint *endpoint, weft_claim claim);
  * it would have if it is too late. Finding none is no error. The other side of a half-done transfer
  * fails as cancelled too. A send that only waits to be delivered or matched may still be received.
  * A receive waits for a slice that its sender is writing; one with a timeout has no such slices.
- * The search takes time in proportion to the most operations that were ever pending.
+ * It costs in proportion to the operations with this context, and those posted since the last one.
  *
  * @param flags 0 or WEFT_UNSTARTED.
  */

@@ -78,7 +78,8 @@ WEFT_API int weft_region_deregister(struct weft_endpoint *endpoint, uint64_t key
  *   -EACCES      The region lacks the right.
  *   -EINVAL      The target of an atomic is misaligned.
  *   -EOPNOTSUPP  An atomic on GPU memory; or WEFT_NATIVE, and there is no such path.
- * One that is cancelled, or overtaken by a deregistration, may have taken effect in part.
+ * One that is cancelled, or overtaken by a deregistration, may have taken effect in part. A
+ * cancelled write may also land after its completion, until a flush that follows it has succeeded.
  *
  * With WEFT_INJECT, a write or an atomic that fetches nothing leaves now or returns -EAGAIN. It has
  * at most WEFT_INJECT_MAX bytes of input, its buffers are free on return, and only a failure
@@ -107,7 +108,10 @@ WEFT_API int weft_fetch_add(struct weft_endpoint *endpoint, weft_peer_id peer, u
  */
 WEFT_API int weft_flush(struct weft_endpoint *endpoint, weft_peer_id peer, void *context);
 
-/** A silent flush: it only orders. A failure completes with a NULL context. */
+/**
+ * A silent flush. It only orders: later accesses go ahead even if earlier ones failed. Its own
+ * failure completes with a NULL context.
+ */
 WEFT_API int weft_fence(struct weft_endpoint *endpoint, weft_peer_id peer);
 
 WEFT_API int weft_writemsg_sized(struct weft_endpoint *endpoint, const struct weft_rma *rma,
