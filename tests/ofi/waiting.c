@@ -279,8 +279,6 @@ NODES_TEST(a_serial_domain_passes_from_thread_to_thread, .threading = "domain")
 	greet(me);
 }
 
-static atomic_bool traffic_ended;
-
 static void *make_control_calls(void *argument)
 {
 	struct worker *worker = argument;
@@ -288,7 +286,7 @@ static void *make_control_calls(void *argument)
 	struct fid_mr *region;
 	uint64_t word;
 
-	do {
+	for (int i = 0; i < 40; i++) {
 		struct fid_ep *ep = add_endpoint(me);
 		struct weft_address name = name_of(ep);
 		fi_addr_t address = insert(me, &name);
@@ -299,7 +297,7 @@ static void *make_control_calls(void *argument)
 		check(!fi_close(&region->fid) && !fi_close(&ep->fid));
 		/* Long enough for the data calls to give up the mutex again. */
 		usleep(500);
-	} while (!traffic_ended);
+	}
 	return NULL;
 }
 
@@ -312,10 +310,11 @@ NODES_TEST(control_calls_are_thread_safe_in_a_serial_domain, .threading = "domai
 					&controllers[i]));
 	for (int i = 0; i < 4; i++)
 		play(&player);
-	traffic_ended = true;
 	for (size_t i = 0; i < COUNT(controllers); i++)
 		check_ok(pthread_join(controllers[i].thread, NULL));
 }
+
+static atomic_bool endpoint_closed;
 
 static void *close_endpoint_soon(void *argument)
 {
@@ -323,7 +322,7 @@ static void *close_endpoint_soon(void *argument)
 
 	usleep(5000);
 	check_ok(fi_close(&me->ep->fid));
-	traffic_ended = true;
+	endpoint_closed = true;
 	return NULL;
 }
 
@@ -335,7 +334,7 @@ NODES_TEST(a_queue_can_be_read_while_another_thread_closes_its_endpoint, .thread
 
 	post(me, fi_trecv(me->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 1, 0, fresh(&request)));
 	check_ok(pthread_create(&thread, NULL, close_endpoint_soon, me));
-	while (!traffic_ended)
+	while (!endpoint_closed)
 		check_equal(fi_cq_read(me->cq, &entry, 1), -FI_EAGAIN);
 	check_ok(pthread_join(thread, NULL));
 	me->ep = NULL;
