@@ -43,12 +43,11 @@ enum weft_contact_flag {
 	WEFT_CONTACT_IPV4 = 1 << 1,
 	WEFT_CONTACT_IPV6 = 1 << 2,
 	WEFT_CONTACT_EFA = 1 << 3,
-	/* Never in an address. The identity is made up, until the name has been asked for its own.
-	 */
+	/* Never in an address: added as host:port, with a made-up identity until it answers. */
 	WEFT_CONTACT_NAMED = 1 << 7
 };
 
-/* Its time tells nothing of where they differ. */
+/* Takes constant time, so that timing does not reveal where they differ. */
 static inline bool weft_secrets_equal(const uint8_t *a, const uint8_t *b, size_t size)
 {
 	volatile uint8_t difference = 0;

@@ -41,7 +41,7 @@ void weft_op_cancel(struct weft_op *op, int status)
 	}
 }
 
-/* Cancels the user's operations with @context that @is_meant, given @by, picks. */
+/* Cancels each operation of the user's that has @context, and for which @is_meant(op, @by). */
 static void cancel_some(struct weft_endpoint *endpoint, const void *context, int status,
 			bool (*is_meant)(const struct weft_op *op, const void *by), const void *by)
 {
@@ -56,7 +56,7 @@ static void cancel_some(struct weft_endpoint *endpoint, const void *context, int
 		return;
 	weft_list_each (other, &node->link)
 		count++;
-	/* One cancel may end others, or none. So each goes to the back of the queue first. */
+	/* A cancel may end several operations or none, so rotate the queue to visit each. */
 	while (count-- && (node = weft_keyq_oldest(index, &key))) {
 		struct weft_op *op = weft_container_of(node, struct weft_op, by_context);
 
@@ -107,7 +107,7 @@ void weft_peer_end_ops(struct weft_peer *peer, void (*end)(struct weft_op *op, i
 	}
 }
 
-/* The core's own frames stay with the transport: the peer may still wait for them. */
+/* Internal frames, such as acknowledgements, are spared: the peer may still wait for them. */
 static void cancel_transfer(struct weft_op *op, int status)
 {
 	if (op->state == WEFT_OP_FETCHING ||

@@ -67,7 +67,7 @@ static void connect_from(struct weft_peer *peer, int first)
 		weft_peer_note(peer, "%s",
 			       named ? "a name needs the tcp transport, which is not open"
 				     : "no transport to other endpoints is open");
-	/* Not gone yet: what it sent before it went may still be waiting to be taken in. */
+	/* Declare it unreachable later: its own connection may still wait to be accepted. */
 	weft_peer_needs_attention(peer);
 }
 
@@ -110,7 +110,7 @@ void weft_link_attach(struct weft_link *link, struct weft_peer *peer)
 	peer->link = link;
 	peer->phase = WEFT_PHASE_CONNECTING;
 	peer->endpoint->links++;
-	weft_peer_unbury(peer);
+	weft_peer_retain(peer);
 	weft_credit_reset(peer);
 }
 
@@ -161,7 +161,7 @@ static void report_departure(struct weft_endpoint *endpoint, const struct weft_c
 	tell_user(peer, done->peer, done->status);
 }
 
-/* Events keep their order: one that still waits behind completions is told now. */
+/* Reports a departure that is still queued, so that the peer's next event cannot overtake it. */
 static void flush_departure(struct weft_peer *peer)
 {
 	if (peer->departure)
@@ -175,7 +175,7 @@ void weft_link_answered(struct weft_link *link)
 		tell_user(link->peer, weft_peer_public_id(link->peer), 0);
 }
 
-/* The event queues behind the peer's last completions, so that it is the last word on it. */
+/* The event queues behind the peer's completions, so that the user sees those first. */
 static void queue_departure(struct weft_peer *peer, int status)
 {
 	if (!peer->endpoint->on_peer)
@@ -233,7 +233,7 @@ void weft_peer_disconnect(struct weft_peer *peer, int status)
 	fail_waiting(peer, peer->link ? WEFT_PHASE_LEAVING : WEFT_PHASE_GONE, status);
 	if (peer->link && !leaving)
 		weft_link_end(peer->link, WEFT_LINK_ENDING, status);
-	weft_peer_bury(peer);
+	weft_peer_let_go(peer);
 }
 
 void weft_peer_abandon(struct weft_peer *peer)
@@ -277,14 +277,14 @@ void weft_link_down(struct weft_link *link)
 	else
 		lose(peer, status);
 
-	/* A removal on either side ends a link, not a life: the next operation connects again. */
+	/* A removed address ends only this link: the next operation connects again. */
 	if (peer->status == -ECONNABORTED && peer->id != WEFT_PEER_ANY) {
 		peer->phase = WEFT_PHASE_UNUSED;
 		if (peer->wanted)
 			connect(peer);
 		peer->wanted = false;
 	}
-	weft_peer_bury(peer);
+	weft_peer_let_go(peer);
 	if (endpoint->closing)
 		weft_task_schedule(endpoint->scheduler, &endpoint->chores);
 }
@@ -311,7 +311,7 @@ void weft_link_identified(struct weft_link *link, const struct weft_contact *con
 	struct weft_peer *peer = link->peer, *heir;
 	int err = weft_peer_identify(peer, contact, &heir);
 
-	/* Failed tries before the listener was up are no fallback. */
+	/* Forget the attempts that failed before the listener was up. */
 	free(peer->reasons);
 	peer->reasons = NULL;
 	peer->reason_lost = false;

@@ -96,7 +96,7 @@ void weft_copy_start(const struct weft_copy *model)
 	if (weft_list_empty(&scheduler->copies)) {
 		weft_keyq_init(&scheduler->copy_parties);
 		scheduler->poll_copies(scheduler);
-		/* Nothing is overtaken, so the GPU need not wait for a turn. */
+		/* No other copy is pending, so the GPU can start now without overtaking one. */
 		if (engine)
 			start_slice(copy, false);
 	}

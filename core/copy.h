@@ -7,7 +7,7 @@
 #include "core/memory.h"
 #include "core/scheduler.h"
 
-/* What the CPU copies for the list in one turn. A host copy up to this long is done at once. */
+/* The most that the CPU copies in one turn. A host copy up to this long is done at once. */
 #define WEFT_COPY_SLICE (256 * WEFT_KIB)
 
 /* One side of a copy: a list of buffers that outlives it, or else one buffer. */
@@ -32,7 +32,7 @@ struct weft_copy {
 	void (*finished)(struct weft_copy *copy, int status);
 	void *owner;
 	void *partner;
-	void *baggage; /* For the hook. */
+	void *baggage; /* For `finished`. */
 
 	struct weft_list link;
 	struct weft_keyq_node by_owner, by_partner;

@@ -14,7 +14,7 @@ struct weft_tally {
 	const char *protocol; /* NULL until it is used. */
 };
 
-/* Over one transport. */
+/* A peer's or an endpoint's traffic over one transport. */
 struct weft_counts {
 	struct weft_tally tallies[WEFT_TALLIES];
 	uint64_t delays;
@@ -38,7 +38,8 @@ WEFT_INLINE void weft_flow_add(struct weft_flow *flow, uint64_t messages, uint64
 
 /* Hands what @peer has counted to its endpoint, before it goes. */
 void weft_counts_retire(struct weft_peer *peer);
-/* The same for its tallies, since another transport gives them other meanings. */
+/* @peer changes transport: hands over its tallies, since each transport numbers them its own way.
+ */
 void weft_counts_move(struct weft_peer *peer, uint8_t transport);
 
 /* One for each transport: all that @endpoint has counted, or only @peer if that is not NULL. */

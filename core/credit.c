@@ -12,7 +12,7 @@
 
 _Static_assert(WEFT_BLOCK_HEADROOM <= WEFT_MESSAGE_OVERHEAD, "only a payload is rounded up");
 
-/* A sender that is being held back needs every byte at once. */
+/* While credit is withheld the sender is short of it, so any that is freed returns at once. */
 static void set_withheld(struct weft_peer *peer, uint32_t withheld)
 {
 	peer->withheld = withheld;

@@ -1,9 +1,9 @@
 /*
  * Flow control. A message spends its sender's credit. The receiver hands that back as soon as the
  * message is matched or fits the budget for unexpected messages; past the budget, only when a
- * message of that sender is received. So a link overdraws the budget by at most twice its window.
- * What links leave behind is bounded by keeping new callers waiting. An RTS gets its credit back at
- * once, since its sender's queue bounds those.
+ * message of that sender is received. So a link overdraws the budget by at most twice its credit.
+ * While ended links have left too much behind, new peers are kept waiting. An RTS gets its credit
+ * back at once, since the size of its sender's queue bounds how many there are.
  */
 #ifndef WEFT_CORE_CREDIT_H
 #define WEFT_CORE_CREDIT_H
@@ -13,7 +13,7 @@
 /* What keeping a message costs the receiver, besides its payload. */
 #define WEFT_MESSAGE_OVERHEAD 256
 
-/* @carried is the payload that arrives unasked: none, for an announced message. */
+/* @carried is the eager payload: none, for an announced message. */
 static inline uint32_t weft_credit_cost(size_t carried)
 {
 	return (uint32_t)(WEFT_MESSAGE_OVERHEAD + carried);

@@ -41,7 +41,7 @@ struct weft_endpoint {
 	_Atomic int32_t pending_sends; /* Those in the send queue that have not finished. */
 	struct weft_keyq announced;    /* Peers' RTSs, by link and token. */
 
-	uint64_t unmappings;  /* While this stands still, a view of a peer's memory stays valid. */
+	uint64_t unmappings; /* A count. While it is unchanged, views of peers' memory are valid. */
 	struct weft_ipc *ipc; /* The caches of mem/, while a transport uses them; or NULL. */
 	const struct weft_rma_hooks *rma_hooks;
 	struct {
@@ -57,13 +57,13 @@ struct weft_endpoint {
 	} regions;
 	struct {
 		size_t untaken;
-		bool held_back; /* Some peer waits for room. */
+		bool held_back; /* A writer waits for room for more. */
 	} notices;
 	size_t copies; /* On the reactor's list. */
 
 	struct weft_endpoint_info stats;
 	struct weft_list starved; /* Peers that wait for budget. */
-	size_t abandoned;         /* The sum over all peers. */
+	size_t abandoned;         /* Bytes past the budget that ended links have left behind. */
 	bool budget_warned, callers_warned;
 
 	struct weft_task chores;
@@ -73,7 +73,7 @@ struct weft_endpoint {
 	char details[WEFT_TRANSPORT_COUNT][256];       /* What those that are open run on. */
 	struct weft_counts past[WEFT_TRANSPORT_COUNT]; /* What no peer's counts hold any more. */
 	size_t links;
-	uint64_t link_serial;      /* Of the newest. */
+	uint64_t link_serial;      /* Of the newest link. */
 	_Atomic int32_t handed_in; /* Posts on their way from other threads. */
 	size_t sending;            /* Sends and accesses that have not finished. */
 	struct weft_op *last;      /* Reports the close, so that closing cannot fail. */
@@ -98,7 +98,7 @@ struct weft_endpoint *weft_endpoint_create(struct weft_scheduler *scheduler,
 					   struct weft_table *table,
 					   const struct weft_settings *settings,
 					   const struct weft_rma_hooks *rma_hooks);
-/* For one with no links: frees it at once. */
+/* Frees at once an endpoint that has no links. */
 void weft_endpoint_destroy(struct weft_endpoint *endpoint);
 
 void weft_endpoint_begin_close(struct weft_endpoint *endpoint, uint64_t timeout_ns, void *context);
@@ -176,7 +176,7 @@ WEFT_INLINE void weft_op_report(struct weft_endpoint *endpoint, struct weft_op *
 			  op);
 }
 
-/* For an operation whose room has been given back already. */
+/* Frees an operation whose place in its quota has been given back already. */
 WEFT_INLINE void weft_op_recycle(struct weft_endpoint *endpoint, struct weft_op *op)
 {
 	if (unlikely(op->flags & WEFT_OP_OWNS))

@@ -12,7 +12,7 @@
 #define WEFT_GATES 1024
 #define WEFT_GATE_SERIAL_SHIFT 32
 
-/* The visitor's view. */
+/* A gate as the initiator of an access sees it. */
 struct weft_remote_gate {
 	_Atomic uint64_t *word; /* NULL: there is none to pass. */
 	struct weft_link *link;

@@ -18,7 +18,7 @@ struct weft_rma_hooks {
 	void (*redirect)(struct weft_peer *from, struct weft_peer *to);
 	/* Fails the peer's accesses, but for those that its transport must give up first. */
 	void (*fail)(struct weft_peer *peer, int status);
-	/* The link is down: the next starts afresh. */
+	/* The link is down: clears the accounts, for the next link. */
 	void (*reset)(struct weft_peer *peer, int status);
 
 	void (*cancel)(struct weft_op *access, int status);

@@ -211,7 +211,7 @@ static bool catch_up(struct weft_matcher *matcher, const struct weft_key *key)
 
 struct weft_arrived *weft_arrived_find(struct weft_matcher *matcher, const struct weft_key *key)
 {
-	/* Once the queue has been hashed, the order of its searches is known to be mixed. */
+	/* A queue that has been hashed is being searched out of order, so skip most of the scan. */
 	unsigned passed = matcher->arrived_shapes.count ? SHORT_SCAN - 1 : 0;
 
 	weft_list_each (link, &matcher->arrived) {

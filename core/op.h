@@ -78,8 +78,7 @@ struct weft_send_op {
 	bool announced;  /* Its RTS has left, and no CTS for all of it has come. */
 	bool stopped;    /* The receiver has ended it. */
 	bool staged;     /* The receiver has asked for a part. */
-	bool unreadable; /* The kernel has refused its buffer. It fails with its receive, at a CTS.
-			  */
+	bool unreadable; /* Its buffer is bad, so a CTS fails both it and the receive. */
 	uint64_t receive_token;
 	struct weft_op *parent; /* Of a part. */
 };
@@ -121,7 +120,7 @@ struct weft_rma_op {
 	bool queued : 1;
 	bool begun : 1;
 	bool asked : 1;       /* The rkey has been asked for since the post. */
-	uint8_t refusals : 2; /* How often an rkey that fresh has been refused. */
+	uint8_t refusals : 2; /* How often an rkey fetched since then was refused. */
 	bool notice_due : 1;  /* It holds room for a notice that has not left. */
 };
 

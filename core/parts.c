@@ -7,10 +7,10 @@
 #include "core/staging.h"
 
 #define PART_MAX (64 * WEFT_KIB)
-/* What release 0.1.0 answers. */
+/* The longest part that release 0.1.0 serves. */
 #define PULL_MAX (32 * WEFT_KIB)
 #define INCOMING_MAX 16
-/* A part may have arrived before its sender knows. So this is far above what a peer asks for. */
+/* Far above INCOMING_MAX, since a part may arrive before its sender learns that it has. */
 #define OUTGOING_MAX (16 * INCOMING_MAX)
 
 static struct weft_op *create_part(struct weft_op *parent, const struct weft_header *cts)
@@ -37,7 +37,7 @@ static void destroy_part(struct weft_op *part, uint32_t *count)
 	weft_op_complete(part, 0);
 }
 
-/* Between a part and its place in @parent: in if @receiving, or else out. */
+/* Copies a part into its place in @parent if @receiving, or else out of that place. */
 static void copy_part(struct weft_op *part, struct weft_op *parent, bool receiving,
 		      void (*finished)(struct weft_copy *copy, int status))
 {

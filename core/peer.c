@@ -5,10 +5,10 @@
 #include "core/credit.h"
 
 /* Gone peers that are kept, so that a late send to one is told why it is gone. */
-#define GRAVES_KEPT 256
+#define DEPARTED_KEPT 256
 #define GENERATION_SHIFT 16
 
-/* Never written. */
+/* Stands in for every chunk that is unused, so that lookups need no test. Never written. */
 static struct weft_peer *empty_chunk[WEFT_PEERS_PER_CHUNK];
 
 static int array_make_room(struct weft_peer_array *array, uint32_t index)
@@ -74,25 +74,25 @@ void weft_peers_init(struct weft_peers *peers)
 	pthread_mutex_init(&peers->lock, NULL);
 	weft_keyq_init(&peers->by_identity);
 	weft_list_init(&peers->all);
-	weft_list_init(&peers->graves);
+	weft_list_init(&peers->departed);
 }
 
-void weft_peer_bury(struct weft_peer *peer)
+void weft_peer_let_go(struct weft_peer *peer)
 {
 	struct weft_peers *peers = &peer->endpoint->peers;
 
-	if (peer->id != WEFT_PEER_ANY || peer->link || !weft_list_empty(&peer->in_graves))
+	if (peer->id != WEFT_PEER_ANY || peer->link || !weft_list_empty(&peer->in_departed))
 		return;
-	weft_list_append(&peers->graves, &peer->in_graves);
-	peers->grave_count++;
+	weft_list_append(&peers->departed, &peer->in_departed);
+	peers->departed_count++;
 }
 
-void weft_peer_unbury(struct weft_peer *peer)
+void weft_peer_retain(struct weft_peer *peer)
 {
-	if (weft_list_empty(&peer->in_graves))
+	if (weft_list_empty(&peer->in_departed))
 		return;
-	weft_list_detach(&peer->in_graves);
-	peer->endpoint->peers.grave_count--;
+	weft_list_detach(&peer->in_departed);
+	peer->endpoint->peers.departed_count--;
 }
 
 static void destroy(struct weft_peers *peers, struct weft_peer *peer)
@@ -105,7 +105,7 @@ static void destroy(struct weft_peers *peers, struct weft_peer *peer)
 		peers->implicit_count--;
 	}
 	weft_counts_retire(peer);
-	weft_peer_unbury(peer);
+	weft_peer_retain(peer);
 	weft_list_unlink(&peer->in_all);
 	weft_list_unlink(&peer->in_starved);
 	weft_list_unlink(&peer->in_attention);
@@ -123,23 +123,23 @@ void weft_peers_fini(struct weft_peers *peers)
 	weft_keyq_fini(&peers->by_identity);
 }
 
-static bool is_still_needed(const struct weft_peer *grave)
+static bool is_still_needed(const struct weft_peer *peer)
 {
-	return grave->message_count || grave->departure || !weft_list_empty(&grave->ops);
+	return peer->message_count || peer->departure || !weft_list_empty(&peer->ops);
 }
 
 /* Checks two departed peers for each new one, so that their list shrinks under churn. */
-static void free_old_graves(struct weft_peers *peers)
+static void free_old_departed(struct weft_peers *peers)
 {
 	int looks = 2;
 
-	weft_list_each (node, &peers->graves) {
-		struct weft_peer *peer = weft_container_of(node, struct weft_peer, in_graves);
+	weft_list_each (node, &peers->departed) {
+		struct weft_peer *peer = weft_container_of(node, struct weft_peer, in_departed);
 
-		if (!looks-- || peers->grave_count <= GRAVES_KEPT)
+		if (!looks-- || peers->departed_count <= DEPARTED_KEPT)
 			return;
 		if (is_still_needed(peer)) {
-			weft_list_move(&peers->graves, node);
+			weft_list_move(&peers->departed, node);
 		} else {
 			destroy(peers, peer);
 		}
@@ -148,8 +148,8 @@ static void free_old_graves(struct weft_peers *peers)
 
 static void free_an_implicit_id(struct weft_peers *peers)
 {
-	weft_list_each (node, &peers->graves) {
-		struct weft_peer *peer = weft_container_of(node, struct weft_peer, in_graves);
+	weft_list_each (node, &peers->departed) {
+		struct weft_peer *peer = weft_container_of(node, struct weft_peer, in_departed);
 
 		if (peer->implicit_id != WEFT_PEER_ANY && !is_still_needed(peer)) {
 			destroy(peers, peer);
@@ -173,7 +173,7 @@ static void rekey(struct weft_peer *peer, struct weft_key key)
 	weft_keyq_add(&peer->endpoint->peers.by_identity, &peer->by_identity);
 }
 
-/* No identity leads to it any more, so that it stays gone. */
+/* Takes the peer out of lookups by identity, so that a new link cannot revive it. */
 static void retire(struct weft_peer *peer)
 {
 	rekey(peer, (struct weft_key){.source = peer});
@@ -184,7 +184,7 @@ static int in_use_as(struct weft_peer *peer)
 	return weft_fail(-EEXIST, "it is the same endpoint as peer %#x", weft_peer_public_id(peer));
 }
 
-/* A new peer starts buried: until it has an id or a link, nothing else holds it. */
+/* A new peer counts as departed until it has an id or a link, so that it cannot leak. */
 static struct weft_peer *find_or_create(struct weft_endpoint *endpoint, uint64_t identity)
 {
 	struct weft_peers *peers = &endpoint->peers;
@@ -192,7 +192,7 @@ static struct weft_peer *find_or_create(struct weft_endpoint *endpoint, uint64_t
 
 	if (peer)
 		return peer;
-	free_old_graves(peers);
+	free_old_departed(peers);
 	peer = malloc(sizeof(*peer));
 	if (!peer)
 		return NULL;
@@ -213,10 +213,10 @@ static struct weft_peer *find_or_create(struct weft_endpoint *endpoint, uint64_t
 	weft_list_init(&peer->rma.queue);
 	weft_list_init(&peer->in_starved);
 	weft_list_init(&peer->in_attention);
-	weft_list_init(&peer->in_graves);
+	weft_list_init(&peer->in_departed);
 	weft_list_append(&peers->all, &peer->in_all);
 	weft_keyq_add(&peers->by_identity, &peer->by_identity);
-	weft_peer_bury(peer);
+	weft_peer_let_go(peer);
 	return peer;
 }
 
@@ -229,7 +229,7 @@ static int bind_id(struct weft_peer *peer, weft_peer_id id, const struct weft_co
 		return err;
 	peer->id = id;
 	peer->contact = *contact;
-	weft_peer_unbury(peer);
+	weft_peer_retain(peer);
 	if (peer->phase == WEFT_PHASE_GONE && peer->status == -ECONNABORTED)
 		peer->phase = WEFT_PHASE_UNUSED;
 	return 0;
@@ -290,7 +290,7 @@ static int find_id(struct weft_peer *peer)
 	struct weft_table *table = peer->endpoint->table;
 	uint64_t insertions = weft_table_insertions(table);
 
-	/* One that has given its identity up to another must not take that one's id. */
+	/* A retired peer must not take the id of the peer that has its identity now. */
 	if (insertions != peer->insertions_seen && !peer->by_identity.key.source) {
 		struct weft_contact contact;
 		weft_peer_id id = weft_table_find(table, peer->contact.identity, &contact);
@@ -318,7 +318,7 @@ int weft_peer_for_identity(struct weft_endpoint *endpoint, uint64_t identity,
 
 	if (err)
 		return err;
-	/* A name's id stays gone. The caller starts afresh, as an implicit peer. */
+	/* A lost peer that was added by name stays lost. If it calls, it is a new implicit peer. */
 	if (*peer && (*peer)->named && (*peer)->phase == WEFT_PHASE_GONE &&
 	    (*peer)->status != -ECONNABORTED)
 		retire(*peer);

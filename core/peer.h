@@ -18,8 +18,7 @@ enum weft_peer_phase {
 
 /* Sends wait in lanes, so that nothing waits behind a message that has no credit. */
 enum weft_lane {
-	WEFT_LANE_CONTROL, /* Credit, acknowledgements, CTS, STOP, WITHDRAW. Nothing overtakes them.
-			    */
+	WEFT_LANE_CONTROL, /* Credit, ACK, CTS, STOP, WITHDRAW. Nothing overtakes them. */
 	WEFT_LANE_PROMPT,  /* Active messages and RMA. */
 	WEFT_LANE_MATCHED,
 	WEFT_LANE_COUNT
@@ -32,20 +31,20 @@ struct weft_rma_peer {
 	uint32_t started;   /* Operations that have begun and not ended. */
 	uint32_t in_flight; /* What the unanswered requests cost. */
 	uint32_t atomics;   /* How many of those are atomics. */
-	uint32_t notices;   /* Reserved or sent, and not made room for again. */
+	uint32_t notices;   /* Reserved or sent, until a ROOM frame credits them back. */
 	struct weft_list queue;
 	int stopped; /* Why the link takes no more, or 0. */
 	bool resuming;
 
 	uint32_t serving;      /* What the replies that we still hold cost. */
-	uint32_t notices_owed; /* Taken, and not made room for again. */
+	uint32_t notices_owed; /* Received, and not yet credited back by a ROOM frame. */
 };
 
 struct weft_peer {
 	struct weft_link *open;    /* The link while it is up and its lanes are empty, or NULL. */
 	uint32_t credit;           /* What we may still send. */
 	uint32_t owed;             /* Credit that the peer is due. */
-	uint32_t return_at;        /* How much of it is worth a frame. */
+	uint32_t return_at;        /* `owed` is returned once it reaches this. */
 	weft_peer_id id;           /* In the table, or WEFT_PEER_ANY. */
 	weft_peer_id implicit_id;  /* Or WEFT_PEER_ANY. It stays valid after an insertion. */
 	struct weft_counts counts; /* Its first tally shares a cache line with the credit. */
@@ -59,10 +58,10 @@ struct weft_peer {
 	int status;             /* Why it is gone. */
 	bool named;             /* It was added by name, and has been identified. */
 	bool wanted;            /* Something was posted while it was leaving. */
-	bool reason_lost;       /* There was no memory to keep one. */
+	bool reason_lost;       /* There was no memory to add to `reasons`. */
 	bool dropped;           /* What its link still brings is unwanted. */
 	uint8_t transport;      /* Of its last link. */
-	uint8_t next_transport; /* To ask once the transports have settled, or 0. */
+	uint8_t next_transport; /* To try if accepting callers brings no link to it; or 0. */
 	struct weft_list lanes[WEFT_LANE_COUNT];
 	uint32_t large;       /* Announced sends that the transport holds. */
 	uint32_t controls;    /* Frames of the control lane that have not left. */
@@ -71,22 +70,21 @@ struct weft_peer {
 		_Atomic int32_t sends; /* Threads that hand in posts read it. */
 		int32_t receives;
 		uint64_t bytes;
-	} pending; /* The user's, among those. */
+	} pending; /* The user's operations on `ops`. */
 
 	uint32_t withheld; /* Credit kept back for want of budget. */
 	uint32_t unpaid; /* Credit that messages of earlier links cost, which is not to go back. */
 	uint32_t overdraft; /* The bytes past the budget that this link has brought. */
-	size_t abandoned;   /* Those that its earlier links have. */
+	size_t abandoned;   /* The same for its earlier links. */
 	size_t message_count;
-	struct weft_list messages; /* Its unexpected ones. */
-	struct weft_list
-		to_buffer; /* Those that it has asked us to buffer, and that wait for room. */
-	struct weft_op *departure; /* Its departure or loss, until the user has been told. */
+	struct weft_list messages;  /* Its unexpected ones. */
+	struct weft_list to_buffer; /* Large ones to buffer, once the budget has room. */
+	struct weft_op *departure;  /* Its departure or loss, until the user has been told. */
 
 	struct weft_list in_all;
 	struct weft_list in_starved;
 	struct weft_list in_attention;
-	struct weft_list in_graves;
+	struct weft_list in_departed;
 	struct weft_keyq_node by_identity;
 	struct weft_contact contact;
 	char *reasons;
@@ -109,8 +107,8 @@ struct weft_peers {
 	pthread_mutex_t lock; /* Held to change those two, and by other threads to read them. */
 	struct weft_keyq by_identity;
 	struct weft_list all;
-	struct weft_list graves; /* Gone and in no table, oldest first. */
-	uint32_t grave_count;
+	struct weft_list departed; /* Gone and in no table, oldest first. */
+	uint32_t departed_count;
 	uint32_t implicit_count;
 	uint32_t lowest_free_slot;
 	uint32_t generation;
@@ -174,9 +172,9 @@ WEFT_INLINE weft_peer_id weft_peer_public_id(struct weft_peer *peer)
 struct weft_scheduler;
 void weft_peers_take_news(struct weft_scheduler *scheduler);
 
-/* Lets a peer that has no link and no table id be freed when its room is needed. */
-void weft_peer_bury(struct weft_peer *peer);
-void weft_peer_unbury(struct weft_peer *peer);
+/* Lists a peer with no link and no table id as departed, to be freed later; or takes it off. */
+void weft_peer_let_go(struct weft_peer *peer);
+void weft_peer_retain(struct weft_peer *peer);
 
 /* core/connection.c */
 
@@ -190,7 +188,7 @@ static inline bool weft_peer_can_answer(const struct weft_peer *peer)
 
 /* Our own decision to part: fails what waits for @peer, and ends its link. */
 void weft_peer_disconnect(struct weft_peer *peer, int status);
-/* The same at the user's word. Its waiting messages go too, and its id stays. */
+/* The same, at the user's request. Its waiting messages go too, and its id stays. */
 void weft_peer_abandon(struct weft_peer *peer);
 /* Has the next turn look at @peer: send what waits for it, or judge it unreachable. */
 void weft_peer_needs_attention(struct weft_peer *peer);

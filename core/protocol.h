@@ -85,7 +85,7 @@ struct weft_protocol {
 		size_t (*advance)(struct weft_link *link, struct weft_op *op);
 		/* Ends the send with @status as soon as its buffer is safe. */
 		void (*cancel)(struct weft_link *link, struct weft_op *op, int status);
-		/* The send is ending: frees what its RTS lent to the receiver. */
+		/* The send is ending: frees what its RTS exposed to the receiver. */
 		void (*release)(struct weft_link *link, struct weft_op *op);
 		/* Unless this is set, a CTS turns the send over to the transport's `stream`. */
 		bool answers_cts;
@@ -103,7 +103,7 @@ struct weft_protocol {
 		/* Ends the receive with @status as soon as nobody can write its buffer. */
 		void (*cancel)(struct weft_link *link, struct weft_op *op, int status);
 		/*
-		 * Instead of a STOP: returns what the RTS lent, which ends the send with @status.
+		 * Instead of a STOP: ends the send with @status by the protocol's own means.
 		 * Returns the status that stands, since the sender may have been quicker.
 		 */
 		int (*release)(struct weft_link *link, struct weft_rts *rts, int status);
@@ -131,7 +131,7 @@ int weft_rx_eager(struct weft_peer *peer, const struct weft_header *header, void
 /* The same for an RTS. @detail is copied, and weft_rts_detail() finds it again. */
 int weft_rx_announce(struct weft_link *link, const struct weft_header *header,
 		     const struct weft_protocol *protocol, struct iovec detail);
-/* Ends a receive whose sender needs no telling. */
+/* Ends a receive without sending a STOP. */
 void weft_rx_done(struct weft_op *op, int status);
 
 #endif

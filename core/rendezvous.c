@@ -4,7 +4,7 @@
 #include "core/staging.h"
 #include "core/unexpected.h"
 
-/* An RTS spends no credit for long, so this is what bounds a peer that ignores its send queue. */
+/* An RTS's credit returns at once, so only this bounds a peer that ignores its send queue. */
 #define ANNOUNCED_MAX (2 * WEFT_SEND_QUEUE_MAX)
 
 _Static_assert(sizeof(struct weft_rts) <= WEFT_BLOCK_HEADROOM, "its detail is the block's payload");
@@ -224,7 +224,7 @@ int weft_rx_take_data(struct weft_link *link, uint64_t token, const void *data, 
 	op->transfer.moved += size;
 	if (op->transfer.moved < op->transfer.length)
 		return 0;
-	/* A sender that has lent nothing is done with its last DATA. */
+	/* A send is done with its last DATA, unless its protocol has a release to wait for. */
 	if (op->recv.rts && op->recv.rts->protocol->rx.release)
 		weft_rx_stop(link, op, 0);
 	else

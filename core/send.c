@@ -40,14 +40,14 @@ bool weft_tx_has_credit(const struct weft_peer *peer, const struct weft_header *
 	return peer->phase == WEFT_PHASE_UP && peer->credit >= cost_of(peer->link, header);
 }
 
-/* Is it a message, and no frame of the core's own? */
+/* Is it a user's message, and not a control or RMA frame? */
 static bool is_users(const struct weft_header *header)
 {
 	return lane_of(header) != WEFT_LANE_CONTROL &&
 	       (header->flags & WEFT_WIRE_RMA) != WEFT_WIRE_RMA;
 }
 
-/* Of the frames of a rendezvous, only word of a success says more than the link's goodbye will. */
+/* A close waits for messages, and for a STOP that reports success. Its goodbye implies the rest. */
 static bool holds_up_close(const struct weft_header *header)
 {
 	return header->kind <= WEFT_FRAME_RTS || (header->kind == WEFT_FRAME_STOP && !header->imm);
@@ -266,8 +266,7 @@ void weft_tx_control(struct weft_peer *peer, struct weft_header header)
 	struct weft_list *lane = &peer->lanes[WEFT_LANE_CONTROL];
 	struct weft_op *op = NULL;
 
-	/* The frames of a rendezvous come in bursts, which a transport can batch if they are sends.
-	 */
+	/* Rendezvous frames come in bursts, so they go as sends, which a transport can batch. */
 	if (!weft_peer_can_answer(peer) ||
 	    (header.kind == WEFT_FRAME_MESSAGE &&
 	     weft_tx_try_inject(peer, &header, (struct weft_iov){0})))

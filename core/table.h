@@ -9,7 +9,7 @@
 #include "core/base/list.h"
 #include "core/scheduler.h"
 
-/* An endpoint's place at a table. */
+/* An endpoint's membership of a table. */
 struct weft_table_user {
 	struct weft_list link;
 	struct weft_scheduler *scheduler; /* Gets WEFT_ALERT_NEWS on a removal. */

@@ -20,9 +20,8 @@ struct weft_transport_ops {
 
 	/*
 	 * Starts a link with weft_link_attach(), without blocking. Or records with weft_fail() why
-	 * it cannot reach @peer, and the next transport is asked; -EINPROGRESS says that @peer may
-	 * be calling us: the core then runs accept_all first, and moves on only if no link came of
-	 * it.
+	 * it cannot reach @peer, and the next transport is asked. After -EINPROGRESS (@peer may be
+	 * calling us) the core runs accept_all first, and moves on only if that brings no link.
 	 */
 	int (*connect)(struct weft_transport *transport, struct weft_peer *peer);
 	/* Optional. Takes in every link that peers have started, before one is called gone. */
@@ -62,8 +61,8 @@ enum weft_link_stage {
 	WEFT_LINK_ENDING,     /* It is to end, and the transport has yet to act on that. */
 	WEFT_LINK_PARTING,    /* Our operations are failing, and our goodbye follows. */
 	WEFT_LINK_DRAINING,   /* Nothing more leaves. What the peer has sent is still taken. */
-	WEFT_LINK_CLOSED, /* Nothing more is taken. A peer or a device may still use our memory. */
-	WEFT_LINK_DOWN    /* Its peer has forgotten it. */
+	WEFT_LINK_CLOSED,     /* Nothing more is taken. A peer or a NIC may still use our memory. */
+	WEFT_LINK_DOWN        /* Its peer has forgotten it. */
 };
 
 /* What a hello says that its sender understands, beyond release 0.1.0. Unknown bits are ignored. */
@@ -86,7 +85,7 @@ struct weft_link {
 	uint32_t credit_max;
 	enum weft_link_stage stage;
 	int status; /* What its operations fail with once it ends, or 0. */
-	/* Higher for each link that an endpoint attaches, so that a stale hello can be told. */
+	/* Higher for each link that an endpoint attaches, so that a stale hello is detected. */
 	uint64_t serial;
 	uint64_t peer_serial; /* From the peer's hello, where that has one; or 0. */
 	uint32_t features;    /* From the peer's hello. */

@@ -259,7 +259,7 @@ int weft_efa_device_start(struct weft_efa_device *device, uint32_t sends, uint32
 	return err;
 }
 
-/* Both go together: rdma-core would give a completion that is left to the number's next owner. */
+/* Destroys both: rdma-core would give a leftover completion to the QP number's next owner. */
 void weft_efa_device_stop(struct weft_efa_device *device)
 {
 	if (device->qp)

@@ -1,4 +1,4 @@
-/* One endpoint's hold on a device: its queues, and its handles for other devices. */
+/* One endpoint's use of a device: its queues and its address handles. */
 #ifndef WEFT_EFA_DEVICE_H
 #define WEFT_EFA_DEVICE_H
 
@@ -50,7 +50,7 @@ struct weft_efa_device {
 	uint32_t wide_inline_max;
 	uint32_t sends_max, receives_max, completions_max;
 	bool inline_writes;
-	bool gives_up; /* It returns a packet that finds no receive, instead of trying for ever. */
+	bool gives_up; /* Its RNR retries are finite, so such a send fails back to us. */
 };
 
 /* An address handle, shared by all links to one device. */

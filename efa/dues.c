@@ -13,7 +13,7 @@ void weft_efa_send_loose(struct weft_efa_link *link, enum weft_efa_kind kind,
 		weft_efa_write_hello(link, (struct weft_efa_hello *)head);
 }
 
-/* One that found no receive is written afresh, since it says how things stand. */
+/* After an RNR the packet is built again, not resent, since it reports the current state. */
 static void due_done(struct weft_efa_work *work, unsigned status)
 {
 	struct weft_efa_link *link = work->owner;

@@ -34,7 +34,7 @@ void weft_efa_write_hello(const struct weft_efa_link *link, struct weft_efa_hell
 		.validity = link->validity,
 	};
 	memcpy(hello->gid, device->gid.raw, sizeof(hello->gid));
-	/* The device hands it only to a queue pair whose key comes from the right identity. */
+	/* Only the intended peer gets the secret, since the qkey is derived from its identity. */
 	if (hello->head.kind == WEFT_EFA_JOIN)
 		memcpy(hello->secret, link->base.peer->contact.secret, sizeof(hello->secret));
 }
@@ -151,7 +151,7 @@ static int admit(struct weft_efa *efa, const struct weft_efa_hello *hello)
 		if (weft_peer_for_identity(endpoint, hello->identity, &peer))
 			return 0;
 	}
-	/* A pair settles on the later of the transports that its two ends have come to. */
+	/* If the two ends have chosen different transports, the later in the order wins. */
 	if (peer->link && !link_of(peer))
 		return EISCONN;
 	if (!peer->link && make_link(efa, peer, hello->gid, hello->qpn)) {

@@ -138,8 +138,8 @@ struct weft_efa_link {
 	uint16_t next_in;
 	uint16_t acked_in;
 	uint32_t busy;             /* Requests that the device has. */
-	uint32_t allowance;        /* How many it may have: fewer after the peer was not ready. */
-	struct weft_list returned; /* Requests that found it so. */
+	uint32_t allowance;        /* How many it may have: fewer after an RNR. */
+	struct weft_list returned; /* Requests that got an RNR, and wait to be sent again. */
 	struct weft_efa_liveness liveness;
 
 	uint64_t backoff;

@@ -27,7 +27,7 @@ static bool has_validity(const struct weft_efa_link *link)
 	       link->peer_validity.span.length == sizeof(link->peer_validity.value);
 }
 
-/* It has probably dropped the link, and its address handle with it. Packets will tell. */
+/* A read of the validity word was refused: the peer may have dropped the link. Probe by packet. */
 static void doubt(struct weft_efa_link *link)
 {
 	link->peer_validity.span.length = 0;
@@ -124,7 +124,7 @@ static void check_device(struct weft_efa_link *link, uint64_t now)
 	if (liveness->answered || !link->busy || !liveness->stuck_since)
 		liveness->stuck_since = link->busy ? now : 0;
 	liveness->answered = false;
-	/* One that tries for ever at a full peer looks the same. */
+	/* With endless RNR retries, a peer that is out of receives looks just as silent. */
 	if (!liveness->stuck_since || !link->efa->device.gives_up || !link->efa->drained)
 		return;
 	/* By the last survey's time: the queue has been polled since, even if we were held up. */
@@ -176,7 +176,7 @@ static uint64_t survey_link(struct weft_efa_link *link, uint64_t now)
 	uint64_t silence = now - liveness->heard_at;
 	uint64_t period = awaited ? clamp(silence / 8, TICK, AWAITED_PERIOD_MAX)
 				  : clamp(silence / 2, IDLE_PERIOD_MIN, IDLE_PERIOD_MAX);
-	/* Running the peer out of receives is what tells a stopped one from a stranger. */
+	/* A stopped peer runs out of receives under many probes; its QP's next owner does not. */
 	bool hurry = awaited && liveness->unanswered && !liveness->full &&
 		     (liveness->doubted ||
 		      now - liveness->first_probe_at >= settings->connect_timeout_ns);

@@ -4,7 +4,7 @@
  */
 #include "efa/protocols.h"
 
-/* What of the window is left to other messages and to answers. */
+/* The part of the window that DATA leaves to other packets. */
 #define RESERVE (WEFT_EFA_WINDOW / 8)
 
 void weft_efa_announce(struct weft_efa_link *link, struct weft_op *op, struct iovec source)

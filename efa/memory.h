@@ -25,7 +25,7 @@ struct weft_efa_memory {
 	uint64_t last_value;
 
 	struct weft_binding_cache kept; /* Memory from weft_mem_alloc() that is registered. */
-	uint64_t exposed; /* How much of the addresses for regions has been handed out. */
+	uint64_t exposed; /* How much of the IOVA range for regions has been handed out. */
 	bool warned;
 };
 
@@ -47,7 +47,7 @@ int weft_efa_memory_init(struct weft_efa_memory *memory, struct weft_efa_device 
 void weft_efa_memory_fini(struct weft_efa_memory *memory);
 
 /*
- * The device knows the bytes by the addresses from @as on. Returns -ENOMEM for a shortage, -EFAULT
+ * Registers @bytes with the IOVA @as. Returns -ENOMEM for a shortage, -EFAULT
  * if the kernel cannot pin them, and -EIO for any other refusal.
  */
 int weft_efa_register(struct weft_efa_memory *memory, struct iovec bytes, uint64_t as,

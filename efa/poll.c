@@ -173,7 +173,7 @@ static void run(struct weft_task *task)
 		weft_efa_link_serve(link);
 	}
 	efa->batching = false;
-	/* What the links have posted has asked for this very run. */
+	/* The links' posts have scheduled this task again, for a doorbell that rings below. */
 	if (weft_list_empty(&efa->scheduled) && !efa->room_freed)
 		weft_task_cancel(task);
 	efa->room_freed = false;

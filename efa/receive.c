@@ -163,7 +163,7 @@ void weft_efa_deliver(struct weft_efa_link *link)
 
 WEFT_INLINE void take_ack(struct weft_efa_link *link, uint16_t ack)
 {
-	/* One that was overtaken says nothing. */
+	/* Ignore an acknowledgement that a later one has overtaken. */
 	if ((uint16_t)(ack - link->acked_out - 1) >= (uint16_t)(link->next_out - link->acked_out))
 		return;
 	link->acked_out = ack;
@@ -214,7 +214,7 @@ void weft_efa_take_arrival(struct weft_efa *efa, const struct weft_efa_completio
 
 	arrival->size = completion->size;
 	if (unlikely(completion->status)) {
-		/* Any other is a stranger's packet that was too long. */
+		/* Any other status is for a stranger's packet that was too long. */
 		if (completion->status == WEFT_EFA_FLUSHED ||
 		    completion->status == WEFT_EFA_QP_FAULT ||
 		    completion->status == WEFT_EFA_BAD_LOCAL_KEY)
@@ -226,7 +226,8 @@ void weft_efa_take_arrival(struct weft_efa *efa, const struct weft_efa_completio
 	} else if (unlikely(head->kind <= WEFT_EFA_BYE)) {
 		weft_efa_take_hello(efa, (const void *)head, arrival->size, completion->qpn);
 	} else {
-		/* A packet for an earlier link, or an earlier owner of our number, finds none. */
+		/* A packet for an earlier link, or an earlier owner of our QP number, finds none.
+		 */
 		struct weft_efa_link *link = weft_efa_link_named(efa, head->link);
 
 		if (likely(link && link->qpn == completion->qpn &&

@@ -30,8 +30,7 @@ static uint32_t abilities_for(uint32_t region_flags)
 	       (region_flags & WEFT_REGION_WRITE ? WEFT_EFA_WRITES : 0);
 }
 
-/* Keys and real addresses both get reused, so a stale rkey is kept out by fresh device addresses.
- */
+/* Keys and virtual addresses get reused, so each region has a new IOVA that no stale rkey hits. */
 static int expose(struct weft_efa_memory *memory, const struct weft_region *region,
 		  struct exposure *exposure)
 {

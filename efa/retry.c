@@ -1,4 +1,4 @@
-/* A receiver that is not ready: keeping what its device returns, and trying again later. */
+/* RNR (receiver not ready): keeping the requests that got one, and sending them again later. */
 #include "efa/send.h"
 
 #define BACKOFF_FIRST (50 * WEFT_US)

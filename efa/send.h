@@ -10,7 +10,7 @@ void weft_efa_sends_start(struct weft_efa *efa);
 /* Notes that @link is to be served once there may be room. */
 void weft_efa_wait_for_room(struct weft_efa_link *link);
 
-/* A link never has more places than it leaves free, so no few peers can take them all. */
+/* A link takes no more of the send queue than it leaves free, so a few peers cannot fill it. */
 WEFT_INLINE bool weft_efa_has_room(struct weft_efa_link *link, uint32_t count)
 {
 	if (likely(link->busy < link->allowance && link->busy + count <= link->efa->free_count))
@@ -142,7 +142,7 @@ void weft_efa_cancel_flight(struct weft_link *base, struct weft_op *op, int stat
 /* An unnumbered packet, for which there is room. */
 void weft_efa_send_loose(struct weft_efa_link *link, enum weft_efa_kind kind,
 			 void (*done)(struct weft_efa_work *work, unsigned status));
-/* Sends what was returned and what is due, as far as there is room. */
+/* Sends the requests that got an RNR and the unnumbered packets, as far as there is room. */
 void weft_efa_send_backlog(struct weft_efa_link *link);
 /* Gives up on all of those. */
 void weft_efa_drop_backlog(struct weft_efa_link *link);
@@ -152,7 +152,7 @@ void weft_efa_drop_backlog(struct weft_efa_link *link);
 void weft_efa_backoff_init(struct weft_efa_link *link);
 /* Nothing goes to the peer for a while. Then one request does, and each success doubles that. */
 void weft_efa_back_off(struct weft_efa_link *link);
-/* It waits outside the send queue if there is memory, so that a stalled peer holds none of that. */
+/* Keeps a request that got an RNR; in a copy if possible, so that it frees its send buffer. */
 void weft_efa_keep_returned(struct weft_efa_work *work);
 void weft_efa_resend(struct weft_efa_link *link);
 /* Gives up on the returned write of @transfer, which ends that. Returns false if there is none. */

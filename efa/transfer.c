@@ -62,7 +62,7 @@ static void part_done(struct weft_efa_work *work, unsigned status)
 		transfer->refusal = status;
 		stop_issuing(link, transfer);
 	} else {
-		/* It ends with the link, whose status a goodbye that is still queued may change. */
+		/* It ends later, with the link, since a queued goodbye may yet change the cause. */
 		stop_issuing(link, transfer);
 		transfer->refusal = status;
 		transfer->doomed = true;

@@ -117,8 +117,8 @@ static int cuda_locate(const void *start, size_t length, struct weft_allocation 
 	if (type != CU_MEMORYTYPE_DEVICE)
 		return weft_fail(-EINVAL, "%p is not CUDA device memory", start);
 	if (!weft_within(size, (uintptr_t)start - base, length))
-		return weft_fail(-EINVAL, "%zu bytes at %p run past their device allocation",
-				 length, start);
+		return weft_fail(-EINVAL, "%zu bytes at %p run past their GPU allocation", length,
+				 start);
 	if (gpu < 0 || gpu >= WEFT_GPUS_MAX)
 		return weft_fail(-EINVAL, "%p is on GPU %d; weft uses the first %d", start, gpu,
 				 WEFT_GPUS_MAX);

@@ -5,7 +5,7 @@
 
 struct mapping {
 	struct weft_cache_entry entry;
-	bool borrowed; /* The peer is this process, to which a GPU gives no second address. */
+	bool borrowed; /* The peer is this process, so its GPU address is used as it is. */
 	bool unreachable[WEFT_GPUS_MAX]; /* That has been reported, and is not tried again. */
 	void *on_gpu[WEFT_GPUS_MAX];     /* Host memory uses the first. */
 };

@@ -47,8 +47,7 @@ enum weft_shm_kind {
 #define WEFT_SHM_WORD_SECOND(word) ((uint8_t)((word) >> 48))
 
 struct weft_shm_cell {
-	/* Its bytes are the kind, and an inline message's flags and length or a subkind and a slot.
-	 */
+	/* Its bytes are the kind, then flags and length if inline, or else subkind and slot. */
 	_Atomic uint64_t word;
 	volatile uint64_t tag;
 	volatile uint64_t imm;
@@ -63,7 +62,7 @@ struct weft_shm_cell {
 	};
 };
 
-/* A command's claim word: slices from FRONT up to BACK are nobody's yet. */
+/* A command's claim word: slices from FRONT up to BACK are unclaimed. */
 #define WEFT_SHM_CLAIM_FRONT(claim) ((claim)&0xfffffff)
 #define WEFT_SHM_CLAIM_BACK(claim) ((claim) >> 28 & 0xfffffff)
 #define WEFT_SHM_CLAIM_ONE_FRONT UINT64_C(1)

@@ -6,7 +6,7 @@
 #ifdef __x86_64__
 #include <emmintrin.h>
 
-/* Each period begins by trying both ways. The first lap of a trial only settles the caches. */
+/* Each period begins by trying both ways. The first lap of a trial only warms the caches. */
 #define LAP ((uint64_t)WEFT_SHM_DATA_SIZE)
 #define TRIAL (2 * LAP)
 #define PERIOD (256 * LAP)

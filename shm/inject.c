@@ -12,7 +12,7 @@ WEFT_INLINE bool inject_put(struct weft_link *base, const struct weft_header *he
 
 	if (!weft_shm_find_data(link, header->length, 0, &data))
 		return false;
-	/* Owning lines ahead pays while an answer is awaited. In a burst there is no such time. */
+	/* Claiming the next cache lines early pays while an answer is awaited, not in a burst. */
 	bool burst =
 		header->length >= WEFT_SHM_FILL_MIN && link->rx_head == link->rx_head_at_inject;
 

@@ -6,7 +6,7 @@
 
 #define WEFT_SHM_INLINE_NAME "shm-inline"
 
-/* The handshake has named it. */
+/* weft_shm_link_attach() has set its name, so the fast paths need not. */
 WEFT_INLINE struct weft_tally *weft_shm_inline_tally(struct weft_peer *peer)
 {
 	return &peer->counts.tallies[WEFT_SHM_INLINE];

@@ -84,9 +84,9 @@ struct weft_shm_segment {
 	/* The serial of the reader's link. Whichever side pairs the two links first sets it. */
 	_Atomic uint64_t partner;
 
-	WEFT_SHM_APART _Atomic uint64_t consumed; /* The reader's: cells, under data bytes. */
+	WEFT_SHM_APART _Atomic uint64_t consumed; /* The reader's: data bytes << 32 | cells. */
 	WEFT_SHM_APART _Atomic uint32_t
-		accesses_ended; /* The owner's: its slices, and closed gates left. */
+		accesses_ended; /* The owner counts slices written, closed gates left. */
 
 	/* The return queue. An entry is a kind, a command's slot and an errno. */
 	WEFT_SHM_APART _Atomic uint64_t returns[WEFT_SHM_RETURNS];

@@ -112,8 +112,7 @@ int weft_shm_take_returns(struct weft_shm_link *link)
 	int count = 0;
 
 	for (; lending->lent_count && count < WEFT_SHM_RETURNS; count++) {
-		/* Pairs with weft_shm_post_return(): the receiver's part of the command is visible.
-		 */
+		/* Pairs with weft_shm_post_return(): the receiver's fields are visible. */
 		uint64_t word = atomic_load_explicit(
 			&link->out->returns[lending->returns_read % WEFT_SHM_RETURNS],
 			memory_order_acquire);

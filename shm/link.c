@@ -94,7 +94,7 @@ void weft_shm_link_broken(struct weft_shm_link *link)
 {
 	weft_peer_note(link->base.peer, "shm: %s", weft_error_text());
 	stop_reading(link);
-	/* Its word that it is writing means nothing now, and waiting on it could last for ever. */
+	/* Do not wait for writes that a broken peer claims to be making: they may never end. */
 	link->peer_silent = true;
 	weft_link_end(&link->base, WEFT_LINK_ENDING, -EPROTO);
 }

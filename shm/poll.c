@@ -107,7 +107,7 @@ static WEFT_NOINLINE void answer_bell(struct weft_shm *shm)
 	heat_callers(shm, atomic_exchange(&shm->bell->rung, 0));
 }
 
-/* Any peer can wipe out another's ring, which is not repeated. So each group has a turn unasked. */
+/* Any peer can clear another's bit in the bell, so check each group in turn even without it. */
 static WEFT_NOINLINE int patrol(struct weft_shm *shm)
 {
 	heat_callers(shm, shm->bell_suspect ? UINT64_MAX

@@ -43,8 +43,7 @@ bool weft_shm_find_cell(struct weft_shm_link *link)
 	return false;
 }
 
-/* The unused bytes before the next payload. It never wraps, so that a handler can view it in place.
- */
+/* The gap before the next payload, which must not wrap, so that a handler can view it in place. */
 static uint32_t gap_before(uint32_t head, uint32_t size)
 {
 	uint32_t to_end = -head % WEFT_SHM_DATA_SIZE;

@@ -29,7 +29,7 @@ void weft_shm_take_drop(struct weft_shm_link *link, const struct weft_shm_cell *
 			       .kind = cell->length, .base = cell->tag, .generation = cell->imm});
 }
 
-/* Once a handle has left the cache, nobody would tell peers of the free. So they unmap it now. */
+/* Once a handle has left the cache, its free would go unreported. So peers unmap it now. */
 static void retract(struct weft_cached_binding *cached)
 {
 	struct weft_export *export = weft_container_of(cached, struct weft_export, cached);

@@ -5,7 +5,7 @@
 #define SLICE_ALIGN (4 * WEFT_KIB)
 /* Slices grow rather than outnumber what a claim can count. */
 #define SLICES_MAX (WEFT_SHM_CLAIM_ONE_BACK / 2)
-/* Below this, asking the sender to help costs a lone message more than it saves. */
+/* For a lone message below this, asking the sender to copy too costs more than it saves. */
 #define SHARE_FROM (64 * WEFT_KIB)
 
 /* In stop_status: single copy has stopped working. */
@@ -82,7 +82,7 @@ static void copy_batch(struct weft_shm_link *link, enum weft_shm_method method, 
 	const struct weft_shm_sliced_protocol *protocol = sliced_protocol_of(batch->at->op);
 	int err = protocol->copy(link, method, batch->at, batch->count);
 
-	/* Only a copy of each by itself tells which one is at fault. */
+	/* If the batch failed, copy each slice alone to find which is at fault. */
 	for (size_t i = 0; i < batch->count; i++)
 		batch->status[i] = err && batch->count > 1
 					   ? protocol->copy(link, method, &batch->at[i], 1)
@@ -131,7 +131,7 @@ size_t weft_shm_slices_write(struct weft_link *base, struct weft_op *op)
 				 (batch.status[i] ? WEFT_SHM_CLAIM_ONE_BACK : 0) -
 					 WEFT_SHM_CLAIM_WRITING);
 	weft_shm_tell_access_ended(link);
-	/* Any other that failed does so again in its own turn. */
+	/* Any other send whose slice failed is taken off when its own turn comes. */
 	if (batch.status[0])
 		weft_list_detach(&op->link);
 	return batch.bytes;

@@ -133,7 +133,7 @@ static void fail(struct attempt *attempt, int err)
 {
 	struct weft_tcp_dial *dial = attempt->dial;
 
-	/* A busy peer is no news, unless it stays busy: it is dialling us too. */
+	/* BUSY means that it is dialling us too, which is worth noting only if it lasts. */
 	if (err != -EBUSY || dial->extensions)
 		note(attempt, weft_error_text());
 	if (err == -EKEYREJECTED || err == -EPROTONOSUPPORT) {
@@ -143,8 +143,7 @@ static void fail(struct attempt *attempt, int err)
 		weft_listener_note_shortage(&dial->link->tcp->listener, err);
 		dial->worth_retrying = true;
 	} else if (err == -EBUSY || (err == -ECONNRESET && attempt->presented)) {
-		/* The peer lives: it is dialling us, or took us for a stray while we made no
-		 * progress. */
+		/* It lives: it is dialling us, or dropped us while we made no progress. */
 		uint64_t now = scheduler_of(dial)->now(scheduler_of(dial));
 
 		dial->worth_retrying = true;
@@ -173,8 +172,7 @@ static int take_greeting(struct attempt *attempt)
 	return weft_tcp_hello_send(attempt->watch.fd, hello);
 }
 
-/* The peer is reached afresh, like any with an address, but where its name led: that is known to
- * work. */
+/* The core dials again with the peer's address, at the IP address that has just worked. */
 static int take_address(struct attempt *attempt)
 {
 	struct weft_address address;
@@ -245,8 +243,7 @@ static void time_out(struct weft_alarm *alarm)
 	bool connected = weft_inet_of_peer(attempt->watch.fd).port &&
 			 !weft_tcp_unacknowledged(attempt->watch.fd);
 
-	/* Its kernel has answered, and keep-alive watches that. A busy or stopped peer is not dead.
-	 */
+	/* Its kernel has answered, so it is only busy or stopped. Keep-alive detects a death. */
 	if (connected && !attempt->dial->by_name) {
 		note(attempt, "it accepted, and was slow to answer");
 		return;

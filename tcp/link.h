@@ -13,8 +13,7 @@ struct weft_tcp {
 	struct weft_transport transport;
 	struct weft_reactor *reactor;
 
-	/* Links with lively traffic are read in every turn. It is a source only while there are
-	 * any. */
+	/* Reads the hot links in every turn. The reactor has it only while there are any. */
 	struct weft_source source;
 	struct weft_list hot;
 	unsigned hot_count;
@@ -22,9 +21,8 @@ struct weft_tcp {
 	struct weft_listener listener;
 	bool version_warned;
 
-	/* One buffer each way serves all links. A link keeps only the start of an unfinished frame.
-	 */
-	struct weft_tcp_link *reader; /* It could not give up the bytes from `start` to `end`. */
+	/* All links share these buffers. A link keeps only the start of an unfinished frame. */
+	struct weft_tcp_link *reader; /* Its bytes from `start` to `end` wait for memory. */
 	size_t start, end;
 	_Alignas(8) char in[WEFT_TCP_READ_SIZE];
 	_Alignas(8) char out[WEFT_TCP_FRAME_SIZE(WEFT_TCP_BATCH_SIZE)];

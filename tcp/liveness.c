@@ -48,7 +48,7 @@ static uint64_t silence(struct weft_tcp_link *link, uint64_t now)
 	socklen_t size = sizeof(info);
 
 	getsockopt(link->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &size);
-	/* The time of the last acknowledgement would not do: a full peer's keep-alives are none. */
+	/* Count segments, not acknowledgements: a full peer may send only keep-alives. */
 	if (!link->heard_at || info.tcpi_segs_in != link->segments_seen)
 		link->heard_at = now;
 	link->segments_seen = info.tcpi_segs_in;

@@ -17,8 +17,7 @@ struct weft_inet weft_inet_of_peer(int fd);
 void weft_inet_list_store(const struct weft_inet_list *inets, struct weft_contact *contact);
 struct weft_inet_list weft_inet_list_load(const struct weft_contact *contact);
 
-/* This host's addresses that the tcp_interfaces setting @wanted chooses, as many as can be stored.
- */
+/* This host's addresses that the tcp_interfaces setting @wanted chooses, as many as fit. */
 int weft_inet_list_choose(const char *wanted, struct weft_inet_list *inets);
 
 /* These return a descriptor. Listening at port 0 fills in the port that it got. */

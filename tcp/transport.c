@@ -4,7 +4,7 @@
 #include "tcp/link.h"
 #include "tcp/tcp.h"
 
-_Static_assert(WEFT_INET_TEXT_SIZE <= sizeof(((struct weft_peer_info *)0)->route), "a place fits");
+_Static_assert(WEFT_INET_TEXT_SIZE <= sizeof(((struct weft_peer_info *)0)->route), "a route fits");
 
 static const struct weft_protocol *
 tcp_choose(struct weft_link *link, const struct weft_header *header, const struct weft_op *op)

@@ -1,5 +1,4 @@
-/* All that crosses a TCP connection. docs/wire-formats.md explains it. A change is a new version.
- */
+/* All that crosses a TCP connection (docs/wire-formats.md). A change is a new version. */
 #ifndef WEFT_TCP_WIRE_H
 #define WEFT_TCP_WIRE_H
 

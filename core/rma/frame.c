@@ -2,7 +2,7 @@
 #include "core/rma/rma.h"
 #include "core/send.h"
 
-/* Far above what a peer that keeps to its window can make us hold. */
+/* Far above what a peer that keeps to WEFT_RMA_IN_FLIGHT_MAX can make us hold. */
 #define SERVING_MAX (16 * WEFT_RMA_IN_FLIGHT_MAX)
 
 static struct weft_header header_of(const struct weft_frame *frame)

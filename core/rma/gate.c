@@ -1,5 +1,4 @@
-/* The owner's side of gates: which region each is open for, and waiting for closed ones to empty.
- */
+/* The owner's side of gates: opening them for regions, and waiting for closed ones to empty. */
 #include <stdlib.h>
 
 #include "core/rma/region.h"
@@ -14,7 +13,7 @@ struct gate {
 	uint16_t index;
 };
 
-/* Made for a link's first permit. */
+/* Allocated when a link opens its first gate. */
 struct weft_gate_table {
 	struct weft_list closed;
 	uint32_t serial;
@@ -80,7 +79,7 @@ void weft_gates_close_link(struct weft_link *link, bool trusted)
 	link->gates = NULL;
 }
 
-/* If all are taken, one is closed in turn. Its visitor asks again when it next comes. */
+/* If all are taken, one is closed in turn. Its peer then asks for a new rkey. */
 static int free_gate(struct weft_gate_table *gates)
 {
 	for (int tries = 0; tries <= 2 * WEFT_GATES; tries++) {
@@ -117,7 +116,7 @@ static int create(struct weft_link *link, struct weft_region *region, struct gat
 	weft_list_append(&region->gates, &gate->link);
 	region->holds++;
 	gates->at[index] = gate;
-	/* A visitor with an old serial may be counted just now, and will take itself off. */
+	/* Keep the count: an access with a stale serial may be in it, and will leave by itself. */
 	atomic_fetch_or(&link->our_gates[index], (uint64_t)gate->serial << WEFT_GATE_SERIAL_SHIFT);
 	*out = gate;
 	return 0;

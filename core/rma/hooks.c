@@ -1,4 +1,4 @@
-/* What core/rma does at the core's word. */
+/* The hooks through which the rest of the core calls core/rma. */
 #include "core/rma/rma.h"
 
 #define RKEYS_MAX 65536

@@ -39,7 +39,7 @@ struct weft_rma_ops {
 	 * weft_rma_done() now or later. Or it returns -EOPNOTSUPP; or -EAGAIN, and calls
 	 * weft_tx_resume() later. With WEFT_INJECT, all of it must leave now.
 	 *
-	 * With WEFT_IMM the core sends a notice after the write. If the device has carried
+	 * With WEFT_IMM the core sends a notice after the write. If the NIC has carried
 	 * op->done.imm instead, which WEFT_DELIVERED forbids, the transport clears
 	 * op->rma.notice_due before it ends the write. An inject's imm must go that way or not at
 	 * all.

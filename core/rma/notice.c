@@ -1,6 +1,6 @@
 /*
- * The notices of writes with immediate data. A target makes room for more as they come, but not
- * while too many wait to be taken.
+ * Notices: the completions that writes with immediate data make at their target. A writer may have
+ * WEFT_RMA_NOTICES outstanding. ROOM frames credit them back, but not while too many are untaken.
  */
 #include "core/rma/rma.h"
 

@@ -1,5 +1,4 @@
-/* An access to the endpoint's own region whose two sides overlap. It goes through a spare buffer.
- */
+/* An access to the endpoint's own region whose two sides overlap, through a bounce buffer. */
 #include <stdlib.h>
 
 #include "core/rma/rma.h"

@@ -1,5 +1,4 @@
-/* Release 0.1.0 knows no CTS for a part. It is asked for one by a PULL, and replies as to a read.
- */
+/* Release 0.1.0 has no CTS for a part. It gets a PULL instead, and replies as to a read. */
 #include "core/rendezvous.h"
 #include "core/rma/rma.h"
 

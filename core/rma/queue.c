@@ -1,7 +1,7 @@
 /* The life of an access: accepted, queued in order, given a path, and ended. */
 #include "core/rma/rma.h"
 
-/* Longer operations wait for the answer about their key, since it may name a faster path. */
+/* Longer operations wait for their rkey, since it may allow a faster path. */
 #define ASK_FIRST_ABOVE WEFT_RMA_CHUNK
 
 struct weft_access_spec weft_rma_spec(const struct weft_op *op)
@@ -63,7 +63,7 @@ static void requeue(struct weft_op *op)
 {
 	op->peer->rma.started--;
 	op->rma.begun = false;
-	/* It has passed its fence once. Again, it would wait for later accesses that have begun. */
+	/* It has passed its fence. A second wait would be for later accesses that have begun. */
 	op->flags &= ~(uint32_t)WEFT_FENCE;
 	op->rma.path = WEFT_PATH_OPEN;
 	op->rma.issued = 0;
@@ -209,7 +209,7 @@ static bool has_tries_left(const struct weft_op *op)
 	return op->rma.refusals < (op->flags & WEFT_NATIVE ? 2 : 1);
 }
 
-/* Is the refusal @err of a cached rkey the last word? One older than the access proves nothing. */
+/* Is the refusal @err final? An rkey cached before the post may be stale, and is fetched again. */
 static bool is_final(struct weft_op *op, int err)
 {
 	if (err == -EOPNOTSUPP && !(op->flags & WEFT_NATIVE))
@@ -305,7 +305,7 @@ void weft_rma_enqueue(struct weft_op *op)
 		ask(op);
 }
 
-/* An inject leaves now, or leaves no trace. */
+/* An inject leaves now or fails with no effect, unless it has been accepted and @may_wait. */
 static int inject(struct weft_op *op, bool may_wait)
 {
 	struct weft_peer *peer = op->peer;

@@ -1,4 +1,5 @@
-/* The path by messages, at the initiator: chunks go out within a window, and each has a reply. */
+/* The path by messages, at the initiator: a bounded number of chunks is in flight, each answered.
+ */
 #include "core/rma/rma.h"
 
 static const struct weft_protocol by_messages = {.name = "rma-messages",
@@ -129,7 +130,7 @@ int weft_rma_go_by_messages(struct weft_op *op, bool at_once)
 		op->rma.answered = op->rma.issued;
 	op->protocol = &by_messages;
 	for (size_t start = op->rma.issued; !(result = send_chunk(op, at_once));) {
-		/* A whole window would make the turn too long. */
+		/* Sending all that may be in flight would make the turn too long. */
 		if (op->rma.issued - start >= WEFT_COPY_SLICE) {
 			weft_peer_needs_attention(op->peer);
 			return -EAGAIN;
@@ -147,7 +148,7 @@ static void count_answer(struct weft_op *op, size_t size)
 		weft_rma_done(op, 0);
 }
 
-/* The chunk keeps its part of the window until now, which bounds the memory for staging. */
+/* The chunk counts as in flight until now, which bounds the memory for staging. */
 static void chunk_landed(struct weft_copy *copy, int status)
 {
 	struct weft_op *kept = copy->baggage;

@@ -1,4 +1,4 @@
-/* What peers have said of their keys: asked for on first use, and cached. */
+/* The rkeys of peers' regions: looked up on a key's first use, and cached. */
 #include <stdlib.h>
 
 #include "core/rma/rma.h"
@@ -43,7 +43,7 @@ void weft_rkey_forget(struct weft_peer *peer, uint64_t key)
 
 int weft_rkey_ask(struct weft_peer *peer, uint64_t key)
 {
-	/* The reply repeats the offset, which tells it from one about a grant evicted since. */
+	/* The reply echoes this number, so that one to an earlier lookup of the key is ignored. */
 	uint32_t question = peer->endpoint->ops.tokens++;
 	struct weft_request request = {
 		.kind = WEFT_RMA_LOOKUP, .token = key, .length = question, .offset = question};
@@ -89,7 +89,7 @@ int weft_rkey_take_answer(struct weft_peer *peer, uint64_t key, uint64_t questio
 		return weft_fail(-EPROTO, "its answer about a key is malformed");
 	if (!status && packed.path == WEFT_PATH_MESSAGES)
 		weft_peer_note(peer,
-			       "RMA to a region of its goes by messages: it offers no native path");
+			       "RMA to a region of its goes by messages: it has no native path");
 	rkey->status = status;
 	rkey->packed = packed;
 	if (packed.path == WEFT_PATH_MAPPED)

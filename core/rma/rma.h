@@ -1,6 +1,6 @@
 /*
  * The initiator's side of RMA and atomics. Operations wait in one queue for each peer. At its head
- * each takes a path: loads and stores, the transport's device, or messages.
+ * each takes a path: loads and stores, RDMA, or messages.
  */
 #ifndef WEFT_CORE_RMA_RMA_H
 #define WEFT_CORE_RMA_RMA_H
@@ -23,7 +23,7 @@ struct weft_access {
 	bool may_wait; /* An inject that has been accepted already. */
 };
 
-/* What a peer has said of one of its keys. */
+/* The cached rkey of a peer's region: its bounds, its rights and how to reach it. */
 struct weft_rkey {
 	struct weft_cache_entry entry;
 	struct weft_packed_rkey packed;
@@ -102,7 +102,7 @@ const void *weft_rma_input(const struct weft_op *op, int which);
 
 int weft_rkey_release(struct weft_cache_entry *entry);
 struct weft_rkey *weft_rkey_find(struct weft_peer *peer, uint64_t key);
-/* Returns -EAGAIN if the window is full. */
+/* Returns -EAGAIN if too many requests are in flight. */
 int weft_rkey_ask(struct weft_peer *peer, uint64_t key);
 int weft_rkey_take_answer(struct weft_peer *peer, uint64_t key, uint64_t question, int status,
 			  struct iovec data);

@@ -13,7 +13,7 @@
 /* What unanswered requests may cost in all. Each costs its bytes, and this much besides. */
 #define WEFT_RMA_IN_FLIGHT_MAX WEFT_MIB
 #define WEFT_RMA_OVERHEAD 256
-/* Notices that the target has not made room for again. */
+/* How many notices a writer may send before the target credits some back with a ROOM frame. */
 #define WEFT_RMA_NOTICES 1024
 
 /* The first byte of a frame, and the kind of an operation. */
@@ -62,7 +62,7 @@ struct weft_region_attr {
 	uint64_t start;
 	uint64_t length;
 	uint32_t flags;  /* Of enum weft_region_flag. */
-	uint32_t serial; /* Tells it from earlier regions with its key. */
+	uint32_t serial; /* Distinguishes it from earlier regions with its key. */
 };
 
 enum weft_rma_path {

@@ -215,11 +215,11 @@ FORGER_TEST(a_caller_beyond_the_limit_of_implicit_peers_is_turned_down_until_one
 	/* As if they had called, which would take long on this device. */
 	for (uint64_t identity = 1; identity <= WEFT_IMPLICIT_MAX; identity++) {
 		check_ok(weft_peer_for_identity(me->endpoint, identity, &peer));
-		weft_peer_unbury(peer);
+		weft_peer_retain(peer);
 	}
 	check_equal(answer_to(forger, hello_of(forger), WEFT_EFA_BYE).code, ENOSPC);
 	check_equal(stats_of(me).implicit_peers, WEFT_IMPLICIT_MAX);
-	weft_peer_bury(peer);
+	weft_peer_let_go(peer);
 	check(join(forger) & WEFT_PEER_IMPLICIT);
 	check_equal(stats_of(me).implicit_peers, WEFT_IMPLICIT_MAX);
 }
