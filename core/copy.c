@@ -129,14 +129,15 @@ static void finish(struct weft_copy *copy, int status)
 static struct weft_copy *find(const struct weft_scheduler *scheduler, const void *who)
 {
 	const struct weft_keyq *parties = &scheduler->copy_parties;
-	struct weft_keyq_node *node;
 
 	if (weft_list_empty(&scheduler->copies))
 		return NULL;
-	if ((node = weft_keyq_oldest(parties, &(struct weft_key){.tag = OWNER, .source = who})))
-		return weft_container_of(node, struct weft_copy, by_owner);
-	node = weft_keyq_oldest(parties, &(struct weft_key){.tag = PARTNER, .source = who});
-	return node ? weft_container_of(node, struct weft_copy, by_partner) : NULL;
+	struct weft_copy *owned =
+		weft_keyq_find(parties, struct weft_copy, by_owner, .tag = OWNER, .source = who);
+
+	if (owned)
+		return owned;
+	return weft_keyq_find(parties, struct weft_copy, by_partner, .tag = PARTNER, .source = who);
 }
 
 /* The chunks of one write must leave and land in order, since its target counts it by the last. */

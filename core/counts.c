@@ -39,8 +39,6 @@ void weft_counts_collect(const struct weft_endpoint *endpoint, const struct weft
 		return;
 	}
 	memcpy(by_transport, endpoint->past, sizeof(endpoint->past));
-	weft_list_each (node, &endpoint->peers.all) {
-		peer = weft_container_of(node, struct weft_peer, in_all);
-		add(&by_transport[peer->transport], &peer->counts);
-	}
+	weft_list_each_entry (struct weft_peer, each, &endpoint->peers.all, in_all)
+		add(&by_transport[each->transport], &each->counts);
 }

@@ -38,8 +38,7 @@ WEFT_INLINE void weft_flow_add(struct weft_flow *flow, uint64_t messages, uint64
 
 /* Hands what @peer has counted to its endpoint, before it goes. */
 void weft_counts_retire(struct weft_peer *peer);
-/* @peer changes transport: hands over its tallies, since each transport numbers them its own way.
- */
+/* @peer changes transport: hands over its tallies, which each transport numbers its own way. */
 void weft_counts_move(struct weft_peer *peer, uint8_t transport);
 
 /* One for each transport: all that @endpoint has counted, or only @peer if that is not NULL. */

@@ -42,12 +42,9 @@ static void end_links(struct weft_endpoint *endpoint)
 	for (int id = 0; id < WEFT_TRANSPORT_COUNT; id++)
 		if (endpoint->transports[id] && endpoint->transports[id]->ops->stop)
 			endpoint->transports[id]->ops->stop(endpoint->transports[id]);
-	weft_list_each (node, &endpoint->peers.all) {
-		struct weft_peer *peer = weft_container_of(node, struct weft_peer, in_all);
-
+	weft_list_each_entry (struct weft_peer, peer, &endpoint->peers.all, in_all)
 		if (peer->link || peer->phase == WEFT_PHASE_CONNECTING)
 			weft_peer_disconnect(peer, -ESHUTDOWN);
-	}
 }
 
 static void do_chores(struct weft_task *task)
@@ -101,8 +98,8 @@ void weft_endpoint_begin_close(struct weft_endpoint *endpoint, uint64_t timeout_
 	last->callback = endpoint->callback;
 	last->done = (struct weft_completion){
 		.context = context, .peer = WEFT_PEER_ANY, .flags = WEFT_CLOSED};
-	weft_list_each (node, &endpoint->peers.all)
-		weft_messages_drop(weft_container_of(node, struct weft_peer, in_all), -ESHUTDOWN);
+	weft_list_each_entry (struct weft_peer, peer, &endpoint->peers.all, in_all)
+		weft_messages_drop(peer, -ESHUTDOWN);
 	weft_ops_each (op, &endpoint->ops) {
 		if (op->state == WEFT_OP_CLAIM)
 			weft_op_cancel(op, -ESHUTDOWN);

@@ -159,11 +159,6 @@ static inline int weft_peer_reach(struct weft_endpoint *endpoint, weft_peer_id i
 	return err ? err : weft_peer_want(*peer);
 }
 
-/* core/active.c */
-
-void weft_active_dispatch(struct weft_peer *peer, const struct weft_header *header, void *payload,
-			  const struct weft_protocol *protocol);
-
 WEFT_INLINE struct weft_matcher *weft_matcher_for(struct weft_endpoint *endpoint, uint32_t flags)
 {
 	return &endpoint->matchers[flags & WEFT_UNTAGGED];

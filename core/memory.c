@@ -4,11 +4,6 @@
 
 const struct weft_memory_kind weft_host_memory = {.cpu_access = true, .nic_access = true};
 
-static struct weft_binding *binding_of(struct weft_list *link)
-{
-	return weft_container_of(link, struct weft_binding, link);
-}
-
 void weft_registration_init(struct weft_registration *registration, void *start, size_t length,
 			    const struct weft_memory_kind *kind)
 {
@@ -18,18 +13,18 @@ void weft_registration_init(struct weft_registration *registration, void *start,
 
 void weft_registration_end(struct weft_registration *registration)
 {
-	weft_list_each (link, &registration->bindings) {
-		weft_list_detach(link);
-		binding_of(link)->revoke(binding_of(link));
+	weft_list_each_entry (struct weft_binding, binding, &registration->bindings, link) {
+		weft_list_detach(&binding->link);
+		binding->revoke(binding);
 	}
 }
 
 void *weft_registration_bind(struct weft_registration *registration, const void *owner, size_t size,
 			     void (*revoke)(struct weft_binding *binding))
 {
-	weft_list_each (link, &registration->bindings)
-		if (binding_of(link)->owner == owner)
-			return binding_of(link);
+	weft_list_each_entry (struct weft_binding, known, &registration->bindings, link)
+		if (known->owner == owner)
+			return known;
 	struct weft_binding *binding = calloc(1, size);
 
 	if (binding) {

@@ -1,5 +1,4 @@
 core_sources = files(
-  'active.c',
   'address.c',
   'base/blocks.c',
   'base/cache.c',

@@ -56,9 +56,7 @@ static void copy_part(struct weft_op *part, struct weft_op *parent, bool receivi
 static void cancel_parts(struct weft_op *parent)
 {
 	weft_copies_abandon(parent->endpoint->scheduler, parent, -ECANCELED);
-	weft_list_each (node, &parent->peer->link->staging.parts) {
-		struct weft_op *part = weft_container_of(node, struct weft_op, in_owner);
-
+	weft_list_each_entry (struct weft_op, part, &parent->peer->link->staging.parts, in_owner) {
 		if (part->state == WEFT_OP_FETCHING && part->recv.parent == parent) {
 			part->recv.parent = NULL;
 			weft_op_cancel(part, -ECANCELED);

@@ -116,8 +116,8 @@ static void destroy(struct weft_peers *peers, struct weft_peer *peer)
 
 void weft_peers_fini(struct weft_peers *peers)
 {
-	weft_list_each (node, &peers->all)
-		destroy(peers, weft_container_of(node, struct weft_peer, in_all));
+	weft_list_each_entry (struct weft_peer, peer, &peers->all, in_all)
+		destroy(peers, peer);
 	array_fini(&peers->by_id);
 	array_fini(&peers->by_slot);
 	weft_keyq_fini(&peers->by_identity);
@@ -133,24 +133,19 @@ static void free_old_departed(struct weft_peers *peers)
 {
 	int looks = 2;
 
-	weft_list_each (node, &peers->departed) {
-		struct weft_peer *peer = weft_container_of(node, struct weft_peer, in_departed);
-
+	weft_list_each_entry (struct weft_peer, peer, &peers->departed, in_departed) {
 		if (!looks-- || peers->departed_count <= DEPARTED_KEPT)
 			return;
-		if (is_still_needed(peer)) {
-			weft_list_move(&peers->departed, node);
-		} else {
+		if (is_still_needed(peer))
+			weft_list_move(&peers->departed, &peer->in_departed);
+		else
 			destroy(peers, peer);
-		}
 	}
 }
 
 static void free_an_implicit_id(struct weft_peers *peers)
 {
-	weft_list_each (node, &peers->departed) {
-		struct weft_peer *peer = weft_container_of(node, struct weft_peer, in_departed);
-
+	weft_list_each_entry (struct weft_peer, peer, &peers->departed, in_departed) {
 		if (peer->implicit_id != WEFT_PEER_ANY && !is_still_needed(peer)) {
 			destroy(peers, peer);
 			return;
@@ -160,10 +155,7 @@ static void free_an_implicit_id(struct weft_peers *peers)
 
 static struct weft_peer *find(const struct weft_peers *peers, uint64_t identity)
 {
-	struct weft_keyq_node *node =
-		weft_keyq_oldest(&peers->by_identity, &(struct weft_key){.tag = identity});
-
-	return node ? weft_container_of(node, struct weft_peer, by_identity) : NULL;
+	return weft_keyq_find(&peers->by_identity, struct weft_peer, by_identity, .tag = identity);
 }
 
 static void rekey(struct weft_peer *peer, struct weft_key key)
@@ -353,14 +345,11 @@ static void take_news(struct weft_endpoint *endpoint)
 
 void weft_peers_take_news(struct weft_scheduler *scheduler)
 {
-	weft_list_each (node, &scheduler->endpoints)
-		take_news(weft_container_of(node, struct weft_endpoint, in_scheduler));
-	weft_list_each (node, &scheduler->watchers) {
-		struct weft_watcher *watcher = weft_container_of(node, struct weft_watcher, link);
-
+	weft_list_each_entry (struct weft_endpoint, endpoint, &scheduler->endpoints, in_scheduler)
+		take_news(endpoint);
+	weft_list_each_entry (struct weft_watcher, watcher, &scheduler->watchers, link)
 		if (atomic_exchange(&watcher->due, false))
 			watcher->run(watcher);
-	}
 }
 
 int weft_peer_resolve_slow(struct weft_endpoint *endpoint, weft_peer_id id, struct weft_peer **peer)

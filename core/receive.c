@@ -98,18 +98,14 @@ WEFT_INLINE struct weft_op *take_receive(struct weft_peer *peer, const struct we
 void weft_rx_redirect(struct weft_peer *from, struct weft_peer *to)
 {
 	weft_op_pool_index(to->endpoint);
-	weft_list_each (node, &from->ops) {
-		struct weft_op *op = weft_container_of(node, struct weft_op, in_owner);
-
+	weft_list_each_entry (struct weft_op, op, &from->ops, in_owner) {
 		if (op->state != WEFT_OP_POSTED)
 			continue;
 		weft_posted_redirect(weft_matcher_for(to->endpoint, op->flags), &op->posted.entry,
 				     to);
 		weft_op_join(op, to);
 	}
-	weft_list_each (node, &to->messages) {
-		struct weft_message *message =
-			weft_container_of(node, struct weft_message, in_peer);
+	weft_list_each_entry (struct weft_message, message, &to->messages, in_peer) {
 		struct weft_op *op = message->owner == WEFT_OWNER_MATCHER
 					     ? take_receive(to, &message->header)
 					     : NULL;
@@ -210,6 +206,30 @@ static int turn_away(struct weft_peer *peer, const struct weft_header *header, s
 	return 0;
 }
 
+static void count_unknown(struct weft_peer *peer, uint64_t id)
+{
+	struct weft_endpoint *endpoint = peer->endpoint;
+
+	endpoint->stats.unknown_active++;
+	if (endpoint->handlers[id].missed)
+		return;
+	endpoint->handlers[id].missed = true;
+	weft_log(&endpoint->scheduler->log, WEFT_LOG_WARN,
+		 "active message id %u from peer %#x has no handler; such messages are dropped",
+		 (unsigned)id, weft_peer_public_id(peer));
+}
+
+static WEFT_NOINLINE void dispatch_active(struct weft_peer *peer, const struct weft_header *header,
+					  void *payload, const struct weft_protocol *protocol)
+{
+	struct weft_header answered = *header;
+
+	/* First, because the handler may close the endpoint. */
+	weft_tx_ack(peer, &answered, 0);
+	if (!weft_rx_run_handler(peer, header, payload, protocol->name))
+		count_unknown(peer, header->tag);
+}
+
 int weft_rx_eager(struct weft_peer *peer, const struct weft_header *header, void *payload,
 		  const struct weft_protocol *protocol)
 {
@@ -227,7 +247,7 @@ int weft_rx_eager(struct weft_peer *peer, const struct weft_header *header, void
 		if (header->tag >= WEFT_ACTIVE_IDS || header->length > WEFT_ACTIVE_MAX)
 			return weft_fail(-EPROTO, "it sent an active message past the limits");
 		weft_count_received(peer, protocol, header->length);
-		weft_active_dispatch(peer, header, payload, protocol);
+		dispatch_active(peer, header, payload, protocol);
 		return 0;
 	}
 	struct weft_op *op = take_receive(peer, header);

@@ -234,14 +234,11 @@ int weft_rx_take_data(struct weft_link *link, uint64_t token, const void *data, 
 
 static void take_withdraw(struct weft_link *link, const struct weft_header *withdraw)
 {
-	struct weft_keyq_node *node =
-		weft_keyq_oldest(&link->peer->endpoint->announced,
-				 &(struct weft_key){.tag = withdraw->token, .source = link});
+	struct weft_rts *rts = weft_keyq_find(&link->peer->endpoint->announced, struct weft_rts,
+					      node, .tag = withdraw->token, .source = link);
 
-	if (!node)
+	if (!rts)
 		return;
-	struct weft_rts *rts = weft_container_of(node, struct weft_rts, node);
-
 	rts->withdrawn = withdraw->imm ? weft_status_from_peer(withdraw->imm) : -ECANCELED;
 	if (rts->receive)
 		weft_op_cancel(rts->receive, rts->withdrawn);

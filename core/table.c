@@ -199,10 +199,7 @@ static void announce_removal(struct weft_table *table, weft_peer_id id)
 	if (table->last_removed != NONE)
 		table->entries[table->last_removed].next = id;
 	table->last_removed = id;
-	weft_list_each (node, &table->users) {
-		struct weft_table_user *user =
-			weft_container_of(node, struct weft_table_user, link);
-
+	weft_list_each_entry (struct weft_table_user, user, &table->users, link) {
 		table->entries[id].holders++;
 		if (user->next_removed == NONE)
 			user->next_removed = id;

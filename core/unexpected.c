@@ -16,11 +16,6 @@ static struct weft_message *message_of(struct weft_arrived *arrived)
 	return weft_container_of(arrived, struct weft_message, arrived);
 }
 
-static struct weft_message *message_in_peer(struct weft_list *node)
-{
-	return weft_container_of(node, struct weft_message, in_peer);
-}
-
 static struct weft_message *create(struct weft_peer *peer, const struct weft_header *header,
 				   const struct weft_protocol *protocol, size_t carried)
 {
@@ -187,23 +182,19 @@ void weft_messages_buffer_flagged(struct weft_peer *peer)
 {
 	int misses = 0;
 
-	weft_list_each (node, &peer->to_buffer) {
-		struct weft_message *message =
-			weft_container_of(node, struct weft_message, in_to_buffer);
-
+	weft_list_each_entry (struct weft_message, message, &peer->to_buffer, in_to_buffer)
 		if (!lose_if_withdrawn(message) && !try_to_buffer(message) &&
 		    ++misses == MISSES_MAX)
 			return;
-	}
 }
 
 void weft_messages_lose_held(struct weft_peer *peer, int status)
 {
-	weft_list_each (node, &peer->messages) {
-		if (message_in_peer(node)->state != WEFT_MESSAGE_HELD)
+	weft_list_each_entry (struct weft_message, message, &peer->messages, in_peer) {
+		if (message->state != WEFT_MESSAGE_HELD)
 			continue;
-		weft_rts_free(message_in_peer(node)->rts);
-		lose(message_in_peer(node), status);
+		weft_rts_free(message->rts);
+		lose(message, status);
 	}
 }
 
@@ -303,7 +294,7 @@ void weft_message_drop(struct weft_message *message, int status)
 
 void weft_messages_drop(struct weft_peer *peer, int status)
 {
-	weft_list_each (node, &peer->messages)
-		if (message_in_peer(node)->owner == WEFT_OWNER_MATCHER)
-			weft_message_drop(message_in_peer(node), status);
+	weft_list_each_entry (struct weft_message, message, &peer->messages, in_peer)
+		if (message->owner == WEFT_OWNER_MATCHER)
+			weft_message_drop(message, status);
 }

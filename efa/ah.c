@@ -38,17 +38,15 @@ static int create(struct weft_efa_device *device, struct weft_efa_ah *ah)
 
 int weft_efa_ah_get(struct weft_efa_device *device, const uint8_t gid[16], struct weft_efa_ah **out)
 {
-	struct weft_efa_ah *ah;
-
-	weft_list_each (node, &device->ahs) {
-		ah = weft_container_of(node, struct weft_efa_ah, link);
+	weft_list_each_entry (struct weft_efa_ah, ah, &device->ahs, link) {
 		if (!memcmp(ah->gid.raw, gid, sizeof(ah->gid.raw))) {
 			ah->users++;
 			*out = ah;
 			return 0;
 		}
 	}
-	ah = calloc(1, sizeof(*ah));
+	struct weft_efa_ah *ah = calloc(1, sizeof(*ah));
+
 	if (!ah)
 		return weft_fail_memory();
 	memcpy(ah->gid.raw, gid, sizeof(ah->gid.raw));

@@ -10,7 +10,7 @@ static bool inject(struct weft_link *base, const struct weft_header *header,
 	if (!weft_efa_may_send(link, 1))
 		return false;
 	weft_efa_post_packet(link, header->kind + WEFT_EFA_KIND_OFFSET, header, 0);
-	return weft_efa_launch(base, NULL);
+	return weft_efa_launch(link, NULL);
 }
 
 static int take(struct weft_link *link, void *frame)

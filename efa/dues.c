@@ -30,24 +30,13 @@ static void due_done(struct weft_efa_work *work, unsigned status)
 	}
 }
 
-static void send_dues(struct weft_efa_link *link)
+void weft_efa_send_backlog(struct weft_efa_link *link)
 {
+	weft_efa_resend(link);
 	while (link->dues && weft_efa_has_room(link, 1)) {
 		enum weft_efa_kind kind = (enum weft_efa_kind)__builtin_ctz(link->dues);
 
 		link->dues &= (uint8_t)(link->dues - 1);
 		weft_efa_send_loose(link, kind, due_done);
 	}
-}
-
-void weft_efa_send_backlog(struct weft_efa_link *link)
-{
-	weft_efa_resend(link);
-	send_dues(link);
-}
-
-void weft_efa_drop_backlog(struct weft_efa_link *link)
-{
-	link->dues = 0;
-	weft_efa_drop_all_returned(link);
 }

@@ -2,7 +2,7 @@
 #include "efa/protocols.h"
 
 WEFT_INLINE bool put(struct weft_efa_link *link, const struct weft_header *header,
-		     struct weft_iov payload)
+		     struct weft_iov payload, struct weft_op *op)
 {
 	if (!weft_efa_may_send(link, 1))
 		return false;
@@ -15,19 +15,18 @@ WEFT_INLINE bool put(struct weft_efa_link *link, const struct weft_header *heade
 				weft_min(header->length, WEFT_EFA_INLINE_MAX));
 	else
 		weft_iov_gather(&packet->imm, payload, 0, header->length);
-	return true;
+	return weft_efa_launch(link, op);
 }
 
 static bool inject(struct weft_link *link, const struct weft_header *header,
 		   struct weft_iov payload)
 {
-	return put(weft_efa_link_of(link), header, payload) && weft_efa_launch(link, NULL);
+	return put(weft_efa_link_of(link), header, payload, NULL);
 }
 
 static bool start(struct weft_link *link, struct weft_op *op)
 {
-	return put(weft_efa_link_of(link), &op->header, weft_op_iov(op)) &&
-	       weft_efa_launch(link, op);
+	return put(weft_efa_link_of(link), &op->header, weft_op_iov(op), op);
 }
 
 static int take(struct weft_link *base, void *frame)

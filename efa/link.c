@@ -173,9 +173,8 @@ void weft_efa_out_of_order(struct weft_efa *efa, unsigned status)
 	weft_efa_fail_status(status);
 	weft_log(&weft_efa_scheduler(efa)->log, WEFT_LOG_ERROR, "%s is out of use: %s",
 		 weft_efa_device_name(&efa->device), weft_error_text());
-	weft_list_each (node, &efa->links)
-		weft_efa_link_faulted(weft_container_of(node, struct weft_efa_link, in_all),
-				      status);
+	weft_list_each_entry (struct weft_efa_link, link, &efa->links, in_all)
+		weft_efa_link_faulted(link, status);
 }
 
 static void fail_operations(struct weft_efa_link *link)
@@ -216,7 +215,8 @@ void weft_efa_link_conclude(struct weft_efa_link *link)
 	/* The next transport takes over whatever waits. */
 	if (link->base.status != -EHOSTUNREACH)
 		fail_operations(link);
-	weft_efa_drop_backlog(link);
+	link->dues = 0;
+	weft_efa_drop_all_returned(link);
 	/* The device may still be using their buffers. */
 	if (weft_efa_has_transfers(link))
 		return;

@@ -275,6 +275,11 @@ void weft_efa_take_arrival(struct weft_efa *efa, const struct weft_efa_completio
 void weft_efa_deliver(struct weft_efa_link *link);
 void weft_efa_drop_window(struct weft_efa_link *link);
 
+/* efa/region.c */
+
+int weft_efa_pack_rkey(struct weft_link *base, struct weft_region *region,
+		       struct weft_native_rkey *native);
+
 /* efa/rma.c */
 
 /* A write has brought immediate data. */

@@ -207,12 +207,9 @@ static void survey(struct weft_alarm *alarm)
 	efa->transport.endpoint->awaits = false;
 	efa->survey_soon = false;
 	mark_awaited(efa->transport.endpoint);
-	weft_list_each (node, &efa->links) {
-		struct weft_efa_link *link = weft_container_of(node, struct weft_efa_link, in_all);
-
+	weft_list_each_entry (struct weft_efa_link, link, &efa->links, in_all)
 		if (link->base.stage < WEFT_LINK_DRAINING)
 			delay = weft_min(delay, survey_link(link, now));
-	}
 	efa->surveyed_at = now;
 	if (delay != WEFT_NEVER)
 		weft_alarm_start(weft_efa_scheduler(efa), alarm, weft_max(delay, tick_of(efa)));

@@ -38,11 +38,11 @@ static inline uint32_t weft_efa_segments(uint64_t length)
 }
 
 /* Ends a tx.inject, or the tx.start of @op, whose packets have all been posted. Returns true. */
-WEFT_INLINE bool weft_efa_launch(struct weft_link *base, struct weft_op *op)
+WEFT_INLINE bool weft_efa_launch(struct weft_efa_link *link, struct weft_op *op)
 {
 	if (op)
-		weft_efa_fly(weft_efa_link_of(base), op);
-	weft_efa_ring(weft_efa_link_of(base)->efa, op && (op->flags & WEFT_MORE));
+		weft_efa_fly(link, op);
+	weft_efa_ring(link->efa, op && (op->flags & WEFT_MORE));
 	return true;
 }
 

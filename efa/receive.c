@@ -226,8 +226,7 @@ void weft_efa_take_arrival(struct weft_efa *efa, const struct weft_efa_completio
 	} else if (unlikely(head->kind <= WEFT_EFA_BYE)) {
 		weft_efa_take_hello(efa, (const void *)head, arrival->size, completion->qpn);
 	} else {
-		/* A packet for an earlier link, or an earlier owner of our QP number, finds none.
-		 */
+		/* A packet for an earlier link or owner of our QP number finds none. */
 		struct weft_efa_link *link = weft_efa_link_named(efa, head->link);
 
 		if (likely(link && link->qpn == completion->qpn &&

@@ -1,6 +1,10 @@
-#include "efa/region.h"
-
+/* Registering regions, so that the peer's device reaches them by RDMA. */
 #include <stdlib.h>
+
+#include "core/rma/region.h"
+#include "efa/link.h"
+
+_Static_assert(sizeof(struct weft_efa_rkey) <= sizeof(struct weft_native_rkey), "it fits");
 
 /* Regions get addresses from a range that processes do not use, and that fits in 48 bits. */
 #define EXPOSED_FIRST (UINT64_C(1) << 40)

@@ -4,11 +4,6 @@
 #define BACKOFF_FIRST (50 * WEFT_US)
 #define BACKOFF_MAX (50 * WEFT_MS)
 
-static struct weft_efa_work *work_of(struct weft_list *node)
-{
-	return weft_container_of(node, struct weft_efa_work, link);
-}
-
 static void move_work(struct weft_efa_work *to, const struct weft_efa_work *from)
 {
 	struct weft_efa_packet *packet = to->packet;
@@ -37,12 +32,10 @@ void weft_efa_keep_returned(struct weft_efa_work *work)
 
 void weft_efa_resend(struct weft_efa_link *link)
 {
-	weft_list_each (node, &link->returned) {
-		struct weft_efa_work *work = work_of(node);
-
+	weft_list_each_entry (struct weft_efa_work, work, &link->returned, link) {
 		if (work->copy ? !weft_efa_has_room(link, 1) : link->busy >= link->allowance)
 			continue;
-		weft_list_unlink(node);
+		weft_list_unlink(&work->link);
 		link->base.peer->counts.retries++;
 		if (work->copy) {
 			move_work(weft_efa_post(link, work->verb, work->size, work->done), work);
@@ -102,9 +95,9 @@ static void give_up(struct weft_efa_work *work)
 
 bool weft_efa_drop_returned(struct weft_efa_link *link, const struct weft_efa_transfer *transfer)
 {
-	weft_list_each (node, &link->returned) {
-		if (work_of(node)->done && work_of(node)->transfer == transfer) {
-			give_up(work_of(node));
+	weft_list_each_entry (struct weft_efa_work, work, &link->returned, link) {
+		if (work->done && work->transfer == transfer) {
+			give_up(work);
 			return true;
 		}
 	}
@@ -113,6 +106,6 @@ bool weft_efa_drop_returned(struct weft_efa_link *link, const struct weft_efa_tr
 
 void weft_efa_drop_all_returned(struct weft_efa_link *link)
 {
-	weft_list_each (node, &link->returned)
-		give_up(work_of(node));
+	weft_list_each_entry (struct weft_efa_work, work, &link->returned, link)
+		give_up(work);
 }

@@ -1,5 +1,5 @@
 /* RMA by the device. The core has checked each access, and falls back to messages by itself. */
-#include "efa/region.h"
+#include "core/rma/region.h"
 #include "efa/transfer.h"
 
 static void end_access(struct weft_efa_link *link, struct weft_efa_transfer *transfer)

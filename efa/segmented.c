@@ -10,7 +10,7 @@ static size_t size_at(uint64_t length, size_t offset)
 }
 
 WEFT_INLINE bool put(struct weft_efa_link *link, const struct weft_header *header,
-		     struct weft_iov payload)
+		     struct weft_iov payload, struct weft_op *op)
 {
 	if (!weft_efa_may_send(link, weft_efa_segments(header->length)))
 		return false;
@@ -21,7 +21,7 @@ WEFT_INLINE bool put(struct weft_efa_link *link, const struct weft_header *heade
 		weft_iov_gather(weft_efa_post_packet(link, kind, header, size), payload, offset,
 				size);
 	}
-	return true;
+	return weft_efa_launch(link, op);
 }
 
 static const struct weft_efa_arrival *segment_at(const struct weft_efa_link *link, size_t offset)
@@ -51,13 +51,12 @@ static int check_segments(const struct weft_efa_link *link, uint64_t length)
 static bool inject(struct weft_link *link, const struct weft_header *header,
 		   struct weft_iov payload)
 {
-	return put(weft_efa_link_of(link), header, payload) && weft_efa_launch(link, NULL);
+	return put(weft_efa_link_of(link), header, payload, NULL);
 }
 
 static bool start(struct weft_link *link, struct weft_op *op)
 {
-	return put(weft_efa_link_of(link), &op->header, weft_op_iov(op)) &&
-	       weft_efa_launch(link, op);
+	return put(weft_efa_link_of(link), &op->header, weft_op_iov(op), op);
 }
 
 static int take(struct weft_link *base, void *frame)

@@ -144,8 +144,6 @@ void weft_efa_send_loose(struct weft_efa_link *link, enum weft_efa_kind kind,
 			 void (*done)(struct weft_efa_work *work, unsigned status));
 /* Sends the requests that got an RNR and the unnumbered packets, as far as there is room. */
 void weft_efa_send_backlog(struct weft_efa_link *link);
-/* Gives up on all of those. */
-void weft_efa_drop_backlog(struct weft_efa_link *link);
 
 /* efa/retry.c */
 

@@ -58,14 +58,12 @@ static void part_done(struct weft_efa_work *work, unsigned status)
 			weft_iov_scatter(transfer->local, work->offset, work->packet, work->size);
 		if (!transfer->all_issued)
 			weft_efa_link_schedule(link);
-	} else if (status == WEFT_EFA_RNR || weft_efa_rdma_refused(link, status)) {
-		transfer->refusal = status;
-		stop_issuing(link, transfer);
 	} else {
-		/* It ends later, with the link, since a queued goodbye may yet change the cause. */
-		stop_issuing(link, transfer);
+		/* A fault ends it later, with the link: a queued goodbye may change the cause. */
+		if (status != WEFT_EFA_RNR && !weft_efa_rdma_refused(link, status))
+			transfer->doomed = true;
 		transfer->refusal = status;
-		transfer->doomed = true;
+		stop_issuing(link, transfer);
 	}
 	if (!transfer->doomed || transfer->status)
 		end_if_idle(link, transfer);

@@ -44,8 +44,8 @@ static void efa_stop(struct weft_transport *transport)
 static void close_device(struct weft_efa *efa)
 {
 	weft_efa_device_stop(&efa->device);
-	weft_list_each (node, &efa->links)
-		weft_efa_link_destroy(weft_container_of(node, struct weft_efa_link, in_all));
+	weft_list_each_entry (struct weft_efa_link, link, &efa->links, in_all)
+		weft_efa_link_destroy(link);
 	weft_efa_memory_fini(&efa->memory);
 	weft_efa_device_close(&efa->device);
 }

@@ -80,6 +80,12 @@ struct weft_efa_source {
 	struct weft_efa_span spans[16];
 };
 
+/* The native part of a region's rkey. */
+struct weft_efa_rkey {
+	struct weft_efa_span span;
+	uint32_t abilities;
+};
+
 enum weft_efa_ability {
 	WEFT_EFA_READS = 1 << 0,
 	WEFT_EFA_WRITES = 1 << 1

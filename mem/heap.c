@@ -66,9 +66,7 @@ static void start_afresh(void)
 /* The child has neither the file nor its mappings, and malloc() may get their addresses. */
 static void in_child(void)
 {
-	weft_list_each (node, &heap.all) {
-		struct extent *extent = weft_container_of(node, struct extent, in_all);
-
+	weft_list_each_entry (struct extent, extent, &heap.all, in_all) {
 		/* The bindings belong to the parent's reactors, which must not be woken. */
 		weft_list_init(&extent->registration.bindings);
 		if (extent->allocation.base)

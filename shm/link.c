@@ -56,8 +56,10 @@ void weft_shm_link_attach(struct weft_shm_link *link, struct weft_peer *peer)
 	weft_tally_for(&peer->counts, &weft_shm_inline);
 }
 
-void weft_shm_link_destroy(struct weft_shm_link *link)
+void weft_shm_link_release(struct weft_link *base)
 {
+	struct weft_shm_link *link = weft_shm_link_of(base);
+
 	weft_list_unlink(&link->in_set);
 	weft_list_unlink(&link->in_unfinished);
 	weft_list_unlink(&link->in_sharing);
@@ -83,11 +85,6 @@ void weft_shm_link_attend(struct weft_link *base)
 	if (base->status)
 		link->tx_limit = link->tx_head;
 	weft_shm_link_schedule(link);
-}
-
-void weft_shm_link_release(struct weft_link *base)
-{
-	weft_shm_link_destroy(weft_shm_link_of(base));
 }
 
 void weft_shm_link_broken(struct weft_shm_link *link)

@@ -138,7 +138,6 @@ static inline int weft_shm_goodbye_for(int status)
 /* A link with its own segment and no sockets, not yet attached to a peer. */
 int weft_shm_link_create(struct weft_shm *shm, struct weft_shm_link **out);
 void weft_shm_link_attach(struct weft_shm_link *link, struct weft_peer *peer);
-void weft_shm_link_destroy(struct weft_shm_link *link);
 void weft_shm_link_attend(struct weft_link *base);
 void weft_shm_link_release(struct weft_link *base);
 /* Ends the link for a malformed frame; weft_fail() has recorded what was wrong with it. */

@@ -29,8 +29,7 @@ static void heat(struct weft_shm_link *link)
 		return;
 	link->hot = true;
 	link->rx_head_at_sweep = link->rx_head - 1;
-	weft_list_unlink(&link->in_set);
-	weft_list_append(&link->shm->hot, &link->in_set);
+	weft_list_move(&link->shm->hot, &link->in_set);
 	if (link->in)
 		atomic_store_explicit(&link->in->armed, 0, memory_order_relaxed);
 }
@@ -56,8 +55,7 @@ static bool cool(struct weft_shm_link *link)
 		return false;
 	}
 	link->hot = false;
-	weft_list_unlink(&link->in_set);
-	weft_list_append(&link->shm->cold[link->group], &link->in_set);
+	weft_list_move(&link->shm->cold[link->group], &link->in_set);
 	return true;
 }
 

@@ -7,7 +7,7 @@ _Static_assert(WEFT_SHM_PUBLISH_DATA + WEFT_SHM_DATA_GAP + 2 * WEFT_ACTIVE_MAX <
 		       WEFT_SHM_DATA_SIZE,
 	       "a blocked sender is always released");
 
-void weft_shm_block(struct weft_shm_link *link)
+static void block(struct weft_shm_link *link)
 {
 	if (link->blocked)
 		return;
@@ -39,7 +39,7 @@ bool weft_shm_find_cell(struct weft_shm_link *link)
 {
 	if (weft_shm_has_cell(link) || (refresh(link) && weft_shm_has_cell(link)))
 		return true;
-	weft_shm_block(link);
+	block(link);
 	return false;
 }
 
@@ -82,7 +82,7 @@ bool weft_shm_find_data(struct weft_shm_link *link, size_t length, uint32_t spar
 		return false;
 	if (link->data_limit - link->data_head < needed &&
 	    (!refresh(link) || link->data_limit - link->data_head < needed)) {
-		weft_shm_block(link);
+		block(link);
 		return false;
 	}
 	*data = &link->out->data[(link->data_head + gap) % WEFT_SHM_DATA_SIZE];

@@ -42,7 +42,6 @@ bool weft_shm_find_data(struct weft_shm_link *link, size_t length, uint32_t spar
  * halves the latency of the next one. It stores: a prefetch does not take a line that is shared.
  */
 void weft_shm_own_next_data(struct weft_shm_link *link, size_t length);
-void weft_shm_block(struct weft_shm_link *link);
 
 WEFT_INLINE bool weft_shm_has_cell(const struct weft_shm_link *link)
 {

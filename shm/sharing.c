@@ -36,13 +36,9 @@ static void retract(struct weft_cached_binding *cached)
 	struct weft_shm *shm =
 		weft_container_of(cached->entry.cache, struct weft_shm, ipc.handles.entries);
 
-	weft_list_each (node, &shm->sharing) {
-		struct weft_shm_link *link =
-			weft_container_of(node, struct weft_shm_link, in_sharing);
-
+	weft_list_each_entry (struct weft_shm_link, link, &shm->sharing, in_sharing)
 		if ((export->recipients >> link->group & 1) && !link->base.status)
 			send_drop(link, &export->handle);
-	}
 }
 
 void weft_shm_sharing_init(struct weft_shm *shm)

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #include "core/base/text.h"
-#include "tcp/sockaddr.h"
+#include "tcp/net.h"
 #include "tcp/tcp.h"
 
 #define V4_AT 12

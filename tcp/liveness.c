@@ -6,7 +6,6 @@
  */
 #include <linux/sockios.h>
 #include <linux/tcp.h>
-#include <netinet/in.h>
 #include <sys/ioctl.h>
 
 #include "tcp/link.h"

@@ -2,10 +2,23 @@
 #ifndef WEFT_TCP_NET_H
 #define WEFT_TCP_NET_H
 
+#include <netinet/in.h>
+
 #include "core/address.h"
 #include "tcp/wire.h"
 
 #define WEFT_INET_TEXT_SIZE 56
+
+union weft_sockaddr {
+	struct sockaddr any;
+	struct sockaddr_in v4;
+	struct sockaddr_in6 v6;
+};
+
+/* Returns the size. */
+socklen_t weft_inet_to_sockaddr(const struct weft_inet *inet, union weft_sockaddr *address);
+/* Returns false for an address that weft cannot use. */
+bool weft_inet_from_sockaddr(const struct sockaddr *address, struct weft_inet *inet);
 
 /* Returns @text. */
 const char *weft_inet_format(const struct weft_inet *inet, char text[WEFT_INET_TEXT_SIZE]);

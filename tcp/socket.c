@@ -2,7 +2,7 @@
 #include <netinet/tcp.h>
 
 #include "reactor/reactor.h"
-#include "tcp/sockaddr.h"
+#include "tcp/net.h"
 
 static int open_socket(const union weft_sockaddr *address)
 {

@@ -64,10 +64,8 @@ struct weft_cache_entry *weft_cache_use(struct weft_cache *cache, struct weft_ke
 			weft_cache_drop(entry);
 		return NULL;
 	}
-	if (!entry->users++) {
-		weft_list_unlink(&entry->link);
-		weft_list_append(&cache->busy, &entry->link);
-	}
+	if (!entry->users++)
+		weft_list_move(&cache->busy, &entry->link);
 	return entry;
 }
 
@@ -94,8 +92,7 @@ void weft_cache_put(struct weft_cache_entry *entry)
 		return;
 	struct weft_cache *cache = entry->cache;
 
-	weft_list_unlink(&entry->link);
-	weft_list_append(&cache->idle, &entry->link);
+	weft_list_move(&cache->idle, &entry->link);
 	if (entry->dropped)
 		weft_cache_drop(entry);
 	trim(cache);
@@ -103,10 +100,11 @@ void weft_cache_put(struct weft_cache_entry *entry)
 
 void weft_cache_drop_source(struct weft_cache *cache, const void *source)
 {
-	struct weft_keyq_node *node;
+	struct weft_cache_entry *entry;
 
-	while ((node = weft_keyq_oldest(&cache->sources, &(struct weft_key){.source = source})))
-		weft_cache_drop(weft_container_of(node, struct weft_cache_entry, by_source));
+	while ((entry = weft_keyq_find(&cache->sources, struct weft_cache_entry, by_source,
+				       .source = source)))
+		weft_cache_drop(entry);
 }
 
 int weft_cache_empty(struct weft_cache *cache)

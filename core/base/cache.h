@@ -55,8 +55,7 @@ WEFT_INLINE void weft_cache_touch(struct weft_cache_entry *entry)
 {
 	if (likely(entry->link.next == &entry->cache->idle) || entry->users)
 		return;
-	weft_list_unlink(&entry->link);
-	weft_list_append(&entry->cache->idle, &entry->link);
+	weft_list_move(&entry->cache->idle, &entry->link);
 }
 
 #endif

@@ -33,4 +33,12 @@ void weft_keyq_remove(struct weft_keyq *keyq, struct weft_keyq_node *node);
 void weft_keyq_shrink(struct weft_keyq *keyq);
 struct weft_keyq_node *weft_keyq_oldest(const struct weft_keyq *keyq, const struct weft_key *key);
 
+/* The @type that has the oldest node with the key `{...}` as its @member, or NULL. */
+#define weft_keyq_find(keyq, type, member, ...)                                                    \
+	({                                                                                         \
+		struct weft_keyq_node *node_ =                                                     \
+			weft_keyq_oldest(keyq, &(struct weft_key){__VA_ARGS__});                   \
+		node_ ? weft_container_of(node_, type, member) : NULL;                             \
+	})
+
 #endif

@@ -74,4 +74,20 @@ static inline void weft_list_take(struct weft_list *to, struct weft_list *from)
 	for (struct weft_list *node = (list)->next, *node##_next = (node)->next; (node) != (list); \
 	     (node) = node##_next, node##_next = (node)->next)
 
+/* The entry behind @node, or NULL at the end of @list. @offset is that of the nodes in entries. */
+static inline void *weft_list_after(const struct weft_list *list, const struct weft_list *node,
+				    size_t offset)
+{
+	return node->next == list ? NULL : (char *)node->next - offset;
+}
+
+/* As weft_list_each(), over each @type that is on @list by its @member. */
+#define weft_list_each_entry(type, entry, list, member)                                            \
+	for (__typeof__(type) *entry = weft_list_after(list, list, offsetof(type, member)),        \
+			      *entry##_next;                                                       \
+	     (entry) &&                                                                            \
+	     (entry##_next = weft_list_after(list, &(entry)->member, offsetof(type, member)),      \
+	     true);                                                                                \
+	     (entry) = entry##_next)
+
 #endif

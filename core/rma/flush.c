@@ -4,11 +4,6 @@
  */
 #include "core/rma/rma.h"
 
-static struct weft_peer *peer_in_all(struct weft_list *node)
-{
-	return weft_container_of(node, struct weft_peer, in_all);
-}
-
 void weft_flush_share_ended(struct weft_endpoint *endpoint, uint64_t whole, int status)
 {
 	struct weft_op *all = weft_op_from_token(&endpoint->ops, whole);
@@ -46,8 +41,8 @@ void weft_flush_all_start(struct weft_op *all)
 
 	/* One for this call, so that it cannot end before every peer has been asked. */
 	all->rma.all.shares = 1;
-	weft_list_each (node, &endpoint->peers.all) {
-		int err = add_share(all, peer_in_all(node));
+	weft_list_each_entry (struct weft_peer, peer, &endpoint->peers.all, in_all) {
+		int err = add_share(all, peer);
 
 		status = err ? err : status;
 	}
@@ -56,8 +51,8 @@ void weft_flush_all_start(struct weft_op *all)
 		weft_list_append(&endpoint->flushes.pending, &all->link);
 		weft_shared_count_add(&endpoint->flushes.count, 1);
 		endpoint->flushes.epoch++;
-		weft_list_each (node, &endpoint->peers.all)
-			peer_in_all(node)->rma.hot = NULL;
+		weft_list_each_entry (struct weft_peer, peer, &endpoint->peers.all, in_all)
+			peer->rma.hot = NULL;
 	}
 	weft_flush_share_ended(endpoint, token, status);
 }
@@ -68,6 +63,6 @@ void weft_flush_all_leave(struct weft_op *all)
 		return;
 	weft_list_unlink(&all->link);
 	weft_shared_count_add(&all->endpoint->flushes.count, -1);
-	weft_list_each (node, &all->endpoint->peers.all)
-		weft_rma_schedule(peer_in_all(node));
+	weft_list_each_entry (struct weft_peer, peer, &all->endpoint->peers.all, in_all)
+		weft_rma_schedule(peer);
 }

@@ -21,11 +21,6 @@ struct weft_gate_table {
 	struct gate *at[WEFT_GATES];
 };
 
-static struct gate *gate_of(struct weft_list *link)
-{
-	return weft_container_of(link, struct gate, link);
-}
-
 static void destroy(struct gate *gate)
 {
 	gate->of->gates->at[gate->index] = NULL;
@@ -43,8 +38,7 @@ static void close_gate(struct gate *gate, bool trusted)
 		destroy(gate);
 	} else if (gate->serial) {
 		gate->serial = 0;
-		weft_list_unlink(&gate->link);
-		weft_list_append(&link->gates->closed, &gate->link);
+		weft_list_move(&link->gates->closed, &gate->link);
 		if (link->ops->rma->await)
 			link->ops->rma->await(link);
 	}
@@ -54,16 +48,16 @@ bool weft_gates_review(struct weft_link *link)
 {
 	if (!link->gates)
 		return false;
-	weft_list_each (node, &link->gates->closed)
-		if (!(atomic_load(&link->our_gates[gate_of(node)->index]) & OCCUPANTS))
-			destroy(gate_of(node));
+	weft_list_each_entry (struct gate, gate, &link->gates->closed, link)
+		if (!(atomic_load(&link->our_gates[gate->index]) & OCCUPANTS))
+			destroy(gate);
 	return !weft_list_empty(&link->gates->closed);
 }
 
 void weft_gates_close(struct weft_region *region)
 {
-	weft_list_each (node, &region->gates)
-		close_gate(gate_of(node), true);
+	weft_list_each_entry (struct gate, gate, &region->gates, link)
+		close_gate(gate, true);
 }
 
 void weft_gates_close_link(struct weft_link *link, bool trusted)
@@ -127,9 +121,9 @@ int weft_gate_open(struct weft_peer *peer, struct weft_region *region,
 {
 	struct gate *gate = NULL;
 
-	weft_list_each (node, &region->gates)
-		if (gate_of(node)->of == peer->link)
-			gate = gate_of(node);
+	weft_list_each_entry (struct gate, open, &region->gates, link)
+		if (open->of == peer->link)
+			gate = open;
 	int err = gate ? 0 : create(peer->link, region, &gate);
 
 	if (err)

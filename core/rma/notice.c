@@ -70,8 +70,8 @@ void weft_notices_relieve(struct weft_endpoint *endpoint)
 	if (!endpoint->notices.held_back || endpoint->notices.untaken > UNTAKEN_MAX)
 		return;
 	endpoint->notices.held_back = false;
-	weft_list_each (node, &endpoint->peers.all)
-		make_room(weft_container_of(node, struct weft_peer, in_all));
+	weft_list_each_entry (struct weft_peer, peer, &endpoint->peers.all, in_all)
+		make_room(peer);
 }
 
 void weft_notice_taken(struct weft_endpoint *endpoint)

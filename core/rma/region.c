@@ -5,10 +5,7 @@
 
 struct weft_region *weft_region_find(const struct weft_endpoint *endpoint, uint64_t key)
 {
-	struct weft_keyq_node *node =
-		weft_keyq_oldest(&endpoint->regions.by_key, &(struct weft_key){.tag = key});
-
-	return node ? weft_container_of(node, struct weft_region, node) : NULL;
+	return weft_keyq_find(&endpoint->regions.by_key, struct weft_region, node, .tag = key);
 }
 
 int weft_region_add(struct weft_endpoint *endpoint, const struct weft_region_opts *opts,
@@ -87,6 +84,6 @@ int weft_region_remove(struct weft_endpoint *endpoint, uint64_t key, weft_callba
 
 void weft_regions_remove_all(struct weft_endpoint *endpoint)
 {
-	weft_list_each (link, &endpoint->regions.all)
-		revoke(weft_container_of(link, struct weft_region, link));
+	weft_list_each_entry (struct weft_region, region, &endpoint->regions.all, link)
+		revoke(region);
 }

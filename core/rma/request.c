@@ -1,5 +1,4 @@
-/* The path by messages, at the initiator: a bounded number of chunks is in flight, each answered.
- */
+/* The path by messages, at the initiator: a bounded number of chunks await their replies. */
 #include "core/rma/rma.h"
 
 static const struct weft_protocol by_messages = {.name = "rma-messages",

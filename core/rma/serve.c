@@ -117,8 +117,8 @@ static struct weft_counter *counter_for(const struct task *task)
 	return reads ? task->region->read_counter : task->region->counter;
 }
 
-/* A reply that waits for a copy holds what is to be done after it. */
-static void finish_write(struct weft_op *reply, int status)
+/* The data has moved: counts the access, reports its notice, and sends the reply. */
+static void finish_access(struct weft_op *reply, int status)
 {
 	if (!status)
 		weft_counter_add(reply->reply.counter, 0);
@@ -127,19 +127,9 @@ static void finish_write(struct weft_op *reply, int status)
 	send_reply(reply, status);
 }
 
-static void gpu_written(struct weft_copy *copy, int status)
+static void gpu_accessed(struct weft_copy *copy, int status)
 {
-	finish_write(copy->baggage, status);
-	weft_region_release(copy->owner);
-}
-
-static void gpu_read(struct weft_copy *copy, int status)
-{
-	struct weft_op *reply = copy->baggage;
-
-	if (!status)
-		weft_counter_add(reply->reply.counter, 0);
-	send_reply(reply, status);
+	finish_access(copy->baggage, status);
 	weft_region_release(copy->owner);
 }
 
@@ -179,8 +169,7 @@ static int serve_write(struct task *task)
 
 	if (!reply)
 		return weft_fail_memory();
-	reply->reply.notice = NULL;
-	reply->reply.counter = status ? NULL : counter_for(task);
+	reply->reply = (struct weft_reply_op){.counter = status ? NULL : counter_for(task)};
 	if (task->request.flags & WEFT_REQUEST_NOTIFIES)
 		err = weft_notice_prepare(task->peer, task->imm, size, &reply->reply.notice);
 	if (err) {
@@ -191,9 +180,9 @@ static int serve_write(struct task *task)
 		memcpy(gpu ? data_of(reply) : task->at, task->data, size);
 	if (gpu)
 		start_copy(task, reply, weft_span_at(task->at, task->region->memory.kind),
-			   task->region, gpu_written);
+			   task->region, gpu_accessed);
 	else
-		finish_write(reply, status);
+		finish_access(reply, status);
 	return 0;
 }
 
@@ -214,7 +203,7 @@ static int send_from(struct task *task, struct weft_span from, void *owner,
 
 	if (!reply)
 		return weft_fail_memory();
-	reply->reply.counter = counter_for(task);
+	reply->reply = (struct weft_reply_op){.counter = counter_for(task)};
 	/* Only an operation's list of buffers outlives this call. */
 	start_copy(task, reply,
 		   task->region ? weft_span_at(task->at, task->region->memory.kind) : from, owner,
@@ -231,7 +220,7 @@ static int serve_read(struct task *task)
 	struct iovec chunk = {task->at, task->request.size};
 	struct weft_span from = {.iov = {&chunk, 1}, .kind = task->region->memory.kind};
 
-	return send_from(task, from, task->region, gpu_read);
+	return send_from(task, from, task->region, gpu_accessed);
 }
 
 static int serve_pull(struct task *task)
