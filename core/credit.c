@@ -76,28 +76,40 @@ static void starve(struct weft_peer *peer)
 		 endpoint->settings.unexpected_budget);
 }
 
-static bool fits(const struct weft_endpoint *endpoint, size_t bytes)
+/* Large messages do not count here, so that they never hold back the senders of small ones. */
+static bool small_ones_fit(const struct weft_endpoint *endpoint)
 {
-	return endpoint->stats.unexpected_bytes + bytes <= endpoint->settings.unexpected_budget;
+	return endpoint->eager_bytes <= endpoint->settings.unexpected_budget;
 }
 
 bool weft_budget_take(struct weft_peer *peer, size_t bytes)
 {
-	if (!fits(peer->endpoint, bytes)) {
+	struct weft_endpoint *endpoint = peer->endpoint;
+
+	if (endpoint->stats.unexpected_bytes + bytes > endpoint->settings.unexpected_budget) {
 		starve(peer);
 		return false;
 	}
-	peer->endpoint->stats.unexpected_bytes += bytes;
+	endpoint->stats.unexpected_bytes += bytes;
 	return true;
+}
+
+void weft_budget_put(struct weft_endpoint *endpoint, size_t bytes)
+{
+	endpoint->stats.unexpected_bytes -= bytes;
+	if (!weft_list_empty(&endpoint->starved))
+		weft_task_schedule(endpoint->scheduler, &endpoint->chores);
 }
 
 void weft_budget_charge(struct weft_peer *peer, size_t bytes, uint32_t cost)
 {
-	if (weft_budget_take(peer, bytes)) {
+	peer->endpoint->stats.unexpected_bytes += bytes;
+	peer->endpoint->eager_bytes += bytes;
+	if (small_ones_fit(peer->endpoint)) {
 		weft_credit_return(peer, cost);
 		return;
 	}
-	peer->endpoint->stats.unexpected_bytes += bytes;
+	starve(peer);
 	peer->overdraft += (uint32_t)bytes;
 	set_withheld(peer, peer->withheld + cost);
 	weft_credit_return(peer, 0);
@@ -127,7 +139,8 @@ void weft_budget_release(struct weft_peer *peer, size_t bytes, uint32_t cost)
 {
 	struct weft_endpoint *endpoint = peer->endpoint;
 
-	endpoint->stats.unexpected_bytes -= bytes;
+	endpoint->eager_bytes -= bytes;
+	weft_budget_put(endpoint, bytes);
 	if (likely(weft_list_empty(&endpoint->starved)))
 		return;
 	repay(peer, bytes);
@@ -135,14 +148,13 @@ void weft_budget_release(struct weft_peer *peer, size_t bytes, uint32_t cost)
 	uint32_t spare = peer->withheld - peer->overdraft / BYTES_PER_CREDIT;
 
 	stop_withholding(peer, peer->overdraft ? (uint32_t)weft_min(cost, spare) : spare);
-	weft_task_schedule(endpoint->scheduler, &endpoint->chores);
 }
 
 void weft_credit_relieve(struct weft_endpoint *endpoint)
 {
 	struct weft_list due;
 
-	if (!fits(endpoint, 0))
+	if (!small_ones_fit(endpoint))
 		return;
 	weft_list_take(&due, &endpoint->starved);
 	while (!weft_list_empty(&due)) {

@@ -39,15 +39,17 @@ static inline bool weft_credit_exceeded(const struct weft_peer *peer, uint32_t c
 	return peer->withheld + cost > peer->link->credit_max + peer->unpaid;
 }
 
-/* An unexpected message that cost its sender @cost starts or stops taking @bytes of memory. */
+/* An unexpected eager message that cost its sender @cost starts or stops taking @bytes of memory.
+ */
 void weft_budget_charge(struct weft_peer *peer, size_t bytes, uint32_t cost);
 void weft_budget_release(struct weft_peer *peer, size_t bytes, uint32_t cost);
 
 /* May a peer start a link that we have not asked for? If not, this is -ENOBUFS. */
 int weft_budget_admit(struct weft_endpoint *endpoint);
 
-/* Takes @bytes only if they fit. If not, weft_credit_relieve() has @peer try again. */
+/* For buffering: takes @bytes only if they fit. If not, weft_credit_relieve() has @peer retry. */
 bool weft_budget_take(struct weft_peer *peer, size_t bytes);
+void weft_budget_put(struct weft_endpoint *endpoint, size_t bytes);
 void weft_credit_relieve(struct weft_endpoint *endpoint);
 
 #endif

@@ -62,6 +62,7 @@ struct weft_endpoint {
 	size_t copies; /* On the reactor's list. */
 
 	struct weft_endpoint_info stats;
+	size_t eager_bytes;       /* The part of stats.unexpected_bytes that came unasked. */
 	struct weft_list starved; /* Peers that wait for budget. */
 	size_t abandoned;         /* Bytes past the budget that ended links have left behind. */
 	bool budget_warned, callers_warned;

@@ -107,7 +107,7 @@ struct weft_protocol {
 		 * Returns the status that stands, since the sender may have been quicker.
 		 */
 		int (*release)(struct weft_link *link, struct weft_rts *rts, int status);
-		/* With that hook: has the sender withdrawn, though no frame has said so yet? */
+		/* Has the sender withdrawn, though no frame has said so yet? */
 		bool (*withdrawn)(struct weft_link *link, struct weft_rts *rts);
 		/* Unless this is set, the core stages what is on a GPU or goes to one. */
 		bool reaches_gpus;

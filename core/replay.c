@@ -26,9 +26,8 @@ int weft_replay_copy(struct weft_peer *peer, const struct weft_header *header, v
 	return 0;
 }
 
-void weft_replay_send(struct weft_op *op)
+static void resubmit(struct weft_op *op)
 {
-	weft_rendezvous_end_send(op);
 	op->endpoint->sending--;
 	op->header.flags &= ~(uint32_t)(WEFT_WIRE_BUFFER | WEFT_WIRE_GPU);
 	/* The next transport may carry it eagerly, and so need it in host memory. */
@@ -38,11 +37,23 @@ void weft_replay_send(struct weft_op *op)
 		weft_tx_submit(op->peer, op);
 }
 
+void weft_replay_send(struct weft_op *op)
+{
+	weft_rendezvous_end_send(op);
+	resubmit(op);
+}
+
 void weft_replay_end(struct weft_replay *replay, struct weft_peer *peer)
 {
-	for (int lane = 0; lane < WEFT_LANE_COUNT; lane++)
-		weft_list_each (node, &replay->later[lane])
-			weft_list_move(&peer->lanes[lane], node);
+	for (int lane = 0; lane < WEFT_LANE_COUNT; lane++) {
+		weft_list_each (node, &replay->later[lane]) {
+			weft_list_unlink(node);
+			if (weft_op_of(node)->header.flags & WEFT_WIRE_GPU)
+				resubmit(weft_op_of(node));
+			else
+				weft_list_append(&peer->lanes[lane], node);
+		}
+	}
 }
 
 int weft_replay_received(struct weft_peer *peer, struct weft_header header, void *payload,

@@ -71,12 +71,10 @@ static void destroy(struct weft_message *message)
 	weft_block_put(&peer->endpoint->blocks, message, carried);
 	peer->message_count--;
 	peer->endpoint->stats.unexpected_messages--;
-	if (announced) {
-		peer->endpoint->stats.unexpected_bytes -= weft_block_size(0);
-		weft_budget_release(peer, buffered, 0);
-	} else {
+	if (announced)
+		weft_budget_put(peer->endpoint, weft_block_size(0) + buffered);
+	else
 		weft_budget_release(peer, weft_block_size(carried), weft_credit_cost(carried));
-	}
 }
 
 static void become_ready(struct weft_message *message)

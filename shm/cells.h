@@ -7,11 +7,12 @@
 
 #include "mem/handle.h"
 
-#define WEFT_SHM_COMMANDS 128
+#define WEFT_SHM_COMMANDS 144
 /* The rest are kept for messages that a receive has matched, so those never wait for others. */
-#define WEFT_SHM_UNASKED_COMMANDS 112
-/* A lent command draws at most one request from each protocol, and its return. */
-#define WEFT_SHM_RETURNS (4 * WEFT_SHM_COMMANDS)
+#define WEFT_SHM_UNASKED_COMMANDS 128
+/* A lent command draws at most one request, and its return. */
+#define WEFT_SHM_RETURNS 512
+#define WEFT_SHM_WITHDRAWALS 16384
 #define WEFT_SHM_IOV_MAX 16
 #define WEFT_SHM_INLINE_MAX 40
 

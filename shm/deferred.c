@@ -4,6 +4,18 @@
  */
 #include "shm/ring.h"
 
+/* The slot comes first, where shm/lend.c finds it. */
+struct detail {
+	uint8_t slot;
+	uint16_t number;
+};
+
+/* Never 0, and not that of a send whose number is the same. */
+static uint32_t mark_of(uint64_t token)
+{
+	return (uint32_t)(token >> 32) * 2 + 1;
+}
+
 static bool deferred_announce(struct weft_link *base, struct weft_op *op)
 {
 	struct weft_shm_link *link = weft_shm_link_of(base);
@@ -11,8 +23,30 @@ static bool deferred_announce(struct weft_link *base, struct weft_op *op)
 	if (!weft_shm_find_cell(link))
 		return false;
 	op->send.announced = true;
-	weft_shm_publish_header(link, &op->header, WEFT_SHM_DEFERRED, 0, 0);
+	uint32_t number = link->lending.deferred_count++ % WEFT_SHM_WITHDRAWALS;
+
+	weft_shm_transfer_of(op)->deferred_number = number;
+	weft_shm_publish_header(link, &op->header, WEFT_SHM_DEFERRED, (uint8_t)number,
+				(uint8_t)(number >> 8));
 	return true;
+}
+
+/* The mark stands in for a claim word: a receive that is posted before WITHDRAW comes is spared. */
+static void deferred_withdraw(struct weft_link *base, struct weft_op *op, int status)
+{
+	atomic_store(&weft_shm_link_of(base)
+			      ->out->withdrawals[weft_shm_transfer_of(op)->deferred_number],
+		     mark_of(op->header.token));
+	weft_shm_withdraw(base, op, status);
+}
+
+static bool deferred_withdrawn(struct weft_link *base, struct weft_rts *rts)
+{
+	const struct detail *detail = weft_rts_detail(rts);
+
+	return atomic_load(&weft_shm_link_of(base)
+				    ->in->withdrawals[detail->number % WEFT_SHM_WITHDRAWALS]) ==
+	       mark_of(weft_rts_token(rts));
 }
 
 static size_t deferred_lend(struct weft_link *base, struct weft_op *op)
@@ -48,7 +82,7 @@ static int take_command(struct weft_shm_link *link, const struct weft_shm_frame 
 				     weft_status_for_peer(link->base.peer, -ECANCELED));
 		return 0;
 	}
-	*(uint8_t *)weft_rts_detail(op->recv.rts) = slot;
+	((struct detail *)weft_rts_detail(op->recv.rts))->slot = slot;
 	op->recv.rts->protocol = weft_shm_protocols[kind];
 	weft_rx_start(op, weft_shm_protocols[kind]);
 	return 0;
@@ -58,12 +92,14 @@ static int deferred_take(struct weft_link *link, void *frame)
 {
 	const struct weft_shm_frame *at = frame;
 	struct weft_header header = weft_shm_read_header(at->cell);
-	uint8_t slot = 0;
+	struct detail detail = {.number = (uint16_t)(WEFT_SHM_WORD_FIRST(at->word) |
+						     WEFT_SHM_WORD_SECOND(at->word) << 8)};
 
 	if (WEFT_SHM_WORD_KIND(at->word) == WEFT_SHM_LEND)
 		return take_command(weft_shm_link_of(link), at);
 	header.kind = WEFT_FRAME_RTS;
-	return weft_rx_announce(link, &header, &weft_shm_deferred, (struct iovec){&slot, 1});
+	return weft_rx_announce(link, &header, &weft_shm_deferred,
+				(struct iovec){&detail, sizeof(detail)});
 }
 
 const struct weft_protocol weft_shm_deferred = {
@@ -71,10 +107,11 @@ const struct weft_protocol weft_shm_deferred = {
 	.tally = WEFT_TALLY(WEFT_SHM_DEFERRED),
 	.tx = {.start = deferred_announce,
 	       .advance = deferred_lend,
-	       .cancel = weft_shm_withdraw,
+	       .cancel = deferred_withdraw,
 	       .answers_cts = true},
 	.rx = {.take = deferred_take,
 	       .start = weft_rx_send_cts,
 	       .cancel = weft_rx_stop,
+	       .withdrawn = deferred_withdrawn,
 	       .reaches_gpus = true},
 };

@@ -94,6 +94,8 @@ struct weft_shm_segment {
 	struct weft_shm_command commands[WEFT_SHM_COMMANDS];
 	WEFT_SHM_APART _Atomic uint64_t gates[WEFT_SHM_GATES]; /* To the owner's regions. */
 	_Alignas(4096) uint8_t data[WEFT_SHM_DATA_SIZE];
+	/* By the number in a deferred RTS: a mark of its token, once the owner has withdrawn it. */
+	_Atomic uint32_t withdrawals[WEFT_SHM_WITHDRAWALS];
 };
 
 /* One for each endpoint, shared with all its peers, so that quiet ones need not be polled. */

@@ -33,6 +33,8 @@ struct weft_shm {
 	struct weft_alarm retry;
 	struct weft_list passing; /* Links with descriptors in flight, oldest first. */
 	size_t descriptors_in_flight;
+	unsigned extra_hellos;  /* That may bring a descriptor past the endpoint's share. */
+	uint64_t crowded_until; /* No more are allowed before this time. */
 
 	struct weft_list sharing; /* Links that a handle has gone out on. */
 	struct weft_ipc ipc;

@@ -22,6 +22,8 @@
 #define SHARE_FOR_MISSED_BELL 16
 
 #define LINKS_LOOKED_AT 16
+/* Above this limit the share is ample, and trying the limit out would take too long. */
+#define TRIED_LIMIT_MAX 32768
 
 void weft_shm_forget_descriptors(struct weft_shm_link *link)
 {
@@ -59,6 +61,26 @@ static bool may_pass(struct weft_shm *shm, size_t count, size_t share)
 			weft_shm_forget_descriptors(link);
 	}
 	return shm->descriptors_in_flight <= most;
+}
+
+/*
+ * A hello without its descriptor has sends wait for the answer. So one endpoint may go past its
+ * share for as long as its user has no more than a quarter of the limit in flight.
+ */
+static bool may_pass_past_share(struct weft_shm *shm)
+{
+	uint64_t now = shm->reactor->scheduler.now(&shm->reactor->scheduler);
+	struct rlimit limit = {0};
+
+	if (!shm->extra_hellos && now >= shm->crowded_until) {
+		getrlimit(RLIMIT_NOFILE, &limit);
+		if (limit.rlim_cur <= TRIED_LIMIT_MAX &&
+		    weft_shm_could_pass(shm->bell_fd, limit.rlim_cur / 4 * 3))
+			shm->extra_hellos = SHARE_FOR_FILE;
+		else
+			shm->crowded_until = now + WEFT_SECOND;
+	}
+	return shm->extra_hellos && shm->extra_hellos--;
 }
 
 /* A listener's credentials are those of its listen(). One that has changed user will refuse us. */
@@ -121,7 +143,8 @@ int weft_shm_send_packet(struct weft_shm_link *link, enum weft_shm_packet_kind k
 	switch (kind) {
 	case WEFT_SHM_HELLO:
 		return pass_or_name(link, kind, &link->out_fd,
-				    may_pass(shm, 1, SHARE_FOR_FILE) && !may_be_refused(link));
+				    !may_be_refused(link) && (may_pass(shm, 1, SHARE_FOR_FILE) ||
+							      may_pass_past_share(shm)));
 	case WEFT_SHM_SEGMENT:
 		return link->out_fd < 0 ? 0 : send_with(link, kind, &link->out_fd, 1);
 	case WEFT_SHM_HEAP:

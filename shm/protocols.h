@@ -17,6 +17,7 @@ struct weft_shm_lending {
 	uint32_t returns_read;
 	uint32_t returns_written;
 	uint32_t lent_count;
+	uint32_t deferred_count;  /* How many deferred RTSs have left. */
 	struct weft_list waiting; /* Deferred sends that have been asked for, and need a command. */
 	struct weft_list fetching;             /* Receives that copy with a command's help. */
 	uint8_t free_slots[WEFT_SHM_COMMANDS]; /* A stack, from lent_count up. */
@@ -29,7 +30,10 @@ struct weft_shm_lending {
 struct weft_shm_transfer {
 	struct weft_cache_entry *handle; /* With ipc: of our allocation, */
 	struct weft_view view;           /* and of the peer's. */
-	uint32_t slices_claimed;
+	union {
+		uint32_t slices_claimed;  /* Of a receive. */
+		uint32_t deferred_number; /* Of a send. */
+	};
 	int stop_status; /* What a receive ends with, once the sender is writing no slice. */
 	uint8_t slot;    /* Of its command. */
 	bool lent;       /* A send: the receiver has that command. */

@@ -21,6 +21,8 @@
 #define FIRST_USER_NAMESPACE 0xeffffffd
 #define USUAL_OVERFLOW_UID "65534"
 
+#define PASSED_AT_ONCE 192
+
 union control {
 	struct cmsghdr header;
 	char space[CMSG_SPACE(WEFT_SHM_FDS_MAX * sizeof(int))];
@@ -138,6 +140,31 @@ int weft_shm_socket_send(int fd, const struct weft_shm_packet *packet, const int
 	}
 	return sendmsg(fd, &message, MSG_NOSIGNAL) < 0 ? weft_fail_errno("sending to a local peer")
 						       : 0;
+}
+
+/* The kernel has no call that tells how many a user has in flight, so this tries them out. */
+bool weft_shm_could_pass(int fd, size_t count)
+{
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(PASSED_AT_ONCE * sizeof(fd))] = {0};
+	struct msghdr message = {NULL, 0, &(struct iovec){"", 1}, 1, control, sizeof(control), 0};
+	struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+	int ends[2];
+
+	*header = (struct cmsghdr){CMSG_LEN(PASSED_AT_ONCE * sizeof(fd)), SOL_SOCKET, SCM_RIGHTS};
+	for (size_t i = 0; i < PASSED_AT_ONCE; i++)
+		memcpy(CMSG_DATA(header) + i * sizeof(fd), &fd, sizeof(fd));
+	weft_fork_lock();
+	bool opened = !socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends);
+	bool passed = opened;
+
+	/* A send is refused only if the limit was passed before it, so one more follows the last.
+	 */
+	for (size_t sent = 0; passed && sent <= count; sent += PASSED_AT_ONCE)
+		passed = sendmsg(ends[0], &message, MSG_NOSIGNAL) > 0;
+	for (int i = 0; opened && i < 2; i++)
+		close(ends[i]);
+	weft_fork_unlock();
+	return passed;
 }
 
 /* Returns the packet's real size. *@cut says that not all of its descriptors could be had. */

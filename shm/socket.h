@@ -44,5 +44,7 @@ void weft_shm_inbox_close(struct weft_shm_inbox *inbox);
 void weft_shm_socket_say(int fd, int byte);
 /* Says why, unless @goodbye is 0, and closes. Harmless on a closed one. */
 void weft_shm_socket_close(struct weft_reactor *reactor, struct weft_watch *watch, int goodbye);
+/* Could this user put @count more copies of @fd in flight? */
+bool weft_shm_could_pass(int fd, size_t count);
 
 #endif

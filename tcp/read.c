@@ -6,6 +6,7 @@
 
 /* While DATA is expected, no more than this of it lands in the shared buffer. */
 #define READ_AHEAD (4 * WEFT_KIB)
+#define PAGE_MIN (4 * WEFT_KIB)
 
 _Static_assert(WEFT_TCP_FRAME_SIZE(WEFT_TCP_EAGER_MAX) <= WEFT_BLOCK_HEADROOM + WEFT_ACTIVE_MAX,
 	       "a block holds any unfinished frame");
@@ -52,15 +53,20 @@ static void advance_data(struct weft_tcp_incoming *data, size_t size)
 
 /*
  * The start of a DATA frame is copied by the CPU, which would crash where the kernel says EFAULT.
- * So the kernel writes there first: FIONREAD is the cheapest call that stores through a pointer.
+ * So the kernel writes to each page first: FIONREAD is a cheap call that stores through a pointer.
  */
 static bool is_unwritable(const struct weft_tcp_link *link, const struct weft_op *op, size_t size)
 {
 	struct iovec pieces[WEFT_IOV_MAX];
 
-	return weft_iov_slice(weft_op_iov(op), op->transfer.moved, size, pieces) &&
-	       pieces->iov_len >= sizeof(int) &&
-	       ioctl(link->watch.fd, FIONREAD, pieces->iov_base) && errno == EFAULT;
+	for (size_t i = weft_iov_slice(weft_op_iov(op), op->transfer.moved, size, pieces); i--;) {
+		char *at = pieces[i].iov_base, *end = at + pieces[i].iov_len;
+
+		for (; at + sizeof(int) <= end; at += PAGE_MIN - (uintptr_t)at % PAGE_MIN)
+			if (ioctl(link->watch.fd, FIONREAD, at) && errno == EFAULT)
+				return true;
+	}
+	return false;
 }
 
 /* Takes what the buffer has of the half-read DATA frame. */

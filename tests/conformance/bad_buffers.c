@@ -114,6 +114,22 @@ RANKS_TEST(a_receive_into_a_file_cut_short_fails_both_sides_and_spares_the_link)
 	check_message_fails(me, 1, CUT_SHORT);
 }
 
+RANKS_TEST(a_receive_whose_first_bytes_alone_are_sound_fails_both_sides)
+{
+	skip_if_the_cpu_copies(me);
+	size_t page = (size_t)sysconf(_SC_PAGESIZE);
+	char *area = mmap(NULL, page + SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	char *sound = blank(SIZE);
+
+	check(area != MAP_FAILED);
+	check_ok(mprotect(area, page, PROT_READ | PROT_WRITE));
+	end_on_crash_or_hang();
+	fail_transfer(me, me->id ? area + page - 100 : sound, 1, WEFT_DELIVERED);
+	check_link_survived(me);
+	check_ok(munmap(area, page + SIZE));
+	free(sound);
+}
+
 RANKS_TEST(a_send_from_read_only_memory_succeeds)
 {
 	char *zeros = map_flawed(READ_ONLY), *buffer = blank(SIZE);

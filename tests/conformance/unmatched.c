@@ -144,3 +144,52 @@ RANKS_TEST(a_sender_that_never_asks_for_buffering_keeps_its_large_messages,
 	barrier(me);
 	receive_backlog(me, backlog, false);
 }
+
+/* More than a link's credit, and less than the budget. */
+#define SMALL_ONES 400
+
+static void check_small_ones_pass(struct rank *me)
+{
+	struct backlog *backlog = overtake_backlog(me, SMALL);
+
+	for (size_t i = 0; !me->id && i < SMALL_ONES; i++)
+		send_pattern(me, me->other, 4 * KIB, MANY + i);
+	pass_later_message(me, SMALL);
+	for (size_t i = 0; me->id && i < SMALL_ONES; i++)
+		receive_pattern(me, me->other, 4 * KIB, MANY + i);
+	receive_backlog(me, backlog, false);
+}
+
+RANKS_TEST(buffered_large_messages_do_not_use_up_the_budget_of_small_ones,
+	   .settings = "unexpected_budget=2MiB")
+{
+	check_small_ones_pass(me);
+}
+
+RANKS_TEST(announcements_do_not_use_up_the_budget_of_small_ones,
+	   .settings = "unexpected_budget=2MiB; buffer_after=never")
+{
+	check_small_ones_pass(me);
+}
+
+RANKS_TEST(a_local_send_that_is_cancelled_behind_many_takes_no_receive,
+	   .settings = "unexpected_budget=0")
+{
+	if (strcmp(profile()->transport, "shm") != 0)
+		skip_ranks("only shared memory shows a cancel before the frame that tells of it");
+	struct backlog *backlog = overtake_backlog(me, SMALL);
+	struct op op;
+
+	barrier_without_progress(me);
+	if (!me->id) {
+		post_send(me, &op, (struct weft_msg){.peer = me->other, .tag = MANY},
+			  backlog->source, SIZE);
+		check_ok(weft_cancel(me->endpoint, &op, 0));
+		check_equal(await(me, &op), -ECANCELED);
+		send_pattern(me, me->other, 8, MANY);
+	}
+	barrier_without_progress(me);
+	if (me->id)
+		receive_pattern(me, me->other, 8, MANY);
+	receive_backlog(me, backlog, false);
+}

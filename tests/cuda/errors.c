@@ -1,4 +1,6 @@
 /* Bad buffers, and a driver that fails. */
+#include <sys/resource.h>
+
 #include "gpu.h"
 
 static void check_all_refuse(struct rank *me, void *start, size_t length, const char *cause)
@@ -188,4 +190,42 @@ GPU_TEST(a_fault_between_two_gpus_fails_both_ends)
 	(me->id ? start_recv : start_send)(me, &op, (struct weft_msg){0}, buffer);
 	check_equal(await(me, &op), -EIO);
 	shake_hands(me);
+}
+
+static void use_gpu_and_tcp_too(struct rank *me)
+{
+	add_setting(me, "transports=shm,tcp");
+	use_gpu(me);
+}
+
+/* Shared memory would announce a message of this size, and TCP sends it whole from the host. */
+RANKS_TEST(a_queued_gpu_send_is_staged_once_its_link_falls_back_to_tcp,
+	   .before_open = use_gpu_and_tcp_too)
+{
+	if (!on_shm())
+		skip_ranks("only a link over shared memory takes sends before it is refused");
+	struct buffer buffer =
+		me->id ? blank_buffer(ON_HOST, 30000) : patterned_buffer(ON_GPU, 30000, 1);
+	struct weft_msg msg = {.peer = me->other, .flags = WEFT_SILENT};
+	struct rlimit limit;
+	struct op op;
+
+	/* More than its ring holds. */
+	for (int i = 0; !me->id && i < 400; i++)
+		check_ok(weft_sendmsg(me->endpoint, &msg));
+	if (!me->id)
+		start_send(me, &op, (struct weft_msg){.tag = 1}, buffer);
+	barrier_without_progress(me);
+	/* Rank 1 cannot make a segment. */
+	check_ok(getrlimit(RLIMIT_FSIZE, &limit));
+	if (me->id) {
+		check_ok(setrlimit(RLIMIT_FSIZE, &(struct rlimit){64 * KIB, limit.rlim_max}));
+		post_recv(me, &op, (struct weft_msg){.peer = WEFT_PEER_ANY, .tag = 1}, buffer.at,
+			  buffer.size);
+	}
+	check_ok(await(me, &op));
+	check_ok(setrlimit(RLIMIT_FSIZE, &limit));
+	check_text(op.done.protocol, "tcp-eager");
+	check_whole(buffer, 1);
+	free_buffer(buffer);
 }

@@ -60,7 +60,7 @@ TEST(shared_memory_keeps_its_layout_and_numbers)
 	check_field(weft_shm_command, source_handle, 544, 96);
 	check_field(weft_shm_command, target_handle, 640, 96);
 
-	check_equal(sizeof(struct weft_shm_segment), 393216);
+	check_equal(sizeof(struct weft_shm_segment), 471040);
 	check_field(weft_shm_segment, cookie, 0, 8);
 	check_field(weft_shm_segment, probe, 8, 8);
 	check_field(weft_shm_segment, goodbye, 16, 4);
@@ -71,9 +71,10 @@ TEST(shared_memory_keeps_its_layout_and_numbers)
 	check_field(weft_shm_segment, accesses_ended, 256, 4);
 	check_field(weft_shm_segment, returns, 384, 4096);
 	check_field(weft_shm_segment, cells, 4480, 16384);
-	check_field(weft_shm_segment, commands, 20864, 98304);
-	check_field(weft_shm_segment, gates, 119168, 8192);
-	check_field(weft_shm_segment, data, 131072, 262144);
+	check_field(weft_shm_segment, commands, 20864, 110592);
+	check_field(weft_shm_segment, gates, 131456, 8192);
+	check_field(weft_shm_segment, data, 143360, 262144);
+	check_field(weft_shm_segment, withdrawals, 405504, 65536);
 
 	check_equal(sizeof(struct weft_shm_bell), 16);
 	check_field(weft_shm_bell, rung, 0, 8);

@@ -31,6 +31,21 @@ static void become_user(struct rank *me)
 	open_heap(me);
 }
 
+/* Puts @count descriptors in flight, or as many as the kernel takes. Closing @ends ends that. */
+static void fill_flight(int ends[2], int count)
+{
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(16 * sizeof(int))] = {0};
+	struct msghdr message = {NULL, 0, &(struct iovec){"", 1}, 1, control, sizeof(control)};
+
+	check_ok(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends));
+	/* The zeros behind the head are copies of the standard input. */
+	*CMSG_FIRSTHDR(&message) =
+		(struct cmsghdr){CMSG_LEN(16 * sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+	while (count > 0 && sendmsg(ends[0], &message, 0) > 0)
+		count -= 16;
+	check(count <= 0 || errno == ETOOMANYREFS);
+}
+
 static struct weft_reactor *open_reactor(struct rank *me)
 {
 	struct weft_reactor *reactor;
@@ -71,15 +86,31 @@ static void wake_crowd(struct rank *me, struct weft_reactor *reactor, struct op 
 	check_ok(weft_reactor_close(reactor));
 }
 
-RANKS_TEST(only_a_few_silent_peers_hold_a_descriptor_in_flight, .ranks = 1,
-	   .before_open = become_user)
+static void check_early_sends(struct rank *me, int in_flight, int early)
 {
 	struct op ops[CROWD];
+	int ends[2];
+
+	fill_flight(ends, in_flight);
 	struct weft_reactor *crowd = send_to_silent_crowd(me, ops);
 
 	for (int i = 0; i < CROWD; i++)
-		check_equal(ops[i].finished, i < EARLY_PEERS);
+		check_equal(ops[i].finished, i < early);
 	wake_crowd(me, crowd, ops);
+	close(ends[0]);
+	close(ends[1]);
+}
+
+RANKS_TEST(sends_to_many_silent_peers_complete_while_the_user_has_little_in_flight, .ranks = 1,
+	   .before_open = become_user)
+{
+	check_early_sends(me, 0, CROWD);
+}
+
+RANKS_TEST(only_a_few_silent_peers_hold_a_descriptor_once_the_user_has_many_in_flight, .ranks = 1,
+	   .before_open = become_user)
+{
+	check_early_sends(me, LIMIT / 3, EARLY_PEERS);
 }
 
 /* Rank 0 sends from its heap, once the two are connected. Returns the protocol. */
@@ -101,6 +132,9 @@ static const char *send_mappable(struct rank *me)
 static void talk_beside_silent_crowd(struct rank *me)
 {
 	struct op ops[CROWD];
+	int ends[2];
+
+	fill_flight(ends, LIMIT / 3);
 	struct weft_reactor *crowd = send_to_silent_crowd(me, ops);
 
 	barrier_without_progress(me);
@@ -109,6 +143,8 @@ static void talk_beside_silent_crowd(struct rank *me)
 	check_text(send_mappable(me), "shm-ipc");
 	barrier(me);
 	wake_crowd(me, crowd, ops);
+	close(ends[0]);
+	close(ends[1]);
 }
 
 RANKS_TEST(two_endpoints_that_each_have_a_silent_crowd_connect, .before_open = become_user)
@@ -123,28 +159,13 @@ RANKS_TEST(peers_whose_files_proc_does_not_show_ask_for_descriptors, .before_ope
 	prctl(PR_SET_DUMPABLE, 1);
 }
 
-/* Closing @ends takes them out of flight. */
-static void fill_flight(int ends[2])
-{
-	_Alignas(struct cmsghdr) char control[CMSG_SPACE(16 * sizeof(int))] = {0};
-	struct msghdr message = {NULL, 0, &(struct iovec){"", 1}, 1, control, sizeof(control)};
-
-	check_ok(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends));
-	/* The zeros behind the head are copies of the standard input. */
-	*CMSG_FIRSTHDR(&message) =
-		(struct cmsghdr){CMSG_LEN(16 * sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
-	while (sendmsg(ends[0], &message, 0) > 0)
-		continue;
-	check_equal(errno, ETOOMANYREFS);
-}
-
 RANKS_TEST(a_pair_connects_and_wakes_when_no_descriptor_can_be_passed, .before_open = become_user)
 {
 	int ends[2];
 
 	/* A low limit leaves the user's other processes their room. */
 	limit_descriptors(64);
-	fill_flight(ends);
+	fill_flight(ends, 2 * LIMIT);
 	barrier_without_progress(me);
 	shake_hands(me);
 	for (int round = 0; round < 20; round++) {
@@ -186,5 +207,6 @@ RANKS_TEST(a_server_serves_more_callers_than_it_has_descriptors, .before_open = 
 		await_unexpected(me, CROWD);
 		check_mentions(me->log, "ulimit -n");
 	}
+	barrier(me);
 	shake_hands(me);
 }

@@ -242,6 +242,8 @@ int large_take(struct end *end, struct frame *frame)
 		return weft_rx_announce(&end->link, &frame->header,
 					transfer ? &fetched : &streaming,
 					(struct iovec){&transfer, sizeof(void *)});
+	/* A link that is ending may have given up buffering a message whose send has completed. */
+	end->port->lost += frame->kind == FRAME_DATA && end->link.status;
 	if (frame->kind == FRAME_DATA)
 		return weft_rx_take_data(&end->link, frame->header.tag, frame->payload,
 					 frame->header.length);

@@ -31,6 +31,8 @@ static void lose_frame(struct end *end, struct frame *frame)
 	    frame->kind == FRAME_NOTICE)
 		end->port->lost += frame->header.kind <= WEFT_FRAME_RTS &&
 				   !(frame->header.flags & WEFT_WIRE_CONTROL);
+	/* Its send may have completed with it. */
+	end->port->lost += frame->kind == FRAME_DATA;
 	weft_list_unlink(&frame->link);
 	end->queued--;
 	free(frame);
