@@ -224,14 +224,11 @@ int weft_queue_open(struct weft_reactor *reactor, struct weft_queue **out)
 
 static bool is_used(const struct weft_queue *queue)
 {
-	weft_list_each (node, &queue->reactor->scheduler.endpoints) {
-		const struct weft_endpoint *endpoint =
-			weft_container_of(node, struct weft_endpoint, in_scheduler);
-
+	weft_list_each_entry (const struct weft_endpoint, endpoint,
+			      &queue->reactor->scheduler.endpoints, in_scheduler)
 		if (endpoint->completions == &queue->pending &&
 		    endpoint->closing != WEFT_CLOSE_DONE)
 			return true;
-	}
 	return false;
 }
 

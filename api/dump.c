@@ -196,14 +196,14 @@ void weft_endpoint_describe_pending(struct weft_endpoint *endpoint, weft_dump_ca
 		untaken++;
 	say(&dump, "endpoint %p: %s; %zu completions wait to be polled", (void *)endpoint,
 	    stages[endpoint->closing], untaken);
-	weft_list_each (node, &endpoint->peers.all)
-		dump_peer(&dump, weft_container_of(node, struct weft_peer, in_all));
+	weft_list_each_entry (struct weft_peer, peer, &endpoint->peers.all, in_all)
+		dump_peer(&dump, peer);
 	weft_ops_each (op, &endpoint->ops)
 		dump_op(&dump, op);
 	for (size_t i = 0; i < WEFT_COUNT(endpoint->matchers); i++)
-		weft_list_each (node, &endpoint->matchers[i].arrived)
-			dump_message(&dump,
-				     weft_container_of(node, struct weft_message, arrived.link));
-	weft_list_each (node, &endpoint->regions.all)
-		dump_region(&dump, weft_container_of(node, struct weft_region, link));
+		weft_list_each_entry (struct weft_message, message, &endpoint->matchers[i].arrived,
+				      arrived.link)
+			dump_message(&dump, message);
+	weft_list_each_entry (struct weft_region, region, &endpoint->regions.all, link)
+		dump_region(&dump, region);
 }

@@ -27,11 +27,11 @@ const char *weft_transport_name(unsigned id)
 
 static int open_transports(struct weft_endpoint *endpoint)
 {
-	uint64_t demanded = endpoint->settings.transports;
+	uint64_t required = endpoint->settings.transports;
 
 	for (int id = 0; id < WEFT_TRANSPORT_COUNT; id++) {
-		bool needed = id == WEFT_TRANSPORT_SELF || (demanded >> id & 1);
-		int err = demanded && !needed
+		bool needed = id == WEFT_TRANSPORT_SELF || (required >> id & 1);
+		int err = required && !needed
 				  ? weft_fail(-ENODEV, "the transports setting leaves it out")
 				  : transports[id].open(endpoint, &endpoint->transports[id]);
 
@@ -44,7 +44,7 @@ static int open_transports(struct weft_endpoint *endpoint)
 		snprintf(endpoint->refusals[id], sizeof(endpoint->refusals[id]), "%s",
 			 weft_error_text());
 		/* Most hosts have no EFA device, and nobody needs to be told. */
-		if (!demanded && !(id == WEFT_TRANSPORT_EFA && err == -ENODEV))
+		if (!required && !(id == WEFT_TRANSPORT_EFA && err == -ENODEV))
 			weft_log(&endpoint->scheduler->log, WEFT_LOG_WARN,
 				 "the %s transport is unavailable: %s", transports[id].name,
 				 endpoint->refusals[id]);

@@ -11,9 +11,9 @@ struct post {
 	char payload[WEFT_INJECT_MAX];
 };
 
-_Static_assert(sizeof(struct post) <= WEFT_LETTER_SIZE, "a post fits a letter");
+_Static_assert(sizeof(struct post) <= WEFT_HANDOFF_SIZE, "a post fits a handoff");
 
-/* The poster has been told yes, so a refusal has to come as a completion. */
+/* The post has been accepted, so a refusal has to come as a completion. */
 static void report_refusal(const struct post *post, uint32_t kind, int status)
 {
 	struct weft_endpoint *endpoint = post->endpoint;
@@ -70,7 +70,7 @@ static int inject_or_queue(struct post *post)
 	return weft_tx_post(endpoint, &post->send);
 }
 
-static void open_send(void *body)
+static void run_send(void *body)
 {
 	struct post *post = body;
 	struct weft_endpoint *endpoint = post->endpoint;
@@ -89,7 +89,7 @@ static void open_send(void *body)
 	finish(endpoint);
 }
 
-static void open_recv(void *body)
+static void run_recv(void *body)
 {
 	struct post *post = body;
 	int err = post->endpoint->closing
@@ -102,7 +102,7 @@ static void open_recv(void *body)
 	finish(post->endpoint);
 }
 
-static void open_access(void *body)
+static void run_access(void *body)
 {
 	struct post *post = body;
 	struct weft_endpoint *endpoint = post->endpoint;
@@ -117,7 +117,7 @@ static void open_access(void *body)
 	finish(endpoint);
 }
 
-static void open_cancel(void *body)
+static void run_cancel(void *body)
 {
 	struct post *post = body;
 
@@ -126,18 +126,18 @@ static void open_cancel(void *body)
 }
 
 static int admit(struct weft_endpoint *endpoint, enum weft_op_quota quota, weft_peer_id peer,
-		 void (*open)(void *body), struct post **post)
+		 void (*run)(void *body), struct post **post)
 {
 	struct weft_scheduler *scheduler = endpoint->scheduler;
 	int err = 0;
 
 	/* A close sets its stage and then reads this count, so one of us sees the other. */
 	atomic_fetch_add(&endpoint->handed_in, 1);
-	if (endpoint->closing > (open == open_cancel ? WEFT_CLOSE_SENDS : WEFT_OPEN))
+	if (endpoint->closing > (run == run_cancel ? WEFT_CLOSE_SENDS : WEFT_OPEN))
 		err = weft_fail_closing();
 	else /* Posts still on their way may overshoot the limit, by as many as can wait. */
 		err = weft_check_room(endpoint, quota, peer);
-	if (!err && !(*post = weft_letter_start(weft_reactor_of(scheduler), open)))
+	if (!err && !(*post = weft_handoff_start(weft_reactor_of(scheduler), run)))
 		err = weft_fail_plain(-EAGAIN,
 				      "the progress thread has not taken the earlier posts yet");
 	if (err) {
@@ -167,15 +167,15 @@ static void fill_in(struct post *post, struct weft_endpoint *endpoint, const str
 }
 
 static int hand_in(struct weft_endpoint *endpoint, enum weft_op_quota quota,
-		   void (*open)(void *body), const struct weft_send *send)
+		   void (*run)(void *body), const struct weft_send *send)
 {
 	struct post *post = NULL;
-	int err = admit(endpoint, quota, send->msg->peer, open, &post);
+	int err = admit(endpoint, quota, send->msg->peer, run, &post);
 
 	if (err)
 		return err;
 	fill_in(post, endpoint, send);
-	weft_letter_send(weft_reactor_for(endpoint), post);
+	weft_handoff_send(weft_reactor_for(endpoint), post);
 	return 0;
 }
 
@@ -183,7 +183,7 @@ int weft_hand_in_access(struct weft_endpoint *endpoint, const struct weft_access
 {
 	size_t length = access->length;
 	struct post *post = NULL;
-	int err = admit(endpoint, WEFT_QUOTA_SEND, access->msg.peer, open_access, &post);
+	int err = admit(endpoint, WEFT_QUOTA_SEND, access->msg.peer, run_access, &post);
 
 	if (err)
 		return err;
@@ -197,18 +197,18 @@ int weft_hand_in_access(struct weft_endpoint *endpoint, const struct weft_access
 		for (size_t i = 0; i < weft_atomic_inputs(access->code.op); i++)
 			post->access.inputs[i] =
 				memcpy(post->payload + i * length, access->inputs[i], length);
-	weft_letter_send(weft_reactor_for(endpoint), post);
+	weft_handoff_send(weft_reactor_for(endpoint), post);
 	return 0;
 }
 
 int weft_hand_in_send(struct weft_endpoint *endpoint, const struct weft_send *send)
 {
-	return hand_in(endpoint, WEFT_QUOTA_SEND, open_send, send);
+	return hand_in(endpoint, WEFT_QUOTA_SEND, run_send, send);
 }
 
 int weft_hand_in_recv(struct weft_endpoint *endpoint, const struct weft_msg *msg, size_t length)
 {
-	return hand_in(endpoint, msg->claim ? WEFT_QUOTA_NONE : WEFT_QUOTA_RECV, open_recv,
+	return hand_in(endpoint, msg->claim ? WEFT_QUOTA_NONE : WEFT_QUOTA_RECV, run_recv,
 		       &(struct weft_send){.msg = msg, .length = length});
 }
 
@@ -216,5 +216,5 @@ int weft_hand_in_cancel(struct weft_endpoint *endpoint, void *context, uint32_t 
 {
 	struct weft_msg msg = {.flags = flags, .context = context};
 
-	return hand_in(endpoint, WEFT_QUOTA_NONE, open_cancel, &(struct weft_send){.msg = &msg});
+	return hand_in(endpoint, WEFT_QUOTA_NONE, run_cancel, &(struct weft_send){.msg = &msg});
 }

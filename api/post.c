@@ -160,7 +160,7 @@ int weft_cancel(struct weft_endpoint *endpoint, void *context, uint32_t flags)
 	if (weft_thread_is_foreign(weft_reactor_for(endpoint)) &&
 	    weft_hand_in_cancel(endpoint, context, flags) != -EAGAIN)
 		return 0;
-	/* Late in a close there is nothing left to cancel. With no room for a letter, it waits. */
+	/* Late in a close there is nothing left to cancel. If the mailbox is full, it waits. */
 	int err = weft_reactor_enter(weft_reactor_for(endpoint));
 
 	if (err)

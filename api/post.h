@@ -13,7 +13,7 @@ int weft_post_send(struct weft_endpoint *endpoint, const struct weft_msg *msg, v
 int weft_post_recv(struct weft_endpoint *endpoint, const struct weft_msg *msg);
 
 int weft_check_flags(uint32_t flags, uint32_t allowed, const char *what);
-/* Checks the buffers, on their device too, and adds their lengths up. */
+/* Checks the buffers, on their GPU too, and adds their lengths up. */
 int weft_measure(const struct weft_msg *msg, uint64_t limit, const char *what, size_t *length);
 
 /* api/rma.c. These take anything that a caller can pass. */
@@ -49,7 +49,7 @@ WEFT_INLINE bool weft_endpoint_is_ready(const struct weft_endpoint *endpoint)
 					    weft_endpoint_stage(endpoint)));
 }
 
-/* Points *@msg at @copy if the caller's struct is of another age than ours. */
+/* Points *@msg at @copy if the caller's struct is from another release. */
 static inline int weft_msg_in(const struct weft_msg **msg, size_t size, struct weft_msg *copy)
 {
 	if (likely(size == sizeof(*copy)))

@@ -66,11 +66,6 @@ int weft_reactor_open_sized(const struct weft_reactor_opts *given, size_t size,
 	return 0;
 }
 
-static struct weft_endpoint *endpoint_of(struct weft_list *node)
-{
-	return weft_container_of(node, struct weft_endpoint, in_scheduler);
-}
-
 /* Moves one endpoint towards its end. Returns the status of its close, once there is one. */
 static int hurry(struct weft_endpoint *endpoint, uint64_t deadline)
 {
@@ -99,13 +94,13 @@ int weft_reactor_close(struct weft_reactor *reactor)
 	struct weft_list *endpoints = &reactor->scheduler.endpoints;
 	uint64_t deadline = reactor->scheduler.now(&reactor->scheduler) + CLOSE_TIMEOUT;
 
-	/* Those whose end has been reported are not this call's to report. */
-	weft_list_each (node, endpoints)
-		if (endpoint_of(node)->closing == WEFT_CLOSE_DONE)
-			weft_endpoint_destroy(endpoint_of(node));
+	/* Endpoints whose close has been reported must not affect this call's status. */
+	weft_list_each_entry (struct weft_endpoint, endpoint, endpoints, in_scheduler)
+		if (endpoint->closing == WEFT_CLOSE_DONE)
+			weft_endpoint_destroy(endpoint);
 	while (!weft_list_empty(endpoints)) {
-		weft_list_each (node, endpoints) {
-			int err = hurry(endpoint_of(node), deadline);
+		weft_list_each_entry (struct weft_endpoint, endpoint, endpoints, in_scheduler) {
+			int err = hurry(endpoint, deadline);
 
 			if (err && !status)
 				status = err;
@@ -152,8 +147,9 @@ int weft_reactor_spin(struct weft_reactor *reactor)
 
 static bool completions_wait(struct weft_reactor *reactor)
 {
-	weft_list_each (node, &reactor->scheduler.endpoints)
-		if (endpoint_of(node)->polled.first)
+	weft_list_each_entry (struct weft_endpoint, endpoint, &reactor->scheduler.endpoints,
+			      in_scheduler)
+		if (endpoint->polled.first)
 			return true;
 	return false;
 }

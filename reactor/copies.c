@@ -7,11 +7,6 @@ static struct weft_reactor *reactor_of(struct weft_source *source)
 	return weft_container_of(source, struct weft_reactor, copier);
 }
 
-static struct weft_copy *copy_of(struct weft_list *link)
-{
-	return weft_container_of(link, struct weft_copy, link);
-}
-
 static int poll_copies(struct weft_source *source)
 {
 	struct weft_scheduler *scheduler = &reactor_of(source)->scheduler;
@@ -20,14 +15,12 @@ static int poll_copies(struct weft_source *source)
 	int work = 0;
 
 	for (struct weft_list *link = copies->next; link != copies; link = scheduler->next_copy) {
-		struct weft_copy *copy = copy_of(link);
+		struct weft_copy *copy = weft_container_of(link, struct weft_copy, link);
 
 		scheduler->next_copy = link->next;
 		/* The CPU's copies take turns. A GPU's keep their order. */
-		if (!copy->engine && cpu_budget) {
-			weft_list_unlink(link);
-			weft_list_append(copies, link);
-		}
+		if (!copy->engine && cpu_budget)
+			weft_list_move(copies, link);
 		work += weft_copy_advance(copy, &cpu_budget);
 	}
 	if (weft_list_empty(copies)) {
@@ -39,8 +32,8 @@ static int poll_copies(struct weft_source *source)
 
 static bool arm_copies(struct weft_source *source)
 {
-	weft_list_each (link, &reactor_of(source)->scheduler.copies)
-		if (!weft_copy_arm(copy_of(link)))
+	weft_list_each_entry (struct weft_copy, copy, &reactor_of(source)->scheduler.copies, link)
+		if (!weft_copy_arm(copy))
 			return false;
 	return true;
 }

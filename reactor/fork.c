@@ -32,9 +32,8 @@ static void in_child(void)
 		tracked[fd] = false;
 	}
 	tracked_count = 0;
-	weft_list_each (node, &guards)
-		weft_container_of(node, struct weft_fork_guard, link)->scheduler->alerts =
-			WEFT_ALERT_FORKED;
+	weft_list_each_entry (struct weft_fork_guard, guard, &guards, link)
+		guard->scheduler->alerts = WEFT_ALERT_FORKED;
 	generation++;
 	weft_fork_unlock();
 }

@@ -200,9 +200,7 @@ static void retry(struct weft_alarm *alarm)
 	struct weft_listener *listener = weft_container_of(alarm, struct weft_listener, retry);
 
 	hear_all(listener);
-	weft_list_each (node, &listener->sockets) {
-		struct weft_listener_socket *socket =
-			weft_container_of(node, struct weft_listener_socket, link);
+	weft_list_each_entry (struct weft_listener_socket, socket, &listener->sockets, link) {
 		int err = weft_watch_change(listener->reactor, &socket->watch, POLLIN);
 
 		if (err)

@@ -17,7 +17,7 @@ struct weft_reactor;
 struct weft_lock {
 	_Atomic bool held_serially;
 	_Atomic bool by_mutex;
-	int fences;           /* 1 if the kernel offers them, -1 if not, 0 until it is asked. */
+	int fences;           /* 1 if the kernel has them, -1 if not, 0 until it is asked. */
 	unsigned serial_left; /* Serial calls until they skip the mutex again. */
 	pthread_mutex_t mutex;
 	_Atomic(const void *) holder; /* The thread that has the mutex. */

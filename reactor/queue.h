@@ -9,11 +9,9 @@ struct weft_queue {
 	struct weft_reactor *reactor;
 	struct weft_source source;
 	struct weft_tenant tenant;
-	/* Finished operations stay here, within their endpoints' limits, while the mailbox is full.
-	 */
+	/* Finished operations wait here, within their quotas, while the mailbox is full. */
 	struct weft_op_fifo pending;
-	/* Closes whose completions are in the mailbox. Each keeps its endpoint valid until taken.
-	 */
+	/* Closes whose completions are in the mailbox. Each keeps its endpoint until taken. */
 	struct weft_op_fifo closes;
 	struct weft_mailbox mailbox;
 	_Atomic bool stalled;   /* The reactor wants to hear when there is room. */

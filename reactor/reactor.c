@@ -40,20 +40,16 @@ int weft_reactor_take_signals(struct weft_reactor *reactor)
 	int work = 0;
 
 	if (alerts & WEFT_ALERT_ASLEEP) {
-		weft_list_each (node, &reactor->sources) {
-			struct weft_source *source =
-				weft_container_of(node, struct weft_source, link);
-
+		weft_list_each_entry (struct weft_source, source, &reactor->sources, link)
 			if (source->disarm)
 				source->disarm(source);
-		}
 		reactor->service_due = true;
 		reactor->armed = false;
 	}
 	if (alerts & WEFT_ALERT_NEWS)
 		weft_peers_take_news(&reactor->scheduler);
 	if ((alerts & WEFT_ALERT_MAIL) && (alerts & WEFT_ALERT_THREADED))
-		work += weft_thread_open_letters(reactor);
+		work += weft_thread_run_handoffs(reactor);
 	if (alerts & WEFT_ALERT_KICK)
 		reactor->kicked = true;
 	return work + !!(alerts & (WEFT_ALERT_KICK | WEFT_ALERT_INTERRUPT));
@@ -61,8 +57,7 @@ int weft_reactor_take_signals(struct weft_reactor *reactor)
 
 void weft_reactor_checked(struct weft_reactor *reactor, uint64_t now)
 {
-	/* Put the next check off only if nothing was ready. The application's clock may stand
-	 * still. */
+	/* Put the next check off only if nothing was ready, and the clock is the real one. */
 	if (weft_list_empty(&reactor->ready) && !reactor->clock)
 		reactor->next_check = now + CHECK_PERIOD;
 }
@@ -168,11 +163,8 @@ close_set:
 
 void weft_reactor_fini(struct weft_reactor *reactor)
 {
-	weft_list_each (node, &reactor->tenants) {
-		struct weft_tenant *tenant = weft_container_of(node, struct weft_tenant, link);
-
+	weft_list_each_entry (struct weft_tenant, tenant, &reactor->tenants, link)
 		tenant->evict(tenant);
-	}
 	weft_fork_guard_remove(&reactor->fork_guard);
 	reactor->backend->close(reactor);
 	weft_fd_close(&reactor->wake_fd);

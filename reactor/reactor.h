@@ -48,8 +48,7 @@ struct weft_reactor {
 	bool polls_by_clock;
 	struct weft_list sources;
 	struct weft_list *next_source; /* So that a poll may remove any source. */
-	/* Into io_uring's ring: it has news if head and tail differ, or a flag of the mask is set.
-	 */
+	/* io_uring's ring has news if head and tail differ, or a flag of the mask is set. */
 	const _Atomic unsigned *news_head, *news_tail, *news_flags;
 	unsigned news_mask;
 	uint64_t last_tick;
@@ -190,8 +189,7 @@ int weft_reactor_arm(struct weft_reactor *reactor);
 int weft_reactor_may_sleep(struct weft_reactor *reactor);
 /* Takes turns until one does something, for the spin time at most; less if spins keep failing. */
 int weft_reactor_busy_wait(struct weft_reactor *reactor, uint64_t deadline);
-/* Spins, and then sleeps, until a turn does something. Returns 0 at @deadline, which is on the real
- * clock. */
+/* Spins, then sleeps, until a turn does something. Returns 0 at @deadline, on the real clock. */
 int weft_reactor_block(struct weft_reactor *reactor, uint64_t deadline);
 
 #endif

@@ -9,18 +9,18 @@
 #include "core/peer.h"
 #include "reactor/mailbox.h"
 
-#define LETTERS 512
-#define LETTERS_PER_TURN 128
+#define HANDOFFS 512
+#define HANDOFFS_PER_TURN 128
 
 struct weft_thread {
 	pthread_t id;
 	_Atomic bool stopping;
 	sem_t unpaused;
-	struct weft_mailbox letters;
+	struct weft_mailbox handoffs;
 };
 
-struct letter {
-	void (*open)(void *body);
+struct handoff {
+	void (*run)(void *body);
 	max_align_t body[];
 };
 
@@ -29,19 +29,19 @@ struct pause {
 	sem_t *paused;
 };
 
-void *weft_letter_start(struct weft_reactor *reactor, void (*open)(void *body))
+void *weft_handoff_start(struct weft_reactor *reactor, void (*run)(void *body))
 {
-	struct letter *letter = weft_mailbox_to_write(&reactor->thread->letters);
+	struct handoff *handoff = weft_mailbox_to_write(&reactor->thread->handoffs);
 
-	if (!letter)
+	if (!handoff)
 		return NULL;
-	letter->open = open;
-	return letter->body;
+	handoff->run = run;
+	return handoff->body;
 }
 
-void weft_letter_send(struct weft_reactor *reactor, void *body)
+void weft_handoff_send(struct weft_reactor *reactor, void *body)
 {
-	weft_mailbox_pass(weft_container_of(body, struct letter, body));
+	weft_mailbox_pass(weft_container_of(body, struct handoff, body));
 	weft_scheduler_signal(&reactor->scheduler, WEFT_ALERT_MAIL);
 }
 
@@ -56,16 +56,16 @@ static void take_news(struct weft_scheduler *scheduler)
 	weft_peers_take_news(scheduler);
 }
 
-int weft_thread_open_letters(struct weft_reactor *reactor)
+int weft_thread_run_handoffs(struct weft_reactor *reactor)
 {
-	struct letter *letter;
+	struct handoff *handoff;
 	int count = 0;
 
-	while ((letter = weft_mailbox_to_read(&reactor->thread->letters))) {
+	while ((handoff = weft_mailbox_to_read(&reactor->thread->handoffs))) {
 		take_news(&reactor->scheduler);
-		letter->open(letter->body);
-		weft_mailbox_pass(letter);
-		if (++count == LETTERS_PER_TURN) {
+		handoff->run(handoff->body);
+		weft_mailbox_pass(handoff);
+		if (++count == HANDOFFS_PER_TURN) {
 			weft_scheduler_signal(&reactor->scheduler, WEFT_ALERT_MAIL);
 			break;
 		}
@@ -93,10 +93,10 @@ static void pause_thread(struct weft_reactor *reactor)
 	sem_t paused;
 
 	sem_init(&paused, 0, 0);
-	while (!(request = weft_letter_start(reactor, stand_still)))
+	while (!(request = weft_handoff_start(reactor, stand_still)))
 		sched_yield();
 	*request = (struct pause){reactor->thread, &paused};
-	weft_letter_send(reactor, request);
+	weft_handoff_send(reactor, request);
 	await(&paused);
 	sem_destroy(&paused);
 }
@@ -126,7 +126,7 @@ void weft_thread_unpause(struct weft_reactor *reactor)
 	sem_post(&reactor->thread->unpaused);
 }
 
-static void *run(void *argument)
+static void *drive(void *argument)
 {
 	struct weft_reactor *reactor = argument;
 
@@ -134,7 +134,7 @@ static void *run(void *argument)
 	while (!atomic_load(&reactor->thread->stopping))
 		weft_reactor_block(reactor, WEFT_NEVER);
 	/* What was handed in has been accepted, so it must be posted. */
-	while (weft_mailbox_readable(&reactor->thread->letters))
+	while (weft_mailbox_readable(&reactor->thread->handoffs))
 		weft_reactor_block(reactor, 0);
 	weft_reactor_rest(reactor);
 	return NULL;
@@ -156,7 +156,7 @@ static int create(struct weft_reactor *reactor, int cpu)
 		code = pthread_attr_setaffinity_np(&attributes, sizeof(cpus), &cpus);
 	}
 	if (!code)
-		code = pthread_create(&reactor->thread->id, &attributes, run, reactor);
+		code = pthread_create(&reactor->thread->id, &attributes, drive, reactor);
 	pthread_attr_destroy(&attributes);
 	if (code == EINVAL && cpu >= 0)
 		return weft_fail(-EINVAL, "CPU %d does not exist, or this process may not use it",
@@ -168,7 +168,7 @@ static int create(struct weft_reactor *reactor, int cpu)
 static void destroy(struct weft_reactor *reactor)
 {
 	atomic_fetch_and(&reactor->scheduler.alerts, ~(uint32_t)WEFT_ALERT_THREADED);
-	weft_mailbox_fini(&reactor->thread->letters);
+	weft_mailbox_fini(&reactor->thread->handoffs);
 	sem_destroy(&reactor->thread->unpaused);
 	free(reactor->thread);
 	reactor->thread = NULL;
@@ -180,8 +180,8 @@ int weft_thread_start(struct weft_reactor *reactor, int cpu)
 	if (!reactor->thread)
 		return weft_fail_memory();
 	sem_init(&reactor->thread->unpaused, 0, 0);
-	int err = weft_mailbox_init(&reactor->thread->letters, LETTERS,
-				    sizeof(struct letter) + WEFT_LETTER_SIZE);
+	int err = weft_mailbox_init(&reactor->thread->handoffs, HANDOFFS,
+				    sizeof(struct handoff) + WEFT_HANDOFF_SIZE);
 
 	if (!err) {
 		weft_reactor_rest(reactor);

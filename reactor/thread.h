@@ -4,8 +4,8 @@
 
 #include "reactor/reactor.h"
 
-/* A letter is a call that a foreign thread hands in: here, room for a post with its payload. */
-#define WEFT_LETTER_SIZE (WEFT_INJECT_MAX + 640)
+/* A handoff is a call that a foreign thread hands in. It has room for a post with its payload. */
+#define WEFT_HANDOFF_SIZE (WEFT_INJECT_MAX + 640)
 
 /* @cpu is negative for any. */
 int weft_thread_start(struct weft_reactor *reactor, int cpu);
@@ -19,16 +19,16 @@ static inline bool weft_thread_is_foreign(const struct weft_reactor *reactor)
 }
 
 /*
- * From a foreign thread: returns WEFT_LETTER_SIZE bytes to fill in, or NULL if too many letters
- * wait. Once sent, the progress thread passes them to @open, in order.
+ * From a foreign thread: returns WEFT_HANDOFF_SIZE bytes to fill in, or NULL if too many handoffs
+ * wait. Once sent, the progress thread passes them to @run, in order.
  */
-void *weft_letter_start(struct weft_reactor *reactor, void (*open)(void *body));
-void weft_letter_send(struct weft_reactor *reactor, void *body);
-int weft_thread_open_letters(struct weft_reactor *reactor);
+void *weft_handoff_start(struct weft_reactor *reactor, void (*run)(void *body));
+void weft_handoff_send(struct weft_reactor *reactor, void *body);
+int weft_thread_run_handoffs(struct weft_reactor *reactor);
 
 /*
  * Brackets a call that uses the reactor's state. A foreign thread pauses the progress thread,
- * which first opens the earlier letters, and then stands still until weft_reactor_leave().
+ * which first runs the earlier handoffs, and then stands still until weft_reactor_leave().
  */
 int weft_reactor_enter_slow(struct weft_reactor *reactor);
 /* For a call that makes no work, and so need not wake a reactor that sleeps. */

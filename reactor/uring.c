@@ -80,15 +80,14 @@ static void arm_watches(struct weft_task *task)
 {
 	struct uring *uring = weft_container_of(task, struct uring, arm_task);
 
-	weft_list_each (node, &uring->unarmed) {
-		struct weft_watch *watch = weft_container_of(node, struct weft_watch, in_unarmed);
+	weft_list_each_entry (struct weft_watch, watch, &uring->unarmed, in_unarmed) {
 		struct io_uring_sqe *sqe = next_sqe(uring);
 
 		if (!sqe) {
 			arm_later(uring, watch);
 			break;
 		}
-		weft_list_detach(node);
+		weft_list_detach(&watch->in_unarmed);
 		watch->request = next_request(uring);
 		if (watch->by_edge)
 			io_uring_prep_poll_multishot(sqe, watch->fd, watch->events);

@@ -91,8 +91,7 @@ int weft_reactor_busy_wait(struct weft_reactor *reactor, uint64_t deadline)
 		reactor->spin_skips--;
 		return 0;
 	}
-	/* If both sides have come to sleep, only a spin that outlasts the peer's wake-up can
-	 * succeed. */
+	/* Once both sides sleep, only a spin that outlasts the peer's wake-up can succeed. */
 	uint64_t stretch = reactor->spin_backoff == BACKOFF_MAX ? PROBE_STRETCH : 1;
 	uint64_t end = weft_clock_now() + stretch * reactor->settings.spin_ns;
 

@@ -73,8 +73,7 @@ void weft_watch_close_socket(struct weft_reactor *reactor, struct weft_watch *wa
 	if (watch->fd < 0)
 		return;
 	weft_watch_stop(reactor, watch);
-	/* The peer hears of it now, even if the kernel or a vfork() child holds the file a while.
-	 */
+	/* The peer hears of it now, even if the kernel or a vfork() child holds the file. */
 	shutdown(watch->fd, SHUT_RDWR);
 	weft_fd_close(&watch->fd);
 }

@@ -12,7 +12,7 @@ struct caller {
 	struct weft_caller base;
 	pid_t pid;
 	uint64_t identity; /* 0 until its hello has been seen. */
-	bool foreign; /* Of the user that we once were: we take its messages, and share nothing. */
+	bool foreign;      /* It is of our former user: we take its messages, and share nothing. */
 	uint32_t cells_taken;
 };
 
@@ -42,8 +42,8 @@ static int vouch(struct weft_caller *base)
 
 static bool follows_its_own_call(const struct caller *caller)
 {
-	weft_list_each (node, &shm_of(&caller->base)->listener.callers) {
-		struct caller *earlier = weft_container_of(node, struct caller, base.link);
+	weft_list_each_entry (struct caller, earlier, &shm_of(&caller->base)->listener.callers,
+			      base.link) {
 		struct weft_shm_packet hello = {0};
 
 		if (earlier == caller)

@@ -90,12 +90,11 @@ struct weft_shm_link {
 	unsigned peer_group;
 	struct weft_shm_bell *peer_bell;
 	int peer_wake_fd;
-	int out_fd;      /* Until the peer has our segment, or it is in flight. */
-	bool dialled;    /* The socket that we made is connected. */
-	bool reconnects; /* The peer has had an earlier link, whose hello it may not have taken yet.
-			  */
-	bool welcomed;   /* The user has been told of the peer's arrival. */
-	int refusal;     /* Why the peer has turned our hello down, or 0. */
+	int out_fd;           /* Until the peer has our segment, or it is in flight. */
+	bool dialled;         /* The socket that we made is connected. */
+	bool reconnects;      /* The peer may not have taken an earlier link's hello yet. */
+	bool welcomed;        /* The user has been told of the peer's arrival. */
+	int refusal;          /* Why the peer has turned our hello down, or 0. */
 	uint8_t packets_due;  /* A bit for each kind. */
 	uint8_t packets_sent; /* A bit for each kind. */
 	bool nudged;          /* The peer has had to do without our bell. */

@@ -55,8 +55,7 @@ static bool may_pass(struct weft_shm *shm, size_t count, size_t share)
 		struct weft_shm_link *link =
 			weft_list_first(&shm->passing, struct weft_shm_link, in_passing);
 
-		weft_list_unlink(&link->in_passing);
-		weft_list_append(&shm->passing, &link->in_passing);
+		weft_list_move(&shm->passing, &link->in_passing);
 		if (has_taken_all(link))
 			weft_shm_forget_descriptors(link);
 	}

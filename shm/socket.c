@@ -73,7 +73,7 @@ int weft_shm_socket_dial(int fd, uint64_t identity)
 		return 0;
 	if (errno != ECONNREFUSED)
 		return weft_fail_errno("connect");
-	/* That version thinks nothing of a caller that hangs up without a word. */
+	/* Probing is harmless: version 1 ignores a caller that hangs up without a hello. */
 	if (!connect_to(fd, PREFIX_OF_VERSION_1, identity))
 		return weft_fail(-EPROTONOSUPPORT, "it has shm layout version 1, and we have %u",
 				 WEFT_SHM_VERSION);

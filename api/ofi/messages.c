@@ -182,8 +182,7 @@ static ssize_t receive_any(struct fid_ep *fid, const struct fi_msg_tagged *given
 						   : post_receive(endpoint, msg, flags));
 }
 
-/* libfabric's calls, each a wrapper of the general send or receive. No buffer needs a descriptor.
- */
+/* libfabric's calls, which wrap the general send or receive. No buffer needs a descriptor. */
 
 #define MSG(...) (&(struct fi_msg_tagged){__VA_ARGS__})
 

@@ -1,8 +1,8 @@
 /*
  * The alerts word of core/scheduler.h, with reactor/wait.c and reactor/thread.c: a reactor that may
- * sleep opens every letter, sees it whole, and first sees a removal that came before it.
+ * sleep runs every handoff, sees it whole, and first sees a removal that came before it.
  *
- * One thread sends a letter. Another removes an address, and then sends one too.
+ * One thread sends a handoff. Another removes an address, and then sends one too.
  *
  * breaks with: SIGNAL=RELAXED
  * breaks with: PASS=RELAXED
@@ -47,7 +47,7 @@ inline signal(t, reason) {
 	alerts = 0
 }
 
-byte author[2]; /* Of the letter in each slot. Only the checks read it. */
+byte author[2]; /* Of the handoff in each slot. Only the checks read it. */
 
 active [2] proctype poster() {
 	byte me = _pid - THREADS, slot, alerts;
@@ -74,7 +74,7 @@ inline take_news() {
 	fi
 }
 
-inline open_letters() {
+inline run_handoffs() {
 	do
 	:: opened == 2 -> goto done
 	:: else ->
@@ -100,7 +100,7 @@ turn:	load(REACTOR, ALERTS, alerts, RELAXED);
 		update(REACTOR, ALERTS, alerts, 0, SEQ_CST);
 		has_news = has_news || (alerts & NEWS);
 		if
-		:: alerts & MAIL -> open_letters()
+		:: alerts & MAIL -> run_handoffs()
 		:: else
 		fi
 	:: else
