@@ -35,8 +35,7 @@ void weft_op_pool_init(struct weft_endpoint *endpoint);
 void weft_op_pool_fini(struct weft_endpoint *endpoint);
 /* Fills an empty free list. Returns false when out of memory. */
 bool weft_op_pool_refill(struct weft_endpoint *endpoint);
-/* Puts the user's pending operations in `by_context`, and directed receives on their peers' lists.
- */
+/* Indexes the user's pending operations by context, and lists directed receives by peer. */
 void weft_op_pool_index(struct weft_endpoint *endpoint);
 /* For an entry with WEFT_OP_SEEN that is being freed. */
 void weft_op_pool_unsee(struct weft_op *op);

@@ -131,7 +131,7 @@ TEST(threads_with_a_reactor_each_share_a_table)
 		check_ok(pthread_create(&threads[i], NULL, churn, table));
 	for (size_t i = 0; i < COUNT(threads); i++)
 		check_ok(pthread_join(threads[i], NULL));
-	/* Only their own three addresses are left. */
+	/* Only each thread's own address is left. */
 	check(insert(table, 1) <= COUNT(threads));
 	check_ok(weft_table_close(table));
 }

@@ -1,4 +1,4 @@
-/* Buffers with known bytes, on the host or on the stand-in driver's device. */
+/* Buffers with known bytes, on the host or on the stand-in driver's GPU. */
 #include "side.h"
 
 #if __has_include(<cuda.h>)

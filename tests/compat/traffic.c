@@ -124,7 +124,7 @@ static void every_size_arrives(uint32_t flags, bool expected)
 	}
 }
 
-/* They are more than `buffer_after`, so the receiver is asked to buffer some. */
+/* The sends outnumber `buffer_after`, so the receiver is asked to buffer some. */
 static void a_message_passes_many_large_ones(void)
 {
 	struct transfer sends[80], receive;

@@ -1,4 +1,4 @@
-/* Buffers that the kernel or the device refuses. Rank 0 sends, or accesses rank 1's region. */
+/* Buffers that the kernel or the NIC refuses. Rank 0 sends, or accesses rank 1's region. */
 #include <signal.h>
 #include <sys/mman.h>
 

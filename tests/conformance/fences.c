@@ -1,7 +1,7 @@
 /* A fence or a flush for all peers orders accesses across them. Rank 0 makes the accesses. */
 #include "access.h"
 
-#define SLOW 1  /* Makes no progress, so a write to it cannot land. */
+#define SLOW 1  /* This rank makes no progress, so a write to it cannot land. */
 #define KNOWN 2 /* Has been accessed before, as rank 0 itself has. */
 #define FRESH 3 /* Is first used behind the fence. */
 #define RANKS 4

@@ -243,7 +243,7 @@ static void stream_under_signals(struct rank *me, bool threaded)
 		if (i % 20 == 10 * (uint64_t)me->id)
 			for (int until = signal_count + 3; signal_count < until;)
 				usleep(1000);
-		/* A send that outlasts its grace on a busy machine takes its receive along. */
+		/* On a busy machine a send may be cancelled, which fails its receive. */
 		do {
 			err = me->id ? weft_recv_wait(me->endpoint, me->other, buffer, size, 0,
 						      UINT64_MAX, -1, &done)

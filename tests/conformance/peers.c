@@ -93,7 +93,7 @@ RANKS_TEST(removal_fails_what_was_pending_on_every_endpoint_of_the_table)
 		await_unexpected(me, 4);
 		barrier(me);
 		receive_pattern(me, WEFT_PEER_ANY, SMALL, 8);
-		/* The large ones were never whole. */
+		/* The large messages had not arrived whole, so they are lost. */
 		await_unexpected(me, 2);
 		free(buffer);
 		return;

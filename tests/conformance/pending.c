@@ -76,7 +76,7 @@ RANKS_TEST(a_finished_send_is_not_pending_though_its_completion_waits)
 
 RANKS_TEST(receives_count_as_pending_once_they_name_a_peer_or_match_its_message, .ranks = 3)
 {
-	/* More than one call copies. */
+	/* Too long to be copied within one call. */
 	size_t size = 3 * LARGE;
 	struct weft_msg named = {.peer = me->other, .tag = 1}, any = {.peer = WEFT_PEER_ANY};
 	struct op ops[4];

@@ -266,7 +266,7 @@ RANKS_TEST(posts_do_not_wait_for_a_busy_progress_thread)
 	hostage.freed = true;
 	/* An inject has no context, and no cancel finds it. */
 	check_ok(weft_cancel(me->endpoint, NULL, 0));
-	/* Those that were handed in are not lost by stopping. */
+	/* Stopping the thread loses no post that was handed in. */
 	check_ok(weft_reactor_stop(me->reactor));
 	check_ok(weft_send_wait(me->endpoint, me->other, &serial, 8, 1, -1));
 }

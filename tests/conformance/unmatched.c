@@ -2,7 +2,7 @@
 #include "ranks.h"
 
 #define MANY ((size_t)5000)
-/* The least that stays with its sender on every transport. */
+/* The smallest size that goes by rendezvous on every transport. */
 #define SIZE (64 * KIB + 1)
 /* Message i has tag i, and starts i steps into a buffer that all share. */
 #define STEP 8

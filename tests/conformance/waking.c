@@ -168,7 +168,7 @@ static void deadline_scene(const struct sleeper *sleeper)
 		  0);
 	check_equal(sleep_until(sleeper, &op), -ETIMEDOUT);
 
-	/* A timer that has been stopped must not. */
+	/* A timer that has been stopped must not wake the reactor. */
 	post_recv(sleeper->me, &op, (struct weft_msg){.peer = WEFT_PEER_ANY, .timeout_ms = 100000},
 		  NULL, 0);
 	get_ready_to_sleep(sleeper->me);

@@ -97,7 +97,7 @@ TEST(a_malformed_frame_fails_that_peer_only)
 		run_ranks(send_bad_frame, (struct plan){.ranks = 3});
 }
 
-/* It never reads the replies, so they pile up at the target. */
+/* The initiator never reads the replies, so they pile up at the target. */
 RANKS_TEST(a_peer_with_too_much_rma_in_flight_is_cut_off, .ranks = 3)
 {
 	struct weft_request request = {.kind = WEFT_RMA_READ, .size = SIZE, .length = SIZE};

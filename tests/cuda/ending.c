@@ -17,7 +17,7 @@ static struct scene {
 	enum way way;
 	enum memory memory[2]; /* By rank. */
 	size_t size;
-	int copies; /* That each GPU does. Negative: only rank 0 has posted. */
+	int copies; /* How many each GPU does. Negative: only rank 0 has posted. */
 	int ender;
 	uint64_t serial;
 } scene;

@@ -324,7 +324,7 @@ static void refuse_atomics(struct rank *me)
 	uint64_t one = 1;
 	struct weft_atomic add = {.operand = &one, .count = 1, .type = WEFT_UINT64};
 
-	/* The second has the answer about the key at hand. */
+	/* The second access finds the rkey in the cache. */
 	for (int i = 0; is_initiator(me) && i < 2; i++)
 		check_equal(apply(me, &target.base, add), -EOPNOTSUPP);
 	add.result = result.at;

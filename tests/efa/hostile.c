@@ -212,7 +212,7 @@ FORGER_TEST(a_caller_beyond_the_limit_of_implicit_peers_is_turned_down_until_one
 {
 	struct weft_peer *peer = NULL;
 
-	/* As if they had called, which would take long on this device. */
+	/* Adds the peers directly, since real JOINs would take long on this device. */
 	for (uint64_t identity = 1; identity <= WEFT_IMPLICIT_MAX; identity++) {
 		check_ok(weft_peer_for_identity(me->endpoint, identity, &peer));
 		weft_peer_retain(peer);

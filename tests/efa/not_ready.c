@@ -23,7 +23,7 @@ static void converse(struct rank *me)
 	}
 	barrier(me);
 	if (me->id) {
-		/* It waits long enough to probe. */
+		/* The wait is long enough for a probe. */
 		post_recv(me, &op, (struct weft_msg){.peer = me->other}, NULL, 0);
 		check_equal(await(me, &op), -ESHUTDOWN);
 	} else {

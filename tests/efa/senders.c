@@ -114,7 +114,7 @@ TEST(the_next_owner_of_a_qp_number_gets_nothing_and_hides_no_death)
 			    .settings = "connect_timeout=50ms",
 			    .before_open = reuse_numbers};
 
-	/* Nothing says what a device makes of a wrong key, so it may also claim success. */
+	/* What a device does with a wrong key is unspecified, so it may also report success. */
 	for (int i = 0; i < 4; i++) {
 		wrong_qkey_status = i % 2 ? 0 : 9;
 		by_rdma = i / 2;

@@ -225,7 +225,7 @@ TEST(rma_requests_and_their_replies_keep_their_bytes)
 	check_ok(weft_region_register(me.endpoint, &region, &key));
 
 	say(RMA_FRAME("20", KEY, ZERO8) "04 00 0000 00000000" KEY ZERO8 ZERO8 TAIL8);
-	hear(RMA_FRAME("90", KEY, ANY8) "06 04 0000 00000000" ZERO8 /* The reply, and its terms. */
+	hear(RMA_FRAME("90", KEY, ANY8) "06 04 0000 00000000" ZERO8 /* The reply, and its rkey. */
 		     ANY8 WORD("10") "0b000000 ????????" ZERO8 ZERO48 ZERO48 TAIL8);
 
 	say(RMA_FRAME("24", KEY, WORD("08")) "00 00 0000 04000000" TOKEN WORD("04")

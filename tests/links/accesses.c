@@ -142,7 +142,7 @@ static void check_byte(const struct slot_ledger *ledger, const struct op *latest
 	       status_name(found->status), describe(latest));
 }
 
-/* What an add has fetched is all that may ever land of those before it. */
+/* An earlier add that this one's result does not show must never land. */
 static void check_sum(const struct slot_ledger *ledger, uint64_t sum)
 {
 	insist(!(sum >> ledger->add_count), "an add has landed twice: the sum is %#llx",

@@ -37,7 +37,7 @@ __attribute__((visibility("default"))) ssize_t getrandom(void *buffer, size_t le
 	return got;
 }
 
-/* Nobody's limit is near here, so this stands in for a user with too many descriptors in flight. */
+/* Stands in for a user with too many descriptors in flight. */
 __attribute__((visibility("default"))) ssize_t sendmsg(int fd, const struct msghdr *message,
 						       int flags)
 {
@@ -47,7 +47,7 @@ __attribute__((visibility("default"))) ssize_t sendmsg(int fd, const struct msgh
 	return -1;
 }
 
-/* And this for peers whose descriptors /proc does not show. */
+/* Stands in for peers whose descriptors /proc does not show. */
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 __attribute__((visibility("default"))) int stat(const char *path, struct stat *status)
 {

@@ -81,7 +81,7 @@ static void check_named(struct party *party, int status)
 			  (unsigned long long)limit.value, weft_strerror(status), limit.name);
 }
 
-/* Party 0 runs under the limit. Returns whether it spoke of it. */
+/* Party 0 runs under the limit. Returns whether it named the limit. */
 static bool run_limited(void (*before)(struct party *party), int resource, const char *name,
 			rlim_t value)
 {
@@ -177,7 +177,7 @@ static pid_t fork_as_pid_1(int side)
 	if (pid)
 		return pid;
 	test_become_child();
-	/* The first process of a namespace is deaf to its own watchdog. */
+	/* The first process of a namespace ignores its own watchdog's signal. */
 	alarm(60);
 	check_ok(unshare(CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS));
 	if (!(pid = fork())) {

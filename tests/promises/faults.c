@@ -86,7 +86,7 @@ ssize_t __real_sendmsg(int fd, const struct msghdr *message, int flags);
 ssize_t __wrap_sendmsg(int fd, const struct msghdr *message, int flags);
 int __wrap_asprintf(char **out, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* Only adding takes a resource. */
+/* Only adding a descriptor takes a resource. */
 int __wrap_epoll_ctl(int epoll, int operation, int fd, void *event)
 {
 	return operation == EPOLL_CTL_ADD && fails(FAULT_SYSTEM_CALL, "epoll_ctl", ENOSPC)
@@ -94,7 +94,7 @@ int __wrap_epoll_ctl(int epoll, int operation, int fd, void *event)
 		       : __real_epoll_ctl(epoll, operation, fd, event);
 }
 
-/* Only passing descriptors is set-up. */
+/* Only a call that passes descriptors counts as set-up. */
 ssize_t __wrap_sendmsg(int fd, const struct msghdr *message, int flags)
 {
 	return message->msg_controllen && fails(FAULT_SYSTEM_CALL, "sendmsg", ETOOMANYREFS)

@@ -193,7 +193,7 @@ static void visit(struct rank *me, uint64_t number)
 RANKS_TEST(peers_that_flood_and_leave_cannot_grow_memory_without_bound, .ranks = 3,
 	   .before_open = modest_budget)
 {
-	/* One visitor may arrive before the last is seen to have gone. */
+	/* A new endpoint may arrive before the last is seen to have gone. */
 	size_t bound = budget + LEFT_BEHIND + 2 * PER_CONNECTION;
 
 	for (uint64_t number = 0; me->id == 1 && number < VISITS; number++)

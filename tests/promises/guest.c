@@ -114,7 +114,7 @@ TEST(signals_environment_threads_and_stdout_are_left_alone_and_descriptors_close
 	meeting_unmap(meeting);
 }
 
-/* It has not yet seen the death when it writes, again and again. */
+/* The sender writes again and again before it has seen the death. */
 RANKS_TEST(sending_to_the_dead_raises_no_sigpipe, .may_die = 2, .before_open = before_open)
 {
 	struct op ops[8];
@@ -170,7 +170,7 @@ RANKS_TEST(logging_to_a_pipe_that_nobody_reads_raises_no_sigpipe, .ranks = 1)
 	check_ok(close(ends[0]) || close(ends[1]));
 	log_a_warning();
 
-	/* The application's own is not swallowed. */
+	/* The application's own SIGPIPE is not swallowed. */
 	check_ok(sigemptyset(&sigpipe) || sigaddset(&sigpipe, SIGPIPE) ||
 		 sigprocmask(SIG_BLOCK, &sigpipe, NULL));
 	log_a_warning();

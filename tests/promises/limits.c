@@ -56,7 +56,7 @@ static void try_counts(struct rank *me)
 	struct weft_msg msg = {many, COUNT(many), me->other};
 	struct weft_rma rma = {many, COUNT(many), me->other, KEY};
 	struct weft_atomic atomic = {bytes, .type = WEFT_UINT64, .key = KEY, .peer = me->other};
-	/* The bytes of the last come to 8 in 64 bits. */
+	/* The byte count of the last overflows 64 bits, to 8. */
 	size_t elements[] = {WEFT_MESSAGE_MAX / 8 + 1, SIZE_MAX, SIZE_MAX / 8 + 2};
 
 	check_free_refusal(weft_sendmsg(me->endpoint, &msg), -EINVAL);

@@ -75,7 +75,7 @@ struct wire {
 	/* Before the victim exists. Adds to @address what leads to the impostor. */
 	void (*open)(struct weft_address *address);
 	void (*act)(const struct step *step);
-	/* Frames a message that comes unasked, without looking at it. */
+	/* Frames an eager message, without looking at it. */
 	void (*put)(const struct weft_header *header, const void *payload);
 	/* Takes what the victim has sent. */
 	void (*hear)(void);

@@ -56,7 +56,7 @@ RANKS_TEST(another_user_is_refused_in_both_directions, .before_open = become_nob
 	post_send(me, &op, (struct weft_msg){.peer = me->other}, NULL, 0);
 	check_equal(await(me, &op), -EHOSTUNREACH);
 	check_mentions(info_of(me, me->other).reasons, "belongs to user");
-	/* One that does not check for itself is turned away too. */
+	/* A caller that skips its own check of the user is turned away too. */
 	if (me->id) {
 		int fd = dial(me, 0);
 

@@ -3,7 +3,7 @@
 
 #define STRANGERS 40
 
-/* They are more than the target accepts in a turn, so later hellos wait behind them. */
+/* More callers than the target accepts in a turn, so later hellos wait behind them. */
 static struct weft_reactor *fill_backlog(struct rank *me)
 {
 	struct weft_reactor *reactor;
@@ -69,7 +69,7 @@ static void check_next_message(struct rank *me, size_t size, uint64_t tag)
 	free(buffer);
 }
 
-/* They are enough that the receiver hands credit back, which the last link has never spent. */
+/* Enough messages that the receiver hands credit back, which the last link has never spent. */
 RANKS_TEST(messages_of_dropped_links_arrive_first_and_the_last_link_lives)
 {
 	const uint64_t links = 4, each = 12, total = 300;

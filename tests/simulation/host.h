@@ -6,7 +6,7 @@
 
 struct shortage {
 	uint64_t odds;
-	uint64_t gpu_odds;        /* That a copy fails. */
+	uint64_t gpu_odds;        /* The odds that a copy fails. */
 	unsigned exposed, spared; /* An allocation may fail inside the first, but not the second. */
 };
 

@@ -183,7 +183,7 @@ static void end(struct op *op, const struct weft_completion *done)
 		access_ended(op, done);
 }
 
-/* All has completed, and what kept quiet has succeeded. */
+/* All has completed, and every silent operation with no completion has succeeded. */
 static void close_ledger(struct node *node)
 {
 	uint64_t done = 0, failed = 0;

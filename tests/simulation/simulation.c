@@ -211,7 +211,7 @@ TEST(a_fenced_access_that_starts_again_does_not_wait_for_a_later_one)
 	struct weft_completion closed[2] = {0};
 	int met = 0;
 
-	/* The wire takes liberties, so not every try comes to it. */
+	/* The wire's timing is random, so not every try reaches that state. */
 	for (int i = 0; i < 16; i++)
 		met += restart_a_fenced_write(&duo);
 	check(met);

@@ -440,7 +440,7 @@ static void cut_towards(struct end *end)
 	while (end->inbox.next != end->inbox.prev && !one_in(4))
 		lose_frame(end, frame_at(end->inbox.prev)); // NOLINT(clang-analyzer-unix.Malloc)
 	push_signal(end->other, FRAME_BYE, -ECONNRESET);
-	/* Nothing may come through behind the gap. */
+	/* No frame may be delivered after one that was lost. */
 	end->deaf = true;
 }
 

@@ -1,4 +1,4 @@
-/* An episode from beginning to end: its temper, the random steps, and coming to rest. */
+/* An episode from beginning to end: its parameters, the random steps, and coming to rest. */
 #include "world.h"
 
 #include <stdio.h>

@@ -53,7 +53,7 @@ struct op {
 
 	struct site *site;
 	uint64_t offset;
-	int refusal;         /* What it deserves, if its region stays as it was at the post. */
+	int refusal;         /* The status that it must get, if its region stays as it was. */
 	bool must_fail;      /* Something that is ordered behind it has not seen its data. */
 	uint64_t fetched[2]; /* An atomic's first and last result. */
 };
@@ -122,7 +122,7 @@ struct world {
 	bool flooded; /* The first node is sent many notices, and only makes progress. */
 	uint64_t rounds_left;
 
-	/* The episode's temper. All but the first two are odds. */
+	/* The episode's parameters. All but the first two are odds. */
 	size_t size_max;
 	uint64_t tags;
 	uint64_t timeouts, reactions, notices, overlaps, gpus, natives;

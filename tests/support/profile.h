@@ -30,7 +30,7 @@ void profile_enter_host(int rank);
 /* Fills @sizes with those around every threshold, and returns how many. */
 size_t interesting_sizes(size_t sizes[SIZES_MAX]);
 
-/* Sizes that every transport sends unasked, and leaves with the sender. */
+/* A size that every transport sends eagerly, and one that goes by rendezvous on all. */
 #define SMALL ((size_t)1000)
 #define LARGE ((size_t)3 << 20)
 

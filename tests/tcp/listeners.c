@@ -281,7 +281,7 @@ static int call(int port, const void *bytes, size_t size)
 	return fd;
 }
 
-/* It is told nothing but the greeting. */
+/* The caller is told nothing but the greeting. */
 static void await_drop(struct rank *me, int fd)
 {
 	char bytes[256];

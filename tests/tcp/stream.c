@@ -35,7 +35,7 @@ RANKS_TEST(a_lone_send_leaves_at_once_and_a_burst_shares_a_write, .settings = TC
 	settle(me);
 	unsigned before = segments_sent();
 
-	/* It arrives though its sender makes no further call. */
+	/* The message arrives though its sender makes no further call. */
 	me->id ? (void)receive_pattern(me, me->other, 8, 1)
 	       : post_send(me, &ops[0], (struct weft_msg){.peer = me->other, .tag = 1}, &word, 8);
 	barrier_without_progress(me);

@@ -192,7 +192,7 @@ void check_synchronous(void)
 		MPI_Issend(out, sizes[i], MPI_BYTE, right, 4, WORLD, &request);
 		MPI_Probe(left, 4, WORLD, MPI_STATUS_IGNORE);
 		MPI_Barrier(WORLD);
-		/* It has arrived, but nothing has matched it. */
+		/* The message has arrived, but nothing has matched it. */
 		MPI_Test(&request, &done, MPI_STATUS_IGNORE);
 		check(!done);
 		MPI_Barrier(WORLD);
