@@ -43,6 +43,7 @@ void weft_region_release(struct weft_region *region)
 		return;
 	if (region->deregistration)
 		weft_op_complete(region->deregistration, 0);
+	weft_list_unlink(&region->link);
 	free(region);
 	endpoint->stats.regions--;
 	weft_endpoint_review_close(endpoint);
@@ -51,7 +52,6 @@ void weft_region_release(struct weft_region *region)
 static void revoke(struct weft_region *region)
 {
 	weft_keyq_remove(&region->endpoint->regions.by_key, &region->node);
-	weft_list_unlink(&region->link);
 	weft_gates_close(region);
 	weft_registration_end(&region->memory);
 	weft_region_release(region);
@@ -85,5 +85,6 @@ int weft_region_remove(struct weft_endpoint *endpoint, uint64_t key, weft_callba
 void weft_regions_remove_all(struct weft_endpoint *endpoint)
 {
 	weft_list_each_entry (struct weft_region, region, &endpoint->regions.all, link)
-		revoke(region);
+		if (!region->deregistration)
+			revoke(region);
 }

@@ -117,6 +117,11 @@ static void check_waits(struct rank *me, const struct op *op, const struct targe
 	check(!op->finished && is_blank(target->memory + 8, 8));
 }
 
+static void count_deregistrations(const char *line, void *count)
+{
+	*(int *)count += strstr(line, "deregistration of") != NULL;
+}
+
 MAPPED_TEST(a_deregistration_waits_for_an_access_that_is_under_way)
 {
 	struct target target = open_and_touch(me), other = open_and_touch(me);
@@ -132,6 +137,10 @@ MAPPED_TEST(a_deregistration_waits_for_an_access_that_is_under_way)
 	deregister(me, other.key);
 	check_waits(me, &op, &target);
 	check_equal(stats_of(me).regions, 1);
+	int dumped = 0;
+
+	check_ok(weft_endpoint_dump(me->endpoint, count_deregistrations, &dumped));
+	check_equal(dumped, 1);
 	continue_rank(me, 0);
 	check_ok(await(me, &op));
 	check(!target.memory[8] && !stats_of(me).regions);
