@@ -59,6 +59,12 @@ int weft_reactor_lock_serial(struct weft_reactor *reactor)
 	return weft_lock_try_serially(&reactor->lock) ? 0 : take_as_serial_caller(reactor);
 }
 
+int weft_reactor_try_lock_serial(struct weft_reactor *reactor)
+{
+	WEFT_REQUIRE(reactor);
+	return weft_lock_try_serially(&reactor->lock) ? 0 : -EBUSY;
+}
+
 int weft_reactor_unlock(struct weft_reactor *reactor)
 {
 	WEFT_REQUIRE(reactor);

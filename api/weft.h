@@ -222,6 +222,9 @@ WEFT_API int weft_reactor_lock(struct weft_reactor *reactor);
  */
 WEFT_API int weft_reactor_lock_serial(struct weft_reactor *reactor);
 
+/** weft_reactor_lock_serial() if that needs no atomic operation now; or else -EBUSY. */
+WEFT_API int weft_reactor_try_lock_serial(struct weft_reactor *reactor);
+
 /** Release the lock, and wake the waiters whose conditions have come true. */
 WEFT_API int weft_reactor_unlock(struct weft_reactor *reactor);
 

@@ -7,9 +7,12 @@
 
 #define CHUNK_SIZE (WEFT_OPS_PER_CHUNK * sizeof(struct weft_op))
 #define ALL_SPARE UINT64_MAX
-/* These stay for good. Later ones are mappings of their own, so that freeing one frees memory. */
+/* These stay for good. Later ones lie in slabs, whose pages can be given back. */
 #define KEPT_CHUNKS 64
-#define UNMAPS_PER_TURN 256
+/* A huge page, since long queues are searched at random. */
+#define SLAB_SIZE (2 * WEFT_MIB)
+#define CHUNKS_PER_SLAB (SLAB_SIZE / CHUNK_SIZE)
+#define FREED_PER_TURN 8
 #define REVIEW_DELAY_MIN WEFT_SECOND
 #define REVIEW_DELAY_MAX (32 * WEFT_SECOND)
 
@@ -28,14 +31,36 @@ static bool is_large(const struct weft_op_pool *pool)
 static void review_in(struct weft_endpoint *endpoint, uint64_t delay)
 {
 	endpoint->ops.review_delay = delay;
-	if (is_large(&endpoint->ops))
-		weft_alarm_start(endpoint->scheduler, &endpoint->ops.review, delay);
+	if (!is_large(&endpoint->ops))
+		return;
+	endpoint->scheduler->patient_alarm = &endpoint->ops.review;
+	weft_alarm_start(endpoint->scheduler, &endpoint->ops.review, delay);
 }
 
 static void review_soon(struct weft_endpoint *endpoint)
 {
 	if (!endpoint->ops.review.place || endpoint->ops.review_delay > REVIEW_DELAY_MIN)
 		review_in(endpoint, REVIEW_DELAY_MIN);
+}
+
+static bool starts_slab(size_t number)
+{
+	return number >= KEPT_CHUNKS && (number - KEPT_CHUNKS) % CHUNKS_PER_SLAB == 0;
+}
+
+static char *find_place(const struct weft_op_pool *pool, size_t number)
+{
+	if (number < KEPT_CHUNKS)
+		return aligned_alloc(WEFT_CACHE_LINE, CHUNK_SIZE);
+	if (!starts_slab(number))
+		return pool->chunks[number - 1].place + CHUNK_SIZE;
+	char *slab =
+		mmap(NULL, SLAB_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (slab == MAP_FAILED)
+		return NULL;
+	madvise(slab, SLAB_SIZE, MADV_HUGEPAGE);
+	return slab;
 }
 
 static bool add_chunk(struct weft_op_pool *pool)
@@ -51,36 +76,24 @@ static bool add_chunk(struct weft_op_pool *pool)
 			return false;
 		pool->chunks = chunks;
 	}
-	pool->chunks[pool->chunk_count++] = (struct weft_op_chunk){.spare = ALL_SPARE};
-	return true;
+	char *place = find_place(pool, used);
+
+	if (place)
+		pool->chunks[pool->chunk_count++] =
+			(struct weft_op_chunk){.place = place, .spare = ALL_SPARE};
+	return place;
 }
 
-static bool allocate_chunk(struct weft_endpoint *endpoint, uint32_t number)
+static void fill_chunk(struct weft_endpoint *endpoint, uint32_t number)
 {
-	struct weft_op *ops = number < KEPT_CHUNKS
-				      ? aligned_alloc(WEFT_CACHE_LINE, CHUNK_SIZE)
-				      : mmap(NULL, CHUNK_SIZE, PROT_READ | PROT_WRITE,
-					     MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+	struct weft_op *ops = (void *)endpoint->ops.chunks[number].place;
 
-	if (!ops || ops == MAP_FAILED)
-		return false;
 	for (uint32_t i = 0; i < WEFT_OPS_PER_CHUNK; i++)
 		ops[i] = (struct weft_op){.endpoint = endpoint,
 					  .memory = &weft_host_memory,
 					  .index = number * WEFT_OPS_PER_CHUNK + i};
 	endpoint->ops.chunks[number].ops = ops;
 	endpoint->ops.count += WEFT_OPS_PER_CHUNK;
-	return true;
-}
-
-static void free_chunk(struct weft_op_pool *pool, uint32_t number)
-{
-	if (number < KEPT_CHUNKS)
-		free(pool->chunks[number].ops);
-	else
-		munmap(pool->chunks[number].ops, CHUNK_SIZE);
-	pool->chunks[number].ops = NULL;
-	pool->count -= WEFT_OPS_PER_CHUNK;
 }
 
 static void add_unseen(struct weft_op_pool *pool, struct weft_op *op)
@@ -100,8 +113,8 @@ bool weft_op_pool_refill(struct weft_endpoint *endpoint)
 		return false;
 	struct weft_op_chunk *chunk = &pool->chunks[pool->first_spare];
 
-	if (!chunk->ops && !allocate_chunk(endpoint, pool->first_spare))
-		return false;
+	if (!chunk->ops)
+		fill_chunk(endpoint, pool->first_spare);
 	for (uint32_t i = WEFT_OPS_PER_CHUNK; i--;) {
 		if (!(chunk->spare >> i & 1))
 			continue;
@@ -163,19 +176,33 @@ void weft_op_pool_unsee(struct weft_op *op)
 		review_soon(op->endpoint);
 }
 
-/* Returns false if it stopped early, to keep the turn short. */
-static bool free_unused_chunks(struct weft_op_pool *pool)
+/* Gives back the pages of the slab that starts at chunk @first, if it has some and none is in use.
+ */
+static bool free_slab(struct weft_op_pool *pool, size_t first)
 {
-	int left = UNMAPS_PER_TURN;
+	size_t end = weft_min(first + CHUNKS_PER_SLAB, pool->chunk_count);
+	uint32_t before = pool->count;
 
-	for (uint32_t number = KEPT_CHUNKS; number < pool->chunk_count; number++) {
-		if (!pool->chunks[number].ops || pool->chunks[number].spare != ALL_SPARE)
-			continue;
-		if (!left--)
+	for (size_t number = first; number < end; number++)
+		if (pool->chunks[number].spare != ALL_SPARE)
 			return false;
-		free_chunk(pool, number);
+	for (size_t number = first; number < end; number++) {
+		pool->count -= pool->chunks[number].ops ? WEFT_OPS_PER_CHUNK : 0;
+		pool->chunks[number].ops = NULL;
 	}
-	return true;
+	return pool->count != before &&
+	       !madvise(pool->chunks[first].place, SLAB_SIZE, MADV_DONTNEED);
+}
+
+/* Returns false if it stopped early, to keep the turn short. */
+static bool free_unused_slabs(struct weft_op_pool *pool)
+{
+	int left = FREED_PER_TURN;
+
+	for (size_t first = KEPT_CHUNKS; left && first < pool->chunk_count;
+	     first += CHUNKS_PER_SLAB)
+		left -= free_slab(pool, first);
+	return left;
 }
 
 static bool is_mostly_idle(const struct weft_endpoint *endpoint)
@@ -196,7 +223,7 @@ static void shrink_indexes(struct weft_endpoint *endpoint)
 }
 
 /*
- * Chunks go once the pool has been mostly idle at two reviews in a row, so repeated bursts keep
+ * Slabs go once the pool has been mostly idle at two reviews in a row, so repeated bursts keep
  * theirs. The reviews end with an indexing, after which the end of an operation starts them again.
  */
 static void review(struct weft_alarm *alarm)
@@ -213,7 +240,7 @@ static void review(struct weft_alarm *alarm)
 			review_in(endpoint, weft_max(2 * pool->review_delay, REVIEW_DELAY_MIN));
 	} else if (!was_idle) {
 		review_in(endpoint, REVIEW_DELAY_MIN);
-	} else if (free_unused_chunks(pool)) {
+	} else if (free_unused_slabs(pool)) {
 		shrink_indexes(endpoint);
 	} else {
 		review_in(endpoint, 0);
@@ -256,9 +283,14 @@ void weft_op_pool_fini(struct weft_endpoint *endpoint)
 	struct weft_op_pool *pool = &endpoint->ops;
 
 	weft_alarm_stop(endpoint->scheduler, &pool->review);
-	for (uint32_t number = 0; number < pool->chunk_count; number++)
-		if (pool->chunks[number].ops)
-			free_chunk(pool, number);
+	if (endpoint->scheduler->patient_alarm == &pool->review)
+		endpoint->scheduler->patient_alarm = NULL;
+	for (uint32_t number = 0; number < pool->chunk_count; number++) {
+		if (number < KEPT_CHUNKS)
+			free(pool->chunks[number].place);
+		else if (starts_slab(number))
+			munmap(pool->chunks[number].place, SLAB_SIZE);
+	}
 	free(pool->chunks);
 	weft_keyq_fini(&pool->by_context);
 }

@@ -12,6 +12,7 @@
 
 struct weft_op_chunk {
 	struct weft_op *ops; /* NULL while its memory is given back. */
+	char *place;         /* Where that memory is. */
 	uint64_t spare;      /* A bit for each entry that is unused, and not on the free list. */
 };
 

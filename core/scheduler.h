@@ -52,6 +52,8 @@ struct weft_scheduler {
 	struct weft_op_fifo callbacks;
 	struct weft_list tasks;
 	struct weft_alarm *alarms; /* The earliest. */
+	/* May fire 256 turns late while it is the only one. */
+	const struct weft_alarm *patient_alarm;
 	struct weft_list endpoints;
 	uint64_t (*now)(struct weft_scheduler *scheduler);
 	void (*wake)(struct weft_scheduler *scheduler); /* Called from any thread. */

@@ -45,6 +45,7 @@ struct weft_reactor {
 	struct weft_scheduler scheduler;
 	_Atomic(const void *) turning; /* The thread that is inside a turn, or NULL. */
 	bool service_due;
+	uint8_t patient_turns;
 	bool polls_by_clock;
 	struct weft_list sources;
 	struct weft_list *next_source; /* So that a poll may remove any source. */
@@ -116,11 +117,20 @@ WEFT_INLINE bool weft_reactor_backend_has_news(const struct weft_reactor *reacto
 		reactor->news_mask);
 }
 
-WEFT_INLINE bool weft_reactor_needs_service(const struct weft_reactor *reactor)
+/* Reading the ticks slows a turn, so most turns skip that for an alarm that may be late. */
+WEFT_INLINE bool weft_reactor_minds_alarms(struct weft_reactor *reactor)
+{
+	const struct weft_alarm *first = reactor->scheduler.alarms;
+
+	return first && (first != reactor->scheduler.patient_alarm || first->child ||
+			 !++reactor->patient_turns);
+}
+
+WEFT_INLINE bool weft_reactor_needs_service(struct weft_reactor *reactor)
 {
 	if (reactor->service_due || weft_reactor_backend_has_news(reactor))
 		return true;
-	return (reactor->polls_by_clock || reactor->scheduler.alarms) &&
+	return (reactor->polls_by_clock || weft_reactor_minds_alarms(reactor)) &&
 	       weft_ticks() - reactor->last_tick >= reactor->tick_stride;
 }
 

@@ -185,7 +185,8 @@ OFI_INLINE ssize_t read_direct(struct fid_cq *fid, void *out, size_t room, size_
 	struct ofi_cq *cq = (struct ofi_cq *)fid;
 	struct weft_completion done[BATCH];
 
-	weft_reactor_lock_serial(OFI_NOT_NULL(cq->reactor));
+	if (unlikely(weft_reactor_try_lock_serial(OFI_NOT_NULL(cq->reactor))))
+		return cq_readfrom(fid, out, room, NULL);
 	if (unlikely(cq->count | cq->starved) || unlikely(!room) || unlikely(!cq->direct))
 		return read_ring(cq, out, room, NULL);
 	int count = weft_poll(cq->direct, done, room < BATCH ? (int)room : BATCH);

@@ -4,10 +4,11 @@
  */
 #include "complete.h"
 
-OFI_INLINE struct ofi_endpoint *enter(struct fid_ep *fid)
+/* If not, the general call takes over. A call from here would make every post save its arguments.
+ */
+OFI_INLINE bool enter(struct ofi_endpoint *endpoint)
 {
-	weft_reactor_lock_serial(OFI_NOT_NULL(((struct ofi_endpoint *)fid)->reactor));
-	return (struct ofi_endpoint *)fid;
+	return likely(!weft_reactor_try_lock_serial(OFI_NOT_NULL(endpoint->reactor)));
 }
 
 OFI_INLINE ssize_t accepted(struct ofi_endpoint *endpoint)
@@ -22,21 +23,26 @@ static OFI_NOINLINE ssize_t refused(struct ofi_endpoint *endpoint, int status, u
 			 ofi_post_refused(endpoint, status, flags, direction | FI_TAGGED, context));
 }
 
-static OFI_FLATTEN ssize_t trecv(struct fid_ep *fid, void *buffer, size_t length,
-				 void *desc OFI_UNUSED, fi_addr_t source, uint64_t tag,
-				 uint64_t ignore, void *context)
+static OFI_FLATTEN ssize_t trecv(struct fid_ep *fid, void *buffer, size_t length, void *desc,
+				 fi_addr_t source, uint64_t tag, uint64_t ignore, void *context)
 {
-	struct ofi_endpoint *endpoint = enter(fid);
+	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
+
+	if (!enter(endpoint))
+		return ofi_tagged_ops.recv(fid, buffer, length, desc, source, tag, ignore, context);
 	int err = weft_recv(OFI_NOT_NULL(endpoint->weft), ofi_peer(source | endpoint->any_source),
 			    buffer, length, tag, ignore, context);
 
 	return likely(!err) ? accepted(endpoint) : refused(endpoint, err, 0, FI_RECV, context);
 }
 
-static OFI_FLATTEN ssize_t tsend(struct fid_ep *fid, const void *buffer, size_t length,
-				 void *desc OFI_UNUSED, fi_addr_t to, uint64_t tag, void *context)
+static OFI_FLATTEN ssize_t tsend(struct fid_ep *fid, const void *buffer, size_t length, void *desc,
+				 fi_addr_t to, uint64_t tag, void *context)
 {
-	struct ofi_endpoint *endpoint = enter(fid);
+	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
+
+	if (!enter(endpoint))
+		return ofi_tagged_ops.send(fid, buffer, length, desc, to, tag, context);
 	int err =
 		weft_send(OFI_NOT_NULL(endpoint->weft), ofi_peer(to), buffer, length, tag, context);
 
@@ -46,7 +52,10 @@ static OFI_FLATTEN ssize_t tsend(struct fid_ep *fid, const void *buffer, size_t 
 static OFI_FLATTEN ssize_t tinject(struct fid_ep *fid, const void *buffer, size_t length,
 				   fi_addr_t to, uint64_t tag)
 {
-	struct ofi_endpoint *endpoint = enter(fid);
+	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
+
+	if (!enter(endpoint))
+		return ofi_tagged_ops.inject(fid, buffer, length, to, tag);
 	int err = weft_inject(OFI_NOT_NULL(endpoint->weft), ofi_peer(to), buffer, length, tag);
 
 	return likely(!err) ? accepted(endpoint)
@@ -70,10 +79,13 @@ OFI_INLINE int send_with_data(struct ofi_endpoint *endpoint, const void *buffer,
 }
 
 static OFI_FLATTEN ssize_t tsenddata(struct fid_ep *fid, const void *buffer, size_t length,
-				     void *desc OFI_UNUSED, uint64_t data, fi_addr_t to,
-				     uint64_t tag, void *context)
+				     void *desc, uint64_t data, fi_addr_t to, uint64_t tag,
+				     void *context)
 {
-	struct ofi_endpoint *endpoint = enter(fid);
+	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
+
+	if (!enter(endpoint))
+		return ofi_tagged_ops.senddata(fid, buffer, length, desc, data, to, tag, context);
 	int err = send_with_data(endpoint, buffer, length, data, to, tag, 0, context);
 
 	return likely(!err) ? accepted(endpoint) : refused(endpoint, err, 0, FI_SEND, context);
@@ -82,7 +94,10 @@ static OFI_FLATTEN ssize_t tsenddata(struct fid_ep *fid, const void *buffer, siz
 static OFI_FLATTEN ssize_t tinjectdata(struct fid_ep *fid, const void *buffer, size_t length,
 				       uint64_t data, fi_addr_t to, uint64_t tag)
 {
-	struct ofi_endpoint *endpoint = enter(fid);
+	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
+
+	if (!enter(endpoint))
+		return ofi_tagged_ops.injectdata(fid, buffer, length, data, to, tag);
 	int err = send_with_data(endpoint, buffer, length, data, to, tag, WEFT_INJECT, NULL);
 
 	return likely(!err) ? accepted(endpoint)

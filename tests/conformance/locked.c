@@ -202,7 +202,9 @@ static void count_beside_workers(struct rank *me)
 	unfinished = THREADS;
 	start_workers(me, count_under_mutex);
 	for (; unfinished; own++) {
-		check_ok(weft_reactor_lock_serial(me->reactor));
+		int tried = own % 2 ? weft_reactor_try_lock_serial(me->reactor) : -EBUSY;
+
+		check_ok(tried == -EBUSY ? weft_reactor_lock_serial(me->reactor) : tried);
 		baton++;
 		check_ok(weft_reactor_unlock(me->reactor));
 	}
