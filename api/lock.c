@@ -12,18 +12,6 @@ struct weft_sleeper {
 	int fd; /* An epoll set of the reactor's descriptor and the sleep's eventfd. */
 };
 
-WEFT_INLINE int take(struct weft_reactor *reactor, bool serial)
-{
-	int err = weft_check_driver(reactor);
-
-	if (err)
-		return err;
-	if (unlikely(weft_lock_has_mutex(&reactor->lock)))
-		return weft_fail(-EDEADLK, "this thread holds the reactor's lock already");
-	weft_lock_take(&reactor->lock, serial);
-	return 0;
-}
-
 WEFT_INLINE int check_held(const struct weft_reactor *reactor)
 {
 	int err = weft_check_driver(reactor);
@@ -33,42 +21,27 @@ WEFT_INLINE int check_held(const struct weft_reactor *reactor)
 	return weft_fail(-EPERM, "this thread does not hold the reactor's lock");
 }
 
-static WEFT_NOINLINE __attribute__((cold)) int take_as_serial_caller(struct weft_reactor *reactor)
+__attribute__((flatten)) int weft_reactor_lock(struct weft_reactor *reactor)
 {
-	return take(reactor, true);
+	WEFT_REQUIRE(reactor);
+	int err = weft_check_driver(reactor);
+
+	if (err)
+		return err;
+	if (unlikely(weft_lock_is_held(&reactor->lock)))
+		return weft_fail(-EDEADLK, "this thread holds the reactor's lock already");
+	weft_lock_take(&reactor->lock);
+	return 0;
 }
 
-static WEFT_NOINLINE __attribute__((flatten)) int release(struct weft_reactor *reactor)
+__attribute__((flatten)) int weft_reactor_unlock(struct weft_reactor *reactor)
 {
+	WEFT_REQUIRE(reactor);
 	int err = check_held(reactor);
 
 	if (!err)
 		weft_lock_release(reactor);
 	return err;
-}
-
-__attribute__((flatten)) int weft_reactor_lock(struct weft_reactor *reactor)
-{
-	WEFT_REQUIRE(reactor);
-	return take(reactor, false);
-}
-
-int weft_reactor_lock_serial(struct weft_reactor *reactor)
-{
-	WEFT_REQUIRE(reactor);
-	return weft_lock_try_serially(&reactor->lock) ? 0 : take_as_serial_caller(reactor);
-}
-
-int weft_reactor_try_lock_serial(struct weft_reactor *reactor)
-{
-	WEFT_REQUIRE(reactor);
-	return weft_lock_try_serially(&reactor->lock) ? 0 : -EBUSY;
-}
-
-int weft_reactor_unlock(struct weft_reactor *reactor)
-{
-	WEFT_REQUIRE(reactor);
-	return weft_lock_release_serially(&reactor->lock) ? 0 : release(reactor);
 }
 
 int weft_reactor_wait_until(struct weft_reactor *reactor, weft_condition condition, void *context,

@@ -215,16 +215,6 @@ WEFT_API int weft_reactor_stop(struct weft_reactor *reactor);
  */
 WEFT_API int weft_reactor_lock(struct weft_reactor *reactor);
 
-/**
- * The same, for a caller that never overlaps with another caller of this function, up to the
- * unlock. While no thread uses weft_reactor_lock(), it needs no atomic operation and detects no
- * misuse. The first call in a process may take some milliseconds.
- */
-WEFT_API int weft_reactor_lock_serial(struct weft_reactor *reactor);
-
-/** weft_reactor_lock_serial() if that needs no atomic operation now; or else -EBUSY. */
-WEFT_API int weft_reactor_try_lock_serial(struct weft_reactor *reactor);
-
 /** Release the lock, and wake the waiters whose conditions have come true. */
 WEFT_API int weft_reactor_unlock(struct weft_reactor *reactor);
 

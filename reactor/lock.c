@@ -3,36 +3,13 @@
  * finish what a sleeper waits for. So whoever releases the lock wakes those whom the reactor's
  * descriptor no longer would.
  */
-#include <linux/membarrier.h>
 #include <poll.h>
 #include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "reactor/backend.h"
 #include "reactor/waiter.h"
 
-/* A fence costs as much as about this many uses of the mutex. */
-#define SERIAL_CALLS_BY_MUTEX 256
-
-static bool membarrier(int command)
-{
-	return !syscall(SYS_membarrier, command, 0, 0);
-}
-
-static WEFT_NOINLINE void exclude_serial_callers(struct weft_lock *lock)
-{
-	lock->contenders++;
-	/* If a filter has come to refuse the fence, a store is visible long before this ends. */
-	if (!atomic_exchange(&lock->by_mutex, true) &&
-	    !membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED))
-		usleep(1000);
-	while (lock->held_serially)
-		usleep(1);
-	lock->contenders--;
-}
-
-WEFT_INLINE void take_mutex(struct weft_lock *lock)
+void weft_lock_take(struct weft_lock *lock)
 {
 	/* Only a hint, which keeps further atomic operations off the uncontended path. */
 	if (unlikely(atomic_load_explicit(&lock->holder, memory_order_relaxed))) {
@@ -42,20 +19,7 @@ WEFT_INLINE void take_mutex(struct weft_lock *lock)
 	} else {
 		pthread_mutex_lock(&lock->mutex);
 	}
-	if (!lock->by_mutex || lock->held_serially)
-		exclude_serial_callers(lock);
 	atomic_store_explicit(&lock->holder, __builtin_thread_pointer(), memory_order_relaxed);
-}
-
-void weft_lock_take(struct weft_lock *lock, bool serial)
-{
-	take_mutex(lock);
-	if (!serial)
-		lock->serial_left = SERIAL_CALLS_BY_MUTEX;
-	else if (!lock->fences)
-		lock->fences = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) ? 1 : -1;
-	else if (lock->serial_left)
-		lock->serial_left--;
 }
 
 static WEFT_NOINLINE void wake_sleepers(struct weft_reactor *reactor)
@@ -85,13 +49,7 @@ void weft_lock_release(struct weft_reactor *reactor)
 
 	if (!weft_list_empty(&lock->sleepers))
 		wake_sleepers(reactor);
-	if (!weft_lock_has_mutex(lock)) {
-		atomic_store_explicit(&lock->held_serially, false, memory_order_release);
-		return;
-	}
 	atomic_store_explicit(&lock->holder, NULL, memory_order_relaxed);
-	if (!lock->serial_left && lock->fences > 0 && weft_list_empty(&lock->sleepers))
-		atomic_store_explicit(&lock->by_mutex, false, memory_order_release);
 	pthread_mutex_unlock(&lock->mutex);
 }
 
@@ -99,21 +57,15 @@ void weft_sleep_begin(struct weft_reactor *reactor, struct weft_sleep *sleep)
 {
 	sleep->woken = false;
 	weft_list_append(&reactor->lock.sleepers, &sleep->link);
-	/* From here on, every release must look at the sleepers. */
-	reactor->lock.by_mutex = true;
 }
 
 /* Lets other threads in, so that a busy reactor does not keep them out. */
 static void step_aside(struct weft_reactor *reactor)
 {
-	if (!reactor->lock.by_mutex)
-		return;
-	/* Keeps by_mutex set, so that coming back needs no fence. */
-	reactor->lock.serial_left |= 1;
 	weft_lock_release(reactor);
 	if (reactor->lock.contenders)
 		sched_yield();
-	take_mutex(&reactor->lock);
+	weft_lock_take(&reactor->lock);
 }
 
 static int is_woken(void *sleep)
@@ -142,7 +94,7 @@ static bool sleep_unlocked(struct weft_reactor *reactor, struct weft_sleep *slee
 			    errno == EINTR;
 	else
 		signalled = weft_park(reactor, sleep, &parking) == -EINTR;
-	take_mutex(lock);
+	weft_lock_take(lock);
 	weft_list_detach(&sleep->link);
 	if (leads) {
 		lock->leader_woken = false;

@@ -131,7 +131,7 @@ int weft_reactor_init(struct weft_reactor *reactor)
 	weft_list_init(&reactor->sources);
 	weft_list_init(&reactor->ready);
 	weft_list_init(&reactor->tenants);
-	reactor->lock = (struct weft_lock){.by_mutex = true, .mutex = PTHREAD_MUTEX_INITIALIZER};
+	reactor->lock = (struct weft_lock){.mutex = PTHREAD_MUTEX_INITIALIZER};
 	weft_list_init(&reactor->lock.sleepers);
 	weft_copies_init(reactor);
 	reactor->news_head = reactor->news_tail = reactor->news_flags = &no_news;

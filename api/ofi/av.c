@@ -84,7 +84,7 @@ static int av_insert(struct fid_av *fid, const void *addresses, size_t count, fi
 	if ((count && !addresses) || ((flags & FI_SYNC_ERR) && !context))
 		return ofi_fail(-FI_EINVAL, FI_LOG_AV,
 				"the addresses or the error array are NULL\n");
-	ofi_enter_control(av->domain);
+	ofi_enter(av->domain);
 	for (size_t i = 0; i < count; i++) {
 		weft_peer_id id;
 		int err = insert_one(av, (const struct weft_address *)addresses + i, &id);
@@ -134,7 +134,7 @@ static int av_remove(struct fid_av *fid, fi_addr_t *addresses, size_t count, uin
 
 	if (flags)
 		return ofi_fail(-FI_EBADFLAGS, FI_LOG_AV, "a removal takes no flags\n");
-	ofi_enter_control(av->domain);
+	ofi_enter(av->domain);
 	for (size_t i = 0; i < count; i++) {
 		int err = remove_one(av, addresses[i]);
 
@@ -151,7 +151,7 @@ static int av_lookup(struct fid_av *fid, fi_addr_t address, void *out, size_t *s
 	struct weft_address found;
 	int err = 0;
 
-	ofi_enter_control(av->domain);
+	ofi_enter(av->domain);
 	const struct ofi_av_slot *slot = slot_of(av, address);
 
 	if (!slot)
@@ -183,7 +183,7 @@ static int av_close(struct fid *fid)
 	struct ofi_av *av = (struct ofi_av *)fid;
 	struct ofi_domain *domain = av->domain;
 
-	ofi_enter_control(domain);
+	ofi_enter(domain);
 	if (av->endpoints)
 		return (int)ofi_leave(
 			domain, ofi_fail(-FI_EBUSY, FI_LOG_AV, "an endpoint still uses it\n"));

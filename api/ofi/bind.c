@@ -108,7 +108,7 @@ int ofi_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
 
-	ofi_enter_control(endpoint->domain);
+	ofi_enter(endpoint->domain);
 	return (int)ofi_leave(endpoint->domain, bind_any(endpoint, other, flags));
 }
 

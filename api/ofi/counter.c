@@ -148,11 +148,11 @@ static int counter_close(struct fid *fid)
 	struct ofi_counter *counter = (struct ofi_counter *)fid;
 	struct ofi_domain *domain = counter->domain;
 
-	ofi_enter_control(domain);
+	ofi_enter(domain);
 	if (counter->users || !LIST_EMPTY(&counter->counts))
 		return (int)ofi_leave(domain, ofi_fail(-FI_EBUSY, FI_LOG_CNTR,
 						       "an endpoint or a region still uses it\n"));
-	weft_sleeper_close(counter->wait.sleeper);
+	ofi_wait_close(domain, &counter->wait);
 	free(counter);
 	domain->children--;
 	return (int)ofi_leave(domain, 0);

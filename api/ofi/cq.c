@@ -185,8 +185,6 @@ OFI_INLINE ssize_t read_direct(struct fid_cq *fid, void *out, size_t room, size_
 	struct ofi_cq *cq = (struct ofi_cq *)fid;
 	struct weft_completion done[BATCH];
 
-	if (unlikely(weft_reactor_try_lock_serial(OFI_NOT_NULL(cq->reactor))))
-		return cq_readfrom(fid, out, room, NULL);
 	if (unlikely(cq->count | cq->starved) || unlikely(!room) || unlikely(!cq->direct))
 		return read_ring(cq, out, room, NULL);
 	int count = weft_poll(cq->direct, done, room < BATCH ? (int)room : BATCH);
@@ -200,7 +198,6 @@ OFI_INLINE ssize_t read_direct(struct fid_cq *fid, void *out, size_t room, size_
 			return divert(cq, done, i, count);
 		translate(out, entry_size, &done[i], ofi_flags_of(done[i].flags));
 	}
-	weft_reactor_unlock(OFI_NOT_NULL(cq->reactor));
 	return count;
 }
 
@@ -340,11 +337,11 @@ static int cq_close(struct fid *fid)
 	struct ofi_cq *cq = (struct ofi_cq *)fid;
 	struct ofi_domain *domain = cq->domain;
 
-	ofi_enter_control(domain);
+	ofi_enter(domain);
 	if (cq->endpoints)
 		return (int)ofi_leave(
 			domain, ofi_fail(-FI_EBUSY, FI_LOG_CQ, "an endpoint still uses it\n"));
-	weft_sleeper_close(cq->wait.sleeper);
+	ofi_wait_close(domain, &cq->wait);
 	free(cq->ring);
 	free(cq);
 	domain->children--;
@@ -388,7 +385,6 @@ int ofi_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
 	cq->ops = ops;
 	cq->fid = (struct fid_cq){{FI_CLASS_CQ, context, &fid_ops}, &cq->ops};
 	cq->domain = (struct ofi_domain *)domain;
-	cq->reactor = cq->domain->reactor;
 	if (cq->domain->serial)
 		cq->ops.read = formats[attr->format].read_direct;
 	cq->entry_size = formats[attr->format].entry_size;

@@ -3,7 +3,7 @@
 
 void ofi_domain_adopt(struct ofi_domain *domain)
 {
-	ofi_enter_control(domain);
+	ofi_enter(domain);
 	domain->children++;
 	ofi_leave(domain, 0);
 }
@@ -18,7 +18,7 @@ static int domain_close(struct fid *fid)
 {
 	struct ofi_domain *domain = (struct ofi_domain *)fid;
 
-	ofi_enter_control(domain);
+	ofi_enter(domain);
 	if (ofi_leave(domain, domain->children))
 		return ofi_fail(-FI_EBUSY, FI_LOG_DOMAIN, "objects of the domain are still open\n");
 	if (domain->automatic)
@@ -82,9 +82,6 @@ int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_
 		destroy(domain);
 		return err;
 	}
-	/* The first serial lock is slow, and should not fall on a data call. */
-	ofi_enter(domain);
-	ofi_leave(domain, 0);
 	domain->fabric->children++;
 	*out = &domain->fid;
 	return 0;

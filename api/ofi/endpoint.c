@@ -97,7 +97,7 @@ static int endpoint_control(struct fid *fid, int command, void *argument)
 	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
 	int err = -FI_ENOSYS;
 
-	ofi_enter_control(endpoint->domain);
+	ofi_enter(endpoint->domain);
 	if (command == FI_ENABLE)
 		err = enable(endpoint);
 	else if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
@@ -130,7 +130,7 @@ static int endpoint_close(struct fid *fid)
 	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
 	struct ofi_domain *domain = endpoint->domain;
 
-	ofi_enter_control(domain);
+	ofi_enter(domain);
 	/* First, so that what the close cancels is not counted as failed. */
 	ofi_count_detach(&endpoint->writes);
 	ofi_count_detach(&endpoint->reads);
@@ -211,7 +211,6 @@ int ofi_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fi
 		.atomic = &ofi_atomic_ops,
 	};
 	endpoint->domain = (struct ofi_domain *)domain;
-	endpoint->reactor = endpoint->domain->reactor;
 	endpoint->caps = info->caps;
 	endpoint->any_source = info->caps & FI_DIRECTED_RECV ? 0 : FI_ADDR_UNSPEC;
 	endpoint->tx.op_flags = info->tx_attr->op_flags;

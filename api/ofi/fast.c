@@ -1,20 +1,8 @@
 /*
- * The tagged calls of a direct endpoint whose default flags ask for nothing special: no mutex, no
+ * The tagged calls of a direct endpoint whose default flags ask for nothing special: no lock, no
  * count, and one call into weft. They are chosen when it is enabled, so nothing is asked here.
  */
 #include "complete.h"
-
-/* If not, the general call takes over. A call from here would make every post save its arguments.
- */
-OFI_INLINE bool enter(struct ofi_endpoint *endpoint)
-{
-	return likely(!weft_reactor_try_lock_serial(OFI_NOT_NULL(endpoint->reactor)));
-}
-
-OFI_INLINE ssize_t accepted(struct ofi_endpoint *endpoint)
-{
-	return weft_reactor_unlock(OFI_NOT_NULL(endpoint->reactor));
-}
 
 static OFI_NOINLINE ssize_t refused(struct ofi_endpoint *endpoint, int status, uint64_t flags,
 				    uint64_t direction, void *context)
@@ -23,43 +11,33 @@ static OFI_NOINLINE ssize_t refused(struct ofi_endpoint *endpoint, int status, u
 			 ofi_post_refused(endpoint, status, flags, direction | FI_TAGGED, context));
 }
 
-static OFI_FLATTEN ssize_t trecv(struct fid_ep *fid, void *buffer, size_t length, void *desc,
-				 fi_addr_t source, uint64_t tag, uint64_t ignore, void *context)
+static OFI_FLATTEN ssize_t trecv(struct fid_ep *fid, void *buffer, size_t length,
+				 void *desc OFI_UNUSED, fi_addr_t source, uint64_t tag,
+				 uint64_t ignore, void *context)
 {
 	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
+	int err = weft_recv(endpoint->weft, ofi_peer(source | endpoint->any_source), buffer, length,
+			    tag, ignore, context);
 
-	if (!enter(endpoint))
-		return ofi_tagged_ops.recv(fid, buffer, length, desc, source, tag, ignore, context);
-	int err = weft_recv(OFI_NOT_NULL(endpoint->weft), ofi_peer(source | endpoint->any_source),
-			    buffer, length, tag, ignore, context);
-
-	return likely(!err) ? accepted(endpoint) : refused(endpoint, err, 0, FI_RECV, context);
+	return likely(!err) ? 0 : refused(endpoint, err, 0, FI_RECV, context);
 }
 
-static OFI_FLATTEN ssize_t tsend(struct fid_ep *fid, const void *buffer, size_t length, void *desc,
-				 fi_addr_t to, uint64_t tag, void *context)
+static OFI_FLATTEN ssize_t tsend(struct fid_ep *fid, const void *buffer, size_t length,
+				 void *desc OFI_UNUSED, fi_addr_t to, uint64_t tag, void *context)
 {
 	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
+	int err = weft_send(endpoint->weft, ofi_peer(to), buffer, length, tag, context);
 
-	if (!enter(endpoint))
-		return ofi_tagged_ops.send(fid, buffer, length, desc, to, tag, context);
-	int err =
-		weft_send(OFI_NOT_NULL(endpoint->weft), ofi_peer(to), buffer, length, tag, context);
-
-	return likely(!err) ? accepted(endpoint) : refused(endpoint, err, 0, FI_SEND, context);
+	return likely(!err) ? 0 : refused(endpoint, err, 0, FI_SEND, context);
 }
 
 static OFI_FLATTEN ssize_t tinject(struct fid_ep *fid, const void *buffer, size_t length,
 				   fi_addr_t to, uint64_t tag)
 {
 	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
+	int err = weft_inject(endpoint->weft, ofi_peer(to), buffer, length, tag);
 
-	if (!enter(endpoint))
-		return ofi_tagged_ops.inject(fid, buffer, length, to, tag);
-	int err = weft_inject(OFI_NOT_NULL(endpoint->weft), ofi_peer(to), buffer, length, tag);
-
-	return likely(!err) ? accepted(endpoint)
-			    : refused(endpoint, err, OFI_INJECT_CALL, FI_SEND, NULL);
+	return likely(!err) ? 0 : refused(endpoint, err, OFI_INJECT_CALL, FI_SEND, NULL);
 }
 
 OFI_INLINE int send_with_data(struct ofi_endpoint *endpoint, const void *buffer, size_t length,
@@ -75,33 +53,26 @@ OFI_INLINE int send_with_data(struct ofi_endpoint *endpoint, const void *buffer,
 			       .flags = WEFT_IMM | flags,
 			       .context = context};
 
-	return weft_sendmsg(OFI_NOT_NULL(endpoint->weft), &msg);
+	return weft_sendmsg(endpoint->weft, &msg);
 }
 
 static OFI_FLATTEN ssize_t tsenddata(struct fid_ep *fid, const void *buffer, size_t length,
-				     void *desc, uint64_t data, fi_addr_t to, uint64_t tag,
-				     void *context)
+				     void *desc OFI_UNUSED, uint64_t data, fi_addr_t to,
+				     uint64_t tag, void *context)
 {
 	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
-
-	if (!enter(endpoint))
-		return ofi_tagged_ops.senddata(fid, buffer, length, desc, data, to, tag, context);
 	int err = send_with_data(endpoint, buffer, length, data, to, tag, 0, context);
 
-	return likely(!err) ? accepted(endpoint) : refused(endpoint, err, 0, FI_SEND, context);
+	return likely(!err) ? 0 : refused(endpoint, err, 0, FI_SEND, context);
 }
 
 static OFI_FLATTEN ssize_t tinjectdata(struct fid_ep *fid, const void *buffer, size_t length,
 				       uint64_t data, fi_addr_t to, uint64_t tag)
 {
 	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
-
-	if (!enter(endpoint))
-		return ofi_tagged_ops.injectdata(fid, buffer, length, data, to, tag);
 	int err = send_with_data(endpoint, buffer, length, data, to, tag, WEFT_INJECT, NULL);
 
-	return likely(!err) ? accepted(endpoint)
-			    : refused(endpoint, err, OFI_INJECT_CALL, FI_SEND, NULL);
+	return likely(!err) ? 0 : refused(endpoint, err, OFI_INJECT_CALL, FI_SEND, NULL);
 }
 
 void ofi_choose_tagged_calls(struct ofi_endpoint *endpoint)

@@ -27,8 +27,6 @@
 #define OFI_NOINLINE __attribute__((noinline))
 /* Where weft is linked in with link-time optimisation, this inlines its fast paths. */
 #define OFI_FLATTEN __attribute__((flatten))
-/* Lets the compiler drop the test for NULL from a call that it inlines. */
-#define OFI_NOT_NULL(pointer) ((pointer) ? (pointer) : (__builtin_unreachable(), NULL))
 #define OFI_UNUSED __attribute__((unused))
 #define OFI_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
@@ -71,7 +69,7 @@ struct ofi_wait_object {
 struct ofi_domain {
 	struct fid_domain fid;
 	struct weft_reactor *reactor;
-	bool serial;    /* The application lets only one thread at a time make data calls. */
+	bool serial;    /* The application lets only one thread at a time make calls. */
 	bool automatic; /* Its thread makes progress. */
 	bool polled;    /* The application has made progress since the thread last looked. */
 	unsigned polls_left;
@@ -107,7 +105,6 @@ struct ofi_cq {
 	struct fid_cq fid;
 	/* An endpoint whose completions wait in weft until they are read, or NULL. */
 	struct weft_endpoint *direct;
-	struct weft_reactor *reactor;
 	struct ofi_domain *domain;
 	/* All others wait here. The ring grows, so that it cannot overrun. */
 	size_t count;
@@ -152,7 +149,6 @@ struct ofi_side {
 struct ofi_endpoint {
 	struct fid_ep fid;
 	struct weft_endpoint *weft; /* NULL until it is enabled. */
-	struct weft_reactor *reactor;
 	/* Or-ed into the source of a receive: FI_ADDR_UNSPEC without FI_DIRECTED_RECV. */
 	fi_addr_t any_source;
 	struct ofi_domain *domain;
@@ -262,26 +258,21 @@ int ofi_wait_control(struct ofi_domain *domain, struct ofi_wait_object *wait, in
 		     void *argument);
 /* The domain is entered. */
 int ofi_trywait(struct ofi_domain *domain, struct ofi_wait_object *wait);
+void ofi_wait_close(struct ofi_domain *domain, struct ofi_wait_object *wait);
 int ofi_thread_start(struct ofi_domain *domain);
 void ofi_thread_stop(struct ofi_domain *domain);
 
-/* Control calls are thread-safe in every threading model, so they are never serial. */
-static inline void ofi_enter_control(struct ofi_domain *domain)
-{
-	weft_reactor_lock(domain->reactor);
-}
-
-/* For data calls: posts, and reading or waiting on queues and counters. */
 static inline void ofi_enter(struct ofi_domain *domain)
 {
-	domain->serial ? weft_reactor_lock_serial(domain->reactor)
-		       : weft_reactor_lock(domain->reactor);
+	if (!domain->serial)
+		weft_reactor_lock(domain->reactor);
 }
 
 /* Returns @result, for the caller to pass on. */
 static inline ssize_t ofi_leave(struct ofi_domain *domain, ssize_t result)
 {
-	weft_reactor_unlock(domain->reactor);
+	if (!domain->serial)
+		weft_reactor_unlock(domain->reactor);
 	return result;
 }
 
@@ -292,13 +283,9 @@ static inline int ofi_progress(struct ofi_domain *domain)
 	return weft_reactor_progress(domain->reactor);
 }
 
-/* Returns 0, -FI_ETIMEDOUT, or with WEFT_WAIT_SIGNALS -FI_EINTR. */
-static inline int ofi_wait(struct ofi_domain *domain, weft_condition is_ready, void *subject,
-			   int timeout_ms, uint32_t flags)
-{
-	domain->polled = true;
-	return weft_reactor_wait_until(domain->reactor, is_ready, subject, timeout_ms, flags);
-}
+/* Returns 0, -FI_ETIMEDOUT, or with WEFT_WAIT_SIGNALS -FI_EINTR. The domain is entered. */
+int ofi_wait(struct ofi_domain *domain, weft_condition is_ready, void *subject, int timeout_ms,
+	     uint32_t flags);
 
 /* yield.c */
 

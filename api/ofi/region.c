@@ -140,7 +140,7 @@ static int region_close(struct fid *fid)
 	struct ofi_region *region = (struct ofi_region *)fid;
 	struct ofi_domain *domain = region->domain;
 
-	ofi_enter_control(domain);
+	ofi_enter(domain);
 	int err = is_remote(region) ? withdraw(region) : 0;
 
 	if (!err) {
@@ -163,7 +163,7 @@ static int region_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	    flags != FI_REMOTE_WRITE || region->counter)
 		return ofi_fail(-FI_EINVAL, FI_LOG_MR,
 				"a region takes one counter of its domain, for FI_REMOTE_WRITE\n");
-	ofi_enter_control(region->domain);
+	ofi_enter(region->domain);
 	region->counter = ofi_counter_hold(counter);
 	for (struct share *at = LIST_FIRST(&region->shares); at; at = LIST_NEXT(at, link)) {
 		ofi_count_detach(&at->writes);
@@ -214,7 +214,7 @@ static int region_regv(struct fid *fid, const struct iovec *iov, size_t count, u
 
 	if (!region)
 		return -FI_ENOMEM;
-	ofi_enter_control(domain);
+	ofi_enter(domain);
 	if (domain->mr_mode & FI_MR_PROV_KEY)
 		key = ++domain->last_key;
 	region->fid = (struct fid_mr){{FI_CLASS_MR, context, &fid_ops}, region, key};

@@ -16,11 +16,36 @@ int ofi_check_wait_object(enum fi_wait_obj wait_obj)
 			wait_obj);
 }
 
+/* Waits and sleepers need the reactor's lock, which a serial domain does not take otherwise. */
+static void lock(struct ofi_domain *domain)
+{
+	if (domain->serial)
+		weft_reactor_lock(domain->reactor);
+}
+
+static int unlock(struct ofi_domain *domain, int result)
+{
+	if (domain->serial)
+		weft_reactor_unlock(domain->reactor);
+	return result;
+}
+
+int ofi_wait(struct ofi_domain *domain, weft_condition is_ready, void *subject, int timeout_ms,
+	     uint32_t flags)
+{
+	domain->polled = true;
+	lock(domain);
+	return unlock(domain, weft_reactor_wait_until(domain->reactor, is_ready, subject,
+						      timeout_ms, flags));
+}
+
 static int open_sleeper(struct ofi_domain *domain, struct ofi_wait_object *wait)
 {
-	if (!wait->sleeper)
-		wait->fd = weft_sleeper_open(domain->reactor, wait->is_ready, wait->subject,
-					     &wait->sleeper);
+	if (wait->sleeper)
+		return 0;
+	lock(domain);
+	wait->fd = unlock(domain, weft_sleeper_open(domain->reactor, wait->is_ready, wait->subject,
+						    &wait->sleeper));
 	return wait->sleeper ? 0 : ofi_result(wait->fd, FI_LOG_CORE);
 }
 
@@ -28,7 +53,16 @@ int ofi_trywait(struct ofi_domain *domain, struct ofi_wait_object *wait)
 {
 	int err = open_sleeper(domain, wait);
 
-	return err ? err : weft_sleeper_prepare(wait->sleeper);
+	if (err)
+		return err;
+	lock(domain);
+	return unlock(domain, weft_sleeper_prepare(wait->sleeper));
+}
+
+void ofi_wait_close(struct ofi_domain *domain, struct ofi_wait_object *wait)
+{
+	lock(domain);
+	unlock(domain, weft_sleeper_close(wait->sleeper));
 }
 
 int ofi_wait_control(struct ofi_domain *domain, struct ofi_wait_object *wait, int command,
@@ -42,7 +76,7 @@ int ofi_wait_control(struct ofi_domain *domain, struct ofi_wait_object *wait, in
 		*(enum fi_wait_obj *)argument = FI_WAIT_FD;
 		return 0;
 	}
-	ofi_enter_control(domain);
+	ofi_enter(domain);
 	int err = open_sleeper(domain, wait);
 
 	if (!err)

@@ -1,7 +1,6 @@
 /* The locked mode: threads that share a reactor, and wait on it at once. */
 #include <pthread.h>
 #include <sched.h>
-#include <sys/syscall.h>
 
 #include "ranks.h"
 #include "signals.h"
@@ -177,7 +176,6 @@ RANKS_TEST(a_sleepers_descriptor_reports_its_condition_and_the_reactors_work)
 	check(!weft_sleeper_close(sleeper) && !weft_reactor_unlock(me->reactor));
 }
 
-static atomic_int unfinished;
 
 static void *count_under_mutex(void *worker)
 {
@@ -191,36 +189,14 @@ static void *count_under_mutex(void *worker)
 		baton = before + 1;
 		check_ok(weft_reactor_unlock(reactor));
 	}
-	unfinished--;
 	return NULL;
 }
 
-static void count_beside_workers(struct rank *me)
+RANKS_TEST(the_lock_guards_the_callers_own_state, .ranks = 1)
 {
-	uint64_t own = 0;
-
-	unfinished = THREADS;
 	start_workers(me, count_under_mutex);
-	for (; unfinished; own++) {
-		int tried = own % 2 ? weft_reactor_try_lock_serial(me->reactor) : -EBUSY;
-
-		check_ok(tried == -EBUSY ? weft_reactor_lock_serial(me->reactor) : tried);
-		baton++;
-		check_ok(weft_reactor_unlock(me->reactor));
-	}
 	join_workers();
-	check_equal(baton, own + (uint64_t)THREADS * ROUNDS);
-}
-
-RANKS_TEST(the_serial_lock_excludes_the_ordinary_one, .ranks = 1)
-{
-	count_beside_workers(me);
-}
-
-RANKS_TEST(the_serial_lock_works_where_membarrier_is_refused, .ranks = 1)
-{
-	refuse_system_call(SYS_membarrier, EPERM);
-	count_beside_workers(me);
+	check_equal(baton, (uint64_t)THREADS * ROUNDS);
 }
 
 static int never(void *context)

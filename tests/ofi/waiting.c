@@ -295,13 +295,12 @@ static void *make_control_calls(void *argument)
 				   &region, NULL));
 		check_ok(fi_av_remove(me->av, &address, 1, 0));
 		check(!fi_close(&region->fid) && !fi_close(&ep->fid));
-		/* Long enough for the data calls to give up the mutex again. */
 		usleep(500);
 	}
 	return NULL;
 }
 
-NODES_TEST(control_calls_are_thread_safe_in_a_serial_domain, .threading = "domain")
+NODES_TEST(control_calls_may_overlap_data_calls_in_a_thread_safe_domain, .threading = "safe")
 {
 	struct worker player = {*me}, controllers[2] = {{*me, .index = 1}, {*me, .index = 2}};
 
@@ -326,7 +325,7 @@ static void *close_endpoint_soon(void *argument)
 	return NULL;
 }
 
-NODES_TEST(a_queue_can_be_read_while_another_thread_closes_its_endpoint, .threading = "domain")
+NODES_TEST(a_queue_can_be_read_while_another_thread_closes_its_endpoint, .threading = "safe")
 {
 	struct fi_cq_tagged_entry entry;
 	struct request request;
