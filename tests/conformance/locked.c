@@ -176,7 +176,6 @@ RANKS_TEST(a_sleepers_descriptor_reports_its_condition_and_the_reactors_work)
 	check(!weft_sleeper_close(sleeper) && !weft_reactor_unlock(me->reactor));
 }
 
-
 static void *count_under_mutex(void *worker)
 {
 	struct weft_reactor *reactor = ((struct worker *)worker)->me->reactor;
