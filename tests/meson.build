@@ -58,6 +58,8 @@ foreach path, traits : suites
         env: {'TEST_PROFILE': profile, 'WEFT_BACKEND': backend},
         suite: [folder] + traits.get('tags', []),
         is_parallel: traits.get('parallel', true),
+        # Those that run alone go first, so that they wait for no others to end.
+        priority: traits.get('parallel', true) ? 0 : 1,
         timeout: 600,
       )
     endforeach

@@ -23,6 +23,7 @@ foreach profile, backend : efa_profiles
       env: {'TEST_PROFILE': profile, 'WEFT_BACKEND': backend},
       suite: ['efa', profile] + (profile == 'efa-read' ? entry[2].get('tags', []) : []),
       is_parallel: entry[2].get('parallel', true),
+      priority: entry[2].get('parallel', true) ? 0 : 1,
       timeout: 600,
     )
   endforeach
