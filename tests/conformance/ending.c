@@ -5,8 +5,8 @@
 
 RANKS_TEST(a_send_to_a_stopped_peer_can_be_cancelled_or_time_out)
 {
-	char *buffer = patterned(LARGE, 1);
-	struct op cancelled, timed, unacked;
+	char *buffer = patterned(LARGE, 1), *next = patterned(LARGE + 1, 1);
+	struct op cancelled, timed, unacked, kept;
 
 	shake_hands(me);
 	barrier_without_progress(me);
@@ -31,15 +31,21 @@ RANKS_TEST(a_send_to_a_stopped_peer_can_be_cancelled_or_time_out)
 		check_equal(await(me, &cancelled), -ECANCELED);
 		memset(buffer, 0, LARGE);
 		continue_rank(me, 1);
-		send_pattern(me, me->other, LARGE + 1, 1);
+		post_send(me, &kept, (struct weft_msg){.peer = me->other, .tag = 1}, next,
+			  LARGE + 1);
+		send_pattern(me, me->other, 0, 3);
+		check_ok(await(me, &kept));
 	}
 	/* The withdrawn messages are gone, and the late answer to the third harms nothing. */
 	if (me->id) {
+		/* Until the last has come, the count can pass through 2 on its way up. */
+		receive_pattern(me, me->other, 0, 3);
 		await_unexpected(me, 2);
 		receive_pattern(me, me->other, 0, 2);
 		receive_pattern(me, me->other, LARGE + 1, 1);
 	}
 	free(buffer);
+	free(next);
 }
 
 RANKS_TEST(withdrawn_messages_give_their_resources_back)
