@@ -84,7 +84,7 @@ static bool add_chunk(struct weft_op_pool *pool)
 	return place;
 }
 
-static void fill_chunk(struct weft_endpoint *endpoint, uint32_t number)
+static struct weft_op *fill_chunk(struct weft_endpoint *endpoint, uint32_t number)
 {
 	struct weft_op *ops = (void *)endpoint->ops.chunks[number].place;
 
@@ -92,8 +92,8 @@ static void fill_chunk(struct weft_endpoint *endpoint, uint32_t number)
 		ops[i] = (struct weft_op){.endpoint = endpoint,
 					  .memory = &weft_host_memory,
 					  .index = number * WEFT_OPS_PER_CHUNK + i};
-	endpoint->ops.chunks[number].ops = ops;
 	endpoint->ops.count += WEFT_OPS_PER_CHUNK;
+	return ops;
 }
 
 static void add_unseen(struct weft_op_pool *pool, struct weft_op *op)
@@ -114,7 +114,7 @@ bool weft_op_pool_refill(struct weft_endpoint *endpoint)
 	struct weft_op_chunk *chunk = &pool->chunks[pool->first_spare];
 
 	if (!chunk->ops)
-		fill_chunk(endpoint, pool->first_spare);
+		chunk->ops = fill_chunk(endpoint, pool->first_spare);
 	for (uint32_t i = WEFT_OPS_PER_CHUNK; i--;) {
 		if (!(chunk->spare >> i & 1))
 			continue;
