@@ -113,8 +113,8 @@ RANKS_TEST(a_fragment_completes_whether_it_left_at_once_or_queued)
 		check_equal(inbox.last_length, WEFT_ACTIVE_MAX);
 		return;
 	}
-	/* The first arrives with no further call. The receiver then pauses, so others queue.
-	 */
+	/* A lone one arrives with no further call. The receiver then pauses, so others queue. */
+	settle(me);
 	send_fragment(me, &ops[0], 0, 8);
 	barrier_without_progress(me);
 	for (uint64_t i = 1; i < FRAGMENTS; i++)

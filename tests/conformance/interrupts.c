@@ -198,11 +198,14 @@ RANKS_TEST(a_receive_from_a_sender_that_stops_halfway_is_cancelled)
 	struct op sent;
 
 	shake_hands(me);
-	if (me->id)
+	if (me->id) {
 		post_send(me, &sent, (struct weft_msg){.peer = me->other, .tag = 1}, buffer,
 			  64 * MIB);
-	else
+		/* TCP holds a send that closely follows another until the next turn. */
+		pump(me, 0);
+	} else {
 		await_unexpected(me, 1);
+	}
 	barrier_without_progress(me);
 	if (!me->id) {
 		int err;
