@@ -25,9 +25,9 @@ internals = declare_dependency(
 )
 
 backends = ['io_uring', 'epoll']
-profiles = ['shm', 'shm-sar', 'tcp']
+# shm-sar waits just as shm does, so a second back end would show nothing new.
+conformance_profiles = {'shm': backends, 'shm-sar': ['epoll'], 'tcp': backends}
 
-# Each suite runs on every back end. The conformance suites run on every profile too.
 suites = {}
 subdir('conformance')
 subdir('api')
@@ -50,8 +50,9 @@ foreach path, traits : suites
     include_directories: traits.get('includes', []),
   )
   conformance += folder == 'conformance' ? [[name, program, traits]] : []
-  foreach profile : folder == 'conformance' ? profiles : ['shm']
-    foreach backend : backends
+  profiles = folder == 'conformance' ? conformance_profiles : {'shm': backends}
+  foreach profile, its_backends : profiles
+    foreach backend : its_backends
       test(
         ' '.join([name, profile, backend]),
         program,

@@ -81,8 +81,10 @@ RANKS_TEST(removals_at_any_moment_leave_a_pair_that_works, .ranks = 1)
 {
 	static struct churn churn;
 	char *buffer = blank(100000);
+	/* The software device is slow to open. */
+	uint64_t rounds = profile()->devices[0] ? 200 : 600;
 
-	for (uint64_t round = 0; round < 600; round++) {
+	for (uint64_t round = 0; round < rounds; round++) {
 		churn = (struct churn){.buffer = buffer};
 		for (int side = 0; side < 2; side++) {
 			churn.sides[side] = solo_open(

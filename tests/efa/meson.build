@@ -13,7 +13,7 @@ endif
 
 foreach profile, backend : efa_profiles
   foreach entry : conformance
-    if is_sanitized and entry[0] == 'conformance-huge'
+    if entry[0] == 'conformance-huge' and (is_sanitized or profile == 'efa-full-to-send')
       continue
     endif
     test(

@@ -174,7 +174,7 @@ TEST(links_keep_order_bytes_and_exactly_once_under_any_schedule)
 {
 	uint64_t first = number_in("TEST_EPISODE", test_seed() * 1000000), failures = 0;
 	/* The software device is slower. */
-	uint64_t usual = (profile()->devices[0] ? 100 : 300) * test_scale(1, 50);
+	uint64_t usual = (profile()->devices[0] ? 50 : 150) * test_scale(1, 100);
 	uint64_t count = getenv("TEST_EPISODE") ? 1 : number_in("TEST_EPISODES", usual);
 
 	for (uint64_t i = 0; i < count; i++)

@@ -6,11 +6,9 @@
 #include <pthread.h>
 #include <seccomp.h>
 #include <stdio.h>
-#include <sys/mman.h>
 
 #define TESTS_MAX 128
 #define BLANK 0xee
-#define HUGE_PAGE ((size_t)2 << 20)
 #define EXIT_SKIP 77
 
 static struct CMUnitTest tests[TESTS_MAX];
@@ -112,15 +110,9 @@ bool has_pattern(const void *buffer, size_t size, uint64_t seed)
 
 void *blank(size_t size)
 {
-	char *buffer = malloc(size + 1);
+	void *buffer = malloc(size + 1);
 
 	check(buffer);
-	/* Faulting in small pages would be most of what the large tests cost. */
-	if (size >= 2 * HUGE_PAGE) {
-		size_t lead = -(uintptr_t)buffer % HUGE_PAGE;
-
-		madvise(buffer + lead, (size - lead) & -HUGE_PAGE, MADV_HUGEPAGE);
-	}
 	return memset(buffer, BLANK, size + 1);
 }
 
