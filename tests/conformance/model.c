@@ -109,7 +109,13 @@ static void free_receive(struct entry *receive)
 
 static void check_match(struct model *model, struct entry *receive, struct entry *message)
 {
-	check_ok(await(model->me, &receive->op));
+	while (!receive->op.finished) {
+		/* Had another receive taken the message, this one would wait for ever. */
+		for (size_t i = 0; i < model->posted.count; i++)
+			check(!model->posted.at[i]->op.finished);
+		pump(model->me, -1);
+	}
+	check_ok(receive->op.done.status);
 	check_describes(model, &receive->op.done, message);
 	check(has_pattern(receive->buffer, message->size, message->serial));
 	free_receive(receive);
