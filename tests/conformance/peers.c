@@ -91,6 +91,7 @@ RANKS_TEST(removal_fails_what_was_pending_on_every_endpoint_of_the_table)
 	if (me->id) {
 		send_pattern(me, me->other, SMALL, 7);
 		await_unexpected(me, 4);
+		*shared_word(me) = true;
 		barrier(me);
 		receive_pattern(me, WEFT_PEER_ANY, SMALL, 8);
 		/* The large messages had not arrived whole, so they are lost. */
@@ -110,8 +111,9 @@ RANKS_TEST(removal_fails_what_was_pending_on_every_endpoint_of_the_table)
 		post_send(both[i], &ops[i][1],
 			  (struct weft_msg){.peer = me->other, .flags = WEFT_MATCHED}, buffer, 8);
 		post_recv(both[i], &ops[i][2], (struct weft_msg){.peer = me->other}, buffer, 8);
-		settle(both[i]);
 	}
+	for (int turn = 0; !*shared_word(me); turn++)
+		pump(both[turn % 2], 1);
 	post_recv(me, &wildcard, (struct weft_msg){.peer = WEFT_PEER_ANY}, buffer, 8);
 	await_unexpected(me, 1);
 	barrier(me);

@@ -56,4 +56,13 @@ foreach name, traits : efa_suites
 endforeach
 
 test('efa-no_device', executable('efa-no_device', 'no_device.c', dependencies: [support, weft_dep]), suite: 'efa')
-test('efa-two_hosts', find_program('two_hosts.sh'), args: [weft_efasim, weft_command], suite: ['efa', 'efa-own'], timeout: 600)
+test(
+  'efa-two_hosts',
+  find_program('two_hosts.sh'),
+  args: [weft_efasim, weft_command],
+  suite: ['efa', 'efa-own'],
+  # Both sides poll without a pause. Beside other tests, each packet would wait for a time slice.
+  is_parallel: false,
+  priority: 1,
+  timeout: 900,
+)

@@ -18,7 +18,7 @@ meet() {
 	local status=0 port=
 	: >"$work/listener"
 	# shellcheck disable=SC2086
-	timeout 100 "$simulator" --network pair --host 1 $1 -- \
+	timeout 250 "$simulator" --network pair --host 1 $1 -- \
 		"$weft" bench efa --listen 127.0.0.1:0 --key k >"$work/listener" 2>&1 &
 	listener=$!
 	while [[ -z $port ]]; do
@@ -27,7 +27,7 @@ meet() {
 		port=$(sed -n 's/^listening at port //p' "$work/listener")
 	done
 	# shellcheck disable=SC2086
-	timeout 100 "$simulator" --network pair --host 2 $2 -- \
+	timeout 250 "$simulator" --network pair --host 2 $2 -- \
 		"$weft" bench efa --connect "127.0.0.1:$port" --key k --sizes 8,1M --time 2 \
 		>"$work/caller" 2>&1 || status=$?
 	wait "$listener" || status=$((status ? status : 3))
