@@ -47,6 +47,21 @@ static void end_links(struct weft_endpoint *endpoint)
 			weft_peer_disconnect(peer, -ESHUTDOWN);
 }
 
+/* A refusal that the reactor has not seen yet turns completed sends into pending ones. */
+static bool has_sent_all(struct weft_endpoint *endpoint)
+{
+	if (endpoint->sending || endpoint->handed_in)
+		return false;
+	weft_list_each_entry (struct weft_peer, peer, &endpoint->peers.all, in_all) {
+		if (peer->link && peer->link->ops->is_refused &&
+		    peer->link->ops->is_refused(peer->link)) {
+			weft_task_schedule(endpoint->scheduler, &endpoint->chores);
+			return false;
+		}
+	}
+	return true;
+}
+
 static void do_chores(struct weft_task *task)
 {
 	struct weft_endpoint *endpoint = weft_container_of(task, struct weft_endpoint, chores);
@@ -58,9 +73,8 @@ static void do_chores(struct weft_task *task)
 	weft_peers_attend(endpoint);
 	weft_credit_relieve(endpoint);
 	endpoint->rma_hooks->tend(endpoint);
-	bool sent = !endpoint->sending && !endpoint->handed_in;
-
-	if (endpoint->closing == WEFT_CLOSE_SENDS && (sent || endpoint->close_overdue))
+	if (endpoint->closing == WEFT_CLOSE_SENDS &&
+	    (endpoint->close_overdue || has_sent_all(endpoint)))
 		end_links(endpoint);
 	if (endpoint->closing == WEFT_CLOSE_LINKS && !endpoint->links && !endpoint->handed_in &&
 	    !endpoint->copies) {

@@ -41,6 +41,8 @@ struct weft_transport_ops {
 	void (*schedule)(struct weft_link *link);
 	/* The link is down, and the core is done with it. Frees it, or keeps it for a goodbye. */
 	void (*release)(struct weft_link *link);
+	/* Optional. Has the peer refused the link, so that its sends are about to go again? */
+	bool (*is_refused)(struct weft_link *link);
 	/* Optional. Fills in the copy methods. */
 	void (*describe)(struct weft_link *link, struct weft_peer_info *info);
 

@@ -100,9 +100,10 @@ void weft_fd_close(int *fd)
 
 void *weft_map_shared_at(void *place, int fd, uint64_t offset, size_t size)
 {
+	int flags = MAP_SHARED | (place ? MAP_FIXED : 0) | (fd < 0 ? MAP_ANONYMOUS : 0);
+
 	weft_fork_lock();
-	void *map = mmap(place, size, PROT_READ | PROT_WRITE, MAP_SHARED | (place ? MAP_FIXED : 0),
-			 fd, (off_t)offset);
+	void *map = mmap(place, size, PROT_READ | PROT_WRITE, flags, fd, (off_t)offset);
 
 	if (map != MAP_FAILED)
 		madvise(map, size, MADV_DONTFORK);

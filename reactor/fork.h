@@ -27,7 +27,10 @@ void weft_fd_untrack(int fd);
 /* Closes *@fd unless it is negative, and makes it so. */
 void weft_fd_close(int *fd);
 
-/* Maps a shared file, over what is at @place unless that is NULL. Returns NULL with errno set. */
+/*
+ * Maps a shared file, or new memory if @fd is negative, over what is at @place unless that is NULL.
+ * Returns NULL with errno set.
+ */
 void *weft_map_shared_at(void *place, int fd, uint64_t offset, size_t size);
 
 static inline void *weft_map_shared(int fd, size_t size)

@@ -124,17 +124,19 @@ static bool make_room(struct weft_listener *listener)
 	return true;
 }
 
-/* A hello may need a descriptor. If callers took the last one, none of them could ever go on. */
-static int accept_leaving_one_free(int listening_fd)
+/* An answer may need two descriptors. If callers took those, none of them could ever go on. */
+static int accept_leaving_two_free(int listening_fd)
 {
-	int spare = WEFT_FD_OPEN(fcntl(listening_fd, F_DUPFD_CLOEXEC, 0));
-	int fd = spare < 0 ? spare
-			   : WEFT_FD_OPEN(accept4(listening_fd, NULL, NULL,
-						  SOCK_NONBLOCK | SOCK_CLOEXEC));
+	int first = WEFT_FD_OPEN(fcntl(listening_fd, F_DUPFD_CLOEXEC, 0));
+	int second = first < 0 ? first : WEFT_FD_OPEN(fcntl(listening_fd, F_DUPFD_CLOEXEC, 0));
+	int fd = second < 0 ? second
+			    : WEFT_FD_OPEN(accept4(listening_fd, NULL, NULL,
+						   SOCK_NONBLOCK | SOCK_CLOEXEC));
 
 	if (fd < 0)
 		fd = weft_fail_errno("accept");
-	weft_fd_close(&spare);
+	weft_fd_close(&first);
+	weft_fd_close(&second);
 	return fd;
 }
 
@@ -145,7 +147,7 @@ static int accept_one(struct weft_listener_socket *socket)
 	if (listener->silent_count >= SILENT_MAX && !make_room(listener))
 		return -EBUSY;
 	struct weft_caller *caller = calloc(1, listener->ops->caller_size);
-	int fd = caller ? accept_leaving_one_free(socket->watch.fd) : weft_fail_memory();
+	int fd = caller ? accept_leaving_two_free(socket->watch.fd) : weft_fail_memory();
 
 	if (fd < 0) {
 		free(caller);

@@ -66,7 +66,7 @@ static bool may_pair(struct weft_shm_link *link)
 	       (!link->base.status || weft_shm_is_final(link->base.status));
 }
 
-/* Finds the hello's peer, and the link that we have started to it, if any. */
+/* Finds the hello's peer, and the shm link that we have started to it, if any. */
 static int find_link(struct caller *caller, const struct weft_shm_packet *hello,
 		     struct weft_peer **peer, struct weft_shm_link **link)
 {
@@ -82,7 +82,7 @@ static int find_link(struct caller *caller, const struct weft_shm_packet *hello,
 	if (follows_its_own_call(caller))
 		return -EINPROGRESS;
 	if ((*peer)->link && (*peer)->link->ops != &weft_shm_ops)
-		return weft_fail(-EISCONN, "we reach it over %s already", (*peer)->link->ops->name);
+		return 0;
 	*link = (*peer)->link ? weft_shm_link_of((*peer)->link) : NULL;
 	bool is_taken = *link && !may_pair(*link);
 
@@ -93,17 +93,14 @@ static int find_link(struct caller *caller, const struct weft_shm_packet *hello,
 	return is_taken ? -EINPROGRESS : 0;
 }
 
-/*
- * Our hello answers on the caller's socket, unless that could overtake the hello of an earlier link
- * that is still in the peer's backlog. Then we dial too, so that it queues behind that one.
- */
-static void choose_socket(struct weft_shm_link *link)
+/* An endpoint that has ended cannot send again, so its hello waits for the other link to end. */
+static int defer_to_other_transport(struct caller *caller, const struct weft_peer *peer,
+				    const struct weft_shm_segment *segment)
 {
-	if (link->packets_sent & WEFT_SHM_BIT(WEFT_SHM_HELLO))
-		return;
-	if (!link->reconnects || weft_shm_socket_has_hung_up(link->accepted.watch.fd) ||
-	    weft_shm_dial(link))
-		weft_shm_socket_close(link->shm->reactor, &link->made.watch, 0);
+	if (!segment || !has_gone(caller) || atomic_load(&segment->goodbye) == ECONNABORTED)
+		return weft_fail(-EISCONN, "we reach it over %s already", peer->link->ops->name);
+	weft_listener_pause(&shm_of(&caller->base)->listener, -EBUSY);
+	return -EINPROGRESS;
 }
 
 /* Is the hello of a link that is over? Then it must not end @link, which a later one can have. */
@@ -118,26 +115,28 @@ static bool is_past(const struct caller *caller, const struct weft_shm_link *lin
 
 static int add_link(struct caller *caller, struct weft_peer *peer, struct weft_shm_link **link)
 {
-	int err = weft_shm_link_create(shm_of(&caller->base), link);
+	bool must_dial = weft_shm_reconnects(peer);
+	int fd = must_dial ? weft_shm_socket_open() : -1;
+	int err = must_dial && fd < 0 ? fd : weft_shm_link_create(shm_of(&caller->base), link);
 
-	if (!err)
-		weft_shm_link_attach(*link, peer);
-	return err;
+	if (err) {
+		weft_fd_close(&fd);
+		return err;
+	}
+	(*link)->made.watch.fd = fd;
+	weft_shm_link_attach(*link, peer);
+	return 0;
 }
 
 /* The sends that had completed on a past link still arrive. Nothing else of it takes effect. */
 static int take_past(struct caller *caller, struct weft_peer *peer, struct weft_shm_link *link,
 		     struct weft_shm_segment *segment)
 {
-	bool needs_link = !link;
 	int err = 0;
 
 	if (segment && weft_shm_has_leftovers(segment) &&
-	    (link || !(err = add_link(caller, peer, &link)))) {
-		if (needs_link)
-			weft_link_end(&link->base, WEFT_LINK_ENDING, -ECONNABORTED);
+	    (link || !(err = weft_shm_link_create_ended(shm_of(&caller->base), peer, &link))))
 		err = weft_shm_take_leftovers(link, segment, &caller->cells_taken);
-	}
 	weft_segment_unmap(segment, sizeof(*segment));
 	return err ? err : weft_fail_plain(-ECONNABORTED, "its link is over");
 }
@@ -145,7 +144,7 @@ static int take_past(struct caller *caller, struct weft_peer *peer, struct weft_
 static int admit(struct caller *caller, struct weft_shm_inbox *inbox)
 {
 	struct weft_shm_segment *segment;
-	struct weft_shm_link *link;
+	struct weft_shm_link *link = NULL;
 	struct weft_peer *peer;
 	int err = find_link(caller, &inbox->packet, &peer, &link);
 
@@ -153,7 +152,12 @@ static int admit(struct caller *caller, struct weft_shm_inbox *inbox)
 		return err;
 	bool past = is_past(caller, link, segment), is_new = !past && !link;
 
-	if (is_new && (err = add_link(caller, peer, &link))) {
+	if (peer->link && !link)
+		err = defer_to_other_transport(caller, peer, segment);
+	else if (is_new && (err = add_link(caller, peer, &link)) && !weft_is_shortage(err) &&
+		 has_gone(caller))
+		return take_past(caller, peer, NULL, segment); /* It would not hear a refusal. */
+	if (err) {
 		weft_segment_unmap(segment, sizeof(*segment));
 		return err;
 	}
@@ -164,7 +168,6 @@ static int admit(struct caller *caller, struct weft_shm_inbox *inbox)
 	}
 	weft_shm_socket_consume(caller->base.watch.fd);
 	link->accepted.watch.fd = weft_caller_take_socket(&caller->base);
-	choose_socket(link);
 	link->pid = caller->pid;
 	weft_shm_take_hello(link, inbox, segment);
 	return 0;

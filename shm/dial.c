@@ -12,19 +12,34 @@ static int dial(int fd, uint64_t identity, pid_t *pid)
 	return err ? err : weft_shm_socket_vouch(fd, geteuid(), pid);
 }
 
-int weft_shm_dial(struct weft_shm_link *link)
+static int finish_dial(struct weft_shm_link *link)
 {
 	if (link->dialled)
 		return 0;
-	int fd = link->made.watch.fd >= 0 ? link->made.watch.fd : weft_shm_socket_open();
+	int err = dial(link->made.watch.fd, link->base.peer->contact.identity, &link->pid);
 
-	if (fd < 0)
-		return fd;
-	int err = dial(fd, link->base.peer->contact.identity, &link->pid);
-
-	link->made.watch.fd = fd;
 	link->dialled = !err;
 	return err;
+}
+
+/*
+ * Our hello answers on a caller's socket, unless that could overtake the hello of an earlier link
+ * that is still in the peer's backlog. Then we dial too, so that it queues behind that one.
+ */
+int weft_shm_choose_socket(struct weft_shm_link *link)
+{
+	if (link->made.watch.fd < 0 || (link->packets_sent & WEFT_SHM_BIT(WEFT_SHM_HELLO)))
+		return 0;
+	if (link->accepted.watch.fd < 0)
+		return finish_dial(link);
+	if (link->reconnects && !weft_shm_socket_has_hung_up(link->accepted.watch.fd)) {
+		int err = finish_dial(link);
+
+		if (!err || err == -EAGAIN || weft_is_shortage(err))
+			return err;
+	}
+	weft_shm_socket_close(link->shm->reactor, &link->made.watch, 0);
+	return 0;
 }
 
 static bool has_callers(struct weft_shm *shm)

@@ -50,7 +50,7 @@ static void end_as_refused(struct weft_shm_link *link, int err)
 
 void weft_shm_advance(struct weft_shm_link *link)
 {
-	int err = link->made.watch.fd >= 0 ? weft_shm_dial(link) : 0;
+	int err = weft_shm_choose_socket(link);
 	bool unreachable = err;
 
 	if (weft_shm_peer_methods(link) & WEFT_SHM_PROBED)

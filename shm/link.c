@@ -14,22 +14,20 @@ static void stop_reading(struct weft_shm_link *link)
 	link->rx_head = 0;
 }
 
-int weft_shm_link_create(struct weft_shm *shm, struct weft_shm_link **out)
+/* Takes over the segment @map, and its descriptor @fd if it has one. */
+static int create(struct weft_shm *shm, void *map, int fd, struct weft_shm_link **out)
 {
-	struct weft_shm_link *link = calloc(1, sizeof(*link));
-	void *map;
+	struct weft_shm_link *link = map ? calloc(1, sizeof(*link)) : NULL;
 
-	if (!link)
+	if (!link) {
+		weft_segment_unmap(map, sizeof(*link->out));
+		weft_fd_close(&fd);
 		return weft_fail_memory();
-	int err = weft_segment_create("weft-link", sizeof(*link->out), &link->out_fd, &map);
-
-	if (err) {
-		free(link);
-		return err;
 	}
 	link->base = (struct weft_link){&weft_shm_ops, NULL, WEFT_SHM_EAGER_MAX, WEFT_SHM_CREDIT};
 	link->shm = shm;
 	link->out = map;
+	link->out_fd = fd;
 	link->base.our_gates = link->out->gates;
 	link->cookie = weft_mix(shm->transport.endpoint->contact.identity + shm->next_group);
 	link->out->cookie = link->cookie;
@@ -49,9 +47,29 @@ int weft_shm_link_create(struct weft_shm *shm, struct weft_shm_link **out)
 	return 0;
 }
 
+int weft_shm_link_create(struct weft_shm *shm, struct weft_shm_link **out)
+{
+	void *map;
+	int fd, err = weft_segment_create("weft-link", sizeof(struct weft_shm_segment), &fd, &map);
+
+	return err ? err : create(shm, map, fd, out);
+}
+
+int weft_shm_link_create_ended(struct weft_shm *shm, struct weft_peer *peer,
+			       struct weft_shm_link **out)
+{
+	int err = create(shm, weft_map_shared(-1, sizeof(struct weft_shm_segment)), -1, out);
+
+	if (err)
+		return err;
+	weft_shm_link_attach(*out, peer);
+	weft_link_end(&(*out)->base, WEFT_LINK_ENDING, -ECONNABORTED);
+	return 0;
+}
+
 void weft_shm_link_attach(struct weft_shm_link *link, struct weft_peer *peer)
 {
-	link->reconnects = peer->transport == WEFT_TRANSPORT_SHM;
+	link->reconnects = weft_shm_reconnects(peer);
 	weft_link_attach(&link->base, peer);
 	weft_tally_for(&peer->counts, &weft_shm_inline);
 }

@@ -134,10 +134,19 @@ static inline int weft_shm_goodbye_for(int status)
 	return status == -ESHUTDOWN || status == -EPROTO ? -status : ECONNABORTED;
 }
 
+/* Would a new link to @peer follow an earlier one? */
+static inline bool weft_shm_reconnects(const struct weft_peer *peer)
+{
+	return peer->transport == WEFT_TRANSPORT_SHM;
+}
+
 /* shm/link.c */
 
 /* A link with its own segment and no sockets, not yet attached to a peer. */
 int weft_shm_link_create(struct weft_shm *shm, struct weft_shm_link **out);
+/* A link to @peer that is ending already, to take a past link's messages. It needs no file. */
+int weft_shm_link_create_ended(struct weft_shm *shm, struct weft_peer *peer,
+			       struct weft_shm_link **out);
 void weft_shm_link_attach(struct weft_shm_link *link, struct weft_peer *peer);
 void weft_shm_link_attend(struct weft_link *base);
 void weft_shm_link_release(struct weft_link *base);
@@ -177,12 +186,14 @@ void weft_shm_stop(struct weft_transport *transport);
 /* shm/dial.c */
 
 int weft_shm_connect(struct weft_transport *transport, struct weft_peer *peer);
-/* Makes and connects the link's own socket, as far as that is still to do. */
-int weft_shm_dial(struct weft_shm_link *link);
+/* Connects the socket that the link has made, or closes it if the accepted one will do. */
+int weft_shm_choose_socket(struct weft_shm_link *link);
 /* What a goodbye says of our hello, if it is a refusal; or NULL. */
 const char *weft_shm_refusal_text(int goodbye);
 
 /* shm/replay.c */
+
+bool weft_shm_is_refused(struct weft_link *link);
 
 /* The last step of a link whose hello was refused: what it took goes to the next transport. */
 void weft_shm_fall_back(struct weft_shm_link *link);

@@ -27,6 +27,9 @@ static int replay_cell(struct weft_shm_link *link, uint32_t position)
 	struct weft_header header;
 	void *payload = frame_in(link->out, position, &header);
 
+	/* An acknowledgement or a credit means nothing on another link. */
+	if (payload && (header.flags & WEFT_WIRE_CONTROL))
+		return 0;
 	if (payload)
 		return weft_replay_copy(link->base.peer, &header, payload);
 	/* Any other cell with the token of a pending send is that send's RTS. */
@@ -35,6 +38,15 @@ static int replay_cell(struct weft_shm_link *link, uint32_t position)
 	if (op)
 		weft_replay_send(op);
 	return 0;
+}
+
+bool weft_shm_is_refused(struct weft_link *base)
+{
+	struct weft_shm_link *link = weft_shm_link_of(base);
+
+	if (!base->peer_serial && !base->status)
+		weft_shm_read_sockets(link);
+	return link->refusal && base->peer->phase < WEFT_PHASE_LEAVING;
 }
 
 void weft_shm_fall_back(struct weft_shm_link *link)

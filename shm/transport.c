@@ -46,6 +46,7 @@ const struct weft_transport_ops weft_shm_ops = {
 	.stream = &weft_shm_sar,
 	.schedule = weft_shm_link_attend,
 	.release = weft_shm_link_release,
+	.is_refused = weft_shm_is_refused,
 	.describe = shm_describe,
 	.rma = &weft_shm_rma,
 	.gate_left = shm_gate_left,

@@ -1,4 +1,6 @@
 /* A link that is over never takes effect after a later one, nor ends it. */
+#include <sys/resource.h>
+
 #include "access.h"
 
 #define STRANGERS 40
@@ -97,6 +99,51 @@ RANKS_TEST(messages_of_dropped_links_arrive_first_and_the_last_link_lives)
 	if (me->id)
 		check_ok(await(me, &reply));
 	check_equal(me->event_count, 1);
+}
+
+/* Returns the limit as it was. */
+static struct rlimit leave_two_descriptors(void)
+{
+	int first = dup(0), second = dup(0);
+	struct rlimit limit;
+
+	check_ok(close(first) || close(second) || getrlimit(RLIMIT_NOFILE, &limit));
+	check_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){(rlim_t)second + 1, limit.rlim_max}));
+	return limit;
+}
+
+/* Rank 0 could take rank 1's call, but not dial, while its earlier hello waits in a backlog. */
+RANKS_TEST(an_answer_in_a_shortage_does_not_overtake_an_earlier_hello)
+{
+	struct op op;
+
+	barrier_without_progress(me);
+	if (me->id) {
+		barrier_without_progress(me);
+		post_send(me, &op, (struct weft_msg){.peer = me->other, .tag = 1}, NULL, 0);
+		barrier_without_progress(me);
+		barrier_without_progress(me);
+		check_next_message(me, 8, 1);
+		check_next_message(me, 8, 2);
+		check_ok(await(me, &op));
+		barrier(me);
+		return;
+	}
+	struct weft_reactor *strangers = fill_backlog(me);
+
+	send_pattern(me, me->other, 8, 1);
+	drop_other(me);
+	barrier_without_progress(me);
+	barrier_without_progress(me);
+	struct rlimit limit = leave_two_descriptors();
+
+	settle(me);
+	check_ok(setrlimit(RLIMIT_NOFILE, &limit));
+	receive_pattern(me, WEFT_PEER_ANY, 0, 1);
+	send_pattern(me, me->other, 8, 2);
+	barrier_without_progress(me);
+	barrier(me);
+	check_ok(weft_reactor_close(strangers));
 }
 
 /* Rank 1 has answered a read that rank 0 gave up, on a link that rank 0 has not seen yet. */

@@ -104,6 +104,86 @@ RANKS_TEST(a_peer_that_dials_by_tcp_meanwhile_gets_everything_over_tcp, .before_
 	send_then_be_refused(me, dial_by_tcp, "another transport");
 }
 
+/* Rank 0 sends and closes while rank 1 is silent, so it never hears of the refusal. */
+static void close_then_be_refused(struct rank *me, void (*change)(struct rank *me))
+{
+	if (!me->id) {
+		send_pattern(me, me->other, SMALL, 1);
+		barrier_without_progress(me);
+		barrier_without_progress(me);
+		check_ok(close_endpoint(me, -1));
+		barrier_without_progress(me);
+		return;
+	}
+	barrier_without_progress(me);
+	change(me);
+	barrier_without_progress(me);
+	barrier_without_progress(me);
+	receive_pattern(me, WEFT_PEER_ANY, SMALL, 1);
+}
+
+RANKS_TEST(a_peer_that_cannot_make_a_segment_gets_what_a_closed_endpoint_sent,
+	   .before_open = open_tcp_too)
+{
+	close_then_be_refused(me, forbid_segments);
+}
+
+RANKS_TEST(a_peer_that_dials_by_tcp_meanwhile_gets_what_a_closed_endpoint_sent,
+	   .before_open = open_tcp_too)
+{
+	close_then_be_refused(me, dial_by_tcp);
+}
+
+RANKS_TEST(a_close_after_a_refusal_sends_again_over_tcp, .before_open = open_tcp_too)
+{
+	if (!me->id)
+		send_pattern(me, me->other, SMALL, 1);
+	barrier_without_progress(me);
+	if (me->id) {
+		forbid_segments(me);
+		while (!strstr(me->log, "refused a local connection"))
+			pump(me, 1);
+	}
+	barrier_without_progress(me);
+	if (me->id)
+		check_text(receive_pattern(me, WEFT_PEER_ANY, SMALL, 1).protocol, "tcp-eager");
+	else
+		check_ok(close_endpoint(me, -1));
+}
+
+/* Rank 0 acknowledges a message of a dropped link on a new one, which rank 1 then refuses. */
+RANKS_TEST(an_acknowledgement_on_a_refused_link_does_not_harm_the_next, .before_open = open_tcp_too)
+{
+	struct op op;
+
+	if (me->id)
+		post_send(me, &op,
+			  (struct weft_msg){.peer = me->other, .tag = 1, .flags = WEFT_MATCHED},
+			  NULL, 0);
+	else
+		await_unexpected(me, 1);
+	barrier(me);
+	if (me->id) {
+		check_ok(weft_table_remove(me->table, me->other));
+		check_equal(await(me, &op), -ECONNABORTED);
+		forbid_segments(me);
+	}
+	while (!me->id && me->event_count < 2)
+		pump(me, 1);
+	barrier(me);
+	barrier_without_progress(me);
+	if (!me->id) {
+		send_pattern(me, me->other, 8, 2);
+		receive_pattern(me, me->other, 0, 1);
+	}
+	barrier_without_progress(me);
+	if (me->id)
+		send_pattern(me, receive_pattern(me, WEFT_PEER_ANY, 8, 2).peer, MIB, 3);
+	else
+		receive_pattern(me, me->other, MIB, 3);
+	barrier(me);
+}
+
 RANKS_TEST(a_send_to_a_server_that_has_dropped_root_waits_for_tcp, .before_open = need_root)
 {
 	struct op op;
