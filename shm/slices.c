@@ -116,7 +116,9 @@ size_t weft_shm_slices_write(struct weft_link *base, struct weft_op *op)
 	struct weft_shm_link *link = weft_shm_link_of(base);
 	struct batch batch;
 
-	if (!is_writable(op,
+	/* A request can overtake the receiver's hello, and with that its heap. It copies alone. */
+	if (!link->in ||
+	    !is_writable(op,
 			 atomic_load(&link->out->commands[weft_shm_transfer_of(op)->slot].claim))) {
 		weft_list_detach(&op->link);
 		return 0;

@@ -95,6 +95,35 @@ IPC_TEST(the_sender_copies_a_part_if_it_can_map_the_destination)
 	check_ok(weft_mem_free(buffer));
 }
 
+/* Both have dialled, so the receiver's heap is in a call that the sender has not taken yet. */
+IPC_TEST(a_request_to_copy_that_overtakes_the_hello_is_no_failure)
+{
+	char *buffer = mappable(MIB, (uint64_t)me->id);
+	struct weft_msg msg = {.peer = me->other};
+	struct op op, dialling;
+
+	barrier_without_progress(me);
+	if (me->id)
+		post_recv(me, &dialling, (struct weft_msg){.peer = me->other, .tag = 1}, NULL, 0);
+	else
+		post_send(me, &op, msg, buffer, MIB);
+	barrier_without_progress(me);
+	if (me->id) {
+		await_unexpected(me, 1);
+		post_recv(me, &op, msg, buffer, MIB);
+	}
+	barrier_without_progress(me);
+	if (!me->id)
+		pump(me, 0);
+	barrier_without_progress(me);
+	check_ok(await(me, &op));
+	check(has_pattern(buffer, MIB, 0));
+	check_text(info_of(me, me->other).reasons, "");
+	me->id ? check_ok(await(me, &dialling)) : (void)send_pattern(me, me->other, 0, 1);
+	barrier(me);
+	check_ok(weft_mem_free(buffer));
+}
+
 IPC_TEST(a_send_completes_only_on_the_receivers_return)
 {
 	char *buffer = mappable(MIB, 1);
