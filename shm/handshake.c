@@ -52,11 +52,12 @@ void weft_shm_advance(struct weft_shm_link *link)
 {
 	int err = weft_shm_choose_socket(link);
 	bool unreachable = err;
+	/* Even while our dial waits, the peer's nudges come on the socket that it made. */
+	int watch_err = watch_socket(&link->accepted);
 
 	if (weft_shm_peer_methods(link) & WEFT_SHM_PROBED)
 		weft_fd_close(&link->out_fd);
-	if (!err && !(err = watch_socket(&link->made)) && !(err = watch_socket(&link->accepted)) &&
-	    !link->base.status)
+	if (!err && !(err = watch_err) && !(err = watch_socket(&link->made)) && !link->base.status)
 		err = send_due(link);
 	if (link->out_fd < 0 && link->base.stage == WEFT_LINK_CONNECTING)
 		weft_link_up(&link->base);
