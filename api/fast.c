@@ -58,7 +58,7 @@ WEFT_INLINE bool is_sane(struct iovec buffer)
 	return (intptr_t)buffer.iov_base > 0 && buffer.iov_len <= WEFT_MESSAGE_MAX;
 }
 
-/* Sends a message that a local peer's data ring takes at once. */
+/* Sends a message that can go to a local peer at once. */
 WEFT_INLINE bool send_medium(struct weft_peer *peer, const struct weft_msg *msg)
 {
 	struct weft_endpoint *endpoint = peer->endpoint;

@@ -58,6 +58,7 @@ void weft_tx_stream(struct weft_link *link, struct weft_op *op, const struct wef
 	op->send.announced = false;
 	op->send.receive_token = cts->tag;
 	op->transfer.length = cts->length;
+	op->transfer.moved = 0;
 	weft_list_move(&link->pushing, &op->link);
 	link->ops->schedule(link);
 }
@@ -201,6 +202,7 @@ void weft_rx_send_cts(struct weft_link *link, struct weft_op *op)
 void weft_rx_stream(struct weft_link *link, struct weft_op *op)
 {
 	op->protocol = link->ops->stream;
+	op->transfer.moved = 0;
 	weft_rx_send_cts(link, op);
 }
 
@@ -213,6 +215,18 @@ int weft_rx_find_streamed(struct weft_link *link, uint64_t token, size_t size, s
 	return 0;
 }
 
+void weft_rx_count_data(struct weft_link *link, struct weft_op *op, size_t size)
+{
+	op->transfer.moved += size;
+	if (op->transfer.moved < op->transfer.length)
+		return;
+	/* A send is done with its last DATA, unless its protocol has a release to wait for. */
+	if (op->recv.rts && op->recv.rts->protocol->rx.release)
+		weft_rx_stop(link, op, 0);
+	else
+		weft_rx_done(op, 0);
+}
+
 int weft_rx_take_data(struct weft_link *link, uint64_t token, const void *data, size_t size)
 {
 	struct weft_op *op;
@@ -221,14 +235,7 @@ int weft_rx_take_data(struct weft_link *link, uint64_t token, const void *data, 
 	if (err || !op)
 		return err;
 	weft_iov_scatter(weft_op_iov(op), op->transfer.moved, data, size);
-	op->transfer.moved += size;
-	if (op->transfer.moved < op->transfer.length)
-		return 0;
-	/* A send is done with its last DATA, unless its protocol has a release to wait for. */
-	if (op->recv.rts && op->recv.rts->protocol->rx.release)
-		weft_rx_stop(link, op, 0);
-	else
-		weft_rx_done(op, 0);
+	weft_rx_count_data(link, op, size);
 	return 0;
 }
 

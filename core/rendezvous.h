@@ -48,6 +48,8 @@ void weft_rx_send_cts(struct weft_link *link, struct weft_op *op);
 void weft_rx_stop(struct weft_link *link, struct weft_op *op, int status);
 /* The receive that DATA of @size bytes is for. *@op is NULL if it has ended. */
 int weft_rx_find_streamed(struct weft_link *link, uint64_t token, size_t size, struct weft_op **op);
+/* The next @size bytes are in the receive's buffer. The last of them end it. */
+void weft_rx_count_data(struct weft_link *link, struct weft_op *op, size_t size);
 /* Takes DATA that is in memory. */
 int weft_rx_take_data(struct weft_link *link, uint64_t token, const void *data, size_t size);
 /* Starts a matched receive by @protocol, or by staging if that cannot reach its memory. */

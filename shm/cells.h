@@ -3,6 +3,7 @@
 #define WEFT_SHM_CELLS_H
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "mem/handle.h"
@@ -18,22 +19,35 @@
 
 /* The kind of a cell, or of an entry in the return queue. */
 enum weft_shm_kind {
-	/* These start a message. The first five are also the tallies of their protocols. */
+	/* These start a message. They are also the tallies of their protocols. */
 	WEFT_SHM_INLINE,
 	WEFT_SHM_INJECT,
 	WEFT_SHM_IOV, /* In the return queue, this and IPC ask the sender to write slices too. */
 	WEFT_SHM_SAR,
 	WEFT_SHM_IPC,
 	WEFT_SHM_DEFERRED,
+	WEFT_SHM_PUSH, /* Its first byte is the kind to fall back to. */
 
 	WEFT_SHM_CONTROL, /* A CTS, a STOP or a WITHDRAW. */
 	WEFT_SHM_CHUNK,   /* DATA. */
+	WEFT_SHM_PUSHED,  /* The next bytes of the last PUSH. */
 	WEFT_SHM_LEND,    /* A command for the receive `tag`, whose message was deferred. */
 	WEFT_SHM_DROP,    /* Unmap: base `tag` (0 is all), generation `imm`, kind `length`. */
 	WEFT_SHM_CELL_KINDS,
 
 	WEFT_SHM_RETURN = 0xff /* The command is back, and its send ends with the errno. */
 };
+
+/* Is it a protocol that works on a lent command alone? */
+static inline bool weft_shm_is_lender(uint8_t kind)
+{
+	return kind >= WEFT_SHM_IOV && kind <= WEFT_SHM_IPC;
+}
+
+static inline bool weft_shm_has_payload(uint8_t kind)
+{
+	return kind == WEFT_SHM_INJECT || kind == WEFT_SHM_CHUNK || kind == WEFT_SHM_PUSHED;
+}
 
 /*
  * The word that publishes a cell or a return. Its low half is the entry's position in its ring,
@@ -47,6 +61,12 @@ enum weft_shm_kind {
 #define WEFT_SHM_WORD_FIRST(word) ((uint8_t)((word) >> 40))
 #define WEFT_SHM_WORD_SECOND(word) ((uint8_t)((word) >> 48))
 
+/* In the top byte of a RETURN: the message came by its pushed chunks. */
+#define WEFT_SHM_WORD_WAS_PUSHED (UINT64_C(1) << 56)
+
+/* A payload's place is an offset: with this bit into the bulk pool, or else into the spill area. */
+#define WEFT_SHM_IN_POOL (UINT32_C(1) << 31)
+
 struct weft_shm_cell {
 	/* Its bytes are the kind, then flags and length if inline, or else subkind and slot. */
 	_Atomic uint64_t word;
@@ -57,7 +77,7 @@ struct weft_shm_cell {
 		struct {
 			volatile uint64_t length;
 			volatile uint64_t token;
-			volatile uint32_t data_position;
+			_Atomic uint32_t place;
 			volatile uint32_t flags;
 		};
 	};
@@ -72,6 +92,7 @@ struct weft_shm_cell {
 #define WEFT_SHM_CLAIM_STOPPED (UINT64_C(1) << 57)   /* The sender may claim no more. */
 #define WEFT_SHM_CLAIM_WITHDRAWN (UINT64_C(1) << 58) /* The sender's buffer may have changed. */
 #define WEFT_SHM_CLAIM_FINISHED (UINT64_C(1) << 59)  /* The receiver has it all. */
+#define WEFT_SHM_CLAIM_FALLEN_BACK (UINT64_C(1) << 60) /* It drops pushed chunks. */
 
 struct weft_shm_buffers {
 	volatile uint64_t count;

@@ -4,12 +4,6 @@
  */
 #include "shm/ring.h"
 
-/* The slot comes first, where shm/lend.c finds it. */
-struct detail {
-	uint8_t slot;
-	uint16_t number;
-};
-
 /* Never 0, and not that of a send whose number is the same. */
 static uint32_t mark_of(uint64_t token)
 {
@@ -42,7 +36,7 @@ static void deferred_withdraw(struct weft_link *base, struct weft_op *op, int st
 
 static bool deferred_withdrawn(struct weft_link *base, struct weft_rts *rts)
 {
-	const struct detail *detail = weft_rts_detail(rts);
+	const struct weft_shm_rts_detail *detail = weft_rts_detail(rts);
 
 	return atomic_load(&weft_shm_link_of(base)
 				    ->in->withdrawals[detail->number % WEFT_SHM_WITHDRAWALS]) ==
@@ -70,7 +64,7 @@ static int take_command(struct weft_shm_link *link, const struct weft_shm_frame 
 	struct weft_op *op = weft_op_find(link->base.peer, at->cell->tag, WEFT_OP_FETCHING);
 	uint8_t kind = WEFT_SHM_WORD_FIRST(at->word), slot = WEFT_SHM_WORD_SECOND(at->word);
 
-	if (kind < WEFT_SHM_IOV || kind > WEFT_SHM_IPC ||
+	if (!weft_shm_is_lender(kind) ||
 	    (op && op->protocol != &weft_shm_deferred))
 		return weft_fail(-EPROTO, "it lent a command that was not asked for");
 	int err = weft_shm_borrow(link, slot);
@@ -82,7 +76,7 @@ static int take_command(struct weft_shm_link *link, const struct weft_shm_frame 
 				     weft_status_for_peer(link->base.peer, -ECANCELED));
 		return 0;
 	}
-	((struct detail *)weft_rts_detail(op->recv.rts))->slot = slot;
+	((struct weft_shm_rts_detail *)weft_rts_detail(op->recv.rts))->slot = slot;
 	op->recv.rts->protocol = weft_shm_protocols[kind];
 	weft_rx_start(op, weft_shm_protocols[kind]);
 	return 0;
@@ -92,7 +86,7 @@ static int deferred_take(struct weft_link *link, void *frame)
 {
 	const struct weft_shm_frame *at = frame;
 	struct weft_header header = weft_shm_read_header(at->cell);
-	struct detail detail = {.number = (uint16_t)(WEFT_SHM_WORD_FIRST(at->word) |
+	struct weft_shm_rts_detail detail = {.number = (uint16_t)(WEFT_SHM_WORD_FIRST(at->word) |
 						     WEFT_SHM_WORD_SECOND(at->word) << 8)};
 
 	if (WEFT_SHM_WORD_KIND(at->word) == WEFT_SHM_LEND)

@@ -1,15 +1,13 @@
 #include "shm/fill.h"
 
 #include "reactor/clock.h"
-#include "shm/layout.h"
 
 #ifdef __x86_64__
 #include <emmintrin.h>
 
-/* Each period begins by trying both ways. The first lap of a trial only warms the caches. */
-#define LAP ((uint64_t)WEFT_SHM_DATA_SIZE)
-#define TRIAL (2 * LAP)
-#define PERIOD (256 * LAP)
+#define PAYLOADS_PER_TRIAL KNOB(TRIAL, 64)
+/* So that one trial that an interrupt has spoilt changes nothing. */
+#define VOTES_MAX 2
 
 static void copy_past_caches(char *to, const char *from, size_t length)
 {
@@ -23,47 +21,52 @@ static void copy_past_caches(char *to, const char *from, size_t length)
 	_mm_sfence();
 }
 
-static void note_cost(uint32_t *cost, uint64_t ticks, size_t length)
+static void copy(bool past_caches, void *to, const void *from, size_t length)
 {
-	uint64_t sample = weft_min(ticks * WEFT_MIB / length, UINT32_MAX);
-
-	/* An interrupt must not count for much. */
-	*cost = (uint32_t)(*cost ? (3 * (uint64_t)*cost + weft_min(sample, 2 * (uint64_t)*cost)) / 4
-				 : sample);
+	if (past_caches)
+		copy_past_caches(to, from, length);
+	else
+		memcpy(to, from, length);
 }
 
-void weft_shm_fill(struct weft_shm_filler *filler, void *to, struct weft_iov from, size_t offset,
-		   size_t length)
+static uint64_t ticks_once_stored(void)
 {
-	if (length < WEFT_SHM_FILL_MIN || !weft_iov_is_flat(from, offset, length)) {
-		weft_iov_gather(to, from, offset, length);
-		return;
-	}
-	const char *source = (const char *)from.at->iov_base + offset;
-	uint64_t place = filler->written % PERIOD, start = weft_ticks();
-	bool trying = place < 2 * TRIAL;
-	/* Going past the caches costs the reader too, so it has to win clearly. */
-	bool past = trying ? place >= TRIAL
-			   : 2 * (uint64_t)filler->costs[false] > 3 * (uint64_t)filler->costs[true];
+	weft_store_load_fence();
+	_mm_lfence();
+	return weft_ticks();
+}
 
-	if (past) {
-		copy_past_caches(to, source, length);
+static uint64_t cost_of_copy(bool past_caches, void *to, const void *from, size_t length)
+{
+	uint64_t start = ticks_once_stored();
+
+	copy(past_caches, to, from, length);
+	return (ticks_once_stored() - start) * WEFT_MIB / length;
+}
+
+void weft_shm_fill_long(struct weft_shm_filler *filler, void *to, const void *from, size_t length)
+{
+	if (filler->until_trial > 1) {
+		copy(filler->votes > 0, to, from, length);
+	} else if (filler->until_trial) {
+		filler->cached_cost = cost_of_copy(false, to, from, length);
 	} else {
-		memcpy(to, source, length);
-		weft_store_load_fence();
+		/* Going past the caches costs the reader too, so it has to win clearly. */
+		if (10 * filler->cached_cost > KNOB(TH, 13) * cost_of_copy(true, to, from, length))
+			filler->votes += filler->votes < VOTES_MAX;
+		else
+			filler->votes -= filler->votes > 1 - VOTES_MAX;
+		filler->until_trial = PAYLOADS_PER_TRIAL;
 	}
-	if (!trying || place % TRIAL >= LAP)
-		note_cost(&filler->costs[past], weft_ticks() - start, length);
-	filler->written += length;
+	filler->until_trial--;
 }
 
 #else
 
-void weft_shm_fill(struct weft_shm_filler *filler, void *to, struct weft_iov from, size_t offset,
-		   size_t length)
+void weft_shm_fill_long(struct weft_shm_filler *filler, void *to, const void *from, size_t length)
 {
-	(void)filler;
-	weft_iov_gather(to, from, offset, length);
+	filler->until_trial = UINT32_MAX;
+	memcpy(to, from, length);
 }
 
 #endif

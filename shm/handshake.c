@@ -4,6 +4,7 @@
  */
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "shm/single_copy.h"
@@ -79,6 +80,15 @@ void weft_shm_advance_later(struct weft_shm_link *link, int err)
 				 err ? WEFT_SHORTAGE_PAUSE : 0);
 }
 
+void weft_shm_offer_bell(struct weft_shm_link *link)
+{
+	if (!link->base.peer_serial || (link->packets_sent & WEFT_SHM_BIT(WEFT_SHM_BELL)))
+		return;
+	link->nudged = true;
+	link->packets_due |= WEFT_SHM_BIT(WEFT_SHM_BELL);
+	weft_shm_advance_later(link, 0);
+}
+
 static void advance_unfinished(struct weft_alarm *alarm)
 {
 	struct weft_list due;
@@ -134,12 +144,19 @@ bool weft_shm_pair(struct weft_shm_link *link, uint64_t serial, struct weft_shm_
 	       set_partner(link->out, serial);
 }
 
+static void tell_of_pool(struct weft_shm_link *link)
+{
+	if (link->in && link->peer_commons)
+		atomic_store(&link->in->reader_has_pool, true);
+}
+
 static void start_reading(struct weft_shm_link *link, struct weft_shm_segment *segment)
 {
 	link->in = segment;
 	link->base.their_gates = segment->gates;
 	link->rx_cell = segment->cells;
 	weft_shm_probe(link);
+	tell_of_pool(link);
 	weft_shm_link_schedule(link);
 }
 
@@ -197,9 +214,9 @@ static int take_segment(struct weft_shm_link *link, struct weft_shm_inbox *inbox
 static int take_bell(struct weft_shm_link *link, struct weft_shm_inbox *inbox)
 {
 	struct stat status;
-	void *bell;
+	void *commons;
 
-	if (link->peer_bell || inbox->count != 2)
+	if (link->peer_commons || inbox->count != 2)
 		return weft_fail(-EPROTO, "its bell is malformed");
 	if (fstat(inbox->fds[1], &status))
 		return weft_fail_errno("fstat");
@@ -207,11 +224,18 @@ static int take_bell(struct weft_shm_link *link, struct weft_shm_inbox *inbox)
 	if (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode) ||
 	    !(fcntl(inbox->fds[1], F_GETFL) & O_NONBLOCK))
 		return weft_fail(-EPROTO, "its bell comes with no eventfd");
-	int err = weft_segment_map(inbox->fds[0], sizeof(*link->peer_bell), &bell);
+	int err = weft_segment_map(inbox->fds[0], sizeof(*link->peer_commons), &commons);
 
 	if (err)
 		return err;
-	link->peer_bell = bell;
+	/* Other peers' messages are there too, and no stray write of ours may reach them. */
+	if (mprotect(commons, WEFT_SHM_POOL_SIZE, PROT_READ)) {
+		err = weft_fail_errno("mprotect");
+		weft_segment_unmap(commons, sizeof(*link->peer_commons));
+		return err;
+	}
+	link->peer_commons = commons;
+	tell_of_pool(link);
 	link->peer_group = inbox->packet.bell_group;
 	link->peer_wake_fd = inbox->fds[1];
 	inbox->fds[1] = -1;

@@ -1,5 +1,6 @@
-/* The inject protocol: the payload goes through the data ring, and the sender is done at once. */
+/* The inject protocol: the payload goes through the bulk pool, and the sender is done at once. */
 #include "core/receive.h"
+#include "shm/bulk.h"
 #include "shm/shm.h"
 
 #define PREFETCHED 1024
@@ -8,22 +9,13 @@ WEFT_INLINE bool inject_put(struct weft_link *base, const struct weft_header *he
 			    struct weft_iov payload)
 {
 	struct weft_shm_link *link = weft_shm_link_of(base);
-	void *data;
 
-	if (!weft_shm_find_data(link, header->length, 0, &data))
+	if (!weft_shm_put(link, WEFT_SHM_INJECT, header, payload, 0))
 		return false;
 	/* Claiming the next cache lines early pays while an answer is awaited, not in a burst. */
-	bool burst =
-		header->length >= WEFT_SHM_FILL_MIN && link->rx_head == link->rx_head_at_inject;
-
+	if (header->length <= KNOB(OMAX, 65536) && (header->length < KNOB(BMIN, 8192) || link->rx_head != link->rx_head_at_inject))
+		weft_shm_bulk_own_next(&link->shm->bulk, header->length);
 	link->rx_head_at_inject = link->rx_head;
-	if (burst)
-		weft_shm_fill(&link->filler, data, payload, 0, header->length);
-	else
-		weft_iov_gather(data, payload, 0, header->length);
-	weft_shm_publish_header(link, header, WEFT_SHM_INJECT, 0, 0);
-	if (!burst)
-		weft_shm_own_next_data(link, header->length);
 	return true;
 }
 
@@ -46,22 +38,26 @@ static int inject_take(struct weft_link *base, void *frame)
 	struct weft_shm_link *link = weft_shm_link_of(base);
 	const struct weft_shm_cell *cell = ((struct weft_shm_frame *)frame)->cell;
 	struct weft_header header = weft_shm_read_header(cell);
-	uint32_t end;
-	void *data = weft_shm_data_of(link, cell, header.length, &end), *buffer;
-	int err = 0;
+	struct weft_shm_payload payload;
+	int err = weft_shm_payload_find(link, cell, header.length, &payload);
+	void *buffer;
 
-	if (!data)
-		return -EPROTO;
+	if (err)
+		return err;
 	/* The first lines travel while the message is being matched. */
 	for (size_t at = 0; at < weft_min(header.length, PREFETCHED); at += WEFT_CACHE_LINE)
-		__builtin_prefetch((char *)data + at);
+		__builtin_prefetch((const char *)payload.start + at);
 	if (likely(header.length <= WEFT_SHM_EAGER_MAX) &&
-	    weft_rx_take_plain(link->base.peer, &header, &weft_shm_inject, &buffer))
-		weft_copy_any(buffer, data, header.length);
-	else
-		err = weft_rx_eager(link->base.peer, &header, data, &weft_shm_inject);
+	    weft_rx_take_plain(link->base.peer, &header, &weft_shm_inject, &buffer)) {
+		do
+			weft_copy_any(buffer, payload.start, header.length);
+		while (weft_shm_payload_moved(link, &payload));
+	} else {
+		err = weft_rx_eager(link->base.peer, &header, weft_shm_payload_view(link, &payload),
+				    &weft_shm_inject);
+	}
 	if (!err)
-		weft_shm_release_data(link, end);
+		link->rx_data += weft_shm_payload_size(header.length);
 	return err;
 }
 

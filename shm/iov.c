@@ -6,6 +6,7 @@ static bool iov_lend(struct weft_link *base, struct weft_op *op)
 	struct weft_shm_link *link = weft_shm_link_of(base);
 
 	weft_shm_describe_buffers(&weft_shm_next_command(link)->source, weft_op_iov(op));
+	weft_shm_transfer_of(op)->suspect = true;
 	return weft_shm_lend(link, op, WEFT_SHM_IOV);
 }
 

@@ -16,7 +16,10 @@
 #define WEFT_SHM_VERSION 2
 
 #define WEFT_SHM_CELLS 256
-#define WEFT_SHM_DATA_SIZE (256U * 1024)
+/* Larger than a core's own caches, which a line has therefore left before it is written again. */
+#define WEFT_SHM_POOL_SIZE (2048U * 1024)
+/* The payloads that one link may have unread. */
+#define WEFT_SHM_WINDOW (1152U * 1024)
 #define WEFT_SHM_BELL_GROUPS 64
 #define WEFT_SHM_GATES 1024
 
@@ -33,7 +36,7 @@ enum weft_shm_packet_kind {
 	WEFT_SHM_WANT_SEGMENT, /* We cannot open your segment through /proc. */
 	WEFT_SHM_WANT_HEAP,    /* We cannot open your heap through /proc. */
 	WEFT_SHM_SEGMENT,      /* Brings the segment that was asked for. */
-	WEFT_SHM_BELL,         /* Brings a bell and an eventfd, to use instead of nudges. */
+	WEFT_SHM_BELL,         /* Brings the commons, and an eventfd to use instead of nudges. */
 	WEFT_SHM_HEAP, /* Comes before the first handle into the heap. Optionally brings that. */
 	WEFT_SHM_PACKET_KINDS
 };
@@ -75,33 +78,41 @@ enum weft_shm_method {
 
 /* One direction of one pair. Its owner creates it and sends through it; the other is the reader. */
 struct weft_shm_segment {
+	uint8_t spill[WEFT_SHM_WINDOW]; /* Payloads that are not in the owner's bulk pool. */
+
 	/* Rarely written. */
 	uint64_t cookie; /* Read by single copy, to prove that a pid is still the owner's. */
 	uint64_t probe;  /* Written by single copy, to find out whether that is allowed. */
 	_Atomic uint32_t goodbye; /* The errno with which the owner ended the link. */
 	_Atomic uint32_t reader_methods;
+	_Atomic uint32_t reader_has_pool;
 	_Atomic uint32_t armed; /* The reader sets it; the owner clears it and rings. */
 	/* The serial of the reader's link. Whichever side pairs the two links first sets it. */
 	_Atomic uint64_t partner;
 
-	WEFT_SHM_APART _Atomic uint64_t consumed; /* The reader's: data bytes << 32 | cells. */
+	WEFT_SHM_APART _Atomic uint64_t consumed; /* The reader's: payload bytes << 32 | cells. */
 	WEFT_SHM_APART _Atomic uint32_t
 		accesses_ended; /* The owner counts slices written, closed gates left. */
 
+	WEFT_SHM_APART struct weft_shm_cell cells[WEFT_SHM_CELLS];
 	/* The return queue. An entry is a kind, a command's slot and an errno. */
 	WEFT_SHM_APART _Atomic uint64_t returns[WEFT_SHM_RETURNS];
-	WEFT_SHM_APART struct weft_shm_cell cells[WEFT_SHM_CELLS];
 	struct weft_shm_command commands[WEFT_SHM_COMMANDS];
 	WEFT_SHM_APART _Atomic uint64_t gates[WEFT_SHM_GATES]; /* To the owner's regions. */
-	_Alignas(4096) uint8_t data[WEFT_SHM_DATA_SIZE];
 	/* By the number in a deferred RTS: a mark of its token, once the owner has withdrawn it. */
 	_Atomic uint32_t withdrawals[WEFT_SHM_WITHDRAWALS];
 };
 
-/* One for each endpoint, shared with all its peers, so that quiet ones need not be polled. */
+/* Peers ring it, so that quiet ones need not be polled. */
 struct weft_shm_bell {
 	_Atomic uint64_t rung;     /* A bit for each group of links. */
 	_Atomic uint32_t sleeping; /* Whoever rings then writes to the eventfd too. */
+};
+
+/* What an endpoint shares with all its peers. They map the pool read-only. */
+struct weft_shm_commons {
+	uint8_t pool[WEFT_SHM_POOL_SIZE];
+	struct weft_shm_bell bell;
 };
 
 #endif

@@ -37,12 +37,15 @@ bool weft_shm_lend(struct weft_shm_link *link, struct weft_op *op, enum weft_shm
 	atomic_store_explicit(&weft_shm_next_command(link)->claim, 0, memory_order_relaxed);
 	transfer->slot = link->lending.free_slots[link->lending.lent_count++];
 	transfer->lent = op->send.announced = true;
+	transfer->kind = kind;
 	link->lending.is_lent[transfer->slot] = true;
 	link->lending.senders[transfer->slot] = op;
 	weft_list_detach(&op->link);
 	if (transfer->asked)
 		weft_shm_publish_header(link, &(struct weft_header){.tag = op->send.receive_token},
 					WEFT_SHM_LEND, kind, transfer->slot);
+	else if (transfer->pushed)
+		weft_shm_publish_header(link, &op->header, WEFT_SHM_PUSH, kind, transfer->slot);
 	else
 		weft_shm_publish_header(link, &op->header, kind, 0, transfer->slot);
 	weft_shm_link_schedule(link);
@@ -101,6 +104,10 @@ static int take_return(struct weft_shm_link *link, uint64_t word)
 		return weft_fail(-EPROTO, "it made a request of unknown kind %u", kind);
 	link->lending.is_lent[slot] = false;
 	link->lending.free_slots[--link->lending.lent_count] = slot;
+	if (word & WEFT_SHM_WORD_WAS_PUSHED)
+		link->push.misses = 0;
+	else if (op && op->protocol == &weft_shm_push)
+		op->protocol = weft_shm_protocols[weft_shm_transfer_of(op)->kind];
 	if (op)
 		weft_tx_done(op, weft_status_from_peer(WEFT_SHM_WORD_SECOND(word)));
 	return 0;
@@ -135,7 +142,7 @@ int weft_shm_take_returns(struct weft_shm_link *link)
 
 static uint8_t slot_of(struct weft_rts *rts)
 {
-	return *(uint8_t *)weft_rts_detail(rts);
+	return ((struct weft_shm_rts_detail *)weft_rts_detail(rts))->slot;
 }
 
 int weft_shm_borrow(struct weft_shm_link *link, uint8_t slot)
@@ -146,15 +153,21 @@ int weft_shm_borrow(struct weft_shm_link *link, uint8_t slot)
 	return 0;
 }
 
-void weft_shm_post_return(struct weft_shm_link *link, enum weft_shm_kind kind, uint8_t slot,
-			  int status)
+static void post(struct weft_shm_link *link, enum weft_shm_kind kind, uint8_t slot, int status,
+		 uint64_t flags)
 {
 	uint32_t position = link->lending.returns_written++;
 
 	link->lending.is_borrowed[slot] = kind != WEFT_SHM_RETURN;
 	atomic_store(&link->in->returns[position % WEFT_SHM_RETURNS],
-		     WEFT_SHM_WORD(position, kind, slot, (uint8_t)-status));
+		     WEFT_SHM_WORD(position, kind, slot, (uint8_t)-status) | flags);
 	weft_shm_notify(link, WEFT_SHM_WANTS_NEWS);
+}
+
+void weft_shm_post_return(struct weft_shm_link *link, enum weft_shm_kind kind, uint8_t slot,
+			  int status)
+{
+	post(link, kind, slot, status, 0);
 }
 
 int weft_shm_take_rts(struct weft_link *base, void *frame)
@@ -162,16 +175,17 @@ int weft_shm_take_rts(struct weft_link *base, void *frame)
 	struct weft_shm_link *link = weft_shm_link_of(base);
 	const struct weft_shm_frame *at = frame;
 	struct weft_header header = weft_shm_read_header(at->cell);
-	uint8_t slot = WEFT_SHM_WORD_SECOND(at->word);
-	int err = weft_shm_borrow(link, slot);
+	struct weft_shm_rts_detail detail = {WEFT_SHM_WORD_SECOND(at->word),
+					     WEFT_SHM_WORD_FIRST(at->word)};
+	int err = weft_shm_borrow(link, detail.slot);
 
 	if (err)
 		return err;
 	header.kind = WEFT_FRAME_RTS;
 	err = weft_rx_announce(base, &header, weft_shm_protocols[WEFT_SHM_WORD_KIND(at->word)],
-			       (struct iovec){&slot, 1});
+			       (struct iovec){&detail, sizeof(detail)});
 	if (err)
-		link->lending.is_borrowed[slot] = false;
+		link->lending.is_borrowed[detail.slot] = false;
 	return err;
 }
 
@@ -189,8 +203,8 @@ int weft_shm_give_back(struct weft_link *base, struct weft_rts *rts, int status)
 		status = weft_status_from_peer(atomic_load(&link->in->goodbye));
 	/* A link that ends tells the sender why, and more exactly. */
 	if (!status || !base->status)
-		weft_shm_post_return(link, WEFT_SHM_RETURN, slot_of(rts),
-				     weft_status_for_peer(base->peer, status));
+		post(link, WEFT_SHM_RETURN, slot_of(rts), weft_status_for_peer(base->peer, status),
+		     rts->protocol == &weft_shm_push ? WEFT_SHM_WORD_WAS_PUSHED : 0);
 	return status;
 }
 

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "mem/segment.h"
-#include "shm/ring.h"
+#include "shm/bulk.h"
 #include "shm/sharing.h"
 #include "shm/socket.h"
 
@@ -33,12 +33,13 @@ static int create(struct weft_shm *shm, void *map, int fd, struct weft_shm_link 
 	link->out->cookie = link->cookie;
 	link->group = shm->next_group++ % WEFT_SHM_BELL_GROUPS;
 	link->tx_limit = WEFT_SHM_CELLS;
-	link->data_limit = WEFT_SHM_DATA_SIZE;
+	link->data_limit = WEFT_SHM_WINDOW;
 	link->peer_wake_fd = link->peer_heap_fd = -1;
 	link->made = link->accepted = (struct weft_shm_socket){.watch.fd = -1, .link = link};
 	link->packets_due = WEFT_SHM_BIT(WEFT_SHM_HELLO);
 	stop_reading(link);
 	weft_list_init(&link->in_set);
+	weft_list_init(&link->in_holders);
 	weft_list_init(&link->in_unfinished);
 	weft_list_init(&link->in_passing);
 	weft_list_init(&link->in_sharing);
@@ -78,6 +79,8 @@ void weft_shm_link_release(struct weft_link *base)
 {
 	struct weft_shm_link *link = weft_shm_link_of(base);
 
+	/* The peer may still read sends that have completed. */
+	weft_shm_bulk_evict(link);
 	weft_list_unlink(&link->in_set);
 	weft_list_unlink(&link->in_unfinished);
 	weft_list_unlink(&link->in_sharing);
@@ -92,7 +95,7 @@ void weft_shm_link_release(struct weft_link *base)
 	weft_fd_close(&link->peer_wake_fd);
 	weft_segment_unmap(link->out, sizeof(*link->out));
 	weft_segment_unmap(link->in, sizeof(*link->in));
-	weft_segment_unmap(link->peer_bell, sizeof(*link->peer_bell));
+	weft_segment_unmap(link->peer_commons, sizeof(*link->peer_commons));
 	free(link);
 }
 

@@ -12,6 +12,24 @@
 #include "shm/layout.h"
 #include "shm/protocols.h"
 
+/* The endpoint's side of its bulk pool. Positions count up for ever, and wrap. */
+struct weft_shm_bulk {
+	uint8_t *pool;
+	uint32_t head;
+	uint32_t limit;   /* As far as was known to be free. */
+	uint32_t owned;   /* How far its lines have been taken from their readers. */
+	uint32_t spilled; /* The bytes that found no room since the limit last moved. */
+	struct weft_list holders; /* Links that may have unread payloads in it. */
+	struct weft_shm_filler filler;
+};
+
+/* A link's spill area fills from its start, and is empty again once all of it has been read. */
+struct weft_shm_spill {
+	uint32_t used;
+	uint32_t last_cell; /* Whose payload is in it. */
+	uint32_t touched;   /* The bytes that have pages. */
+};
+
 struct weft_shm {
 	struct weft_source source;
 	struct weft_list hot; /* The links that are polled. The others ring the bell. */
@@ -24,7 +42,10 @@ struct weft_shm {
 	unsigned patrols;
 	bool bell_suspect; /* A peer that broke the protocol may still have it mapped. */
 	struct weft_alarm bell_review;
-	int bell_fd;
+	struct weft_shm_commons *commons;
+	int commons_fd;
+	struct weft_shm_bulk bulk;
+	void *bounce; /* Holds one payload from a peer's pool. */
 
 	struct weft_listener listener;
 	struct weft_listener_socket socket;
@@ -62,11 +83,13 @@ struct weft_shm_link {
 	struct weft_shm_segment *in; /* NULL until the peer's segment has come. */
 	struct weft_shm *shm;
 
-	uint32_t data_start; /* Of the payload being written. */
-	uint32_t data_head;
+	uint32_t data_head; /* The bytes of all payloads sent. */
 	uint32_t data_limit;
-	uint32_t data_owned; /* How far its lines have been taken from the reader. */
-	uint32_t rx_data;    /* The end of the last payload read. */
+	uint32_t data_read, cells_read; /* By the peer, when we last looked. */
+	struct weft_shm_spill spill;
+	struct weft_list in_holders;
+	bool peer_has_pool;
+	uint32_t rx_data; /* The bytes of all payloads read. */
 	uint32_t rx_data_published;
 	uint32_t rx_head_at_sweep;
 	uint32_t rx_head_at_inject;
@@ -75,9 +98,9 @@ struct weft_shm_link {
 	bool gates_awaited; /* The peer is inside a gate that we have closed. */
 	uint64_t consumed_seen;
 	uint32_t accesses_ended_seen;
-	struct weft_shm_filler filler;
 
 	struct weft_shm_lending lending;
+	struct weft_shm_push push;
 
 	pid_t pid; /* From the kernel; 0 if the peer is in a pid namespace that we cannot see. */
 	uint32_t methods;
@@ -88,7 +111,7 @@ struct weft_shm_link {
 
 	unsigned group;
 	unsigned peer_group;
-	struct weft_shm_bell *peer_bell;
+	struct weft_shm_commons *peer_commons;
 	int peer_wake_fd;
 	int out_fd;           /* Until the peer has our segment, or it is in flight. */
 	bool dialled;         /* The socket that we made is connected. */
@@ -212,6 +235,8 @@ void weft_shm_handshake_init(struct weft_shm *shm);
 void weft_shm_advance(struct weft_shm_link *link);
 /* The same in the next turn; or, if @err is set, after a pause. */
 void weft_shm_advance_later(struct weft_shm_link *link, int err);
+/* Tries again to send our bell, if it has stayed behind. */
+void weft_shm_offer_bell(struct weft_shm_link *link);
 /* Maps the segment of a hello. *@segment is NULL if it has to be asked for. */
 int weft_shm_map_segment(struct weft_shm_inbox *inbox, pid_t pid,
 			 struct weft_shm_segment **segment);

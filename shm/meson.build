@@ -1,5 +1,6 @@
 shm_sources = files(
   'accept.c',
+  'bulk.c',
   'control.c',
   'deferred.c',
   'dial.c',
@@ -12,8 +13,10 @@ shm_sources = files(
   'lend.c',
   'link.c',
   'packets.c',
+  'payload.c',
   'poll.c',
   'protocols.c',
+  'push.c',
   'replay.c',
   'ring.c',
   'rma.c',

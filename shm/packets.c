@@ -74,7 +74,7 @@ static bool may_pass_past_share(struct weft_shm *shm)
 	if (!shm->extra_hellos && now >= shm->crowded_until) {
 		getrlimit(RLIMIT_NOFILE, &limit);
 		if (limit.rlim_cur <= TRIED_LIMIT_MAX &&
-		    weft_shm_could_pass(shm->bell_fd, limit.rlim_cur / 4 * 3))
+		    weft_shm_could_pass(shm->commons_fd, limit.rlim_cur / 4 * 3))
 			shm->extra_hellos = SHARE_FOR_FILE;
 		else
 			shm->crowded_until = now + WEFT_SECOND;
@@ -155,7 +155,7 @@ int weft_shm_send_packet(struct weft_shm_link *link, enum weft_shm_packet_kind k
 		/* If it does not go now, the peer's next nudge brings another try. */
 		if (!(link->packets_sent & WEFT_SHM_BIT(kind)) &&
 		    may_pass(shm, 2, link->nudged ? SHARE_FOR_MISSED_BELL : SHARE_FOR_BELL))
-			send_with(link, kind, (int[]){shm->bell_fd, shm->reactor->wake_fd}, 2);
+			send_with(link, kind, (int[]){shm->commons_fd, shm->reactor->wake_fd}, 2);
 		return 0;
 	default:
 		return send_with(link, kind, NULL, 0);

@@ -3,11 +3,14 @@
  * and their peers ring the bell; before a sleep, that is all of them.
  */
 #include "core/receive.h"
+#include "shm/bulk.h"
 #include "shm/inline.h"
 #include "shm/sharing.h"
 #include "shm/socket.h"
 
 #define CELLS_PER_TURN 64
+/* A quiet link keeps the pages for one message, which a crowded pool may send it each time. */
+#define SPILL_KEPT WEFT_SHM_EAGER_MAX
 #define POLLS_PER_SWEEP 4096
 /* With more links, departures share a review of the bell, which waits this long for each link. */
 #define LINKS_REVIEWED_AT_ONCE 64
@@ -44,6 +47,8 @@ void weft_shm_link_schedule(struct weft_shm_link *link)
 /* Returns false if the link has work. One with no hello yet is woken by its socket. */
 static bool cool(struct weft_shm_link *link)
 {
+	if (link->spill.touched > SPILL_KEPT)
+		weft_shm_trim_spill(link);
 	/* See weft_shm_notify() for the other half. */
 	if (link->in)
 		atomic_store(&link->in->armed,
@@ -87,13 +92,14 @@ static void heat_callers(struct weft_shm *shm, uint64_t rung)
 
 void weft_shm_ring_bell(struct weft_shm_link *link)
 {
-	struct weft_shm_bell *bell = link->peer_bell;
 	uint32_t interests = atomic_exchange(&link->out->armed, 0);
 
-	if (!bell) {
+	if (!link->peer_commons) {
 		weft_shm_socket_say(weft_shm_main_socket(link), WEFT_SHM_NUDGE);
 		return;
 	}
+	struct weft_shm_bell *bell = &link->peer_commons->bell;
+
 	/* The reader sets `sleeping` and then reads `rung`, so one of us sees the other. */
 	atomic_fetch_or(&bell->rung, UINT64_C(1) << link->peer_group);
 	if (atomic_load(&bell->sleeping) || (interests & WEFT_SHM_WANTS_WAKE))
@@ -210,6 +216,8 @@ static WEFT_NOINLINE int take_one(struct weft_shm_link *link)
 	    link->rx_cell != cell)
 		return 0;
 	move_to(link, link->rx_head + 1);
+	if (link->rx_data - link->rx_data_published >= WEFT_SHM_PUBLISH_DATA)
+		weft_shm_publish_consumed(link);
 	return 1;
 }
 
@@ -269,13 +277,20 @@ static WEFT_NOINLINE int take_some(struct weft_shm_link *link, int limit)
 	return take_some_inline(link, (uint32_t)limit);
 }
 
+WEFT_INLINE int pause_reading(struct weft_shm_link *link, int count)
+{
+	if (link->rx_data != link->rx_data_published)
+		weft_shm_publish_consumed(link);
+	return count;
+}
+
 int weft_shm_read_cells(struct weft_shm_link *link, int limit)
 {
 	int count = 0;
 
 	for (int taken = 1; taken && count < limit && has_cell(link); count += taken)
 		taken = take_some(link, limit - count);
-	return count;
+	return pause_reading(link, count);
 }
 
 /*
@@ -285,7 +300,7 @@ int weft_shm_read_cells(struct weft_shm_link *link, int limit)
 static WEFT_NOINLINE int take_first(struct weft_shm_link *link)
 {
 	link->streak = true;
-	return take_some_inline(link, 1);
+	return pause_reading(link, take_some_inline(link, 1));
 }
 
 WEFT_INLINE int poll_link(struct weft_shm_link *link)

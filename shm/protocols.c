@@ -7,6 +7,7 @@ const struct weft_protocol *const weft_shm_protocols[WEFT_SHM_CELL_KINDS] = {
 	[WEFT_SHM_IPC] = &weft_shm_ipc.base,    [WEFT_SHM_DEFERRED] = &weft_shm_deferred,
 	[WEFT_SHM_CONTROL] = &weft_shm_control, [WEFT_SHM_CHUNK] = &weft_shm_sar,
 	[WEFT_SHM_LEND] = &weft_shm_deferred,   [WEFT_SHM_DROP] = &weft_shm_ipc.base,
+[WEFT_SHM_PUSH] = &weft_shm_push, [WEFT_SHM_PUSHED] = &weft_shm_push,
 };
 
 const struct weft_protocol *weft_shm_choose_copier(const struct weft_shm_link *link)
@@ -32,7 +33,7 @@ const struct weft_protocol *weft_shm_choose_lender(const struct weft_shm_link *l
 const struct weft_protocol *
 weft_shm_choose(struct weft_link *base, const struct weft_header *header, const struct weft_op *op)
 {
-	const struct weft_shm_link *link = weft_shm_link_of(base);
+	struct weft_shm_link *link = weft_shm_link_of(base);
 
 	if (header->kind == WEFT_FRAME_MESSAGE)
 		return header->length <= WEFT_SHM_INLINE_MAX &&
@@ -41,6 +42,8 @@ weft_shm_choose(struct weft_link *base, const struct weft_header *header, const 
 			       : &weft_shm_inject;
 	if (header->kind != WEFT_FRAME_RTS)
 		return &weft_shm_control;
+	if (weft_shm_should_push(link, op))
+		return &weft_shm_push;
 	return link->lending.lent_count < WEFT_SHM_UNASKED_COMMANDS
 		       ? weft_shm_choose_lender(link, op)
 		       : &weft_shm_deferred;

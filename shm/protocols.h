@@ -26,6 +26,22 @@ struct weft_shm_lending {
 	struct weft_op *senders[WEFT_SHM_COMMANDS]; /* NULL once the send needs it no more. */
 };
 
+struct weft_shm_push {
+	uint32_t misses; /* The sender's: messages since one came by its chunks. */
+	/* The receiver's, about the last RTS that chunks follow. */
+	uint8_t slot;
+	bool awaits_match; /* No receive has it, and no chunk has been dropped. */
+	uint64_t receive;  /* The token of the one that takes the chunks, or 0. */
+	uint64_t patient_until;
+};
+
+/* What a receiver keeps of an RTS. */
+struct weft_shm_rts_detail {
+	uint8_t slot;     /* Of its command. */
+	uint8_t fallback; /* If it is pushed: a kind. */
+	uint16_t number;  /* If it is deferred. */
+};
+
 /* What either side keeps about a large message. */
 struct weft_shm_transfer {
 	struct weft_cache_entry *handle; /* With ipc: of our allocation, */
@@ -36,9 +52,13 @@ struct weft_shm_transfer {
 	};
 	int stop_status; /* What a receive ends with, once the sender is writing no slice. */
 	uint8_t slot;    /* Of its command. */
+	uint8_t kind;    /* A send: the protocol that it was lent for. */
 	bool lent;       /* A send: the receiver has that command. */
 	bool asked;      /* A send: it was deferred, and a receive has asked for a command. */
 	bool shared;     /* A receive: the sender has been allowed to write its buffer. */
+	bool pushed;     /* A send: chunks follow its RTS. */
+	bool watched;    /* A pushed receive that is on `fetching`, in case the chunks stop. */
+	bool suspect;    /* If it goes on by sar, its buffer may be the cause. */
 };
 
 static inline struct weft_shm_transfer *weft_shm_transfer_of(struct weft_op *op)
@@ -47,7 +67,7 @@ static inline struct weft_shm_transfer *weft_shm_transfer_of(struct weft_op *op)
 }
 
 extern const struct weft_protocol weft_shm_inline, weft_shm_inject, weft_shm_sar, weft_shm_deferred,
-	weft_shm_control;
+	weft_shm_push, weft_shm_control;
 /* By the kind of a cell. */
 extern const struct weft_protocol *const weft_shm_protocols[WEFT_SHM_CELL_KINDS];
 
@@ -61,6 +81,16 @@ const struct weft_protocol *weft_shm_choose_lender(const struct weft_shm_link *l
 const struct weft_protocol *weft_shm_choose_copier(const struct weft_shm_link *link);
 /* Hands a cell to its protocol. Returns false if the cell must stay. */
 bool weft_shm_take_cell(struct weft_shm_link *link, struct weft_shm_cell *cell, uint64_t word);
+
+/* shm/push.c */
+
+bool weft_shm_should_push(struct weft_shm_link *link, const struct weft_op *op);
+
+/* shm/sar.c */
+
+/* Sends up to @most more bytes of @op, and returns how many. The last take it off its list. */
+size_t weft_shm_put_chunks(struct weft_shm_link *link, struct weft_op *op, enum weft_shm_kind kind,
+			   size_t most);
 
 /* shm/work.c */
 
@@ -81,7 +111,7 @@ int weft_shm_take_returns(struct weft_shm_link *link);
 void weft_shm_withdraw(struct weft_link *base, struct weft_op *op, int status);
 void weft_shm_release_send(struct weft_link *base, struct weft_op *op);
 
-/* The receiver's side. The detail of an RTS is the slot of its command. */
+/* The receiver's side. */
 
 int weft_shm_borrow(struct weft_shm_link *link, uint8_t slot);
 void weft_shm_post_return(struct weft_shm_link *link, enum weft_shm_kind kind, uint8_t slot,

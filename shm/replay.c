@@ -9,17 +9,18 @@ static void *frame_in(struct weft_shm_segment *segment, uint32_t position,
 {
 	struct weft_shm_cell *cell = &segment->cells[position];
 	uint64_t word = atomic_load(&cell->word);
-	size_t offset = cell->data_position % WEFT_SHM_DATA_SIZE;
+	size_t offset = atomic_load(&cell->place);
 
 	if (WEFT_SHM_WORD_KIND(word) == WEFT_SHM_INLINE) {
 		*header = weft_shm_inline_header(cell, word);
 		return header->length <= WEFT_SHM_INLINE_MAX ? cell->payload : NULL;
 	}
 	*header = weft_shm_read_header(cell);
-	if (WEFT_SHM_WORD_KIND(word) != WEFT_SHM_INJECT ||
-	    header->length > weft_min(WEFT_ACTIVE_MAX, WEFT_SHM_DATA_SIZE - offset))
+	/* A link uses the pool only once its peer has read it. */
+	if (WEFT_SHM_WORD_KIND(word) != WEFT_SHM_INJECT || header->length > WEFT_ACTIVE_MAX ||
+	    !weft_within(WEFT_SHM_WINDOW, offset, header->length))
 		return NULL;
-	return segment->data + offset;
+	return segment->spill + offset;
 }
 
 static int replay_cell(struct weft_shm_link *link, uint32_t position)

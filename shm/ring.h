@@ -1,15 +1,15 @@
-/* The cell ring and the data ring of a segment, and telling a reader that has stopped polling. */
+/* The cell ring of a segment, and telling a reader that has stopped polling. */
 #ifndef WEFT_SHM_RING_H
 #define WEFT_SHM_RING_H
 
 #include "shm/link.h"
 
-/* A reader says how far it has come only this often, so that the line stays with the sender. */
+/*
+ * A reader says how far it has come only this often, so that the line stays with it. After payloads
+ * it does so whenever it stops reading, too, since the sender's other peers may want their room.
+ */
 #define WEFT_SHM_PUBLISH_CELLS (WEFT_SHM_CELLS / 4)
-#define WEFT_SHM_PUBLISH_DATA (WEFT_SHM_DATA_SIZE / 8)
-
-/* Between payloads, so that the reader's hardware prefetch does not take the next one's lines. */
-#define WEFT_SHM_DATA_GAP 1024
+#define WEFT_SHM_PUBLISH_DATA (WEFT_SHM_WINDOW / 8)
 
 /* How many cells are taken from the reader at a time, and how far ahead. */
 #define WEFT_SHM_OWN_CELLS 8
@@ -33,19 +33,21 @@ static inline void weft_shm_tell_access_ended(struct weft_shm_link *link)
 	weft_shm_notify(link, WEFT_SHM_WANTS_NEWS);
 }
 
-/* These return false, and see to it that the link is resumed, when there is no room. */
-bool weft_shm_find_cell(struct weft_shm_link *link);
-/* A cell and @length bytes of data, while leaving @spare bytes for others. */
-bool weft_shm_find_data(struct weft_shm_link *link, size_t length, uint32_t spare, void **data);
-/*
- * Takes the lines of the next payload from the reader while this message is on its way, which
- * halves the latency of the next one. It stores: a prefetch does not take a line that is shared.
- */
-void weft_shm_own_next_data(struct weft_shm_link *link, size_t length);
+/* Learns how far the reader has come. Returns false if the link is ending. */
+bool weft_shm_refresh(struct weft_shm_link *link);
+/* Sees to it that the link is resumed once the reader has come further. */
+void weft_shm_block(struct weft_shm_link *link);
+bool weft_shm_find_cell_slow(struct weft_shm_link *link);
 
 WEFT_INLINE bool weft_shm_has_cell(const struct weft_shm_link *link)
 {
 	return link->tx_head != link->tx_limit;
+}
+
+/* Returns false, and blocks the link, if there is no room. */
+WEFT_INLINE bool weft_shm_find_cell(struct weft_shm_link *link)
+{
+	return likely(weft_shm_has_cell(link)) || weft_shm_find_cell_slow(link);
 }
 
 WEFT_INLINE struct weft_shm_cell *weft_shm_next_cell(const struct weft_shm_link *link)
@@ -85,11 +87,6 @@ void weft_shm_publish_header(struct weft_shm_link *link, const struct weft_heade
 			     enum weft_shm_kind kind, uint8_t subkind, uint8_t slot);
 struct weft_header weft_shm_read_header(const struct weft_shm_cell *cell);
 
-/* The @length bytes that @cell points at, or NULL if they are not all in the data ring. */
-void *weft_shm_data_of(struct weft_shm_link *link, const struct weft_shm_cell *cell, size_t length,
-		       uint32_t *end);
-/* The data up to @end may be used again. */
-void weft_shm_release_data(struct weft_shm_link *link, uint32_t end);
 void weft_shm_publish_consumed(struct weft_shm_link *link);
 
 #endif

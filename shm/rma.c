@@ -65,7 +65,7 @@ static void await(struct weft_link *base)
 }
 
 static const struct weft_protocol mapped = {.name = "shm-mapped",
-					    .tally = WEFT_TALLY(WEFT_SHM_DEFERRED + 1)};
+					    .tally = WEFT_TALLY(WEFT_SHM_PUSH + 1)};
 
 const struct weft_rma_ops weft_shm_rma = {
 	.pack_rkey = pack_rkey, .mapped = &mapped, .map = map, .await = await};

@@ -1,15 +1,11 @@
 /*
- * The sar protocol: after the receiver's CTS, the sender copies chunks into the data ring while the
+ * The sar protocol: after the receiver's CTS, the sender copies chunks into the bulk pool while the
  * receiver copies them out. Other messages pass between the chunks.
  */
-#include "shm/ring.h"
+#include "shm/bulk.h"
+#include "shm/single_copy.h"
 
-#define CHUNK (32 * WEFT_KIB)
-/* Chunks leave this much of the data ring to other messages. */
-#define SPARE (WEFT_ACTIVE_MAX + WEFT_SHM_EAGER_MAX)
-
-_Static_assert(WEFT_SHM_PUBLISH_DATA + WEFT_SHM_DATA_GAP + 2 * CHUNK + SPARE <= WEFT_SHM_DATA_SIZE,
-	       "a blocked transfer is always released");
+#define BYTES_PER_ADVANCE KNOB(ADV, 128 * WEFT_KIB)
 
 /* Only the command's claim word is used, so that both sides agree on a cancel. */
 static bool sar_lend(struct weft_link *link, struct weft_op *op)
@@ -17,50 +13,73 @@ static bool sar_lend(struct weft_link *link, struct weft_op *op)
 	return weft_shm_lend(weft_shm_link_of(link), op, WEFT_SHM_SAR);
 }
 
-static size_t sar_push(struct weft_link *base, struct weft_op *op)
+size_t weft_shm_put_chunks(struct weft_shm_link *link, struct weft_op *op, enum weft_shm_kind kind,
+			   size_t most)
 {
-	struct weft_shm_link *link = weft_shm_link_of(base);
-	struct weft_header chunk = {
-		.tag = op->send.receive_token,
-		.length = weft_min(op->transfer.length - op->transfer.moved, CHUNK)};
-	void *data;
+	struct weft_header chunk = {.tag = op->send.receive_token};
+	struct weft_transfer *transfer = &op->transfer;
+	size_t start = transfer->moved, end = weft_min(transfer->length, start + most);
 
-	if (!weft_shm_find_data(link, chunk.length, SPARE, &data))
-		return 0;
-	weft_shm_fill(&link->filler, data, weft_op_iov(op), op->transfer.moved, chunk.length);
-	weft_shm_publish_header(link, &chunk, WEFT_SHM_CHUNK, 0, 0);
-	op->transfer.moved += chunk.length;
-	if (op->transfer.moved < op->transfer.length)
-		return chunk.length;
-	weft_list_detach(&op->link);
+	for (; transfer->moved < end; transfer->moved += chunk.length) {
+		chunk.length = weft_min(end - transfer->moved, KNOB(CH, WEFT_SHM_CHUNK_MAX));
+		if (!weft_shm_put(link, kind, &chunk, weft_op_iov(op), transfer->moved))
+			break;
+	}
+	if (transfer->moved == transfer->length)
+		weft_list_detach(&op->link);
+	return transfer->moved - start;
+}
+
+/* Single copy may have failed for a bad buffer, which would crash the CPU's copy. */
+static bool is_sound(struct weft_op *op, size_t length, bool writing)
+{
+	return !weft_shm_transfer_of(op)->suspect ||
+	       weft_shm_pages_are_sound(weft_op_iov(op), op->transfer.moved,
+					weft_min(length, op->transfer.length - op->transfer.moved),
+					writing);
+}
+
+static size_t sar_advance(struct weft_link *link, struct weft_op *op)
+{
+	if (!is_sound(op, BYTES_PER_ADVANCE, false)) {
+		weft_op_cancel(op, -EFAULT);
+		return 1;
+	}
+	size_t bytes =
+		weft_shm_put_chunks(weft_shm_link_of(link), op, WEFT_SHM_CHUNK, BYTES_PER_ADVANCE);
+
 	/* A message ends with the return of its command. A part of a staged one has none. */
-	if (!weft_shm_transfer_of(op)->lent)
+	if (op->transfer.moved == op->transfer.length && !weft_shm_transfer_of(op)->lent)
 		weft_tx_done(op, 0);
-	return chunk.length;
+	return bytes;
 }
 
 static int sar_take(struct weft_link *base, void *frame)
 {
 	struct weft_shm_link *link = weft_shm_link_of(base);
 	const struct weft_shm_frame *at = frame;
-	size_t length = at->cell->length;
-	uint32_t end;
+	struct weft_shm_payload payload;
+	struct weft_op *op;
 
 	if (WEFT_SHM_WORD_KIND(at->word) != WEFT_SHM_CHUNK)
 		return weft_shm_take_rts(base, frame);
-	void *data = weft_shm_data_of(link, at->cell, length, &end);
-	int err = data ? weft_rx_take_data(base, at->cell->tag, data, length) : -EPROTO;
+	int err = weft_shm_payload_find(link, at->cell, at->cell->length, &payload);
 
-	if (!err)
-		weft_shm_release_data(link, end);
-	return err;
+	if (err || (err = weft_rx_find_streamed(base, at->cell->tag, payload.length, &op)))
+		return err;
+	if (op && !is_sound(op, payload.length, true)) {
+		weft_op_cancel(op, -EFAULT);
+		op = NULL;
+	}
+	weft_shm_take_chunk(link, &payload, op);
+	return 0;
 }
 
 const struct weft_protocol weft_shm_sar = {
 	.name = "shm-sar",
 	.tally = WEFT_TALLY(WEFT_SHM_SAR),
 	.tx = {.start = sar_lend,
-	       .advance = sar_push,
+	       .advance = sar_advance,
 	       .cancel = weft_shm_withdraw,
 	       .release = weft_shm_release_send},
 	.rx = {.take = sar_take,

@@ -19,4 +19,11 @@ uint32_t weft_shm_peer_methods(const struct weft_shm_link *link);
 int weft_shm_single_copy(struct weft_shm_link *link, enum weft_shm_method method,
 			 const struct weft_shm_slice *slices, size_t count);
 
+/*
+ * Could the CPU read these bytes, or write them? The second may change some. One asks the kernel
+ * about each page, and the other about the first and last byte of each buffer alone.
+ */
+bool weft_shm_pages_are_sound(struct weft_iov iov, size_t offset, size_t length, bool writing);
+bool weft_shm_ends_are_sound(struct weft_iov iov, size_t length, bool writing);
+
 #endif

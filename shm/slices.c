@@ -8,7 +8,7 @@
 /* For a lone message below this, asking the sender to copy too costs more than it saves. */
 #define SHARE_FROM (64 * WEFT_KIB)
 
-/* In stop_status: single copy has stopped working. */
+/* In stop_status: the receive goes on by sar. */
 #define FALL_BACK (-EPERM)
 
 /* One slice from each of several transfers, so that one system call can copy them all. */
@@ -154,7 +154,12 @@ void weft_shm_slices_begin(struct weft_shm_link *link, struct weft_op *op, enum 
 {
 	struct weft_shm_command *command = &link->in->commands[weft_shm_transfer_of(op)->slot];
 
-	atomic_fetch_or(&command->claim, slice_count(op) * WEFT_SHM_CLAIM_ONE_BACK);
+	/* Pushed chunks may have brought the first slices. */
+	uint32_t front = (uint32_t)(op->transfer.moved / slice_size(op));
+
+	weft_shm_transfer_of(op)->slices_claimed = front;
+	atomic_fetch_or(&command->claim, front * WEFT_SHM_CLAIM_ONE_FRONT +
+						 slice_count(op) * WEFT_SHM_CLAIM_ONE_BACK);
 	if (!shared)
 		return;
 	weft_shm_transfer_of(op)->shared = true;
@@ -225,6 +230,17 @@ static bool claim_front(struct weft_shm_link *link, struct weft_op *op,
 	return true;
 }
 
+/* The kernel refuses a bad buffer, and one that it cannot pin, alike. sar tells them apart. */
+static void note_status(struct weft_op *op, int status)
+{
+	struct weft_shm_transfer *transfer = weft_shm_transfer_of(op);
+
+	transfer->suspect = status == -EFAULT && op->protocol == &weft_shm_iov.base;
+	transfer->stop_status = transfer->suspect ? FALL_BACK : status;
+	if (transfer->suspect)
+		weft_peer_note(op->peer, "single copy: the kernel has refused a buffer");
+}
+
 size_t weft_shm_slices_read(struct weft_link *base, struct weft_op *op)
 {
 	struct weft_shm_link *link = weft_shm_link_of(base);
@@ -250,7 +266,7 @@ size_t weft_shm_slices_read(struct weft_link *base, struct weft_op *op)
 			return 1;
 		copy_batch(link, WEFT_SHM_READS, &batch);
 		for (size_t i = 0; i < batch.count; i++)
-			weft_shm_transfer_of(batch.at[i].op)->stop_status = batch.status[i];
+			note_status(batch.at[i].op, batch.status[i]);
 		copied = batch.bytes;
 		claim = atomic_load(word);
 	} else if (claim & WEFT_SHM_CLAIM_WRITING) {

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "mem/segment.h"
+#include "shm/bulk.h"
 #include "shm/sharing.h"
 #include "shm/shm.h"
 #include "shm/single_copy.h"
@@ -22,6 +23,14 @@ static void shm_gate_left(struct weft_link *link)
 	weft_shm_tell_access_ended(weft_shm_link_of(link));
 }
 
+static void free_shm(struct weft_shm *shm)
+{
+	weft_segment_unmap(shm->commons, sizeof(*shm->commons));
+	weft_fd_close(&shm->commons_fd);
+	free(shm->bounce);
+	free(shm);
+}
+
 static void shm_destroy(struct weft_transport *transport)
 {
 	struct weft_shm *shm = weft_shm_of(transport);
@@ -31,9 +40,7 @@ static void shm_destroy(struct weft_transport *transport)
 	weft_alarm_stop(&shm->reactor->scheduler, &shm->retry);
 	weft_alarm_stop(&shm->reactor->scheduler, &shm->bell_review);
 	weft_source_remove(shm->reactor, &shm->source);
-	weft_segment_unmap(shm->bell, sizeof(*shm->bell));
-	weft_fd_close(&shm->bell_fd);
-	free(shm);
+	free_shm(shm);
 }
 
 const struct weft_transport_ops weft_shm_ops = {
@@ -55,20 +62,24 @@ const struct weft_transport_ops weft_shm_ops = {
 int weft_shm_open(struct weft_endpoint *endpoint, struct weft_transport **transport)
 {
 	struct weft_shm *shm = calloc(1, sizeof(*shm));
-	void *bell;
+	void *commons = NULL;
 
 	if (!shm)
 		return weft_fail_memory();
 	shm->transport = (struct weft_transport){&weft_shm_ops, endpoint};
 	shm->reactor = weft_reactor_of(endpoint->scheduler);
-	int err = weft_segment_create("weft-bell", sizeof(*shm->bell), &shm->bell_fd, &bell);
+	int err = weft_segment_create("weft-commons", sizeof(*shm->commons), &shm->commons_fd,
+				      &commons);
 
-	if (err)
-		goto free_shm;
-	shm->bell = bell;
-	err = weft_shm_listen(shm);
-	if (err)
-		goto drop_bell;
+	shm->commons = commons;
+	if (!err && !(shm->bounce = aligned_alloc(WEFT_CACHE_LINE, WEFT_ACTIVE_MAX)))
+		err = weft_fail_memory();
+	if (err || (err = weft_shm_listen(shm))) {
+		free_shm(shm);
+		return err;
+	}
+	shm->bell = &shm->commons->bell;
+	weft_shm_bulk_init(&shm->bulk, shm->commons);
 	weft_shm_allow_ptracer(endpoint);
 	weft_shm_poll_init(shm);
 	weft_shm_handshake_init(shm);
@@ -77,11 +88,4 @@ int weft_shm_open(struct weft_endpoint *endpoint, struct weft_transport **transp
 	endpoint->contact.flags |= WEFT_CONTACT_SHM;
 	*transport = &shm->transport;
 	return 0;
-
-drop_bell:
-	weft_segment_unmap(shm->bell, sizeof(*shm->bell));
-	weft_fd_close(&shm->bell_fd);
-free_shm:
-	free(shm);
-	return err;
 }

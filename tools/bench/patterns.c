@@ -23,7 +23,7 @@ void release_to(const struct memory *memory, void *start)
 void run_begin(struct run *run, const struct job *job, int rank)
 {
 	*run = (struct run){.job = job, .rank = rank, .window = 1};
-	if (job->pattern != PING_PONG)
+	if (job->pattern >= STREAM)
 		for (run->window = WINDOW;
 		     run->window > 1 && run->window * job->size > WINDOW_BYTES;)
 			run->window /= 2;
@@ -32,40 +32,42 @@ void run_begin(struct run *run, const struct job *job, int rank)
 	run->in = allocate_from(job->memory, job->size + (run->window - 1) * run->stride);
 }
 
+/* Two at a time, so that filling and checking cost as little as in a tuned application. */
+typedef uint64_t words __attribute__((vector_size(16)));
+
 /* Every word of every message differs, so that stale and misplaced data both show. */
-static uint64_t word_at(int sender, uint64_t message, size_t offset)
+#define WORD_STEP 0xd1b54a32d192ed03
+
+static words first_words(int sender, uint64_t message)
 {
-	return ((2 * message + (uint64_t)sender + 1) * 0x9e3779b97f4a7c15) ^
-	       (offset * 0xd1b54a32d192ed03);
+	uint64_t first = (2 * message + (uint64_t)sender + 1) * 0x9e3779b97f4a7c15;
+
+	return (words){first, first + WORD_STEP};
 }
 
 void run_fill(struct run *run, char *buffer)
 {
-	size_t size = run->job->size;
-	size_t offset = 0;
-	uint64_t word;
+	size_t size = run->job->size, whole = size - size % sizeof(words);
+	words next = first_words(run->rank, run->sent++);
 
-	for (; offset + sizeof(word) <= size; offset += sizeof(word)) {
-		word = word_at(run->rank, run->sent, offset);
-		memcpy(buffer + offset, &word, sizeof(word));
-	}
-	word = word_at(run->rank, run->sent++, offset);
-	memcpy(buffer + offset, &word, size - offset);
+#pragma GCC unroll 4
+	for (size_t at = 0; at < whole; at += sizeof(next), next += 2 * WORD_STEP)
+		memcpy(buffer + at, &next, sizeof(next));
+	memcpy(buffer + whole, (words[]){next}, size - whole);
 }
 
 void run_check(struct run *run, const char *buffer)
 {
-	size_t size = run->job->size;
+	size_t size = run->job->size, whole = size - size % sizeof(words);
+	words next = first_words(!run->rank, run->received++), found, wrong = {0};
 
-	for (size_t offset = 0; offset < size; offset += sizeof(uint64_t)) {
-		uint64_t word = word_at(!run->rank, run->received, offset);
-
-		if (size - offset < sizeof(word)
-			    ? memcmp(buffer + offset, &word, size - offset) != 0
-			    : memcmp(buffer + offset, &word, sizeof(word)) != 0)
-			die("wrong data near byte %zu of a message of %zu bytes", offset, size);
+#pragma GCC unroll 4
+	for (size_t at = 0; at < whole; at += sizeof(next), next += 2 * WORD_STEP) {
+		memcpy(&found, buffer + at, sizeof(found));
+		wrong |= found ^ next;
 	}
-	run->received++;
+	if (wrong[0] || wrong[1] || memcmp(buffer + whole, (words[]){next}, size - whole) != 0)
+		die("wrong data in a message of %zu bytes", size);
 }
 
 uint64_t run_plan(struct run *run, struct team *team, uint64_t rounds, uint64_t elapsed_ns)
@@ -82,9 +84,8 @@ uint64_t run_plan(struct run *run, struct team *team, uint64_t rounds, uint64_t 
 struct result run_end(struct run *run, uint64_t rounds, uint64_t elapsed_ns)
 {
 	bool ping_pong = run->job->pattern == PING_PONG;
-	struct result result = {
-		.mean_ns = (double)elapsed_ns / (double)(rounds * (ping_pong ? 2 : run->window)),
-	};
+	size_t messages = ping_pong || run->job->pattern == RELAY ? 2 : run->window;
+	struct result result = {.mean_ns = (double)elapsed_ns / (double)(rounds * messages)};
 
 	/* The first sample has nothing before it. */
 	if (ping_pong && !run->rank) {

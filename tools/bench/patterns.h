@@ -27,6 +27,9 @@ struct driver {
 
 enum pattern {
 	PING_PONG,
+	/* In these two each side has one buffer that it fills, and one that it checks. */
+	HALO,   /* Both sides exchange at once. */
+	RELAY,  /* A round trip of blocking sends and receives. */
 	STREAM, /* Windows of sends from one buffer, with an empty reply to each window. */
 	/* One access at a time, while the target polls. */
 	WRITE_AND_FLUSH,
@@ -61,7 +64,7 @@ struct job {
 
 /* Valid in rank 0. */
 struct result {
-	double mean_ns; /* For each message: half a round trip, or its share of a window. */
+	double mean_ns; /* For each message: half a round trip, an exchange, or its share of a window. */
 	double median_ns;
 	double p99_ns;
 };
@@ -133,6 +136,32 @@ PATTERN void ping_pong(const struct driver *driver, struct run *run, uint64_t ro
 	driver->finish();
 }
 
+PATTERN void halo(const struct driver *driver, struct run *run, uint64_t rounds)
+{
+	while (rounds--) {
+		driver->receive(run->in, run->job->size, DATA_TAG);
+		run_fill(run, run->out);
+		driver->send(run->out, run->job->size, DATA_TAG);
+		driver->finish();
+		run_check(run, run->in);
+	}
+}
+
+PATTERN void relay(const struct driver *driver, struct run *run, uint64_t rounds)
+{
+	for (uint64_t hop = 0; hop < 2 * rounds; hop++) {
+		if (hop % 2 == (uint64_t)run->rank) {
+			run_fill(run, run->out);
+			driver->send(run->out, run->job->size, DATA_TAG);
+			driver->finish();
+		} else {
+			driver->receive(run->in, run->job->size, DATA_TAG);
+			driver->finish();
+			run_check(run, run->in);
+		}
+	}
+}
+
 PATTERN void stream(const struct driver *driver, struct run *run, uint64_t rounds)
 {
 	for (uint64_t round = 0; round < rounds; round++) {
@@ -173,6 +202,10 @@ PATTERN void run_rounds(const struct driver *driver, struct run *run, uint64_t r
 {
 	if (run->job->pattern == PING_PONG)
 		ping_pong(driver, run, rounds);
+	else if (run->job->pattern == HALO)
+		halo(driver, run, rounds);
+	else if (run->job->pattern == RELAY)
+		relay(driver, run, rounds);
 	else if (run->job->pattern == STREAM)
 		stream(driver, run, rounds);
 	else if (driver->fetch_add)

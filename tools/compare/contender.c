@@ -31,17 +31,22 @@ static double line_cost(const struct team *team, _Atomic unsigned *ball)
 	return quantile(costs, TRIALS, 0.5);
 }
 
+/* A pattern's name may go on with a variant, as in "halo-mappable". */
 static enum pattern pattern_named(const char *name)
 {
-	if (!strcmp(name, "write-flush"))
-		return WRITE_AND_FLUSH;
-	if (!strcmp(name, "fetch-add"))
-		return FETCH_ADD;
-	if (!strcmp(name, "match-posted"))
-		return MATCH_POSTED;
-	if (!strcmp(name, "match-unexpected"))
-		return MATCH_UNEXPECTED;
-	return strcmp(name, "ping-pong") ? STREAM : PING_PONG;
+	static const char *const names[] = {[PING_PONG] = "ping-pong",
+					    [HALO] = "halo",
+					    [RELAY] = "relay",
+					    [STREAM] = "stream",
+					    [WRITE_AND_FLUSH] = "write-flush",
+					    [FETCH_ADD] = "fetch-add",
+					    [MATCH_POSTED] = "match-posted",
+					    [MATCH_UNEXPECTED] = "match-unexpected"};
+
+	for (size_t i = 0; i < sizeof(names) / sizeof(*names); i++)
+		if (!strncmp(name, names[i], strlen(names[i])))
+			return (enum pattern)i;
+	return STREAM;
 }
 
 int main(int argc, char **argv)
@@ -62,7 +67,7 @@ int main(int argc, char **argv)
 		.refused = refused,
 		.active = !strcmp(argv[2], "stream-active"),
 		.completions = !strcmp(argv[2], "stream-completions"),
-		.mappable = !strcmp(argv[2], "stream-mappable"),
+		.mappable = strstr(argv[2], "-mappable"),
 		.match = !strcmp(argv[2], "match"),
 		.shared = contender_start(&team, 2 * SHARED_SIZE),
 	};

@@ -144,7 +144,7 @@ static ucp_context_h open_context(const struct contest *contest)
 	check(ucp_config_read(NULL, NULL, &config));
 	check(ucp_config_modify(config, "TLS",
 				tcp                ? "tcp"
-				: contest->refused ? "posix,sysv"
+				: contest->refused ? "posix,self"
 						   : "sm"));
 	if (tcp)
 		check(ucp_config_modify(config, "NET_DEVICES", "lo"));
@@ -205,7 +205,7 @@ void contender_open(struct team *team, const struct contest *contest)
 				      .thread_mode = UCS_THREAD_MODE_SINGLE};
 
 	/* With its default segments, UCX moves large messages over TCP at a third of the speed. */
-	if (contest->job.size > 65536) {
+	if (!strcmp(contest->transport, "tcp") && contest->job.size > 65536) {
 		setenv("UCX_TCP_TX_SEG_SIZE", "1M", 0);
 		setenv("UCX_TCP_RX_SEG_SIZE", "1M", 0);
 		setenv("UCX_WARN_UNUSED_ENV_VARS", "n", 0);
