@@ -72,10 +72,11 @@ static bool parse_size(const struct setting *setting, struct weft_text text, uin
 	return parse_scaled(setting, text, units, value);
 }
 
-static bool parse_count_or_never(const struct setting *setting, struct weft_text text,
-				 uint64_t *value)
+/* Or the word that `expected` ends with, which stands for UINT64_MAX. */
+static bool parse_size_or_word(const struct setting *setting, struct weft_text text,
+			       uint64_t *value)
 {
-	if (!weft_text_is(text, "never"))
+	if (!weft_text_is(text, strrchr(setting->expected, ' ') + 1))
 		return parse_size(setting, text, value);
 	*value = UINT64_MAX;
 	return true;
@@ -156,11 +157,14 @@ static const struct setting table[] = {
 	{"WEFT_UNEXPECTED_BUDGET", "unexpected_budget", "1GiB", parse_size,
 	 "a size such as 64MiB, or unlimited", 0, UINT64_MAX, FIELD(unexpected_budget),
 	 .help = "Memory for messages that wait for a receive; or unlimited"},
-	{"WEFT_BUFFER_AFTER", "buffer_after", "64", parse_count_or_never,
+	{"WEFT_BUFFER_AFTER", "buffer_after", "64", parse_size_or_word,
 	 "a count from 0 to 96, or never", 0, WEFT_BUFFER_AFTER_MAX, FIELD(buffer_after),
 	 .help = "Large sends pending to one peer before it is asked to buffer the next; or never"},
 	{"WEFT_SINGLE_COPY", "single_copy", "on", parse_switch, "on or off", FIELD(single_copy),
 	 .help = "Copy large messages straight between processes"},
+	{"WEFT_PUSH_MAX", "push_max", "auto", parse_size_or_word, "a size up to 1TiB, or auto", 0,
+	 1ULL << 40, FIELD(push_max),
+	 .help = "The longest lone message that is copied twice by choice; auto suits the CPU"},
 	{"WEFT_PTRACER", "ptracer", "off", parse_choice, "off, parent, any", FIELD(ptracer),
 	 .help = "Who Yama lets copy from this process: off, parent (and its offspring) or any"},
 	{"WEFT_IPC_CACHE_ENTRIES", "ipc_cache_entries", "1k", parse_size, "a count from 0 to 32k",

@@ -29,6 +29,8 @@ enum weft_ptracer_choice {
 /* This also bounds the answers that a peer can make us queue. */
 #define WEFT_SEND_QUEUE_MAX (1 << 20)
 
+#define WEFT_PUSH_MAX_AUTO UINT64_MAX
+
 struct weft_settings {
 	uint64_t backend;
 	uint64_t log;
@@ -39,6 +41,7 @@ struct weft_settings {
 	uint64_t unexpected_budget;
 	uint64_t buffer_after;
 	uint64_t single_copy;
+	uint64_t push_max;
 	uint64_t ptracer;
 	uint64_t ipc_cache_entries;
 	uint64_t ipc_cache_bytes;

@@ -4,7 +4,8 @@
 #include <sys/mman.h>
 
 /* Between payloads, so that the reader's hardware prefetch does not take the next one's lines. */
-#define GAP KNOB(GAP, 1024)
+#define GAP 1024
+#define SHORT_LAP (256 * WEFT_KIB)
 #define OWNED_AT_ONCE (8 * WEFT_CACHE_LINE)
 /* Chunks leave this much of a link's window to other messages. */
 #define SPARE (WEFT_ACTIVE_MAX + WEFT_SHM_EAGER_MAX)
@@ -187,6 +188,17 @@ static WEFT_NOINLINE bool find_place(struct weft_shm_link *link, uint32_t size, 
 	return true;
 }
 
+/* Returns to the pool's start, if the readers have left most of a short lap there. */
+static WEFT_NOINLINE void end_short_lap(struct weft_shm_bulk *bulk)
+{
+	uint32_t to_end = -bulk->head % WEFT_SHM_POOL_SIZE;
+
+	review(bulk);
+	if (bulk->limit - bulk->head >= to_end + SHORT_LAP * 3 / 4)
+		bulk->head += to_end;
+	bulk->looked_back = bulk->head;
+}
+
 bool weft_shm_put(struct weft_shm_link *link, enum weft_shm_kind kind,
 		  const struct weft_header *header, struct weft_iov from, size_t offset)
 {
@@ -211,16 +223,19 @@ bool weft_shm_put(struct weft_shm_link *link, enum weft_shm_kind kind,
 		weft_iov_gather(link->out->spill + place, from, offset, header->length);
 	atomic_store_explicit(&weft_shm_next_cell(link)->place, place, memory_order_relaxed);
 	weft_shm_publish_header(link, header, kind, 0, 0);
+	if (unlikely(bulk->head - bulk->looked_back >= SHORT_LAP) &&
+	    size < link->shm->tuning.short_lap_below)
+		end_short_lap(bulk);
 	return true;
 }
 
 bool weft_shm_bulk_has_room(struct weft_shm_link *link, size_t length)
 {
 	struct weft_shm_bulk *bulk = &link->shm->bulk;
-	uint32_t chunks = (uint32_t)(length / WEFT_SHM_CHUNK_MAX) + 1;
+	uint32_t chunks = (uint32_t)(length / weft_shm_chunk_size(length)) + 1;
 	uint32_t size = weft_shm_payload_size(length) + SPARE;
 	/* One chunk's room may be lost where the ring wraps. */
-	uint32_t span = (chunks + 1) * (WEFT_SHM_CHUNK_MAX + GAP);
+	uint32_t span = (chunks + 1) * ((uint32_t)weft_shm_chunk_size(length) + GAP);
 
 	if (!peer_has_pool(link))
 		return false;

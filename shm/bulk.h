@@ -9,8 +9,15 @@
 
 #include "shm/ring.h"
 
-/* The pieces of a large message. */
 #define WEFT_SHM_CHUNK_MAX (32 * WEFT_KIB)
+/* Two processes that exchange do best if each writes, and then reads, in long runs. */
+#define WEFT_SHM_BYTES_PER_ADVANCE (512 * WEFT_KIB)
+
+/* The pieces of a large message. Its reader waits for the first, so a shorter one has shorter. */
+static inline size_t weft_shm_chunk_size(size_t length)
+{
+	return length <= 256 * WEFT_KIB ? 8 * WEFT_KIB : WEFT_SHM_CHUNK_MAX;
+}
 
 /* shm/bulk.c: the sender's side. */
 

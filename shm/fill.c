@@ -5,7 +5,7 @@
 #ifdef __x86_64__
 #include <emmintrin.h>
 
-#define PAYLOADS_PER_TRIAL KNOB(TRIAL, 64)
+#define PAYLOADS_PER_TRIAL 64
 /* So that one trial that an interrupt has spoilt changes nothing. */
 #define VOTES_MAX 2
 
@@ -52,7 +52,7 @@ void weft_shm_fill_long(struct weft_shm_filler *filler, void *to, const void *fr
 		filler->cached_cost = cost_of_copy(false, to, from, length);
 	} else {
 		/* Going past the caches costs the reader too, so it has to win clearly. */
-		if (10 * filler->cached_cost > KNOB(TH, 13) * cost_of_copy(true, to, from, length))
+		if (10 * filler->cached_cost > 13 * cost_of_copy(true, to, from, length))
 			filler->votes += filler->votes < VOTES_MAX;
 		else
 			filler->votes -= filler->votes > 1 - VOTES_MAX;

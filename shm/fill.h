@@ -8,11 +8,8 @@
 
 #include "core/base/iov.h"
 
-#include <stdlib.h> //KNOB
-#define KNOB(name, value) ({ static long knob = -1; if (unlikely(knob < 0)) knob = getenv(#name) ? atol(getenv(#name)) : (long)(value); (uint32_t)knob; }) //KNOB
-
 /* Anything shorter goes through the caches. */
-#define WEFT_SHM_FILL_MIN KNOB(FMIN, 4 * WEFT_KIB)
+#define WEFT_SHM_FILL_MIN (4 * WEFT_KIB)
 
 struct weft_shm_filler {
 	uint32_t until_trial; /* In payloads. The one at 1 is timed as cached, and that at 0 as not. */

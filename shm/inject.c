@@ -4,6 +4,7 @@
 #include "shm/shm.h"
 
 #define PREFETCHED 1024
+#define OWNED_IN_BURSTS_BELOW (4 * WEFT_KIB)
 
 WEFT_INLINE bool inject_put(struct weft_link *base, const struct weft_header *header,
 			    struct weft_iov payload)
@@ -13,7 +14,7 @@ WEFT_INLINE bool inject_put(struct weft_link *base, const struct weft_header *he
 	if (!weft_shm_put(link, WEFT_SHM_INJECT, header, payload, 0))
 		return false;
 	/* Claiming the next cache lines early pays while an answer is awaited, not in a burst. */
-	if (header->length <= KNOB(OMAX, 65536) && (header->length < KNOB(BMIN, 8192) || link->rx_head != link->rx_head_at_inject))
+	if (header->length < OWNED_IN_BURSTS_BELOW || link->rx_head != link->rx_head_at_inject)
 		weft_shm_bulk_own_next(&link->shm->bulk, header->length);
 	link->rx_head_at_inject = link->rx_head;
 	return true;

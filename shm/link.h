@@ -11,12 +11,14 @@
 #include "shm/fill.h"
 #include "shm/layout.h"
 #include "shm/protocols.h"
+#include "shm/tuning.h"
 
 /* The endpoint's side of its bulk pool. Positions count up for ever, and wrap. */
 struct weft_shm_bulk {
 	uint8_t *pool;
 	uint32_t head;
 	uint32_t limit;   /* As far as was known to be free. */
+	uint32_t looked_back; /* Where it last tried to return to the pool's start. */
 	uint32_t owned;   /* How far its lines have been taken from their readers. */
 	uint32_t spilled; /* The bytes that found no room since the limit last moved. */
 	struct weft_list holders; /* Links that may have unread payloads in it. */
@@ -45,6 +47,7 @@ struct weft_shm {
 	struct weft_shm_commons *commons;
 	int commons_fd;
 	struct weft_shm_bulk bulk;
+	struct weft_shm_tuning tuning;
 	void *bounce; /* Holds one payload from a peer's pool. */
 
 	struct weft_listener listener;

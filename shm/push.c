@@ -9,14 +9,12 @@
 #include "shm/bulk.h"
 #include "shm/single_copy.h"
 
-/* One copy wins for longer messages, in bursts, and sooner if the receiver can map the buffer. */
-#define LENGTH_MAX KNOB(PMAX, 8 * WEFT_MIB)
-#define MAPPED_LENGTH_MAX KNOB(MMAX, 256 * WEFT_KIB)
-#define BURST_MAX KNOB(BURST, 4)
+/* With this many messages under way, one copy that both sides share wins. */
+#define BURST_MAX 4
 /* A longer message is pushed as room comes, and needs its sender's turns for the rest. */
-#define AT_ONCE_MAX KNOB(ONCE, 256 * WEFT_KIB)
+#define AT_ONCE_MAX WEFT_MIB
 /* How long a receiver waits for the next chunk, if it could copy the rest by itself. */
-#define PATIENCE (KNOB(PAT, 100) * WEFT_MS / 1000)
+#define PATIENCE (100 * WEFT_US)
 /* After this many pushes in a row that found no receive, only one message in as many is pushed. */
 #define MISSES_MAX 8
 
@@ -31,11 +29,12 @@ static bool may_touch(const struct weft_shm_link *link, const struct weft_op *op
 bool weft_shm_should_push(struct weft_shm_link *link, const struct weft_op *op)
 {
 	size_t length = op->header.length;
+	const struct weft_shm_tuning *tuning = &link->shm->tuning;
 	uint32_t *misses = &link->push.misses;
 
 	if (weft_op_is_on_gpu(op) || link->lending.lent_count >= BURST_MAX ||
-	    !weft_list_empty(&link->base.pushing) || length > LENGTH_MAX ||
-	    (length > MAPPED_LENGTH_MAX && weft_allocation_find(weft_op_iov(op).at->iov_base, 1)) ||
+	    !weft_list_empty(&link->base.pushing) || length > tuning->push_max ||
+	    (length > tuning->mapped_push_max && weft_allocation_find(weft_op_iov(op).at->iov_base, 1)) ||
 	    !weft_shm_bulk_has_room(link, weft_min(length, AT_ONCE_MAX)))
 		return false;
 	++*misses;
@@ -64,7 +63,7 @@ static size_t push_more(struct weft_link *base, struct weft_op *op)
 
 	if (!(atomic_load(&link->out->commands[weft_shm_transfer_of(op)->slot].claim) &
 	      WEFT_SHM_CLAIM_FALLEN_BACK))
-		return weft_shm_put_chunks(link, op, WEFT_SHM_PUSHED, KNOB(ADV, 128 * WEFT_KIB));
+		return weft_shm_put_chunks(link, op, WEFT_SHM_PUSHED, WEFT_SHM_BYTES_PER_ADVANCE);
 	weft_list_detach(&op->link);
 	return 1;
 }

@@ -5,8 +5,6 @@
 #include "shm/bulk.h"
 #include "shm/single_copy.h"
 
-#define BYTES_PER_ADVANCE KNOB(ADV, 128 * WEFT_KIB)
-
 /* Only the command's claim word is used, so that both sides agree on a cancel. */
 static bool sar_lend(struct weft_link *link, struct weft_op *op)
 {
@@ -21,7 +19,7 @@ size_t weft_shm_put_chunks(struct weft_shm_link *link, struct weft_op *op, enum 
 	size_t start = transfer->moved, end = weft_min(transfer->length, start + most);
 
 	for (; transfer->moved < end; transfer->moved += chunk.length) {
-		chunk.length = weft_min(end - transfer->moved, KNOB(CH, WEFT_SHM_CHUNK_MAX));
+		chunk.length = weft_min(end - transfer->moved, weft_shm_chunk_size(transfer->length));
 		if (!weft_shm_put(link, kind, &chunk, weft_op_iov(op), transfer->moved))
 			break;
 	}
@@ -41,12 +39,12 @@ static bool is_sound(struct weft_op *op, size_t length, bool writing)
 
 static size_t sar_advance(struct weft_link *link, struct weft_op *op)
 {
-	if (!is_sound(op, BYTES_PER_ADVANCE, false)) {
+	if (!is_sound(op, WEFT_SHM_BYTES_PER_ADVANCE, false)) {
 		weft_op_cancel(op, -EFAULT);
 		return 1;
 	}
 	size_t bytes =
-		weft_shm_put_chunks(weft_shm_link_of(link), op, WEFT_SHM_CHUNK, BYTES_PER_ADVANCE);
+		weft_shm_put_chunks(weft_shm_link_of(link), op, WEFT_SHM_CHUNK, WEFT_SHM_BYTES_PER_ADVANCE);
 
 	/* A message ends with the return of its command. A part of a staged one has none. */
 	if (op->transfer.moved == op->transfer.length && !weft_shm_transfer_of(op)->lent)

@@ -139,14 +139,17 @@ size_t weft_shm_slices_write(struct weft_link *base, struct weft_op *op)
 	return batch.bytes;
 }
 
-/* A write that a stopped sender had claimed would hold the receive past its deadline. */
+/*
+ * A write that a stopped sender had claimed would hold the receive past its deadline. In an
+ * exchange, the sender has its own copy to make.
+ */
 bool weft_shm_slices_may_share(const struct weft_shm_link *link, const struct weft_op *op)
 {
 	const struct weft_op *posted = op->flags & WEFT_OP_CHILD ? op->recv.parent : op;
 	bool alone = link->lending.fetching.next == &op->link;
 
 	return op->transfer.length >= (alone ? SHARE_FROM : WEFT_SHM_EAGER_MAX) &&
-	       !(posted->flags & WEFT_OP_TIMED);
+	       !(posted->flags & WEFT_OP_TIMED) && (!alone || !link->lending.lent_count);
 }
 
 void weft_shm_slices_begin(struct weft_shm_link *link, struct weft_op *op, enum weft_shm_kind kind,

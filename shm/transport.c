@@ -79,6 +79,7 @@ int weft_shm_open(struct weft_endpoint *endpoint, struct weft_transport **transp
 		return err;
 	}
 	shm->bell = &shm->commons->bell;
+	shm->tuning = weft_shm_tune(&endpoint->settings);
 	weft_shm_bulk_init(&shm->bulk, shm->commons);
 	weft_shm_allow_ptracer(endpoint);
 	weft_shm_poll_init(shm);
