@@ -199,7 +199,7 @@ static bool catch_up(struct weft_matcher *matcher, const struct weft_key *key)
 		}
 		return false;
 	}
-	struct weft_list *link = all;
+	struct weft_list *link = arrived_of(all->next)->sequence >= shape->number ? all->next : all;
 
 	while (link->prev != all && arrived_of(link->prev)->sequence >= shape->number)
 		link = link->prev;

@@ -15,7 +15,7 @@
 #define WEFT_SHM_RETURNS 512
 #define WEFT_SHM_WITHDRAWALS 16384
 #define WEFT_SHM_IOV_MAX 16
-#define WEFT_SHM_INLINE_MAX 40
+#define WEFT_SHM_INLINE_MAX 104
 
 /* The kind of a cell, or of an entry in the return queue. */
 enum weft_shm_kind {
@@ -67,9 +67,10 @@ static inline bool weft_shm_has_payload(uint8_t kind)
 /* A payload's place is an offset: with this bit into the bulk pool, or else into the spill area. */
 #define WEFT_SHM_IN_POOL (UINT32_C(1) << 31)
 
+/* Two lines, which processors fetch together. Up to 40 bytes of payload need only the first. */
 struct weft_shm_cell {
 	/* Its bytes are the kind, then flags and length if inline, or else subkind and slot. */
-	_Atomic uint64_t word;
+	_Alignas(128) _Atomic uint64_t word;
 	volatile uint64_t tag;
 	volatile uint64_t imm;
 	union {
@@ -111,6 +112,6 @@ struct weft_shm_command {
 	struct weft_mem_handle source_handle, target_handle; /* With ipc. */
 };
 
-_Static_assert(sizeof(struct weft_shm_cell) == 64, "a small message is one cache line");
+_Static_assert(sizeof(struct weft_shm_cell) == 128, "an inline message fills a cell");
 
 #endif

@@ -11,7 +11,7 @@ static bool inline_put(struct weft_link *base, const struct weft_header *header,
 	struct weft_shm_cell *cell = weft_shm_next_cell(link);
 
 	if (payload.count == 1)
-		weft_copy_small(cell->payload, payload.at->iov_base, header->length);
+		weft_shm_inline_copy(cell->payload, payload.at->iov_base, header->length);
 	else
 		weft_iov_gather(cell->payload, payload, 0, header->length);
 	weft_shm_inline_publish(link, cell, header);

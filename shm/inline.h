@@ -12,6 +12,18 @@ WEFT_INLINE struct weft_tally *weft_shm_inline_tally(struct weft_peer *peer)
 	return &peer->counts.tallies[WEFT_SHM_INLINE];
 }
 
+WEFT_INLINE void weft_shm_inline_copy(void *to, const void *from, size_t length)
+{
+	if (likely(length <= WEFT_COPY_SMALL_MAX)) {
+		weft_copy_small(to, from, length);
+		return;
+	}
+	size_t last = length - WEFT_COPY_SMALL_MAX;
+
+	weft_copy_small(to, from, WEFT_COPY_SMALL_MAX);
+	weft_copy_small((char *)to + last, (const char *)from + last, WEFT_COPY_SMALL_MAX);
+}
+
 /* The payload is in @cell already. */
 WEFT_INLINE void weft_shm_inline_publish(struct weft_shm_link *link, struct weft_shm_cell *cell,
 					 const struct weft_header *header)

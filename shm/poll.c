@@ -190,7 +190,7 @@ WEFT_INLINE int take_plain_run(struct weft_shm_link *link, uint32_t limit, bool 
 
 		if (!weft_rx_run_take(&run, direct, &header, WEFT_SHM_INLINE_NAME, &buffer))
 			break;
-		weft_copy_small(buffer, cell->payload, header.length);
+		weft_shm_inline_copy(buffer, cell->payload, header.length);
 	} while (++head != end);
 	if (unlikely(head == start))
 		return 0;

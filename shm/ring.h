@@ -75,7 +75,7 @@ WEFT_INLINE void weft_shm_publish(struct weft_shm_link *link, uint8_t kind, uint
 	/* Pairs with the reader's acquire: seeing the word means seeing the cell and its data. */
 	atomic_store_explicit(&out->cells[head % WEFT_SHM_CELLS].word,
 			      WEFT_SHM_WORD(head, kind, first, second), memory_order_release);
-	if (unlikely(head % WEFT_SHM_OWN_CELLS == 0))
+	if (unlikely(head % WEFT_SHM_OWN_CELLS == 0) && link->shm->tuning.owns_cells)
 		weft_shm_own_cells(link, head + WEFT_SHM_OWN_CELLS);
 	/* An exchange on the word would do, but it takes half as long again. */
 	weft_store_load_fence();

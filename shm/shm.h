@@ -39,7 +39,7 @@ WEFT_INLINE bool weft_shm_send_small(struct weft_peer *peer, const struct weft_h
 	struct weft_shm_cell *cell = weft_shm_next_cell(link);
 
 	peer->credit -= cost;
-	weft_copy_small(cell->payload, payload, header->length);
+	weft_shm_inline_copy(cell->payload, payload, header->length);
 	weft_shm_inline_publish(link, cell, header);
 	weft_flow_add(&weft_shm_inline_tally(peer)->sent, 1, header->length);
 	return true;

@@ -86,21 +86,33 @@ static inline void start_receive(void *buffer, size_t length, uint64_t tag)
 	state.pending++;
 }
 
+static inline void note(const struct weft_completion *done, int count)
+{
+	for (int i = 0; i < count; i++)
+		if (done[i].status)
+			die("%s", weft_strerror(done[i].status));
+	if (count)
+		state.protocol = done[count - 1].protocol;
+	state.pending -= count;
+}
+
 static inline void finish(void)
 {
 	struct weft_completion done[WINDOW];
 
-	while (state.pending > 0) {
-		int count = must(state.sleeps ? weft_wait(state.endpoint, done, WINDOW, -1)
-					      : weft_poll(state.endpoint, done, WINDOW));
+	while (state.pending > 0)
+		note(done, must(state.sleeps ? weft_wait(state.endpoint, done, WINDOW, -1)
+					     : weft_poll(state.endpoint, done, WINDOW)));
+}
 
-		for (int i = 0; i < count; i++)
-			if (done[i].status)
-				die("%s", weft_strerror(done[i].status));
-		if (count)
-			state.protocol = done[count - 1].protocol;
-		state.pending -= count;
-	}
+/* An access that is over when its post returns needs no progress, here as in UCX. */
+static inline void finish_access(void)
+{
+	struct weft_completion done;
+
+	state.pending++;
+	note(&done, must(weft_take(state.endpoint, &done, 1)));
+	finish();
 }
 
 /* An inject and a flush, as MPI libraries make a small put. */
@@ -116,8 +128,7 @@ static inline void write_and_flush(const uint64_t *value)
 	}
 	must(err);
 	must(weft_flush(state.endpoint, state.peer, NULL));
-	state.pending++;
-	finish();
+	finish_access();
 }
 
 static inline uint64_t fetch_add(void)
@@ -125,8 +136,7 @@ static inline uint64_t fetch_add(void)
 	uint64_t before;
 
 	must(weft_fetch_add(state.endpoint, state.peer, 1, &before, state.key, 0, NULL));
-	state.pending++;
-	finish();
+	finish_access();
 	return before;
 }
 
