@@ -161,6 +161,7 @@ static bool hash_arrived(struct weft_matcher *matcher, struct weft_shape *shape,
 			return false;
 	}
 	index->node.key = key_in_shape(shape, arrived->tag, arrived->source);
+	__builtin_prefetch(matcher->spare_indexes, 1);
 	index->arrived = arrived;
 	index->next = arrived->indexes;
 	arrived->indexes = index;
@@ -203,9 +204,11 @@ static bool catch_up(struct weft_matcher *matcher, const struct weft_key *key)
 
 	while (link->prev != all && arrived_of(link->prev)->sequence >= shape->number)
 		link = link->prev;
-	for (; link != all; link = link->next)
+	for (; link != all; link = link->next) {
+		__builtin_prefetch(link->next);
 		if (!hash_arrived(matcher, shape, arrived_of(link)))
 			return false;
+	}
 	return true;
 }
 

@@ -13,6 +13,10 @@ int weft_rx_peek(struct weft_endpoint *endpoint, const struct weft_msg *msg,
 		 struct weft_completion *found, weft_claim *claim);
 int weft_rx_discard(struct weft_endpoint *endpoint, weft_claim claim);
 
+/* Completes a plain tagged receive at once, if a small plain message waits for it. */
+bool weft_rx_take_waiting(struct weft_endpoint *endpoint, weft_peer_id id, struct iovec buffer,
+			  uint64_t tag, uint64_t ignore, void *context);
+
 /* Ends a receive that is still in the matcher. */
 void weft_rx_unpost(struct weft_op *op, int status);
 /* Directs the receives for @from at @to, and gives them its waiting messages. */

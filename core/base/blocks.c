@@ -38,6 +38,7 @@ void *weft_block_get(struct weft_blocks *blocks, size_t payload)
 
 	ASAN_UNPOISON_MEMORY_REGION(block, size);
 	kept->first = *block;
+	__builtin_prefetch(kept->first, 1);
 	kept->bytes -= size;
 	return block;
 }
