@@ -1,5 +1,5 @@
 /*
- * A gate admits one peer to one region that it reaches with loads and stores. It is one word that
+ * A gate admits one peer to one region that it reaches by itself. It is one word that
  * both can write: the serial that opens it, above a count of the accesses under way. The owner
  * closes it and learns the count in one atomic step, so no access can slip past a deregistration.
  */
@@ -11,6 +11,7 @@
 /* For each direction of a link. Part of the wire format. */
 #define WEFT_GATES 1024
 #define WEFT_GATE_SERIAL_SHIFT 32
+#define WEFT_GATE_OCCUPANTS ((UINT64_C(1) << WEFT_GATE_SERIAL_SHIFT) - 1)
 
 /* A gate as the initiator of an access sees it. */
 struct weft_remote_gate {

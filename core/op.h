@@ -107,6 +107,7 @@ struct weft_rma_op {
 			const char *array;
 			uint64_t value;
 		} inputs[2];    /* Of an atomic. */
+		struct weft_list in_helped; /* Of a read or a write that is `helped`. */
 		void *native;   /* Of a read or a write by RDMA: the transport's own state. */
 		uint64_t whole; /* Of one peer's share in a flush of all: that one's token. */
 		struct {
@@ -117,6 +118,8 @@ struct weft_rma_op {
 	uint8_t kind; /* An enum weft_rma_kind. */
 	uint8_t path; /* An enum weft_rma_path. */
 	struct weft_atomic_code code;
+	uint16_t last_request; /* If it is helped: the number of that. */
+	bool helped : 1;       /* It has revocable requests. */
 	bool queued : 1;
 	bool begun : 1;
 	bool asked : 1;       /* The rkey has been asked for since the post. */

@@ -163,7 +163,7 @@ void weft_tx_resume(struct weft_peer *peer)
 	for (int lane = 0; lane < WEFT_LANE_COUNT; lane++)
 		open &= weft_list_empty(&peer->lanes[lane]);
 	peer->open = open ? peer->link : NULL;
-	if (!weft_list_empty(&peer->rma.queue))
+	if (!weft_list_empty(&peer->rma.queue) || (peer->link && peer->link->help))
 		peer->endpoint->rma_hooks->resume(peer);
 }
 

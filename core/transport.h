@@ -104,6 +104,7 @@ struct weft_link {
 	/* With mapped RMA: WEFT_GATES words for our regions, and as many for the peer's. */
 	_Atomic uint64_t *our_gates, *their_gates;
 	struct weft_gate_table *gates;
+	struct weft_help *help; /* With RMA by single copy. */
 };
 
 /* core/connection.c */

@@ -104,6 +104,7 @@ struct weft_shm_link {
 
 	struct weft_shm_lending lending;
 	struct weft_shm_push push;
+	struct weft_help help;
 
 	pid_t pid; /* From the kernel; 0 if the peer is in a pid namespace that we cannot see. */
 	uint32_t methods;

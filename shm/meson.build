@@ -25,6 +25,7 @@ shm_sources = files(
   'single_copy.c',
   'slices.c',
   'socket.c',
+  'soundness.c',
   'transport.c',
   'work.c',
 )

@@ -7,7 +7,7 @@
  */
 #include "reactor/clock.h"
 #include "shm/bulk.h"
-#include "shm/single_copy.h"
+#include "shm/soundness.h"
 
 /* With this many messages under way, one copy that both sides share wins. */
 #define BURST_MAX 4

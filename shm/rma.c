@@ -1,9 +1,10 @@
-/* Native RMA on regions that the peer can map. The rkey is the handle of their allocation. */
+/* Native RMA. The rkey of a region that the peer can map is the handle of its allocation. */
 #include <stdlib.h>
 
 #include "core/rma/region.h"
 #include "shm/ring.h"
 #include "shm/sharing.h"
+#include "shm/single_copy.h"
 
 _Static_assert(sizeof(struct weft_mem_handle) == sizeof(struct weft_native_rkey), "a handle fits");
 _Static_assert(WEFT_SHM_GATES == WEFT_GATES, "a segment holds a link's gates");
@@ -64,8 +65,41 @@ static void await(struct weft_link *base)
 	weft_shm_link_schedule(link);
 }
 
+static bool may_copy(struct weft_link *base, bool writing)
+{
+	return weft_shm_link_of(base)->methods &
+	       (writing ? WEFT_SHM_WRITES : WEFT_SHM_READS);
+}
+
+static ssize_t copy(struct weft_link *base, bool writing, struct iovec *ours, size_t our_count,
+		    struct iovec *theirs, size_t their_count)
+{
+	struct weft_shm_link *link = weft_shm_link_of(base);
+
+	/* This is no pass over the link's transfers, whose check would be recent. */
+	link->seen_alive = false;
+	return weft_shm_copy_lists(link, writing ? WEFT_SHM_WRITES : WEFT_SHM_READS, ours, our_count,
+				   theirs, their_count);
+}
+
+static bool is_awake(struct weft_link *base)
+{
+	const struct weft_shm_commons *commons =
+		weft_shm_link_of(base)->peer_commons;
+
+	return commons && !atomic_load_explicit(&commons->bell.sleeping, memory_order_relaxed);
+}
+
 static const struct weft_protocol mapped = {.name = "shm-mapped",
 					    .tally = WEFT_TALLY(WEFT_SHM_PUSH + 1)};
 
 const struct weft_rma_ops weft_shm_rma = {
-	.pack_rkey = pack_rkey, .mapped = &mapped, .map = map, .await = await};
+	.pack_rkey = pack_rkey,
+	.mapped = &mapped,
+	.map = map,
+	.await = await,
+	.single_copy = &weft_shm_iov.base,
+	.may_copy = may_copy,
+	.copy = copy,
+	.is_awake = is_awake,
+};

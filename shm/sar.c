@@ -3,7 +3,7 @@
  * receiver copies them out. Other messages pass between the chunks.
  */
 #include "shm/bulk.h"
-#include "shm/single_copy.h"
+#include "shm/soundness.h"
 
 /* Only the command's claim word is used, so that both sides agree on a cancel. */
 static bool sar_lend(struct weft_link *link, struct weft_op *op)

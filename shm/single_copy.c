@@ -61,52 +61,42 @@ static struct iovec in_peer(uint64_t address, size_t length)
 	return (struct iovec){(void *)(uintptr_t)address, length};
 }
 
-/*
- * Both arrays leave their first entry free. It fetches the peer's cookie in the same call, since
- * the pid may be another process's by now.
- */
-static int read_checked(struct weft_shm_link *link, struct iovec *local, size_t local_count,
-			struct iovec *remote, size_t remote_count, size_t length)
+/* The first entries fetch the peer's cookie, since the pid may be another process's by now. */
+static ssize_t read_checked(struct weft_shm_link *link, struct iovec *ours, size_t our_count,
+			    struct iovec *theirs, size_t their_count)
 {
 	uint64_t cookie = ~link->peer_cookie;
 
-	local[0] = (struct iovec){&cookie, sizeof(cookie)};
-	remote[0] = in_peer(link->peer_segment + offsetof(struct weft_shm_segment, cookie),
+	ours[0] = (struct iovec){&cookie, sizeof(cookie)};
+	theirs[0] = in_peer(link->peer_segment + offsetof(struct weft_shm_segment, cookie),
 			    sizeof(cookie));
-	ssize_t copied = process_vm_readv(link->pid, local, local_count, remote, remote_count, 0);
+	ssize_t copied =
+		process_vm_readv(link->pid, ours, 1 + our_count, theirs, 1 + their_count, 0);
 
-	local[0].iov_base = NULL;
+	ours[0].iov_base = NULL;
 	if (copied < 0 && errno != ESRCH && errno != EFAULT)
 		return refused(link, link->methods, "process_vm_readv", strerror(errno));
 	/* The peer is on its way out, and its socket is about to say so. */
 	if (cookie != link->peer_cookie)
 		return lose_methods(link, link->methods);
-	return copied == (ssize_t)(sizeof(cookie) + length) ? 0 : -EFAULT;
+	return copied - (ssize_t)sizeof(cookie);
 }
 
-static int check_alive(struct weft_shm_link *link)
+ssize_t weft_shm_copy_lists(struct weft_shm_link *link, enum weft_shm_method method,
+			    struct iovec *ours, size_t our_count, struct iovec *theirs,
+			    size_t their_count)
 {
-	struct iovec local, remote;
-
-	return read_checked(link, &local, 1, &remote, 1, 0);
-}
-
-static int write_checked(struct weft_shm_link *link, struct weft_iov local, struct weft_iov remote,
-			 size_t length)
-{
+	if (method == WEFT_SHM_READS)
+		return read_checked(link, ours, our_count, theirs, their_count);
 	/* The writes of one pass follow each other closely, so they share a check. */
-	int err = link->seen_alive ? 0 : check_alive(link);
+	ssize_t copied = link->seen_alive ? 0 : read_checked(link, ours, 0, theirs, 0);
 
-	if (err)
-		return err;
+	if (copied)
+		return copied;
 	link->seen_alive = true;
-	ssize_t copied =
-		process_vm_writev(link->pid, local.at, local.count, remote.at, remote.count, 0);
-
-	if (copied == (ssize_t)length)
-		return 0;
+	copied = process_vm_writev(link->pid, ours + 1, our_count, theirs + 1, their_count, 0);
 	if (copied >= 0 || errno == EFAULT)
-		return -EFAULT;
+		return copied < 0 ? 0 : copied;
 	if (errno == ESRCH)
 		return lose_methods(link, link->methods);
 	return refused(link, WEFT_SHM_WRITES, "process_vm_writev", strerror(errno));
@@ -115,9 +105,9 @@ static int write_checked(struct weft_shm_link *link, struct weft_iov local, stru
 void weft_shm_probe(struct weft_shm_link *link)
 {
 	uint64_t word = 0;
-	struct iovec local = {&word, sizeof(word)};
-	struct iovec remote = in_peer(link->peer_segment + offsetof(struct weft_shm_segment, probe),
-				      sizeof(word));
+	uint64_t place = link->peer_segment + offsetof(struct weft_shm_segment, probe);
+	struct iovec ours[] = {{0}, {&word, sizeof(word)}};
+	struct iovec theirs[] = {{0}, in_peer(place, sizeof(word))};
 
 	link->methods = WEFT_SHM_READS | WEFT_SHM_WRITES;
 	if (!link->shm->transport.endpoint->settings.single_copy) {
@@ -125,8 +115,7 @@ void weft_shm_probe(struct weft_shm_link *link)
 		link->methods = 0;
 	} else if (!link->pid) {
 		refused(link, link->methods, "the peer's pid", "it is in another pid namespace");
-	} else if (write_checked(link, (struct weft_iov){&local, 1}, (struct weft_iov){&remote, 1},
-				 sizeof(word))) {
+	} else if (weft_shm_copy_lists(link, WEFT_SHM_WRITES, ours, 1, theirs, 1) != sizeof(word)) {
 		link->methods &= ~(uint32_t)WEFT_SHM_WRITES;
 	}
 	publish_methods(link);
@@ -167,48 +156,8 @@ int weft_shm_single_copy(struct weft_shm_link *link, enum weft_shm_method method
 					    ours + our_count);
 		length += slice->length;
 	}
-	if (method == WEFT_SHM_READS)
-		return read_checked(link, ours, our_count, theirs, their_count, length);
-	return write_checked(link, (struct weft_iov){ours + 1, our_count - 1},
-			     (struct weft_iov){theirs + 1, their_count - 1}, length);
-}
+	ssize_t copied =
+		weft_shm_copy_lists(link, method, ours, our_count - 1, theirs, their_count - 1);
 
-#define PROBES_MAX 64
-#define PROBE_STRIDE (4 * WEFT_KIB)
-
-/* The kernel pins only the remote side of a copy, and touches the local side as the CPU would. */
-static bool bytes_are_sound(const struct iovec *bytes, size_t count, bool writing)
-{
-	char scratch[PROBES_MAX] = {0};
-	ssize_t copied = (writing ? process_vm_readv : process_vm_writev)(
-		getpid(), bytes, count, &(struct iovec){scratch, count}, 1, 0);
-
-	return copied < 0 ? errno != EFAULT : (size_t)copied == count;
-}
-
-static bool are_sound(struct weft_iov iov, size_t offset, size_t length, size_t stride, bool writing)
-{
-	struct iovec pieces[WEFT_IOV_MAX], bytes[PROBES_MAX];
-	size_t piece_count = weft_iov_slice(iov, offset, length, pieces), count = 0;
-
-	for (const struct iovec *piece = pieces; piece < pieces + piece_count; piece++) {
-		for (size_t at = 0; piece->iov_len && at < piece->iov_len + stride; at += stride) {
-			bytes[count++] = (struct iovec){
-				(char *)piece->iov_base + weft_min(at, piece->iov_len - 1), 1};
-			if (count == PROBES_MAX && !bytes_are_sound(bytes, count, writing))
-				return false;
-			count %= PROBES_MAX;
-		}
-	}
-	return !count || bytes_are_sound(bytes, count, writing);
-}
-
-bool weft_shm_pages_are_sound(struct weft_iov iov, size_t offset, size_t length, bool writing)
-{
-	return are_sound(iov, offset, length, PROBE_STRIDE, writing);
-}
-
-bool weft_shm_ends_are_sound(struct weft_iov iov, size_t length, bool writing)
-{
-	return are_sound(iov, 0, length, length, writing);
+	return copied < 0 ? (int)copied : (size_t)copied == length ? 0 : -EFAULT;
 }

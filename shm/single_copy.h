@@ -20,10 +20,11 @@ int weft_shm_single_copy(struct weft_shm_link *link, enum weft_shm_method method
 			 const struct weft_shm_slice *slices, size_t count);
 
 /*
- * Could the CPU read these bytes, or write them? The second may change some. One asks the kernel
- * about each page, and the other about the first and last byte of each buffer alone.
+ * The same for two lists that start at their second entry, with a method that the link has.
+ * Returns the bytes copied before the first that the kernel refused, or -EPERM.
  */
-bool weft_shm_pages_are_sound(struct weft_iov iov, size_t offset, size_t length, bool writing);
-bool weft_shm_ends_are_sound(struct weft_iov iov, size_t length, bool writing);
+ssize_t weft_shm_copy_lists(struct weft_shm_link *link, enum weft_shm_method method,
+			    struct iovec *ours, size_t our_count, struct iovec *theirs,
+			    size_t their_count);
 
 #endif

@@ -58,15 +58,15 @@ void weft_rma_begin(struct weft_op *op, enum weft_rma_path path, bool whole)
 		unqueue(op);
 }
 
-/* Takes back a start that came to nothing. */
-static void requeue(struct weft_op *op)
+void weft_rma_requeue(struct weft_op *op, size_t done)
 {
+	unqueue(op);
 	op->peer->rma.started--;
 	op->rma.begun = false;
 	/* It has passed its fence. A second wait would be for later accesses that have begun. */
 	op->flags &= ~(uint32_t)WEFT_FENCE;
 	op->rma.path = WEFT_PATH_OPEN;
-	op->rma.issued = 0;
+	op->rma.issued = done;
 	op->protocol = NULL;
 	queue_before(op->peer->rma.queue.next, op);
 }
@@ -76,6 +76,7 @@ static void leave_peer(struct weft_op *op)
 	struct weft_peer *peer = op->peer;
 
 	unqueue(op);
+	weft_help_leave(op);
 	peer->rma.started -= op->rma.begun;
 	peer->rma.notices -= op->rma.notice_due;
 	weft_rma_schedule(peer);
@@ -108,12 +109,13 @@ void weft_rma_done(struct weft_op *op, int status)
 {
 	struct weft_peer *peer = op->peer;
 
+	weft_help_leave(op);
 	if ((status == -ESTALE || (!status && op->rma.notice_due)) && peer->rma.stopped)
 		status = peer->rma.stopped;
 	if (status == -ESTALE) {
 		/* Reads and writes may be repeated. */
 		weft_rkey_forget(peer, op->rma.key);
-		requeue(op);
+		weft_rma_requeue(op, 0);
 		op->rma.refusals += op->rma.asked;
 		peer->counts.retries++;
 		weft_peer_needs_attention(peer);
@@ -170,11 +172,26 @@ static int go_by_rdma(struct weft_op *op, const struct weft_rkey *rkey)
 	int err = link->ops->rma->start(link, op, &rkey->packed.native, offset);
 
 	if (err)
-		requeue(op);
+		weft_rma_requeue(op, 0);
 	return err;
 }
 
-static int use_rkey(struct weft_op *op, struct weft_rkey *rkey)
+static int go_by_copy(struct weft_op *op, struct weft_rkey *rkey, bool at_once)
+{
+	struct weft_link *link = op->peer->link;
+
+	if (op->rma.kind == WEFT_RMA_ATOMIC || weft_op_is_on_gpu(op) ||
+	    !link->ops->rma->may_copy(link, op->rma.kind == WEFT_RMA_WRITE))
+		return -EOPNOTSUPP;
+	/* An inject must not have landed if its notice cannot leave. */
+	if ((op->flags & WEFT_INJECT) && (op->flags & WEFT_IMM))
+		return -EOPNOTSUPP;
+	if (weft_help_is_likely(op) && !keep_inputs(op))
+		return weft_rma_go_by_messages(op, at_once, true);
+	return weft_rma_go_single_copy(op, rkey);
+}
+
+static int use_rkey(struct weft_op *op, struct weft_rkey *rkey, bool at_once)
 {
 	int status = rkey->status;
 
@@ -182,6 +199,8 @@ static int use_rkey(struct weft_op *op, struct weft_rkey *rkey)
 		return status;
 	if (rkey->packed.path == WEFT_PATH_MAPPED)
 		return weft_rma_go_mapped(op, rkey);
+	if (rkey->packed.path == WEFT_PATH_SINGLE_COPY)
+		return go_by_copy(op, rkey, at_once);
 	return rkey->packed.path == WEFT_PATH_RDMA ? go_by_rdma(op, rkey) : -EOPNOTSUPP;
 }
 
@@ -221,7 +240,7 @@ static bool is_final(struct weft_op *op, int err)
 }
 
 /* Returns 0 or -EAGAIN like a path, or else why the operation cannot go natively. */
-static int go_native(struct weft_op *op)
+static int go_native(struct weft_op *op, bool at_once)
 {
 	if (!has_tries_left(op) || !may_go_native(op))
 		return -EOPNOTSUPP;
@@ -230,7 +249,7 @@ static int go_native(struct weft_op *op)
 	int err = -EAGAIN;
 
 	if (rkey && rkey->status != -EINPROGRESS) {
-		err = use_rkey(op, rkey);
+		err = use_rkey(op, rkey, at_once);
 		if (!err || err == -EAGAIN || is_final(op, err))
 			return err == -ESTALE ? -EOPNOTSUPP : err;
 		weft_cache_drop(&rkey->entry);
@@ -261,16 +280,16 @@ static int advance(struct weft_op *op, bool at_once)
 	int err = to_self && !op->rma.begun ? weft_rma_go_overlapping(op) : -EOPNOTSUPP;
 
 	if (err == -EOPNOTSUPP && op->rma.path == WEFT_PATH_OPEN)
-		err = go_native(op);
+		err = go_native(op, at_once);
 	if (!err || err == -EAGAIN)
 		return err;
 	if (!(op->flags & WEFT_NATIVE))
-		return weft_rma_go_by_messages(op, at_once);
+		return weft_rma_go_by_messages(op, at_once, op->rma.helped);
 	weft_rma_end(op, err);
 	return 0;
 }
 
-void weft_rma_resume(struct weft_peer *peer)
+static void resume(struct weft_peer *peer)
 {
 	struct weft_list *queue = &peer->rma.queue;
 	size_t cost = 0;
@@ -293,6 +312,16 @@ void weft_rma_resume(struct weft_peer *peer)
 		weft_rma_schedule(peer);
 }
 
+void weft_rma_attend(struct weft_peer *peer)
+{
+	if (peer->link && peer->link->help) {
+		peer->link->help->copied = 0;
+		if (peer->rma.revocable)
+			weft_help_watch(peer);
+	}
+	resume(peer);
+}
+
 void weft_rma_enqueue(struct weft_op *op)
 {
 	struct weft_peer *peer = op->peer;
@@ -300,7 +329,7 @@ void weft_rma_enqueue(struct weft_op *op)
 
 	queue_before(&peer->rma.queue, op);
 	if (is_next)
-		weft_rma_resume(peer);
+		resume(peer);
 	else if (may_go_native(op) && !weft_rkey_find(peer, op->rma.key))
 		ask(op);
 }
@@ -432,5 +461,6 @@ void weft_rma_reset(struct weft_peer *peer, int status)
 		weft_rma_fail(peer, status);
 	weft_cache_drop_source(&peer->endpoint->rkeys, peer);
 	peer->rma.stopped = 0;
+	peer->rma.revocable = 0;
 	peer->rma.in_flight = peer->rma.atomics = peer->rma.notices = peer->rma.notices_owed = 0;
 }

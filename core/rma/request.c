@@ -89,7 +89,7 @@ static void plan_chunk(struct weft_op *op, size_t size, struct chunk *chunk)
 }
 
 /* Returns 0 if the caller may go on with the next chunk, and 1 if there is none. */
-static int send_chunk(struct weft_op *op, bool at_once)
+static int send_chunk(struct weft_op *op, bool at_once, bool revocably)
 {
 	struct weft_peer *peer = op->peer;
 	bool atomic = op->rma.kind == WEFT_RMA_ATOMIC;
@@ -98,16 +98,24 @@ static int send_chunk(struct weft_op *op, bool at_once)
 	struct chunk chunk;
 	int err;
 
-	if (peer->rma.in_flight + weft_request_cost(size) > WEFT_RMA_IN_FLIGHT_MAX)
+	if (revocably ? !weft_help_has_room(peer, size)
+		      : peer->rma.in_flight + weft_request_cost(size) > WEFT_RMA_IN_FLIGHT_MAX)
 		return -EAGAIN;
 	plan_chunk(op, size, &chunk);
+	if (revocably) {
+		chunk.request.flags |= WEFT_REQUEST_REVOCABLE;
+		weft_help_open(peer->link);
+	}
 	if (op->rma.kind == WEFT_RMA_WRITE && weft_op_is_on_gpu(op))
 		err = (staged = weft_frame_prepare(peer, &chunk.frame)) ? 0 : -ENOMEM;
 	else
 		err = weft_frame_send(peer, &chunk.frame, at_once);
 	if (err)
 		return err;
-	peer->rma.in_flight += weft_request_cost(size);
+	if (revocably)
+		weft_help_asked(op, size);
+	else
+		peer->rma.in_flight += weft_request_cost(size);
 	peer->rma.atomics += atomic;
 	op->rma.issued += size;
 	bool last = op->rma.issued == op->done.length;
@@ -121,14 +129,14 @@ static int send_chunk(struct weft_op *op, bool at_once)
 	return last || !weft_op_from_token(&peer->endpoint->ops, chunk.request.token);
 }
 
-int weft_rma_go_by_messages(struct weft_op *op, bool at_once)
+int weft_rma_go_by_messages(struct weft_op *op, bool at_once, bool revocably)
 {
 	int result;
 
 	if (op->rma.path != WEFT_PATH_MESSAGES)
 		op->rma.answered = op->rma.issued;
 	op->protocol = &by_messages;
-	for (size_t start = op->rma.issued; !(result = send_chunk(op, at_once));) {
+	for (size_t start = op->rma.issued; !(result = send_chunk(op, at_once, revocably));) {
 		/* Sending all that may be in flight would make the turn too long. */
 		if (op->rma.issued - start >= WEFT_COPY_SLICE) {
 			weft_peer_needs_attention(op->peer);
@@ -207,6 +215,36 @@ static void check_rkey(struct weft_op *op, uint64_t serial)
 		weft_rkey_forget(op->peer, op->rma.key);
 }
 
+static int check_fit(struct weft_op *op, const struct weft_reply *reply, struct iovec data)
+{
+	if (data.iov_len == (brings_data(op) ? reply->size : 0) &&
+	    weft_within(op->rma.issued, reply->offset, reply->size) &&
+	    (!reply->size || weft_within(op->rma.issued, op->rma.answered, reply->size)))
+		return 0;
+	return weft_fail(-EPROTO, "its RMA reply does not fit the request");
+}
+
+static void land(struct weft_op *op, const struct weft_reply *reply, struct iovec data)
+{
+	weft_iov_scatter(weft_op_iov(op), reply->offset, data.iov_base, data.iov_len);
+	count_answer(op, reply->size);
+}
+
+static int take_help(struct weft_peer *peer, const struct weft_header *header,
+		     const struct weft_reply *reply, struct iovec data)
+{
+	int err = weft_help_take_reply(peer, reply);
+	struct weft_op *op = err > 0 ? asker(peer, header->tag) : NULL;
+
+	if (!op || !op->rma.helped)
+		return err < 0 ? err : 0;
+	if ((err = check_fit(op, reply, data)))
+		return err;
+	check_rkey(op, header->imm);
+	land(op, reply, data);
+	return 0;
+}
+
 int weft_rma_take_reply(struct weft_peer *peer, const struct weft_header *header, char *payload)
 {
 	struct weft_reply reply;
@@ -215,6 +253,9 @@ int weft_rma_take_reply(struct weft_peer *peer, const struct weft_header *header
 		return weft_fail(-EPROTO, "it sent an RMA reply that is cut short");
 	memcpy(&reply, payload, sizeof(reply));
 	struct iovec data = {payload + sizeof(reply), header->length - sizeof(reply)};
+
+	if (reply.request & WEFT_REPLY_REVOCABLE)
+		return take_help(peer, header, &reply, data);
 	struct weft_op *op = reply.request == WEFT_RMA_LOOKUP ? NULL : asker(peer, header->tag);
 	bool atomic = reply.request == WEFT_RMA_ATOMIC;
 	int status = status_of(reply.error);
@@ -224,11 +265,8 @@ int weft_rma_take_reply(struct weft_peer *peer, const struct weft_header *header
 	if (reply.size > WEFT_RMA_CHUNK || weft_request_cost(reply.size) > peer->rma.in_flight ||
 	    atomic > peer->rma.atomics)
 		return weft_fail(-EPROTO, "it answered an RMA request that was not made");
-	if (op && !status &&
-	    (data.iov_len != (brings_data(op) ? reply.size : 0) ||
-	     !weft_within(op->rma.issued, reply.offset, reply.size) ||
-	     (reply.size && !weft_within(op->rma.issued, op->rma.answered, reply.size))))
-		return weft_fail(-EPROTO, "its RMA reply does not fit the request");
+	if (op && !status && check_fit(op, &reply, data))
+		return -EPROTO;
 	if (op && reply.request <= WEFT_RMA_ATOMIC)
 		check_rkey(op, header->imm);
 	peer->rma.atomics -= atomic;
@@ -237,11 +275,9 @@ int weft_rma_take_reply(struct weft_peer *peer, const struct weft_header *header
 	give_back(peer, reply.size);
 	if (reply.request == WEFT_RMA_LOOKUP)
 		return weft_rkey_take_answer(peer, header->tag, reply.offset, status, data);
-	if (op && status) {
+	if (op && status)
 		weft_rma_end(op, status);
-	} else if (op) {
-		weft_iov_scatter(weft_op_iov(op), reply.offset, data.iov_base, data.iov_len);
-		count_answer(op, reply.size);
-	}
+	else if (op)
+		land(op, &reply, data);
 	return 0;
 }

@@ -67,10 +67,16 @@ int weft_rkey_ask(struct weft_peer *peer, uint64_t key)
 	return 0;
 }
 
+static bool has_gate(const struct weft_packed_rkey *packed)
+{
+	return packed->path == WEFT_PATH_MAPPED || packed->path == WEFT_PATH_SINGLE_COPY;
+}
+
 static bool can_take(const struct weft_link *link, const struct weft_packed_rkey *packed)
 {
-	if (packed->path == WEFT_PATH_MAPPED)
-		return link->their_gates && packed->gate < WEFT_GATES && packed->gate_serial;
+	if (has_gate(packed))
+		return link->their_gates && packed->gate < WEFT_GATES && packed->gate_serial &&
+		       (packed->path == WEFT_PATH_MAPPED || link->help);
 	return packed->path == WEFT_PATH_MESSAGES ||
 	       (packed->path == WEFT_PATH_RDMA && link->ops->rma->start);
 }
@@ -92,7 +98,7 @@ int weft_rkey_take_answer(struct weft_peer *peer, uint64_t key, uint64_t questio
 			       "RMA to a region of its goes by messages: it has no native path");
 	rkey->status = status;
 	rkey->packed = packed;
-	if (packed.path == WEFT_PATH_MAPPED)
+	if (has_gate(&packed))
 		rkey->gate = (struct weft_remote_gate){&peer->link->their_gates[packed.gate],
 						       peer->link, packed.gate_serial};
 	return 0;

@@ -1,6 +1,6 @@
 /*
  * The initiator's side of RMA and atomics. Operations wait in one queue for each peer. At its head
- * each takes a path: loads and stores, RDMA, or messages.
+ * each takes a path: loads and stores, single copy, RDMA, or messages.
  */
 #ifndef WEFT_CORE_RMA_RMA_H
 #define WEFT_CORE_RMA_RMA_H
@@ -48,7 +48,7 @@ static inline enum weft_flag weft_rma_completion_flag(enum weft_rma_kind kind)
 /* Has everything that was started taken effect? */
 WEFT_INLINE bool weft_rma_is_idle(const struct weft_peer *peer)
 {
-	return !(peer->rma.started | peer->rma.in_flight);
+	return !(peer->rma.started | peer->rma.in_flight | peer->rma.revocable);
 }
 
 /* core/rma/hooks.c. core/hooks.h explains the functions that it names. */
@@ -83,7 +83,7 @@ void weft_rma_init(struct weft_op *op, struct weft_peer *peer, struct weft_rma_o
 int weft_rma_post(struct weft_endpoint *endpoint, const struct weft_access *access);
 /* Queues an operation whose peer, length and rma fields are set, and starts it if it can. */
 void weft_rma_enqueue(struct weft_op *op);
-void weft_rma_resume(struct weft_peer *peer);
+void weft_rma_attend(struct weft_peer *peer);
 void weft_rma_cancel(struct weft_op *op, int status);
 void weft_rma_redirect(struct weft_peer *from, struct weft_peer *to);
 void weft_rma_fail(struct weft_peer *peer, int status);
@@ -92,6 +92,8 @@ void weft_rma_reset(struct weft_peer *peer, int status);
 /* For the paths. The operation has started, and with @whole needs its queue no more. */
 void weft_rma_begin(struct weft_op *op, enum weft_rma_path path, bool whole);
 void weft_rma_end(struct weft_op *op, int status);
+/* Takes a start back, but for the first @done bytes. */
+void weft_rma_requeue(struct weft_op *op, size_t done);
 /* Something that the head of the queue may be waiting for has happened. */
 void weft_rma_schedule(struct weft_peer *peer);
 struct weft_access_spec weft_rma_spec(const struct weft_op *op);
@@ -111,18 +113,35 @@ void weft_rkey_forget(struct weft_peer *peer, uint64_t key);
 
 /*
  * The paths. Each returns 0 once the operation has left the queue, and -EAGAIN to be called again.
- * The first may return -ESTALE or -EOPNOTSUPP too, having done nothing.
+ * The first two may return -ESTALE or -EOPNOTSUPP too, having done nothing.
  */
 
 /* core/rma/mapped.c */
 int weft_rma_go_mapped(struct weft_op *op, struct weft_rkey *rkey);
 
+/* core/rma/single_copy.c. It may end the accesses behind @op too. */
+int weft_rma_go_single_copy(struct weft_op *op, struct weft_rkey *rkey);
+
 /* core/rma/overlap.c: for the endpoint itself. -EOPNOTSUPP leaves the access to the other paths. */
 int weft_rma_go_overlapping(struct weft_op *op);
 
 /* core/rma/request.c */
-int weft_rma_go_by_messages(struct weft_op *op, bool at_once);
+int weft_rma_go_by_messages(struct weft_op *op, bool at_once, bool revocably);
 int weft_rma_take_reply(struct weft_peer *peer, const struct weft_header *header, char *payload);
+
+/* core/rma/help.c */
+
+/* Should @op, at the head of its queue, go by revocable requests rather than by single copy? */
+bool weft_help_is_likely(const struct weft_op *op);
+/* Around each request of @size bytes. */
+bool weft_help_has_room(const struct weft_peer *peer, size_t size);
+void weft_help_open(struct weft_link *link);
+void weft_help_asked(struct weft_op *op, size_t size);
+void weft_help_leave(struct weft_op *op);
+/* Once in each turn while requests are unanswered. It keeps the reactor awake meanwhile. */
+void weft_help_watch(struct weft_peer *peer);
+/* Returns 1 if the reply is still its access's, 0 if not, or -EPROTO. */
+int weft_help_take_reply(struct weft_peer *peer, const struct weft_reply *reply);
 
 /* core/rma/frame.c */
 

@@ -15,6 +15,7 @@ struct task {
 	struct weft_frame frame;
 	struct weft_region *region;
 	char *at; /* The chunk's place in the region. */
+	bool declined;
 };
 
 static size_t data_size(const struct weft_request *request)
@@ -73,7 +74,7 @@ static int find_region(struct task *task)
 static int find_place(struct task *task, uint32_t rights, uint32_t width)
 {
 	struct weft_access_spec spec = {task->address, task->request.length, rights, width};
-	int status = find_region(task);
+	int status = task->declined ? -ECANCELED : find_region(task);
 
 	if (status || (status = weft_region_check(&task->region->attr, spec)))
 		return status;
@@ -100,7 +101,7 @@ static void send_reply(struct weft_op *frame, int status)
 	struct weft_reply *reply = frame->buffer.iov_base;
 
 	reply->error = (uint16_t)-status;
-	if (status || reply->request == WEFT_RMA_WRITE)
+	if (status || (reply->request & ~WEFT_REPLY_REVOCABLE) == WEFT_RMA_WRITE)
 		frame->header.length = sizeof(*reply);
 	weft_frame_post(frame);
 }
@@ -258,20 +259,31 @@ static int serve_atomic(struct task *task)
 	return 0;
 }
 
+/* A counter sees only what passes through here. */
+static bool is_counted(const struct weft_region *region)
+{
+	return region->counter || region->read_counter;
+}
+
 static enum weft_rma_path choose_path(struct task *task, struct weft_packed_rkey *packed)
 {
 	struct weft_link *link = task->peer->link;
 	const struct weft_rma_ops *ops = link->ops->rma;
 
-	/* A counter sees only what passes through here. */
-	if (!ops || task->region->counter || task->region->read_counter)
+	if (!ops || is_counted(task->region))
 		return WEFT_PATH_MESSAGES;
 	int err = ops->pack_rkey(link, task->region, &packed->native);
+	enum weft_rma_path path = ops->map ? WEFT_PATH_MAPPED : WEFT_PATH_RDMA;
 
+	if (err == -ENOENT && ops->copy && task->region->memory.kind->cpu_access &&
+	    task->peer->endpoint->settings.single_copy) {
+		path = WEFT_PATH_SINGLE_COPY;
+		err = 0;
+	}
 	if (!err && ops->map)
 		err = weft_gate_open(task->peer, task->region, packed);
 	if (!err)
-		return ops->map ? WEFT_PATH_MAPPED : WEFT_PATH_RDMA;
+		return path;
 	weft_peer_note(task->peer, "its RMA to a region goes by messages: %s", weft_error_text());
 	packed->native = (struct weft_native_rkey){0};
 	return WEFT_PATH_MESSAGES;
@@ -307,6 +319,33 @@ static int serve_notice(struct task *task)
 	return err;
 }
 
+/* The initiator does by itself, and finds the error in, whatever cannot simply succeed now. */
+static int serve_revocable(struct task *task)
+{
+	struct weft_link *link = task->peer->link;
+	bool writing = task->request.kind == WEFT_RMA_WRITE;
+
+	if (!link->help || !link->help->theirs || task->request.kind > WEFT_RMA_READ)
+		return weft_fail(-EPROTO, "it sent an RMA request that cannot be revocable");
+	struct weft_help_gate *theirs = link->help->theirs;
+	struct weft_remote_gate gate = {&theirs->gate, link, WEFT_HELP_SERIAL};
+	bool inside = weft_gate_enter(&gate);
+
+	task->reply.request |= WEFT_REPLY_REVOCABLE;
+	task->declined = !inside ||
+			 find_place(task, writing ? WEFT_REGION_WRITE : WEFT_REGION_READ, 0) ||
+			 is_counted(task->region) || !task->region->memory.kind->cpu_access;
+	if (inside && task->declined)
+		atomic_fetch_and(&theirs->gate, WEFT_GATE_OCCUPANTS);
+	int err = writing ? serve_write(task) : serve_read(task);
+
+	if (!err && !task->declined)
+		atomic_fetch_add_explicit(&theirs->served, 1, memory_order_relaxed);
+	if (inside)
+		weft_gate_leave(&gate);
+	return err;
+}
+
 int weft_rma_serve(struct weft_peer *peer, const struct weft_header *header, char *payload)
 {
 	static int (*const servers[])(struct task *) = {
@@ -317,5 +356,8 @@ int weft_rma_serve(struct weft_peer *peer, const struct weft_header *header, cha
 	struct task task = {.peer = peer};
 	int err = parse(&task, header, payload);
 
-	return err ? err : servers[task.request.kind](&task);
+	if (err)
+		return err;
+	return task.request.flags & WEFT_REQUEST_REVOCABLE ? serve_revocable(&task)
+							   : servers[task.request.kind](&task);
 }

@@ -1,0 +1,106 @@
+/* The single-copy path: the kernel copies for a run of accesses at once, through their gate. */
+#include "core/rma/rma.h"
+
+#define BYTES_PER_TURN (512 * WEFT_KIB)
+/* A call to the kernel takes about as long as copying this much. */
+#define CALL_COST (8 * WEFT_KIB)
+#define BUFFERS_MAX 128
+
+struct batch {
+	struct iovec ours[1 + BUFFERS_MAX], theirs[1 + BUFFERS_MAX];
+	size_t our_count, count, bytes;
+};
+
+static void add(struct batch *batch, const struct weft_op *op, const struct weft_region_attr *attr)
+{
+	uint64_t at = attr->start + weft_region_offset(attr, op->rma.address) + op->rma.issued;
+	size_t size = weft_min(op->done.length - op->rma.issued, BYTES_PER_TURN - batch->bytes);
+
+	batch->our_count += weft_iov_slice(weft_op_iov(op), op->rma.issued, size,
+					   batch->ours + 1 + batch->our_count);
+	// NOLINTNEXTLINE(performance-no-int-to-ptr)
+	batch->theirs[++batch->count] = (struct iovec){(void *)(uintptr_t)at, size};
+	batch->bytes += size;
+}
+
+/* Would @op take this path, with nothing to wait for, right after @first? */
+static bool may_follow(const struct weft_op *first, const struct weft_op *op,
+		       const struct weft_region_attr *attr)
+{
+	return op->rma.kind == first->rma.kind && op->rma.key == first->rma.key &&
+	       op->rma.epoch == first->rma.epoch && op->rma.path == WEFT_PATH_OPEN &&
+	       !(op->flags & (WEFT_FENCE | WEFT_IMM)) && !weft_op_is_on_gpu(op) &&
+	       !weft_region_check(attr, weft_rma_spec(op));
+}
+
+static void gather(struct batch *batch, struct weft_op *first, const struct weft_region_attr *attr)
+{
+	struct weft_list *queue = &first->peer->rma.queue, *next = &first->link;
+
+	batch->our_count = batch->count = batch->bytes = 0;
+	do {
+		add(batch, weft_op_of(next), attr);
+		next = next->next;
+	} while (next != queue && batch->bytes < BYTES_PER_TURN && batch->count < BUFFERS_MAX &&
+		 batch->our_count + WEFT_IOV_MAX <= BUFFERS_MAX &&
+		 may_follow(first, weft_op_of(next), attr));
+}
+
+/* Gives the accesses at the head of the queue their shares of @copied. Returns how many ended. */
+static size_t account(struct weft_peer *peer, const struct batch *batch, size_t copied)
+{
+	size_t ended = 0;
+
+	for (; ended < batch->count && copied >= batch->theirs[1 + ended].iov_len; ended++) {
+		struct weft_op *op = weft_op_of(peer->rma.queue.next);
+
+		copied -= batch->theirs[1 + ended].iov_len;
+		op->rma.issued += batch->theirs[1 + ended].iov_len;
+		op->protocol = peer->link->ops->rma->single_copy;
+		bool whole = op->rma.issued == op->done.length;
+
+		weft_rma_begin(op, whole ? WEFT_PATH_SINGLE_COPY : WEFT_PATH_OPEN, whole);
+		if (!whole)
+			break;
+		weft_rma_done(op, 0);
+	}
+	return ended;
+}
+
+/* Those that wait for the next turn share a call. */
+static bool should_wait(struct weft_op *op)
+{
+	bool more = op->flags & WEFT_MORE;
+
+	op->flags &= ~(uint32_t)WEFT_MORE;
+	return !(op->flags & WEFT_INJECT) &&
+	       (more || op->peer->link->help->copied >= BYTES_PER_TURN);
+}
+
+int weft_rma_go_single_copy(struct weft_op *op, struct weft_rkey *rkey)
+{
+	struct weft_peer *peer = op->peer;
+	struct weft_link *link = peer->link;
+	struct batch batch;
+
+	weft_peer_needs_attention(peer);
+	if (should_wait(op))
+		return -EAGAIN;
+	gather(&batch, op, &rkey->packed.attr);
+	if (!weft_gate_enter(&rkey->gate)) {
+		op->rma.issued = 0;
+		return -ESTALE;
+	}
+	ssize_t copied = link->ops->rma->copy(link, op->rma.kind == WEFT_RMA_WRITE, batch.ours,
+					      batch.our_count, batch.theirs, batch.count);
+
+	weft_gate_leave(&rkey->gate);
+	if (copied < (ssize_t)batch.theirs[1].iov_len) {
+		weft_peer_note(peer, "RMA to a region of its goes by messages: the kernel has "
+				     "refused to copy");
+		rkey->packed.path = WEFT_PATH_MESSAGES;
+		return -EOPNOTSUPP;
+	}
+	link->help->copied += (uint32_t)copied + CALL_COST;
+	return account(peer, &batch, (size_t)copied) ? 0 : -EAGAIN;
+}
