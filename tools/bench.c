@@ -20,6 +20,7 @@ static const struct test {
 	{"messages", bench_messages,
 	 "latency (half a round trip), rate and bandwidth; the default"},
 	{"access", bench_access, "an 8-byte write with its flush, and a fetch-add"},
+	{"scatter", bench_scatter, "2,000 scattered pages of a local peer, beside the bare system call"},
 	{"cycles", bench_cycles, "allocate, send and free at mixed sizes; what each side holds"},
 	{"turns", bench_turns, "how long a turn takes during a transfer of 1 GiB"},
 	{"matching", bench_matching, "the cost of a message while others stand in the queues"},

@@ -23,6 +23,7 @@ weft_command = executable(
   'bench/remote.c',
   'bench/report.c',
   'bench/scale.c',
+  'bench/scatter.c',
   'bench/turns.c',
   'bench/waiting.c',
   'bench/wake.c',

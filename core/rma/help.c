@@ -5,11 +5,9 @@
  */
 #include "core/rma/rma.h"
 
-/* What revocable requests may cost in all. With a busy target, so much is copied in vain. */
-#define WINDOW (256 * WEFT_KIB)
 #define PATIENCE (20 * WEFT_US)
 
-_Static_assert(WINDOW / WEFT_RMA_OVERHEAD < INT16_MAX, "16 bits number the requests");
+_Static_assert(WEFT_HELP_WINDOW / WEFT_RMA_OVERHEAD < INT16_MAX, "16 bits number the requests");
 
 static struct weft_op *op_of(struct weft_list *node)
 {
@@ -20,7 +18,7 @@ bool weft_help_is_likely(const struct weft_op *op)
 {
 	struct weft_link *link = op->peer->link;
 	bool much = (op->flags & WEFT_MORE) || op->link.next != &op->peer->rma.queue ||
-		    op->done.length > WINDOW;
+		    op->done.length > WEFT_HELP_WINDOW;
 
 	return !(op->flags & WEFT_NATIVE) && link->help->stage != WEFT_HELP_CLOSING &&
 	       !link->help->revoked && (much || link->ops->rma->is_awake(link));
@@ -29,7 +27,7 @@ bool weft_help_is_likely(const struct weft_op *op)
 bool weft_help_has_room(const struct weft_peer *peer, size_t size)
 {
 	return peer->link->help->stage != WEFT_HELP_CLOSING &&
-	       peer->rma.revocable + weft_request_cost(size) <= WINDOW;
+	       peer->rma.revocable + weft_request_cost(size) <= WEFT_HELP_WINDOW;
 }
 
 void weft_help_open(struct weft_link *link)

@@ -186,8 +186,13 @@ static int go_by_copy(struct weft_op *op, struct weft_rkey *rkey, bool at_once)
 	/* An inject must not have landed if its notice cannot leave. */
 	if ((op->flags & WEFT_INJECT) && (op->flags & WEFT_IMM))
 		return -EOPNOTSUPP;
-	if (weft_help_is_likely(op) && !keep_inputs(op))
-		return weft_rma_go_by_messages(op, at_once, true);
+	if (op->rma.helped || (weft_help_is_likely(op) && !keep_inputs(op))) {
+		int err = weft_rma_go_by_messages(op, at_once, true);
+
+		/* We copy too while the target has its hands full. */
+		if (err != -EAGAIN || at_once || weft_help_has_room(op->peer, WEFT_RMA_CHUNK))
+			return err;
+	}
 	return weft_rma_go_single_copy(op, rkey);
 }
 
@@ -197,10 +202,10 @@ static int use_rkey(struct weft_op *op, struct weft_rkey *rkey, bool at_once)
 
 	if (status || (status = weft_region_check(&rkey->packed.attr, weft_rma_spec(op))))
 		return status;
-	if (rkey->packed.path == WEFT_PATH_MAPPED)
-		return weft_rma_go_mapped(op, rkey);
 	if (rkey->packed.path == WEFT_PATH_SINGLE_COPY)
 		return go_by_copy(op, rkey, at_once);
+	if (rkey->packed.path == WEFT_PATH_MAPPED && !op->rma.helped)
+		return weft_rma_go_mapped(op, rkey);
 	return rkey->packed.path == WEFT_PATH_RDMA ? go_by_rdma(op, rkey) : -EOPNOTSUPP;
 }
 
@@ -279,7 +284,7 @@ static int advance(struct weft_op *op, bool at_once)
 	bool to_self = peer->transport == WEFT_TRANSPORT_SELF;
 	int err = to_self && !op->rma.begun ? weft_rma_go_overlapping(op) : -EOPNOTSUPP;
 
-	if (err == -EOPNOTSUPP && op->rma.path == WEFT_PATH_OPEN)
+	if (err == -EOPNOTSUPP && (op->rma.path == WEFT_PATH_OPEN || op->rma.helped))
 		err = go_native(op, at_once);
 	if (!err || err == -EAGAIN)
 		return err;

@@ -241,6 +241,8 @@ static int take_help(struct weft_peer *peer, const struct weft_header *header,
 	if ((err = check_fit(op, reply, data)))
 		return err;
 	check_rkey(op, header->imm);
+	/* Replies come in order, and what lies between them we have copied ourselves. */
+	op->rma.answered = reply->offset;
 	land(op, reply, data);
 	return 0;
 }

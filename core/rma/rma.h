@@ -131,6 +131,9 @@ int weft_rma_take_reply(struct weft_peer *peer, const struct weft_header *header
 
 /* core/rma/help.c */
 
+/* What revocable requests may cost in all. With a busy target, so much is copied in vain. */
+#define WEFT_HELP_WINDOW (256 * WEFT_KIB)
+
 /* Should @op, at the head of its queue, go by revocable requests rather than by single copy? */
 bool weft_help_is_likely(const struct weft_op *op);
 /* Around each request of @size bytes. */

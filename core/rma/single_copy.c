@@ -2,25 +2,28 @@
 #include "core/rma/rma.h"
 
 #define BYTES_PER_TURN (512 * WEFT_KIB)
+/* A target that helps must not run out of requests meanwhile. */
+#define BYTES_BESIDE_HELP (WEFT_HELP_WINDOW / 2)
 /* A call to the kernel takes about as long as copying this much. */
 #define CALL_COST (8 * WEFT_KIB)
 #define BUFFERS_MAX 128
 
 struct batch {
 	struct iovec ours[1 + BUFFERS_MAX], theirs[1 + BUFFERS_MAX];
-	size_t our_count, count, bytes;
+	size_t our_count, count;
+	size_t room; /* In bytes. */
 };
 
 static void add(struct batch *batch, const struct weft_op *op, const struct weft_region_attr *attr)
 {
 	uint64_t at = attr->start + weft_region_offset(attr, op->rma.address) + op->rma.issued;
-	size_t size = weft_min(op->done.length - op->rma.issued, BYTES_PER_TURN - batch->bytes);
+	size_t size = weft_min(op->done.length - op->rma.issued, batch->room);
 
 	batch->our_count += weft_iov_slice(weft_op_iov(op), op->rma.issued, size,
 					   batch->ours + 1 + batch->our_count);
 	// NOLINTNEXTLINE(performance-no-int-to-ptr)
 	batch->theirs[++batch->count] = (struct iovec){(void *)(uintptr_t)at, size};
-	batch->bytes += size;
+	batch->room -= size;
 }
 
 /* Would @op take this path, with nothing to wait for, right after @first? */
@@ -37,11 +40,11 @@ static void gather(struct batch *batch, struct weft_op *first, const struct weft
 {
 	struct weft_list *queue = &first->peer->rma.queue, *next = &first->link;
 
-	batch->our_count = batch->count = batch->bytes = 0;
+	batch->our_count = batch->count = 0;
 	do {
 		add(batch, weft_op_of(next), attr);
 		next = next->next;
-	} while (next != queue && batch->bytes < BYTES_PER_TURN && batch->count < BUFFERS_MAX &&
+	} while (next != queue && batch->room && batch->count < BUFFERS_MAX &&
 		 batch->our_count + WEFT_IOV_MAX <= BUFFERS_MAX &&
 		 may_follow(first, weft_op_of(next), attr));
 }
@@ -56,9 +59,11 @@ static size_t account(struct weft_peer *peer, const struct batch *batch, size_t 
 
 		copied -= batch->theirs[1 + ended].iov_len;
 		op->rma.issued += batch->theirs[1 + ended].iov_len;
-		op->protocol = peer->link->ops->rma->single_copy;
+		if (op->rma.helped)
+			break;
 		bool whole = op->rma.issued == op->done.length;
 
+		op->protocol = peer->link->ops->rma->single_copy;
 		weft_rma_begin(op, whole ? WEFT_PATH_SINGLE_COPY : WEFT_PATH_OPEN, whole);
 		if (!whole)
 			break;
@@ -67,14 +72,18 @@ static size_t account(struct weft_peer *peer, const struct batch *batch, size_t 
 	return ended;
 }
 
-/* Those that wait for the next turn share a call. */
-static bool should_wait(struct weft_op *op)
+/* How much a call may copy now. The accesses that wait for the next turn then share one. */
+static size_t allowance(struct weft_op *op)
 {
+	size_t most = op->peer->rma.revocable ? BYTES_BESIDE_HELP : BYTES_PER_TURN;
+	size_t left = op->done.length - op->rma.issued;
 	bool more = op->flags & WEFT_MORE;
 
 	op->flags &= ~(uint32_t)WEFT_MORE;
-	return !(op->flags & WEFT_INJECT) &&
-	       (more || op->peer->link->help->copied >= BYTES_PER_TURN);
+	if (!(op->flags & WEFT_INJECT) && (more || op->peer->link->help->copied >= most))
+		return 0;
+	/* One that is helped ends with a reply. */
+	return op->rma.helped ? weft_min(most, left - weft_min(left, WEFT_RMA_CHUNK)) : most;
 }
 
 int weft_rma_go_single_copy(struct weft_op *op, struct weft_rkey *rkey)
@@ -83,12 +92,16 @@ int weft_rma_go_single_copy(struct weft_op *op, struct weft_rkey *rkey)
 	struct weft_link *link = peer->link;
 	struct batch batch;
 
-	weft_peer_needs_attention(peer);
-	if (should_wait(op))
+	batch.room = allowance(op);
+	if (batch.room || !op->rma.helped)
+		weft_peer_needs_attention(peer);
+	if (!batch.room)
 		return -EAGAIN;
 	gather(&batch, op, &rkey->packed.attr);
 	if (!weft_gate_enter(&rkey->gate)) {
-		op->rma.issued = 0;
+		/* The key may name another region by now, which is to get all of it. */
+		if (!op->rma.helped)
+			op->rma.issued = 0;
 		return -ESTALE;
 	}
 	ssize_t copied = link->ops->rma->copy(link, op->rma.kind == WEFT_RMA_WRITE, batch.ours,
