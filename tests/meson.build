@@ -25,8 +25,8 @@ internals = declare_dependency(
 )
 
 backends = ['io_uring', 'epoll']
-# shm-sar waits just as shm does, so a second back end would show nothing new.
-conformance_profiles = {'shm': backends, 'shm-sar': ['epoll'], 'tcp': backends}
+# All of shm's profiles wait alike, so they share the back ends out.
+conformance_profiles = {'shm': ['io_uring'], 'shm-iov': ['epoll'], 'shm-sar': ['epoll'], 'tcp': backends}
 
 suites = {}
 subdir('conformance')

@@ -331,11 +331,12 @@ void weft_rma_enqueue(struct weft_op *op)
 {
 	struct weft_peer *peer = op->peer;
 	bool is_next = weft_list_empty(&peer->rma.queue);
+	bool same_key = !is_next && weft_op_of(peer->rma.queue.prev)->rma.key == op->rma.key;
 
 	queue_before(&peer->rma.queue, op);
 	if (is_next)
 		resume(peer);
-	else if (may_go_native(op) && !weft_rkey_find(peer, op->rma.key))
+	else if (!same_key && may_go_native(op) && !weft_rkey_find(peer, op->rma.key))
 		ask(op);
 }
 

@@ -14,7 +14,7 @@ static struct weft_traffic_info traffic(struct rank *me, weft_peer_id peer, cons
 	check(count >= 0 && count <= PROTOCOLS_MAX);
 	check_equal(weft_traffic_query(me->endpoint, peer, NULL, 0), count);
 	for (int i = 0; i < count; i++) {
-		if (protocol && strcmp(all[i].protocol, protocol) != 0)
+		if (protocol && strcmp(unless_pushed(all[i].protocol), protocol) != 0)
 			continue;
 		check_text(all[i].transport, me->count > 1 ? profile()->transport : "self");
 		sum.sent += all[i].sent;

@@ -18,7 +18,7 @@ RANKS_TEST(five_strangers_send_before_the_receiver_does_anything, .ranks = 6, .s
 				receive_pattern(me, WEFT_PEER_ANY, sizes[i / 5], i / 5);
 
 			check(done.peer & WEFT_PEER_IMPLICIT);
-			check_text(done.protocol, protocol_for(sizes[i / 5]));
+			check_text(unless_pushed(done.protocol), protocol_for(sizes[i / 5]));
 		}
 		return;
 	}

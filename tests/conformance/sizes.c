@@ -34,7 +34,7 @@ static void cut(struct iovec *iov, uint32_t count, char *buffer, size_t size, ui
 
 static void check_carrier(struct rank *me, const struct op *op, const struct shape *shape)
 {
-	check_text(op->done.protocol,
+	check_text(unless_pushed(op->done.protocol),
 		   (shape->flags & WEFT_IMM ? protocol_with_imm_for : protocol_for)(shape->size));
 	check_text(info_of(me, me->other).transport, profile()->transport);
 	check_equal(op->done.peer, me->other);

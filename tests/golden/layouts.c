@@ -29,14 +29,14 @@ TEST(shared_memory_keeps_its_layout_and_numbers)
 	check_field(weft_shm_packet, file.device, 64, 8);
 	check_field(weft_shm_packet, file.inode, 72, 8);
 
-	check_equal(sizeof(struct weft_shm_cell), 64);
+	check_equal(sizeof(struct weft_shm_cell), 128);
 	check_field(weft_shm_cell, word, 0, 8);
 	check_field(weft_shm_cell, tag, 8, 8);
 	check_field(weft_shm_cell, imm, 16, 8);
-	check_field(weft_shm_cell, payload, 24, 40);
+	check_field(weft_shm_cell, payload, 24, 104);
 	check_field(weft_shm_cell, length, 24, 8);
 	check_field(weft_shm_cell, token, 32, 8);
-	check_field(weft_shm_cell, data_position, 40, 4);
+	check_field(weft_shm_cell, place, 40, 4);
 	check_field(weft_shm_cell, flags, 44, 4);
 
 	check_equal(sizeof(struct weft_shm_buffers), 264);
@@ -60,25 +60,29 @@ TEST(shared_memory_keeps_its_layout_and_numbers)
 	check_field(weft_shm_command, source_handle, 544, 96);
 	check_field(weft_shm_command, target_handle, 640, 96);
 
-	check_equal(sizeof(struct weft_shm_segment), 471040);
-	check_field(weft_shm_segment, cookie, 0, 8);
-	check_field(weft_shm_segment, probe, 8, 8);
-	check_field(weft_shm_segment, goodbye, 16, 4);
-	check_field(weft_shm_segment, reader_methods, 20, 4);
-	check_field(weft_shm_segment, armed, 24, 4);
-	check_field(weft_shm_segment, partner, 32, 8);
-	check_field(weft_shm_segment, consumed, 128, 8);
-	check_field(weft_shm_segment, accesses_ended, 256, 4);
-	check_field(weft_shm_segment, returns, 384, 4096);
-	check_field(weft_shm_segment, cells, 4480, 16384);
-	check_field(weft_shm_segment, commands, 20864, 110592);
-	check_field(weft_shm_segment, gates, 131456, 8192);
-	check_field(weft_shm_segment, data, 143360, 262144);
-	check_field(weft_shm_segment, withdrawals, 405504, 65536);
+	check_equal(sizeof(struct weft_shm_segment), 1401344);
+	check_field(weft_shm_segment, spill, 0, 1179648);
+	check_field(weft_shm_segment, cookie, 1179648, 8);
+	check_field(weft_shm_segment, probe, 1179656, 8);
+	check_field(weft_shm_segment, goodbye, 1179664, 4);
+	check_field(weft_shm_segment, reader_methods, 1179668, 4);
+	check_field(weft_shm_segment, reader_has_pool, 1179672, 4);
+	check_field(weft_shm_segment, armed, 1179676, 4);
+	check_field(weft_shm_segment, partner, 1179680, 8);
+	check_field(weft_shm_segment, consumed, 1179776, 8);
+	check_field(weft_shm_segment, accesses_ended, 1179904, 4);
+	check_field(weft_shm_segment, cells, 1180032, 32768);
+	check_field(weft_shm_segment, returns, 1212800, 4096);
+	check_field(weft_shm_segment, commands, 1216896, 110592);
+	check_field(weft_shm_segment, help.gate, 1327488, 8);
+	check_field(weft_shm_segment, help.served, 1327496, 4);
+	check_field(weft_shm_segment, gates, 1327616, 8192);
+	check_field(weft_shm_segment, withdrawals, 1335808, 65536);
 
-	check_equal(sizeof(struct weft_shm_bell), 16);
-	check_field(weft_shm_bell, rung, 0, 8);
-	check_field(weft_shm_bell, sleeping, 8, 4);
+	check_equal(sizeof(struct weft_shm_commons), 2097168);
+	check_field(weft_shm_commons, pool, 0, 2097152);
+	check_field(weft_shm_commons, bell.rung, 2097152, 8);
+	check_field(weft_shm_commons, bell.sleeping, 2097160, 4);
 
 	check_equal(WEFT_SHM_MAGIC, 0x74666577);
 	check_equal(WEFT_SHM_VERSION, 2);
@@ -88,10 +92,12 @@ TEST(shared_memory_keeps_its_layout_and_numbers)
 	check_equal(WEFT_SHM_SAR, 3);
 	check_equal(WEFT_SHM_IPC, 4);
 	check_equal(WEFT_SHM_DEFERRED, 5);
-	check_equal(WEFT_SHM_CONTROL, 6);
-	check_equal(WEFT_SHM_CHUNK, 7);
-	check_equal(WEFT_SHM_LEND, 8);
-	check_equal(WEFT_SHM_DROP, 9);
+	check_equal(WEFT_SHM_PUSH, 6);
+	check_equal(WEFT_SHM_CONTROL, 7);
+	check_equal(WEFT_SHM_CHUNK, 8);
+	check_equal(WEFT_SHM_PUSHED, 9);
+	check_equal(WEFT_SHM_LEND, 10);
+	check_equal(WEFT_SHM_DROP, 11);
 	check_equal(WEFT_SHM_RETURN, 0xff);
 	check_equal(WEFT_SHM_NUDGE, 0);
 	check_equal(WEFT_SHM_MOVED, 114);
@@ -111,6 +117,10 @@ TEST(shared_memory_keeps_its_layout_and_numbers)
 	check_equal(WEFT_SHM_CLAIM_STOPPED, 0x200000000000000);
 	check_equal(WEFT_SHM_CLAIM_WITHDRAWN, 0x400000000000000);
 	check_equal(WEFT_SHM_CLAIM_FINISHED, 0x800000000000000);
+	check_equal(WEFT_SHM_CLAIM_FALLEN_BACK, 0x1000000000000000);
+	check_equal(WEFT_SHM_WORD_WAS_PUSHED, 0x100000000000000);
+	check_equal(WEFT_SHM_IN_POOL, 0x80000000);
+	check_equal(WEFT_HELP_SERIAL, 1);
 	check_equal(WEFT_MEM_CUDA, 1);
 	check_equal(WEFT_SHM_WANTS_NEWS, 1);
 	check_equal(WEFT_SHM_WANTS_ROOM, 2);
@@ -189,6 +199,9 @@ TEST(the_cores_frames_keep_their_layouts_and_numbers)
 	check_equal(WEFT_REQUEST_NOTIFIES, 2);
 	check_equal(WEFT_PATH_MAPPED, 1);
 	check_equal(WEFT_PATH_RDMA, 2);
+	check_equal(WEFT_PATH_SINGLE_COPY, 3);
+	check_equal(WEFT_REQUEST_REVOCABLE, 4);
+	check_equal(WEFT_REPLY_REVOCABLE, 0x80);
 	check_equal(WEFT_RMA_CHUNK, 32768);
 	check_equal(WEFT_RMA_IN_FLIGHT_MAX, 1048576);
 	check_equal(WEFT_RMA_OVERHEAD, 256);

@@ -116,13 +116,18 @@ static struct iovec choose_area(struct weft_shm_link *link, uint64_t *random)
 {
 	struct weft_shm_segment *ours = link->out, *theirs = link->in;
 	uint32_t back = (uint32_t)random_below(random, 4), slot = (uint32_t)random_below(random, 4);
-	uint32_t data = link->data_start % WEFT_SHM_DATA_SIZE;
+	struct weft_shm_commons *their_commons = link->peer_commons;
 	const struct iovec areas[] = {
-		{ours, offsetof(struct weft_shm_segment, armed) + 8},
-		{theirs, offsetof(struct weft_shm_segment, armed) + 8},
-		AREA(ours->cells[(link->tx_head - back) % WEFT_SHM_CELLS]),
+		{&ours->cookie, 32},
+		{&theirs->cookie, 32},
+		{&ours->cells[(link->tx_head - back) % WEFT_SHM_CELLS], 64},
+		/* The victim finds its own payloads by these, to move them out of its pool. */
+		{&theirs->cells[(link->rx_head + back) % WEFT_SHM_CELLS].word, 8},
+		{(void *)&theirs->cells[(link->rx_head + back) % WEFT_SHM_CELLS].place, 8},
 		AREA(ours->cells[(link->tx_head - 1) % WEFT_SHM_CELLS].word),
-		{ours->data + data, 64},
+		{link->shm->bulk.pool + (link->shm->bulk.head - 64) % WEFT_SHM_POOL_SIZE, 64},
+		AREA(ours->help),
+		AREA(theirs->help),
 		{(void *)&ours->accesses_ended, 8},
 		AREA(theirs->consumed),
 		AREA(theirs->returns[(link->lending.returns_written - back) % WEFT_SHM_RETURNS]),
@@ -134,7 +139,7 @@ static struct iovec choose_area(struct weft_shm_link *link, uint64_t *random)
 		{&theirs->commands[slot].target_handle, 40},
 		AREA(ours->gates[0]),
 		AREA(theirs->gates[0]),
-		AREA(*link->peer_bell),
+		AREA(their_commons->bell),
 		AREA(*link->shm->bell),
 	};
 
@@ -311,7 +316,7 @@ static void wipe_out_a_ring(struct rank *me, struct op *op, bool scribbler_is_ho
 		send_pattern(me, me->other, 0, 0);
 	barrier_without_progress(me);
 	if (me->id == SCRIBBLER)
-		check(atomic_exchange(&link_to(me, VICTIM)->peer_bell->rung, 0));
+		check(atomic_exchange(&link_to(me, VICTIM)->peer_commons->bell.rung, 0));
 	barrier_without_progress(me);
 }
 
@@ -395,13 +400,13 @@ RANKS_TEST(a_scribbler_that_was_cut_off_cannot_hide_a_sleep, .ranks = 3)
 	}
 	barrier_without_progress(me);
 	if (link)
-		link->peer_bell->sleeping = 0;
+		link->peer_commons->bell.sleeping = 0;
 	barrier_without_progress(me);
 	if (me->id == BYSTANDER)
 		send_pattern(me, me->other, 8, 2);
 	barrier_without_progress(me);
 	if (link)
-		link->peer_bell->rung = 0;
+		link->peer_commons->bell.rung = 0;
 	barrier_without_progress(me);
 	if (me->id == VICTIM) {
 		check(is_readable(weft_reactor_fd(me->reactor), 10000));

@@ -54,7 +54,7 @@ struct command_fields {
 static struct {
 	int listener, sockets[SOCKETS], files[FILES];
 	struct weft_shm_segment *out, *in;
-	struct weft_shm_bell *bell;
+	struct weft_shm_commons *commons; /* The victim's. */
 	uint32_t cells, returns, data, cells_read, data_read;
 } me;
 
@@ -96,7 +96,7 @@ static void open_listener(struct weft_address *address)
 	me = (typeof(me)){
 		socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0),
 		{-1, -1},
-		{-1, make_file(sizeof(*me.out), SEALS), make_file(sizeof(*me.bell), SEALS),
+		{-1, make_file(sizeof(*me.out), SEALS), make_file(sizeof(*me.commons), SEALS),
 		 eventfd(0, EFD_NONBLOCK), make_file(HEAP_SIZE, F_SEAL_SHRINK),
 		 make_file(sizeof(*me.out), 0), make_file(sizeof(*me.out), SEALS | F_SEAL_WRITE),
 		 ends[1]},
@@ -120,10 +120,10 @@ static void forget_victim(void)
 {
 	if (me.in)
 		munmap(me.in, sizeof(*me.in));
-	if (me.bell)
-		munmap(me.bell, sizeof(*me.bell));
+	if (me.commons)
+		munmap(me.commons, sizeof(*me.commons));
 	me.in = NULL;
-	me.bell = NULL;
+	me.commons = NULL;
 	me.returns = me.cells_read = me.data_read = 0;
 }
 
@@ -148,8 +148,8 @@ static bool hear_on(int fd)
 	if (packet.kind == WEFT_SHM_HELLO || packet.kind == WEFT_SHM_SEGMENT) {
 		forget_victim();
 		me.in = map(fds[0], sizeof(*me.in));
-	} else if (packet.kind == WEFT_SHM_BELL && !me.bell) {
-		me.bell = map(fds[0], sizeof(*me.bell));
+	} else if (packet.kind == WEFT_SHM_BELL && !me.commons) {
+		me.commons = map(fds[0], sizeof(*me.commons));
 	}
 	while (count--)
 		close(fds[count]);
@@ -198,8 +198,8 @@ static void call(int *slot)
 static void ring(void)
 {
 	me.out->armed = 0;
-	if (me.bell)
-		me.bell->rung = UINT64_MAX;
+	if (me.commons)
+		me.commons->bell.rung = UINT64_MAX;
 }
 
 static uint64_t word_at(uint64_t word, uint32_t position)
@@ -235,9 +235,9 @@ static void fill_command(struct weft_shm_segment *segment, const struct step *st
 
 static void poke(const struct step *step)
 {
-	void *maps[] = {me.out, me.in, me.bell};
+	void *maps[] = {me.out, me.in, me.commons ? &me.commons->bell : NULL};
 	size_t which = step->arg % COUNT(maps);
-	size_t size = which == 2 ? sizeof(*me.bell) : sizeof(*me.out), at = step->tag % size;
+	size_t size = which == 2 ? sizeof(me.commons->bell) : sizeof(*me.out), at = step->tag % size;
 
 	if (maps[which])
 		memcpy((char *)maps[which] + at, step->payload,
@@ -252,8 +252,8 @@ static void consume(void)
 
 		if (!WEFT_SHM_WORD_IS_AT(cell->word, me.cells_read))
 			break;
-		if (kind == WEFT_SHM_INJECT || kind == WEFT_SHM_CHUNK)
-			me.data_read = cell->data_position + (uint32_t)cell->length;
+		if (weft_shm_has_payload(kind))
+			me.data_read += (uint32_t)weft_round_up(cell->length, 64);
 	}
 	me.in->consumed = (uint64_t)me.data_read << 32 | me.cells_read;
 }
@@ -300,12 +300,12 @@ static struct weft_shm_cell cell_for(uint8_t kind, uint8_t slot, struct weft_hea
 static void put(const struct weft_header *header, const void *payload)
 {
 	struct weft_shm_cell cell = cell_for(WEFT_SHM_INJECT, 0, *header);
-	size_t size = weft_min(header->length, WEFT_SHM_DATA_SIZE);
+	size_t size = weft_min(header->length, WEFT_SHM_WINDOW);
 
-	if (size > WEFT_SHM_DATA_SIZE - me.data)
+	if (size > WEFT_SHM_WINDOW - me.data)
 		me.data = 0;
-	memcpy(me.out->data + me.data, payload, size);
-	cell.data_position = me.data;
+	memcpy(me.out->spill + me.data, payload, size);
+	cell.place = me.data;
 	me.data += (uint32_t)weft_round_up(size, 64);
 	publish(&cell);
 	ring();
@@ -564,6 +564,79 @@ SEED(shm_sar_both_ways, &shm_wire, NO_SINGLE_COPY)
 	expect_end(1, 0);
 }
 
+static void push(uint8_t slot, uint8_t fallback)
+{
+	add_subkind(WEFT_SHM_PUSH, fallback, slot,
+		    (struct weft_header){.length = LARGE, .token = slot + 1U});
+}
+
+static void add_pushed(uint32_t place, size_t length)
+{
+	struct weft_shm_cell cell =
+		cell_for(WEFT_SHM_PUSHED, 0, (struct weft_header){.length = length});
+
+	cell.place = place;
+	STEP_WITH(CELL, 0, 0, &cell);
+}
+
+SEED(shm_a_push_ends_where_it_said_it_would, &shm_wire, 0)
+{
+	join();
+	for (uint8_t post = 0; post < 2; post++) {
+		STEP(RECEIVE, .size = LARGE);
+		push(post, WEFT_SHM_IOV);
+		add_pushed(WEFT_SHM_IN_POOL, LARGE / 2);
+		add_pushed(0, LARGE / 2 + post);
+	}
+	expect_end(0, 0);
+	expect_loss("more than it had announced");
+}
+
+SEED(shm_a_push_needs_a_protocol_to_fall_back_to, &shm_wire, 0)
+{
+	join();
+	push(0, WEFT_SHM_INLINE);
+	expect_loss("nothing to fall back to");
+}
+
+SEED(shm_a_payload_past_the_pool_is_refused, &shm_wire, 0)
+{
+	join();
+	add_pushed(WEFT_SHM_IN_POOL | (WEFT_SHM_POOL_SIZE - 64), 65);
+	expect_loss("out of bounds");
+}
+
+SEED(shm_a_payload_past_the_spill_area_is_refused, &shm_wire, 0)
+{
+	join();
+	add_pushed(WEFT_SHM_WINDOW - 64, 65);
+	expect_loss("out of bounds");
+}
+
+SEED(shm_a_payload_in_a_pool_that_never_came_is_refused, &shm_wire, 0)
+{
+	STEP(CALL);
+	add_packet(0, WEFT_SHM_HELLO, SEGMENT, NO_FILE);
+	add_pushed(WEFT_SHM_IN_POOL, 64);
+	expect_loss("out of bounds");
+}
+
+SEED(shm_a_revocable_request_is_a_read_or_a_write, &shm_wire, 0)
+{
+	join();
+	add_request(MAPPED_KEY, 0, (struct weft_request){WEFT_RMA_READ, WEFT_REQUEST_REVOCABLE}, 0);
+	check(!victim.lost);
+	add_request(MAPPED_KEY, 0, (struct weft_request){WEFT_RMA_LOOKUP, WEFT_REQUEST_REVOCABLE}, 0);
+	expect_loss("cannot be revocable");
+}
+
+SEED(shm_a_reply_to_no_revocable_request_is_refused, &shm_wire, 0)
+{
+	join();
+	add_reply(5, (struct weft_reply){.request = WEFT_REPLY_REVOCABLE}, NULL, 0);
+	expect_loss("was not made");
+}
+
 SEED(shm_a_deferred_message_is_lent_its_command_once, &shm_wire, 0)
 {
 	struct command_fields lent = command_at(ARENA_AT, 0);
@@ -667,9 +740,9 @@ SEED(shm_an_inline_message_past_the_limit_is_refused, &shm_wire, 0)
 	check_cell_is_refused(WEFT_SHM_INLINE, WEFT_SHM_INLINE_MAX + 1, 0, "does not fit its cell");
 }
 
-SEED(shm_a_chunk_past_the_ring_is_refused, &shm_wire, 0)
+SEED(shm_a_chunk_past_the_limit_is_refused, &shm_wire, 0)
 {
-	check_cell_is_refused(WEFT_SHM_CHUNK, 0, WEFT_SHM_DATA_SIZE + 1, "outside its data ring");
+	check_cell_is_refused(WEFT_SHM_CHUNK, 0, WEFT_ACTIVE_MAX + 1, "too long");
 }
 
 SEED(shm_a_slot_past_the_commands_is_refused, &shm_wire, 0)

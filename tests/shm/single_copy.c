@@ -10,6 +10,7 @@
 
 #define BOTH (WEFT_COPY_READ | WEFT_COPY_WRITE)
 #define HUGE (64 * MIB)
+#define UNPUSHED_TEST(name, ...) RANKS_TEST(name, .settings = "push_max=0", __VA_ARGS__)
 
 static void check_carried_by(struct rank *me, int sender, const char *protocol)
 {
@@ -26,7 +27,7 @@ static void check_methods(struct rank *me, uint32_t of_rank_0, uint32_t of_rank_
 	check_equal(info_of(me, me->other).peer_copy, me->id ? of_rank_0 : of_rank_1);
 }
 
-RANKS_TEST(single_copy_reads_and_writes_between_ordinary_processes)
+UNPUSHED_TEST(single_copy_reads_and_writes_between_ordinary_processes)
 {
 	check_methods(me, BOTH, BOTH);
 	check_text(info_of(me, me->other).reasons, "");
@@ -40,7 +41,7 @@ static void refuse_all(struct rank *me)
 	refuse_system_call(SYS_process_vm_writev, EPERM);
 }
 
-RANKS_TEST(a_refusal_from_the_start_means_sar_and_one_warning, .ranks = 3,
+UNPUSHED_TEST(a_refusal_from_the_start_means_sar_and_one_warning, .ranks = 3,
 	   .before_open = refuse_all)
 {
 	/* The first is sent before anybody has probed. */
@@ -61,7 +62,7 @@ static void refuse_in_rank_1(struct rank *me)
 		refuse_all(me);
 }
 
-RANKS_TEST(a_refusal_in_one_direction_leaves_the_other_alone, .before_open = refuse_in_rank_1)
+UNPUSHED_TEST(a_refusal_in_one_direction_leaves_the_other_alone, .before_open = refuse_in_rank_1)
 {
 	check_methods(me, BOTH, 0);
 	check_carried_by(me, 0, "shm-sar");
@@ -75,7 +76,7 @@ static void refuse_writes(struct rank *me)
 	refuse_system_call(SYS_process_vm_writev, ENOSYS);
 }
 
-RANKS_TEST(single_copy_works_where_only_reads_are_allowed, .before_open = refuse_writes)
+UNPUSHED_TEST(single_copy_works_where_only_reads_are_allowed, .before_open = refuse_writes)
 {
 	check_methods(me, WEFT_COPY_READ, WEFT_COPY_READ);
 	check_carried_by(me, 0, "shm-iov");
@@ -107,18 +108,18 @@ static const char *refuse_halfway(struct rank *me, int victim, int system_call)
 	return op.done.protocol;
 }
 
-RANKS_TEST(a_read_refused_in_mid_transfer_finishes_by_sar)
+UNPUSHED_TEST(a_read_refused_in_mid_transfer_finishes_by_sar)
 {
 	check_text(refuse_halfway(me, 1, SYS_process_vm_readv), "shm-sar");
 	check_carried_by(me, 0, "shm-sar");
 }
 
-RANKS_TEST(a_write_refused_in_mid_transfer_leaves_the_rest_to_the_reader)
+UNPUSHED_TEST(a_write_refused_in_mid_transfer_leaves_the_rest_to_the_reader)
 {
 	check_text(refuse_halfway(me, 0, SYS_process_vm_writev), "shm-iov");
 }
 
-RANKS_TEST(a_sender_never_writes_to_a_receive_with_a_deadline)
+UNPUSHED_TEST(a_sender_never_writes_to_a_receive_with_a_deadline)
 {
 	char *buffer = me->id ? blank(HUGE) : patterned(HUGE, 1);
 	struct weft_msg msg = {.peer = me->other, .timeout_ms = 100000};
@@ -135,7 +136,7 @@ RANKS_TEST(a_sender_never_writes_to_a_receive_with_a_deadline)
 	free(buffer);
 }
 
-RANKS_TEST(an_unmapped_buffer_fails_that_transfer_on_both_sides)
+UNPUSHED_TEST(an_unmapped_buffer_fails_that_transfer_on_both_sides)
 {
 	void *nowhere = mmap(NULL, LARGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	void *buffer = blank(LARGE);
@@ -182,7 +183,7 @@ static void burst_with_one_unmapped(struct rank *me, void *nowhere, size_t bad)
 	}
 }
 
-RANKS_TEST(an_unmapped_buffer_in_a_burst_fails_no_other_transfer)
+UNPUSHED_TEST(an_unmapped_buffer_in_a_burst_fails_no_other_transfer)
 {
 	void *nowhere = mmap(NULL, MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
@@ -209,7 +210,7 @@ static void enter_pid_namespace(struct rank *me)
 	_exit(status != 0);
 }
 
-RANKS_TEST(another_pid_namespace_means_sar, .before_open = enter_pid_namespace)
+UNPUSHED_TEST(another_pid_namespace_means_sar, .before_open = enter_pid_namespace)
 {
 	check_methods(me, 0, 0);
 	check_carried_by(me, 0, "shm-sar");
@@ -234,7 +235,7 @@ static void watch_for_ptracer(struct rank *me)
 	add_setting(me, choices[me->id]);
 }
 
-RANKS_TEST(the_ptracer_setting_calls_prctl, .ranks = 3, .before_open = watch_for_ptracer)
+UNPUSHED_TEST(the_ptracer_setting_calls_prctl, .ranks = 3, .before_open = watch_for_ptracer)
 {
 	check_equal(occurrences(me->log, "PR_SET_PTRACER"), me->id > 0);
 }

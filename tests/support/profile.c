@@ -5,6 +5,7 @@
 #include "test.h"
 
 /* clang-format off */
+#define SHM_COPYING {104, "shm-inline"}, {16 * KIB, "shm-inject"}
 #define EFA_COPYING {8, "efa-inline"}, {8 * KIB, "efa-eager"}, {64 * KIB, "efa-segmented"}
 #define EFA_WITHOUT_READ "efa", "transports=efa", {EFA_COPYING, {SIZE_MAX, "efa-long"}}, \
 	{16 * KIB, 72 * KIB, MIB}
@@ -15,13 +16,18 @@
 static const struct profile profiles[] = {
 	{"shm",
 	 "shm",
-	 "transports=shm",
-	 {{40, "shm-inline"}, {16 * KIB, "shm-inject"}, {SIZE_MAX, "shm-iov"}},
-	 {64 * KIB, MIB, 3 * MIB / 2}},
+	 "transports=shm; push_max=8M",
+	 {SHM_COPYING, {SIZE_MAX, "shm-iov"}},
+	 {24 * KIB, 256 * KIB, MIB, 2 * MIB}},
+	{"shm-iov",
+	 "shm",
+	 "transports=shm; push_max=0",
+	 {SHM_COPYING, {SIZE_MAX, "shm-iov"}},
+	 {40, 64 * KIB, MIB, 3 * MIB / 2}},
 	{"shm-sar",
 	 "shm",
-	 "transports=shm; single_copy=off",
-	 {{40, "shm-inline"}, {16 * KIB, "shm-inject"}, {SIZE_MAX, "shm-sar"}},
+	 "transports=shm; single_copy=off; push_max=0",
+	 {SHM_COPYING, {SIZE_MAX, "shm-sar"}},
 	 {32 * KIB, 256 * KIB}},
 	{"tcp",
 	 "tcp",
@@ -57,6 +63,13 @@ const char *protocol_for(size_t size)
 const char *protocol_with_imm_for(size_t size)
 {
 	return strcmp(protocol_for(size), "efa-inline") ? protocol_for(size) : "efa-eager";
+}
+
+const char *unless_pushed(const char *protocol)
+{
+	bool may_push = !strcmp(profile()->name, "shm");
+
+	return may_push && protocol && !strcmp(protocol, "shm-push") ? "shm-iov" : protocol;
 }
 
 void profile_enter_host(int rank)

@@ -23,6 +23,8 @@ const struct profile *profile(void);
 const char *protocol_for(size_t size);
 /* The same for a message with immediate data, for which the smallest protocol may have no room. */
 const char *protocol_with_imm_for(size_t size);
+/* Whether a message is pushed depends on timing. This names the protocol that it had instead. */
+const char *unless_pushed(const char *protocol);
 /* In a new rank: puts it on a simulated host of its own, if the profile has such hosts. */
 void profile_enter_host(int rank);
 

@@ -105,16 +105,6 @@ static inline void finish(void)
 					     : weft_poll(state.endpoint, done, WINDOW)));
 }
 
-/* An access that is over when its post returns needs no progress, here as in UCX. */
-static inline void finish_access(void)
-{
-	struct weft_completion done;
-
-	state.pending++;
-	note(&done, must(weft_take(state.endpoint, &done, 1)));
-	finish();
-}
-
 /* An inject and a flush, as MPI libraries make a small put. */
 static inline void write_and_flush(const uint64_t *value)
 {
@@ -128,15 +118,20 @@ static inline void write_and_flush(const uint64_t *value)
 	}
 	must(err);
 	must(weft_flush(state.endpoint, state.peer, NULL));
-	finish_access();
+	state.pending++;
+	finish();
 }
 
 static inline uint64_t fetch_add(void)
 {
+	struct weft_completion done;
 	uint64_t before;
 
 	must(weft_fetch_add(state.endpoint, state.peer, 1, &before, state.key, 0, NULL));
-	finish_access();
+	state.pending++;
+	/* One that is over when its post returns needs no progress, here as in UCX. */
+	note(&done, must(weft_take(state.endpoint, &done, 1)));
+	finish();
 	return before;
 }
 
