@@ -5,7 +5,7 @@
 
 /* Between payloads, so that the reader's hardware prefetch does not take the next one's lines. */
 #define GAP 1024
-#define SHORT_LAP (256 * WEFT_KIB)
+#define SHORT_LAP (384 * WEFT_KIB)
 #define OWNED_AT_ONCE (8 * WEFT_CACHE_LINE)
 /* Chunks leave this much of a link's window to other messages. */
 #define SPARE (WEFT_ACTIVE_MAX + WEFT_SHM_EAGER_MAX)
@@ -28,9 +28,15 @@ static uint32_t gap_before(uint32_t head, uint32_t size)
 	return GAP + size > to_end ? to_end : GAP;
 }
 
-static bool fits(const struct weft_shm_bulk *bulk, uint32_t size)
+/* What a payload takes of the pool, with its gap. */
+static uint32_t span_of(const struct weft_shm_bulk *bulk, uint32_t size)
 {
-	return bulk->limit - bulk->head >= gap_before(bulk->head, size) + size;
+	return gap_before(bulk->head, size) + size;
+}
+
+static bool has_free(const struct weft_shm_bulk *bulk, uint32_t span)
+{
+	return bulk->limit - bulk->head >= span;
 }
 
 static uint32_t take_spill(struct weft_shm_link *link, uint32_t size, uint32_t cell)
@@ -115,7 +121,7 @@ static size_t review(struct weft_shm_bulk *bulk)
 	}
 	if (room > bulk->limit - bulk->head) {
 		bulk->limit = bulk->head + room;
-		bulk->spilled = 0;
+		bulk->diverted = 0;
 	}
 	return held;
 }
@@ -124,16 +130,16 @@ static size_t review(struct weft_shm_bulk *bulk)
  * Readers that are merely busy will free the pool at no cost, so at first payloads go round it.
  * Once that has cost as much as an eviction would, the readers are evicted.
  */
-static bool make_room(struct weft_shm_bulk *bulk, uint32_t size)
+static bool make_room(struct weft_shm_bulk *bulk, uint32_t span)
 {
 	size_t held = review(bulk);
 
-	if (!fits(bulk, size) && bulk->spilled + size >= held) {
+	if (!has_free(bulk, span) && bulk->diverted + span >= held) {
 		weft_list_each_entry (struct weft_shm_link, link, &bulk->holders, in_holders)
 			weft_shm_bulk_evict(link);
 		review(bulk);
 	}
-	return fits(bulk, size);
+	return has_free(bulk, span);
 }
 
 static bool peer_has_pool(struct weft_shm_link *link)
@@ -168,7 +174,8 @@ static WEFT_NOINLINE bool find_place(struct weft_shm_link *link, uint32_t size, 
 
 	if (!weft_shm_refresh(link))
 		return false;
-	bool pooled = peer_has_pool(link) && (fits(bulk, size) || make_room(bulk, size));
+	uint32_t span = span_of(bulk, size);
+	bool pooled = peer_has_pool(link) && (has_free(bulk, span) || make_room(bulk, span));
 
 	if (link->data_limit - link->data_head < size + spare) {
 		/* The pool comes with the bell, which may have had to stay behind. */
@@ -183,18 +190,26 @@ static WEFT_NOINLINE bool find_place(struct weft_shm_link *link, uint32_t size, 
 	}
 	if (link->peer_has_pool && unread(link) >= CROWDED_WINDOW)
 		return false;
-	bulk->spilled += link->peer_has_pool ? size : 0;
+	bulk->diverted += link->peer_has_pool ? size : 0;
 	*place = take_spill(link, size, link->tx_head);
 	return true;
 }
 
-/* Returns to the pool's start, if the readers have left most of a short lap there. */
-static WEFT_NOINLINE void end_short_lap(struct weft_shm_bulk *bulk)
+static bool is_lap_due(const struct weft_shm_link *link, size_t payload)
+{
+	const struct weft_shm *shm = link->shm;
+
+	return unlikely(shm->bulk.head - shm->bulk.looked_back >= SHORT_LAP) &&
+	       payload < shm->tuning.short_lap_below;
+}
+
+/* Returns to the pool's start, if the readers have left most of a short lap there, and @span. */
+static WEFT_NOINLINE void end_short_lap(struct weft_shm_bulk *bulk, size_t span)
 {
 	uint32_t to_end = -bulk->head % WEFT_SHM_POOL_SIZE;
 
 	review(bulk);
-	if (bulk->limit - bulk->head >= to_end + SHORT_LAP * 3 / 4)
+	if (bulk->limit - bulk->head >= to_end + weft_max(SHORT_LAP * 3 / 4, span))
 		bulk->head += to_end;
 	bulk->looked_back = bulk->head;
 }
@@ -208,7 +223,7 @@ bool weft_shm_put(struct weft_shm_link *link, enum weft_shm_kind kind,
 
 	if (!weft_shm_find_cell(link))
 		return false;
-	if (likely(link->peer_has_pool && !link->spill.touched && fits(bulk, size) &&
+	if (likely(link->peer_has_pool && !link->spill.touched && has_free(bulk, span_of(bulk, size)) &&
 		   link->data_limit - link->data_head >= size + spare)) {
 		place = take_pool(link, size);
 	} else if (!find_place(link, size, spare, &place)) {
@@ -223,13 +238,13 @@ bool weft_shm_put(struct weft_shm_link *link, enum weft_shm_kind kind,
 		weft_iov_gather(link->out->spill + place, from, offset, header->length);
 	atomic_store_explicit(&weft_shm_next_cell(link)->place, place, memory_order_relaxed);
 	weft_shm_publish_header(link, header, kind, 0, 0);
-	if (unlikely(bulk->head - bulk->looked_back >= SHORT_LAP) &&
-	    size < link->shm->tuning.short_lap_below)
-		end_short_lap(bulk);
+	/* A push has been promised its room. */
+	if (kind != WEFT_SHM_PUSHED && is_lap_due(link, size))
+		end_short_lap(bulk, 0);
 	return true;
 }
 
-bool weft_shm_bulk_has_room(struct weft_shm_link *link, size_t length)
+bool weft_shm_bulk_find_room(struct weft_shm_link *link, size_t length)
 {
 	struct weft_shm_bulk *bulk = &link->shm->bulk;
 	uint32_t chunks = (uint32_t)(length / weft_shm_chunk_size(length)) + 1;
@@ -241,10 +256,14 @@ bool weft_shm_bulk_has_room(struct weft_shm_link *link, size_t length)
 		return false;
 	if (link->tx_limit - link->tx_head <= chunks || link->data_limit - link->data_head < size)
 		weft_shm_refresh(link);
-	if (bulk->limit - bulk->head < span)
-		review(bulk);
-	return link->tx_limit - link->tx_head > chunks &&
-	       link->data_limit - link->data_head >= size && bulk->limit - bulk->head >= span;
+	if (link->tx_limit - link->tx_head <= chunks || link->data_limit - link->data_head < size)
+		return false;
+	if (is_lap_due(link, length))
+		end_short_lap(bulk, span);
+	if (has_free(bulk, span) || make_room(bulk, span))
+		return true;
+	bulk->diverted += (uint32_t)length;
+	return false;
 }
 
 /* It stores, since a prefetch does not take a line that is shared. */

@@ -28,8 +28,8 @@ void weft_shm_bulk_init(struct weft_shm_bulk *bulk, struct weft_shm_commons *com
  */
 bool weft_shm_put(struct weft_shm_link *link, enum weft_shm_kind kind,
 		  const struct weft_header *header, struct weft_iov from, size_t offset);
-/* Would the pool take chunks of @length bytes in all, and a cell before them, at once? */
-bool weft_shm_bulk_has_room(struct weft_shm_link *link, size_t length);
+/* Returns whether a cell, and chunks of @length bytes in all behind it, can now be put at once. */
+bool weft_shm_bulk_find_room(struct weft_shm_link *link, size_t length);
 /*
  * Takes the lines of the next payload from their last reader while this message is on its way,
  * which halves the latency of the next one.

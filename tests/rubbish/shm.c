@@ -325,7 +325,7 @@ static void close_all(void)
 static void add_packet(unsigned socket, enum weft_shm_packet_kind kind, enum file first,
 		       enum file second)
 {
-	struct packet packet = {{WEFT_SHM_MAGIC, WEFT_SHM_VERSION, .segment_address = ARENA_AT,
+	struct packet packet = {{WEFT_SHM_MAGIC, WEFT_SHM_VERSION, .segment_address = ARENA_AT - offsetof(struct weft_shm_segment, cookie),
 				 .serial = 1, .kind = kind},
 				{first, second}};
 

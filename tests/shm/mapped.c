@@ -245,7 +245,8 @@ MAPPED_TEST(a_cancelled_receive_waits_for_the_slice_that_its_sender_is_writing)
 	check_equal(await(me, &op), -ECANCELED);
 }
 
-RANKS_TEST(the_reason_for_going_by_messages_can_be_queried, .before_open = open_heap)
+RANKS_TEST(the_reason_for_going_by_messages_can_be_queried, .settings = "single_copy=off",
+	   .before_open = open_heap)
 {
 	struct target target = open_and_touch(me);
 

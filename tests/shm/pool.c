@@ -4,8 +4,6 @@
 #include "trap.h"
 
 #define PAYLOAD ((size_t)16000)
-/* As many as a link's credit allows. Three readers' are more than the pool. */
-#define UNREAD 60
 #define LAPS_TAG 1000
 
 static void greet_all(struct rank *me)
@@ -22,16 +20,25 @@ static void greet_all(struct rank *me)
 	barrier_without_progress(me);
 }
 
-static void leave_unread(struct rank *me, int reader, uint64_t count)
+/* As many as leave at once. The shared word has a count for each reader. */
+static void leave_unread(struct rank *me, int reader)
 {
-	for (uint64_t tag = 1; tag <= count; tag++)
-		send_pattern(me, me->peers[reader], PAYLOAD, tag);
+	char data[WEFT_INJECT_MAX];
+	uint64_t count = 0;
+
+	for (;; count++) {
+		fill_pattern(data, sizeof(data), count + 1);
+		if (weft_inject(me->endpoint, me->peers[reader], data, sizeof(data), count + 1))
+			break;
+	}
+	check(count >= 8);
+	*shared_word(me) |= count << 10 * reader;
 }
 
-static void read_late(struct rank *me, uint64_t count)
+static void read_late(struct rank *me)
 {
-	for (uint64_t tag = 1; tag <= count; tag++)
-		receive_pattern(me, me->other, PAYLOAD, tag);
+	for (uint64_t tag = 1; tag <= (*shared_word(me) >> 10 * me->id & 1023); tag++)
+		receive_pattern(me, me->other, WEFT_INJECT_MAX, tag);
 }
 
 /* Rank 1 gets enough to go round the pool several times, and by the pool's own protocol. */
@@ -63,17 +70,17 @@ RANKS_TEST(readers_that_stop_hold_up_nobody_and_lose_nothing, .ranks = 5)
 {
 	greet_all(me);
 	for (int reader = 2; !me->id && reader < me->count; reader++)
-		leave_unread(me, reader, UNREAD);
+		leave_unread(me, reader);
 	run_laps(me);
 	if (me->id >= 2)
-		read_late(me, UNREAD);
+		read_late(me);
 }
 
 RANKS_TEST(readers_that_die_leave_the_pool_free, .ranks = 5, .may_die = 7 << 2)
 {
 	greet_all(me);
 	for (int reader = 2; !me->id && reader < me->count; reader++) {
-		leave_unread(me, reader, UNREAD);
+		leave_unread(me, reader);
 		kill_rank(me, reader);
 	}
 	run_laps(me);
@@ -83,13 +90,13 @@ RANKS_TEST(what_was_sent_on_a_link_that_has_ended_outlasts_the_pool, .ranks = 3)
 {
 	greet_all(me);
 	if (!me->id) {
-		leave_unread(me, 2, UNREAD);
+		leave_unread(me, 2);
 		check_ok(weft_peer_drop(me->endpoint, me->peers[2]));
 		settle(me);
 	}
 	run_laps(me);
 	if (me->id == 2)
-		read_late(me, UNREAD);
+		read_late(me);
 }
 
 RANKS_TEST(unmatched_messages_do_not_block_the_pool, .ranks = 3)

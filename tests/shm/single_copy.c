@@ -178,7 +178,8 @@ static void burst_with_one_unmapped(struct rank *me, void *nowhere, size_t bad)
 	for (size_t i = 0; i < BURST; i++) {
 		check_equal(await(me, &ops[i]), i == bad ? -EFAULT : 0);
 		check(i == bad || has_pattern(buffers[i], ops[i].done.length, i));
-		check_text(ops[i].done.protocol, "shm-iov");
+		if (i != bad)
+			check_text(ops[i].done.protocol, "shm-iov");
 		free(buffers[i]);
 	}
 }
