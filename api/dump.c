@@ -78,7 +78,9 @@ static const char *access_awaits(const struct weft_op *op)
 	if (!op->peer)
 		return "the earlier accesses to every peer";
 	if (op->rma.begun)
-		return op->rma.path == WEFT_PATH_MAPPED || op->rma.path == WEFT_PATH_OPEN ? "its copy" : "the target's answer";
+		return op->rma.path == WEFT_PATH_MAPPED || op->rma.path == WEFT_PATH_OPEN
+			       ? "its copy"
+			       : "the target's answer";
 	if (op->peer->phase != WEFT_PHASE_UP)
 		return "the connection";
 	if (op->peer->rma.queue.next != &op->link || weft_rma_is_behind_flush(op) ||

@@ -106,7 +106,7 @@ struct weft_rma_op {
 		union {
 			const char *array;
 			uint64_t value;
-		} inputs[2];    /* Of an atomic. */
+		} inputs[2];                /* Of an atomic. */
 		struct weft_list in_helped; /* Of a read or a write that is `helped`. */
 		void *native;   /* Of a read or a write by RDMA: the transport's own state. */
 		uint64_t whole; /* Of one peer's share in a flush of all: that one's token. */

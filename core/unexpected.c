@@ -17,7 +17,7 @@ static struct weft_message *message_of(struct weft_arrived *arrived)
 }
 
 WEFT_INLINE struct weft_message *create(struct weft_peer *peer, const struct weft_header *header,
-				   const struct weft_protocol *protocol, size_t carried)
+					const struct weft_protocol *protocol, size_t carried)
 {
 	struct weft_endpoint *endpoint = peer->endpoint;
 	struct weft_message *message = weft_block_get(&endpoint->blocks, carried);

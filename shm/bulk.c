@@ -91,7 +91,8 @@ void weft_shm_bulk_evict(struct weft_shm_link *link)
 		atomic_store_explicit(&link->out->cells[cell % WEFT_SHM_CELLS].place, offset,
 				      memory_order_release);
 	}
-	/* Pairs with weft_shm_payload_moved(): who sees a later payload there sees the new place. */
+	/* Pairs with weft_shm_payload_moved(): who sees a later payload there sees the new place.
+	 */
 	weft_store_load_fence();
 }
 
@@ -223,7 +224,8 @@ bool weft_shm_put(struct weft_shm_link *link, enum weft_shm_kind kind,
 
 	if (!weft_shm_find_cell(link))
 		return false;
-	if (likely(link->peer_has_pool && !link->spill.touched && has_free(bulk, span_of(bulk, size)) &&
+	if (likely(link->peer_has_pool && !link->spill.touched &&
+		   has_free(bulk, span_of(bulk, size)) &&
 		   link->data_limit - link->data_head >= size + spare)) {
 		place = take_pool(link, size);
 	} else if (!find_place(link, size, spare, &place)) {

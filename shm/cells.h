@@ -89,10 +89,10 @@ struct weft_shm_cell {
 #define WEFT_SHM_CLAIM_BACK(claim) ((claim) >> 28 & 0xfffffff)
 #define WEFT_SHM_CLAIM_ONE_FRONT UINT64_C(1)
 #define WEFT_SHM_CLAIM_ONE_BACK (UINT64_C(1) << 28)
-#define WEFT_SHM_CLAIM_WRITING (UINT64_C(1) << 56)   /* The sender writes slice BACK. */
-#define WEFT_SHM_CLAIM_STOPPED (UINT64_C(1) << 57)   /* The sender may claim no more. */
-#define WEFT_SHM_CLAIM_WITHDRAWN (UINT64_C(1) << 58) /* The sender's buffer may have changed. */
-#define WEFT_SHM_CLAIM_FINISHED (UINT64_C(1) << 59)  /* The receiver has it all. */
+#define WEFT_SHM_CLAIM_WRITING (UINT64_C(1) << 56)     /* The sender writes slice BACK. */
+#define WEFT_SHM_CLAIM_STOPPED (UINT64_C(1) << 57)     /* The sender may claim no more. */
+#define WEFT_SHM_CLAIM_WITHDRAWN (UINT64_C(1) << 58)   /* The sender's buffer may have changed. */
+#define WEFT_SHM_CLAIM_FINISHED (UINT64_C(1) << 59)    /* The receiver has it all. */
 #define WEFT_SHM_CLAIM_FALLEN_BACK (UINT64_C(1) << 60) /* It drops pushed chunks. */
 
 struct weft_shm_buffers {

@@ -64,8 +64,7 @@ static int take_command(struct weft_shm_link *link, const struct weft_shm_frame 
 	struct weft_op *op = weft_op_find(link->base.peer, at->cell->tag, WEFT_OP_FETCHING);
 	uint8_t kind = WEFT_SHM_WORD_FIRST(at->word), slot = WEFT_SHM_WORD_SECOND(at->word);
 
-	if (!weft_shm_is_lender(kind) ||
-	    (op && op->protocol != &weft_shm_deferred))
+	if (!weft_shm_is_lender(kind) || (op && op->protocol != &weft_shm_deferred))
 		return weft_fail(-EPROTO, "it lent a command that was not asked for");
 	int err = weft_shm_borrow(link, slot);
 
@@ -86,8 +85,9 @@ static int deferred_take(struct weft_link *link, void *frame)
 {
 	const struct weft_shm_frame *at = frame;
 	struct weft_header header = weft_shm_read_header(at->cell);
-	struct weft_shm_rts_detail detail = {.number = (uint16_t)(WEFT_SHM_WORD_FIRST(at->word) |
-						     WEFT_SHM_WORD_SECOND(at->word) << 8)};
+	struct weft_shm_rts_detail detail = {
+		.number = (uint16_t)(WEFT_SHM_WORD_FIRST(at->word) | WEFT_SHM_WORD_SECOND(at->word)
+									     << 8)};
 
 	if (WEFT_SHM_WORD_KIND(at->word) == WEFT_SHM_LEND)
 		return take_command(weft_shm_link_of(link), at);

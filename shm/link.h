@@ -17,10 +17,10 @@
 struct weft_shm_bulk {
 	uint8_t *pool;
 	uint32_t head;
-	uint32_t limit;   /* As far as was known to be free. */
-	uint32_t looked_back; /* Where it last tried to return to the pool's start. */
-	uint32_t owned;   /* How far its lines have been taken from their readers. */
-	uint32_t diverted; /* The bytes that found no room since the limit last moved. */
+	uint32_t limit;           /* As far as was known to be free. */
+	uint32_t looked_back;     /* Where it last tried to return to the pool's start. */
+	uint32_t owned;           /* How far its lines have been taken from their readers. */
+	uint32_t diverted;        /* The bytes that found no room since the limit last moved. */
 	struct weft_list holders; /* Links that may have unread payloads in it. */
 	struct weft_shm_filler filler;
 };

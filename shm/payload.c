@@ -12,7 +12,8 @@ static int locate(struct weft_shm_link *link, struct weft_shm_payload *payload, 
 	if ((pooled && !link->peer_commons) || offset % WEFT_CACHE_LINE ||
 	    payload->length > WEFT_ACTIVE_MAX ||
 	    !weft_within(pooled ? WEFT_SHM_POOL_SIZE : WEFT_SHM_WINDOW, offset, payload->length))
-		return weft_fail(-EPROTO, "it sent a payload that is too long, or lies out of bounds");
+		return weft_fail(-EPROTO,
+				 "it sent a payload that is too long, or lies out of bounds");
 	payload->place = place;
 	payload->start = (pooled ? link->peer_commons->pool : link->in->spill) + offset;
 	return 0;
@@ -32,7 +33,8 @@ bool weft_shm_payload_moved(struct weft_shm_link *link, struct weft_shm_payload 
 	uint32_t place = atomic_load_explicit(&payload->cell->place, memory_order_acquire);
 
 	/* An honest sender moves a payload once, and only out of the pool. */
-	return unlikely(payload->place & ~place & WEFT_SHM_IN_POOL) && !locate(link, payload, place);
+	return unlikely(payload->place & ~place & WEFT_SHM_IN_POOL) &&
+	       !locate(link, payload, place);
 }
 
 void *weft_shm_payload_view(struct weft_shm_link *link, struct weft_shm_payload *payload)

@@ -7,7 +7,7 @@ const struct weft_protocol *const weft_shm_protocols[WEFT_SHM_CELL_KINDS] = {
 	[WEFT_SHM_IPC] = &weft_shm_ipc.base,    [WEFT_SHM_DEFERRED] = &weft_shm_deferred,
 	[WEFT_SHM_CONTROL] = &weft_shm_control, [WEFT_SHM_CHUNK] = &weft_shm_sar,
 	[WEFT_SHM_LEND] = &weft_shm_deferred,   [WEFT_SHM_DROP] = &weft_shm_ipc.base,
-[WEFT_SHM_PUSH] = &weft_shm_push, [WEFT_SHM_PUSHED] = &weft_shm_push,
+	[WEFT_SHM_PUSH] = &weft_shm_push,       [WEFT_SHM_PUSHED] = &weft_shm_push,
 };
 
 const struct weft_protocol *weft_shm_choose_copier(const struct weft_shm_link *link)

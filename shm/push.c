@@ -34,7 +34,8 @@ bool weft_shm_should_push(struct weft_shm_link *link, const struct weft_op *op)
 
 	if (weft_op_is_on_gpu(op) || link->lending.lent_count >= BURST_MAX ||
 	    !weft_list_empty(&link->base.pushing) || length > tuning->push_max ||
-	    (length > tuning->mapped_push_max && weft_allocation_find(weft_op_iov(op).at->iov_base, 1)) ||
+	    (length > tuning->mapped_push_max &&
+	     weft_allocation_find(weft_op_iov(op).at->iov_base, 1)) ||
 	    !weft_shm_bulk_find_room(link, weft_min(length, AT_ONCE_MAX)))
 		return false;
 	++*misses;

@@ -67,8 +67,7 @@ static void await(struct weft_link *base)
 
 static bool may_copy(struct weft_link *base, bool writing)
 {
-	return weft_shm_link_of(base)->methods &
-	       (writing ? WEFT_SHM_WRITES : WEFT_SHM_READS);
+	return weft_shm_link_of(base)->methods & (writing ? WEFT_SHM_WRITES : WEFT_SHM_READS);
 }
 
 static ssize_t copy(struct weft_link *base, bool writing, struct iovec *ours, size_t our_count,
@@ -78,14 +77,13 @@ static ssize_t copy(struct weft_link *base, bool writing, struct iovec *ours, si
 
 	/* This is no pass over the link's transfers, whose check would be recent. */
 	link->seen_alive = false;
-	return weft_shm_copy_lists(link, writing ? WEFT_SHM_WRITES : WEFT_SHM_READS, ours, our_count,
-				   theirs, their_count);
+	return weft_shm_copy_lists(link, writing ? WEFT_SHM_WRITES : WEFT_SHM_READS, ours,
+				   our_count, theirs, their_count);
 }
 
 static bool is_awake(struct weft_link *base)
 {
-	const struct weft_shm_commons *commons =
-		weft_shm_link_of(base)->peer_commons;
+	const struct weft_shm_commons *commons = weft_shm_link_of(base)->peer_commons;
 
 	return commons && !atomic_load_explicit(&commons->bell.sleeping, memory_order_relaxed);
 }

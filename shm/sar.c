@@ -19,7 +19,8 @@ size_t weft_shm_put_chunks(struct weft_shm_link *link, struct weft_op *op, enum 
 	size_t start = transfer->moved, end = weft_min(transfer->length, start + most);
 
 	for (; transfer->moved < end; transfer->moved += chunk.length) {
-		chunk.length = weft_min(end - transfer->moved, weft_shm_chunk_size(transfer->length));
+		chunk.length =
+			weft_min(end - transfer->moved, weft_shm_chunk_size(transfer->length));
 		if (!weft_shm_put(link, kind, &chunk, weft_op_iov(op), transfer->moved))
 			break;
 	}
@@ -43,8 +44,8 @@ static size_t sar_advance(struct weft_link *link, struct weft_op *op)
 		weft_op_cancel(op, -EFAULT);
 		return 1;
 	}
-	size_t bytes =
-		weft_shm_put_chunks(weft_shm_link_of(link), op, WEFT_SHM_CHUNK, WEFT_SHM_BYTES_PER_ADVANCE);
+	size_t bytes = weft_shm_put_chunks(weft_shm_link_of(link), op, WEFT_SHM_CHUNK,
+					   WEFT_SHM_BYTES_PER_ADVANCE);
 
 	/* A message ends with the return of its command. A part of a staged one has none. */
 	if (op->transfer.moved == op->transfer.length && !weft_shm_transfer_of(op)->lent)

@@ -17,7 +17,8 @@ static bool bytes_are_sound(const struct iovec *bytes, size_t count, bool writin
 	return copied < 0 ? errno != EFAULT : (size_t)copied == count;
 }
 
-static bool are_sound(struct weft_iov iov, size_t offset, size_t length, size_t stride, bool writing)
+static bool are_sound(struct weft_iov iov, size_t offset, size_t length, size_t stride,
+		      bool writing)
 {
 	struct iovec pieces[WEFT_IOV_MAX], bytes[PROBES_MAX];
 	size_t piece_count = weft_iov_slice(iov, offset, length, pieces), count = 0;

@@ -17,7 +17,8 @@ struct weft_native_rkey {
 /* What opens a help gate. */
 #define WEFT_HELP_SERIAL 1
 
-/* In shared memory. The target serves revocable requests in order, and none after one it declines. */
+/* In shared memory. The target serves revocable requests in order, and none after one it declines.
+ */
 struct weft_help_gate {
 	_Atomic uint64_t gate;
 	_Atomic uint32_t served;

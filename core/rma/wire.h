@@ -31,8 +31,10 @@ enum weft_rma_kind {
 
 enum weft_request_flag {
 	WEFT_REQUEST_FETCHES = 1 << 0,
-	WEFT_REQUEST_NOTIFIES = 1 << 1, /* A whole write, with eight bytes of imm before its data. */
-	WEFT_REQUEST_REVOCABLE = 1 << 2 /* A read or a write that must pass the sender's help gate. */
+	WEFT_REQUEST_NOTIFIES =
+		1 << 1, /* A whole write, with eight bytes of imm before its data. */
+	WEFT_REQUEST_REVOCABLE = 1
+				 << 2 /* A read or a write that must pass the sender's help gate. */
 };
 
 /* In a reply's `request`. An error then says only that the request has had no effect. */
@@ -71,10 +73,10 @@ struct weft_region_attr {
 
 enum weft_rma_path {
 	WEFT_PATH_MESSAGES,
-	WEFT_PATH_MAPPED, /* Loads and stores, through a gate. */
-	WEFT_PATH_RDMA,   /* The transport's own reads and writes. */
+	WEFT_PATH_MAPPED,      /* Loads and stores, through a gate. */
+	WEFT_PATH_RDMA,        /* The transport's own reads and writes. */
 	WEFT_PATH_SINGLE_COPY, /* The kernel's copies, through a gate. */
-	WEFT_PATH_OPEN    /* Never on the wire: an operation that has not chosen yet. */
+	WEFT_PATH_OPEN         /* Never on the wire: an operation that has not chosen yet. */
 };
 
 /* The data of the reply to a lookup, whose token is the key. */

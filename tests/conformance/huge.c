@@ -9,7 +9,8 @@ RANKS_TEST(a_message_past_two_gibibytes_arrives_whole)
 		skip_ranks("this machine has less than 8 GiB of memory");
 	shake_hands(me);
 	if (me->id)
-		check_text(unless_pushed(receive_pattern(me, me->other, size, 1).protocol), protocol_for(size));
+		check_text(unless_pushed(receive_pattern(me, me->other, size, 1).protocol),
+			   protocol_for(size));
 	else
 		send_pattern(me, me->other, size, 1);
 }

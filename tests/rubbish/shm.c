@@ -237,7 +237,8 @@ static void poke(const struct step *step)
 {
 	void *maps[] = {me.out, me.in, me.commons ? &me.commons->bell : NULL};
 	size_t which = step->arg % COUNT(maps);
-	size_t size = which == 2 ? sizeof(me.commons->bell) : sizeof(*me.out), at = step->tag % size;
+	size_t size = which == 2 ? sizeof(me.commons->bell) : sizeof(*me.out),
+	       at = step->tag % size;
 
 	if (maps[which])
 		memcpy((char *)maps[which] + at, step->payload,
@@ -325,9 +326,11 @@ static void close_all(void)
 static void add_packet(unsigned socket, enum weft_shm_packet_kind kind, enum file first,
 		       enum file second)
 {
-	struct packet packet = {{WEFT_SHM_MAGIC, WEFT_SHM_VERSION, .segment_address = ARENA_AT - offsetof(struct weft_shm_segment, cookie),
-				 .serial = 1, .kind = kind},
-				{first, second}};
+	struct packet packet = {
+		{WEFT_SHM_MAGIC, WEFT_SHM_VERSION,
+		 .segment_address = ARENA_AT - offsetof(struct weft_shm_segment, cookie),
+		 .serial = 1, .kind = kind},
+		{first, second}};
 
 	STEP_WITH(PACKET, socket, sizeof(packet.hello), &packet);
 }
@@ -626,7 +629,8 @@ SEED(shm_a_revocable_request_is_a_read_or_a_write, &shm_wire, 0)
 	join();
 	add_request(MAPPED_KEY, 0, (struct weft_request){WEFT_RMA_READ, WEFT_REQUEST_REVOCABLE}, 0);
 	check(!victim.lost);
-	add_request(MAPPED_KEY, 0, (struct weft_request){WEFT_RMA_LOOKUP, WEFT_REQUEST_REVOCABLE}, 0);
+	add_request(MAPPED_KEY, 0, (struct weft_request){WEFT_RMA_LOOKUP, WEFT_REQUEST_REVOCABLE},
+		    0);
 	expect_loss("cannot be revocable");
 }
 

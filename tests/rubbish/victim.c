@@ -120,7 +120,8 @@ void victim_open(void)
 	struct weft_endpoint_opts endpoint = {.callback = take_completion, .on_peer = take_event};
 
 	snprintf(settings, sizeof(settings),
-		 "log=info; tcp_interfaces=127.0.0.1; ipc_cache_entries=2; push_max=64k; transports=%s; "
+		 "log=info; tcp_interfaces=127.0.0.1; ipc_cache_entries=2; push_max=64k; "
+		 "transports=%s; "
 		 "unexpected_budget=%s; single_copy=%d",
 		 play.wire->transport, play.options & SMALL_BUDGET ? "1k" : "4M",
 		 !(play.options & NO_SINGLE_COPY));

@@ -106,7 +106,8 @@ RANKS_TEST(unmatched_messages_do_not_block_the_pool, .ranks = 3)
 
 	greet_all(me);
 	for (size_t i = 0; !me->id && i < COUNT(ops); i++) {
-		post_send(me, &ops[i], (struct weft_msg){.peer = me->peers[2], .tag = 1}, buffer, MIB);
+		post_send(me, &ops[i], (struct weft_msg){.peer = me->peers[2], .tag = 1}, buffer,
+			  MIB);
 		settle(me);
 	}
 	if (me->id == 2)

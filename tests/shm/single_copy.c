@@ -42,7 +42,7 @@ static void refuse_all(struct rank *me)
 }
 
 UNPUSHED_TEST(a_refusal_from_the_start_means_sar_and_one_warning, .ranks = 3,
-	   .before_open = refuse_all)
+	      .before_open = refuse_all)
 {
 	/* The first is sent before anybody has probed. */
 	for (int rank = 1; rank < me->count; rank++) {

@@ -46,8 +46,8 @@ RANKS_TEST(messages_go_from_and_to_it, .settings = "push_max=0")
 RANKS_TEST(a_region_in_it_is_reached_by_messages)
 {
 	char *secret = map_secret(), *data = patterned(SIZE, 1), *back = blank(SIZE);
-	struct target target = open_target(
-		me, (struct weft_region_opts){secret, SIZE, .flags = READ_WRITE});
+	struct target target =
+		open_target(me, (struct weft_region_opts){secret, SIZE, .flags = READ_WRITE});
 	struct op op;
 
 	if (is_initiator(me))

@@ -64,7 +64,8 @@ struct job {
 
 /* Valid in rank 0. */
 struct result {
-	double mean_ns; /* For each message: half a round trip, an exchange, or its share of a window. */
+	double mean_ns; /* For each message: half a round trip, an exchange, or its share of a
+			   window. */
 	double median_ns;
 	double p99_ns;
 };

@@ -61,7 +61,8 @@ static void move_by_weft(bool writing)
 				       .flags = WEFT_SILENT | WEFT_MORE,
 				       .counter = &counter};
 
-		must(writing ? weft_writemsg(node.endpoint, &rma) : weft_readmsg(node.endpoint, &rma));
+		must(writing ? weft_writemsg(node.endpoint, &rma)
+			     : weft_readmsg(node.endpoint, &rma));
 	}
 	must(weft_counter_wait(node.reactor, &counter, PAGES, STUCK_SECONDS * 1000));
 	if (counter.failed)
@@ -132,12 +133,12 @@ void bench_scatter(const struct bench_options *options)
 	run_on_cpus(team.rank, 1);
 	node_open(&node, &team, "shm");
 	own.pool = allocate(POOL);
-	must(weft_region_register(
-		node.endpoint,
-		&(struct weft_region_opts){own.pool, POOL,
-					   .flags = WEFT_REGION_READ | WEFT_REGION_WRITE |
-						    WEFT_REGION_VIRTUAL},
-		&own.key));
+	must(weft_region_register(node.endpoint,
+				  &(struct weft_region_opts){own.pool, POOL,
+							     .flags = WEFT_REGION_READ |
+								      WEFT_REGION_WRITE |
+								      WEFT_REGION_VIRTUAL},
+				  &own.key));
 	team_gather(&team, &own, both, sizeof(own));
 	/* These look the key up, and end the run if single copy is refused. */
 	time_batch(TARGET_POLLS, true, PAGE_MIN);

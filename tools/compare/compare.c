@@ -6,26 +6,40 @@
 
 #include "rounds.h"
 
-/* Rounds whose line costs this many times the lowest are reported apart. */
-#define FAR_FROM 2.5
-
 static const struct row rows[] = {
-	{"shm 8 B latency", "shm", "ping-pong", 8, LATENCY, PEERS_AND_FLOOR},
-	{"shm 8 B rate", "shm", "stream", 8, RATE, PEERS_AND_FLOOR},
+	{"shm 16 KiB halo", "shm", "halo", 16384, LATENCY, SHM_PEERS},
+	{"shm 64 KiB halo", "shm", "halo", 65536, LATENCY, SHM_PEERS},
+	{"shm 256 KiB halo", "shm", "halo", 262144, LATENCY, SHM_PEERS},
+	{"shm 1 MiB halo", "shm", "halo", 1048576, LATENCY, SHM_PEERS},
+	{"shm 1 MiB halo, weft on weft_mem_alloc", "shm", "halo-mappable", 1048576, LATENCY,
+	 SHM_PEERS},
+	{"shm 1 MiB halo, single copy refused", "shm-refused", "halo", 1048576, LATENCY, PEERS},
+	{"shm 16 KiB relay", "shm", "relay", 16384, LATENCY, SHM_PEERS},
+	{"shm 64 KiB relay", "shm", "relay", 65536, LATENCY, SHM_PEERS},
+	{"shm 256 KiB relay", "shm", "relay", 262144, LATENCY, SHM_PEERS},
+	{"shm 1 MiB relay", "shm", "relay", 1048576, LATENCY, SHM_PEERS},
+	{"shm 1 MiB relay, weft on weft_mem_alloc", "shm", "relay-mappable", 1048576, LATENCY,
+	 SHM_PEERS},
+	{"shm 1 MiB relay, single copy refused", "shm-refused", "relay", 1048576, LATENCY, PEERS},
+	{"shm 8 B latency", "shm", "ping-pong", 8, LATENCY, PEERS | BIT(FLOOR)},
+	{"shm 8 B rate", "shm", "stream", 8, RATE, PEERS | BIT(FLOOR)},
 	{"shm 8 B rate with completions", "shm", "stream-completions", 8, RATE, PEERS},
 	{"shm 8 B rate of active messages", "shm", "stream-active", 8, RATE, BIT(UCX)},
+	{"shm 64 B rate", "shm", "stream", 64, RATE, PEERS},
 	{"shm 256 B latency", "shm", "ping-pong", 256, LATENCY, PEERS},
-	{"shm 4 KiB latency", "shm", "ping-pong", 4096, LATENCY, PEERS},
-	{"shm 64 KiB bandwidth", "shm", "stream", 65536, BANDWIDTH, PEERS_AND_FLOOR},
-	{"shm 1 MiB bandwidth", "shm", "stream", 1048576, BANDWIDTH, PEERS_AND_FLOOR},
+	{"shm 4 KiB latency", "shm", "ping-pong", 4096, LATENCY, SHM_PEERS},
+	{"shm 64 KiB bandwidth, untouched", "shm", "stream", 65536, BANDWIDTH,
+	 SHM_PEERS | BIT(FLOOR)},
+	{"shm 1 MiB bandwidth, untouched", "shm", "stream", 1048576, BANDWIDTH,
+	 SHM_PEERS | BIT(FLOOR)},
 	{"shm 64 KiB bandwidth, data written and read", "shm", "stream-touched", 65536, BANDWIDTH,
-	 PEERS},
+	 SHM_PEERS},
 	{"shm 1 MiB bandwidth, data written and read", "shm", "stream-touched", 1048576, BANDWIDTH,
-	 PEERS},
+	 SHM_PEERS},
 	{"shm 1 MiB bandwidth, single copy refused", "shm-refused", "stream", 1048576, BANDWIDTH,
 	 PEERS},
 	{"shm 1 MiB bandwidth, weft on weft_mem_alloc and peers on malloc", "shm",
-	 "stream-mappable", 1048576, BANDWIDTH, PEERS},
+	 "stream-mappable", 1048576, BANDWIDTH, SHM_PEERS},
 	{"shm 8 B write and flush, each on its own memory", "shm", "write-flush", 8, LATENCY,
 	 BIT(UCX)},
 	{"shm 8 B fetch-add, each on its own memory", "shm", "fetch-add", 8, LATENCY, BIT(UCX)},
@@ -33,7 +47,7 @@ static const struct row rows[] = {
 	{"shm match among 100,000 receives", "shm", "match-posted", 100000, LATENCY, BIT(UCX)},
 	{"shm match among 10,000 messages", "shm", "match-unexpected", 10000, LATENCY, BIT(UCX)},
 	{"shm match among 100,000 messages", "shm", "match-unexpected", 100000, LATENCY, BIT(UCX)},
-	{"tcp 8 B latency", "tcp", "ping-pong", 8, LATENCY, PEERS_AND_FLOOR},
+	{"tcp 8 B latency", "tcp", "ping-pong", 8, LATENCY, PEERS | BIT(FLOOR)},
 	{"tcp 8 B rate with completions", "tcp", "stream-completions", 8, RATE, PEERS},
 	{"tcp 1 MiB bandwidth", "tcp", "stream", 1048576, BANDWIDTH, PEERS},
 	{"libfabric API 8 B latency", "shm", "ping-pong", 8, LATENCY, BIT(LIBFABRIC),
@@ -72,19 +86,18 @@ static void print_rounds(const struct row *row, const char *label, const struct 
 static void compare_row(const struct row *row, size_t wanted)
 {
 	static struct round rounds[ROUNDS_MAX];
-	size_t tries, near = 0;
+	size_t tries;
 
 	if (!takes_part(row->ours, row)) {
 		printf("\n%s: skipped: %s is not built\n", row->title, name_of(row->ours));
 		return;
 	}
 	size_t count = run_rounds_of(row, wanted, rounds, &tries);
+	size_t near = count_near(rounds, count);
 
 	printf("\n%s: %zu of %zu rounds kept\n", row->title, count, tries);
-	while (near < count && rounds[near].line < FAR_FROM * rounds[0].line)
-		near++;
 	if (near)
-		print_rounds(row, near < count ? "cores near: " : "", rounds, near);
+		print_rounds(row, "cores near: ", rounds, near);
 	if (near < count)
 		print_rounds(row, "cores far: ", rounds + near, count - near);
 }
@@ -99,17 +112,18 @@ int main(int argc, char **argv)
 		argc -= 2;
 		argv += 2;
 	}
-	bool sweeping = argc == 3 && !strcmp(argv[1], "--sweep");
+	bool used = argc == 3 && !strcmp(argv[1], "--sweep-used");
+	bool sweeping = used || (argc == 3 && !strcmp(argv[1], "--sweep"));
 
 	if ((!sweeping && (argc > 2 || (argc == 2 && argv[1][0] == '-'))) || rounds > ROUNDS_MAX)
-		die("usage: compare [--rounds 1..%d] [PART OF A ROW'S TITLE | --sweep "
+		die("usage: compare [--rounds 1..%d] [PART OF A ROW'S TITLE | --sweep[-used] "
 		    "shm|shm-refused|tcp]",
 		    ROUNDS_MAX);
 	if (cpu_count() < 2)
 		die("the comparison needs two CPUs");
 	find_contenders();
 	if (sweeping) {
-		sweep(argv[2], rounds ? rounds : 9);
+		sweep(argv[2], used, rounds ? rounds : 9);
 		return 0;
 	}
 	puts("Figures are medians, with the quartiles in brackets.");

@@ -12,6 +12,10 @@
 
 #define LINE_CHANGE_MAX 1.5
 #define TRIES_PER_ROUND 8
+#define FAR_FROM_NS 90
+/* Small messages take a few rounds to touch all of a library's shared pages. */
+#define WARM_UPS 3
+#define WARM_UP_BELOW ((size_t)1 << 20)
 
 static const struct {
 	const char *name;
@@ -22,6 +26,7 @@ static const struct {
 	{"weft", "weft"},
 	{"floor", "floor"},
 	{"ucx", "ucx"},
+	{"ucx-2copy", "ucx", "shm-refused"},
 	{"libfabric", "libfabric"},
 	{"weft-fi", "libfabric", "weft", true},
 	{"mpi-weft", "mpi", "weft", true},
@@ -161,6 +166,8 @@ size_t run_rounds_of(const struct row *row, size_t wanted, struct round *rounds,
 				contender, (const char *[]){transport ? transport : row->transport,
 							    row->pattern, size});
 	}
+	for (size_t i = 0; row->size < WARM_UP_BELOW && i < WARM_UPS; i++)
+		run_round(row, processes, i, rounds);
 	/* Each round starts with another contender. */
 	for (*tries = 0; count < wanted && *tries < TRIES_PER_ROUND * wanted; ++*tries)
 		count += run_round(row, processes, *tries, &rounds[count]);
@@ -169,6 +176,15 @@ size_t run_rounds_of(const struct row *row, size_t wanted, struct round *rounds,
 			stop(&processes[contender]);
 	qsort(rounds, count, sizeof(*rounds), by_line_cost);
 	return count;
+}
+
+size_t count_near(const struct round *rounds, size_t count)
+{
+	size_t near = 0;
+
+	while (near < count && rounds[near].line < FAR_FROM_NS)
+		near++;
+	return near;
 }
 
 double figure(const struct round *rounds, size_t count, enum contender contender)

@@ -14,6 +14,7 @@ enum contender {
 	WEFT,
 	FLOOR,
 	UCX,
+	UCX_TWO_COPIES,
 	LIBFABRIC,
 	WEFT_PROVIDER,
 	MPI_WEFT,
@@ -25,7 +26,7 @@ enum contender {
 
 #define BIT(contender) (1U << (contender))
 #define PEERS (BIT(UCX) | BIT(LIBFABRIC))
-#define PEERS_AND_FLOOR (PEERS | BIT(FLOOR))
+#define SHM_PEERS (PEERS | BIT(UCX_TWO_COPIES))
 #define MPI_PEERS (BIT(MPI_SM) | BIT(MPI_UCX))
 
 enum measure {
@@ -57,12 +58,15 @@ bool takes_part(enum contender contender, const struct row *row);
 /* Returns how many rounds were kept, cheapest line first. */
 size_t run_rounds_of(const struct row *row, size_t wanted, struct round *rounds, size_t *tries);
 
+/* How many of them had the cores near. */
+size_t count_near(const struct round *rounds, size_t count);
+
 /* The median of a contender's figures; and a quantile of our figure over its, round by round. */
 double figure(const struct round *rounds, size_t count, enum contender contender);
 double ratio(const struct round *rounds, size_t count, enum contender ours, enum contender other,
 	     double fraction);
 
 /* sweep.c: every power of two, as a table that gnuplot reads. */
-void sweep(const char *transport, size_t rounds);
+void sweep(const char *transport, bool data_is_used, size_t rounds);
 
 #endif

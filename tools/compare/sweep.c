@@ -1,38 +1,59 @@
-/* Latency and bandwidth at every power of two. */
+/* Two patterns at every power of two: halo and relay, or latency and bandwidth. */
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "rounds.h"
 
-#define SIZE_LAST ((size_t)64 << 20)
+#define MIB ((size_t)1 << 20)
 /* Above this, one round takes long enough by itself. */
-#define FEWER_ROUNDS_ABOVE ((size_t)2 << 20)
+#define FEWER_ROUNDS_ABOVE (2 * MIB)
+#define ROUNDS_FOR_A_RATIO 3
+
+static void print_ratio(const struct round *rounds, size_t count)
+{
+	printf(" %6.2f",
+	       count >= ROUNDS_FOR_A_RATIO ? ratio(rounds, count, WEFT, BEST_PEER, 0.5) : NAN);
+}
 
 static void print_columns(const struct row *row, size_t wanted)
 {
 	static struct round rounds[ROUNDS_MAX];
-	static const enum contender shown[] = {WEFT, UCX, LIBFABRIC};
+	static const enum contender shown[] = {WEFT, UCX, LIBFABRIC, UCX_TWO_COPIES};
 	size_t tries, count = run_rounds_of(row, wanted, rounds, &tries);
+	size_t near = count_near(rounds, count);
 
 	for (size_t i = 0; i < sizeof(shown) / sizeof(*shown); i++)
-		printf(" %12.4g",
+		printf(" %10.4g",
 		       count && takes_part(shown[i], row) ? figure(rounds, count, shown[i]) : NAN);
-	printf(" %6.2f", count ? ratio(rounds, count, WEFT, BEST_PEER, 0.5) : NAN);
+	print_ratio(rounds, near);
+	print_ratio(rounds + near, count - near);
 }
 
-void sweep(const char *transport, size_t rounds)
+void sweep(const char *transport, bool data_is_used, size_t rounds)
 {
-	printf("# %s: bytes; then weft, ucx, libfabric and weft's ratio to the better, for latency "
-	       "in ns and for GB/s\n",
-	       transport);
-	for (size_t size = 1; size <= SIZE_LAST; size *= 2) {
-		size_t wanted = size > FEWER_ROUNDS_ABOVE ? (rounds + 2) / 3 : rounds;
+	static const struct row pairs[2][2] = {
+		{{"latency in ns", .pattern = "ping-pong"},
+		 {"bandwidth in GB/s", .pattern = "stream", .measure = BANDWIDTH}},
+		{{"halo in ns", .pattern = "halo"}, {"relay in ns", .pattern = "relay"}},
+	};
+	const struct row *pair = pairs[data_is_used];
 
+	printf("# %s: bytes; then weft, ucx, libfabric, ucx-2copy and weft's ratio to the best "
+	       "with "
+	       "the cores near and far, for %s and for %s\n",
+	       transport, pair[0].title, pair[1].title);
+	for (size_t size = data_is_used ? 1024 : 1; size <= (data_is_used ? 16 : 64) * MIB;
+	     size *= 2) {
 		printf("%9zu", size);
-		print_columns(&(struct row){"", transport, "ping-pong", size, LATENCY, PEERS},
-			      wanted);
-		print_columns(&(struct row){"", transport, "stream", size, BANDWIDTH, PEERS},
-			      wanted);
+		for (int i = 0; i < 2; i++) {
+			struct row row = pair[i];
+
+			row.transport = transport;
+			row.size = size;
+			row.against = strcmp(transport, "shm") ? PEERS : SHM_PEERS;
+			print_columns(&row, size > FEWER_ROUNDS_ABOVE ? (rounds + 2) / 3 : rounds);
+		}
 		putchar('\n');
 	}
 }
