@@ -269,7 +269,7 @@ bool weft_shm_bulk_find_room(struct weft_shm_link *link, size_t length)
 }
 
 /* It stores, since a prefetch does not take a line that is shared. */
-void weft_shm_bulk_own_next(struct weft_shm_bulk *bulk, size_t length)
+void weft_shm_bulk_own_next(struct weft_shm_bulk *bulk, size_t length, size_t total)
 {
 	uint32_t size = weft_shm_payload_size(length), head = bulk->head;
 	volatile uint8_t *pool = bulk->pool;
@@ -278,7 +278,7 @@ void weft_shm_bulk_own_next(struct weft_shm_bulk *bulk, size_t length)
 	    !weft_shm_fill_is_cached(&bulk->filler, length))
 		return;
 	/* A fence waits for several lines no longer than for one. */
-	for (uint32_t bytes = 0; bytes < OWNED_AT_ONCE; bytes += size) {
+	for (uint32_t bytes = 0; bytes < weft_max(total, OWNED_AT_ONCE); bytes += size) {
 		uint32_t start = head + gap_before(head, size);
 
 		if (bulk->limit - head < start - head + size)

@@ -31,10 +31,10 @@ bool weft_shm_put(struct weft_shm_link *link, enum weft_shm_kind kind,
 /* Returns whether a cell, and chunks of @length bytes in all behind it, can now be put at once. */
 bool weft_shm_bulk_find_room(struct weft_shm_link *link, size_t length);
 /*
- * Takes the lines of the next payload from their last reader while this message is on its way,
- * which halves the latency of the next one.
+ * Takes the lines of the next payloads, each of @length and @total in all, from their last reader
+ * while this message is on its way. That cuts the latency of the next one.
  */
-void weft_shm_bulk_own_next(struct weft_shm_bulk *bulk, size_t length);
+void weft_shm_bulk_own_next(struct weft_shm_bulk *bulk, size_t length, size_t total);
 /* Moves what the peer has not read out of the pool. */
 void weft_shm_bulk_evict(struct weft_shm_link *link);
 /* Gives the pages of the spill area back, if the peer has read all of it. */

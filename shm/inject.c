@@ -15,7 +15,7 @@ WEFT_INLINE bool inject_put(struct weft_link *base, const struct weft_header *he
 		return false;
 	/* Claiming the next cache lines early pays while an answer is awaited, not in a burst. */
 	if (header->length < OWNED_IN_BURSTS_BELOW || link->rx_head != link->rx_head_at_inject)
-		weft_shm_bulk_own_next(&link->shm->bulk, header->length);
+		weft_shm_bulk_own_next(&link->shm->bulk, header->length, header->length);
 	link->rx_head_at_inject = link->rx_head;
 	return true;
 }

@@ -13,6 +13,8 @@
 #define BURST_MAX 4
 /* A longer message is pushed as room comes, and needs its sender's turns for the rest. */
 #define AT_ONCE_MAX WEFT_MIB
+/* Up to this, a sender that would only wait gets the lines for its next message ready. */
+#define OWNED_MAX (64 * WEFT_KIB)
 /* How long a receiver waits for the next chunk, if it could copy the rest by itself. */
 #define PATIENCE (100 * WEFT_US)
 /* After this many pushes in a row that found no receive, only one message in as many is pushed. */
@@ -55,6 +57,10 @@ static bool push_announce(struct weft_link *base, struct weft_op *op)
 	op->transfer.length = op->header.length;
 	weft_list_append(&base->pushing, &op->link);
 	weft_shm_put_chunks(link, op, WEFT_SHM_PUSHED, AT_ONCE_MAX);
+	if (op->header.length <= OWNED_MAX && link->lending.lent_count == 1 &&
+	    !weft_shm_has_cell_to_read(link))
+		weft_shm_bulk_own_next(&link->shm->bulk, weft_shm_chunk_size(op->header.length),
+				       op->header.length);
 	return true;
 }
 
