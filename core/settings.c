@@ -161,7 +161,7 @@ static const struct setting table[] = {
 	 "a count from 0 to 96, or never", 0, WEFT_BUFFER_AFTER_MAX, FIELD(buffer_after),
 	 .help = "Large sends pending to one peer before it is asked to buffer the next; or never"},
 	{"WEFT_SINGLE_COPY", "single_copy", "on", parse_switch, "on or off", FIELD(single_copy),
-	 .help = "Copy large messages straight between processes"},
+	 .help = "Copy large messages and RMA straight between processes"},
 	{"WEFT_PUSH_MAX", "push_max", "auto", parse_size_or_word, "a size up to 1TiB, or auto", 0,
 	 1ULL << 40, FIELD(push_max),
 	 .help = "The longest lone message that is copied twice by choice; auto suits the CPU"},

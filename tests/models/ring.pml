@@ -1,6 +1,6 @@
 /*
  * The cell ring of shm/ring.h and shm/poll.c: the reader sees each message whole, and no cell is
- * written while it is being read. A payload in the data ring has the same life as one in its cell.
+ * written while it is being read. A payload that is not evicted has the same life as its cell.
  *
  * breaks with: PUBLISH=RELAXED
  * breaks with: WORD_OF=RELAXED
