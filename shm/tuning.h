@@ -14,7 +14,7 @@ struct weft_shm_tuning {
 
 static inline struct weft_shm_tuning weft_shm_tune(const struct weft_settings *settings)
 {
-	struct weft_shm_tuning tuning = {256 * WEFT_KIB, 0, SIZE_MAX, false};
+	struct weft_shm_tuning tuning = {128 * WEFT_KIB, 0, SIZE_MAX, false};
 
 #ifdef __x86_64__
 	/* Its shared cache is far quicker with a line than the core that read it last. */

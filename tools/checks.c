@@ -88,7 +88,8 @@ static void check_single_copy(void)
 	if (child < 0 || waitpid(child, &status, 0) < 0 || status)
 		report("single copy", "unknown", "two test processes could not connect", NULL);
 	else if (found->self_copy == (WEFT_COPY_READ | WEFT_COPY_WRITE))
-		report("single copy", "ok", "huge local messages are copied once, and RMA needs no target", NULL);
+		report("single copy", "ok",
+		       "huge local messages are copied once, and RMA needs no target", NULL);
 	else
 		report("single copy", "change", found->reasons, single_copy_remedy(found->reasons));
 }

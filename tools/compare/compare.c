@@ -67,10 +67,8 @@ static void print_rounds(const struct row *row, const char *label, const struct 
 
 	printf("  %s%zu rounds, with a cache line at %.0f ns\n", label, count,
 	       rounds[count / 2].line);
-	for (enum contender contender = WEFT; contender <= BEST_PEER; contender++) {
-		if (contender == BEST_PEER ? isnan(rounds->values[BEST_PEER]) ||
-						     __builtin_popcount(row->against) == 1
-					   : !takes_part(contender, row))
+	for (enum contender contender = WEFT; contender < CONTENDERS; contender++) {
+		if (!takes_part(contender, row))
 			continue;
 		printf("    %-10s %9.2f %s", name_of(contender), figure(rounds, count, contender),
 		       units[row->measure]);
@@ -79,7 +77,9 @@ static void print_rounds(const struct row *row, const char *label, const struct 
 			       ratio(rounds, count, row->ours, contender, 0.5),
 			       ratio(rounds, count, row->ours, contender, 0.25),
 			       ratio(rounds, count, row->ours, contender, 0.75));
-		putchar('\n');
+		puts(contender != row->ours && contender == best_peer(row, rounds, count)
+			     ? "   best peer"
+			     : "");
 	}
 }
 

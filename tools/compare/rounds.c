@@ -112,12 +112,11 @@ bool takes_part(enum contender contender, const struct row *row)
 static bool run_round(const struct row *row, const struct process *processes, size_t first,
 		      struct round *round)
 {
-	double high = 0, *best = &round->values[BEST_PEER];
+	double high = 0;
 	enum contender order[CONTENDERS];
 	size_t count = 0;
 
 	round->line = INFINITY;
-	*best = NAN;
 	for (enum contender contender = WEFT; contender < CONTENDERS; contender++)
 		if (takes_part(contender, row))
 			order[count++] = contender;
@@ -138,8 +137,6 @@ static bool run_round(const struct row *row, const struct process *processes, si
 		*value = row->measure == LATENCY
 				 ? ns
 				 : (row->measure == RATE ? 1e3 : (double)row->size) / ns;
-		if (contender != row->ours && contender != FLOOR)
-			*best = row->measure == LATENCY ? fmin(*best, *value) : fmax(*best, *value);
 	}
 	return true;
 }
@@ -206,9 +203,28 @@ double ratio(const struct round *rounds, size_t count, enum contender ours, enum
 	return quantile(ratios, count, fraction);
 }
 
+enum contender best_peer(const struct row *row, const struct round *rounds, size_t count)
+{
+	enum contender best = row->ours;
+	double lead = INFINITY;
+
+	for (enum contender peer = WEFT; peer < CONTENDERS; peer++) {
+		if (peer == row->ours || peer == FLOOR || !takes_part(peer, row))
+			continue;
+		double median = ratio(rounds, count, row->ours, peer, 0.5);
+		double our_lead = row->measure == LATENCY ? 1 / median : median;
+
+		if (our_lead < lead) {
+			best = peer;
+			lead = our_lead;
+		}
+	}
+	return best;
+}
+
 const char *name_of(enum contender contender)
 {
-	return contender == BEST_PEER ? "best peer" : contenders[contender].name;
+	return contenders[contender].name;
 }
 
 void find_contenders(void)

@@ -20,8 +20,7 @@ enum contender {
 	MPI_WEFT,
 	MPI_SM,
 	MPI_UCX,
-	CONTENDERS,
-	BEST_PEER = CONTENDERS
+	CONTENDERS
 };
 
 #define BIT(contender) (1U << (contender))
@@ -47,7 +46,7 @@ struct row {
 
 struct round {
 	double line;
-	double values[BEST_PEER + 1];
+	double values[CONTENDERS];
 };
 
 /* Prints the version of each. */
@@ -65,6 +64,8 @@ size_t count_near(const struct round *rounds, size_t count);
 double figure(const struct round *rounds, size_t count, enum contender contender);
 double ratio(const struct round *rounds, size_t count, enum contender ours, enum contender other,
 	     double fraction);
+/* The peer against which our median ratio is worst; or ours, if none takes part. */
+enum contender best_peer(const struct row *row, const struct round *rounds, size_t count);
 
 /* sweep.c: every power of two, as a table that gnuplot reads. */
 void sweep(const char *transport, bool data_is_used, size_t rounds);

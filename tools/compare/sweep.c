@@ -7,13 +7,14 @@
 
 #define MIB ((size_t)1 << 20)
 /* Above this, one round takes long enough by itself. */
-#define FEWER_ROUNDS_ABOVE (2 * MIB)
+#define FEWER_ROUNDS_ABOVE (16 * MIB)
 #define ROUNDS_FOR_A_RATIO 3
 
-static void print_ratio(const struct round *rounds, size_t count)
+static void print_ratio(const struct row *row, const struct round *rounds, size_t count)
 {
-	printf(" %6.2f",
-	       count >= ROUNDS_FOR_A_RATIO ? ratio(rounds, count, WEFT, BEST_PEER, 0.5) : NAN);
+	enum contender best = count >= ROUNDS_FOR_A_RATIO ? best_peer(row, rounds, count) : WEFT;
+
+	printf(" %6.2f", best == WEFT ? NAN : ratio(rounds, count, WEFT, best, 0.5));
 }
 
 static void print_columns(const struct row *row, size_t wanted)
@@ -26,8 +27,8 @@ static void print_columns(const struct row *row, size_t wanted)
 	for (size_t i = 0; i < sizeof(shown) / sizeof(*shown); i++)
 		printf(" %10.4g",
 		       count && takes_part(shown[i], row) ? figure(rounds, count, shown[i]) : NAN);
-	print_ratio(rounds, near);
-	print_ratio(rounds + near, count - near);
+	print_ratio(row, rounds, near);
+	print_ratio(row, rounds + near, count - near);
 }
 
 void sweep(const char *transport, bool data_is_used, size_t rounds)
