@@ -177,7 +177,7 @@ static WEFT_NOINLINE int recv_slow(struct weft_endpoint *endpoint, weft_peer_id 
 	/* Messages are waiting, or the peer is new. Nothing else is left to check. */
 	if (weft_endpoint_is_ready(endpoint) && is_sane(iov) &&
 	    weft_op_room(&endpoint->ops, WEFT_QUOTA_RECV) > 0)
-		return weft_rx_take_waiting(endpoint, peer, iov, tag, ignore, context)
+		return weft_rx_post_plain(endpoint, peer, iov, tag, ignore, context, true)
 			       ? 0
 			       : weft_rx_post(endpoint, &msg, iov.iov_len);
 	return weft_post_recv(endpoint, &msg);
@@ -189,7 +189,7 @@ int weft_recv(struct weft_endpoint *endpoint, weft_peer_id peer, void *buffer, s
 	struct iovec iov = {buffer, length};
 
 	if (likely(weft_endpoint_is_ready(endpoint) && is_sane(iov) &&
-		   weft_rx_post_plain(endpoint, peer, iov, tag, ignore, context)))
+		   weft_rx_post_plain(endpoint, peer, iov, tag, ignore, context, false)))
 		return 0;
 	return recv_slow(endpoint, peer, iov, tag, ignore, context);
 }

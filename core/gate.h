@@ -11,7 +11,6 @@
 /* For each direction of a link. Part of the wire format. */
 #define WEFT_GATES 1024
 #define WEFT_GATE_SERIAL_SHIFT 32
-#define WEFT_GATE_OCCUPANTS ((UINT64_C(1) << WEFT_GATE_SERIAL_SHIFT) - 1)
 
 /* A gate as the initiator of an access sees it. */
 struct weft_remote_gate {

@@ -118,8 +118,9 @@ struct weft_rma_op {
 	uint8_t kind; /* An enum weft_rma_kind. */
 	uint8_t path; /* An enum weft_rma_path. */
 	struct weft_atomic_code code;
-	uint16_t last_request; /* If it is helped: the number of that. */
-	bool helped : 1;       /* It has revocable requests. */
+	uint16_t last_request; /* The number of its last revocable one. */
+	bool helped : 1;       /* It is on the link's list of those that have such requests. */
+	bool was_helped : 1;   /* So it may have taken effect, even if it is queued again. */
 	bool queued : 1;
 	bool begun : 1;
 	bool asked : 1;       /* The rkey has been asked for since the post. */

@@ -3,6 +3,7 @@
 #define WEFT_CORE_RECEIVE_H
 
 #include "core/credit.h"
+#include "core/unexpected.h"
 
 /* The flags that a receive may have. */
 #define WEFT_RECV_FLAGS (WEFT_UNTAGGED | WEFT_SILENT | WEFT_MULTI | WEFT_DEVICE)
@@ -12,10 +13,6 @@ int weft_rx_post(struct weft_endpoint *endpoint, const struct weft_msg *msg, siz
 int weft_rx_peek(struct weft_endpoint *endpoint, const struct weft_msg *msg,
 		 struct weft_completion *found, weft_claim *claim);
 int weft_rx_discard(struct weft_endpoint *endpoint, weft_claim claim);
-
-/* Completes a plain tagged receive at once, if a small plain message waits for it. */
-bool weft_rx_take_waiting(struct weft_endpoint *endpoint, weft_peer_id id, struct iovec buffer,
-			  uint64_t tag, uint64_t ignore, void *context);
 
 /* Ends a receive that is still in the matcher. */
 void weft_rx_unpost(struct weft_op *op, int status);
@@ -170,15 +167,16 @@ WEFT_INLINE bool weft_rx_take_plain(struct weft_peer *peer, const struct weft_he
 	       weft_rx_run_of_one(peer, false, header, protocol, buffer);
 }
 
-/* The common case of weft_rx_post(): a plain tagged receive while no message waits. */
+/* The common case of weft_rx_post(): a plain tagged receive. No message may wait, unless it is to
+ * @search. */
 WEFT_INLINE bool weft_rx_post_plain(struct weft_endpoint *endpoint, weft_peer_id id,
 				    struct iovec buffer, uint64_t tag, uint64_t ignore,
-				    void *context)
+				    void *context, bool search)
 {
 	struct weft_matcher *matcher = weft_matcher_for(endpoint, 0);
 	struct weft_peer *source = NULL;
 
-	if (unlikely(!weft_list_empty(&matcher->arrived)) ||
+	if ((!search && unlikely(!weft_list_empty(&matcher->arrived))) ||
 	    unlikely(!weft_op_at_hand(&endpoint->ops, WEFT_QUOTA_RECV)))
 		return false;
 	if (id != WEFT_PEER_ANY) {
@@ -187,13 +185,23 @@ WEFT_INLINE bool weft_rx_post_plain(struct weft_endpoint *endpoint, weft_peer_id
 			return false;
 		endpoint->awaits = true;
 	}
-	struct weft_op *op = weft_op_pop(&endpoint->ops, WEFT_QUOTA_RECV, 0, WEFT_OP_POSTED);
+	struct weft_op *op = weft_op_pop(&endpoint->ops, WEFT_QUOTA_RECV, 0,
+					 search ? WEFT_OP_IDLE : WEFT_OP_POSTED);
+	struct weft_key key = weft_key_make(tag, ignore, source);
 
 	op->callback = endpoint->callback;
 	op->done.context = context;
 	op->done.peer = id;
 	op->buffer = buffer;
-	op->posted.entry.node.key = weft_key_make(tag, ignore, source);
+	struct weft_message *message = search ? weft_message_find(matcher, &key) : NULL;
+
+	if (message) {
+		weft_message_deliver(message, op);
+		return true;
+	}
+	if (search)
+		op->state = WEFT_OP_POSTED;
+	op->posted.entry.node.key = key;
 	weft_posted_add(matcher, &op->posted.entry);
 	return true;
 }

@@ -232,32 +232,6 @@ static void copy_out(struct weft_message *message, struct weft_op *op)
 				    .baggage = message});
 }
 
-bool weft_rx_take_waiting(struct weft_endpoint *endpoint, weft_peer_id id, struct iovec buffer,
-			  uint64_t tag, uint64_t ignore, void *context)
-{
-	struct weft_peer *source = weft_peer_lookup(&endpoint->peers, id);
-	struct weft_key key = weft_key_make(tag, ignore, source);
-
-	if ((!source && id != WEFT_PEER_ANY) || !weft_op_at_hand(&endpoint->ops, WEFT_QUOTA_RECV))
-		return false;
-	struct weft_arrived *arrived = weft_arrived_find(weft_matcher_for(endpoint, 0), &key);
-	struct weft_message *message = arrived ? message_of(arrived) : NULL;
-
-	if (!message || message->header.kind != WEFT_FRAME_MESSAGE ||
-	    (message->header.flags & ~(uint32_t)WEFT_PLAIN_FLAGS) ||
-	    message->header.length > buffer.iov_len)
-		return false;
-	struct weft_op *op = weft_op_pop(&endpoint->ops, WEFT_QUOTA_RECV, 0, WEFT_OP_IDLE);
-
-	op->callback = endpoint->callback;
-	op->done.context = context;
-	op->buffer = buffer;
-	weft_rx_finish_plain(op, message->peer, &message->header, message->protocol,
-			     weft_block_payload(message));
-	destroy(message);
-	return true;
-}
-
 void weft_message_deliver(struct weft_message *message, struct weft_op *op)
 {
 	if (message->state == WEFT_MESSAGE_READY && !message->buffered &&

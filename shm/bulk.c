@@ -43,7 +43,8 @@ static uint32_t take_spill(struct weft_shm_link *link, uint32_t size, uint32_t c
 {
 	struct weft_shm_spill *spill = &link->spill;
 
-	if (!spill->used || (int32_t)(cell - spill->last_cell) > 0)
+	/* A reader does not say at once that it has taken an empty one. */
+	if (size && (!spill->used || (int32_t)(cell - spill->last_cell) > 0))
 		spill->last_cell = cell;
 	spill->used += size;
 	spill->touched = (uint32_t)weft_max(spill->touched, spill->used);
@@ -64,7 +65,8 @@ static bool find_pooled(const struct weft_shm_link *link, uint32_t *cell, struct
 		uint32_t offset = atomic_load(&at->place) ^ WEFT_SHM_IN_POOL;
 		size_t length = at->length;
 
-		if (weft_shm_has_payload(kind) && weft_within(WEFT_SHM_POOL_SIZE, offset, length)) {
+		if (weft_shm_has_payload(kind) && length &&
+		    weft_within(WEFT_SHM_POOL_SIZE, offset, length)) {
 			*payload = (struct iovec){link->shm->bulk.pool + offset, length};
 			return true;
 		}
@@ -91,8 +93,7 @@ void weft_shm_bulk_evict(struct weft_shm_link *link)
 		atomic_store_explicit(&link->out->cells[cell % WEFT_SHM_CELLS].place, offset,
 				      memory_order_release);
 	}
-	/* Pairs with weft_shm_payload_moved(): who sees a later payload there sees the new place.
-	 */
+	/* Pairs with weft_shm_payload_moved(): who sees a later payload sees the new place. */
 	weft_store_load_fence();
 }
 
@@ -136,8 +137,11 @@ static bool make_room(struct weft_shm_bulk *bulk, uint32_t span)
 	size_t held = review(bulk);
 
 	if (!has_free(bulk, span) && bulk->diverted + span >= held) {
-		weft_list_each_entry (struct weft_shm_link, link, &bulk->holders, in_holders)
+		weft_list_each_entry (struct weft_shm_link, link, &bulk->holders, in_holders) {
 			weft_shm_bulk_evict(link);
+			/* So that it watches for the moment to trim its spill area. */
+			weft_shm_link_schedule(link);
+		}
 		review(bulk);
 	}
 	return has_free(bulk, span);
@@ -180,7 +184,7 @@ static WEFT_NOINLINE bool find_place(struct weft_shm_link *link, uint32_t size, 
 
 	if (link->data_limit - link->data_head < size + spare) {
 		/* The pool comes with the bell, which may have had to stay behind. */
-		if (!link->peer_has_pool)
+		if (!link->peer_has_pool && !link->blocked)
 			weft_shm_offer_bell(link);
 		return false;
 	}
@@ -189,9 +193,9 @@ static WEFT_NOINLINE bool find_place(struct weft_shm_link *link, uint32_t size, 
 		*place = take_pool(link, size);
 		return true;
 	}
+	bulk->diverted += link->peer_has_pool && !link->blocked ? size : 0;
 	if (link->peer_has_pool && unread(link) >= CROWDED_WINDOW)
 		return false;
-	bulk->diverted += link->peer_has_pool ? size : 0;
 	*place = take_spill(link, size, link->tx_head);
 	return true;
 }
@@ -210,7 +214,7 @@ static WEFT_NOINLINE void end_short_lap(struct weft_shm_bulk *bulk, size_t span)
 	uint32_t to_end = -bulk->head % WEFT_SHM_POOL_SIZE;
 
 	review(bulk);
-	if (bulk->limit - bulk->head >= to_end + weft_max(SHORT_LAP * 3 / 4, span))
+	if (has_free(bulk, to_end + (uint32_t)weft_max(SHORT_LAP * 3 / 4, span)))
 		bulk->head += to_end;
 	bulk->looked_back = bulk->head;
 }

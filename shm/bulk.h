@@ -2,7 +2,7 @@
  * Where payloads travel. An endpoint has one bulk pool for all its peers: a ring that they map
  * read-only. A link has a spill area besides, whose pages exist only while they are needed. It
  * takes payloads until the peer has mapped the pool, and those that a slow reader has left in the
- * way. So the pool never waits for a reader, and does not have to trust one.
+ * way. So no reader can hold the pool for long, and none has to be trusted.
  */
 #ifndef WEFT_SHM_BULK_H
 #define WEFT_SHM_BULK_H

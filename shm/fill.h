@@ -12,8 +12,7 @@
 #define WEFT_SHM_FILL_MIN (4 * WEFT_KIB)
 
 struct weft_shm_filler {
-	uint32_t until_trial; /* In payloads. The one at 1 is timed as cached, and that at 0 as not.
-			       */
+	uint32_t until_trial; /* In payloads. That at 1 is timed as cached, and at 0 as not. */
 	int votes;            /* Above 0, payloads go past the caches. */
 	uint64_t cached_cost;
 };

@@ -154,7 +154,7 @@ static void start_reading(struct weft_shm_link *link, struct weft_shm_segment *s
 {
 	link->in = segment;
 	link->base.their_gates = segment->gates;
-	link->help.theirs = &segment->help;
+	link->help.their_gate = &segment->help_gate;
 	link->rx_cell = segment->cells;
 	weft_shm_probe(link);
 	tell_of_pool(link);

@@ -9,7 +9,6 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-#include "core/rma/native.h"
 #include "mem/segment.h"
 #include "shm/cells.h"
 
@@ -99,7 +98,7 @@ struct weft_shm_segment {
 	/* The return queue. An entry is a kind, a command's slot and an errno. */
 	WEFT_SHM_APART _Atomic uint64_t returns[WEFT_SHM_RETURNS];
 	struct weft_shm_command commands[WEFT_SHM_COMMANDS];
-	WEFT_SHM_APART struct weft_help_gate help; /* For the owner's revocable requests. */
+	WEFT_SHM_APART _Atomic uint64_t help_gate; /* For the owner's revocable requests. */
 	WEFT_SHM_APART _Atomic uint64_t gates[WEFT_SHM_GATES]; /* To the owner's regions. */
 	/* By the number in a deferred RTS: a mark of its token, once the owner has withdrawn it. */
 	_Atomic uint32_t withdrawals[WEFT_SHM_WITHDRAWALS];

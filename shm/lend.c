@@ -201,10 +201,13 @@ int weft_shm_give_back(struct weft_link *base, struct weft_rts *rts, int status)
 	if (status == -ECANCELED && (atomic_load(claim) & WEFT_SHM_CLAIM_WITHDRAWN) &&
 	    atomic_load(&link->in->goodbye))
 		status = weft_status_from_peer(atomic_load(&link->in->goodbye));
+	bool was_pushed =
+		rts->protocol == &weft_shm_push && rts->receive && rts->receive->transfer.moved;
+
 	/* A link that ends tells the sender why, and more exactly. */
 	if (!status || !base->status)
 		post(link, WEFT_SHM_RETURN, slot_of(rts), weft_status_for_peer(base->peer, status),
-		     rts->protocol == &weft_shm_push ? WEFT_SHM_WORD_WAS_PUSHED : 0);
+		     was_pushed ? WEFT_SHM_WORD_WAS_PUSHED : 0);
 	return status;
 }
 

@@ -30,7 +30,7 @@ static int create(struct weft_shm *shm, void *map, int fd, struct weft_shm_link 
 	link->out_fd = fd;
 	link->base.our_gates = link->out->gates;
 	link->base.help = &link->help;
-	link->help.ours = &link->out->help;
+	link->help.our_gate = &link->out->help_gate;
 	weft_list_init(&link->help.ops);
 	link->cookie = weft_mix(shm->transport.endpoint->contact.identity + shm->next_group);
 	link->out->cookie = link->cookie;

@@ -47,13 +47,16 @@ void weft_shm_link_schedule(struct weft_shm_link *link)
 /* Returns false if the link has work. One with no hello yet is woken by its socket. */
 static bool cool(struct weft_shm_link *link)
 {
-	if (link->spill.touched > SPILL_KEPT)
-		weft_shm_trim_spill(link);
+	bool trims = link->spill.touched > SPILL_KEPT;
+
 	/* See weft_shm_notify() for the other half. */
 	if (link->in)
 		atomic_store(&link->in->armed,
-			     WEFT_SHM_WANTS_NEWS | (link->blocked ? WEFT_SHM_WANTS_ROOM : 0) |
+			     WEFT_SHM_WANTS_NEWS |
+				     (link->blocked || trims ? WEFT_SHM_WANTS_ROOM : 0) |
 				     (link->shm->bell_suspect ? WEFT_SHM_WANTS_WAKE : 0));
+	if (trims)
+		weft_shm_trim_spill(link);
 	if (weft_shm_link_has_work(link)) {
 		if (link->in)
 			atomic_store_explicit(&link->in->armed, 0, memory_order_relaxed);

@@ -42,7 +42,7 @@ weft_shm_choose(struct weft_link *base, const struct weft_header *header, const 
 			       : &weft_shm_inject;
 	if (header->kind != WEFT_FRAME_RTS)
 		return &weft_shm_control;
-	if (weft_shm_should_push(link, op))
+	if (weft_shm_prepare_push(link, op))
 		return &weft_shm_push;
 	return link->lending.lent_count < WEFT_SHM_UNASKED_COMMANDS
 		       ? weft_shm_choose_lender(link, op)

@@ -84,7 +84,8 @@ bool weft_shm_take_cell(struct weft_shm_link *link, struct weft_shm_cell *cell, 
 
 /* shm/push.c */
 
-bool weft_shm_should_push(struct weft_shm_link *link, const struct weft_op *op);
+/* Returns whether @op is to be pushed. If so, it has found room for that. */
+bool weft_shm_prepare_push(struct weft_shm_link *link, const struct weft_op *op);
 
 /* shm/sar.c */
 

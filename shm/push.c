@@ -28,7 +28,7 @@ static bool may_touch(const struct weft_shm_link *link, const struct weft_op *op
 	       weft_shm_ends_are_sound(weft_op_iov(op), length, writing);
 }
 
-bool weft_shm_should_push(struct weft_shm_link *link, const struct weft_op *op)
+bool weft_shm_prepare_push(struct weft_shm_link *link, const struct weft_op *op)
 {
 	size_t length = op->header.length;
 	const struct weft_shm_tuning *tuning = &link->shm->tuning;
@@ -38,11 +38,11 @@ bool weft_shm_should_push(struct weft_shm_link *link, const struct weft_op *op)
 	    !weft_list_empty(&link->base.pushing) || length > tuning->push_max ||
 	    (length > tuning->mapped_push_max &&
 	     weft_allocation_find(weft_op_iov(op).at->iov_base, 1)) ||
+	    (*misses >= MISSES_MAX && ++*misses % MISSES_MAX) ||
 	    !weft_shm_bulk_find_room(link, weft_min(length, AT_ONCE_MAX)))
 		return false;
-	++*misses;
-	return (*misses <= MISSES_MAX || *misses % MISSES_MAX == 0) &&
-	       may_touch(link, op, length, false);
+	*misses += *misses < MISSES_MAX;
+	return may_touch(link, op, length, false);
 }
 
 static bool push_announce(struct weft_link *base, struct weft_op *op)

@@ -11,7 +11,7 @@ void weft_shm_block(struct weft_shm_link *link)
 bool weft_shm_refresh(struct weft_shm_link *link)
 {
 	/* Pairs with weft_shm_publish_consumed(): what is freed is no longer being read. */
-	uint64_t consumed = atomic_load_explicit(&link->out->consumed, memory_order_acquire);
+	uint64_t consumed = atomic_load(&link->out->consumed);
 	uint32_t cells = (uint32_t)consumed;
 	uint32_t data = (uint32_t)(consumed >> 32);
 

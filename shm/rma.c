@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "core/rma/region.h"
+#include "reactor/clock.h"
 #include "shm/ring.h"
 #include "shm/sharing.h"
 #include "shm/single_copy.h"
@@ -100,4 +101,5 @@ const struct weft_rma_ops weft_shm_rma = {
 	.may_copy = may_copy,
 	.copy = copy,
 	.is_awake = is_awake,
+	.now = weft_clock_now,
 };

@@ -50,7 +50,7 @@ int weft_shm_link_work(struct weft_shm_link *link)
 		uint64_t regions = link->shm->transport.endpoint->stats.regions;
 
 		link->gates_awaited = weft_gates_review(&link->base);
-		link->gates_awaited |= weft_help_review(&link->base);
+		link->gates_awaited |= weft_help_is_closing(&link->base);
 		work += regions != link->shm->transport.endpoint->stats.regions;
 	}
 	work += advance_all(link, &link->lending.fetching, false);

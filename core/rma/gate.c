@@ -3,6 +3,8 @@
 
 #include "core/rma/region.h"
 
+#define OCCUPANTS ((UINT64_C(1) << WEFT_GATE_SERIAL_SHIFT) - 1)
+
 struct gate {
 	struct weft_list link; /* In its region's list; once closed, in the link's. */
 	struct weft_link *of;
@@ -30,9 +32,9 @@ static void destroy(struct gate *gate)
 static void close_gate(struct gate *gate, bool trusted)
 {
 	struct weft_link *link = gate->of;
-	uint64_t word = atomic_fetch_and(&link->our_gates[gate->index], WEFT_GATE_OCCUPANTS);
+	uint64_t word = atomic_fetch_and(&link->our_gates[gate->index], OCCUPANTS);
 
-	if (!trusted || !(word & WEFT_GATE_OCCUPANTS)) {
+	if (!trusted || !(word & OCCUPANTS)) {
 		destroy(gate);
 	} else if (gate->serial) {
 		gate->serial = 0;
@@ -47,7 +49,7 @@ bool weft_gates_review(struct weft_link *link)
 	if (!link->gates)
 		return false;
 	weft_list_each_entry (struct gate, gate, &link->gates->closed, link)
-		if (!(atomic_load(&link->our_gates[gate->index]) & WEFT_GATE_OCCUPANTS))
+		if (!(atomic_load(&link->our_gates[gate->index]) & OCCUPANTS))
 			destroy(gate);
 	return !weft_list_empty(&link->gates->closed);
 }

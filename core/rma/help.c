@@ -6,39 +6,34 @@
 #include "core/rma/rma.h"
 
 #define PATIENCE (20 * WEFT_US)
+/* Revoked requests stay in the link until the target polls, and must leave room for messages. */
+#define REQUESTS_MAX 128
 
-_Static_assert(WEFT_HELP_WINDOW / WEFT_RMA_OVERHEAD < INT16_MAX, "16 bits number the requests");
-
-static struct weft_op *op_of(struct weft_list *node)
+static uint32_t cost_of(size_t size)
 {
-	return weft_container_of(node, struct weft_op, rma.in_helped);
+	return (uint32_t)weft_max(size, WEFT_HELP_WINDOW / REQUESTS_MAX);
 }
 
 bool weft_help_is_likely(const struct weft_op *op)
 {
 	struct weft_link *link = op->peer->link;
-	bool much = (op->flags & WEFT_MORE) || op->link.next != &op->peer->rma.queue ||
-		    op->done.length > WEFT_HELP_WINDOW;
+	bool worth_waking = (op->flags & WEFT_MORE) || op->link.next != &op->peer->rma.queue ||
+			    op->done.length > WEFT_HELP_WINDOW;
 
 	return !(op->flags & WEFT_NATIVE) && link->help->stage != WEFT_HELP_CLOSING &&
-	       !link->help->revoked && (much || link->ops->rma->is_awake(link));
+	       !link->help->revoked && (worth_waking || link->ops->rma->is_awake(link));
 }
 
-bool weft_help_has_room(const struct weft_peer *peer, size_t size)
+bool weft_help_make_room(struct weft_peer *peer, size_t size)
 {
-	return peer->link->help->stage != WEFT_HELP_CLOSING &&
-	       peer->rma.revocable + weft_request_cost(size) <= WEFT_HELP_WINDOW;
-}
+	struct weft_help *help = peer->link->help;
 
-void weft_help_open(struct weft_link *link)
-{
-	struct weft_help *help = link->help;
-
-	if (help->stage != WEFT_HELP_CLOSED)
-		return;
-	help->stage = WEFT_HELP_OPEN;
-	help->sent = (uint16_t)atomic_load(&help->ours->served);
-	atomic_fetch_or(&help->ours->gate, (uint64_t)WEFT_HELP_SERIAL << WEFT_GATE_SERIAL_SHIFT);
+	if (help->stage == WEFT_HELP_CLOSED) {
+		help->stage = WEFT_HELP_OPEN;
+		help->sent = WEFT_HELP_SERVED(atomic_fetch_or(help->our_gate, WEFT_HELP_IS_OPEN));
+	}
+	return help->stage == WEFT_HELP_OPEN &&
+	       peer->rma.revocable + cost_of(size) <= WEFT_HELP_WINDOW;
 }
 
 void weft_help_asked(struct weft_op *op, size_t size)
@@ -50,9 +45,9 @@ void weft_help_asked(struct weft_op *op, size_t size)
 		help->patient_until = 0;
 	if (!op->rma.helped)
 		weft_list_append(&help->ops, &op->rma.in_helped);
-	op->rma.helped = true;
+	op->rma.helped = op->rma.was_helped = true;
 	op->rma.last_request = ++help->sent;
-	peer->rma.revocable += weft_request_cost(size);
+	peer->rma.revocable += cost_of(size);
 	weft_peer_needs_attention(peer);
 }
 
@@ -63,80 +58,107 @@ void weft_help_leave(struct weft_op *op)
 	op->rma.helped = false;
 }
 
-/* No write is made twice, since the target may have seen it and changed its memory since. */
+/* A whole write is not made again, since the target may have seen it and changed its memory. */
 static bool has_landed(const struct weft_op *op, uint16_t served)
 {
 	return op->rma.kind == WEFT_RMA_WRITE && !op->rma.queued &&
 	       (int16_t)(served - op->rma.last_request) >= 0;
 }
 
-bool weft_help_review(struct weft_link *link)
+static void take_back(struct weft_peer *peer, uint16_t served)
 {
-	struct weft_help *help = link->help;
-
-	if (help->stage != WEFT_HELP_CLOSING)
-		return false;
-	if (atomic_load(&help->ours->gate) & WEFT_GATE_OCCUPANTS)
-		return true;
-	uint16_t served = (uint16_t)atomic_load(&help->ours->served);
+	struct weft_help *help = peer->link->help;
+	struct weft_list ops;
 
 	help->stage = WEFT_HELP_CLOSED;
-	help->revoked = link->peer->rma.revocable;
-	link->peer->rma.revocable = 0;
+	help->revoked = peer->rma.revocable;
+	peer->rma.revocable = 0;
+	weft_list_take(&ops, &help->ops);
 	/* From the last, so that the queue gets them back in their order. */
-	while (!weft_list_empty(&help->ops)) {
-		struct weft_op *op = op_of(help->ops.prev);
+	while (!weft_list_empty(&ops)) {
+		struct weft_op *op = weft_container_of(ops.prev, struct weft_op, rma.in_helped);
 
 		weft_help_leave(op);
 		if (has_landed(op, served))
 			weft_rma_done(op, 0);
 		else
-			weft_rma_requeue(op, op->rma.answered);
+			weft_rma_restart(op, op->rma.answered);
 	}
-	weft_rma_schedule(link->peer);
-	return false;
+	weft_rma_schedule(peer);
 }
 
-static void revoke(struct weft_link *link)
+/*
+ * The gate closes only when the rest can be taken back at once, since an inject must not be left to
+ * a later turn: when it is empty, and no request that counts as served may have failed.
+ */
+bool weft_help_is_closing(struct weft_link *link)
 {
-	link->help->stage = WEFT_HELP_CLOSING;
-	atomic_fetch_and(&link->help->ours->gate, WEFT_GATE_OCCUPANTS);
-	if (weft_help_review(link))
-		link->ops->rma->await(link);
+	struct weft_help *help = link->help;
+
+	if (help->stage != WEFT_HELP_CLOSING)
+		return false;
+	uint64_t gate = atomic_load(help->our_gate);
+
+	if ((gate & WEFT_HELP_INSIDE) || WEFT_HELP_UNHEARD(gate) ||
+	    !atomic_compare_exchange_strong(help->our_gate, &gate,
+					    gate & ~(WEFT_HELP_IS_OPEN | WEFT_HELP_AWAITED)))
+		return true;
+	take_back(link->peer, WEFT_HELP_SERVED(gate));
+	return false;
 }
 
 void weft_help_watch(struct weft_peer *peer)
 {
-	struct weft_scheduler *scheduler = peer->endpoint->scheduler;
-	struct weft_help *help = peer->link->help;
+	struct weft_link *link = peer->link;
+	struct weft_help *help = link->help;
 
 	if (help->stage != WEFT_HELP_OPEN || peer->rma.stopped)
 		return;
-	uint64_t now = scheduler->now(scheduler);
+	uint64_t now = link->ops->rma->now();
 
 	if (!help->patient_until)
 		help->patient_until = now + PATIENCE;
-	if (now < help->patient_until)
+	if (now < help->patient_until) {
 		weft_peer_needs_attention(peer);
-	else
-		revoke(peer->link);
+		return;
+	}
+	help->stage = WEFT_HELP_CLOSING;
+	atomic_fetch_or(help->our_gate, WEFT_HELP_AWAITED);
+	if (weft_help_is_closing(link))
+		link->ops->rma->await(link);
 }
 
-int weft_help_take_reply(struct weft_peer *peer, const struct weft_reply *reply)
+int weft_help_take_reply(struct weft_peer *peer, const struct weft_reply *reply, bool *is_revoked)
 {
 	struct weft_help *help = peer->link->help;
-	uint32_t cost = weft_request_cost(reply->size);
+	uint32_t cost = cost_of(reply->size);
 
-	if (!help || reply->size > WEFT_RMA_CHUNK || cost > help->revoked + peer->rma.revocable)
+	if (!help || cost > help->revoked + peer->rma.revocable)
 		return weft_fail(-EPROTO, "it answered an RMA request that was not made");
-	if (reply->error && help->stage == WEFT_HELP_OPEN)
-		revoke(peer->link);
+	*is_revoked = help->revoked;
 	if (help->revoked) {
 		help->revoked -= cost;
 		return 0;
 	}
+	if (reply->error)
+		atomic_fetch_sub(help->our_gate, WEFT_HELP_ONE_FAILED);
 	help->patient_until = 0;
 	peer->rma.revocable -= cost;
 	weft_rma_schedule(peer);
-	return !reply->error;
+	return 0;
+}
+
+/* The target's side. */
+
+bool weft_help_enter(struct weft_link *link)
+{
+	return atomic_fetch_or(link->help->their_gate, WEFT_HELP_INSIDE) & WEFT_HELP_IS_OPEN;
+}
+
+void weft_help_exit(struct weft_link *link, bool served, bool failed)
+{
+	uint64_t counts = served * WEFT_HELP_ONE_SERVED + failed * WEFT_HELP_ONE_FAILED;
+
+	if (atomic_fetch_add(link->help->their_gate, counts - WEFT_HELP_INSIDE) & WEFT_HELP_AWAITED)
+		link->ops->gate_left(link);
 }

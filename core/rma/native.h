@@ -14,28 +14,18 @@ struct weft_native_rkey {
 	uint64_t words[12];
 };
 
-/* What opens a help gate. */
-#define WEFT_HELP_SERIAL 1
-
-/* In shared memory. The target serves revocable requests in order, and none after one it declines.
- */
-struct weft_help_gate {
-	_Atomic uint64_t gate;
-	_Atomic uint32_t served;
-};
-
 /* What a link with single copy keeps for core/rma. */
 struct weft_help {
-	struct weft_help_gate *ours, *theirs; /* For our requests, and for the peer's. */
-	struct weft_list ops;                 /* Those that are helped. */
-	uint64_t patient_until;               /* 0 after a reply. */
+	_Atomic uint64_t *our_gate, *their_gate; /* For our requests, and for the peer's. */
+	struct weft_list ops;                    /* Those that are helped. */
+	uint64_t patient_until;                  /* 0 after a reply. */
 	uint32_t revoked; /* What the revoked requests cost whose replies are still to come. */
-	uint32_t copied;  /* By the kernel, since the last turn. */
+	uint32_t copied;  /* By the kernel, since the peer was last attended to. */
 	uint16_t sent;
 	enum {
 		WEFT_HELP_CLOSED,
 		WEFT_HELP_OPEN,
-		WEFT_HELP_CLOSING /* The target is inside the gate. */
+		WEFT_HELP_CLOSING /* It cannot close yet. */
 	} stage;
 };
 
@@ -67,6 +57,7 @@ struct weft_rma_ops {
 	ssize_t (*copy)(struct weft_link *link, bool writing, struct iovec *ours, size_t our_count,
 			struct iovec *theirs, size_t their_count);
 	bool (*is_awake)(struct weft_link *link);
+	uint64_t (*now)(void); /* Real time, which the reactor's clock need not be. */
 
 	/*
 	 * Takes a read or a write (op->rma.kind) of op->done.length bytes of host memory, at
@@ -89,8 +80,8 @@ void weft_rma_done(struct weft_op *op, int status);
 int weft_rma_notice(struct weft_peer *peer, uint64_t imm, size_t length);
 /* Frees the closed gates that are empty. Returns whether any is still occupied. */
 bool weft_gates_review(struct weft_link *link);
-/* The same for the link's help gate. */
-bool weft_help_review(struct weft_link *link);
+/* Goes on with closing the link's help gate. Returns whether that still waits for the peer. */
+bool weft_help_is_closing(struct weft_link *link);
 /*
  * Before a link with gates goes down: fails our accesses, and closes our gates. Returns false while
  * the peer, if it is still @trusted to leave, is inside one.

@@ -58,7 +58,8 @@ void weft_rma_begin(struct weft_op *op, enum weft_rma_path path, bool whole)
 		unqueue(op);
 }
 
-void weft_rma_requeue(struct weft_op *op, size_t done)
+/* Takes a start back, but for the first @done bytes. */
+static void requeue(struct weft_op *op, size_t done)
 {
 	unqueue(op);
 	op->peer->rma.started--;
@@ -115,7 +116,7 @@ void weft_rma_done(struct weft_op *op, int status)
 	if (status == -ESTALE) {
 		/* Reads and writes may be repeated. */
 		weft_rkey_forget(peer, op->rma.key);
-		weft_rma_requeue(op, 0);
+		requeue(op, 0);
 		op->rma.refusals += op->rma.asked;
 		peer->counts.retries++;
 		weft_peer_needs_attention(peer);
@@ -172,7 +173,7 @@ static int go_by_rdma(struct weft_op *op, const struct weft_rkey *rkey)
 	int err = link->ops->rma->start(link, op, &rkey->packed.native, offset);
 
 	if (err)
-		weft_rma_requeue(op, 0);
+		requeue(op, 0);
 	return err;
 }
 
@@ -186,11 +187,17 @@ static int go_by_copy(struct weft_op *op, struct weft_rkey *rkey, bool at_once)
 	/* An inject must not have landed if its notice cannot leave. */
 	if ((op->flags & WEFT_INJECT) && (op->flags & WEFT_IMM))
 		return -EOPNOTSUPP;
+	/* With all its requests answered, it is free to end either way. */
+	if (op->rma.helped && !op->peer->rma.revocable) {
+		weft_help_leave(op);
+		op->rma.path = WEFT_PATH_OPEN;
+	}
 	if (op->rma.helped || (weft_help_is_likely(op) && !keep_inputs(op))) {
-		int err = weft_rma_go_by_messages(op, at_once, true);
+		int err = weft_rma_go_by_messages(op, true, true);
 
-		/* We copy too while the target has its hands full. */
-		if (err != -EAGAIN || at_once || weft_help_has_room(op->peer, WEFT_RMA_CHUNK))
+		/* We copy too while the target has its hands full. An inject can wait for a reply.
+		 */
+		if (err != -EAGAIN || (at_once && op->peer->rma.revocable))
 			return err;
 	}
 	return weft_rma_go_single_copy(op, rkey);
@@ -200,8 +207,12 @@ static int use_rkey(struct weft_op *op, struct weft_rkey *rkey, bool at_once)
 {
 	int status = rkey->status;
 
-	if (status || (status = weft_region_check(&rkey->packed.attr, weft_rma_spec(op))))
-		return status;
+	if (status || (status = weft_region_check(&rkey->packed.attr, weft_rma_spec(op)))) {
+		if (!weft_rkey_is_current(rkey))
+			return status;
+		weft_rma_end(op, status);
+		return 0;
+	}
 	if (rkey->packed.path == WEFT_PATH_SINGLE_COPY)
 		return go_by_copy(op, rkey, at_once);
 	if (rkey->packed.path == WEFT_PATH_MAPPED && !op->rma.helped)
@@ -289,9 +300,16 @@ static int advance(struct weft_op *op, bool at_once)
 	if (!err || err == -EAGAIN)
 		return err;
 	if (!(op->flags & WEFT_NATIVE))
-		return weft_rma_go_by_messages(op, at_once, op->rma.helped);
+		return weft_rma_go_by_messages(op, at_once || op->rma.helped, op->rma.helped);
 	weft_rma_end(op, err);
 	return 0;
+}
+
+void weft_rma_restart(struct weft_op *op, size_t done)
+{
+	requeue(op, done);
+	if (op->flags & WEFT_INJECT)
+		advance(op, false);
 }
 
 static void resume(struct weft_peer *peer)
@@ -319,7 +337,7 @@ static void resume(struct weft_peer *peer)
 
 void weft_rma_attend(struct weft_peer *peer)
 {
-	if (peer->link && peer->link->help) {
+	if (peer->link && peer->link->help && !peer->rma.resuming) {
 		peer->link->help->copied = 0;
 		if (peer->rma.revocable)
 			weft_help_watch(peer);

@@ -98,14 +98,12 @@ static int send_chunk(struct weft_op *op, bool at_once, bool revocably)
 	struct chunk chunk;
 	int err;
 
-	if (revocably ? !weft_help_has_room(peer, size)
+	if (revocably ? !weft_help_make_room(peer, size)
 		      : peer->rma.in_flight + weft_request_cost(size) > WEFT_RMA_IN_FLIGHT_MAX)
 		return -EAGAIN;
 	plan_chunk(op, size, &chunk);
-	if (revocably) {
+	if (revocably)
 		chunk.request.flags |= WEFT_REQUEST_REVOCABLE;
-		weft_help_open(peer->link);
-	}
 	if (op->rma.kind == WEFT_RMA_WRITE && weft_op_is_on_gpu(op))
 		err = (staged = weft_frame_prepare(peer, &chunk.frame)) ? 0 : -ENOMEM;
 	else
@@ -233,11 +231,16 @@ static void land(struct weft_op *op, const struct weft_reply *reply, struct iove
 static int take_help(struct weft_peer *peer, const struct weft_header *header,
 		     const struct weft_reply *reply, struct iovec data)
 {
-	int err = weft_help_take_reply(peer, reply);
-	struct weft_op *op = err > 0 ? asker(peer, header->tag) : NULL;
+	bool is_revoked = false;
+	int err = weft_help_take_reply(peer, reply, &is_revoked);
+	struct weft_op *op = err || is_revoked ? NULL : asker(peer, header->tag);
 
 	if (!op || !op->rma.helped)
-		return err < 0 ? err : 0;
+		return err;
+	if (reply->error) {
+		weft_rma_done(op, reply->error == ESTALE ? -ESTALE : status_of(reply->error));
+		return 0;
+	}
 	if ((err = check_fit(op, reply, data)))
 		return err;
 	check_rkey(op, header->imm);

@@ -33,6 +33,12 @@ struct weft_rkey *weft_rkey_find(struct weft_peer *peer, uint64_t key)
 	return rkey_of(entry);
 }
 
+bool weft_rkey_is_current(const struct weft_rkey *rkey)
+{
+	return rkey->gate.word &&
+	       atomic_load(rkey->gate.word) >> WEFT_GATE_SERIAL_SHIFT == rkey->gate.serial;
+}
+
 void weft_rkey_forget(struct weft_peer *peer, uint64_t key)
 {
 	struct weft_rkey *rkey = weft_rkey_find(peer, key);

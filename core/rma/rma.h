@@ -92,8 +92,8 @@ void weft_rma_reset(struct weft_peer *peer, int status);
 /* For the paths. The operation has started, and with @whole needs its queue no more. */
 void weft_rma_begin(struct weft_op *op, enum weft_rma_path path, bool whole);
 void weft_rma_end(struct weft_op *op, int status);
-/* Takes a start back, but for the first @done bytes. */
-void weft_rma_requeue(struct weft_op *op, size_t done);
+/* Queues it again, from its byte @done on. An inject is tried at once. */
+void weft_rma_restart(struct weft_op *op, size_t done);
 /* Something that the head of the queue may be waiting for has happened. */
 void weft_rma_schedule(struct weft_peer *peer);
 struct weft_access_spec weft_rma_spec(const struct weft_op *op);
@@ -108,12 +108,14 @@ struct weft_rkey *weft_rkey_find(struct weft_peer *peer, uint64_t key);
 int weft_rkey_ask(struct weft_peer *peer, uint64_t key);
 int weft_rkey_take_answer(struct weft_peer *peer, uint64_t key, uint64_t question, int status,
 			  struct iovec data);
+/* Is its region known to be registered still? */
+bool weft_rkey_is_current(const struct weft_rkey *rkey);
 /* Drops an rkey, unless its answer is still to come. */
 void weft_rkey_forget(struct weft_peer *peer, uint64_t key);
 
 /*
  * The paths. Each returns 0 once the operation has left the queue, and -EAGAIN to be called again.
- * The first two may return -ESTALE or -EOPNOTSUPP too, having done nothing.
+ * The first two may return -ESTALE or -EOPNOTSUPP too, having done nothing in that call.
  */
 
 /* core/rma/mapped.c */
@@ -136,15 +138,16 @@ int weft_rma_take_reply(struct weft_peer *peer, const struct weft_header *header
 
 /* Should @op, at the head of its queue, go by revocable requests rather than by single copy? */
 bool weft_help_is_likely(const struct weft_op *op);
-/* Around each request of @size bytes. */
-bool weft_help_has_room(const struct weft_peer *peer, size_t size);
-void weft_help_open(struct weft_link *link);
+/* Before and after each request of @size bytes. The first returns false if there is no room. */
+bool weft_help_make_room(struct weft_peer *peer, size_t size);
 void weft_help_asked(struct weft_op *op, size_t size);
 void weft_help_leave(struct weft_op *op);
-/* Once in each turn while requests are unanswered. It keeps the reactor awake meanwhile. */
+/* While requests are unanswered. It has the peer attended to in every turn meanwhile. */
 void weft_help_watch(struct weft_peer *peer);
-/* Returns 1 if the reply is still its access's, 0 if not, or -EPROTO. */
-int weft_help_take_reply(struct weft_peer *peer, const struct weft_reply *reply);
+int weft_help_take_reply(struct weft_peer *peer, const struct weft_reply *reply, bool *is_revoked);
+/* The target's side, round each request. The first returns whether the gate is open. */
+bool weft_help_enter(struct weft_link *link);
+void weft_help_exit(struct weft_link *link, bool served, bool failed);
 
 /* core/rma/frame.c */
 

@@ -15,7 +15,8 @@ struct task {
 	struct weft_frame frame;
 	struct weft_region *region;
 	char *at; /* The chunk's place in the region. */
-	bool declined;
+	bool failed;
+	bool revoked;
 };
 
 static size_t data_size(const struct weft_request *request)
@@ -74,9 +75,16 @@ static int find_region(struct task *task)
 static int find_place(struct task *task, uint32_t rights, uint32_t width)
 {
 	struct weft_access_spec spec = {task->address, task->request.length, rights, width};
-	int status = task->declined ? -ECANCELED : find_region(task);
+	int status = task->revoked ? -ESTALE : find_region(task);
 
-	if (status || (status = weft_region_check(&task->region->attr, spec)))
+	if (!status)
+		status = weft_region_check(&task->region->attr, spec);
+	/* Its key names a new region, where it could not end inside the gate, or be made twice. */
+	if (!status && (task->request.flags & WEFT_REQUEST_REVOCABLE) &&
+	    (!task->region->memory.kind->cpu_access || task->region->read_counter))
+		status = -ESTALE;
+	task->failed = status;
+	if (status)
 		return status;
 	/* A region may start at NULL, and span the address space. */
 	// NOLINTNEXTLINE(performance-no-int-to-ptr)
@@ -221,7 +229,9 @@ static int serve_read(struct task *task)
 	struct iovec chunk = {task->at, task->request.size};
 	struct weft_span from = {.iov = {&chunk, 1}, .kind = task->region->memory.kind};
 
-	return send_from(task, from, task->region, gpu_accessed);
+	status = send_from(task, from, task->region, gpu_accessed);
+	task->frame.data.at = NULL;
+	return status;
 }
 
 static int serve_pull(struct task *task)
@@ -259,18 +269,13 @@ static int serve_atomic(struct task *task)
 	return 0;
 }
 
-/* A counter sees only what passes through here. */
-static bool is_counted(const struct weft_region *region)
-{
-	return region->counter || region->read_counter;
-}
-
 static enum weft_rma_path choose_path(struct task *task, struct weft_packed_rkey *packed)
 {
 	struct weft_link *link = task->peer->link;
 	const struct weft_rma_ops *ops = link->ops->rma;
 
-	if (!ops || is_counted(task->region))
+	/* A counter sees only what passes through here. */
+	if (!ops || task->region->counter || task->region->read_counter)
 		return WEFT_PATH_MESSAGES;
 	int err = ops->pack_rkey(link, task->region, &packed->native);
 	enum weft_rma_path path = ops->map ? WEFT_PATH_MAPPED : WEFT_PATH_RDMA;
@@ -319,30 +324,18 @@ static int serve_notice(struct task *task)
 	return err;
 }
 
-/* The initiator does by itself, and finds the error in, whatever cannot simply succeed now. */
 static int serve_revocable(struct task *task)
 {
 	struct weft_link *link = task->peer->link;
-	bool writing = task->request.kind == WEFT_RMA_WRITE;
 
-	if (!link->help || !link->help->theirs || task->request.kind > WEFT_RMA_READ)
+	if (!link->help || !link->help->their_gate || task->request.kind > WEFT_RMA_READ)
 		return weft_fail(-EPROTO, "it sent an RMA request that cannot be revocable");
-	struct weft_help_gate *theirs = link->help->theirs;
-	struct weft_remote_gate gate = {&theirs->gate, link, WEFT_HELP_SERIAL};
-	bool inside = weft_gate_enter(&gate);
-
 	task->reply.request |= WEFT_REPLY_REVOCABLE;
-	task->declined = !inside ||
-			 find_place(task, writing ? WEFT_REGION_WRITE : WEFT_REGION_READ, 0) ||
-			 is_counted(task->region) || !task->region->memory.kind->cpu_access;
-	if (inside && task->declined)
-		atomic_fetch_and(&theirs->gate, WEFT_GATE_OCCUPANTS);
-	int err = writing ? serve_write(task) : serve_read(task);
+	task->revoked = !weft_help_enter(link);
+	int err = task->request.kind == WEFT_RMA_WRITE ? serve_write(task) : serve_read(task);
+	bool served = !err && !task->revoked;
 
-	if (!err && !task->declined)
-		atomic_fetch_add_explicit(&theirs->served, 1, memory_order_relaxed);
-	if (inside)
-		weft_gate_leave(&gate);
+	weft_help_exit(link, served, served && task->failed);
 	return err;
 }
 

@@ -99,7 +99,7 @@ int weft_rma_go_single_copy(struct weft_op *op, struct weft_rkey *rkey)
 		return -EAGAIN;
 	gather(&batch, op, &rkey->packed.attr);
 	if (!weft_gate_enter(&rkey->gate)) {
-		/* The key may name another region by now, which is to get all of it. */
+		/* It starts again in whatever region the key names now. */
 		if (!op->rma.helped)
 			op->rma.issued = 0;
 		return -ESTALE;
@@ -109,10 +109,11 @@ int weft_rma_go_single_copy(struct weft_op *op, struct weft_rkey *rkey)
 
 	weft_gate_leave(&rkey->gate);
 	if (copied < (ssize_t)batch.theirs[1].iov_len) {
-		weft_peer_note(peer, "RMA to a region of its goes by messages: the kernel has "
-				     "refused to copy");
-		rkey->packed.path = WEFT_PATH_MESSAGES;
-		return -EOPNOTSUPP;
+		weft_peer_note(peer, "RMA goes by messages where single copy is refused a buffer");
+		if (copied < 0 || !(op->flags & WEFT_NATIVE))
+			return -EOPNOTSUPP;
+		weft_rma_end(op, -EFAULT);
+		return 0;
 	}
 	link->help->copied += (uint32_t)copied + CALL_COST;
 	return account(peer, &batch, (size_t)copied) ? 0 : -EAGAIN;

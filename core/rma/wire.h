@@ -31,14 +31,23 @@ enum weft_rma_kind {
 
 enum weft_request_flag {
 	WEFT_REQUEST_FETCHES = 1 << 0,
-	WEFT_REQUEST_NOTIFIES =
-		1 << 1, /* A whole write, with eight bytes of imm before its data. */
-	WEFT_REQUEST_REVOCABLE = 1
-				 << 2 /* A read or a write that must pass the sender's help gate. */
+	WEFT_REQUEST_NOTIFIES = 1 << 1, /* A whole write, with its imm before its data. */
+	WEFT_REQUEST_REVOCABLE = 1 << 2 /* A read or a write that must pass the help gate. */
 };
 
-/* In a reply's `request`. An error then says only that the request has had no effect. */
+/* In the `request` of a reply to such a request. ESTALE then asks for it to be made another way. */
 #define WEFT_REPLY_REVOCABLE 0x80
+
+/* A help gate is one shared word. The initiator sets the first two bits. */
+#define WEFT_HELP_IS_OPEN UINT64_C(1)
+#define WEFT_HELP_AWAITED UINT64_C(2) /* The target says when it leaves. */
+#define WEFT_HELP_INSIDE UINT64_C(4)
+/* The target adds one as it leaves, and the initiator takes one off for the reply. */
+#define WEFT_HELP_ONE_FAILED (UINT64_C(1) << 16)
+#define WEFT_HELP_UNHEARD(gate) ((uint16_t)((gate) >> 16))
+/* Requests that found the gate open, and so have had their effect or failed. */
+#define WEFT_HELP_ONE_SERVED (UINT64_C(1) << 48)
+#define WEFT_HELP_SERVED(gate) ((uint16_t)((gate) >> 48))
 
 /*
  * The header's tag is the key, and its imm the address. Each chunk states the whole range, so that

@@ -74,8 +74,7 @@ TEST(shared_memory_keeps_its_layout_and_numbers)
 	check_field(weft_shm_segment, cells, 1180032, 32768);
 	check_field(weft_shm_segment, returns, 1212800, 4096);
 	check_field(weft_shm_segment, commands, 1216896, 110592);
-	check_field(weft_shm_segment, help.gate, 1327488, 8);
-	check_field(weft_shm_segment, help.served, 1327496, 4);
+	check_field(weft_shm_segment, help_gate, 1327488, 8);
 	check_field(weft_shm_segment, gates, 1327616, 8192);
 	check_field(weft_shm_segment, withdrawals, 1335808, 65536);
 
@@ -120,7 +119,11 @@ TEST(shared_memory_keeps_its_layout_and_numbers)
 	check_equal(WEFT_SHM_CLAIM_FALLEN_BACK, 0x1000000000000000);
 	check_equal(WEFT_SHM_WORD_WAS_PUSHED, 0x100000000000000);
 	check_equal(WEFT_SHM_IN_POOL, 0x80000000);
-	check_equal(WEFT_HELP_SERIAL, 1);
+	check_equal(WEFT_HELP_IS_OPEN, 1);
+	check_equal(WEFT_HELP_AWAITED, 2);
+	check_equal(WEFT_HELP_INSIDE, 4);
+	check_equal(WEFT_HELP_ONE_FAILED, 0x10000);
+	check_equal(WEFT_HELP_ONE_SERVED, 0x1000000000000);
 	check_equal(WEFT_MEM_CUDA, 1);
 	check_equal(WEFT_SHM_WANTS_NEWS, 1);
 	check_equal(WEFT_SHM_WANTS_ROOM, 2);

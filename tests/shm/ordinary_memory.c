@@ -101,6 +101,95 @@ RANKS_TEST(injects_land_and_each_notice_comes_once)
 	close_target(me, &target);
 }
 
+RANKS_TEST(an_inject_that_is_taken_back_lands_in_that_very_turn)
+{
+	struct target target = open_known_target(me);
+	struct op op;
+
+	if (is_initiator(me)) {
+		post_write(me, &op, &target, (struct weft_rma){.address = 8, .flags = WEFT_MORE},
+			   "x", 1);
+		check_ok(weft_inject_write(me->endpoint, target.peer, "flag", 5, target.key, 0));
+		pump(me, 0);
+		usleep(1000);
+		pump(me, 0);
+	}
+	barrier_without_progress(me);
+	if (is_target(me))
+		check_text(target.memory, "flag");
+	barrier_without_progress(me);
+	check(is_target(me) || !await(me, &op));
+	close_target(me, &target);
+}
+
+RANKS_TEST(an_inject_passes_a_ring_that_is_full_of_messages)
+{
+	struct target target = open_known_target(me);
+
+	while (is_initiator(me) && !weft_inject(me->endpoint, target.peer, NULL, 0, 1))
+		continue;
+	if (is_initiator(me))
+		check_ok(weft_inject_write(me->endpoint, target.peer, "flag", 5, target.key, 0));
+	barrier_without_progress(me);
+	if (is_target(me))
+		check_text(target.memory, "flag");
+	close_target(me, &target);
+}
+
+RANKS_TEST(requests_that_were_taken_back_hold_up_no_send_and_no_close)
+{
+	struct target target = open_known_target(me);
+	char *data = patterned(ACCESSES, 1);
+
+	if (is_initiator(me)) {
+		access_all(me, &target, true, data, 1, ACCESSES, 0);
+		send_pattern(me, target.peer, 8, 1);
+		check_ok(close_endpoint(me, -1));
+	}
+	barrier_without_progress(me);
+	if (is_target(me)) {
+		check(has_pattern(target.memory, ACCESSES, 1));
+		receive_pattern(me, me->other, 8, 1);
+		deregister(me, target.key);
+		free_region_memory(target.memory);
+	}
+	free(data);
+}
+
+RANKS_TEST(a_bad_access_fails_alone_and_without_the_target)
+{
+	struct target target = open_known_target(me);
+	char *nowhere = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct op op;
+
+	if (is_initiator(me)) {
+		check_equal(write_at(me, &target, SIZE, "x", 1), -ERANGE);
+		post_read(me, &op, &target, (struct weft_rma){.flags = WEFT_NATIVE}, nowhere, 1);
+		check_equal(await(me, &op), -EFAULT);
+		check_ok(write_at(me, &target, 0, "x", 1));
+	}
+	barrier_without_progress(me);
+	check_ok(munmap(nowhere, 1));
+	close_target(me, &target);
+}
+
+RANKS_TEST(a_write_that_was_taken_back_counts_as_started)
+{
+	struct target target = open_known_target(me);
+	struct op op;
+
+	if (is_initiator(me)) {
+		post_write(me, &op, &target, (struct weft_rma){.flags = WEFT_MORE}, "x", 1);
+		while (!op.finished) {
+			check_ok(weft_cancel(me->endpoint, &op, WEFT_UNSTARTED));
+			pump(me, 0);
+		}
+		check_ok(op.done.status);
+	}
+	barrier_without_progress(me);
+	close_target(me, &target);
+}
+
 RANKS_TEST(a_native_write_has_landed_when_its_post_returns)
 {
 	struct target target = open_known_target(me);

@@ -204,3 +204,56 @@ RANKS_TEST(links_keep_little_memory_after_an_all_to_all, .ranks = RANKS_MAX)
 	      2 * (size_t)(me->count - 1) * (48 * KIB + 4 * page));
 	barrier(me);
 }
+
+RANKS_TEST(a_sender_that_sleeps_gives_the_spill_area_back_once_it_is_read, .ranks = 3)
+{
+	size_t page = (size_t)sysconf(_SC_PAGESIZE), little = 4 * (48 * KIB + 4 * page);
+
+	greet_all(me);
+	if (!me->id)
+		leave_unread(me, 2);
+	run_laps(me);
+	if (!me->id) {
+		settle(me);
+		check(total_of("weft-link", " rw-s ", "Rss:") > little);
+	}
+	barrier_without_progress(me);
+	if (me->id == 2)
+		read_late(me);
+	barrier_without_progress(me);
+	if (!me->id) {
+		settle(me);
+		check(total_of("weft-link", " rw-s ", "Rss:") <= little);
+	}
+	barrier_without_progress(me);
+}
+
+static void count_message(struct weft_endpoint *endpoint, const struct weft_completion *message)
+{
+	(void)endpoint;
+	++*shared_word(message->context);
+}
+
+/* Before the link is up, all of them go to the spill area, and the last finds that full. */
+RANKS_TEST(an_empty_message_at_the_end_of_the_spill_area_does_not_hold_it)
+{
+	enum {
+		FITTING = 19,
+		LENGTH = 60000
+	};
+	static char data[LENGTH];
+	struct op ops[FITTING + 2];
+
+	check_ok(weft_handler_set(me->endpoint, 0, count_message, me));
+	for (int i = 0; !me->id && i < (int)COUNT(ops); i++)
+		post_send(me, &ops[i],
+			  (struct weft_msg){.peer = me->other,
+					    .flags = WEFT_ACTIVE |
+						     (i == FITTING ? WEFT_DELIVERED : 0)},
+			  data, i == FITTING ? 0 : LENGTH);
+	barrier_without_progress(me);
+	while (*shared_word(me) < COUNT(ops))
+		pump(me, 1);
+	for (size_t i = 0; !me->id && i < COUNT(ops); i++)
+		check_ok(await(me, &ops[i]));
+}

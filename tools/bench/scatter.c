@@ -69,7 +69,12 @@ static void move_by_weft(bool writing)
 		die("an access has failed");
 }
 
-/* The source stamps each page, and the other side checks that. Returns GB/s, in rank 0. */
+static uint64_t *word_at(struct iovec page, size_t offset)
+{
+	return (uint64_t *)page.iov_base + offset / sizeof(uint64_t);
+}
+
+/* The source stamps each page's ends, and the other side checks that. Returns GB/s, in rank 0. */
 static double time_batch(enum way way, bool writing, size_t page)
 {
 	static unsigned batch;
@@ -78,7 +83,7 @@ static double time_batch(enum way way, bool writing, size_t page)
 
 	pick_pages(page, ++batch);
 	for (size_t i = 0; is_source && i < PAGES; i++)
-		*(uint64_t *)pages[i].iov_base = (uint64_t)batch * PAGES + i;
+		*word_at(pages[i], 0) = *word_at(pages[i], page - 8) = (uint64_t)batch * PAGES + i;
 	must(weft_reactor_progress(node.reactor));
 	team_barrier(&team);
 	uint64_t start = now_ns();
@@ -93,7 +98,8 @@ static double time_batch(enum way way, bool writing, size_t page)
 	double speed = (double)(PAGES * page) / (double)(now_ns() - start);
 
 	for (size_t i = 0; !is_source && i < PAGES; i++)
-		if (*(uint64_t *)pages[i].iov_base != (uint64_t)batch * PAGES + i)
+		if (*word_at(pages[i], 0) != (uint64_t)batch * PAGES + i ||
+		    *word_at(pages[i], page - 8) != *word_at(pages[i], 0))
 			die("wrong data in a page of %zu bytes", page);
 	return speed;
 }
@@ -120,7 +126,7 @@ void bench_scatter(const struct bench_options *options)
 		{"access", "access", TEXT},
 		{"bytes", "bytes", 0},
 		{"bare_gigabytes_per_s", "bare GB/s", 2},
-		{"ratio_target_polls", "weft over it", 2},
+		{"ratio_target_polls", "target polls", 2},
 		{"ratio_target_busy", "target busy", 2},
 		{0},
 	};

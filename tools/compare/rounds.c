@@ -12,6 +12,7 @@
 
 #define LINE_CHANGE_MAX 1.5
 #define TRIES_PER_ROUND 8
+/* A line takes 25 to 50 ns between cores that share a cache, and 120 or more between others. */
 #define FAR_FROM_NS 90
 /* Small messages take a few rounds to touch all of a library's shared pages. */
 #define WARM_UPS 3
