@@ -193,9 +193,13 @@ static WEFT_NOINLINE bool find_place(struct weft_shm_link *link, uint32_t size, 
 		*place = take_pool(link, size);
 		return true;
 	}
-	bulk->diverted += link->peer_has_pool && !link->blocked ? size : 0;
-	if (link->peer_has_pool && unread(link) >= CROWDED_WINDOW)
-		return false;
+	if (link->peer_has_pool) {
+		bool waits = unread(link) >= CROWDED_WINDOW;
+
+		bulk->diverted += waits && link->blocked ? 0 : size;
+		if (waits)
+			return false;
+	}
 	*place = take_spill(link, size, link->tx_head);
 	return true;
 }

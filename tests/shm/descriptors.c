@@ -183,6 +183,36 @@ RANKS_TEST(a_pair_connects_and_wakes_when_no_descriptor_can_be_passed, .before_o
 	close(ends[1]);
 }
 
+RANKS_TEST(a_sender_sleeps_while_its_pool_cannot_be_passed_to_a_reader_that_pauses,
+	   .settings = "single_copy=off", .before_open = become_user)
+{
+	char *buffer = me->id ? blank(LARGE) : patterned(LARGE, 1);
+	struct weft_msg msg = {.peer = me->other};
+	int ends[2], timeout = 0;
+	struct op op;
+
+	limit_descriptors(64);
+	fill_flight(ends, 2 * LIMIT);
+	barrier_without_progress(me);
+	shake_hands(me);
+	me->id ? await_unexpected(me, 1) : post_send(me, &op, msg, buffer, LARGE);
+	if (me->id)
+		post_recv(me, &op, msg, buffer, LARGE);
+	barrier_without_progress(me);
+	for (int turn = 0; !me->id && timeout >= 0; turn++) {
+		check(turn < 100);
+		pump(me, 0);
+		check_ok(weft_reactor_prepare_sleep(me->reactor, &timeout));
+	}
+	barrier_without_progress(me);
+	check_ok(await(me, &op));
+	check(has_pattern(buffer, LARGE, 1));
+	barrier(me);
+	close(ends[0]);
+	close(ends[1]);
+	free(buffer);
+}
+
 /* Each is served, and leaves, while the others wait. */
 RANKS_TEST(a_server_serves_more_callers_than_it_has_descriptors, .before_open = become_user)
 {
