@@ -20,7 +20,7 @@ static void *frame_in(struct weft_shm_segment *segment, uint32_t position,
 	if (WEFT_SHM_WORD_KIND(word) != WEFT_SHM_INJECT || header->length > WEFT_ACTIVE_MAX ||
 	    !weft_within(WEFT_SHM_WINDOW, offset, header->length))
 		return NULL;
-	return segment->spill + offset;
+	return &segment->spill[offset];
 }
 
 static int replay_cell(struct weft_shm_link *link, uint32_t position)

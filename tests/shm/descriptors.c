@@ -199,7 +199,8 @@ RANKS_TEST(a_sender_sleeps_while_its_pool_cannot_be_passed_to_a_reader_that_paus
 	if (me->id)
 		post_recv(me, &op, msg, buffer, LARGE);
 	barrier_without_progress(me);
-	for (int turn = 0; !me->id && timeout >= 0; turn++) {
+	for (int turn = 0;
+	     !me->id && (timeout >= 0 || is_readable(weft_reactor_fd(me->reactor), 5)); turn++) {
 		check(turn < 100);
 		pump(me, 0);
 		check_ok(weft_reactor_prepare_sleep(me->reactor, &timeout));
