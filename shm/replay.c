@@ -3,9 +3,9 @@
 
 #include "shm/inline.h"
 
-/* Returns the payload of a cell that holds a whole frame, or NULL. */
-static void *frame_in(struct weft_shm_segment *segment, uint32_t position,
-		      struct weft_header *header)
+/* Returns whether the cell holds a whole frame. */
+static bool frame_in(struct weft_shm_segment *segment, uint32_t position,
+		     struct weft_header *header, void **payload)
 {
 	struct weft_shm_cell *cell = &segment->cells[position];
 	uint64_t word = atomic_load(&cell->word);
@@ -13,26 +13,28 @@ static void *frame_in(struct weft_shm_segment *segment, uint32_t position,
 
 	if (WEFT_SHM_WORD_KIND(word) == WEFT_SHM_INLINE) {
 		*header = weft_shm_inline_header(cell, word);
-		return header->length <= WEFT_SHM_INLINE_MAX ? cell->payload : NULL;
+		*payload = cell->payload;
+		return header->length <= WEFT_SHM_INLINE_MAX;
 	}
 	*header = weft_shm_read_header(cell);
 	/* A link uses the pool only once its peer has read it. */
 	if (WEFT_SHM_WORD_KIND(word) != WEFT_SHM_INJECT || header->length > WEFT_ACTIVE_MAX ||
 	    !weft_within(WEFT_SHM_WINDOW, offset, header->length))
-		return NULL;
-	return &segment->spill[offset];
+		return false;
+	*payload = segment->spill + offset;
+	return true;
 }
 
 static int replay_cell(struct weft_shm_link *link, uint32_t position)
 {
 	struct weft_header header;
-	void *payload = frame_in(link->out, position, &header);
+	void *payload;
 
 	/* An acknowledgement or a credit means nothing on another link. */
-	if (payload && (header.flags & WEFT_WIRE_CONTROL))
-		return 0;
-	if (payload)
-		return weft_replay_copy(link->base.peer, &header, payload);
+	if (frame_in(link->out, position, &header, &payload))
+		return header.flags & WEFT_WIRE_CONTROL
+			       ? 0
+			       : weft_replay_copy(link->base.peer, &header, payload);
 	/* Any other cell with the token of a pending send is that send's RTS. */
 	struct weft_op *op = weft_op_find(link->base.peer, header.token, WEFT_OP_SENDING);
 
@@ -71,25 +73,24 @@ void weft_shm_fall_back(struct weft_shm_link *link)
 	weft_link_refused(&link->base);
 }
 
-/* Moves *@position on to the next message of the user's, and returns its payload or NULL. */
-static void *find_leftover(struct weft_shm_segment *segment, uint32_t *position,
-			   struct weft_header *header)
+/* Moves *@position on to the next message of the user's. Returns false if there is none. */
+static bool find_leftover(struct weft_shm_segment *segment, uint32_t *position,
+			  struct weft_header *header, void **payload)
 {
 	for (; *position < WEFT_SHM_CELLS &&
 	       WEFT_SHM_WORD_IS_AT(atomic_load(&segment->cells[*position].word), *position);
 	     ++*position) {
-		void *payload = frame_in(segment, *position, header);
-
-		if (payload && !(header->flags & WEFT_WIRE_CONTROL) &&
+		if (frame_in(segment, *position, header, payload) &&
+		    !(header->flags & WEFT_WIRE_CONTROL) &&
 		    (header->flags & WEFT_WIRE_RMA) != WEFT_WIRE_RMA)
-			return payload;
+			return true;
 	}
-	return NULL;
+	return false;
 }
 
 bool weft_shm_has_leftovers(struct weft_shm_segment *segment)
 {
-	return find_leftover(segment, &(uint32_t){0}, &(struct weft_header){0});
+	return find_leftover(segment, &(uint32_t){0}, &(struct weft_header){0}, &(void *){0});
 }
 
 int weft_shm_take_leftovers(struct weft_shm_link *link, struct weft_shm_segment *segment,
@@ -98,7 +99,7 @@ int weft_shm_take_leftovers(struct weft_shm_link *link, struct weft_shm_segment 
 	struct weft_header header;
 
 	weft_shm_welcome(link);
-	for (void *payload; (payload = find_leftover(segment, next, &header)); ++*next) {
+	for (void *payload; find_leftover(segment, next, &header, &payload); ++*next) {
 		bool is_inline = payload == segment->cells[*next].payload;
 		int err = weft_replay_received(link->base.peer, header, payload,
 					       is_inline ? &weft_shm_inline : &weft_shm_inject);

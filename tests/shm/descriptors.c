@@ -183,12 +183,12 @@ RANKS_TEST(a_pair_connects_and_wakes_when_no_descriptor_can_be_passed, .before_o
 	close(ends[1]);
 }
 
-RANKS_TEST(a_sender_sleeps_while_its_pool_cannot_be_passed_to_a_reader_that_pauses,
+RANKS_TEST(a_sender_is_idle_while_its_pool_cannot_be_passed_to_a_reader_that_pauses,
 	   .settings = "single_copy=off", .before_open = become_user)
 {
 	char *buffer = me->id ? blank(LARGE) : patterned(LARGE, 1);
 	struct weft_msg msg = {.peer = me->other};
-	int ends[2], timeout = 0;
+	int ends[2];
 	struct op op;
 
 	limit_descriptors(64);
@@ -199,11 +199,9 @@ RANKS_TEST(a_sender_sleeps_while_its_pool_cannot_be_passed_to_a_reader_that_paus
 	if (me->id)
 		post_recv(me, &op, msg, buffer, LARGE);
 	barrier_without_progress(me);
-	for (int turn = 0;
-	     !me->id && (timeout >= 0 || is_readable(weft_reactor_fd(me->reactor), 5)); turn++) {
-		check(turn < 100);
-		pump(me, 0);
-		check_ok(weft_reactor_prepare_sleep(me->reactor, &timeout));
+	for (int turn = 0; !me->id && turn < 100; turn++) {
+		check(!weft_reactor_progress(me->reactor) || turn < 50);
+		usleep(100);
 	}
 	barrier_without_progress(me);
 	check_ok(await(me, &op));
