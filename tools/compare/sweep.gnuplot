@@ -1,22 +1,22 @@
 # Draws the table of `compare --sweep` that the first argument names, as SVG on stdout.
 # With "used" as the second, it is one of `compare --sweep-used`.
 used = ARG2 eq "used"
+stats ARG1 using (valid(5) && column(5) > 0) nooutput
+libraries = STATS_max > 0 ? 4 : 3
 set terminal svg size 900,520 font "sans,12" background "white"
 set multiplot layout 2,2
 set logscale x 2
 set xrange [used ? 2**10 : 1 : used ? 2**24 : 2**26]
-set xtics ("1 B" 1, "32 B" 32, "1 KiB" 2**10, "32 KiB" 2**15, "1 MiB" 2**20, "16 MiB" 2**24)
+set xtics ("1 B" 1, "32 B" 32, "1 KiB" 2**10, "32 KiB" 2**15, "1 MiB" 2**20, "32 MiB" 2**25)
 set grid
 set style data lines
 set linetype 1 linecolor "#d55e00" linewidth 2.5
 set linetype 2 linecolor "#0072b2" linewidth 1.5
 set linetype 3 linecolor "#009e73" linewidth 1.5
 set linetype 4 linecolor "#56b4e9" linewidth 1.5
-set key top left
+set key top left Left reverse samplen 2
 set lmargin 8
 names = "weft UCX libfabric 'UCX, two copies'"
-stats ARG1 using (valid(5)) nooutput
-libraries = STATS_max ? 4 : 3
 
 set title used ? "Halo, microseconds" : "Latency, microseconds"
 set logscale y 10
