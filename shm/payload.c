@@ -29,7 +29,7 @@ int weft_shm_payload_find(struct weft_shm_link *link, const struct weft_shm_cell
 bool weft_shm_payload_moved(struct weft_shm_link *link, struct weft_shm_payload *payload)
 {
 	/* Pairs with weft_shm_bulk_evict(). */
-	atomic_thread_fence(memory_order_acquire);
+	weft_load_load_fence();
 	uint32_t place = atomic_load_explicit(&payload->cell->place, memory_order_acquire);
 
 	/* An honest sender moves a payload once, and only out of the pool. */

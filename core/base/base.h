@@ -61,6 +61,16 @@ WEFT_INLINE void weft_store_load_fence(void)
 #endif
 }
 
+WEFT_INLINE void weft_load_load_fence(void)
+{
+#ifdef __x86_64__
+	/* The processor keeps that order, and gcc's ThreadSanitizer refuses a thread fence. */
+	atomic_signal_fence(memory_order_acquire);
+#else
+	atomic_thread_fence(memory_order_acquire);
+#endif
+}
+
 /* Every input bit reaches the low bits of the result. */
 static inline uint64_t weft_mix(uint64_t value)
 {
