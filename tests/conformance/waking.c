@@ -82,6 +82,8 @@ static void in_every_loop(struct rank *me, void (*scene)(const struct sleeper *s
 		scene(&sleeper);
 		barrier(me);
 		check_quiet(me);
+		/* A slower rank may still be in a handshake, whose timer runs until we answer. */
+		barrier(me);
 		barrier_without_progress(me);
 		if (sleeper.set >= 0)
 			close(sleeper.set);
