@@ -23,6 +23,7 @@ impostors = declare_dependency(
     'parsers.c',
     'script.c',
     'shm.c',
+    'shm_seeds.c',
     'tcp.c',
     'victim.c',
     have_efa ? ['efa.c', 'efa_device.c'] : [],
