@@ -1,7 +1,6 @@
 /* What is registered and for how long, the limit on that, and which path RMA takes. */
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 
 #include "simulated.h"
 
@@ -106,23 +105,14 @@ TEST(a_low_memlock_limit_gives_a_slower_path_and_says_so)
 		run_ranks(copy_instead, (struct plan){.before_open = little_memlock});
 }
 
-/* The CPU reaches secret memory, and the kernel refuses to pin it with EFAULT. */
 RANKS_TEST(sound_memory_that_cannot_be_pinned_is_copied)
 {
-	int fd = (int)syscall(SYS_memfd_secret, 0);
-	char *buffer = fd < 0 || ftruncate(fd, MIB)
-			       ? MAP_FAILED
-			       : mmap(NULL, MIB, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-
-	if (buffer == MAP_FAILED)
-		skip_ranks("this host gives no secret memory");
-	char *ordinary = blank(MIB);
+	char *buffer = map_secret(MIB), *ordinary = blank(MIB);
 
 	registrations_for(me, me->id ? ordinary : buffer, MIB, "efa-long");
 	registrations_for(me, me->id ? buffer : ordinary, MIB, "efa-read");
 	check_mentions(me->log, "large transfers are copied");
 	check_ok(munmap(buffer, MIB));
-	close(fd);
 	free(ordinary);
 }
 

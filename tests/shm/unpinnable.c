@@ -1,27 +1,13 @@
 /* Memory that the kernel cannot pin, as a driver's mappings are, is copied twice. */
 #include <sys/mman.h>
-#include <sys/syscall.h>
 
 #include "access.h"
 
 #define SIZE MIB
 
-static char *map_secret(void)
-{
-	int fd = (int)syscall(SYS_memfd_secret, 0);
-	char *memory = fd < 0 || ftruncate(fd, SIZE)
-			       ? MAP_FAILED
-			       : mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-
-	if (memory == MAP_FAILED)
-		skip_ranks("this host has no memfd_secret()");
-	close(fd);
-	return memory;
-}
-
 RANKS_TEST(messages_go_from_and_to_it, .settings = "push_max=0")
 {
-	char *secret = map_secret(), *ordinary = blank(SIZE);
+	char *secret = map_secret(SIZE), *ordinary = blank(SIZE);
 	struct weft_msg msg = {.peer = me->other};
 	struct op op;
 
@@ -45,7 +31,7 @@ RANKS_TEST(messages_go_from_and_to_it, .settings = "push_max=0")
 
 RANKS_TEST(a_region_in_it_is_reached_by_messages)
 {
-	char *secret = map_secret(), *data = patterned(SIZE, 1), *back = blank(SIZE);
+	char *secret = map_secret(SIZE), *data = patterned(SIZE, 1), *back = blank(SIZE);
 	struct target target =
 		open_target(me, (struct weft_region_opts){secret, SIZE, .flags = READ_WRITE});
 	struct op op;

@@ -1,6 +1,8 @@
 #include "access.h"
 
 #include <stdio.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
 
 struct setup setup;
 
@@ -172,4 +174,17 @@ int flush(struct rank *me, weft_peer_id peer)
 	await(me, &op);
 	check_equal(op.done.flags, WEFT_FLUSHED);
 	return op.done.status;
+}
+
+void *map_secret(size_t size)
+{
+	int fd = (int)syscall(SYS_memfd_secret, 0);
+	void *memory = fd < 0 || ftruncate(fd, (off_t)size)
+			       ? MAP_FAILED
+			       : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	if (memory == MAP_FAILED)
+		skip_ranks("this host has no memfd_secret()");
+	close(fd);
+	return memory;
 }

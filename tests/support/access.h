@@ -78,4 +78,7 @@ int flush(struct rank *me, weft_peer_id peer);
 /* Do accesses in the present setup end as loads and stores? */
 bool is_mapped_path(void);
 
+/* Memory that the CPU reaches and the kernel refuses to pin. Skips where the host has none. */
+void *map_secret(size_t size);
+
 #endif
