@@ -174,22 +174,38 @@ static WEFT_NOINLINE int recv_slow(struct weft_endpoint *endpoint, weft_peer_id 
 
 	if (!endpoint)
 		return weft_fail(-EINVAL, "the endpoint of a receive is NULL");
+	if (!weft_endpoint_is_ready(endpoint) || !is_sane(iov) ||
+	    weft_op_room(&endpoint->ops, WEFT_QUOTA_RECV) <= 0)
+		return weft_post_recv(endpoint, &msg);
 	/* Messages are waiting, or the peer is new. Nothing else is left to check. */
-	if (weft_endpoint_is_ready(endpoint) && is_sane(iov) &&
-	    weft_op_room(&endpoint->ops, WEFT_QUOTA_RECV) > 0)
-		return weft_rx_post_plain(endpoint, peer, iov, tag, ignore, context, true)
-			       ? 0
-			       : weft_rx_post(endpoint, &msg, iov.iov_len);
-	return weft_post_recv(endpoint, &msg);
+	struct weft_matcher *matcher = weft_matcher_for(endpoint, 0);
+	struct weft_peer *source;
+	struct weft_op *op = weft_rx_plain_op(endpoint, peer, iov, context, &source);
+
+	if (!op)
+		return weft_rx_post(endpoint, &msg, iov.iov_len);
+	struct weft_key key = weft_key_make(tag, ignore, source);
+	struct weft_message *message = weft_message_find(matcher, &key);
+
+	if (message)
+		weft_message_deliver(message, op);
+	else
+		weft_rx_add_posted(matcher, op, key);
+	return 0;
 }
 
 int weft_recv(struct weft_endpoint *endpoint, weft_peer_id peer, void *buffer, size_t length,
 	      uint64_t tag, uint64_t ignore, void *context)
 {
 	struct iovec iov = {buffer, length};
+	struct weft_peer *source;
+	struct weft_op *op = NULL;
 
 	if (likely(weft_endpoint_is_ready(endpoint) && is_sane(iov) &&
-		   weft_rx_post_plain(endpoint, peer, iov, tag, ignore, context, false)))
-		return 0;
-	return recv_slow(endpoint, peer, iov, tag, ignore, context);
+		   weft_list_empty(&weft_matcher_for(endpoint, 0)->arrived)))
+		op = weft_rx_plain_op(endpoint, peer, iov, context, &source);
+	if (unlikely(!op))
+		return recv_slow(endpoint, peer, iov, tag, ignore, context);
+	weft_rx_add_posted(weft_matcher_for(endpoint, 0), op, weft_key_make(tag, ignore, source));
+	return 0;
 }

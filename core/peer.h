@@ -31,6 +31,7 @@ struct weft_rma_peer {
 	uint32_t started;   /* Operations that have begun and not ended. */
 	uint32_t in_flight; /* What the unanswered requests cost. */
 	uint32_t revocable; /* The same for those of core/rma/help.c, until it revokes them. */
+	uint32_t copied;    /* By single copy, since the peer was last attended to. */
 	uint32_t atomics;   /* How many requests are atomics. */
 	uint32_t notices;   /* Reserved or sent, until a ROOM frame credits them back. */
 	struct weft_list queue;

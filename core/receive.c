@@ -379,9 +379,7 @@ int weft_rx_post(struct weft_endpoint *endpoint, const struct weft_msg *msg, siz
 		weft_message_deliver(message, op);
 		return 0;
 	}
-	op->state = WEFT_OP_POSTED;
-	op->posted.entry.node.key = key;
-	weft_posted_add(matcher, &op->posted.entry);
+	weft_rx_add_posted(matcher, op, key);
 	if (msg->flags & WEFT_MULTI) {
 		op->posted.used = 0;
 		op->posted.min_free = msg->min_free;

@@ -167,43 +167,35 @@ WEFT_INLINE bool weft_rx_take_plain(struct weft_peer *peer, const struct weft_he
 	       weft_rx_run_of_one(peer, false, header, protocol, buffer);
 }
 
-/* The common case of weft_rx_post(): a plain tagged receive. No message may wait, unless it is to
- * @search. */
-WEFT_INLINE bool weft_rx_post_plain(struct weft_endpoint *endpoint, weft_peer_id id,
-				    struct iovec buffer, uint64_t tag, uint64_t ignore,
-				    void *context, bool search)
+WEFT_INLINE void weft_rx_add_posted(struct weft_matcher *matcher, struct weft_op *op,
+				    struct weft_key key)
 {
-	struct weft_matcher *matcher = weft_matcher_for(endpoint, 0);
-	struct weft_peer *source = NULL;
+	op->state = WEFT_OP_POSTED;
+	op->posted.entry.node.key = key;
+	weft_posted_add(matcher, &op->posted.entry);
+}
 
-	if ((!search && unlikely(!weft_list_empty(&matcher->arrived))) ||
-	    unlikely(!weft_op_at_hand(&endpoint->ops, WEFT_QUOTA_RECV)))
-		return false;
+/* The operation for a plain tagged receive, or NULL if that needs weft_rx_post(). */
+WEFT_INLINE struct weft_op *weft_rx_plain_op(struct weft_endpoint *endpoint, weft_peer_id id,
+					     struct iovec buffer, void *context,
+					     struct weft_peer **source)
+{
+	*source = NULL;
+	if (unlikely(!weft_op_at_hand(&endpoint->ops, WEFT_QUOTA_RECV)))
+		return NULL;
 	if (id != WEFT_PEER_ANY) {
-		source = weft_peer_lookup(&endpoint->peers, id);
-		if (unlikely(!source) || unlikely(!source->open))
-			return false;
+		*source = weft_peer_lookup(&endpoint->peers, id);
+		if (unlikely(!*source) || unlikely(!(*source)->open))
+			return NULL;
 		endpoint->awaits = true;
 	}
-	struct weft_op *op = weft_op_pop(&endpoint->ops, WEFT_QUOTA_RECV, 0,
-					 search ? WEFT_OP_IDLE : WEFT_OP_POSTED);
-	struct weft_key key = weft_key_make(tag, ignore, source);
+	struct weft_op *op = weft_op_pop(&endpoint->ops, WEFT_QUOTA_RECV, 0, WEFT_OP_IDLE);
 
 	op->callback = endpoint->callback;
 	op->done.context = context;
 	op->done.peer = id;
 	op->buffer = buffer;
-	struct weft_message *message = search ? weft_message_find(matcher, &key) : NULL;
-
-	if (message) {
-		weft_message_deliver(message, op);
-		return true;
-	}
-	if (search)
-		op->state = WEFT_OP_POSTED;
-	op->posted.entry.node.key = key;
-	weft_posted_add(matcher, &op->posted.entry);
-	return true;
+	return op;
 }
 
 #endif

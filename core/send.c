@@ -154,6 +154,11 @@ static void drain(struct weft_peer *peer, struct weft_list *lane)
 	}
 }
 
+static bool rma_needs_attention(const struct weft_peer *peer)
+{
+	return !weft_list_empty(&peer->rma.queue) || peer->rma.revocable || peer->rma.copied;
+}
+
 void weft_tx_resume(struct weft_peer *peer)
 {
 	bool open = peer->phase == WEFT_PHASE_UP;
@@ -163,7 +168,7 @@ void weft_tx_resume(struct weft_peer *peer)
 	for (int lane = 0; lane < WEFT_LANE_COUNT; lane++)
 		open &= weft_list_empty(&peer->lanes[lane]);
 	peer->open = open ? peer->link : NULL;
-	if (!weft_list_empty(&peer->rma.queue) || (peer->link && peer->link->help))
+	if (rma_needs_attention(peer))
 		peer->endpoint->rma_hooks->resume(peer);
 }
 

@@ -254,6 +254,12 @@ bool weft_shm_put(struct weft_shm_link *link, enum weft_shm_kind kind,
 	return true;
 }
 
+static bool link_has_room(const struct weft_shm_link *link, uint32_t cells, uint32_t size)
+{
+	return link->tx_limit - link->tx_head >= cells &&
+	       link->data_limit - link->data_head >= size;
+}
+
 bool weft_shm_bulk_find_room(struct weft_shm_link *link, size_t length)
 {
 	struct weft_shm_bulk *bulk = &link->shm->bulk;
@@ -264,9 +270,9 @@ bool weft_shm_bulk_find_room(struct weft_shm_link *link, size_t length)
 
 	if (!peer_has_pool(link))
 		return false;
-	if (link->tx_limit - link->tx_head <= chunks || link->data_limit - link->data_head < size)
+	if (!link_has_room(link, chunks + 1, size))
 		weft_shm_refresh(link);
-	if (link->tx_limit - link->tx_head <= chunks || link->data_limit - link->data_head < size)
+	if (!link_has_room(link, chunks + 1, size))
 		return false;
 	if (is_lap_due(link, length))
 		end_short_lap(bulk, span);

@@ -122,13 +122,8 @@ static size_t push_watch(struct weft_link *base, struct weft_op *op)
 {
 	struct weft_shm_link *link = weft_shm_link_of(base);
 
-	if (weft_shm_has_cell_to_read(link))
-		return 1;
-	uint64_t now = weft_clock_now();
-
-	if (!link->push.patient_until)
-		link->push.patient_until = now + PATIENCE;
-	if (now < link->push.patient_until)
+	if (weft_shm_has_cell_to_read(link) ||
+	    !weft_wait_is_over(&link->push.patient_until, weft_clock_now(), PATIENCE))
 		return 1;
 	weft_shm_fetch_leave(op);
 	op->protocol = fall_back(link, op->recv.rts);

@@ -51,6 +51,14 @@ static inline uint64_t weft_round_up(uint64_t value, uint64_t unit)
 	return (value + unit - 1) & ~(unit - 1);
 }
 
+/* A wait that begins with its first check, at which *@deadline is 0. */
+static inline bool weft_wait_is_over(uint64_t *deadline, uint64_t now, uint64_t duration)
+{
+	if (!*deadline)
+		*deadline = now + duration;
+	return now >= *deadline;
+}
+
 WEFT_INLINE void weft_store_load_fence(void)
 {
 #ifdef __x86_64__

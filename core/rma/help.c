@@ -114,11 +114,7 @@ void weft_help_watch(struct weft_peer *peer)
 
 	if (help->stage != WEFT_HELP_OPEN || peer->rma.stopped)
 		return;
-	uint64_t now = link->ops->rma->now();
-
-	if (!help->patient_until)
-		help->patient_until = now + PATIENCE;
-	if (now < help->patient_until) {
+	if (!weft_wait_is_over(&help->patient_until, link->ops->rma->now(), PATIENCE)) {
 		weft_peer_needs_attention(peer);
 		return;
 	}

@@ -20,7 +20,6 @@ struct weft_help {
 	struct weft_list ops;                    /* Those that are helped. */
 	uint64_t patient_until;                  /* 0 after a reply. */
 	uint32_t revoked; /* What the revoked requests cost whose replies are still to come. */
-	uint32_t copied;  /* By the kernel, since the peer was last attended to. */
 	uint16_t sent;
 	enum {
 		WEFT_HELP_CLOSED,

@@ -193,10 +193,9 @@ static int go_by_copy(struct weft_op *op, struct weft_rkey *rkey, bool at_once)
 		op->rma.path = WEFT_PATH_OPEN;
 	}
 	if (op->rma.helped || (weft_help_is_likely(op) && !keep_inputs(op))) {
-		int err = weft_rma_go_by_messages(op, true, true);
+		int err = weft_rma_go_by_messages(op, WEFT_REQUESTS_REVOCABLE);
 
-		/* We copy too while the target has its hands full. An inject can wait for a reply.
-		 */
+		/* If the window is full we copy too, but an inject can be tried after a reply. */
 		if (err != -EAGAIN || (at_once && op->peer->rma.revocable))
 			return err;
 	}
@@ -299,10 +298,13 @@ static int advance(struct weft_op *op, bool at_once)
 		err = go_native(op, at_once);
 	if (!err || err == -EAGAIN)
 		return err;
-	if (!(op->flags & WEFT_NATIVE))
-		return weft_rma_go_by_messages(op, at_once || op->rma.helped, op->rma.helped);
-	weft_rma_end(op, err);
-	return 0;
+	if (op->flags & WEFT_NATIVE) {
+		weft_rma_end(op, err);
+		return 0;
+	}
+	if (op->rma.helped)
+		return weft_rma_go_by_messages(op, WEFT_REQUESTS_REVOCABLE);
+	return weft_rma_go_by_messages(op, at_once ? WEFT_REQUESTS_AT_ONCE : WEFT_REQUESTS_QUEUED);
 }
 
 void weft_rma_restart(struct weft_op *op, size_t done)
@@ -337,9 +339,9 @@ static void resume(struct weft_peer *peer)
 
 void weft_rma_attend(struct weft_peer *peer)
 {
-	if (peer->link && peer->link->help && !peer->rma.resuming) {
-		peer->link->help->copied = 0;
-		if (peer->rma.revocable)
+	if (!peer->rma.resuming) {
+		peer->rma.copied = 0;
+		if (peer->rma.revocable && peer->link)
 			weft_help_watch(peer);
 	}
 	resume(peer);

@@ -89,10 +89,10 @@ static void plan_chunk(struct weft_op *op, size_t size, struct chunk *chunk)
 }
 
 /* Returns 0 if the caller may go on with the next chunk, and 1 if there is none. */
-static int send_chunk(struct weft_op *op, bool at_once, bool revocably)
+static int send_chunk(struct weft_op *op, enum weft_request_mode mode)
 {
 	struct weft_peer *peer = op->peer;
-	bool atomic = op->rma.kind == WEFT_RMA_ATOMIC;
+	bool atomic = op->rma.kind == WEFT_RMA_ATOMIC, revocably = mode == WEFT_REQUESTS_REVOCABLE;
 	size_t size = weft_min(op->done.length - op->rma.issued, WEFT_RMA_CHUNK / (atomic ? 2 : 1));
 	struct weft_op *staged = NULL;
 	struct chunk chunk;
@@ -107,7 +107,7 @@ static int send_chunk(struct weft_op *op, bool at_once, bool revocably)
 	if (op->rma.kind == WEFT_RMA_WRITE && weft_op_is_on_gpu(op))
 		err = (staged = weft_frame_prepare(peer, &chunk.frame)) ? 0 : -ENOMEM;
 	else
-		err = weft_frame_send(peer, &chunk.frame, at_once);
+		err = weft_frame_send(peer, &chunk.frame, mode != WEFT_REQUESTS_QUEUED);
 	if (err)
 		return err;
 	if (revocably)
@@ -127,14 +127,14 @@ static int send_chunk(struct weft_op *op, bool at_once, bool revocably)
 	return last || !weft_op_from_token(&peer->endpoint->ops, chunk.request.token);
 }
 
-int weft_rma_go_by_messages(struct weft_op *op, bool at_once, bool revocably)
+int weft_rma_go_by_messages(struct weft_op *op, enum weft_request_mode mode)
 {
 	int result;
 
 	if (op->rma.path != WEFT_PATH_MESSAGES)
 		op->rma.answered = op->rma.issued;
 	op->protocol = &by_messages;
-	for (size_t start = op->rma.issued; !(result = send_chunk(op, at_once, revocably));) {
+	for (size_t start = op->rma.issued; !(result = send_chunk(op, mode));) {
 		/* Sending all that may be in flight would make the turn too long. */
 		if (op->rma.issued - start >= WEFT_COPY_SLICE) {
 			weft_peer_needs_attention(op->peer);

@@ -128,7 +128,13 @@ int weft_rma_go_single_copy(struct weft_op *op, struct weft_rkey *rkey);
 int weft_rma_go_overlapping(struct weft_op *op);
 
 /* core/rma/request.c */
-int weft_rma_go_by_messages(struct weft_op *op, bool at_once, bool revocably);
+enum weft_request_mode {
+	WEFT_REQUESTS_QUEUED,   /* They may wait for room in the link. */
+	WEFT_REQUESTS_AT_ONCE,  /* Each leaves now, or is not made. */
+	WEFT_REQUESTS_REVOCABLE /* Likewise, and through the help gate. */
+};
+
+int weft_rma_go_by_messages(struct weft_op *op, enum weft_request_mode mode);
 int weft_rma_take_reply(struct weft_peer *peer, const struct weft_header *header, char *payload);
 
 /* core/rma/help.c */

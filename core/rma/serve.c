@@ -12,6 +12,7 @@ struct task {
 	uint64_t key, address, imm;
 	char *data;
 	struct weft_reply reply;
+	struct iovec chunk; /* What a read's frame points to. */
 	struct weft_frame frame;
 	struct weft_region *region;
 	char *at; /* The chunk's place in the region. */
@@ -226,12 +227,10 @@ static int serve_read(struct task *task)
 
 	if (status)
 		return answer(task, status);
-	struct iovec chunk = {task->at, task->request.size};
-	struct weft_span from = {.iov = {&chunk, 1}, .kind = task->region->memory.kind};
+	task->chunk = (struct iovec){task->at, task->request.size};
+	struct weft_span from = {.iov = {&task->chunk, 1}, .kind = task->region->memory.kind};
 
-	status = send_from(task, from, task->region, gpu_accessed);
-	task->frame.data.at = NULL;
-	return status;
+	return send_from(task, from, task->region, gpu_accessed);
 }
 
 static int serve_pull(struct task *task)

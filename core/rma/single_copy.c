@@ -80,7 +80,7 @@ static size_t allowance(struct weft_op *op)
 	bool more = op->flags & WEFT_MORE;
 
 	op->flags &= ~(uint32_t)WEFT_MORE;
-	if (!(op->flags & WEFT_INJECT) && (more || op->peer->link->help->copied >= most))
+	if (!(op->flags & WEFT_INJECT) && (more || op->peer->rma.copied >= most))
 		return 0;
 	/* One that is helped ends with a reply. */
 	return op->rma.helped ? weft_min(most, left - weft_min(left, WEFT_RMA_CHUNK)) : most;
@@ -115,6 +115,6 @@ int weft_rma_go_single_copy(struct weft_op *op, struct weft_rkey *rkey)
 		weft_rma_end(op, -EFAULT);
 		return 0;
 	}
-	link->help->copied += (uint32_t)copied + CALL_COST;
+	peer->rma.copied += (uint32_t)copied + CALL_COST;
 	return account(peer, &batch, (size_t)copied) ? 0 : -EAGAIN;
 }
