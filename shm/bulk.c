@@ -242,7 +242,7 @@ bool weft_shm_put(struct weft_shm_link *link, enum weft_shm_kind kind,
 	}
 	link->data_head += size;
 	if (likely(place & WEFT_SHM_IN_POOL))
-		weft_shm_fill(&bulk->filler, bulk->pool + (place ^ WEFT_SHM_IN_POOL), from, offset,
+		weft_shm_fill(&bulk->filler, bulk->pool, place ^ WEFT_SHM_IN_POOL, from, offset,
 			      header->length);
 	else
 		weft_iov_gather(link->out->spill + place, from, offset, header->length);
@@ -288,17 +288,17 @@ void weft_shm_bulk_own_next(struct weft_shm_bulk *bulk, size_t length, size_t to
 	uint32_t size = weft_shm_payload_size(length), head = bulk->head;
 	volatile uint8_t *pool = bulk->pool;
 
-	if (!size || bulk->owned - head - 1 < WEFT_SHM_POOL_SIZE ||
-	    !weft_shm_fill_is_cached(&bulk->filler, length))
+	if (!size || bulk->owned - head - 1 < WEFT_SHM_POOL_SIZE)
 		return;
 	/* A fence waits for several lines no longer than for one. */
 	for (uint32_t bytes = 0; bytes < weft_max(total, OWNED_AT_ONCE); bytes += size) {
-		uint32_t start = head + gap_before(head, size);
+		uint32_t start = head + gap_before(head, size), place = start % WEFT_SHM_POOL_SIZE;
 
-		if (bulk->limit - head < start - head + size)
+		if (bulk->limit - head < start - head + size ||
+		    !weft_shm_fill_is_cached(&bulk->filler, place, length))
 			break;
 		for (uint32_t at = 0; at < size; at += WEFT_CACHE_LINE)
-			pool[start % WEFT_SHM_POOL_SIZE + at] = 0;
+			pool[place + at] = 0;
 		head = start + size;
 	}
 	bulk->owned = head;

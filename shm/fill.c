@@ -5,9 +5,8 @@
 #ifdef __x86_64__
 #include <emmintrin.h>
 
-#define PAYLOADS_PER_TRIAL 64
-/* So that one trial that an interrupt has spoilt changes nothing. */
-#define VOTES_MAX 2
+/* So that a few trials that interrupts have spoilt change nothing. */
+#define VOTES_MAX 3
 
 static void copy_past_caches(char *to, const char *from, size_t length)
 {
@@ -44,28 +43,28 @@ static uint64_t cost_of_copy(bool past_caches, void *to, const void *from, size_
 	return (ticks_once_stored() - start) * WEFT_MIB / length;
 }
 
-void weft_shm_fill_long(struct weft_shm_filler *filler, void *to, const void *from, size_t length)
+void weft_shm_fill_long(struct weft_shm_filler *filler, bool trial, void *to, const void *from,
+			size_t length)
 {
-	if (filler->until_trial > 1) {
-		copy(filler->votes > 0, to, from, length);
-	} else if (filler->until_trial) {
+	if (trial) {
 		filler->cached_cost = cost_of_copy(false, to, from, length);
-	} else {
+	} else if (filler->cached_cost) {
 		/* Going past the caches costs the reader too, so it has to win clearly. */
-		if (10 * filler->cached_cost > 13 * cost_of_copy(true, to, from, length))
+		if (filler->cached_cost > 2 * cost_of_copy(true, to, from, length))
 			filler->votes += filler->votes < VOTES_MAX;
 		else
 			filler->votes -= filler->votes > 1 - VOTES_MAX;
-		filler->until_trial = PAYLOADS_PER_TRIAL;
+		filler->cached_cost = 0;
+	} else {
+		copy(filler->votes > 0, to, from, length);
 	}
-	filler->until_trial--;
 }
 
 #else
 
-void weft_shm_fill_long(struct weft_shm_filler *filler, void *to, const void *from, size_t length)
+void weft_shm_fill_long(struct weft_shm_filler *filler, bool trial, void *to, const void *from,
+			size_t length)
 {
-	filler->until_trial = UINT32_MAX;
 	memcpy(to, from, length);
 }
 
