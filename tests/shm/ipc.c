@@ -6,7 +6,14 @@
 
 #include "access.h"
 
-#define IPC_TEST(name, ...) RANKS_TEST(name, .before_open = open_heap, __VA_ARGS__)
+/* On some processors a short message would be pushed instead. */
+static void open_heap_and_never_push(struct rank *me)
+{
+	open_heap(me);
+	add_setting(me, "push_max=0");
+}
+
+#define IPC_TEST(name, ...) RANKS_TEST(name, .before_open = open_heap_and_never_push, __VA_ARGS__)
 
 static char *mappable(size_t size, uint64_t seed)
 {
@@ -448,7 +455,7 @@ IPC_TEST(cycles_of_allocate_send_and_free_leave_nothing_behind)
 
 static void lower_descriptor_limit(struct rank *me)
 {
-	open_heap(me);
+	open_heap_and_never_push(me);
 	check_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){1024, 1024}));
 }
 
