@@ -18,7 +18,8 @@
 #define DESCRIPTORS_MAX 1024
 
 struct world world;
-static struct weft_reactor *strangers; /* It takes no turns. */
+static struct weft_reactor *stranger_reactor;
+static struct weft_endpoint *strangers[STRANGERS];
 static uint8_t identity_rank;
 static uint64_t refusals_in_four;
 static bool proc_is_closed;
@@ -153,6 +154,18 @@ void begin_close(struct endpoint *endpoint)
 	check_ok(weft_endpoint_close(endpoint->handle, timeout_ms, NULL));
 }
 
+/*
+ * They never take a turn. So they open before any endpoint closes: one that got a closed one's port
+ * would keep its callers waiting for ever.
+ */
+static void open_strangers(void)
+{
+	check_ok(weft_reactor_open(&(struct weft_reactor_opts){.settings = profile()->settings},
+				   &stranger_reactor));
+	for (int i = 0; i < STRANGERS; i++)
+		check_ok(weft_endpoint_open(stranger_reactor, NULL, &strangers[i]));
+}
+
 void open_nodes(int count)
 {
 	/* The clock runs ahead of the kernel and the device, which must not time out by it. */
@@ -173,11 +186,14 @@ void open_nodes(int count)
 		check_ok(weft_reactor_open(&opts, &node->reactor));
 		open_endpoint(node);
 	}
+	/* EFA has no backlog. */
+	if (!profile()->devices[0])
+		open_strangers();
 }
 
 void close_nodes(void)
 {
-	check_ok(weft_reactor_close(strangers));
+	check_ok(weft_reactor_close(stranger_reactor));
 	each_node (node)
 		check_ok(weft_reactor_close(node->reactor));
 	each_endpoint (endpoint)
@@ -240,20 +256,17 @@ void step_somehow(struct node *node)
 
 void fill_backlog(struct endpoint *at)
 {
-	struct weft_reactor_opts opts = {.settings = profile()->settings};
+	static bool filled;
 
-	/* EFA has no backlog. */
-	if (strangers || at->stage != OPEN || profile()->devices[0])
+	if (filled || !stranger_reactor || at->stage != OPEN)
 		return;
+	filled = true;
 	record("Strangers dial %s", at->name);
-	check_ok(weft_reactor_open(&opts, &strangers));
 	for (int i = 0; i < STRANGERS; i++) {
-		struct weft_endpoint *stranger;
 		weft_peer_id peer;
 
-		check_ok(weft_endpoint_open(strangers, NULL, &stranger));
-		check_ok(weft_table_insert(weft_endpoint_table(stranger), &at->address, &peer));
-		check_ok(weft_recv(stranger, peer, NULL, 0, 0, 0, NULL));
+		check_ok(weft_table_insert(weft_endpoint_table(strangers[i]), &at->address, &peer));
+		check_ok(weft_recv(strangers[i], peer, NULL, 0, 0, 0, NULL));
 	}
 }
 
