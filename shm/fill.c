@@ -65,6 +65,7 @@ void weft_shm_fill_long(struct weft_shm_filler *filler, bool trial, void *to, co
 void weft_shm_fill_long(struct weft_shm_filler *filler, bool trial, void *to, const void *from,
 			size_t length)
 {
+	(void)filler, (void)trial;
 	memcpy(to, from, length);
 }
 
