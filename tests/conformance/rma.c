@@ -442,10 +442,12 @@ ACCESS_TEST(a_caller_may_insist_on_the_native_path)
 		post_read(me, &op, &target, native, word, 8);
 		int status = await(me, &op);
 
+		check(status ? status == -EOPNOTSUPP && !is_mapped_path()
+			     : strcmp(op.done.protocol, "rma-messages") != 0);
+		/* Where there is a native path, a polling target may still help by messages. */
 		post_read(me, &op, &target, (struct weft_rma){0}, word, 8);
 		check_ok(await(me, &op));
-		check_equal(status, strcmp(op.done.protocol, "rma-messages") ? 0 : -EOPNOTSUPP);
-		check(!is_mapped_path() || !status);
+		check(!status || !strcmp(op.done.protocol, "rma-messages"));
 		native.address = 1;
 		post_read(me, &op, &target, native, word, 8);
 		check(await(me, &op) == -ERANGE || (status && op.done.status == status));
