@@ -57,6 +57,7 @@ static inline uint64_t weft_header_payload(const struct weft_header *header)
 /* Where a protocol's traffic is counted. A transport numbers its own from 0. */
 enum {
 	WEFT_TALLY_RMA_MESSAGES = 8,
+	WEFT_TALLY_HELPED,
 	WEFT_TALLY_STAGED,
 	WEFT_TALLIES
 };

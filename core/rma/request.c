@@ -3,6 +3,8 @@
 
 static const struct weft_protocol by_messages = {.name = "rma-messages",
 						 .tally = WEFT_TALLY_RMA_MESSAGES};
+/* Programs read "rma-messages" as the lack of a native path. */
+static const struct weft_protocol helped = {.name = "shm-helped", .tally = WEFT_TALLY_HELPED};
 
 static bool brings_data(const struct weft_op *op)
 {
@@ -133,7 +135,7 @@ int weft_rma_go_by_messages(struct weft_op *op, enum weft_request_mode mode)
 
 	if (op->rma.path != WEFT_PATH_MESSAGES)
 		op->rma.answered = op->rma.issued;
-	op->protocol = &by_messages;
+	op->protocol = mode == WEFT_REQUESTS_REVOCABLE ? &helped : &by_messages;
 	for (size_t start = op->rma.issued; !(result = send_chunk(op, mode));) {
 		/* Sending all that may be in flight would make the turn too long. */
 		if (op->rma.issued - start >= WEFT_COPY_SLICE) {

@@ -441,14 +441,10 @@ ACCESS_TEST(a_caller_may_insist_on_the_native_path)
 	if (is_initiator(me)) {
 		post_read(me, &op, &target, native, word, 8);
 		int status = await(me, &op);
-		/* A polling target may help with such a read by messages. */
-		bool by_copy = !status && !strcmp(op.done.protocol, "shm-iov");
 
 		post_read(me, &op, &target, (struct weft_rma){0}, word, 8);
 		check_ok(await(me, &op));
-		check_equal(status, !by_copy && !strcmp(op.done.protocol, "rma-messages")
-					    ? -EOPNOTSUPP
-					    : 0);
+		check_equal(status, strcmp(op.done.protocol, "rma-messages") ? 0 : -EOPNOTSUPP);
 		check(!is_mapped_path() || !status);
 		native.address = 1;
 		post_read(me, &op, &target, native, word, 8);

@@ -80,6 +80,20 @@ RANKS_TEST(reads_and_writes_complete_while_the_target_computes)
 	}
 }
 
+RANKS_TEST(help_does_not_pass_for_the_lack_of_a_native_path)
+{
+	struct target target = open_known_target(me);
+	struct op op;
+
+	for (int i = 0; is_initiator(me) && i < ACCESSES; i++) {
+		post_read(me, &op, &target, (struct weft_rma){0}, &(char){0}, 1);
+		check_ok(await(me, &op));
+		if (strcmp(op.done.protocol, "shm-iov") != 0)
+			check_text(op.done.protocol, "shm-helped");
+	}
+	close_target(me, &target);
+}
+
 RANKS_TEST(injects_land_and_each_notice_comes_once)
 {
 	struct target target = open_known_target(me);
