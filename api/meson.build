@@ -15,6 +15,7 @@ api_sources = files(
   'rma.c',
   'rma_fast.c',
   'table.c',
+  'yield.c',
 )
 
 weft_header = files('weft.h', 'weft_memory.h')
@@ -27,7 +28,6 @@ weft_c_args = [
   # Wide loads of fields that were just stored one by one stall the fast paths.
   cc.get_supported_arguments('-fno-tree-slp-vectorize', '-fno-plt'),
 ]
-# The libfabric provider builds its own copy from these.
 weft_recipe = {
   'sources': [
     core_sources,
@@ -65,6 +65,20 @@ meson.override_dependency('weft', weft_dep, static: false)
 meson.override_dependency('weft', weft_static_dep, static: true)
 install_headers(weft_header, '../core/public/weft_types.h')
 pkgconfig.generate(libweft, description: 'Messages between processes')
+
+# For plug-ins, which are one file with weft inside. With gcc's link-time optimisation, weft's fast
+# paths are inlined into their calls as well.
+optimised = get_option('optimization') in ['2', '3'] and get_option('b_sanitize') == 'none'
+lto = cc.get_id() == 'gcc' and optimised ? ['-flto=auto'] : []
+weft_inside = libweft.get_static_lib()
+if lto.length() > 0
+  weft_inside = static_library(
+    'weft-lto',
+    kwargs: weft_recipe,
+    c_args: weft_c_args + lto,
+    build_by_default: false,
+  )
+endif
 
 if libev.found()
   libweft_ev = both_libraries(
@@ -105,3 +119,21 @@ if libev.found()
     libraries: [libev],
   )
 endif
+
+if meson.is_subproject()
+  subdir_done()
+endif
+
+open_mpi = dependency('ompi-c', required: false, include_type: 'system')
+plug_in_folders = {}
+subdir('ofi')
+subdir('ompi')
+# `weft run` finds them beside the library, by the names that they are installed under.
+plug_in_links = []
+foreach installed, built : plug_in_folders
+  plug_in_links += custom_target(
+    output: installed,
+    command: ['ln', '-sfn', built, '@OUTPUT@'],
+    build_by_default: true,
+  )
+endforeach

@@ -52,6 +52,19 @@ int weft_measure(const struct weft_msg *msg, uint64_t limit, const char *what, s
 	return 0;
 }
 
+static int check_packer(const struct weft_msg *msg, bool sending)
+{
+	if (!(msg->flags & WEFT_PACKED))
+		return 0;
+	const struct weft_packer *packer =
+		msg->iov_count == 1 && msg->iov ? msg->iov->iov_base : NULL;
+
+	if (!packer || (sending ? !packer->pack : !packer->unpack))
+		return weft_fail(-EINVAL, "WEFT_PACKED needs one iovec, with a packer that can %s",
+				 sending ? "pack" : "unpack");
+	return weft_check_flags(msg->flags, ~(uint32_t)(WEFT_DEVICE | WEFT_MULTI), "a packer");
+}
+
 static int check_send(const struct weft_msg *msg, size_t *length)
 {
 	uint32_t allowed = WEFT_SEND_FLAGS;
@@ -60,17 +73,18 @@ static int check_send(const struct weft_msg *msg, size_t *length)
 	int err = 0;
 
 	if (msg->flags & WEFT_ACTIVE) {
-		allowed &= ~(uint32_t)(WEFT_UNTAGGED | WEFT_DEVICE);
+		allowed &= ~(uint32_t)(WEFT_UNTAGGED | WEFT_DEVICE | WEFT_PACKED);
 		limit = WEFT_ACTIVE_MAX;
 		what = "an active message";
 		err = weft_check_active_id(msg->tag);
 	}
 	if (msg->flags & WEFT_INJECT) {
-		allowed &= ~(uint32_t)(WEFT_WIRE_WANTS_ACK | WEFT_DEVICE);
+		allowed &= ~(uint32_t)(WEFT_WIRE_WANTS_ACK | WEFT_DEVICE | WEFT_PACKED);
 		limit = WEFT_INJECT_MAX;
 		what = "an inject";
 	}
-	if (err || (err = weft_check_flags(msg->flags, allowed, what)))
+	if (err || (err = weft_check_flags(msg->flags, allowed, what)) ||
+	    (err = check_packer(msg, true)))
 		return err;
 	return weft_measure(msg, limit, what, length);
 }
@@ -99,7 +113,8 @@ int weft_post_recv(struct weft_endpoint *endpoint, const struct weft_msg *msg)
 	size_t length = 0;
 	int err = weft_check_flags(msg->flags, WEFT_RECV_FLAGS, "a receive");
 
-	if (err || (err = weft_measure(msg, WEFT_MESSAGE_MAX, "a receive", &length)))
+	if (err || (err = check_packer(msg, false)) ||
+	    (err = weft_measure(msg, WEFT_MESSAGE_MAX, "a receive", &length)))
 		return err;
 	if ((msg->flags & WEFT_MULTI) &&
 	    (msg->iov_count != 1 || !length || msg->claim || (msg->flags & WEFT_SILENT)))

@@ -88,7 +88,7 @@ static int check_atomic(const struct weft_atomic *atomic)
 		return weft_fail(-EINVAL, "the %s of an atomic is NULL",
 				 inputs ? "operand" : "result");
 	if (atomic->count && inputs > 1 && !atomic->compare)
-		return weft_fail(-EINVAL, "a compare-and-swap has nothing to compare with");
+		return weft_fail(-EINVAL, "an atomic has no mask, or nothing to compare with");
 	return weft_check_flags(atomic->flags,
 				WEFT_ACCESS_FLAGS | (atomic->result ? 0 : WEFT_INJECT),
 				atomic->result ? "an atomic that fetches" : "an atomic");

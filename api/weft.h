@@ -49,6 +49,13 @@ WEFT_API const char *weft_last_error(void);
 /** What the status of a completion means in weft. */
 WEFT_API const char *weft_strerror(int status);
 
+/**
+ * For loops that poll and never sleep: call it after each poll that found nothing, with no lock
+ * held. Now and then it gives the core away: every 32 calls while other tasks take it, and only
+ * every 16,384 while none does.
+ */
+WEFT_API void weft_yield(void);
+
 WEFT_API int weft_setting_query_sized(unsigned index, struct weft_setting_info *info, size_t size);
 
 /**
@@ -576,8 +583,8 @@ WEFT_API int weft_peek_sized(struct weft_endpoint *endpoint, const struct weft_m
 
 /**
  * Any send. Flags: WEFT_UNTAGGED or WEFT_ACTIVE; WEFT_IMM; WEFT_MORE; and either WEFT_INJECT or any
- * of WEFT_SILENT, WEFT_DELIVERED and WEFT_MATCHED. WEFT_DEVICE goes with all but WEFT_ACTIVE and
- * WEFT_INJECT.
+ * of WEFT_SILENT, WEFT_DELIVERED and WEFT_MATCHED. Either WEFT_DEVICE or WEFT_PACKED goes with all
+ * but WEFT_ACTIVE and WEFT_INJECT.
  */
 static inline int weft_sendmsg(struct weft_endpoint *endpoint, const struct weft_msg *msg)
 {
@@ -585,7 +592,8 @@ static inline int weft_sendmsg(struct weft_endpoint *endpoint, const struct weft
 }
 
 /**
- * Any receive. Flags: WEFT_UNTAGGED, WEFT_SILENT, WEFT_MULTI and WEFT_DEVICE.
+ * Any receive. Flags: WEFT_UNTAGGED, WEFT_SILENT, and either WEFT_PACKED or any of WEFT_MULTI and
+ * WEFT_DEVICE.
  *
  * A multi-receive has one buffer. Each message in it completes with WEFT_RECEIVED. The buffer's own
  * completion, with WEFT_RELEASED, comes last: when too little is left, or the next message does not

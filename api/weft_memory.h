@@ -77,7 +77,8 @@ WEFT_API int weft_region_deregister(struct weft_endpoint *endpoint, uint64_t key
  *   -ERANGE      The range is not inside the region.
  *   -EACCES      The region lacks the right.
  *   -EINVAL      The target of an atomic is misaligned.
- *   -EOPNOTSUPP  An atomic on GPU memory; or WEFT_NATIVE, and there is no such path.
+ *   -EOPNOTSUPP  An atomic on GPU memory, or one that the peer's release lacks; or WEFT_NATIVE,
+ *                and there is no such path.
  * One that is cancelled, or overtaken by a deregistration, may have taken effect in part. A
  * cancelled write may also land after its completion, until a flush that follows it has succeeded.
  *

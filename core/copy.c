@@ -2,6 +2,8 @@
 
 #include "core/endpoint.h"
 
+#define PACKED_SLICE (16 * WEFT_KIB)
+
 enum role {
 	OWNER,
 	PARTNER
@@ -46,23 +48,72 @@ static int start_slice(struct weft_copy *copy, bool urgent)
 	return err == -EAGAIN ? -EINPROGRESS : err;
 }
 
+static void count_copied(struct weft_copy *copy, size_t length)
+{
+	copy->to.offset += length;
+	copy->from.offset += length;
+	copy->length -= length;
+}
+
 /* Returns 0 if a slice has been done. */
-static int step(struct weft_copy *copy, bool wait)
+static int step_directly(struct weft_copy *copy, bool wait)
 {
 	int status = copy->slice ? 0 : start_slice(copy, wait);
 
 	if (status || (copy->engine && (status = copy->engine->check(copy, wait)) == -EINPROGRESS))
 		return status;
-	copy->to.offset += copy->slice;
-	copy->from.offset += copy->slice;
-	copy->length -= copy->slice;
+	count_copied(copy, copy->slice);
 	end_slice(copy);
 	return status;
 }
 
+static bool has_packer(const struct weft_copy *copy)
+{
+	return weft_iov_is_packed(copy->to.iov) || weft_iov_is_packed(copy->from.iov);
+}
+
 static const struct weft_copy_engine *engine_for(const struct weft_copy *copy)
 {
+	if (has_packer(copy))
+		return NULL;
 	return (copy->to.kind->cpu_access ? copy->from : copy->to).kind->engine;
+}
+
+static int copy_directly(const struct weft_copy *whole, struct weft_span to, struct weft_span from,
+			 size_t length)
+{
+	struct weft_copy part = {to, from, length, whole->gpu_hint, .endpoint = whole->endpoint};
+	int status = 0;
+
+	part.engine = engine_for(&part);
+	while (!status && part.length)
+		status = step_directly(&part, true);
+	return status;
+}
+
+/* A packer's bytes pass through the stack, so that the other side may be anything. */
+static int step_with_packer(struct weft_copy *copy)
+{
+	char bytes[PACKED_SLICE];
+	struct weft_span between = weft_span_at(bytes, &weft_host_memory);
+	size_t length = weft_min(copy->length, sizeof(bytes));
+	int status = 0;
+
+	if (weft_iov_is_packed(copy->from.iov))
+		weft_iov_gather(bytes, copy->from.iov, copy->from.offset, length);
+	else if ((status = copy_directly(copy, between, copy->from, length)))
+		return status;
+	if (weft_iov_is_packed(copy->to.iov))
+		weft_iov_scatter(copy->to.iov, copy->to.offset, bytes, length);
+	else
+		status = copy_directly(copy, copy->to, between, length);
+	count_copied(copy, length);
+	return status;
+}
+
+static int step(struct weft_copy *copy, bool wait)
+{
+	return has_packer(copy) ? step_with_packer(copy) : step_directly(copy, wait);
 }
 
 void weft_copy_now(struct weft_copy *copy)

@@ -1,3 +1,5 @@
+#include <inttypes.h>
+
 #include "core/endpoint.h"
 
 static void add(struct weft_counts *sum, const struct weft_counts *part)
@@ -41,4 +43,25 @@ void weft_counts_collect(const struct weft_endpoint *endpoint, const struct weft
 	memcpy(by_transport, endpoint->past, sizeof(endpoint->past));
 	weft_list_each_entry (struct weft_peer, each, &endpoint->peers.all, in_all)
 		add(&by_transport[each->transport], &each->counts);
+}
+
+void weft_counts_log(const struct weft_endpoint *endpoint)
+{
+	struct weft_counts counts[WEFT_TRANSPORT_COUNT];
+
+	if (endpoint->scheduler->log.level < WEFT_LOG_INFO)
+		return;
+	weft_counts_collect(endpoint, NULL, counts);
+	for (size_t id = 0; id < WEFT_TRANSPORT_COUNT; id++) {
+		for (size_t i = 0; endpoint->transports[id] && i < WEFT_TALLIES; i++) {
+			const struct weft_tally *tally = &counts[id].tallies[i];
+
+			if (tally->sent.messages || tally->received.messages)
+				weft_log(&endpoint->scheduler->log, WEFT_LOG_INFO,
+					 "traffic over %s: %s sent %" PRIu64
+					 " and received %" PRIu64,
+					 endpoint->transports[id]->ops->name, tally->protocol,
+					 tally->sent.messages, tally->received.messages);
+		}
+	}
 }

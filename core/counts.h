@@ -44,5 +44,7 @@ void weft_counts_move(struct weft_peer *peer, uint8_t transport);
 /* One for each transport: all that @endpoint has counted, or only @peer if that is not NULL. */
 void weft_counts_collect(const struct weft_endpoint *endpoint, const struct weft_peer *peer,
 			 struct weft_counts *by_transport);
+/* Logs all that @endpoint has carried, while it still has its transports. */
+void weft_counts_log(const struct weft_endpoint *endpoint);
 
 #endif

@@ -79,6 +79,7 @@ static void do_chores(struct weft_task *task)
 	if (endpoint->closing == WEFT_CLOSE_LINKS && !endpoint->links && !endpoint->handed_in &&
 	    !endpoint->copies) {
 		endpoint->closing = WEFT_CLOSE_REPORTED;
+		weft_counts_log(endpoint);
 		destroy_transports(endpoint);
 		weft_op_complete(endpoint->last, endpoint->last->done.status);
 	}

@@ -215,11 +215,17 @@ static inline bool weft_op_is_on_gpu(const struct weft_op *op)
 	return !op->memory->cpu_access;
 }
 
+/* No system call, NIC or peer can reach the bytes of such a one. */
+static inline bool weft_op_is_packed(const struct weft_op *op)
+{
+	return op->flags & WEFT_PACKED;
+}
+
 static inline struct weft_iov weft_op_iov(const struct weft_op *op)
 {
 	if (op->flags & WEFT_OP_VECTOR)
 		return (struct weft_iov){op->vector, op->vector_count};
-	return (struct weft_iov){&op->buffer, 1};
+	return (struct weft_iov){&op->buffer, !weft_op_is_packed(op)};
 }
 
 static inline struct weft_span weft_op_span(const struct weft_op *op, size_t offset)

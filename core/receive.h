@@ -6,7 +6,7 @@
 #include "core/unexpected.h"
 
 /* The flags that a receive may have. */
-#define WEFT_RECV_FLAGS (WEFT_UNTAGGED | WEFT_SILENT | WEFT_MULTI | WEFT_DEVICE)
+#define WEFT_RECV_FLAGS (WEFT_UNTAGGED | WEFT_SILENT | WEFT_MULTI | WEFT_DEVICE | WEFT_PACKED)
 
 /* The arguments of these have been checked, and so has the room in the queue. */
 int weft_rx_post(struct weft_endpoint *endpoint, const struct weft_msg *msg, size_t length);

@@ -7,7 +7,7 @@
 /* The flags that a send may have. */
 #define WEFT_SEND_FLAGS                                                                            \
 	(WEFT_WIRE_REPORTED | WEFT_WIRE_WANTS_ACK | WEFT_SILENT | WEFT_INJECT | WEFT_MORE |        \
-	 WEFT_DEVICE)
+	 WEFT_DEVICE | WEFT_PACKED)
 
 /* A send whose arguments have been checked, and whose room in the queue has. */
 struct weft_send {

@@ -70,8 +70,9 @@ enum weft_link_stage {
 /* What a hello says that its sender understands, beyond release 0.1.0. Unknown bits are ignored. */
 enum weft_feature {
 	WEFT_FEATURE_PARTS = 1 << 0, /* A CTS may ask for a part of a message. */
+	WEFT_FEATURE_MASKED_SWAP = 1 << 1,
 
-	WEFT_FEATURES = WEFT_FEATURE_PARTS
+	WEFT_FEATURES = WEFT_FEATURE_PARTS | WEFT_FEATURE_MASKED_SWAP
 };
 
 /* One endpoint's connection to one peer. */

@@ -141,7 +141,9 @@ static void fetch(struct weft_link *base, struct weft_op *op)
 	struct weft_efa_link *link = weft_efa_link_of(base);
 	const struct weft_efa_source *source = weft_rts_detail(op->recv.rts);
 	struct weft_efa_transfer *transfer =
-		link->abilities & WEFT_EFA_READS ? weft_efa_transfer_get(link) : NULL;
+		(link->abilities & WEFT_EFA_READS) && !weft_op_is_packed(op)
+			? weft_efa_transfer_get(link)
+			: NULL;
 
 	if (!transfer) {
 		weft_rx_stream(base, op);

@@ -13,7 +13,7 @@ efa_choose(struct weft_link *link, const struct weft_header *header, const struc
 {
 	if (unlikely(header->kind == WEFT_FRAME_RTS))
 		return (weft_efa_link_of(link)->abilities & WEFT_EFA_READS) &&
-				       op->memory->nic_access
+				       op->memory->nic_access && !weft_op_is_packed(op)
 			       ? &weft_efa_read
 			       : &weft_efa_long;
 	if (unlikely(header->kind != WEFT_FRAME_MESSAGE))

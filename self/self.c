@@ -274,6 +274,7 @@ int weft_self_open(struct weft_endpoint *endpoint, struct weft_transport **trans
 					NULL,
 					EAGER_MAX,
 					CREDIT,
+					.features = WEFT_FEATURES,
 					.our_gates = self->gates,
 					.their_gates = self->gates};
 	weft_task_init(&self->task, run);

@@ -14,7 +14,7 @@ static void iov_fetch(struct weft_link *base, struct weft_op *op)
 {
 	struct weft_shm_link *link = weft_shm_link_of(base);
 
-	if (!(link->methods & WEFT_SHM_READS)) {
+	if (!(link->methods & WEFT_SHM_READS) || weft_op_is_packed(op)) {
 		weft_rx_stream(base, op);
 		return;
 	}

@@ -155,10 +155,10 @@ static void ipc_fetch(struct weft_link *base, struct weft_op *op)
 	struct weft_shm_link *link = weft_shm_link_of(base);
 	struct weft_shm_command *command = weft_shm_fetch_begin(link, op);
 
-	if (weft_rx_involves_gpu(op) ? !fetch_by_gpu(link, op, command)
-				     : !fetch_by_cpu(link, op, command))
+	if (!weft_op_is_packed(op) && (weft_rx_involves_gpu(op) ? !fetch_by_gpu(link, op, command)
+								: !fetch_by_cpu(link, op, command)))
 		return;
-	/* The sender's memory cannot be mapped. */
+	/* The sender's memory cannot be mapped, or a packer needs the bytes in order. */
 	weft_shm_fetch_leave(op);
 	weft_rx_start(op, &weft_shm_iov.base);
 }

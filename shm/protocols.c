@@ -24,6 +24,8 @@ const struct weft_protocol *weft_shm_choose_copier(const struct weft_shm_link *l
 const struct weft_protocol *weft_shm_choose_lender(const struct weft_shm_link *link,
 						   const struct weft_op *op)
 {
+	if (weft_op_is_packed(op))
+		return &weft_shm_sar;
 	if (weft_op_is_on_gpu(op) || (op->flags & WEFT_OP_VECTOR) ||
 	    weft_allocation_find(op->buffer.iov_base, 1))
 		return &weft_shm_ipc.base;

@@ -24,7 +24,7 @@
 static bool may_touch(const struct weft_shm_link *link, const struct weft_op *op, size_t length,
 		      bool writing)
 {
-	return length < 2 * WEFT_MIB || !link->methods ||
+	return length < 2 * WEFT_MIB || !link->methods || weft_op_is_packed(op) ||
 	       weft_shm_ends_are_sound(weft_op_iov(op), length, writing);
 }
 
@@ -36,7 +36,7 @@ bool weft_shm_prepare_push(struct weft_shm_link *link, const struct weft_op *op)
 
 	if (weft_op_is_on_gpu(op) || link->lending.lent_count >= BURST_MAX ||
 	    !weft_list_empty(&link->base.pushing) || length > tuning->push_max ||
-	    (length > tuning->mapped_push_max &&
+	    (length > tuning->mapped_push_max && !weft_op_is_packed(op) &&
 	     weft_allocation_find(weft_op_iov(op).at->iov_base, 1)) ||
 	    (*misses >= MISSES_MAX && ++*misses % MISSES_MAX) ||
 	    !weft_shm_bulk_find_room(link, weft_min(length, AT_ONCE_MAX)))
@@ -110,7 +110,7 @@ static void push_match(struct weft_link *base, struct weft_op *op)
 	link->push.receive = weft_op_token(op);
 	link->push.patient_until = 0;
 	weft_shm_transfer_of(op)->watched =
-		length > AT_ONCE_MAX &&
+		length > AT_ONCE_MAX && !weft_op_is_packed(op) &&
 		(detail->fallback == WEFT_SHM_IPC ||
 		 (detail->fallback == WEFT_SHM_IOV && (link->methods & WEFT_SHM_READS)));
 	if (weft_shm_transfer_of(op)->watched)

@@ -173,6 +173,7 @@ static void run(struct weft_task *task)
 {
 	struct weft_tcp_link *link = weft_container_of(task, struct weft_tcp_link, task);
 
+	weft_tcp_pace_turn(&link->tcp->pace);
 	if (link->tcp->reader == link || link->base.stage == WEFT_LINK_DRAINING)
 		weft_tcp_read(link);
 	if (link->base.stage == WEFT_LINK_ENDING)

@@ -5,6 +5,7 @@
 #include "core/rendezvous.h"
 #include "reactor/listener.h"
 #include "tcp/net.h"
+#include "tcp/pace.h"
 
 #define WEFT_TCP_READ_SIZE (256 * WEFT_KIB)
 #define WEFT_TCP_BATCH_SIZE (64 * WEFT_KIB)
@@ -20,6 +21,7 @@ struct weft_tcp {
 
 	struct weft_listener listener;
 	bool version_warned;
+	struct weft_tcp_pace pace;
 
 	/* All links share these buffers. A link keeps only the start of an unfinished frame. */
 	struct weft_tcp_link *reader; /* Its bytes from `start` to `end` wait for memory. */

@@ -167,7 +167,7 @@ static size_t plan_read(struct weft_tcp_link *link, struct iovec *iov, size_t *d
 	struct weft_tcp *tcp = link->tcp;
 	size_t count = 0;
 
-	*direct = data->op ? data->payload_left : 0;
+	*direct = data->op && !weft_op_is_packed(data->op) ? data->payload_left : 0;
 	if (*direct)
 		count = weft_iov_slice(weft_op_iov(data->op), data->op->transfer.moved, *direct,
 				       iov);

@@ -9,7 +9,8 @@ static size_t push(struct weft_link *link, struct weft_op *op)
 	struct weft_tcp_head head = {
 		.kind = WEFT_FRAME_DATA,
 		.size = (uint32_t)weft_min(op->transfer.length - op->transfer.moved,
-					   WEFT_TCP_DATA_MAX),
+					   weft_op_is_packed(op) ? WEFT_TCP_BATCH_SIZE
+								 : WEFT_TCP_DATA_MAX),
 		.tag = op->send.receive_token};
 
 	weft_tcp_write_frame(weft_tcp_link_of(link), op, head, op->transfer.moved);

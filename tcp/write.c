@@ -8,6 +8,8 @@
 
 /* Payloads up to this long are copied into a batch; longer ones go from the user's buffer. */
 #define COPY_MAX (8 * WEFT_KIB)
+/* Only a payload up to this long ever waits for a turn unasked. */
+#define WAITING_MAX (4 * WEFT_KIB)
 /*
  * Each write starts a new kernel buffer, and a small one that starts is taken whole. That is what
  * lets an inject leave entirely or not at all.
@@ -16,6 +18,7 @@
 
 _Static_assert(WEFT_TCP_FRAME_SIZE(WEFT_ACTIVE_MAX) <= sizeof(((struct weft_tcp *)0)->out),
 	       "any inject fits the buffer");
+_Static_assert(WEFT_TCP_EAGER_MAX <= WEFT_TCP_BATCH_SIZE, "so does any frame of a packer's");
 
 static const uint8_t valid_tail[8] = {[7] = 1};
 /* Never written, so it takes no memory. */
@@ -104,6 +107,18 @@ static void begin_queued_frame(struct weft_tcp_link *link, struct weft_op *op, s
 		(struct weft_tcp_outgoing){head_of(&op->header), op, 0, queued_size(op) - written};
 }
 
+/* All links share the buffer, so a packer's frame is packed anew for each attempt. */
+static size_t describe_payload(struct weft_tcp_link *link, struct iovec *out)
+{
+	const struct weft_tcp_outgoing *frame = &link->outgoing;
+
+	if (!weft_op_is_packed(frame->op))
+		return weft_iov_slice(weft_op_iov(frame->op), frame->offset, frame->head.size, out);
+	weft_iov_gather(link->tcp->out, weft_op_iov(frame->op), frame->offset, frame->head.size);
+	*out = (struct iovec){link->tcp->out, frame->head.size};
+	return 1;
+}
+
 /* Goes on with the half-written frame, straight from its operation's buffers. */
 static void write_outgoing(struct weft_tcp_link *link)
 {
@@ -114,7 +129,7 @@ static void write_outgoing(struct weft_tcp_link *link)
 
 	whole[0] = (struct iovec){&frame->head, sizeof(frame->head)};
 	if (op) {
-		count += weft_iov_slice(weft_op_iov(op), frame->offset, size, &whole[1]);
+		count += describe_payload(link, &whole[1]);
 		whole[count++] =
 			(struct iovec){(void *)&valid_tail[sizeof(valid_tail) - tail], tail};
 	} else {
@@ -213,20 +228,33 @@ static void enqueue(struct weft_tcp_link *link, struct weft_op *op)
 	weft_list_append(&link->queue, &op->link);
 }
 
+/* For a frame that follows the link's last one closely. Inside progress, a turn is at hand. */
+static bool may_wait(struct weft_tcp_link *link, const struct weft_op *op)
+{
+	if (weft_reactor_runs_here(link->tcp->reactor))
+		return true;
+	if (weft_header_payload(&op->header) > WAITING_MAX)
+		return false;
+	weft_tcp_link_schedule(link);
+	return weft_tcp_pace_may_wait(&link->tcp->pace);
+}
+
 bool weft_tcp_post(struct weft_link *base, struct weft_op *op)
 {
 	struct weft_tcp_link *link = weft_tcp_link_of(base);
 	uint64_t now = weft_ticks();
-	bool more = (op->flags & WEFT_MORE) || now - link->last_post < weft_ticks_stride();
 
 	if (base->status)
 		return false;
+	bool waits = (op->flags & WEFT_MORE) ||
+		     (now - link->last_post < weft_ticks_stride() && may_wait(link, op));
+
 	enqueue(link, op);
-	link->last_post = now;
-	if (!more || link->queued_bytes >= WEFT_TCP_BATCH_SIZE) {
+	if (!waits || link->queued_bytes >= WEFT_TCP_BATCH_SIZE) {
 		write_small_frames(link);
-		link->last_post = weft_ticks();
+		now = weft_ticks();
 	}
+	link->last_post = link->tcp->pace.last_post = now;
 	if (weft_tcp_has_output(link))
 		weft_tcp_link_schedule(link);
 	return true;

@@ -1,7 +1,9 @@
 /* Atomics: the pairs of operation and type that weft has, in libfabric's three families. */
+#include <limits.h>
+
 #include "complete.h"
 
-#define ATOMIC_FLAGS (OFI_TX_OP_FLAGS | FI_MORE | OFI_NO_ENTRY)
+#define ATOMIC_FLAGS (OFI_TX_OP_FLAGS | FI_MORE | FI_FENCE | OFI_NO_ENTRY)
 
 /* The families, by the flags of fi_query_atomic(). */
 #define PLAIN 0
@@ -35,6 +37,7 @@ static const struct op {
 	[FI_ATOMIC_READ] = {ALL_TYPES, WEFT_ATOMIC_READ},
 	[FI_ATOMIC_WRITE] = {ALL_TYPES, WEFT_ATOMIC_SWAP},
 	[FI_CSWAP] = {INTEGERS, WEFT_ATOMIC_COMPARE_SWAP},
+	[FI_MSWAP] = {INTEGERS, WEFT_ATOMIC_MASKED_SWAP},
 };
 
 /* The elements of one operand. */
@@ -54,15 +57,17 @@ static bool is_supported(enum fi_datatype type, enum fi_op op, uint64_t family)
 	if ((size_t)type >= OFI_COUNT(types) || !types[type].size || (size_t)op >= OFI_COUNT(ops) ||
 	    ops[op].applies_to < (types[type].floating ? ALL_TYPES : INTEGERS))
 		return false;
-	return (op == FI_CSWAP) == (family == COMPARE) && (op != FI_ATOMIC_READ || family == FETCH);
+	return (op == FI_CSWAP || op == FI_MSWAP) == (family == COMPARE) &&
+	       (op != FI_ATOMIC_READ || family == FETCH);
 }
 
 static int valid(enum fi_datatype type, enum fi_op op, uint64_t family, size_t *count)
 {
 	if (!is_supported(type, op, family))
 		return -FI_EOPNOTSUPP;
+	/* Longer ones work too, but programs keep this number in an int. */
 	if (count)
-		*count = OFI_ATOMIC_BYTES / types[type].size;
+		*count = INT_MAX / types[type].size;
 	return 0;
 }
 
@@ -206,7 +211,7 @@ static ssize_t apply(struct fid_ep *fid, struct request request, uint64_t flags)
 	    (request.family == COMPARE && count_elements(request.compare, size) != count))
 		return ofi_fail(-FI_EINVAL, FI_LOG_EP_DATA,
 				"an operand is NULL, too long, or not as long as the others\n");
-	ssize_t err = ofi_post_begin(endpoint, &endpoint->tx, flags, ATOMIC_FLAGS, operand.count);
+	ssize_t err = ofi_transmit_begin(endpoint, msg->addr, flags, ATOMIC_FLAGS, operand.count);
 
 	return err ? err
 		   : ofi_leave(endpoint->domain, post(endpoint, &request, operand, count, flags));

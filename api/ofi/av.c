@@ -134,7 +134,8 @@ static int av_remove(struct fid_av *fid, fi_addr_t *addresses, size_t count, uin
 
 	if (flags)
 		return ofi_fail(-FI_EBADFLAGS, FI_LOG_AV, "a removal takes no flags\n");
-	ofi_enter(av->domain);
+	/* Releasing the lock itself wakes the threads that sleep for what the turn below brings. */
+	ofi_lock_take(&av->domain->lock);
 	for (size_t i = 0; i < count; i++) {
 		int err = remove_one(av, addresses[i]);
 

@@ -59,6 +59,8 @@ static int bind_counter(struct ofi_endpoint *endpoint, struct ofi_counter *count
 		flags &= ~(FI_REMOTE_READ | FI_REMOTE_WRITE);
 	if (flags & endpoint->counted)
 		return bound_twice("a counter");
+	/* What has finished already is not counted. */
+	ofi_drain(endpoint->domain);
 	endpoint->counted |= flags;
 	for (size_t i = 0; i < OFI_COUNT(counts); i++)
 		if (flags & counts[i].flag)
@@ -67,6 +69,12 @@ static int bind_counter(struct ofi_endpoint *endpoint, struct ofi_counter *count
 		endpoint->remote_writes = ofi_counter_hold(counter);
 	if (flags & FI_REMOTE_READ)
 		endpoint->remote_reads = ofi_counter_hold(counter);
+	if (flags & (FI_REMOTE_READ | FI_REMOTE_WRITE))
+		ofi_regions_recount(endpoint);
+	if (endpoint->direct && (flags & (FI_SEND | FI_RECV))) {
+		ofi_cq_read_by_ring(endpoint->rx.cq);
+		ofi_choose_tagged_calls(endpoint);
+	}
 	return 0;
 }
 
@@ -84,7 +92,8 @@ static int bind_any(struct ofi_endpoint *endpoint, struct fid *other, uint64_t f
 	struct ofi_counter *counter = (struct ofi_counter *)other;
 	int err;
 
-	if (endpoint->weft)
+	/* libfabric's manual forbids a late counter too, but Sandia OpenSHMEM binds its own so. */
+	if (endpoint->weft && other->fclass != FI_CLASS_CNTR)
 		return ofi_fail(-FI_EOPBADSTATE, FI_LOG_EP_CTRL, "the endpoint is enabled\n");
 	switch (other->fclass) {
 	case FI_CLASS_AV:

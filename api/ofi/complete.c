@@ -50,6 +50,19 @@ static struct ofi_side *side_of(struct ofi_endpoint *endpoint, uint64_t entry_fl
 	return entry_flags & (FI_SEND | FI_READ | FI_WRITE) ? &endpoint->tx : &endpoint->rx;
 }
 
+static bool has_pending(struct ofi_endpoint *endpoint, fi_addr_t peer)
+{
+	struct weft_peer_info info;
+
+	return !weft_peer_query(endpoint->weft, ofi_peer(peer), &info) && info.pending_sends;
+}
+
+bool ofi_is_quiet(struct ofi_endpoint *endpoint, fi_addr_t peer)
+{
+	return !has_pending(endpoint, peer) ||
+	       (ofi_progress(endpoint->domain) > 0 && !has_pending(endpoint, peer));
+}
+
 ssize_t ofi_post_refused(struct ofi_endpoint *endpoint, int status, uint64_t flags,
 			 uint64_t entry_flags, void *context)
 {

@@ -76,6 +76,21 @@ OFI_INLINE ssize_t ofi_post_begin(struct ofi_endpoint *endpoint, const struct of
 	return 0;
 }
 
+/* Has all that was posted to @peer completed? It makes progress if need be. */
+bool ofi_is_quiet(struct ofi_endpoint *endpoint, fi_addr_t peer);
+
+/* ofi_post_begin() for what goes to @peer. Refusing a fence until it is due also keeps later posts
+ * back. */
+OFI_INLINE ssize_t ofi_transmit_begin(struct ofi_endpoint *endpoint, fi_addr_t peer, uint64_t flags,
+				      uint64_t allowed, size_t iov_count)
+{
+	ssize_t err = ofi_post_begin(endpoint, &endpoint->tx, flags, allowed, iov_count);
+
+	if (!err && unlikely(flags & FI_FENCE) && !ofi_is_quiet(endpoint, peer))
+		return ofi_leave_poll(endpoint->domain, false, -FI_EAGAIN);
+	return err;
+}
+
 /*
  * The answer to a post that weft has refused with @status. If its peer is gone, it is accepted and
  * fails as an entry with @entry_flags, just as it would have a moment earlier; unless it is one of

@@ -46,7 +46,10 @@ static bool has_changed(const struct ofi_counter *counter)
 static struct weft_counter poll_counter(struct ofi_counter *counter)
 {
 	ofi_enter(counter->domain);
-	bool found = ofi_progress(counter->domain) > 0 || has_changed(counter);
+	bool found = ofi_progress(counter->domain) > 0;
+
+	ofi_drain(counter->domain);
+	found |= has_changed(counter);
 	struct weft_counter now = counter->seen = total(counter);
 
 	ofi_leave_poll(counter->domain, found, 0);

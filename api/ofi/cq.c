@@ -170,6 +170,11 @@ static ssize_t cq_read(struct fid_cq *fid, void *out, size_t room)
 	return cq_readfrom(fid, out, room, NULL);
 }
 
+void ofi_cq_read_by_ring(struct ofi_cq *cq)
+{
+	cq->ops.read = cq_read;
+}
+
 /* For a batch that has a failure at @good: the rest of it goes to the ring. Leaves the domain. */
 static OFI_NOINLINE ssize_t divert(struct ofi_cq *cq, const struct weft_completion *done, int good,
 				   int count)
@@ -185,6 +190,7 @@ OFI_INLINE ssize_t read_direct(struct fid_cq *fid, void *out, size_t room, size_
 	struct ofi_cq *cq = (struct ofi_cq *)fid;
 	struct weft_completion done[BATCH];
 
+	ofi_enter(cq->domain);
 	if (unlikely(cq->count | cq->starved) || unlikely(!room) || unlikely(!cq->direct))
 		return read_ring(cq, out, room, NULL);
 	int count = weft_poll(cq->direct, done, room < BATCH ? (int)room : BATCH);
@@ -198,7 +204,7 @@ OFI_INLINE ssize_t read_direct(struct fid_cq *fid, void *out, size_t room, size_
 			return divert(cq, done, i, count);
 		translate(out, entry_size, &done[i], ofi_flags_of(done[i].flags));
 	}
-	return count;
+	return ofi_leave(cq->domain, count);
 }
 
 #define DIRECT_READER(name, entry)                                                                 \

@@ -70,14 +70,13 @@ int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_
 	domain->fabric = (struct ofi_fabric *)fabric;
 	domain->automatic = automatic;
 	domain->serial = !automatic && info->domain_attr->threading == FI_THREAD_DOMAIN;
-	domain->mr_mode = info->domain_attr->mr_mode == OFI_MR_BASIC
-				  ? FI_MR_VIRT_ADDR | FI_MR_PROV_KEY
-				  : info->domain_attr->mr_mode;
-	ofi_yield_init(domain);
+	domain->mr_mode = info->domain_attr->mr_mode == OFI_MR_BASIC ? OFI_MR_MODES
+								     : info->domain_attr->mr_mode;
 	/* io_uring's completions wait for the thread that asked for them, which may be away. */
 	struct weft_reactor_opts opts = {.settings = domain->serial ? NULL : "backend=epoll"};
 	int err = ofi_result(weft_reactor_open(&opts, &domain->reactor), FI_LOG_DOMAIN);
 
+	ofi_lock_init(&domain->lock, domain->reactor, domain->serial);
 	if (err || (automatic && (err = ofi_thread_start(domain)))) {
 		destroy(domain);
 		return err;

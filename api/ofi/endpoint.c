@@ -220,7 +220,12 @@ int ofi_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fi
 	if (info->src_addr)
 		memcpy(&endpoint->source, info->src_addr, sizeof(endpoint->source));
 	ofi_choose_tagged_calls(endpoint);
-	ofi_domain_adopt(endpoint->domain);
+	ofi_enter(endpoint->domain);
+	endpoint->domain->children++;
+	/* Open MPI 5.0.10 opens its endpoint for windows in a domain that had other hints. */
+	if (info->domain_attr)
+		endpoint->domain->mr_mode |= info->domain_attr->mr_mode & OFI_MR_MODES;
+	ofi_leave(endpoint->domain, 0);
 	*out = &endpoint->fid;
 	return 0;
 }

@@ -1,8 +1,14 @@
 /*
- * The tagged calls of a direct endpoint whose default flags ask for nothing special: no lock, no
+ * The tagged calls of a direct endpoint whose default flags ask for nothing special: no
  * count, and one call into weft. They are chosen when it is enabled, so nothing is asked here.
  */
 #include "complete.h"
+
+OFI_INLINE struct ofi_endpoint *enter(struct fid_ep *fid)
+{
+	ofi_enter(((struct ofi_endpoint *)fid)->domain);
+	return (struct ofi_endpoint *)fid;
+}
 
 static OFI_NOINLINE ssize_t refused(struct ofi_endpoint *endpoint, int status, uint64_t flags,
 				    uint64_t direction, void *context)
@@ -15,29 +21,32 @@ static OFI_FLATTEN ssize_t trecv(struct fid_ep *fid, void *buffer, size_t length
 				 void *desc OFI_UNUSED, fi_addr_t source, uint64_t tag,
 				 uint64_t ignore, void *context)
 {
-	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
+	struct ofi_endpoint *endpoint = enter(fid);
 	int err = weft_recv(endpoint->weft, ofi_peer(source | endpoint->any_source), buffer, length,
 			    tag, ignore, context);
 
-	return likely(!err) ? 0 : refused(endpoint, err, 0, FI_RECV, context);
+	return likely(!err) ? ofi_leave(endpoint->domain, 0)
+			    : refused(endpoint, err, 0, FI_RECV, context);
 }
 
 static OFI_FLATTEN ssize_t tsend(struct fid_ep *fid, const void *buffer, size_t length,
 				 void *desc OFI_UNUSED, fi_addr_t to, uint64_t tag, void *context)
 {
-	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
+	struct ofi_endpoint *endpoint = enter(fid);
 	int err = weft_send(endpoint->weft, ofi_peer(to), buffer, length, tag, context);
 
-	return likely(!err) ? 0 : refused(endpoint, err, 0, FI_SEND, context);
+	return likely(!err) ? ofi_leave(endpoint->domain, 0)
+			    : refused(endpoint, err, 0, FI_SEND, context);
 }
 
 static OFI_FLATTEN ssize_t tinject(struct fid_ep *fid, const void *buffer, size_t length,
 				   fi_addr_t to, uint64_t tag)
 {
-	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
+	struct ofi_endpoint *endpoint = enter(fid);
 	int err = weft_inject(endpoint->weft, ofi_peer(to), buffer, length, tag);
 
-	return likely(!err) ? 0 : refused(endpoint, err, OFI_INJECT_CALL, FI_SEND, NULL);
+	return likely(!err) ? ofi_leave(endpoint->domain, 0)
+			    : refused(endpoint, err, OFI_INJECT_CALL, FI_SEND, NULL);
 }
 
 OFI_INLINE int send_with_data(struct ofi_endpoint *endpoint, const void *buffer, size_t length,
@@ -60,19 +69,21 @@ static OFI_FLATTEN ssize_t tsenddata(struct fid_ep *fid, const void *buffer, siz
 				     void *desc OFI_UNUSED, uint64_t data, fi_addr_t to,
 				     uint64_t tag, void *context)
 {
-	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
+	struct ofi_endpoint *endpoint = enter(fid);
 	int err = send_with_data(endpoint, buffer, length, data, to, tag, 0, context);
 
-	return likely(!err) ? 0 : refused(endpoint, err, 0, FI_SEND, context);
+	return likely(!err) ? ofi_leave(endpoint->domain, 0)
+			    : refused(endpoint, err, 0, FI_SEND, context);
 }
 
 static OFI_FLATTEN ssize_t tinjectdata(struct fid_ep *fid, const void *buffer, size_t length,
 				       uint64_t data, fi_addr_t to, uint64_t tag)
 {
-	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
+	struct ofi_endpoint *endpoint = enter(fid);
 	int err = send_with_data(endpoint, buffer, length, data, to, tag, WEFT_INJECT, NULL);
 
-	return likely(!err) ? 0 : refused(endpoint, err, OFI_INJECT_CALL, FI_SEND, NULL);
+	return likely(!err) ? ofi_leave(endpoint->domain, 0)
+			    : refused(endpoint, err, OFI_INJECT_CALL, FI_SEND, NULL);
 }
 
 void ofi_choose_tagged_calls(struct ofi_endpoint *endpoint)
@@ -81,7 +92,7 @@ void ofi_choose_tagged_calls(struct ofi_endpoint *endpoint)
 	const struct ofi_side *tx = &endpoint->tx, *rx = &endpoint->rx;
 
 	*calls = ofi_tagged_ops;
-	if (!endpoint->direct)
+	if (!endpoint->direct || (endpoint->counted & (FI_SEND | FI_RECV)))
 		return;
 	calls->inject = tinject;
 	calls->injectdata = tinjectdata;

@@ -3,13 +3,11 @@
 
 #include "provider.h"
 
-#define OLDEST_API FI_VERSION(1, 5)
-
 #define PRIMARY_CAPS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)
 #define MESSAGE_MODIFIERS (FI_SEND | FI_RECV)
 #define RMA_MODIFIERS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
-#define TX_CAPS (PRIMARY_CAPS | FI_SEND | FI_READ | FI_WRITE)
+#define TX_CAPS (PRIMARY_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE)
 #define RX_CAPS                                                                                    \
 	(PRIMARY_CAPS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV |            \
 	 FI_MULTI_RECV | FI_SOURCE | FI_RMA_EVENT)
@@ -186,6 +184,17 @@ static enum fi_progress default_progress(void)
 	return automatic > 0 ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
 }
 
+/*
+ * No mode bit is needed. But a program that offers to take our keys may have none of its own, and
+ * Intel MPI takes them only together with virtual addresses.
+ */
+static int offered_mr_mode(int asked)
+{
+	if (asked == OFI_MR_BASIC || asked == OFI_MR_SCALABLE)
+		return asked;
+	return asked & FI_MR_PROV_KEY ? asked & OFI_MR_MODES : 0;
+}
+
 static void describe_domain(struct fi_domain_attr *attr, const struct fi_domain_attr *asked)
 {
 	attr->domain = asked->domain;
@@ -196,9 +205,7 @@ static void describe_domain(struct fi_domain_attr *attr, const struct fi_domain_
 	attr->data_progress = asked->data_progress ? asked->data_progress : default_progress();
 	attr->resource_mgmt = asked->resource_mgmt ? asked->resource_mgmt : FI_RM_ENABLED;
 	attr->av_type = asked->av_type;
-	/* No mode bit is needed. But a hint of FI_MR_BASIC or FI_MR_SCALABLE must be obeyed. */
-	if (asked->mr_mode == OFI_MR_BASIC || asked->mr_mode == OFI_MR_SCALABLE)
-		attr->mr_mode = asked->mr_mode;
+	attr->mr_mode = offered_mr_mode(asked->mr_mode);
 	attr->mr_key_size = sizeof(uint64_t);
 	attr->cq_data_size = sizeof(uint64_t);
 	attr->cq_cnt = at_least(asked->cq_cnt, OBJECTS_MAX);
@@ -250,10 +257,11 @@ int ofi_getinfo(uint32_t version, const char *node, const char *service, uint64_
 {
 	static const struct fi_info no_hints;
 
+	/* Intel MPI first lists the providers, with no hints and version 0.0. */
 	if (!hints)
 		hints = &no_hints;
-	if (!(version >= OLDEST_API || refuse("the oldest API version is 1.5\n")) ||
-	    !ofi_info_fits(hints))
+	else if (!(version >= OFI_OLDEST_API || refuse("the oldest API version is 1.5\n")) ||
+		 !ofi_info_fits(hints))
 		return -FI_ENODATA;
 	/* Its attributes have the sizes of the running libfabric, which may be above ours. */
 	struct fi_info *info = fi_allocinfo();

@@ -9,15 +9,6 @@ if not libfabric.found()
 endif
 
 version_parts = meson.project_version().split('.')
-# With weft inside it, the provider is one file. With gcc's link-time optimisation, weft's fast
-# paths are inlined into its calls as well.
-optimised = get_option('optimization') in ['2', '3'] and get_option('b_sanitize') == 'none'
-lto = cc.get_id() == 'gcc' and optimised ? ['-flto=auto'] : []
-weft_inside = libweft.get_static_lib()
-if lto.length() > 0
-  weft_inside = static_library('weft-lto', kwargs: weft_recipe, c_args: weft_c_args + lto)
-endif
-
 ofi_provider = shared_library(
   'weft-fi',
   'atomic.c',
@@ -31,6 +22,7 @@ ofi_provider = shared_library(
   'eq.c',
   'fast.c',
   'info.c',
+  'lock.c',
   'messages.c',
   'name.c',
   'options.c',
@@ -38,7 +30,6 @@ ofi_provider = shared_library(
   'region.c',
   'rma.c',
   'wait.c',
-  'yield.c',
   c_args: [
     '-DWEFT_VERSION_MAJOR=' + version_parts[0],
     '-DWEFT_VERSION_MINOR=' + version_parts[1],
@@ -60,3 +51,4 @@ ofi_provider = shared_library(
   install_dir: get_option('libdir') / 'libfabric',
 )
 ofi_provider_folder = meson.current_build_dir()
+plug_in_folders += {'libfabric': 'ofi'}

@@ -1,7 +1,7 @@
 /* Sends, receives and probes, tagged and untagged, in full. fast.c has the fast paths. */
 #include "complete.h"
 
-#define SEND_FLAGS (OFI_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE | OFI_NO_ENTRY)
+#define SEND_FLAGS (OFI_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE | FI_FENCE | OFI_NO_ENTRY)
 /* Some clients pass their sends' completion level with receives too. */
 #define RECV_FLAGS (OFI_RX_OP_FLAGS | FI_MORE | OFI_LEVELS)
 #define PROBE_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
@@ -61,7 +61,8 @@ static ssize_t send_any(struct fid_ep *fid, const struct fi_msg_tagged *given, u
 			uint32_t untagged)
 {
 	struct ofi_endpoint *endpoint = endpoint_of(fid);
-	ssize_t err = ofi_post_begin(endpoint, &endpoint->tx, flags, SEND_FLAGS, given->iov_count);
+	ssize_t err =
+		ofi_transmit_begin(endpoint, given->addr, flags, SEND_FLAGS, given->iov_count);
 	struct weft_msg msg = {
 		.iov = given->msg_iov,
 		.iov_count = (uint32_t)given->iov_count,

@@ -108,6 +108,8 @@ static int fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **out, voi
 	if (attr->name && strcmp(attr->name, OFI_NAME) != 0)
 		return ofi_fail(-FI_ENODATA, FI_LOG_FABRIC, "there is no fabric \"%s\"\n",
 				ofi_loggable(attr->name));
+	if (attr->api_version && attr->api_version < OFI_OLDEST_API)
+		return ofi_fail(-FI_ENODATA, FI_LOG_FABRIC, "the oldest API version is 1.5\n");
 	struct ofi_fabric *fabric = calloc(1, sizeof(*fabric));
 
 	if (!fabric)

@@ -21,6 +21,8 @@
 #include <rdma/providers/fi_prov.h>
 #include <weft.h>
 
+#include "lock.h"
+
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
 #define OFI_INLINE static inline __attribute__((always_inline))
@@ -36,12 +38,16 @@
 /* The size that fi_getinfo() reports unless hints ask for more, and the most that weft takes. */
 #define OFI_QUEUE_SIZE 16384
 #define OFI_QUEUE_MAX 1048576
+/* Before this, the structs for error entries and regions were shorter. */
+#define OFI_OLDEST_API FI_VERSION(1, 5)
 /* The longest operand of an atomic. */
 #define OFI_ATOMIC_BYTES WEFT_MESSAGE_MAX
 
 /* FI_MR_BASIC and FI_MR_SCALABLE, whose names later headers warn of. */
 #define OFI_MR_BASIC 1
 #define OFI_MR_SCALABLE 2
+/* What FI_MR_BASIC stands for. */
+#define OFI_MR_MODES (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY)
 
 #define OFI_LEVELS                                                                                 \
 	(FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
@@ -69,12 +75,10 @@ struct ofi_wait_object {
 struct ofi_domain {
 	struct fid_domain fid;
 	struct weft_reactor *reactor;
-	bool serial;    /* The application lets only one thread at a time make calls. */
+	struct ofi_lock lock;
+	bool serial;    /* The application lets only one thread at a time make data calls. */
 	bool automatic; /* Its thread makes progress. */
 	bool polled;    /* The application has made progress since the thread last looked. */
-	unsigned polls_left;
-	unsigned polls_per_yield;
-	long switches;                       /* Involuntary ones, at the last yield. */
 	LIST_HEAD(, ofi_endpoint) endpoints; /* Those that are enabled. */
 	LIST_HEAD(, ofi_region) regions;     /* Those that peers may reach. */
 	unsigned children;
@@ -262,17 +266,15 @@ void ofi_wait_close(struct ofi_domain *domain, struct ofi_wait_object *wait);
 int ofi_thread_start(struct ofi_domain *domain);
 void ofi_thread_stop(struct ofi_domain *domain);
 
-static inline void ofi_enter(struct ofi_domain *domain)
+OFI_INLINE void ofi_enter(struct ofi_domain *domain)
 {
-	if (!domain->serial)
-		weft_reactor_lock(domain->reactor);
+	ofi_lock_enter(&domain->lock);
 }
 
 /* Returns @result, for the caller to pass on. */
-static inline ssize_t ofi_leave(struct ofi_domain *domain, ssize_t result)
+OFI_INLINE ssize_t ofi_leave(struct ofi_domain *domain, ssize_t result)
 {
-	if (!domain->serial)
-		weft_reactor_unlock(domain->reactor);
+	ofi_lock_leave(&domain->lock);
 	return result;
 }
 
@@ -287,22 +289,12 @@ static inline int ofi_progress(struct ofi_domain *domain)
 int ofi_wait(struct ofi_domain *domain, weft_condition is_ready, void *subject, int timeout_ms,
 	     uint32_t flags);
 
-/* yield.c */
-
-void ofi_yield_init(struct ofi_domain *domain);
-void ofi_yield(struct ofi_domain *domain);
-
-/*
- * ofi_leave() after a poll; yields after enough empty ones. A completion does not restart the
- * count: where polls are slow, one could come with every time slice, and no yield ever would.
- */
+/* ofi_leave() after a poll. */
 OFI_INLINE ssize_t ofi_leave_poll(struct ofi_domain *domain, bool found, ssize_t result)
 {
-	if (found || likely(--domain->polls_left))
-		return ofi_leave(domain, result);
-	domain->polls_left = domain->polls_per_yield;
 	ofi_leave(domain, 0);
-	ofi_yield(domain);
+	if (!found)
+		weft_yield();
 	return result;
 }
 
@@ -312,6 +304,9 @@ OFI_INLINE ssize_t ofi_leave_poll(struct ofi_domain *domain, bool found, ssize_t
 void ofi_cq_add(struct ofi_cq *cq, const struct weft_completion *done, uint64_t flags);
 /* Moves what direct endpoints have finished to their rings, so that nothing waits for a read. */
 void ofi_drain(struct ofi_domain *domain);
+
+/* From now on, the completions of its direct endpoint are counted, by way of the ring. */
+void ofi_cq_read_by_ring(struct ofi_cq *cq);
 
 static inline bool ofi_cq_is_full(const struct ofi_cq *cq)
 {
@@ -342,6 +337,8 @@ static inline void ofi_counter_release(struct ofi_counter *counter)
 extern struct fi_ops_mr ofi_region_ops;
 /* Registers the domain's regions on an endpoint that is being enabled. */
 int ofi_regions_join(struct ofi_endpoint *endpoint);
+/* For one that has been given a counter of remote accesses. */
+void ofi_regions_recount(struct ofi_endpoint *endpoint);
 /* For one that has closed. */
 void ofi_regions_leave(struct ofi_endpoint *endpoint);
 

@@ -33,6 +33,19 @@ static int key_in_use(uint64_t key)
 	return ofi_fail(-FI_ENOKEY, FI_LOG_MR, "key %#" PRIx64 " is in use\n", key);
 }
 
+static void attach_counts(const struct ofi_region *region, struct share *share)
+{
+	struct ofi_counter *writes =
+		region->counter ? region->counter : share->endpoint->remote_writes;
+
+	ofi_count_detach(&share->writes);
+	ofi_count_detach(&share->reads);
+	if (writes)
+		ofi_count_attach(&share->writes, writes);
+	if (share->endpoint->remote_reads)
+		ofi_count_attach(&share->reads, share->endpoint->remote_reads);
+}
+
 static int add_share(struct ofi_region *region, struct ofi_endpoint *endpoint)
 {
 	struct share *share = calloc(1, sizeof(*share));
@@ -41,10 +54,10 @@ static int add_share(struct ofi_region *region, struct ofi_endpoint *endpoint)
 
 	if (!share)
 		return -FI_ENOMEM;
-	if (endpoint->caps & FI_RMA_EVENT)
+	if (endpoint->caps & FI_RMA_EVENT) {
 		opts.counter = &share->writes.value;
-	if (endpoint->remote_reads)
 		opts.read_counter = &share->reads.value;
+	}
 	int err = weft_region_register(endpoint->weft, &opts, &key);
 
 	if (err) {
@@ -52,11 +65,7 @@ static int add_share(struct ofi_region *region, struct ofi_endpoint *endpoint)
 		return err == -EEXIST ? key_in_use(opts.key) : ofi_result(err, FI_LOG_MR);
 	}
 	share->endpoint = endpoint;
-	if (region->counter || endpoint->remote_writes)
-		ofi_count_attach(&share->writes,
-				 region->counter ? region->counter : endpoint->remote_writes);
-	if (endpoint->remote_reads)
-		ofi_count_attach(&share->reads, endpoint->remote_reads);
+	attach_counts(region, share);
 	LIST_INSERT_HEAD(&region->shares, share, link);
 	return 0;
 }
@@ -79,18 +88,31 @@ int ofi_regions_join(struct ofi_endpoint *endpoint)
 	return err;
 }
 
+static struct share *share_on(struct ofi_region *region, const struct ofi_endpoint *endpoint)
+{
+	struct share *share = LIST_FIRST(&region->shares);
+
+	while (share && share->endpoint != endpoint)
+		share = LIST_NEXT(share, link);
+	return share;
+}
+
+void ofi_regions_recount(struct ofi_endpoint *endpoint)
+{
+	struct ofi_region *region = LIST_FIRST(&endpoint->domain->regions);
+
+	for (struct share *share; region; region = LIST_NEXT(region, link))
+		if ((share = share_on(region, endpoint)))
+			attach_counts(region, share);
+}
+
 void ofi_regions_leave(struct ofi_endpoint *endpoint)
 {
 	struct ofi_region *region = LIST_FIRST(&endpoint->domain->regions);
 
-	for (; region; region = LIST_NEXT(region, link)) {
-		struct share *share = LIST_FIRST(&region->shares);
-
-		while (share && share->endpoint != endpoint)
-			share = LIST_NEXT(share, link);
-		if (share)
+	for (struct share *share; region; region = LIST_NEXT(region, link))
+		if ((share = share_on(region, endpoint)))
 			drop_share(share);
-	}
 }
 
 static void share_withdrawn(struct weft_endpoint *weft, const struct weft_completion *done)
@@ -165,10 +187,8 @@ static int region_bind(struct fid *fid, struct fid *other, uint64_t flags)
 				"a region takes one counter of its domain, for FI_REMOTE_WRITE\n");
 	ofi_enter(region->domain);
 	region->counter = ofi_counter_hold(counter);
-	for (struct share *at = LIST_FIRST(&region->shares); at; at = LIST_NEXT(at, link)) {
-		ofi_count_detach(&at->writes);
-		ofi_count_attach(&at->writes, counter);
-	}
+	for (struct share *at = LIST_FIRST(&region->shares); at; at = LIST_NEXT(at, link))
+		attach_counts(region, at);
 	return (int)ofi_leave(region->domain, 0);
 }
 

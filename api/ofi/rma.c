@@ -2,7 +2,7 @@
  * level. */
 #include "complete.h"
 
-#define READ_FLAGS (OFI_TX_OP_FLAGS | FI_MORE)
+#define READ_FLAGS (OFI_TX_OP_FLAGS | FI_MORE | FI_FENCE)
 #define WRITE_FLAGS (READ_FLAGS | FI_REMOTE_CQ_DATA | OFI_NO_ENTRY)
 
 static ssize_t post(struct ofi_endpoint *endpoint, struct weft_rma rma, uint64_t flags,
@@ -44,9 +44,9 @@ static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64
 
 	if (msg->rma_iov_count != 1 || !msg->rma_iov)
 		return ofi_fail(-FI_EINVAL, FI_LOG_EP_DATA, "the peer's side must be one range\n");
-	ssize_t err =
-		ofi_post_begin(endpoint, &endpoint->tx, flags,
-			       direction == FI_WRITE ? WRITE_FLAGS : READ_FLAGS, msg->iov_count);
+	ssize_t err = ofi_transmit_begin(endpoint, msg->addr, flags,
+					 direction == FI_WRITE ? WRITE_FLAGS : READ_FLAGS,
+					 msg->iov_count);
 	struct weft_rma rma = {
 		.iov = msg->msg_iov,
 		.iov_count = (uint32_t)msg->iov_count,

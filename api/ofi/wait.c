@@ -16,36 +16,21 @@ int ofi_check_wait_object(enum fi_wait_obj wait_obj)
 			wait_obj);
 }
 
-/* Waits and sleepers need the reactor's lock, which a serial domain does not take otherwise. */
-static void lock(struct ofi_domain *domain)
-{
-	if (domain->serial)
-		weft_reactor_lock(domain->reactor);
-}
-
-static int unlock(struct ofi_domain *domain, int result)
-{
-	if (domain->serial)
-		weft_reactor_unlock(domain->reactor);
-	return result;
-}
-
 int ofi_wait(struct ofi_domain *domain, weft_condition is_ready, void *subject, int timeout_ms,
 	     uint32_t flags)
 {
+	ofi_lock_upgrade(&domain->lock);
 	domain->polled = true;
-	lock(domain);
-	return unlock(domain, weft_reactor_wait_until(domain->reactor, is_ready, subject,
-						      timeout_ms, flags));
+	return weft_reactor_wait_until(domain->reactor, is_ready, subject, timeout_ms, flags);
 }
 
 static int open_sleeper(struct ofi_domain *domain, struct ofi_wait_object *wait)
 {
+	ofi_lock_upgrade(&domain->lock);
 	if (wait->sleeper)
 		return 0;
-	lock(domain);
-	wait->fd = unlock(domain, weft_sleeper_open(domain->reactor, wait->is_ready, wait->subject,
-						    &wait->sleeper));
+	wait->fd =
+		weft_sleeper_open(domain->reactor, wait->is_ready, wait->subject, &wait->sleeper);
 	return wait->sleeper ? 0 : ofi_result(wait->fd, FI_LOG_CORE);
 }
 
@@ -53,16 +38,13 @@ int ofi_trywait(struct ofi_domain *domain, struct ofi_wait_object *wait)
 {
 	int err = open_sleeper(domain, wait);
 
-	if (err)
-		return err;
-	lock(domain);
-	return unlock(domain, weft_sleeper_prepare(wait->sleeper));
+	return err ? err : weft_sleeper_prepare(wait->sleeper);
 }
 
 void ofi_wait_close(struct ofi_domain *domain, struct ofi_wait_object *wait)
 {
-	lock(domain);
-	unlock(domain, weft_sleeper_close(wait->sleeper));
+	ofi_lock_upgrade(&domain->lock);
+	weft_sleeper_close(wait->sleeper);
 }
 
 int ofi_wait_control(struct ofi_domain *domain, struct ofi_wait_object *wait, int command,

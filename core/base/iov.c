@@ -39,11 +39,18 @@ size_t weft_iov_slice(struct weft_iov iov, size_t offset, size_t length, struct 
 	return count;
 }
 
+static struct weft_packer *packer_of(struct weft_iov iov)
+{
+	return iov.at->iov_base;
+}
+
 void weft_iov_gather_pieces(void *to, struct weft_iov from, size_t offset, size_t length)
 {
 	struct cursor cursor = {from, offset, length};
 	struct iovec piece;
 
+	if (length && weft_iov_is_packed(from))
+		packer_of(from)->pack(packer_of(from), offset, to, length);
 	while (next_piece(&cursor, &piece))
 		to = mempcpy(to, piece.iov_base, piece.iov_len);
 }
@@ -53,6 +60,8 @@ void weft_iov_scatter_pieces(struct weft_iov to, size_t offset, const void *from
 	struct cursor cursor = {to, offset, length};
 	struct iovec piece;
 
+	if (length && weft_iov_is_packed(to))
+		packer_of(to)->unpack(packer_of(to), offset, from, length);
 	for (size_t done = 0; next_piece(&cursor, &piece); done += piece.iov_len)
 		memcpy(piece.iov_base, (const char *)from + done, piece.iov_len);
 }

@@ -8,8 +8,14 @@
 
 struct weft_iov {
 	const struct iovec *at;
-	size_t count;
+	size_t count; /* If it is 0 and there are bytes, `at` has a struct weft_packer. */
 };
+
+/* Only gathering and scattering reach such bytes. */
+static inline bool weft_iov_is_packed(struct weft_iov iov)
+{
+	return !iov.count && iov.at;
+}
 
 /* Describes @length bytes from @offset in @out, which has room for as many buffers as @iov. */
 size_t weft_iov_slice(struct weft_iov iov, size_t offset, size_t length, struct iovec *out);

@@ -62,6 +62,8 @@ enum weft_flag {
 	WEFT_DEVICE = 1 << 11,
 	/** RMA and atomics: fail with -EOPNOTSUPP rather than go by messages. */
 	WEFT_NATIVE = 1 << 12,
+	/** Send or receive: the one iovec has a struct weft_packer, and the message's length. */
+	WEFT_PACKED = 1 << 13,
 
 	/** Completion of a send. */
 	WEFT_SENT = 1 << 16,
@@ -103,6 +105,19 @@ struct weft_completion {
  */
 typedef void (*weft_callback)(struct weft_endpoint *endpoint,
 			      const struct weft_completion *completion);
+
+/**
+ * Stands in for a buffer whose bytes are scattered, with WEFT_PACKED. weft asks for the message in
+ * pieces of any size, straight to and from its own buffers. Pieces mostly come in order, but one
+ * may come again: the last copy counts. The functions run in the post or in progress, and must not
+ * call weft. The packer is weft's until the completion, whose buffer it is.
+ */
+struct weft_packer {
+	/** For a send: copy @p length bytes of the message, from @p offset on, to @p to. */
+	void (*pack)(struct weft_packer *packer, size_t offset, void *to, size_t length);
+	/** For a receive: store @p length bytes of the message, which belong at @p offset. */
+	void (*unpack)(struct weft_packer *packer, size_t offset, const void *from, size_t length);
+};
 
 /** A message that weft_peek() set aside; 0 is none. */
 typedef uint64_t weft_claim;
@@ -181,7 +196,7 @@ struct weft_rma {
 	void *context;
 };
 
-/** Floating-point types have no AND, OR, XOR or COMPARE_SWAP. */
+/** Floating-point types have no AND, OR, XOR, COMPARE_SWAP or MASKED_SWAP. */
 enum weft_atomic_op {
 	WEFT_ATOMIC_ADD,
 	WEFT_ATOMIC_MIN,
@@ -191,7 +206,8 @@ enum weft_atomic_op {
 	WEFT_ATOMIC_XOR,
 	WEFT_ATOMIC_READ,
 	WEFT_ATOMIC_SWAP,
-	WEFT_ATOMIC_COMPARE_SWAP
+	WEFT_ATOMIC_COMPARE_SWAP,
+	WEFT_ATOMIC_MASKED_SWAP /**< Swaps only the bits that are set in @c compare. */
 };
 
 enum weft_atomic_type {
@@ -206,7 +222,7 @@ enum weft_atomic_type {
 /** An atomic on @c count elements, each of which is atomic by itself. */
 struct weft_atomic {
 	const void *operand; /**< Not read for WEFT_ATOMIC_READ. */
-	const void *compare; /**< Only for WEFT_ATOMIC_COMPARE_SWAP. */
+	const void *compare; /**< Only for WEFT_ATOMIC_COMPARE_SWAP and MASKED_SWAP. */
 	void *result;        /**< Gets the values from before; NULL fetches nothing. */
 	size_t count;
 	uint32_t op;   /**< An enum weft_atomic_op. */

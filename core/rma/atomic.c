@@ -31,8 +31,11 @@ static bool is_less(uint8_t type, union value a, union value b)
 }
 
 /* The operations that the CPU has no instruction for. A NaN neither wins nor is replaced. */
-static union value combine(struct weft_atomic_code code, union value old, union value operand)
+static union value combine(struct weft_atomic_code code, union value old, union value operand,
+			   union value mask)
 {
+	if (code.op == WEFT_ATOMIC_MASKED_SWAP)
+		return (union value){.u64 = (old.u64 & ~mask.u64) | (operand.u64 & mask.u64)};
 	if (code.op == WEFT_ATOMIC_MIN)
 		return is_less(code.type, operand, old) ? operand : old;
 	if (code.op == WEFT_ATOMIC_MAX)
@@ -90,7 +93,7 @@ WEFT_INLINE union value apply_one(struct weft_atomic_code code, void *target, bo
 		return ON_WORD(__atomic_fetch_add, operand);
 	union value old = load(target, wide);
 
-	while (!swap_if(target, wide, &old, combine(code, old, operand)))
+	while (!swap_if(target, wide, &old, combine(code, old, operand, compare)))
 		continue;
 	return old;
 }

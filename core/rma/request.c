@@ -100,6 +100,9 @@ static int send_chunk(struct weft_op *op, enum weft_request_mode mode)
 	struct chunk chunk;
 	int err;
 
+	if (atomic && op->rma.code.op == WEFT_ATOMIC_MASKED_SWAP &&
+	    !(peer->link->features & WEFT_FEATURE_MASKED_SWAP))
+		return -EOPNOTSUPP;
 	if (revocably ? !weft_help_make_room(peer, size)
 		      : peer->rma.in_flight + weft_request_cost(size) > WEFT_RMA_IN_FLIGHT_MAX)
 		return -EAGAIN;
@@ -143,7 +146,7 @@ int weft_rma_go_by_messages(struct weft_op *op, enum weft_request_mode mode)
 			return -EAGAIN;
 		}
 	}
-	if (result == -ENOMEM)
+	if (result == -ENOMEM || result == -EOPNOTSUPP)
 		weft_rma_end(op, result);
 	return result == -EAGAIN ? result : 0;
 }

@@ -131,7 +131,7 @@ static void check_bad_accesses(struct rank *me, uint64_t key)
 	atomic.operand = words;
 	atomic.op = WEFT_ATOMIC_COMPARE_SWAP;
 	check_refused(weft_atomicmsg(endpoint, &atomic), -EINVAL, "compare");
-	atomic.op++;
+	atomic.op = WEFT_ATOMIC_MASKED_SWAP + 1;
 	check_refused(weft_atomicmsg(endpoint, &atomic), -EINVAL, "no atomic");
 	atomic.op = WEFT_ATOMIC_ADD;
 	atomic.flags = WEFT_DEVICE;

@@ -328,6 +328,13 @@ static void atomics_apply_in_order_or_are_refused(void)
 	check(swapped.finished && !swapped.done.status);
 	check(before[0] == 10 && before[1] == 25 && before[2] == 30);
 	check_equal(fetch_add(keys.theirs, sizeof(words), before), -ERANGE);
+	/* A masked swap, which release 0.1.0 lacks, fails alone. */
+	atomic.op = WEFT_ATOMIC_COMPARE_SWAP + 1;
+	atomic.compare = (uint64_t[]){0, 0, 0};
+	swapped = (struct op){0};
+	int err = weft_atomicmsg(me.endpoint, &atomic);
+
+	check(err == -EINVAL || (!err && await(&swapped) == -EOPNOTSUPP));
 	close_regions(keys);
 	check_equal(fetch_add(keys.theirs, 0, before), -ENOKEY);
 	check(words[0] == 1 && words[1] == 2 && words[2] == 30);

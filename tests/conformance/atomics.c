@@ -24,7 +24,9 @@ static size_t width_of(uint32_t type)
 	*word = op == WEFT_ATOMIC_AND   ? *word & x                                                \
 		: op == WEFT_ATOMIC_OR  ? *word | x                                                \
 		: op == WEFT_ATOMIC_XOR ? *word ^ x                                                \
-					: *word
+		: op == WEFT_ATOMIC_MASKED_SWAP                                                    \
+			? *word ^ ((*word ^ x) & *(const __typeof__(x) *)compare)                  \
+			: *word
 
 static void model_32(uint32_t op, uint32_t type, void *target, const void *operand,
 		     const void *compare)
@@ -109,12 +111,12 @@ ACCESS_TEST(every_operation_works_on_every_type_singly_and_in_arrays)
 		open_target(me, (struct weft_region_opts){.length = MIB, .flags = READ_WRITE});
 	uint64_t seed = test_seed();
 
-	for (uint32_t i = 0; is_initiator(me) && i < 9 * 6 * COUNT(counts); i++) {
+	for (uint32_t i = 0; is_initiator(me) && i < 10 * 6 * COUNT(counts); i++) {
 		struct weft_atomic atomic = {
-			.op = i % 9, .type = i / 9 % 6, .count = counts[i / 54]};
+			.op = i % 10, .type = i / 10 % 6, .count = counts[i / 60]};
 
 		if (exists(atomic.op, atomic.type))
-			try_one(me, &target, atomic, i / 54 % 2 || atomic.op == WEFT_ATOMIC_READ,
+			try_one(me, &target, atomic, i / 60 % 2 || atomic.op == WEFT_ATOMIC_READ,
 				&seed);
 		else
 			check_refused(weft_atomicmsg(me->endpoint, &atomic), -EOPNOTSUPP,

@@ -16,6 +16,7 @@ suites += {
   'conformance/locked': {'tags': ['threaded']},
   'conformance/model': {},
   'conformance/no_memory': {},
+  'conformance/packers': {},
   'conformance/peers': {},
   'conformance/receives': {},
   'conformance/regions': {},

@@ -386,3 +386,51 @@ GPU_TEST(a_message_may_be_longer_than_one_slice_between_gpus)
 	transfer(me, buffer, 1);
 	free_buffer(buffer);
 }
+
+struct flat_packer {
+	struct weft_packer packer;
+	char *bytes;
+};
+
+static void pack_flat(struct weft_packer *packer, size_t offset, void *to, size_t length)
+{
+	memcpy(to, ((struct flat_packer *)packer)->bytes + offset, length);
+}
+
+static void unpack_flat(struct weft_packer *packer, size_t offset, const void *from, size_t length)
+{
+	memcpy(((struct flat_packer *)packer)->bytes + offset, from, length);
+}
+
+/* Each rank's GPU sends to @peer's packer, and then the other way round. */
+static void exchange_with_packer(struct rank *me, weft_peer_id peer, size_t size)
+{
+	struct buffer gpu = patterned_buffer(ON_GPU, size, 1), host = blank_buffer(ON_HOST, size);
+	struct flat_packer flat = {{pack_flat, unpack_flat}, host.at};
+	struct weft_msg packed = {.peer = peer, .flags = WEFT_PACKED};
+	struct weft_msg device = {.peer = peer, .flags = WEFT_DEVICE};
+	struct op ops[2];
+
+	post_send(me, &ops[0], device, gpu.at, size);
+	post_recv(me, &ops[1], packed, &flat, size);
+	check_ok(await(me, &ops[0]) | await(me, &ops[1]));
+	check_whole(host, 1);
+	fill_buffer(host, 2);
+	post_send(me, &ops[0], packed, &flat, size);
+	post_recv(me, &ops[1], device, gpu.at, size);
+	check_ok(await(me, &ops[0]) | await(me, &ops[1]));
+	check_whole(gpu, 2);
+	barrier(me);
+	free_buffer(gpu);
+	free_buffer(host);
+}
+
+GPU_TEST(packers_meet_gpu_memory_at_a_peer_and_at_the_endpoint_itself)
+{
+	weft_peer_id self = insert_rank(me, me->id);
+
+	for (size_t i = 0; i < COUNT(two_sizes); i++) {
+		exchange_with_packer(me, me->other, two_sizes[i]);
+		exchange_with_packer(me, self, two_sizes[i]);
+	}
+}

@@ -56,7 +56,6 @@ TEST(unsupported_hints_are_refused_and_the_log_says_why)
 {
 	check_hint_refused(caps, FI_TAGGED | FI_HMEM, "FI_HMEM");
 	check_hint_refused(caps, FI_MSG | FI_TRIGGER, "FI_TRIGGER");
-	check_hint_refused(caps, FI_MSG | FI_FENCE, "FI_FENCE");
 	check_hint_refused(caps, FI_MSG | FI_NAMED_RX_CTX, "FI_NAMED_RX_CTX");
 	check_hint_refused(addr_format, FI_SOCKADDR_IN, "addr_format");
 	check_hint_refused(ep_attr->type, FI_EP_MSG, "FI_EP_RDM");
@@ -121,14 +120,20 @@ TEST(the_environment_chooses_progress_for_a_program_that_does_not)
 	fi_freeinfo(manual);
 }
 
-TEST(the_old_region_modes_are_accepted_and_the_new_ones_declined)
+TEST(of_the_region_modes_only_the_old_ones_and_the_providers_keys_are_taken_up)
 {
 	for (int mode = 1; mode <= FI_MR_ENDPOINT; mode *= 2) {
 		struct fi_info *info = answer_to(hints_for((struct setup){.mr_mode = mode}));
 
-		check_equal(info->domain_attr->mr_mode, mode < FI_MR_LOCAL ? mode : 0);
+		check_equal(info->domain_attr->mr_mode,
+			    mode < FI_MR_LOCAL ? mode : mode & FI_MR_PROV_KEY);
 		fi_freeinfo(info);
 	}
+	int both = FI_MR_PROV_KEY | FI_MR_VIRT_ADDR;
+	struct fi_info *info = answer_to(hints_for((struct setup){.mr_mode = both | FI_MR_LOCAL}));
+
+	check_equal(info->domain_attr->mr_mode, both);
+	fi_freeinfo(info);
 }
 
 TEST(the_provider_accepts_the_running_libfabrics_api_version)
@@ -137,6 +142,21 @@ TEST(the_provider_accepts_the_running_libfabrics_api_version)
 
 	check_ok(fi_getinfo(fi_version(), NULL, NULL, 0, hints, &info));
 	check_equal(info->fabric_attr->api_version, fi_version());
+	fi_freeinfo(info);
+	fi_freeinfo(hints);
+}
+
+TEST(an_older_api_version_may_list_the_provider_but_not_use_it)
+{
+	struct fi_info *hints = hints_for((struct setup){0}), *info;
+	struct fid_fabric *fabric;
+
+	check_ok(fi_getinfo(0, NULL, NULL, 0, NULL, &info));
+	check_text(info->fabric_attr->prov_name, "weft");
+	fi_freeinfo(info);
+	check_equal(fi_getinfo(FI_VERSION(1, 4), NULL, NULL, 0, hints, &info), -FI_ENODATA);
+	check_ok(fi_getinfo(FI_VERSION(1, 4), NULL, NULL, 0, NULL, &info));
+	check_equal(fi_fabric(info->fabric_attr, &fabric, NULL), -FI_ENODATA);
 	fi_freeinfo(info);
 	fi_freeinfo(hints);
 }

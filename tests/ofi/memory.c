@@ -1,4 +1,6 @@
 /* Regions, RMA and atomics. Rank 0 acts on rank 1, which makes progress in meet(). */
+#include <limits.h>
+
 #include "node.h"
 
 #define KEY UINT64_C(0xabcdef0123456789)
@@ -187,6 +189,89 @@ NODES_TEST(the_basic_mode_has_virtual_addresses_and_the_providers_keys, .mr_mode
 	check_equal(word, 7);
 }
 
+NODES_TEST(on_request_the_provider_chooses_the_keys, .mr_mode = FI_MR_PROV_KEY)
+{
+	uint64_t words[2] = {0}, keys[2];
+	struct fid_mr *first = expose(me, words, 8, REMOTE, 0),
+		      *second = expose(me, words + 1, 8, REMOTE, 0);
+
+	exchange(me, &(uint64_t){fi_mr_key(second)}, keys, sizeof(*keys));
+	check_ok(write_and_wait(me, me->other, &(uint64_t){7}, 8, 0, keys[!me->id]));
+	withdraw(me, first);
+	withdraw(me, second);
+	check(words[0] == 0 && words[1] == 7);
+}
+
+NODES_TEST(a_counter_that_is_bound_late_counts_from_then_on, .caps = ALL_CAPS | FI_RMA_EVENT)
+{
+	uint64_t word = 0;
+	struct fid_mr *region = expose(me, &word, 8, REMOTE, KEY);
+
+	for (int round = 0; round < 2; round++) {
+		for (int kind = 0; round && kind < KINDS; kind++)
+			check_ok(fi_cntr_open(me->domain, &(struct fi_cntr_attr){0},
+					      &me->counters[kind], NULL));
+		bind_counters(me, me->ep);
+		meet(me);
+		check_ok(write_and_wait(me, me->other, &(uint64_t){7}, 8, 0, KEY));
+		check_ok(read_and_wait(me, &(uint64_t){0}, 8, 0, KEY));
+		send_tagged(me, me->other, 8, 1);
+		receive_tagged(me, me->other, 8, 1);
+		meet(me);
+	}
+	for (int kind = 0; kind < KINDS; kind++)
+		check_equal(fi_cntr_read(me->counters[kind]), 1);
+	/* With no read of the queue. */
+	check_ok(fi_trecv(me->ep, NULL, 0, NULL, me->other, 2, 0, &(struct request){0}));
+	post(me, fi_tinject(me->ep, NULL, 0, me->other, 2));
+	while (fi_cntr_read(me->counters[RECEIVES]) < 2)
+		continue;
+	check_equal(fi_cntr_read(me->counters[SENDS]), 2);
+	withdraw(me, region);
+}
+
+NODES_TEST(a_fenced_send_arrives_after_the_writes_before_it, .caps = ALL_CAPS | FI_FENCE)
+{
+	const size_t size = 8 * MIB;
+	char *memory = me->id ? blank(size) : patterned(size, 1);
+	struct fid_mr *region = expose(me, memory, size, REMOTE, KEY);
+	struct request written, sent;
+	struct fi_msg_tagged msg = {.addr = me->other, .tag = 1, .context = fresh(&sent)};
+
+	if (me->id) {
+		receive_tagged(me, me->other, 0, 1);
+		check(has_pattern(memory, size, 1));
+	} else {
+		post(me, fi_write(me->ep, memory, size, NULL, me->other, 0, KEY, fresh(&written)));
+		post(me, fi_tsendmsg(me->ep, &msg, FI_FENCE));
+		check(!finish(me, &sent) && written.finished);
+	}
+	withdraw(me, region);
+	free(memory);
+}
+
+NODES_TEST(a_fenced_atomic_waits_for_injected_writes, .caps = ALL_CAPS | FI_FENCE)
+{
+	uint64_t word = 0, before;
+	struct fid_mr *region = expose(me, &word, 8, REMOTE, KEY);
+	struct request request;
+	struct fi_msg_atomic msg = {.addr = me->other,
+				    .rma_iov = &(struct fi_rma_ioc){0, 1, KEY},
+				    .rma_iov_count = 1,
+				    .datatype = FI_UINT64,
+				    .op = FI_ATOMIC_READ,
+				    .context = &request};
+
+	for (uint64_t i = 1; i <= 100; i++) {
+		fresh(&request);
+		post(me, fi_inject_write(me->ep, &i, 8, me->other, 0, KEY));
+		post(me, fi_fetch_atomicmsg(me->ep, &msg, &(struct fi_ioc){&before, 1}, NULL, 1,
+					    FI_FENCE));
+		check(!finish(me, &request) && before == i);
+	}
+	withdraw(me, region);
+}
+
 NODES_TEST(the_target_can_count_accesses, .caps = ALL_CAPS | FI_RMA_EVENT, .counted = true)
 {
 	struct fi_cntr_attr attr = {.wait_obj = FI_WAIT_UNSPEC};
@@ -256,6 +341,8 @@ static int outcome(enum fi_datatype type, enum fi_op op)
 	case FI_ATOMIC_WRITE:
 	case FI_CSWAP:
 		return -6;
+	case FI_MSWAP:
+		return -6 & 12;
 	default:
 		return 0;
 	}
@@ -292,7 +379,7 @@ static bool try_atomic(struct node *me, enum fi_datatype type, enum fi_op op, ui
 			    err);
 	if (err)
 		return false;
-	check(!finish(me, &request) && count > 1 && attr.count == count);
+	check(!finish(me, &request) && count > 1 && count <= INT_MAX && attr.count == count);
 	check_equal(request.entry.flags, FI_ATOMIC | (family ? FI_READ : FI_WRITE));
 	check(!family || before.wide == start.wide);
 	check(!read_and_wait(me, &after, 8, 0, KEY) && outcome(type, op));
@@ -311,7 +398,7 @@ NODES_TEST(every_atomic_that_is_offered_works_and_the_others_are_refused)
 		for (int op = FI_MIN; op <= FI_MSWAP; op++)
 			for (size_t i = 0; i < COUNT(families); i++)
 				offered += try_atomic(me, type, op, families[i]);
-	check(me->id || offered == 4 * 16 + 2 * 9);
+	check(me->id || offered == 4 * 17 + 2 * 9);
 	withdraw(me, region);
 }
 

@@ -33,10 +33,18 @@ void load_providers(void)
 	fi_freeinfo(info);
 }
 
-struct fid_ep *add_endpoint(struct node *node)
+void bind_counters(struct node *node, struct fid_ep *ep)
 {
 	static const uint64_t counted[KINDS] = {FI_SEND, FI_RECV,         FI_WRITE,
 						FI_READ, FI_REMOTE_WRITE, FI_REMOTE_READ};
+
+	for (int kind = 0; kind < KINDS; kind++)
+		if (node->counters[kind])
+			check_ok(fi_ep_bind(ep, &node->counters[kind]->fid, counted[kind]));
+}
+
+struct fid_ep *add_endpoint(struct node *node)
+{
 	uint64_t selective = node->setup.selective ? FI_SELECTIVE_COMPLETION : 0;
 	struct fid_ep *ep;
 
@@ -44,9 +52,7 @@ struct fid_ep *add_endpoint(struct node *node)
 	check_ok(fi_ep_bind(ep, &node->av->fid, 0));
 	check_ok(fi_ep_bind(ep, &node->cq->fid, FI_TRANSMIT | selective));
 	check_ok(fi_ep_bind(ep, &node->rx_cq->fid, FI_RECV | selective));
-	for (int kind = 0; kind < KINDS; kind++)
-		if (node->counters[kind])
-			check_ok(fi_ep_bind(ep, &node->counters[kind]->fid, counted[kind]));
+	bind_counters(node, ep);
 	check_ok(fi_enable(ep));
 	return ep;
 }

@@ -74,6 +74,8 @@ void load_providers(void);
 /* All but the addresses, for a test in one process. */
 void node_open_alone(struct node *node, struct setup setup);
 void node_open(struct node *node, struct rank *rank, struct setup setup);
+/* Those that the node has. */
+void bind_counters(struct node *node, struct fid_ep *ep);
 /* Another endpoint on the same vector and queues. */
 struct fid_ep *add_endpoint(struct node *node);
 /* Every rank's @size bytes, in every rank. */

@@ -300,7 +300,7 @@ static void *make_control_calls(void *argument)
 	return NULL;
 }
 
-NODES_TEST(control_calls_may_overlap_data_calls_in_a_thread_safe_domain, .threading = "safe")
+NODES_TEST(control_calls_may_overlap_data_calls)
 {
 	struct worker player = {*me}, controllers[2] = {{*me, .index = 1}, {*me, .index = 2}};
 
@@ -311,6 +311,42 @@ NODES_TEST(control_calls_may_overlap_data_calls_in_a_thread_safe_domain, .thread
 		play(&player);
 	for (size_t i = 0; i < COUNT(controllers); i++)
 		check_ok(pthread_join(controllers[i].thread, NULL));
+}
+
+static atomic_bool has_changed_the_vector;
+
+/* With pauses, in which the other thread goes back to taking no lock. */
+static void *change_the_vector(void *argument)
+{
+	struct node *me = argument;
+	struct fid_ep *ep = add_endpoint(me);
+	struct weft_address name = name_of(ep);
+
+	check_ok(fi_close(&ep->fid));
+	for (int i = 0; i < 1000; i++) {
+		check_ok(fi_av_remove(me->av, &(fi_addr_t){insert(me, &name)}, 1, 0));
+		usleep(100);
+	}
+	has_changed_the_vector = true;
+	return NULL;
+}
+
+NODES_TEST_WITH(a_thread_that_never_sleeps_loses_nothing_to_control_calls,
+		(struct plan){.ranks = 1})
+{
+	pthread_t thread;
+
+	check_ok(pthread_create(&thread, NULL, change_the_vector, me));
+	for (uint64_t i = 0, got; !has_changed_the_vector; i++) {
+		struct request received;
+
+		check_ok(fi_trecv(me->ep, &got, 8, NULL, FI_ADDR_UNSPEC, 1, 0, fresh(&received)));
+		post(me, fi_tinject(me->ep, &i, 8, me->peers[0], 1));
+		while (!received.finished)
+			collect(me);
+		check_equal(got, i);
+	}
+	check_ok(pthread_join(thread, NULL));
 }
 
 static atomic_bool endpoint_closed;
@@ -325,7 +361,7 @@ static void *close_endpoint_soon(void *argument)
 	return NULL;
 }
 
-NODES_TEST(a_queue_can_be_read_while_another_thread_closes_its_endpoint, .threading = "safe")
+NODES_TEST(a_queue_can_be_read_while_another_thread_closes_its_endpoint)
 {
 	struct fi_cq_tagged_entry entry;
 	struct request request;

@@ -89,7 +89,7 @@ SEED(frames_apply_each_atomic, NULL, 0)
 	uint64_t sent = 0;
 
 	play.wire->join();
-	for (unsigned op = 0; op <= WEFT_ATOMIC_COMPARE_SWAP; op++) {
+	for (unsigned op = 0; op <= WEFT_ATOMIC_MASKED_SWAP; op++) {
 		for (unsigned type = op % 2; type <= WEFT_DOUBLE; type += 2) {
 			struct weft_request request = {WEFT_RMA_ATOMIC,
 						       WEFT_REQUEST_FETCHES,

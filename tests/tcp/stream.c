@@ -2,6 +2,7 @@
 #include <linux/tcp.h>
 #include <netinet/in.h>
 #include <poll.h>
+#include <unistd.h>
 
 #include "ranks.h"
 
@@ -46,6 +47,69 @@ RANKS_TEST(a_lone_send_leaves_at_once_and_a_burst_shares_a_write, .settings = TC
 	for (int i = me->id; i < BURST; i++)
 		me->id ? (void)receive_pattern(me, me->other, 8, 1) : check_ok(await(me, &ops[i]));
 	check(segments_sent() - before <= 3);
+}
+
+/* Returns how many of rank 0's sends had left by the time the last was posted. */
+static int send_burst(struct rank *me, int count, size_t size)
+{
+	static struct op ops[64];
+	static char buffer[8 * KIB];
+	struct weft_completion done[COUNT(ops)];
+
+	fill_pattern(buffer, size, 1);
+	for (int i = 0; !me->id && i < count; i++)
+		check_ok(weft_send(me->endpoint, me->other, buffer, size, 1, &ops[i]));
+	int left = me->id ? 0 : weft_take(me->endpoint, done, count);
+
+	for (int taken = left; !me->id && (taken += weft_poll(me->endpoint, done, count)) < count;)
+		continue;
+	for (int i = 0; me->id && i < count; i++)
+		receive_pattern(me, me->other, size, 1);
+	return left;
+}
+
+RANKS_TEST(sends_leave_at_once_in_a_program_that_computes_after_them, .settings = TCP)
+{
+	struct op ops[4];
+	uint64_t word;
+
+	fill_pattern(&word, 8, 1);
+	shake_hands(me);
+	for (int round = 0; round < 200; round++) {
+		for (size_t i = 0; i < COUNT(ops); i++)
+			me->id ? (void)receive_pattern(me, me->other, 8, 1)
+			       : post_send(me, &ops[i],
+					   (struct weft_msg){.peer = me->other, .tag = 1}, &word,
+					   8);
+		barrier_without_progress(me);
+		usleep(100);
+		for (size_t i = 0; !me->id && i < COUNT(ops); i++)
+			check_ok(await(me, &ops[i]));
+	}
+}
+
+/* However slow the host, the bursts earn more than its stalls cost, so this loop ends. */
+static void earn_batching(struct rank *me)
+{
+	while (share(me, send_burst(me, 64, 8) == 64))
+		continue;
+}
+
+RANKS_TEST(only_small_sends_wait_and_only_while_the_program_comes_back, .settings = TCP)
+{
+	struct op ops[16];
+	uint64_t word;
+
+	fill_pattern(&word, 8, 1);
+	shake_hands(me);
+	earn_batching(me);
+	check(send_burst(me, 4, 8 * KIB) == 4 || me->id);
+	for (size_t i = 0; !me->id && i < COUNT(ops); i++)
+		post_send(me, &ops[i], (struct weft_msg){.peer = me->other, .tag = 1}, &word, 8);
+	usleep(20000);
+	for (size_t i = 0; i < COUNT(ops); i++)
+		me->id ? (void)receive_pattern(me, me->other, 8, 1) : check_ok(await(me, &ops[i]));
+	check(send_burst(me, 64, 8) == 64 || me->id);
 }
 
 RANKS_TEST(small_messages_pass_a_large_one, .settings = TCP)
