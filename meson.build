@@ -44,9 +44,7 @@ if meson.is_subproject()
   subdir_done()
 endif
 
-open_mpi = dependency('ompi-c', required: false, include_type: 'system')
 subdir('efa/sim')
-subdir('api/ofi')
 subdir('tools')
 subdir('examples')
 subdir('man')

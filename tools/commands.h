@@ -7,6 +7,7 @@
 int command_bench(int argc, char **argv);
 int command_info(int argc, char **argv);
 int command_ping(int argc, char **argv);
+int command_run(int argc, char **argv);
 
 struct weft_endpoint;
 struct weft_reactor;

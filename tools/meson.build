@@ -11,6 +11,8 @@ weft_command = executable(
   'checks.c',
   'bench.c',
   'ping.c',
+  'run/launcher.c',
+  'run/run.c',
   'bench/access.c',
   'bench/connections.c',
   'bench/crowd.c',

@@ -59,7 +59,6 @@ foreach threading : ['domain', 'safe']
 endforeach
 
 # The rest load the provider into programs that are not ours.
-skip = find_program('skip.sh')
 if get_option('b_sanitize') != 'none'
   test('ofi-clients', skip, args: 'fi_pingpong and Open MPI have no sanitizer', suite: 'ofi')
   subdir_done()
@@ -69,44 +68,11 @@ if find_program('fi_pingpong', required: false).found()
   test(
     'ofi-utilities',
     find_program('utilities.sh'),
-    args: ofi_provider_folder,
-    depends: ofi_provider,
+    args: meson.project_build_root(),
+    depends: [ofi_provider, plug_in_links, weft_command],
     suite: 'ofi',
     timeout: 300,
   )
 else
   test('ofi-utilities', skip, args: 'fi_pingpong is not installed', suite: 'ofi')
 endif
-
-mpirun = find_program('mpirun.openmpi', 'mpirun', required: false)
-if not open_mpi.found() or not mpirun.found()
-  test('ofi-open-mpi', skip, args: 'Open MPI is not installed', suite: 'ofi')
-  subdir_done()
-endif
-mpi_check = executable(
-  'mpi-check',
-  'mpi/main.c',
-  'mpi/messages.c',
-  'mpi/windows.c',
-  dependencies: [open_mpi, threads],
-)
-mpi_job = find_program('open_mpi.sh')
-foreach path : ['mtl', 'btl']
-  foreach transport : ['shm', 'tcp']
-    test(
-      ' '.join(['ofi-open-mpi', path, transport]),
-      mpi_job,
-      args: [ofi_provider_folder, mpirun.full_path(), mpi_check, path, transport],
-      depends: ofi_provider,
-      suite: 'ofi',
-      timeout: 600,
-    )
-  endforeach
-endforeach
-test(
-  'ofi-example',
-  find_program('example.sh'),
-  args: [mpirun.full_path(), mpi_example],
-  suite: 'ofi',
-  timeout: 300,
-)

@@ -1,12 +1,14 @@
 #!/usr/bin/env bash
-# libfabric's own fi_info and fi_pingpong. $1 is the provider's folder.
+# libfabric's own fi_info and fi_pingpong. $1 is the build folder.
 set -euo pipefail
-# shellcheck source=tests/ofi/clients.sh
-. "$(dirname "$0")/clients.sh"
+# shellcheck source=tests/mpi/jobs.sh
+. "$(dirname "$0")/../mpi/jobs.sh"
 isolate "$0" "$@"
-use_provider "$1"
+use_build "$1"
+eval "$("$weft" run --print)"
+export FI_LOG_LEVEL=trace FI_LOG_PROV=weft
 
-[[ $(nm -D --defined-only "$1/libweft-fi.so" | awk '{ print $3 }') == fi_prov_ini ]] ||
+[[ $(nm -D --defined-only "$1/api/ofi/libweft-fi.so" | awk '{ print $3 }') == fi_prov_ini ]] ||
 	fail 'the provider exports more than its entry point'
 
 # One entry: no utility provider has layered itself on top.
@@ -34,5 +36,6 @@ for transport in shm tcp; do
 		wait "$server" || fail "the server failed: $(<"$scratch/server")"
 		expect_output '^1m +20 +=20'
 		expect_traffic "$transport=120"
+		expect_output "weft traffic: received $transport="
 	done
 done

@@ -16,7 +16,7 @@ allowed_for() {
 	efa/sim/*) echo 'efa/sim/.*' ;;
 	self/* | shm/* | tcp/* | efa/*) echo "(core|reactor|mem)/.*|${1%%/*}/[^/]*" ;;
 	api/weft*.h) echo "$public" ;;
-	api/ev/* | api/ofi/*) echo "$public|${1%/*}/.*" ;;
+	api/ev/* | api/ofi/* | api/ompi/*) echo "$public|${1%/*}/.*" ;;
 	api/*) echo '(core|reactor|mem)/.*|(api|self|shm|tcp|efa)/[^/]*' ;;
 	tools/* | examples/*) echo "$public|${1%%/*}/.*" ;;
 	esac

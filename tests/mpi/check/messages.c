@@ -160,18 +160,15 @@ void check_truncation(void)
 {
 	static const int lengths[] = {16, 10000, LARGE};
 	MPI_Request request;
-	MPI_Comm comm;
-	int kind;
+	MPI_Comm comm = returning_errors(WORLD);
 
-	MPI_Comm_dup(WORLD, &comm);
-	MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
 	for (int i = 0; i < COUNT(lengths); i++) {
 		int size = lengths[i], half = size / 2;
 		char *out = patterned(size, 1 + rank), *in = patterned(size, 0);
 
 		MPI_Isend(out, size, MPI_BYTE, right, i, comm, &request);
-		MPI_Error_class(MPI_Recv(in, half, MPI_BYTE, left, i, comm, MPI_STATUS_IGNORE),
-				&kind);
+		int kind = class_of(MPI_Recv(in, half, MPI_BYTE, left, i, comm, MPI_STATUS_IGNORE));
+
 		/* What lies behind is not checked: Open MPI's ob1 overruns it on any transport. */
 		check(kind == MPI_ERR_TRUNCATE && has_pattern(in, half, 1 + left));
 		check(MPI_Wait(&request, MPI_STATUS_IGNORE) == MPI_SUCCESS);
@@ -204,7 +201,6 @@ void check_synchronous(void)
 	}
 }
 
-/* Far more in flight than the MPI's completion queue is sized for, received last first. */
 /* Legal with no buffering at all, and none is wanted: it would cost the receiver's memory. */
 static void check_barrier_behind_large_sends(void)
 {
@@ -235,6 +231,7 @@ static void check_barrier_behind_large_sends(void)
 	free(wanted);
 }
 
+/* Far more in flight than the MPI's completion queue is sized for, received last first. */
 static void check_many_small(void)
 {
 	enum {
@@ -322,4 +319,21 @@ void check_threads(void)
 		check(!pthread_join(threads[i], NULL));
 	for (int i = 0; i < COUNT(threads); i++)
 		MPI_Comm_free(&comms[i]);
+}
+
+void check_alloc_mem(void)
+{
+	char *out, *in;
+
+	MPI_Alloc_mem(LARGE, MPI_INFO_NULL, &out);
+	MPI_Alloc_mem(LARGE, MPI_INFO_NULL, &in);
+	char *pattern = patterned(LARGE, 1 + rank);
+
+	memcpy(out, pattern, LARGE);
+	MPI_Sendrecv(out, LARGE, MPI_BYTE, right, 0, in, LARGE, MPI_BYTE, left, 0, WORLD,
+		     MPI_STATUS_IGNORE);
+	check(has_pattern(in, LARGE, 1 + left));
+	MPI_Free_mem(out);
+	MPI_Free_mem(in);
+	free(pattern);
 }

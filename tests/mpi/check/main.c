@@ -1,20 +1,39 @@
-/* The arguments name the parts to run; none means all but the threads. */
+/* The arguments name the parts to run, or sets of them. */
 #include <stdio.h>
 
 #include "check.h"
 
 int rank, ranks, left, right;
+const char *program;
 
 static const struct {
 	const char *name;
+	const char *set;
 	void (*run)(void);
 } parts[] = {
-	{"sizes", check_sizes},           {"wildcards", check_wildcards},
-	{"probes", check_probes},         {"cancel", check_cancel},
-	{"truncation", check_truncation}, {"synchronous", check_synchronous},
-	{"flood", check_flood},           {"collectives", check_collectives},
-	{"windows", check_windows},       {"dynamic", check_dynamic},
-	{"threads", check_threads},
+	{"sizes", "basic", check_sizes},
+	{"wildcards", "basic", check_wildcards},
+	{"probes", "basic", check_probes},
+	{"cancel", "basic", check_cancel},
+	{"truncation", "basic", check_truncation},
+	{"synchronous", "basic", check_synchronous},
+	{"flood", "basic", check_flood},
+	{"collectives", "basic", check_collectives},
+	{"windows", "basic", check_windows},
+	{"dynamic", "basic", check_dynamic},
+	{"modes", "further", check_modes},
+	{"persistent", "further", check_persistent},
+	{"datatypes", "further", check_datatypes},
+	{"intercommunicators", "further", check_intercommunicators},
+	{"epochs", "further", check_epochs},
+	{"accumulates", "further", check_accumulates},
+	{"connect", "jobs", check_connect},
+	{"spawn", "jobs", check_spawn},
+	{"alloc_mem", "local", check_alloc_mem},
+	{"busy_target", "local", check_busy_target},
+	{"threads", "", check_threads},
+	{"threads_on_a_window", "", check_threads_on_a_window},
+	{"death", "", check_death},
 };
 
 void fail(const char *file, int line, const char *condition)
@@ -57,6 +76,21 @@ int bytes_of(const MPI_Status *status)
 	return count;
 }
 
+int class_of(int error)
+{
+	int class;
+
+	MPI_Error_class(error, &class);
+	return class;
+}
+
+MPI_Comm returning_errors(MPI_Comm comm)
+{
+	MPI_Comm_dup(comm, &comm);
+	MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+	return comm;
+}
+
 static bool is_named(const char *name, int argc, char **argv)
 {
 	for (int i = 1; i < argc; i++)
@@ -69,15 +103,23 @@ int main(int argc, char **argv)
 {
 	int wanted = is_named("threads", argc, argv) ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
 	int granted, run = 0;
+	MPI_Comm parent;
 
+	program = argv[0];
 	MPI_Init_thread(&argc, &argv, wanted, &granted);
+	MPI_Comm_get_parent(&parent);
+	if (parent != MPI_COMM_NULL) {
+		talk_across(parent);
+		MPI_Comm_disconnect(&parent);
+		return MPI_Finalize();
+	}
 	MPI_Comm_rank(WORLD, &rank);
 	MPI_Comm_size(WORLD, &ranks);
 	check(granted >= wanted && ranks >= 2);
 	left = (rank + ranks - 1) % ranks;
 	right = (rank + 1) % ranks;
 	for (int i = 0; i < COUNT(parts); i++) {
-		if (argc > 1 ? !is_named(parts[i].name, argc, argv) : parts[i].run == check_threads)
+		if (!is_named(parts[i].name, argc, argv) && !is_named(parts[i].set, argc, argv))
 			continue;
 		double start = MPI_Wtime();
 
@@ -87,7 +129,6 @@ int main(int argc, char **argv)
 			printf("ok: %s (%.2f s)\n", parts[i].name, MPI_Wtime() - start);
 		run++;
 	}
-	check(argc == 1 || run == argc - 1);
 	if (!rank)
 		printf("all %d parts passed on %d ranks\n", run, ranks);
 	fflush(stdout);

@@ -12,6 +12,7 @@
 #define WORLD MPI_COMM_WORLD
 
 extern int rank, ranks, left, right;
+extern const char *program;
 
 _Noreturn void fail(const char *file, int line, const char *condition);
 #define check(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, #condition))
@@ -20,6 +21,9 @@ _Noreturn void fail(const char *file, int line, const char *condition);
 void *patterned(int size, int seed);
 bool has_pattern(const void *buffer, int size, int seed);
 int bytes_of(const MPI_Status *status);
+int class_of(int error);
+/* A duplicate whose errors are returned. */
+MPI_Comm returning_errors(MPI_Comm comm);
 
 /* messages.c */
 void check_sizes(void);
@@ -31,9 +35,34 @@ void check_synchronous(void);
 void check_flood(void);
 void check_collectives(void);
 void check_threads(void);
+void check_alloc_mem(void);
+
+/* modes.c */
+void check_modes(void);
+void check_persistent(void);
+
+/* datatypes.c */
+void check_datatypes(void);
+
+/* groups.c */
+void talk_across(MPI_Comm inter);
+void check_intercommunicators(void);
+void check_connect(void);
+void check_spawn(void);
+
+/* death.c */
+void check_death(void);
 
 /* windows.c */
 void check_windows(void);
 void check_dynamic(void);
+
+/* epochs.c */
+void check_epochs(void);
+void check_busy_target(void);
+
+/* accumulates.c */
+void check_accumulates(void);
+void check_threads_on_a_window(void);
 
 #endif

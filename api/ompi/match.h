@@ -1,0 +1,61 @@
+/* MPI's envelope as one of weft's tags: 20 bits of context, 20 of source rank and 24 of tag. */
+#ifndef WEFT_OMPI_MATCH_H
+#define WEFT_OMPI_MATCH_H
+
+#include "component.h"
+
+#define CONTEXT_MAX ((1 << 20) - 1)
+#define RANKS_MAX (1 << 20)
+#define RANK_SHIFT 24
+#define CONTEXT_SHIFT 44
+/* Above it is the sign. Open MPI's own tags are negative, and MPI_ANY_TAG leaves them alone. */
+#define TAG_MAX ((1 << 23) - 1)
+
+INLINE uint64_t context_bits(uint32_t context)
+{
+	return (uint64_t)context << CONTEXT_SHIFT;
+}
+
+INLINE uint64_t rank_bits(int rank)
+{
+	return (uint64_t)rank << RANK_SHIFT;
+}
+
+INLINE uint64_t tag_bits(int tag)
+{
+	return (uint32_t)(tag & TAG_MAX) | (uint32_t)(tag < 0) << 23;
+}
+
+INLINE uint64_t send_tag(const ompi_communicator_t *comm, int tag)
+{
+	return comm->c_pml_comm->send_bits | tag_bits(tag);
+}
+
+/* What a receive or a probe asks for. */
+struct pattern {
+	weft_peer_id peer;
+	uint64_t tag;
+	uint64_t ignore;
+};
+
+INLINE struct pattern pattern_of(ompi_communicator_t *comm, int source, int tag)
+{
+	bool any_source = source == MPI_ANY_SOURCE, any_tag = tag == MPI_ANY_TAG;
+
+	return (struct pattern){
+		any_source ? WEFT_PEER_ANY : peer_of(comm, source).id,
+		comm->c_pml_comm->receive_bits | (any_source ? 0 : rank_bits(source)) |
+			(any_tag ? 0 : tag_bits(tag)),
+		(any_source ? rank_bits(RANKS_MAX - 1) : 0) | (any_tag ? TAG_MAX : 0)};
+}
+
+/* Sets all but the error. */
+INLINE void describe_message(ompi_status_public_t *status, uint64_t tag, size_t length)
+{
+	status->MPI_SOURCE = (int)(tag >> RANK_SHIFT) & (RANKS_MAX - 1);
+	status->MPI_TAG = (int32_t)((uint32_t)tag << 8) >> 8;
+	status->_cancelled = 0;
+	status->_ucount = length;
+}
+
+#endif

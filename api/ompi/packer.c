@@ -1,0 +1,106 @@
+/* Noncontiguous datatypes: Open MPI's convertor as a struct weft_packer. */
+#include "request.h"
+
+#include <opal/datatype/opal_convertor.h>
+#include <sys/param.h>
+
+struct packer {
+	struct weft_packer base;
+	opal_convertor_t convertor;
+	ompi_datatype_t *type;
+	/* A convertor packs whole elements only. These are the last bytes that it has packed. */
+	size_t carried;
+	char carry[64];
+};
+
+/* Returns how much has been packed. */
+static size_t pack_some(opal_convertor_t *convertor, void *to, size_t room)
+{
+	struct iovec iov = {to, room};
+	uint32_t count = 1;
+	size_t length = 0;
+
+	opal_convertor_pack(convertor, &iov, &count, &length);
+	return length;
+}
+
+static void pack(struct weft_packer *base, size_t offset, void *start, size_t length)
+{
+	struct packer *packer = (struct packer *)base;
+	opal_convertor_t *convertor = &packer->convertor;
+
+	for (char *to = start; length;) {
+		size_t next = convertor->bConverted, done = 0;
+
+		if (offset < next && next - offset <= packer->carried) {
+			done = MIN(length, next - offset);
+			memcpy(to, packer->carry + packer->carried - (next - offset), done);
+		} else if (offset == next && (done = pack_some(convertor, to, length))) {
+			packer->carried = 0;
+		} else {
+			/* This goes to the start of the element that @offset is in. */
+			next = offset;
+			opal_convertor_set_position(convertor, &next);
+			packer->carried =
+				pack_some(convertor, packer->carry, sizeof(packer->carry));
+		}
+		to += done;
+		offset += done;
+		length -= done;
+	}
+}
+
+static void unpack(struct weft_packer *base, size_t offset, const void *from, size_t length)
+{
+	opal_convertor_t *convertor = &((struct packer *)base)->convertor;
+	struct iovec iov = {(void *)from, length};
+	uint32_t count = 1;
+
+	opal_convertor_set_position(convertor, &offset);
+	opal_convertor_unpack(convertor, &iov, &count, &length);
+}
+
+void prepare_convertor(opal_convertor_t *convertor, struct data data, bool sending)
+{
+	OBJ_CONSTRUCT(convertor, opal_convertor_t);
+	(sending ? opal_convertor_copy_and_prepare_for_send
+		 : opal_convertor_copy_and_prepare_for_recv)(
+		ompi_mpi_local_convertor, &data.type->super, data.count, data.buffer, 0, convertor);
+}
+
+int attach_packer(struct request *request, struct data data, bool sending, struct weft_msg *msg,
+		  struct iovec *iov)
+{
+	struct packer *packer = malloc(sizeof(*packer));
+
+	if (!packer)
+		return -ENOMEM;
+	packer->base = (struct weft_packer){pack, unpack};
+	packer->type = data.type;
+	packer->carried = 0;
+	OMPI_DATATYPE_RETAIN(data.type);
+	prepare_convertor(&packer->convertor, data, sending);
+	request->packer = &packer->base;
+	request->flags |= REQUEST_PACKED;
+	iov->iov_base = packer;
+	msg->flags |= WEFT_PACKED;
+	return 0;
+}
+
+void free_packer(struct weft_packer *base)
+{
+	struct packer *packer = (struct packer *)base;
+
+	OBJ_DESTRUCT(&packer->convertor);
+	OMPI_DATATYPE_RELEASE(packer->type);
+	free(packer);
+}
+
+void pack_whole(struct data data, void *to)
+{
+	opal_convertor_t convertor;
+
+	prepare_convertor(&convertor, data, true);
+	pack_some(&convertor, to, length_of(data));
+	OBJ_DESTRUCT(&convertor);
+}

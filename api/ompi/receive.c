@@ -1,0 +1,162 @@
+/* Receives. weft fails those that name a lost rank; those from any source are failed here. */
+#include "request.h"
+
+static LIST_HEAD(, request) wildcards;
+
+void unlist_wildcard(struct request *request)
+{
+	enter();
+	LIST_REMOVE(request, in_wildcards);
+	leave();
+}
+
+/* Finds one whose communicator is not known to be whole, and cancels those whose is not. */
+static ompi_communicator_t *doom_wildcards(void)
+{
+	struct request *request;
+
+	LIST_FOREACH (request, &wildcards, in_wildcards) {
+		ompi_communicator_t *comm = request->base.req_mpi_object.comm;
+
+		if (!comm->c_pml_comm->has_lost_rank && comm->c_pml_comm->losses_seen != losses) {
+			OBJ_RETAIN(comm);
+			return comm;
+		}
+		if (comm->c_pml_comm->has_lost_rank) {
+			request->doomed = true;
+			weft_cancel(endpoint, request, WEFT_UNSTARTED);
+		}
+	}
+	return NULL;
+}
+
+void fail_wildcards(void)
+{
+	for (;;) {
+		enter();
+		ompi_communicator_t *unchecked = doom_wildcards();
+
+		leave();
+		if (!unchecked)
+			return;
+		look_for_lost_rank(unchecked);
+		OBJ_RELEASE(unchecked);
+	}
+}
+
+static int post(struct request *request, struct data data, struct weft_msg msg)
+{
+	struct iovec iov = {start_of(data), length_of(data)};
+	int err = is_contiguous(data) ? 0 : attach_packer(request, data, false, &msg, &iov);
+
+	msg.iov = &iov;
+	msg.iov_count = 1;
+	msg.context = request;
+	return err ? err : POST(weft_recvmsg(endpoint, &msg));
+}
+
+INLINE int post_pattern(struct request *request, struct data data, struct pattern pattern)
+{
+	if (is_contiguous(data))
+		return POST(weft_recv(endpoint, pattern.peer, start_of(data), length_of(data),
+				      pattern.tag, pattern.ignore, request));
+	return post(request, data,
+		    (struct weft_msg){
+			    .peer = pattern.peer, .tag = pattern.tag, .ignore = pattern.ignore});
+}
+
+static NOINLINE void list_wildcard(struct request *request)
+{
+	request->flags = REQUEST_WILDCARD;
+	request->doomed = false;
+	enter();
+	LIST_INSERT_HEAD(&wildcards, request, in_wildcards);
+	leave();
+}
+
+INLINE void start(struct request *request, struct data data, int source, int tag)
+{
+	struct pattern pattern = pattern_of(request->base.req_mpi_object.comm, source, tag);
+
+	if (source == MPI_ANY_SOURCE)
+		list_wildcard(request);
+	int err = post_pattern(request, data, pattern);
+
+	if (unlikely(err))
+		complete_request(request, mpi_error(err));
+	else if (source == MPI_ANY_SOURCE && unlikely(__atomic_load_n(&losses, __ATOMIC_RELAXED)))
+		fail_wildcards();
+}
+
+int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int source, int tag,
+	      ompi_communicator_t *comm, ompi_request_t **out)
+{
+	struct request *request = new_request(comm);
+
+	if (unlikely(!request))
+		return MPI_ERR_NO_MEM;
+	*out = &request->base;
+	start(request, (struct data){buffer, count, type}, source, tag);
+	return OMPI_SUCCESS;
+}
+
+int pml_recv(void *buffer, size_t count, ompi_datatype_t *type, int source, int tag,
+	     ompi_communicator_t *comm, ompi_status_public_t *status)
+{
+	ompi_request_t *request;
+	int error = pml_irecv(buffer, count, type, source, tag, comm, &request);
+
+	return error ? error : await_request((struct request *)request, status);
+}
+
+static int start_persistent(size_t count, ompi_request_t **requests)
+{
+	for (size_t i = 0; i < count; i++) {
+		struct request *request = (struct request *)requests[i];
+
+		activate_persistent(request);
+		start(request, request->persistent.data, request->persistent.rank,
+		      request->persistent.tag);
+	}
+	return OMPI_SUCCESS;
+}
+
+int pml_irecv_init(void *buffer, size_t count, ompi_datatype_t *type, int source, int tag,
+		   ompi_communicator_t *comm, ompi_request_t **out)
+{
+	struct request *request = new_persistent(comm, (struct data){buffer, count, type}, source,
+						 tag, start_persistent);
+
+	if (!request)
+		return MPI_ERR_NO_MEM;
+	*out = &request->base;
+	return OMPI_SUCCESS;
+}
+
+int pml_imrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t **message,
+	       ompi_request_t **out)
+{
+	struct request *request = new_request((*message)->comm);
+
+	if (!request)
+		return MPI_ERR_NO_MEM;
+	int err = post(request, (struct data){buffer, count, type},
+		       (struct weft_msg){.claim = (uintptr_t)(*message)->req_ptr});
+
+	if (err)
+		complete_request(request, mpi_error(err));
+	OBJ_RELEASE((*message)->comm);
+	ompi_message_return(*message);
+	*message = MPI_MESSAGE_NULL;
+	*out = &request->base;
+	return OMPI_SUCCESS;
+}
+
+int pml_mrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t **message,
+	      ompi_status_public_t *status)
+{
+	ompi_request_t *request;
+	int error = pml_imrecv(buffer, count, type, message, &request);
+
+	return error ? error : await_request((struct request *)request, status);
+}

@@ -1,0 +1,131 @@
+/* Requests, and the point-to-point calls that make them. */
+#ifndef WEFT_OMPI_REQUEST_H
+#define WEFT_OMPI_REQUEST_H
+
+#include "match.h"
+
+#include <ompi/message/message.h>
+#include <sys/queue.h>
+
+/* A free request is inactive and has none of these. */
+enum request_flag {
+	REQUEST_WILDCARD = 1 << 0,  /* It is on the list of receives from any source. */
+	REQUEST_BUFFERED = 1 << 1,  /* It sends from MPI_Buffer_attach()'s memory. */
+	REQUEST_PACKED = 1 << 2,    /* It has a packer. */
+	REQUEST_ONE_SIDED = 1 << 3, /* Its object is a window, which it does not retain. */
+};
+
+struct request {
+	ompi_request_t base;
+	int holds; /* The user's, and one while weft has it. */
+	uint32_t flags;
+	union {
+		struct request *next_free;
+		struct weft_packer *packer;
+		void *buffered;
+		size_t accesses; /* Unfinished ones, and one while more may be posted. */
+	};
+	LIST_ENTRY(request) in_wildcards;
+	bool doomed; /* A wildcard whose cancel stands for the loss of a rank. */
+	struct {
+		struct data data;
+		int rank;
+		int tag;
+		mca_pml_base_send_mode_t mode;
+	} persistent;
+};
+
+/* request.c */
+
+extern struct request *free_requests;
+
+/* Adds to the free ones. Returns false if there is no memory. */
+bool make_request(void);
+void free_all_requests(void);
+/* Returns it inactive. */
+struct request *new_persistent(ompi_communicator_t *comm, struct data data, int rank, int tag,
+			       ompi_request_start_fn_t start);
+void activate_persistent(struct request *request);
+/* Ends the user's hold. */
+int free_request(ompi_request_t **request);
+/* These end weft's. */
+void complete_request(struct request *request, int error);
+void end_access(struct request *request, int error);
+void take_completion(const struct weft_completion *done);
+/* Waits for a request, and frees it. @status may be NULL. Returns its error. */
+int await_request(struct request *request, ompi_status_public_t *status);
+
+/* Returns it active, or NULL if there is no memory. */
+INLINE struct request *take_request(void)
+{
+	enter();
+	struct request *request = likely(free_requests) || make_request() ? free_requests : NULL;
+
+	if (likely(request))
+		free_requests = request->next_free;
+	leave();
+	if (unlikely(!request))
+		return NULL;
+	request->holds = 2;
+	request->base.req_complete = REQUEST_PENDING;
+	request->base.req_state = OMPI_REQUEST_ACTIVE;
+	return request;
+}
+
+INLINE struct request *new_request(ompi_communicator_t *comm)
+{
+	struct request *request = take_request();
+
+	if (likely(request)) {
+		OBJ_RETAIN(comm);
+		request->base.req_mpi_object.comm = comm;
+	}
+	return request;
+}
+
+/* packer.c */
+
+/* Gives @request a packer for @data, and @msg what names that. Returns 0 or -ENOMEM. */
+int attach_packer(struct request *request, struct data data, bool sending, struct weft_msg *msg,
+		  struct iovec *iov);
+void free_packer(struct weft_packer *packer);
+void prepare_convertor(opal_convertor_t *convertor, struct data data, bool sending);
+/* Packs all of @data at once. */
+void pack_whole(struct data data, void *to);
+
+/* send.c */
+
+int pml_send(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
+	     mca_pml_base_send_mode_t mode, ompi_communicator_t *comm);
+int pml_isend(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
+	      mca_pml_base_send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **out);
+int pml_isend_init(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
+		   mca_pml_base_send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **out);
+
+/* receive.c */
+
+int pml_recv(void *buffer, size_t count, ompi_datatype_t *type, int source, int tag,
+	     ompi_communicator_t *comm, ompi_status_public_t *status);
+int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int source, int tag,
+	      ompi_communicator_t *comm, ompi_request_t **out);
+int pml_irecv_init(void *buffer, size_t count, ompi_datatype_t *type, int source, int tag,
+		   ompi_communicator_t *comm, ompi_request_t **out);
+int pml_mrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t **message,
+	      ompi_status_public_t *status);
+int pml_imrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t **message,
+	       ompi_request_t **out);
+void unlist_wildcard(struct request *request);
+/* Fails the receives from any source whose communicators have lost a rank. */
+void fail_wildcards(void);
+
+/* probe.c */
+
+int pml_iprobe(int source, int tag, ompi_communicator_t *comm, int *found,
+	       ompi_status_public_t *status);
+int pml_probe(int source, int tag, ompi_communicator_t *comm, ompi_status_public_t *status);
+int pml_improbe(int source, int tag, ompi_communicator_t *comm, int *found,
+		ompi_message_t **message, ompi_status_public_t *status);
+int pml_mprobe(int source, int tag, ompi_communicator_t *comm, ompi_message_t **message,
+	       ompi_status_public_t *status);
+
+#endif

@@ -1,0 +1,80 @@
+/* Intercommunicators: within a job, between its halves by a port, and with a job that it spawns. */
+#include "check.h"
+
+/* Every rank sends to every remote one, and receives from any source. */
+void talk_across(MPI_Comm inter)
+{
+	enum {
+		SIZE = 100000
+	};
+	int me, remotes;
+
+	MPI_Comm_rank(inter, &me);
+	MPI_Comm_remote_size(inter, &remotes);
+	MPI_Request *sends = calloc((size_t)remotes, sizeof(MPI_Request));
+	char *out = patterned(SIZE, 1 + me), *in = patterned(SIZE, 0);
+	int sources = 0, total;
+	MPI_Status status;
+
+	check(sends);
+	for (int i = 0; i < remotes; i++)
+		MPI_Isend(out, SIZE, MPI_BYTE, i, i, inter, &sends[i]);
+	for (int i = 0; i < remotes; i++) {
+		MPI_Recv(in, SIZE, MPI_BYTE, MPI_ANY_SOURCE, MPI_ANY_TAG, inter, &status);
+		check(status.MPI_TAG == me && has_pattern(in, SIZE, 1 + status.MPI_SOURCE));
+		sources += 1 + status.MPI_SOURCE;
+	}
+	for (int i = 0; i < remotes; i++)
+		MPI_Wait(&sends[i], MPI_STATUS_IGNORE);
+	MPI_Allreduce(&(int){1 + me}, &total, 1, MPI_INT, MPI_SUM, inter);
+	check(sources == remotes * (remotes + 1) / 2 && total == sources);
+	free(sends);
+	free(out);
+	free(in);
+}
+
+void check_intercommunicators(void)
+{
+	MPI_Comm half, inter, merged;
+	int size;
+
+	MPI_Comm_split(WORLD, rank % 2, rank, &half);
+	MPI_Intercomm_create(half, 0, WORLD, !(rank % 2), 0, &inter);
+	talk_across(inter);
+	MPI_Intercomm_merge(inter, rank % 2, &merged);
+	MPI_Allreduce(&(int){1}, &size, 1, MPI_INT, MPI_SUM, merged);
+	check(size == ranks);
+	MPI_Comm_free(&merged);
+	MPI_Comm_free(&inter);
+	MPI_Comm_free(&half);
+}
+
+void check_connect(void)
+{
+	char port[MPI_MAX_PORT_NAME] = "";
+	MPI_Comm half, inter;
+
+	MPI_Comm_split(WORLD, rank % 2, rank, &half);
+	if (!rank)
+		MPI_Open_port(MPI_INFO_NULL, port);
+	MPI_Bcast(port, sizeof(port), MPI_CHAR, 0, WORLD);
+	(rank % 2 ? MPI_Comm_connect : MPI_Comm_accept)(port, MPI_INFO_NULL, 0, half, &inter);
+	talk_across(inter);
+	MPI_Comm_disconnect(&inter);
+	MPI_Comm_free(&half);
+	if (!rank)
+		MPI_Close_port(port);
+}
+
+/* Twice, so that the first children have gone while this job goes on. */
+void check_spawn(void)
+{
+	for (int children = 1; children <= 2; children++) {
+		MPI_Comm inter;
+
+		MPI_Comm_spawn(program, MPI_ARGV_NULL, children, MPI_INFO_NULL, 0, WORLD, &inter,
+			       MPI_ERRCODES_IGNORE);
+		talk_across(inter);
+		MPI_Comm_disconnect(&inter);
+	}
+}
