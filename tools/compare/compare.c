@@ -55,9 +55,27 @@ static const struct row rows[] = {
 	{"libfabric API 8 B rate", "shm", "stream", 8, RATE, BIT(LIBFABRIC), WEFT_PROVIDER},
 	{"Open MPI 8 B latency", "shm", "ping-pong", 8, LATENCY, MPI_PEERS, MPI_WEFT},
 	{"Open MPI 8 B rate", "shm", "stream", 8, RATE, MPI_PEERS, MPI_WEFT},
-	{"Open MPI 1 MiB bandwidth", "shm", "stream", 1048576, BANDWIDTH, MPI_PEERS, MPI_WEFT},
+	{"Open MPI 4 KiB latency", "shm", "ping-pong", 4096, LATENCY, MPI_PEERS, MPI_WEFT},
+	{"Open MPI 1 MiB bandwidth, untouched", "shm", "stream", 1048576, BANDWIDTH, MPI_PEERS,
+	 MPI_WEFT},
 	{"Open MPI match among 10,000 receives", "shm", "match", 8, LATENCY, BIT(MPI_UCX),
 	 MPI_WEFT},
+	{"Open MPI 8 B allreduce", "shm", "allreduce", 8, LATENCY, MPI_PEERS, MPI_WEFT},
+	{"Open MPI 1 MiB vector of 8 B blocks", "shm", "vector", 8, LATENCY, MPI_PEERS, MPI_WEFT},
+	{"Open MPI 1 MiB vector of 1 KiB blocks", "shm", "vector", 1024, LATENCY, MPI_PEERS,
+	 MPI_WEFT},
+	{"Open MPI 8 B put and flush", "shm", "put-flush", 8, LATENCY, MPI_PEERS, MPI_WEFT},
+	{"Open MPI 64 KiB halo", "shm", "halo", 65536, LATENCY, MPI_BULK_PEERS, MPI_WEFT},
+	{"Open MPI 64 KiB relay", "shm", "relay", 65536, LATENCY, MPI_BULK_PEERS, MPI_WEFT},
+	{"Open MPI 1 MiB halo on MPI_Alloc_mem", "shm", "halo-mappable", 1048576, LATENCY,
+	 MPI_BULK_PEERS, MPI_WEFT},
+	{"Open MPI 1 MiB relay on MPI_Alloc_mem", "shm", "relay-mappable", 1048576, LATENCY,
+	 MPI_BULK_PEERS, MPI_WEFT},
+	{"Open MPI MPI_Init and MPI_Finalize", "shm", "start-up", 0, LATENCY, BIT(MPI_SM),
+	 MPI_WEFT},
+	{"the provider under MPI, 8 B latency", "shm", "ping-pong", 8, LATENCY, MPI_PEERS,
+	 MPI_PROVIDER},
+	{"the provider under MPI, 8 B rate", "shm", "stream", 8, RATE, MPI_PEERS, MPI_PROVIDER},
 };
 
 static void print_rounds(const struct row *row, const char *label, const struct round *rounds,
@@ -65,12 +83,14 @@ static void print_rounds(const struct row *row, const char *label, const struct 
 {
 	static const char *const units[] = {"ns", "M/s", "GB/s"};
 
-	printf("  %s%zu rounds, with a cache line at %.0f ns\n", label, count,
-	       rounds[count / 2].line);
+	/* A row that starts a job for each run does not measure it. */
+	if (rounds->line > 0)
+		printf("  %s%zu rounds, with a cache line at %.0f ns\n", label, count,
+		       rounds[count / 2].line);
 	for (enum contender contender = WEFT; contender < CONTENDERS; contender++) {
 		if (!takes_part(contender, row))
 			continue;
-		printf("    %-10s %9.2f %s", name_of(contender), figure(rounds, count, contender),
+		printf("    %-13s %9.2f %s", name_of(contender), figure(rounds, count, contender),
 		       units[row->measure]);
 		if (contender != row->ours)
 			printf("   weft is %.2f (%.2f to %.2f)",
@@ -117,7 +137,7 @@ int main(int argc, char **argv)
 
 	if ((!sweeping && (argc > 2 || (argc == 2 && argv[1][0] == '-'))) || rounds > ROUNDS_MAX)
 		die("usage: compare [--rounds 1..%d] [PART OF A ROW'S TITLE | --sweep[-used] "
-		    "shm|shm-refused|tcp]",
+		    "shm|shm-refused|tcp|mpi]",
 		    ROUNDS_MAX);
 	if (cpu_count() < 2)
 		die("the comparison needs two CPUs");

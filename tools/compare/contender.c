@@ -63,12 +63,12 @@ int main(int argc, char **argv)
 	struct contest contest = {
 		.job = {pattern_named(argv[2]), strtoull(argv[3], NULL, 10), DURATION_NS,
 			!strcmp(argv[2], "stream-touched")},
+		.pattern = argv[2],
 		.transport = refused ? "shm" : argv[1],
 		.refused = refused,
 		.active = !strcmp(argv[2], "stream-active"),
 		.completions = !strcmp(argv[2], "stream-completions"),
 		.mappable = strstr(argv[2], "-mappable"),
-		.match = !strcmp(argv[2], "match"),
 		.shared = contender_start(&team, 2 * SHARED_SIZE),
 	};
 	_Atomic unsigned *ball = (void *)((char *)contest.shared + SHARED_SIZE);

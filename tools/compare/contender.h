@@ -12,12 +12,12 @@
 
 struct contest {
 	struct job job;
+	const char *pattern; /* By name. MPI has some of its own, in place of the job. */
 	const char *transport;
 	bool completions; /* Every send must have one. */
 	bool active;      /* Active messages instead of tagged ones. */
 	bool refused;     /* No single copy. */
 	bool mappable;    /* weft's buffers are from weft_mem_alloc(). */
-	bool match;       /* Instead of the job: a match among many posted receives. MPI only. */
 	void *shared;     /* SHARED_SIZE zeroed bytes, the same in both processes. */
 };
 

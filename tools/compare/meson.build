@@ -12,5 +12,6 @@ endforeach
 
 if open_mpi.found()
   executable('mpi-rank', 'contender.c', 'mpi.c', dependencies: [harness, open_mpi])
+  executable('mpi-start-up', 'mpi_start_up.c', dependencies: [harness, open_mpi])
   import('fs').copyfile('mpi.sh', 'contender-mpi')
 endif

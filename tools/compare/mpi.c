@@ -9,11 +9,13 @@
 #include "contender.h"
 
 #define POSTED 10000
-#define MATCH_ROUNDS 3
+#define ROUNDS 3
+#define SMALL_OPERATIONS 5000
+#define VECTOR_WORDS ((1 << 20) / sizeof(uint64_t))
 
 static MPI_Request requests[POSTED];
 static int pending, peer;
-static MPI_Win window;
+static MPI_Win window, target = MPI_WIN_NULL;
 
 const char *contender_version(void)
 {
@@ -116,26 +118,126 @@ static uint64_t time_matches(int rank)
 	return now_ns() - start;
 }
 
+static double match(int rank, size_t size)
+{
+	(void)size;
+	return (double)time_matches(rank) / POSTED;
+}
+
+static double allreduce(int rank, size_t size)
+{
+	uint64_t start = now_ns();
+
+	(void)size;
+	for (int64_t i = 0, sum; i < SMALL_OPERATIONS; i++) {
+		MPI_Allreduce(&(int64_t){i + rank}, &sum, 1, MPI_INT64_T, MPI_SUM, MPI_COMM_WORLD);
+		if (sum != 2 * i + 1)
+			die("an allreduce gave a wrong sum");
+	}
+	return (double)(now_ns() - start) / SMALL_OPERATIONS;
+}
+
+/* A relay of every second block of @size bytes. The sender writes them, and the receiver checks. */
+static double vector(int rank, size_t size)
+{
+	static uint64_t words[2 * VECTOR_WORDS], stamp;
+	size_t block = size / sizeof(*words);
+	MPI_Datatype type;
+
+	MPI_Type_vector((int)(VECTOR_WORDS / block), (int)block, 2 * (int)block, MPI_UINT64_T,
+			&type);
+	MPI_Type_commit(&type);
+	uint64_t start = now_ns(), wrong = 0;
+
+	for (int hop = 0; hop < 2; hop++) {
+		bool sends = hop == rank;
+
+		stamp++;
+		if (!sends)
+			MPI_Recv(words, 1, type, peer, DATA_TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+		for (size_t first = 0; first < 2 * VECTOR_WORDS; first += 2 * block)
+			for (size_t i = first; i < first + block; i++)
+				wrong |= sends ? (words[i] = stamp + i, 0) : words[i] ^ (stamp + i);
+		if (sends)
+			MPI_Send(words, 1, type, peer, DATA_TAG, MPI_COMM_WORLD);
+	}
+	if (wrong)
+		die("a vector came with wrong words");
+	MPI_Type_free(&type);
+	return (double)(now_ns() - start) / 2;
+}
+
+static double put_and_flush(int rank, size_t size)
+{
+	uint64_t start = now_ns();
+
+	(void)size;
+	for (uint64_t value = 0; !rank && value < SMALL_OPERATIONS; value++) {
+		MPI_Put(&value, 1, MPI_UINT64_T, peer, 0, 1, MPI_UINT64_T, target);
+		MPI_Win_flush(peer, target);
+	}
+	uint64_t elapsed = now_ns() - start;
+
+	MPI_Barrier(MPI_COMM_WORLD);
+	return (double)elapsed / SMALL_OPERATIONS;
+}
+
+static void *allocate_from_mpi(size_t size)
+{
+	void *memory;
+
+	MPI_Alloc_mem((MPI_Aint)size, MPI_INFO_NULL, &memory);
+	return memory;
+}
+
+static void release_to_mpi(void *memory)
+{
+	MPI_Free_mem(memory);
+}
+
 void contender_open(struct team *team, const struct contest *contest)
 {
+	void *memory;
+
 	(void)team;
-	(void)contest;
+	if (strcmp(contest->pattern, "put-flush") != 0)
+		return;
+	MPI_Win_allocate(sizeof(uint64_t), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &memory, &target);
+	MPI_Win_lock_all(0, target);
 }
 
 struct result contender_run(struct team *team, const struct contest *contest)
 {
 	static const struct driver driver = {start_send, start_receive, finish};
-	uint64_t elapsed = 0;
+	static const struct memory from_mpi = {allocate_from_mpi, release_to_mpi};
+	/* Each returns the nanoseconds for one operation. */
+	static const struct {
+		const char *name;
+		double (*run)(int rank, size_t size);
+	} own[] = {{"match", match},
+		   {"allreduce", allreduce},
+		   {"vector", vector},
+		   {"put-flush", put_and_flush}};
+	struct job job = contest->job;
+	double sum = 0;
 
-	if (!contest->match)
-		return run_job(&driver, team, &contest->job);
-	time_matches(team->rank);
-	for (int round = 0; round < MATCH_ROUNDS; round++)
-		elapsed += time_matches(team->rank);
-	return (struct result){.mean_ns = (double)elapsed / (MATCH_ROUNDS * POSTED)};
+	for (size_t i = 0; i < sizeof(own) / sizeof(*own); i++) {
+		if (strcmp(contest->pattern, own[i].name) != 0)
+			continue;
+		own[i].run(team->rank, job.size);
+		for (int round = 0; round < ROUNDS; round++)
+			sum += own[i].run(team->rank, job.size);
+		return (struct result){.mean_ns = sum / ROUNDS};
+	}
+	job.memory = contest->mappable ? &from_mpi : NULL;
+	return run_job(&driver, team, &job);
 }
 
 void contender_close(struct team *team)
 {
+	if (target != MPI_WIN_NULL) {
+		MPI_Win_unlock_all(target);
+		MPI_Win_free(&target);
+	}
 	team_barrier(team);
 }

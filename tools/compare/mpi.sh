@@ -1,28 +1,33 @@
 #!/usr/bin/env bash
-# Starts the MPI contender's two ranks on one of Open MPI's paths: weft, sm or ucx. The Open MPI is
-# the one whose libraries LD_LIBRARY_PATH names, or else the system's.
+# Starts the MPI contender's two ranks on one path of the system's Open MPI. The UCX is the one in
+# the folder LIBRARY_PATH_ucx, or else the system's.
 set -euo pipefail
-ranks=$(dirname "$0")/mpi-rank
-[[ $1 != --version ]] || exec "$ranks" "$@"
+here=$(dirname "$0")
+[[ $1 != --version ]] || exec "$here/mpi-rank" "$@"
 
-libraries=${LD_LIBRARY_PATH:-}
-unset LD_LIBRARY_PATH
-mpirun=mpirun
-if [[ $libraries && -x $libraries/../bin/mpirun ]]; then
-	mpirun=$libraries/../bin/mpirun
-fi
+# The launcher listens on every address, so it gets a network of its own.
+[[ ${COMPARE_ISOLATED:-} ]] || COMPARE_ISOLATED=1 exec unshare -rn "$0" "$@"
+ip link set lo up
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 
+# The ranks pin themselves.
+mpirun=(mpirun.openmpi -n 2 --host localhost:2 --bind-to none --mca mpi_yield_when_idle 0)
+ucx=(--mca pml ucx --mca btl self --mca osc 'ucx,sm' --mca osc_ucx_priority 200
+	--mca pml_ucx_tls any --mca pml_ucx_devices any
+	env "LD_PRELOAD=${LIBRARY_PATH_ucx:+$LIBRARY_PATH_ucx/libucp.so.0}")
 case $1 in
-weft) flags=(--mca pml cm --mca mtl ofi --mca btl self --mca opal_common_ofi_provider_include weft) ;;
-sm) flags=(--mca pml ob1 --mca btl 'self,vader') ;;
-ucx) flags=(--mca pml ucx --mca btl self --mca pml_ucx_tls any --mca pml_ucx_devices any -x 'UCX_TLS=sm,self') ;;
+components) job=("$here/../weft" run -- "${mpirun[@]}") ;;
+provider) job=("$here/../weft" run --provider -- "${mpirun[@]}" --mca btl self) ;;
+sm) job=("${mpirun[@]}" --mca pml ob1 --mca btl 'self,vader' --mca osc sm) ;;
+ucx) job=("${mpirun[@]}" "${ucx[@]}" 'UCX_TLS=sm,self') ;;
+ucx-2copy) job=("${mpirun[@]}" "${ucx[@]}" 'UCX_TLS=posix,self') ;;
 *)
 	echo "unknown path $1" >&2
 	exit 2
 	;;
 esac
-export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 WEFT_PTRACER=parent
-# The launcher listens on every address, so it gets a network of its own. The ranks pin themselves.
-exec unshare -rn sh -c 'ip link set lo up && exec "$@"' sh \
-	"$mpirun" -n 2 --host localhost:2 --bind-to none --mca mpi_yield_when_idle 0 --mca osc sm \
-	"${flags[@]}" env "LD_LIBRARY_PATH=$libraries" "$ranks" "$@"
+[[ $2 == start-up ]] || exec "${job[@]}" "$here/mpi-rank" "$@"
+# Each byte of input asks for one run, and read would pass over those that are 0.
+while (($(head -c 1 | wc -c))); do
+	"${job[@]}" "$here/mpi-start-up" </dev/null
+done

@@ -17,22 +17,25 @@
 /* Small messages take a few rounds to touch all of a library's shared pages. */
 #define WARM_UPS 3
 #define WARM_UP_BELOW ((size_t)1 << 20)
+#define PROVIDER "../../api/ofi/libweft-fi.so"
 
 static const struct {
 	const char *name;
 	const char *program;
 	const char *transport; /* Instead of the row's. */
-	bool needs_provider;
+	const char *plug_in;   /* The file that it needs, from this program's folder. */
 } contenders[CONTENDERS] = {
 	{"weft", "weft"},
 	{"floor", "floor"},
 	{"ucx", "ucx"},
 	{"ucx-2copy", "ucx", "shm-refused"},
 	{"libfabric", "libfabric"},
-	{"weft-fi", "libfabric", "weft", true},
-	{"mpi-weft", "mpi", "weft", true},
+	{"weft-fi", "libfabric", "weft", PROVIDER},
+	{"mpi-weft", "mpi", "components", "../../api/ompi/mca_pml_weft.so"},
+	{"mpi-weft-fi", "mpi", "provider", PROVIDER},
 	{"mpi-sm", "mpi", "sm"},
 	{"mpi-ucx", "mpi", "ucx"},
+	{"mpi-ucx-2copy", "mpi", "ucx-2copy"},
 };
 
 static char programs[CONTENDERS][PATH_MAX];
@@ -64,7 +67,7 @@ static struct process start(enum contender contender, const char *const argument
 
 		if (folder)
 			setenv("LD_LIBRARY_PATH", folder, 1);
-		if (contenders[contender].needs_provider) {
+		if (contender == WEFT_PROVIDER) {
 			setenv("FI_PROVIDER_PATH", provider_folder, 1);
 			setenv("FI_PROVIDER", "weft", 1);
 			setenv("WEFT_TRANSPORTS", "shm", 1);
@@ -235,16 +238,18 @@ void find_contenders(void)
 	if (readlink("/proc/self/exe", self, sizeof(self) - 1) < 0)
 		die("cannot find this program's folder");
 	const char *folder = dirname(self);
-	char provider[PATH_MAX];
+	char plug_in[PATH_MAX];
 
 	snprintf(provider_folder, sizeof(provider_folder), "%s/../../api/ofi", folder);
-	snprintf(provider, sizeof(provider), "%s/libweft-fi.so", provider_folder);
 	for (enum contender contender = WEFT; contender < CONTENDERS; contender++) {
 		snprintf(programs[contender], PATH_MAX, "%s/contender-%s", folder,
 			 contenders[contender].program);
 		present[contender] = contender == WEFT || !access(programs[contender], X_OK);
-		if (contenders[contender].needs_provider && access(provider, R_OK))
-			present[contender] = false;
+		if (contenders[contender].plug_in) {
+			snprintf(plug_in, sizeof(plug_in), "%s/%s", folder,
+				 contenders[contender].plug_in);
+			present[contender] &= !access(plug_in, R_OK);
+		}
 		if (!present[contender]) {
 			printf("# %s: not installed; skipped\n", contenders[contender].name);
 			continue;

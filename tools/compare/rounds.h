@@ -18,8 +18,10 @@ enum contender {
 	LIBFABRIC,
 	WEFT_PROVIDER,
 	MPI_WEFT,
+	MPI_PROVIDER,
 	MPI_SM,
 	MPI_UCX,
+	MPI_UCX_TWO_COPIES,
 	CONTENDERS
 };
 
@@ -27,6 +29,7 @@ enum contender {
 #define PEERS (BIT(UCX) | BIT(LIBFABRIC))
 #define SHM_PEERS (PEERS | BIT(UCX_TWO_COPIES))
 #define MPI_PEERS (BIT(MPI_SM) | BIT(MPI_UCX))
+#define MPI_BULK_PEERS (MPI_PEERS | BIT(MPI_UCX_TWO_COPIES))
 
 enum measure {
 	LATENCY,
