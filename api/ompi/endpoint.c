@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define BATCH 32
+#define BATCH 64
 /* A wait looks at the rest of Open MPI only this often. */
 #define POLLS_PER_PROGRESS 128
 

@@ -38,15 +38,21 @@ struct pattern {
 	uint64_t ignore;
 };
 
-INLINE struct pattern pattern_of(ompi_communicator_t *comm, int source, int tag)
+INLINE struct pattern pattern_for(const ompi_communicator_t *comm, weft_peer_id peer, int source,
+ int tag)
 {
 	bool any_source = source == MPI_ANY_SOURCE, any_tag = tag == MPI_ANY_TAG;
 
 	return (struct pattern){
-		any_source ? WEFT_PEER_ANY : peer_of(comm, source).id,
+		peer,
 		comm->c_pml_comm->receive_bits | (any_source ? 0 : rank_bits(source)) |
 			(any_tag ? 0 : tag_bits(tag)),
 		(any_source ? rank_bits(RANKS_MAX - 1) : 0) | (any_tag ? TAG_MAX : 0)};
+}
+
+INLINE struct pattern pattern_of(ompi_communicator_t *comm, int source, int tag)
+{
+	return pattern_for(comm, source == MPI_ANY_SOURCE ? WEFT_PEER_ANY : peer_of(comm, source).id, source, tag);
 }
 
 /* Sets all but the error. */

@@ -63,6 +63,7 @@ ompi_library = shared_module(
   'request.c',
   'send.c',
   'version.c',
+  'wait.c',
   'window.c',
   name_prefix: '',
   # Lazy binding, so that another Open MPI gets as far as the check of its version.

@@ -68,6 +68,7 @@ static int finalize(void)
 {
 	if (!endpoint)
 		return OMPI_SUCCESS;
+	give_back_waits();
 	opal_progress_unregister(progress);
 	endpoint_close();
 	peers_close();
@@ -87,10 +88,12 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mp
 #endif
 	if (endpoint_open())
 		return NULL;
-	if (!peers_open())
-		return &module;
-	finalize();
-	return NULL;
+	if (peers_open()) {
+		finalize();
+		return NULL;
+	}
+	take_over_waits();
+	return &module;
 }
 
 mca_pml_base_component_t mca_pml_weft_component = {

@@ -88,8 +88,8 @@ INLINE void start(struct request *request, struct data data, int source, int tag
 		fail_wildcards();
 }
 
-int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int source, int tag,
-	      ompi_communicator_t *comm, ompi_request_t **out)
+static NOINLINE int irecv_any(void *buffer, size_t count, ompi_datatype_t *type, int source,
+			      int tag, ompi_communicator_t *comm, ompi_request_t **out)
 {
 	struct request *request = new_request(comm);
 
@@ -97,6 +97,32 @@ int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int source, int
 		return MPI_ERR_NO_MEM;
 	*out = &request->base;
 	start(request, (struct data){buffer, count, type}, source, tag);
+	return OMPI_SUCCESS;
+}
+
+/* The common case saves no registers, as it makes no call that returns to it. */
+FLATTEN int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int source, int tag,
+		      ompi_communicator_t *comm, ompi_request_t **out)
+{
+	struct data data = {buffer, count, type};
+	struct request *request;
+
+	if (unlikely(opal_using_threads() || !(request = free_requests) ||
+		     source == MPI_ANY_SOURCE || !comm->c_pml_comm->peers[source].place ||
+		     !is_contiguous(data)))
+		return irecv_any(buffer, count, type, source, tag, comm, out);
+	struct pattern pattern = pattern_for(comm, comm->c_pml_comm->peers[source].id, source, tag);
+
+	free_requests = request->next_free;
+	activate(request);
+	((opal_object_t *)comm)->obj_reference_count++;
+	request->base.req_mpi_object.comm = comm;
+	*out = &request->base;
+	int err = weft_recv(endpoint, pattern.peer, start_of(data), length_of(data), pattern.tag,
+			    pattern.ignore, request);
+
+	if (unlikely(err))
+		complete_request(request, mpi_error(err));
 	return OMPI_SUCCESS;
 }
 

@@ -4,6 +4,7 @@
 #include <ompi/mca/pml/base/pml_base_bsend.h>
 
 struct request *free_requests;
+bool has_failed_request;
 
 /* Only a receive that has no message yet is cancelled, or a send of which nothing has left. */
 static int cancel_request(ompi_request_t *request, int complete)
@@ -73,7 +74,7 @@ void activate_persistent(struct request *request)
 	request->base.req_state = OMPI_REQUEST_ACTIVE;
 }
 
-INLINE void drop_hold(struct request *request)
+void drop_hold(struct request *request)
 {
 	if (add_holds(request, -1))
 		return;
@@ -115,8 +116,10 @@ static NOINLINE void release_extras(struct request *request)
 }
 
 /* The rest of the status is set. */
-INLINE void complete(struct request *request)
+static NOINLINE void complete(struct request *request)
 {
+	if (request->base.req_status.MPI_ERROR)
+		__atomic_store_n(&has_failed_request, true, __ATOMIC_RELAXED);
 	if (unlikely(request->flags))
 		release_extras(request);
 	ompi_request_complete(&request->base, true);
@@ -159,6 +162,13 @@ static void take_failure(struct request *request, const struct weft_completion *
 	status->_cancelled = !doomed;
 }
 
+/* Has its completion nothing to free, and nobody to tell? */
+INLINE bool is_only_polled(const struct request *request)
+{
+	return !opal_using_threads() && !request->flags && request->holds == 2 &&
+	       request->base.req_complete == REQUEST_PENDING && !request->base.req_complete_cb;
+}
+
 void take_completion(const struct weft_completion *done)
 {
 	struct request *request = done->context;
@@ -169,8 +179,13 @@ void take_completion(const struct weft_completion *done)
 	}
 	describe_message(&request->base.req_status, done->tag, done->length);
 	request->base.req_status.MPI_ERROR = MPI_SUCCESS;
-	if (unlikely(done->status))
+	if (unlikely(done->status)) {
 		take_failure(request, done);
+	} else if (likely(is_only_polled(request))) {
+		request->holds = 1;
+		request->base.req_complete = REQUEST_COMPLETED;
+		return;
+	}
 	complete(request);
 }
 
@@ -187,6 +202,9 @@ int await_request(struct request *request, ompi_status_public_t *status)
 
 	if (status)
 		OMPI_COPY_STATUS(status, request->base.req_status, false);
-	drop_hold(request);
+	if (unlikely(opal_using_threads()))
+		drop_hold(request);
+	else
+		drop_only_hold(request);
 	return error;
 }

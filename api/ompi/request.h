@@ -38,6 +38,7 @@ struct request {
 /* request.c */
 
 extern struct request *free_requests;
+extern bool has_failed_request;
 
 /* Adds to the free ones. Returns false if there is no memory. */
 bool make_request(void);
@@ -48,12 +49,20 @@ struct request *new_persistent(ompi_communicator_t *comm, struct data data, int 
 void activate_persistent(struct request *request);
 /* Ends the user's hold. */
 int free_request(ompi_request_t **request);
+void drop_hold(struct request *request);
 /* These end weft's. */
 void complete_request(struct request *request, int error);
 void end_access(struct request *request, int error);
 void take_completion(const struct weft_completion *done);
 /* Waits for a request, and frees it. @status may be NULL. Returns its error. */
 int await_request(struct request *request, ompi_status_public_t *status);
+
+INLINE void activate(struct request *request)
+{
+	request->holds = 2;
+	request->base.req_complete = REQUEST_PENDING;
+	request->base.req_state = OMPI_REQUEST_ACTIVE;
+}
 
 /* Returns it active, or NULL if there is no memory. */
 INLINE struct request *take_request(void)
@@ -64,11 +73,8 @@ INLINE struct request *take_request(void)
 	if (likely(request))
 		free_requests = request->next_free;
 	leave();
-	if (unlikely(!request))
-		return NULL;
-	request->holds = 2;
-	request->base.req_complete = REQUEST_PENDING;
-	request->base.req_state = OMPI_REQUEST_ACTIVE;
+	if (likely(request))
+		activate(request);
 	return request;
 }
 
@@ -82,6 +88,27 @@ INLINE struct request *new_request(ompi_communicator_t *comm)
 	}
 	return request;
 }
+
+/* drop_hold() for a single thread, on a complete request that is not persistent. */
+INLINE void drop_only_hold(struct request *request)
+{
+	opal_object_t *comm = (opal_object_t *)request->base.req_mpi_object.comm;
+
+	if (unlikely(request->flags || request->holds != 1 || comm->obj_reference_count == 1 ||
+		     request->base.req_f_to_c_index != MPI_UNDEFINED)) {
+		drop_hold(request);
+		return;
+	}
+	comm->obj_reference_count--;
+	request->base.req_state = OMPI_REQUEST_INVALID;
+	request->next_free = free_requests;
+	free_requests = request;
+}
+
+/* wait.c */
+
+void take_over_waits(void);
+void give_back_waits(void);
 
 /* packer.c */
 
