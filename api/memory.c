@@ -87,6 +87,36 @@ int weft_region_deregister(struct weft_endpoint *endpoint, uint64_t key, weft_ca
 					 weft_region_remove(endpoint, key, callback, context));
 }
 
+int weft_region_map(struct weft_endpoint *endpoint, weft_peer_id peer, uint64_t key, void **start,
+		    struct weft_mapping **mapping)
+{
+	struct weft_view view;
+
+	WEFT_REQUIRE(endpoint);
+	WEFT_REQUIRE(start);
+	WEFT_REQUIRE(mapping);
+	int err = weft_endpoint_enter(endpoint);
+
+	if (err)
+		return err;
+	if (!(err = weft_rma_map(weft_peer_lookup(&endpoint->peers, peer), key, &view))) {
+		*start = view.start;
+		*mapping = (struct weft_mapping *)view.mapping;
+	}
+	return weft_endpoint_leave(endpoint, err);
+}
+
+int weft_region_unmap(struct weft_endpoint *endpoint, struct weft_mapping *mapping)
+{
+	WEFT_REQUIRE(endpoint);
+	int err = weft_endpoint_enter(endpoint);
+
+	if (err)
+		return err;
+	weft_cache_put((struct weft_cache_entry *)mapping);
+	return weft_endpoint_leave(endpoint, 0);
+}
+
 struct goal {
 	const struct weft_counter *counter;
 	uint64_t count;

@@ -66,6 +66,25 @@ static inline int weft_region_register(struct weft_endpoint *endpoint,
 WEFT_API int weft_region_deregister(struct weft_endpoint *endpoint, uint64_t key,
 				    weft_callback callback, void *context);
 
+struct weft_mapping;
+
+/**
+ * Get a pointer to a local peer's region of weft_mem_alloc() memory, for plain loads and stores.
+ * weft does not see those: the program orders them, and ends them before the peer deregisters.
+ * The pointer is safe until weft_region_unmap() or the endpoint's close, even if the peer dies.
+ *
+ * @param start Gets the address of the region's first byte.
+ * @retval -EAGAIN The key is not known yet. Complete any access with it first.
+ * @retval -ENOKEY No such region.
+ * @retval -EACCES The region does not allow both reads and writes.
+ * @retval -EOPNOTSUPP The peer is on another host, or its memory cannot be mapped.
+ */
+WEFT_API int weft_region_map(struct weft_endpoint *endpoint, weft_peer_id peer, uint64_t key,
+			     void **start, struct weft_mapping **mapping);
+
+/** Give up a pointer from weft_region_map(). Harmless on a NULL mapping. */
+WEFT_API int weft_region_unmap(struct weft_endpoint *endpoint, struct weft_mapping *mapping);
+
 /*
  * ---- RMA and atomics ----
  *

@@ -5,17 +5,26 @@
 #include <sys/param.h>
 
 #define RUNS 32
+/* Longer copies are weft's, which counts them and makes them in slices. */
+#define MAPPED_MAX 4096
 
-INLINE int check_epoch(struct window *window, int rank)
+/* Does an epoch allow an access now? */
+INLINE bool is_open(const struct window *window, int rank)
 {
 	if (hold_on(&window->targets[rank]) >= HOLD_UNCHECKED)
-		return MPI_SUCCESS;
-	if (window->locks_all)
-		return window->checks_locks ? lock_lazily(window, rank) : MPI_SUCCESS;
-	return window->is_fenced || window->access.count >= 0 ? MPI_SUCCESS : MPI_ERR_RMA_SYNC;
+		return true;
+	return window->locks_all ? !window->checks_locks
+				 : window->is_fenced || window->access.count >= 0;
 }
 
-INLINE int begin(struct access *access, ompi_win_t *win, int rank, ptrdiff_t displacement,
+static int check_epoch(struct window *window, int rank)
+{
+	if (is_open(window, rank))
+		return MPI_SUCCESS;
+	return window->locks_all ? lock_lazily(window, rank) : MPI_ERR_RMA_SYNC;
+}
+
+static int begin(struct access *access, ompi_win_t *win, int rank, ptrdiff_t displacement,
 		 struct data theirs)
 {
 	struct window *window = window_of(win);
@@ -212,22 +221,32 @@ static NOINLINE int transfer_any(ompi_win_t *win, bool writing, struct data ours
 	return error ? error : finish_access(&access, transfer(&access, ours, writing));
 }
 
+/* Returns where a short and simple access can be made by loads and stores, or NULL. */
+INLINE char *mapped_at(ompi_win_t *win, struct data ours, int rank, ptrdiff_t displacement,
+		       struct data theirs)
+{
+	const struct window *window = window_of(win);
+	const struct exposure *exposure = &window->exposures[rank];
+	char *memory = window->targets[rank].memory;
+	uint64_t offset = (uint64_t)displacement * exposure->unit + ours.type->super.true_lb;
+
+	if (unlikely(!memory || ours.type != theirs.type || ours.count != theirs.count ||
+		     length_of(ours) - 1 >= MAPPED_MAX || !is_contiguous(ours) ||
+		     !is_open(window, rank) || __atomic_load_n(&losses, __ATOMIC_RELAXED) ||
+		     !holds((struct range){0, exposure->memory.length}, offset, length_of(ours))))
+		return NULL;
+	return memory + offset;
+}
+
 INLINE int transfer_plainly(ompi_win_t *win, bool writing, struct data ours, int rank,
 			    ptrdiff_t displacement, struct data theirs)
 {
-	struct access access;
+	char *at = mapped_at(win, ours, rank, displacement, theirs);
 
-	if (unlikely(ours.type != theirs.type || ours.count != theirs.count || !length_of(ours) ||
-		     !is_contiguous(ours)))
+	if (unlikely(!at))
 		return transfer_any(win, writing, ours, rank, displacement, theirs, NULL);
-	int error = begin(&access, win, rank, displacement, theirs);
-
-	if (unlikely(error))
-		return error;
-	return post(&access,
-		    (struct piece){start_of(ours), (uintptr_t)start_of(access.theirs),
-				   length_of(ours), true},
-		    writing, NULL);
+	memmove(writing ? at : start_of(ours), writing ? start_of(ours) : at, length_of(ours));
+	return MPI_SUCCESS;
 }
 
 int osc_put(const void *buffer, int count, ompi_datatype_t *type, int rank, ptrdiff_t displacement,

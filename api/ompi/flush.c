@@ -34,7 +34,7 @@ int flush_target(struct window *window, int rank)
 	return likely(is_idle(&window->targets[rank])) ? MPI_SUCCESS : await_target(window, rank);
 }
 
-INLINE void progress_now_and_then(void)
+void begin_flush(void)
 {
 	static unsigned flushes;
 	unsigned count = __atomic_load_n(&flushes, __ATOMIC_RELAXED) + 1;
@@ -42,6 +42,8 @@ INLINE void progress_now_and_then(void)
 	__atomic_store_n(&flushes, count, __ATOMIC_RELAXED);
 	if (unlikely(!(count % FLUSHES_PER_PROGRESS)))
 		opal_progress();
+	/* For puts that were plain stores. */
+	opal_atomic_mb();
 }
 
 int osc_flush(int rank, ompi_win_t *win)
@@ -50,7 +52,7 @@ int osc_flush(int rank, ompi_win_t *win)
 
 	if (unlikely((unsigned)rank >= (unsigned)ompi_comm_size(window->comm)))
 		return rank == MPI_PROC_NULL ? MPI_SUCCESS : MPI_ERR_RANK;
-	progress_now_and_then();
+	begin_flush();
 	return flush_target(window, rank);
 }
 
@@ -59,7 +61,7 @@ int osc_flush_all(ompi_win_t *win)
 	struct window *window = window_of(win);
 	int first = MPI_SUCCESS;
 
-	progress_now_and_then();
+	begin_flush();
 	for (int i = 0; i < count_used(window); i++) {
 		int error = flush_target(window, window->used[i]);
 

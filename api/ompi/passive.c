@@ -69,6 +69,7 @@ int osc_unlock(int rank, ompi_win_t *win)
 		return MPI_SUCCESS;
 	if (window->locks_all || hold_on(&window->targets[rank]) < HOLD_UNCHECKED)
 		return MPI_ERR_RMA_SYNC;
+	begin_flush();
 	return unlock(window, rank);
 }
 
@@ -97,6 +98,7 @@ int osc_unlock_all(ompi_win_t *win)
 
 	if (!window->locks_all)
 		return MPI_ERR_RMA_SYNC;
+	begin_flush();
 	for (int i = 0; i < count_used(window); i++) {
 		int error = unlock(window, window->used[i]);
 

@@ -74,7 +74,7 @@ static NOINLINE void list_wildcard(struct request *request)
 	leave();
 }
 
-INLINE void start(struct request *request, struct data data, int source, int tag)
+static NOINLINE void start(struct request *request, struct data data, int source, int tag)
 {
 	struct pattern pattern = pattern_of(request->base.req_mpi_object.comm, source, tag);
 
@@ -100,7 +100,7 @@ static NOINLINE int irecv_any(void *buffer, size_t count, ompi_datatype_t *type,
 	return OMPI_SUCCESS;
 }
 
-/* The common case saves no registers, as it makes no call that returns to it. */
+/* The common case, with weft's own inlined into it. */
 FLATTEN int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int source, int tag,
 		      ompi_communicator_t *comm, ompi_request_t **out)
 {
@@ -118,11 +118,9 @@ FLATTEN int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int sou
 	((opal_object_t *)comm)->obj_reference_count++;
 	request->base.req_mpi_object.comm = comm;
 	*out = &request->base;
-	int err = weft_recv(endpoint, pattern.peer, start_of(data), length_of(data), pattern.tag,
-			    pattern.ignore, request);
-
-	if (unlikely(err))
-		complete_request(request, mpi_error(err));
+	if (unlikely(weft_recv(endpoint, pattern.peer, start_of(data), length_of(data), pattern.tag,
+			    pattern.ignore, request)))
+		start(request, data, source, tag);
 	return OMPI_SUCCESS;
 }
 

@@ -106,7 +106,7 @@ static NOINLINE int send_by_request(ompi_communicator_t *comm, struct send send,
 	return OMPI_SUCCESS;
 }
 
-int pml_send(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
+FLATTEN int pml_send(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
 	     mca_pml_base_send_mode_t mode, ompi_communicator_t *comm)
 {
 	struct send send = send_of(buffer, count, type, rank, tag, mode, comm);
@@ -114,7 +114,7 @@ int pml_send(const void *buffer, size_t count, ompi_datatype_t *type, int rank, 
 	return inject(send) ? OMPI_SUCCESS : send_by_request(comm, send, NULL);
 }
 
-int pml_isend(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
+FLATTEN int pml_isend(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
 	      mca_pml_base_send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **out)
 {
 	struct send send = send_of(buffer, count, type, rank, tag, mode, comm);

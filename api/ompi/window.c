@@ -96,6 +96,14 @@ static int use_local_keys(struct window *window)
 		for (size_t i = 0; !error && i < 2 && ranges[i].length; i++)
 			error = read_and_wait(window, rank, &byte,
 					      (struct range){ranges[i].start, 1, ranges[i].key});
+		struct target *target = &window->targets[rank];
+		weft_peer_id peer = peer_of(comm, rank).id;
+
+		/* Without a pointer, every access is weft's. */
+		enter();
+		weft_region_map(endpoint, peer, ranges[1].key,
+				(void **)&target->memory, &target->mapping);
+		leave();
 	}
 	int barrier = comm->c_coll->coll_barrier(comm, comm->c_coll->coll_barrier_module);
 
@@ -111,7 +119,9 @@ static void destroy(struct window *window)
 	if (window->own.memory.length)
 		deregister_range(window->own.memory);
 	for (int rank = 0; window->comm && rank < ompi_comm_size(window->comm); rank++)
-		free(window->targets[rank].attachments);
+	{	free(window->targets[rank].attachments);
+		POST(weft_region_unmap(endpoint, window->targets[rank].mapping));
+	}
 	if (window->comm)
 		ompi_comm_free(&window->comm);
 	weft_mem_free(window->control);

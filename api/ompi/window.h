@@ -63,6 +63,8 @@ struct target {
 	uint8_t hold;
 	bool is_used;
 	struct attachments *attachments; /* Our copy, or NULL. */
+	char *memory; /* In our address space, or NULL. */
+	struct weft_mapping *mapping;
 };
 
 /* Of MPI_Win_start() or MPI_Win_post(). */
@@ -189,6 +191,8 @@ int osc_unlock_all(ompi_win_t *win);
 
 /* flush.c */
 
+/* Comes before any number of flush_target(). */
+void begin_flush(void);
 int flush_target(struct window *window, int rank);
 int osc_flush(int rank, ompi_win_t *win);
 int osc_flush_all(ompi_win_t *win);

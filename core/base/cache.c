@@ -18,6 +18,10 @@ void weft_cache_init(struct weft_cache *cache, uint64_t count_max, uint64_t byte
 
 void weft_cache_fini(struct weft_cache *cache)
 {
+	weft_list_each (link, &cache->busy) {
+		entry_of(link)->users = 0;
+		weft_cache_drop(entry_of(link));
+	}
 	weft_cache_empty(cache);
 	weft_keyq_fini(&cache->table);
 	weft_keyq_fini(&cache->sources);

@@ -31,7 +31,7 @@ struct weft_cache {
 
 void weft_cache_init(struct weft_cache *cache, uint64_t count_max, uint64_t bytes_max,
 		     int (*release)(struct weft_cache_entry *entry));
-/* Nothing is in use. */
+/* Uses that are left end with it. */
 void weft_cache_fini(struct weft_cache *cache);
 
 struct weft_cache_entry *weft_cache_find(const struct weft_cache *cache, struct weft_key key);

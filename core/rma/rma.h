@@ -120,6 +120,8 @@ void weft_rkey_forget(struct weft_peer *peer, uint64_t key);
 
 /* core/rma/mapped.c */
 int weft_rma_go_mapped(struct weft_op *op, struct weft_rkey *rkey);
+/* For weft_region_map(). @peer may be NULL. */
+int weft_rma_map(struct weft_peer *peer, uint64_t key, struct weft_view *view);
 
 /* core/rma/single_copy.c. It may end the accesses behind @op too. */
 int weft_rma_go_single_copy(struct weft_op *op, struct weft_rkey *rkey);

@@ -255,3 +255,62 @@ RANKS_TEST(the_reason_for_going_by_messages_can_be_queried, .settings = "single_
 		check_mentions(info_of(me, me->other).reasons, "weft_mem_alloc()");
 	close_target(me, &target);
 }
+
+MAPPED_TEST(a_pointer_reaches_the_region_and_outlives_it, .settings = "ipc_cache_entries=0")
+{
+	struct target target = open_and_touch(me);
+	struct weft_mapping *mappings[2];
+	char *start = NULL;
+
+	for (int i = 0; is_initiator(me) && i < 2; i++)
+		check_ok(weft_region_map(me->endpoint, target.peer, target.key, (void **)&start,
+					 &mappings[i]));
+	if (is_initiator(me)) {
+		check_ok(weft_region_unmap(me->endpoint, mappings[0]));
+		check_ok(weft_cache_flush(me->endpoint));
+		fill_pattern(start, BIG, 1);
+	}
+	barrier(me);
+	check(!is_target(me) || has_pattern(target.memory, BIG, 1));
+	close_target(me, &target);
+	if (is_initiator(me)) {
+		check_ok(weft_table_remove(weft_endpoint_table(me->endpoint), target.peer));
+		pump(me, 10);
+		/* The endpoint's close is to free this one. */
+		check_equal(stats_of(me).mappings, 1);
+		memset(start, 0, BIG);
+	}
+}
+
+MAPPED_TEST(a_pointer_is_refused_with_the_reason)
+{
+	static char ordinary[8];
+	static const struct {
+		struct weft_region_opts opts;
+		int status;
+		const char *reason;
+	} cases[] = {{{NULL, 8, .flags = WEFT_REGION_READ}, -EACCES, "both"},
+		     {{ordinary, 8, .flags = READ_WRITE}, -EOPNOTSUPP, "not mappable"},
+		     {{NULL, 8, .flags = READ_WRITE}, -ENOKEY, "deregistered"}};
+	struct weft_mapping *mapping;
+	void *start;
+
+	for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++) {
+		struct target target = open_target(me, cases[i].opts);
+
+		if (is_initiator(me)) {
+			check_refused(weft_region_map(me->endpoint, target.peer, target.key, &start,
+						      &mapping),
+				      -EAGAIN, "no access");
+			check_ok(read_at(me, &target, 0, &start, 8));
+		}
+		if (cases[i].status == -ENOKEY)
+			close_target(me, &target);
+		if (is_initiator(me))
+			check_refused(weft_region_map(me->endpoint, target.peer, target.key, &start,
+						      &mapping),
+				      cases[i].status, cases[i].reason);
+		if (cases[i].status != -ENOKEY)
+			close_target(me, &target);
+	}
+}
