@@ -160,6 +160,8 @@ static const struct setting table[] = {
 	{"WEFT_BUFFER_AFTER", "buffer_after", "64", parse_size_or_word,
 	 "a count from 0 to 96, or never", 0, WEFT_BUFFER_AFTER_MAX, FIELD(buffer_after),
 	 .help = "Large sends pending to one peer before it is asked to buffer the next; or never"},
+	{"WEFT_POLLING", "polling", "off", parse_switch, "on or off", FIELD(polling),
+	 .help = "Faster small local messages, for a program that hardly ever sleeps"},
 	{"WEFT_SINGLE_COPY", "single_copy", "on", parse_switch, "on or off", FIELD(single_copy),
 	 .help = "Copy large messages and RMA straight between processes"},
 	{"WEFT_PUSH_MAX", "push_max", "auto", parse_size_or_word, "a size up to 1TiB, or auto", 0,

@@ -40,6 +40,7 @@ struct weft_settings {
 	uint64_t recv_queue;
 	uint64_t unexpected_budget;
 	uint64_t buffer_after;
+	uint64_t polling;
 	uint64_t single_copy;
 	uint64_t push_max;
 	uint64_t ptracer;

@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "shm/ring.h"
 #include "shm/single_copy.h"
 #include "shm/socket.h"
 
@@ -156,6 +157,7 @@ static void start_reading(struct weft_shm_link *link, struct weft_shm_segment *s
 	link->base.their_gates = segment->gates;
 	link->help.their_gate = &segment->help_gate;
 	link->rx_cell = segment->cells;
+	atomic_store(&segment->reader_polls, weft_shm_polls(link->shm));
 	weft_shm_probe(link);
 	tell_of_pool(link);
 	weft_shm_link_schedule(link);

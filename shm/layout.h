@@ -89,6 +89,7 @@ struct weft_shm_segment {
 	_Atomic uint32_t armed; /* The reader sets it; the owner clears it and rings. */
 	/* The serial of the reader's link. Whichever side pairs the two links first sets it. */
 	_Atomic uint64_t partner;
+	_Atomic uint32_t reader_polls; /* It finds a cell even if nobody rings. */
 
 	WEFT_SHM_APART _Atomic uint64_t consumed; /* The reader's: payload bytes << 32 | cells. */
 	WEFT_SHM_APART _Atomic uint32_t

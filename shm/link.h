@@ -42,6 +42,7 @@ struct weft_shm {
 	struct weft_list cold[WEFT_SHM_BELL_GROUPS];
 	unsigned next_group;
 	unsigned patrols;
+	uint64_t cooled;   /* The groups in which links have been armed since the last patrol. */
 	bool bell_suspect; /* A peer that broke the protocol may still have it mapped. */
 	struct weft_alarm bell_review;
 	struct weft_shm_commons *commons;

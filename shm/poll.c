@@ -15,6 +15,8 @@
 /* With more links, departures share a review of the bell, which waits this long for each link. */
 #define LINKS_REVIEWED_AT_ONCE 64
 #define REVIEW_DELAY_PER_LINK (WEFT_MS / 10)
+/* With the setting `polling`, a cell can come unannounced just as its link is armed. */
+#define POLLING_SLEEP_MAX WEFT_MS
 
 static struct weft_shm *shm_of_source(struct weft_source *source)
 {
@@ -62,6 +64,8 @@ static bool cool(struct weft_shm_link *link)
 			atomic_store_explicit(&link->in->armed, 0, memory_order_relaxed);
 		return false;
 	}
+	if (weft_shm_polls(link->shm))
+		link->shm->cooled |= UINT64_C(1) << link->group;
 	link->hot = false;
 	weft_list_move(&link->shm->cold[link->group], &link->in_set);
 	return true;
@@ -87,7 +91,8 @@ static void heat_callers(struct weft_shm *shm, uint64_t rung)
 		weft_list_each (node, &shm->cold[__builtin_ctzll(rung)]) {
 			struct weft_shm_link *link = link_in_set(node);
 
-			if (link->in && !atomic_load(&link->in->armed))
+			if (link->in && (!atomic_load(&link->in->armed) ||
+					 (weft_shm_polls(shm) && weft_shm_has_cell_to_read(link))))
 				heat(link);
 		}
 	}
@@ -117,8 +122,11 @@ static WEFT_NOINLINE void answer_bell(struct weft_shm *shm)
 /* Any peer can clear another's bit in the bell, so check each group in turn even without it. */
 static WEFT_NOINLINE int patrol(struct weft_shm *shm)
 {
-	heat_callers(shm, shm->bell_suspect ? UINT64_MAX
-					    : UINT64_C(1) << shm->patrols++ % WEFT_SHM_BELL_GROUPS);
+	heat_callers(shm, shm->bell_suspect
+				  ? UINT64_MAX
+				  : shm->cooled | UINT64_C(1)
+							  << shm->patrols++ % WEFT_SHM_BELL_GROUPS);
+	shm->cooled = 0;
 	return 0;
 }
 
@@ -327,8 +335,8 @@ static WEFT_NOINLINE int poll_all(struct weft_shm *shm)
 	weft_list_each (node, &shm->hot)
 		work += poll_link(link_in_set(node));
 	if (unlikely(++shm->polls % POLLS_PER_SWEEP == 0)) {
-		cool_idle_links(shm);
 		patrol(shm);
+		cool_idle_links(shm);
 	}
 	return work;
 }
@@ -359,6 +367,8 @@ static bool shm_arm(struct weft_source *source)
 	weft_list_each (node, &shm->hot)
 		if (!cool(link_in_set(node)))
 			return false;
+	if (weft_shm_polls(shm) && !shm->bell_review.place)
+		weft_alarm_start(&shm->reactor->scheduler, &shm->bell_review, POLLING_SLEEP_MAX);
 	/* See weft_shm_ring_bell() for the other half. */
 	atomic_store(&shm->bell->sleeping, 1);
 	return !atomic_load(&shm->bell->rung);

@@ -33,6 +33,11 @@ static inline void weft_shm_tell_access_ended(struct weft_shm_link *link)
 	weft_shm_notify(link, WEFT_SHM_WANTS_NEWS);
 }
 
+static inline bool weft_shm_polls(const struct weft_shm *shm)
+{
+	return shm->transport.endpoint->settings.polling;
+}
+
 /* Learns how far the reader has come. Returns false if the link is ending. */
 bool weft_shm_refresh(struct weft_shm_link *link);
 /* Sees to it that the link is resumed once the reader has come further. */
@@ -78,7 +83,8 @@ WEFT_INLINE void weft_shm_publish(struct weft_shm_link *link, uint8_t kind, uint
 	if (unlikely(head % WEFT_SHM_OWN_CELLS == 0) && link->shm->tuning.owns_cells)
 		weft_shm_own_cells(link, head + WEFT_SHM_OWN_CELLS);
 	/* An exchange on the word would do, but it takes half as long again. */
-	weft_store_load_fence();
+	if (!atomic_load_explicit(&out->reader_polls, memory_order_relaxed))
+		weft_store_load_fence();
 	weft_shm_notify(link, WEFT_SHM_WANTS_NEWS);
 }
 

@@ -63,10 +63,12 @@ int endpoint_open(void)
 	char *all;
 
 	/*
-	 * MPI has no way to refuse a request for now, and lets a large send wait for its receive.
-	 * io_uring's completions wait for the thread that asked for them, which may be away.
+	 * MPI polls, has no way to refuse a request for now, and lets a large send wait for its
+	 * receive. io_uring's completions wait for the thread that asked for them, which may be
+	 * away.
 	 */
-	if (asprintf(&all, "%s%s%s%s", unless_set("WEFT_SEND_QUEUE", "send_queue=1M;"),
+	if (asprintf(&all, "%s%s%s%s%s", unless_set("WEFT_POLLING", "polling=on;"),
+		     unless_set("WEFT_SEND_QUEUE", "send_queue=1M;"),
 		     unless_set("WEFT_RECV_QUEUE", "recv_queue=16M;"),
 		     unless_set("WEFT_BUFFER_AFTER", "buffer_after=never;"),
 		     opal_using_threads() ? unless_set("WEFT_BACKEND", "backend=epoll;") : "") < 0)

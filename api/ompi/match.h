@@ -39,7 +39,7 @@ struct pattern {
 };
 
 INLINE struct pattern pattern_for(const ompi_communicator_t *comm, weft_peer_id peer, int source,
- int tag)
+				  int tag)
 {
 	bool any_source = source == MPI_ANY_SOURCE, any_tag = tag == MPI_ANY_TAG;
 
@@ -52,7 +52,9 @@ INLINE struct pattern pattern_for(const ompi_communicator_t *comm, weft_peer_id 
 
 INLINE struct pattern pattern_of(ompi_communicator_t *comm, int source, int tag)
 {
-	return pattern_for(comm, source == MPI_ANY_SOURCE ? WEFT_PEER_ANY : peer_of(comm, source).id, source, tag);
+	return pattern_for(comm,
+			   source == MPI_ANY_SOURCE ? WEFT_PEER_ANY : peer_of(comm, source).id,
+			   source, tag);
 }
 
 /* Sets all but the error. */

@@ -119,7 +119,7 @@ FLATTEN int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int sou
 	request->base.req_mpi_object.comm = comm;
 	*out = &request->base;
 	if (unlikely(weft_recv(endpoint, pattern.peer, start_of(data), length_of(data), pattern.tag,
-			    pattern.ignore, request)))
+			       pattern.ignore, request)))
 		start(request, data, source, tag);
 	return OMPI_SUCCESS;
 }

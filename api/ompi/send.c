@@ -107,7 +107,7 @@ static NOINLINE int send_by_request(ompi_communicator_t *comm, struct send send,
 }
 
 FLATTEN int pml_send(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
-	     mca_pml_base_send_mode_t mode, ompi_communicator_t *comm)
+		     mca_pml_base_send_mode_t mode, ompi_communicator_t *comm)
 {
 	struct send send = send_of(buffer, count, type, rank, tag, mode, comm);
 
@@ -115,7 +115,8 @@ FLATTEN int pml_send(const void *buffer, size_t count, ompi_datatype_t *type, in
 }
 
 FLATTEN int pml_isend(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
-	      mca_pml_base_send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **out)
+		      mca_pml_base_send_mode_t mode, ompi_communicator_t *comm,
+		      ompi_request_t **out)
 {
 	struct send send = send_of(buffer, count, type, rank, tag, mode, comm);
 

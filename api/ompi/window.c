@@ -101,8 +101,8 @@ static int use_local_keys(struct window *window)
 
 		/* Without a pointer, every access is weft's. */
 		enter();
-		weft_region_map(endpoint, peer, ranges[1].key,
-				(void **)&target->memory, &target->mapping);
+		weft_region_map(endpoint, peer, ranges[1].key, (void **)&target->memory,
+				&target->mapping);
 		leave();
 	}
 	int barrier = comm->c_coll->coll_barrier(comm, comm->c_coll->coll_barrier_module);
@@ -118,8 +118,8 @@ static void destroy(struct window *window)
 	}
 	if (window->own.memory.length)
 		deregister_range(window->own.memory);
-	for (int rank = 0; window->comm && rank < ompi_comm_size(window->comm); rank++)
-	{	free(window->targets[rank].attachments);
+	for (int rank = 0; window->comm && rank < ompi_comm_size(window->comm); rank++) {
+		free(window->targets[rank].attachments);
 		POST(weft_region_unmap(endpoint, window->targets[rank].mapping));
 	}
 	if (window->comm)

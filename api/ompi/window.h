@@ -63,7 +63,7 @@ struct target {
 	uint8_t hold;
 	bool is_used;
 	struct attachments *attachments; /* Our copy, or NULL. */
-	char *memory; /* In our address space, or NULL. */
+	char *memory;                    /* In our address space, or NULL. */
 	struct weft_mapping *mapping;
 };
 

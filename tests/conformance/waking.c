@@ -258,7 +258,7 @@ RANKS_TEST(a_message_just_before_preparing_to_sleep_forbids_sleep)
 }
 
 /* With no spinning, each message races with its receiver's falling asleep. */
-RANKS_TEST(no_wake_up_is_lost_in_a_race, .settings = "spin=0")
+static void race_with_sleep(struct rank *me)
 {
 	uint64_t random = test_seed() + (uint64_t)me->id, word;
 
@@ -272,6 +272,16 @@ RANKS_TEST(no_wake_up_is_lost_in_a_race, .settings = "spin=0")
 			continue;
 		check_ok(weft_send_wait(me->endpoint, me->other, &round, 8, 0, -1));
 	}
+}
+
+RANKS_TEST(no_wake_up_is_lost_in_a_race, .settings = "spin=0")
+{
+	race_with_sleep(me);
+}
+
+RANKS_TEST(a_polling_endpoint_that_sleeps_misses_no_message, .settings = "spin=0; polling=on")
+{
+	race_with_sleep(me);
 }
 
 RANKS_TEST(links_that_have_gone_cold_are_heard_again, .ranks = 5)

@@ -69,6 +69,7 @@ TEST(shared_memory_keeps_its_layout_and_numbers)
 	check_field(weft_shm_segment, reader_has_pool, 1179672, 4);
 	check_field(weft_shm_segment, armed, 1179676, 4);
 	check_field(weft_shm_segment, partner, 1179680, 8);
+	check_field(weft_shm_segment, reader_polls, 1179688, 4);
 	check_field(weft_shm_segment, consumed, 1179776, 8);
 	check_field(weft_shm_segment, accesses_ended, 1179904, 4);
 	check_field(weft_shm_segment, cells, 1180032, 32768);
