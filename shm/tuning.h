@@ -19,7 +19,7 @@ static inline struct weft_shm_tuning weft_shm_tune(const struct weft_settings *s
 #ifdef __x86_64__
 	/* Its shared cache is far quicker with a line than the core that read it last. */
 	if (__builtin_cpu_is("amd"))
-		tuning = (struct weft_shm_tuning){4 * WEFT_MIB, 128 * WEFT_KIB, 4 * WEFT_KIB, true};
+		tuning = (struct weft_shm_tuning){3 * WEFT_MIB, 128 * WEFT_KIB, 4 * WEFT_KIB, true};
 #endif
 	if (settings->push_max != WEFT_PUSH_MAX_AUTO)
 		tuning.push_max = settings->push_max;

@@ -4,6 +4,7 @@ suites += {
   'shm/ipc': {},
   'shm/mapped': {},
   'shm/ordinary_memory': {},
+  'shm/polling': {'includes': private_includes},
   'shm/pool': {},
   'shm/push': {},
   'shm/reconnect': {},
