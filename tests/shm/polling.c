@@ -4,11 +4,15 @@
 
 #define POLLING_TEST(name) RANKS_TEST(name, .settings = "polling=on")
 
+static struct weft_shm_link *link_of(struct rank *me)
+{
+	return weft_shm_link_of(weft_peer_lookup(&me->endpoint->peers, me->other)->open);
+}
+
 /* The race is too narrow to meet by chance, so this hides `armed` from the send. */
 static void send_unannounced(struct rank *me)
 {
-	struct weft_peer *peer = weft_peer_lookup(&me->endpoint->peers, me->other);
-	struct weft_shm_segment *out = weft_shm_link_of(peer->open)->out;
+	struct weft_shm_segment *out = link_of(me)->out;
 	uint32_t armed;
 
 	check(out->reader_polls);
@@ -24,22 +28,21 @@ static void send_unannounced(struct rank *me)
 	continue_rank(me, 0);
 }
 
-static void connect_and_arm(struct rank *me)
+static void get_connected(struct rank *me)
 {
 	if (me->id)
 		send_pattern(me, me->other, 8, 0);
 	else
 		receive_pattern(me, me->other, 8, 0);
 	barrier(me);
-	for (int timeout = 0; !me->id && !timeout; pump(me, 0))
-		check_ok(weft_reactor_prepare_sleep(me->reactor, &timeout));
+	barrier_without_progress(me);
 }
 
 POLLING_TEST(a_sleep_ends_for_an_unannounced_cell)
 {
 	uint64_t word;
 
-	connect_and_arm(me);
+	get_connected(me);
 	if (me->id)
 		send_unannounced(me);
 	else
@@ -49,10 +52,13 @@ POLLING_TEST(a_sleep_ends_for_an_unannounced_cell)
 
 POLLING_TEST(polls_find_an_unannounced_cell)
 {
-	connect_and_arm(me);
-	/* This outlasts the alarm that was set for the sleep. */
-	for (int turn = 0; !me->id && turn < 200000; turn++)
-		pump(me, 0);
+	get_connected(me);
+	for (int timeout; !me->id && link_of(me)->hot;) {
+		check_ok(weft_reactor_prepare_sleep(me->reactor, &timeout));
+		do
+			pump(me, 0);
+		while (link_of(me)->shm->bell_review.place);
+	}
 	barrier_without_progress(me);
 	if (me->id)
 		send_unannounced(me);
