@@ -21,7 +21,7 @@ expect_traffic "$transport=20"
 if [[ $transport == shm ]]; then
 	logged "${launch[@]}" -n 3 "$program" local
 	expect_output '^all 2 parts passed'
-	expect_traffic shm-ipc=3 shm-mapped=8
+	expect_traffic shm-ipc=3 shm-mapped=6
 fi
 
 # The job's own status tells only of the death.

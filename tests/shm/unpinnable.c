@@ -21,7 +21,8 @@ RANKS_TEST(messages_go_from_and_to_it, .settings = "push_max=0")
 		       : post_send(me, &op, msg, buffer, SIZE);
 		check_ok(await(me, &op));
 		check(has_pattern(buffer, SIZE, owners));
-		if (owners & 1)
+		/* Otherwise its owner may happen to copy every slice, which needs no pinning. */
+		if (owners == 3)
 			check_text(op.done.protocol, "shm-sar");
 	}
 	check(!me->id || strstr(info_of(me, me->other).reasons, "single copy"));
