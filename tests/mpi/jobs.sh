@@ -101,7 +101,7 @@ check_further() {
 	local transport=$1
 	shift
 	WEFT_TRANSPORTS=$transport logged "$@" further
-	expect_output '^all 6 parts passed'
+	expect_output '^all 7 parts passed'
 	expect_traffic "$transport=3000" rma=10000
 	WEFT_TRANSPORTS=$transport logged "$@" threads threads_on_a_window
 	expect_output '^all 2 parts passed'

@@ -40,6 +40,7 @@ void check_alloc_mem(void);
 /* modes.c */
 void check_modes(void);
 void check_persistent(void);
+void check_waits(void);
 
 /* datatypes.c */
 void check_datatypes(void);

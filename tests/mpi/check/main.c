@@ -21,6 +21,7 @@ static const struct {
 	{"collectives", "basic", check_collectives},
 	{"windows", "basic", check_windows},
 	{"dynamic", "basic", check_dynamic},
+	{"waits", "further", check_waits},
 	{"modes", "further", check_modes},
 	{"persistent", "further", check_persistent},
 	{"datatypes", "further", check_datatypes},

@@ -167,3 +167,41 @@ void check_persistent(void)
 	cancel_and_restart();
 	free_while_active();
 }
+
+/* Requests of every kind in one array, first without an error and then with one behind them. */
+void check_waits(void)
+{
+	MPI_Comm comm = returning_errors(WORLD);
+	int in[3], pair[2] = {rank, rank};
+	MPI_Request requests[6] = {MPI_REQUEST_NULL}, kept;
+	MPI_Status statuses[6];
+
+	MPI_Recv_init(&in[0], 1, MPI_INT, left, 1, comm, &kept);
+	MPI_Start(&kept);
+	requests[0] = kept;
+	MPI_Isend(&rank, 1, MPI_INT, right, 1, comm, &requests[1]);
+	MPI_Irecv(&in[1], 1, MPI_INT, left, 2, comm, &requests[2]);
+	requests[3] = MPI_REQUEST_NULL;
+	MPI_Ibarrier(comm, &requests[4]);
+	MPI_Issend(&rank, 1, MPI_INT, right, 2, comm, &requests[5]);
+	check(!MPI_Waitall(6, requests, statuses) && in[0] == left && in[1] == left);
+	check(statuses[0].MPI_TAG == 1 && statuses[2].MPI_TAG == 2 &&
+	      statuses[3].MPI_TAG == MPI_ANY_TAG);
+	for (int i = 0; i < 6; i++)
+		check(requests[i] == (i ? MPI_REQUEST_NULL : kept));
+	check(!MPI_Wait(&kept, statuses) && statuses[0].MPI_TAG == MPI_ANY_TAG);
+	MPI_Request_free(&kept);
+
+	/* The second has no message yet, and must not hide the error of the third. */
+	for (int tag = 0; tag < 3; tag++)
+		MPI_Irecv(&in[tag], 1, MPI_INT, left, tag, comm, &requests[tag]);
+	MPI_Send(pair, 1, MPI_INT, right, 0, comm);
+	MPI_Send(pair, 2, MPI_INT, right, 2, comm);
+	check(class_of(MPI_Waitall(3, requests, statuses)) != MPI_SUCCESS);
+	check(!statuses[0].MPI_ERROR && statuses[1].MPI_ERROR == MPI_ERR_PENDING &&
+	      class_of(statuses[2].MPI_ERROR) == MPI_ERR_TRUNCATE);
+	MPI_Barrier(comm);
+	MPI_Send(pair, 1, MPI_INT, right, 1, comm);
+	check(!MPI_Wait(&requests[1], MPI_STATUS_IGNORE) && in[1] == left);
+	MPI_Comm_free(&comm);
+}
