@@ -90,6 +90,7 @@ int weft_region_deregister(struct weft_endpoint *endpoint, uint64_t key, weft_ca
 int weft_region_map(struct weft_endpoint *endpoint, weft_peer_id peer, uint64_t key, void **start,
 		    struct weft_mapping **mapping)
 {
+	struct weft_peer *owner;
 	struct weft_view view;
 
 	WEFT_REQUIRE(endpoint);
@@ -99,7 +100,8 @@ int weft_region_map(struct weft_endpoint *endpoint, weft_peer_id peer, uint64_t 
 
 	if (err)
 		return err;
-	if (!(err = weft_rma_map(weft_peer_lookup(&endpoint->peers, peer), key, &view))) {
+	err = weft_peer_resolve(endpoint, peer, &owner);
+	if (!err && !(err = weft_rma_map(owner, key, &view))) {
 		*start = view.start;
 		*mapping = (struct weft_mapping *)view.mapping;
 	}

@@ -72,6 +72,7 @@ struct weft_mapping;
  * Get a pointer to a local peer's region of weft_mem_alloc() memory, for plain loads and stores.
  * weft does not see those: the program orders them, and ends them before the peer deregisters.
  * The pointer is safe until weft_region_unmap() or the endpoint's close, even if the peer dies.
+ * An id that is unknown, or whose peer is gone, fails as a send would.
  *
  * @param start Gets the address of the region's first byte.
  * @retval -EAGAIN The key is not known yet. Complete any access with it first.

@@ -78,6 +78,12 @@ static void connect(struct weft_peer *peer)
 	connect_from(peer, is_self ? WEFT_TRANSPORT_SELF : WEFT_TRANSPORT_SELF + 1);
 }
 
+int weft_peer_fail_gone(const struct weft_peer *peer)
+{
+	return weft_fail(peer->status, "the peer is gone: %s%s%s", weft_status_text(peer->status),
+			 peer->reasons ? "; " : "", peer->reasons ? peer->reasons : "");
+}
+
 int weft_peer_want_slow(struct weft_peer *peer)
 {
 	/* Binds an implicit peer that has been inserted since. */
@@ -88,9 +94,7 @@ int weft_peer_want_slow(struct weft_peer *peer)
 	    peer->status == -ECONNABORTED)
 		peer->wanted = true;
 	else if (peer->phase == WEFT_PHASE_LEAVING || peer->phase == WEFT_PHASE_GONE)
-		return weft_fail(peer->status, "the peer is gone: %s%s%s",
-				 weft_status_text(peer->status), peer->reasons ? "; " : "",
-				 peer->reasons ? peer->reasons : "");
+		return weft_peer_fail_gone(peer);
 	return 0;
 }
 

@@ -181,6 +181,7 @@ void weft_peer_retain(struct weft_peer *peer);
 /* core/connection.c */
 
 int weft_peer_want_slow(struct weft_peer *peer);
+int weft_peer_fail_gone(const struct weft_peer *peer);
 
 /* Would a frame of the core's own reach it? */
 static inline bool weft_peer_can_answer(const struct weft_peer *peer)

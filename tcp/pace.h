@@ -26,13 +26,21 @@ static inline bool weft_tcp_pace_may_wait(struct weft_tcp_pace *pace)
 	return pace->balance >= WEFT_TCP_PACE_TRUSTED;
 }
 
+/* The program has called again, to post or for a turn. */
+static inline void weft_tcp_pace_charge(struct weft_tcp_pace *pace, uint64_t now)
+{
+	int64_t away = (int64_t)(now - pace->last_post), stride = (int64_t)weft_ticks_stride();
+
+	if (away >= stride && pace->burst)
+		pace->balance -= away / stride;
+}
+
 static inline void weft_tcp_pace_turn(struct weft_tcp_pace *pace)
 {
 	if (!pace->burst)
 		return;
-	int64_t away = (int64_t)(weft_ticks() - pace->last_post) / (int64_t)weft_ticks_stride();
-
-	pace->balance += pace->burst - away;
+	weft_tcp_pace_charge(pace, weft_ticks());
+	pace->balance += pace->burst;
 	pace->burst = 0;
 	if (pace->balance > WEFT_TCP_PACE_SAVINGS_MAX)
 		pace->balance = WEFT_TCP_PACE_SAVINGS_MAX;

@@ -207,6 +207,14 @@ static void write_small_frames(struct weft_tcp_link *link)
 		write_queued(link);
 }
 
+/* For a post, after which no turn may come for long. */
+static void write_whole_queue(struct weft_tcp_link *link)
+{
+	do
+		write_small_frames(link);
+	while (!weft_list_empty(&link->queue) && can_write(link));
+}
+
 void weft_tcp_write(struct weft_tcp_link *link)
 {
 	write_small_frames(link);
@@ -246,12 +254,13 @@ bool weft_tcp_post(struct weft_link *base, struct weft_op *op)
 
 	if (base->status)
 		return false;
+	weft_tcp_pace_charge(&link->tcp->pace, now);
 	bool waits = (op->flags & WEFT_MORE) ||
 		     (now - link->last_post < weft_ticks_stride() && may_wait(link, op));
 
 	enqueue(link, op);
 	if (!waits || link->queued_bytes >= WEFT_TCP_BATCH_SIZE) {
-		write_small_frames(link);
+		write_whole_queue(link);
 		now = weft_ticks();
 	}
 	link->last_post = link->tcp->pace.last_post = now;
@@ -292,7 +301,7 @@ bool weft_tcp_inject(struct weft_link *base, const struct weft_header *header,
 	struct weft_tcp_link *link = weft_tcp_link_of(base);
 	struct weft_tcp_head head = head_of(header);
 
-	write_small_frames(link);
+	write_whole_queue(link);
 	if (link->base.status || !can_write(link) || !weft_list_empty(&link->queue))
 		return false;
 	size_t size = pack(link->tcp->out, &head, payload);

@@ -223,7 +223,7 @@ int ofi_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fi
 	ofi_enter(endpoint->domain);
 	endpoint->domain->children++;
 	/* Open MPI 5.0.10 opens its endpoint for windows in a domain that had other hints. */
-	if (info->domain_attr)
+	if (info->domain_attr && LIST_EMPTY(&endpoint->domain->regions))
 		endpoint->domain->mr_mode |= info->domain_attr->mr_mode & OFI_MR_MODES;
 	ofi_leave(endpoint->domain, 0);
 	*out = &endpoint->fid;

@@ -7,6 +7,8 @@
 #define RUNS 32
 /* Longer copies are weft's, which counts them and makes them in slices. */
 #define MAPPED_MAX 4096
+/* Each piece takes some hundred bytes until it has finished. */
+#define UNFINISHED_MAX 4096
 
 /* Does an epoch allow an access now? */
 INLINE bool is_open(const struct window *window, int rank)
@@ -104,6 +106,19 @@ static void consume(struct iovec *run, size_t length)
 	run->iov_len -= length;
 }
 
+static void await_room(const struct access *access)
+{
+	const struct target *target = &access->window->targets[access->rank];
+
+	for (unsigned polls = 0;; progress_in_wait(&polls)) {
+		struct weft_counter finished = weft_counter_read(&target->finished);
+
+		if (__atomic_load_n(&target->posted, __ATOMIC_ACQUIRE) <
+		    finished.done + finished.failed + UNFINISHED_MAX)
+			return;
+	}
+}
+
 int each_piece(const struct access *access, struct data ours,
 	       int (*visit)(const struct access *access, struct piece piece, const void *context),
 	       const void *context)
@@ -124,6 +139,7 @@ int each_piece(const struct access *access, struct data ours,
 		size_t length = MIN(left, MIN(here->iov_len, there->iov_len));
 
 		left -= length;
+		await_room(access);
 		error = visit(
 			access,
 			(struct piece){here->iov_base, (uintptr_t)there->iov_base, length, !left},

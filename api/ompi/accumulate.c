@@ -148,7 +148,7 @@ static int apply_to_arrays(const struct access *access, struct accumulate job, b
 /* Goes through arrays of elements, and blocks. */
 static int apply_slowly(struct access access, const struct accumulate *job, bool is_atomic)
 {
-	size_t count = length_of(access.theirs) / job->element->super.size;
+	size_t count = length_of(leading_side(job)) / job->element->super.size;
 	size_t extent = job->element->super.ub - job->element->super.lb;
 	struct accumulate arrays = {{calloc(count, extent), count, job->element},
 				    {calloc(count, extent), count, job->element},
@@ -172,14 +172,18 @@ static int apply_slowly(struct access access, const struct accumulate *job, bool
 static int apply(const struct access *access, struct accumulate job)
 {
 	ompi_datatype_t *type = access->theirs.type;
+	size_t room = length_of(access->theirs);
 
-	if (!length_of(access->theirs) || (job.op == MPI_NO_OP && !job.result.type))
+	if (!room || (!job.result.type && (job.op == MPI_NO_OP || !length_of(job.operand))))
 		return MPI_SUCCESS;
 	job.element = ompi_datatype_is_predefined(type)
 			      ? type
 			      : ompi_datatype_get_single_predefined_type_from_args(type);
-	if (!job.element || length_of(leading_side(&job)) != length_of(access->theirs) ||
-	    (job.result.type && length_of(job.result) < length_of(access->theirs)))
+	size_t length = length_of(leading_side(&job));
+
+	/* As in a put, the origin may be the shorter, unless something is fetched. */
+	if (!job.element || length > room ||
+	    (job.result.type && (length < room || length_of(job.result) < room)))
 		return MPI_ERR_TYPE;
 	bool is_atomic = takes_atomics(access, job.element);
 

@@ -105,19 +105,15 @@ struct mca_pml_comm_t {
 	struct peer peers[]; /* By rank in the remote group. */
 };
 
-/* Peers that have died or could not be reached. */
-extern unsigned losses;
+/* For a rank that has published no address. weft refuses it. */
+#define NO_PEER (WEFT_PEER_IMPLICIT - 1)
 
 int peers_open(void);
 void peers_close(void);
-void on_peer(struct weft_endpoint *on, weft_peer_id id, enum weft_peer_event event, int status,
-	     void *context);
 int add_comm(ompi_communicator_t *comm);
 int del_comm(ompi_communicator_t *comm);
-/* A rank that has published no address gets an id that weft refuses. */
 struct peer look_up_peer(ompi_communicator_t *comm, int rank);
-/* Has a rank of the remote group been lost? The caller does not hold the lock. */
-bool look_for_lost_rank(ompi_communicator_t *comm);
+void describe_peer(weft_peer_id id, char *name, size_t size);
 
 INLINE struct peer peer_of(ompi_communicator_t *comm, int rank)
 {
@@ -126,6 +122,18 @@ INLINE struct peer peer_of(ompi_communicator_t *comm, int rank)
 	__atomic_load(&comm->c_pml_comm->peers[rank], &peer, __ATOMIC_ACQUIRE);
 	return likely(peer.place) ? peer : look_up_peer(comm, rank);
 }
+
+/* losses.c */
+
+/* Grows when a peer has died or could not be reached. */
+extern unsigned losses;
+
+void losses_open(void);
+void losses_close(void);
+void on_peer(struct weft_endpoint *on, weft_peer_id id, enum weft_peer_event event, int status,
+	     void *context);
+/* Has a rank of the remote group been lost? The caller does not hold the lock. */
+bool look_for_lost_rank(ompi_communicator_t *comm);
 
 INLINE bool has_lost_rank(ompi_communicator_t *comm)
 {

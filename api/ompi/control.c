@@ -66,8 +66,11 @@ int acquire(struct window *window, int rank, size_t word, enum hold hold)
 
 	while (!error && (writes ? before : before & WRITER)) {
 		/* It may have died with the lock. */
-		if (has_lost_rank(window->comm))
+		if (has_lost_rank(window->comm)) {
+			if (!writes)
+				release(window, rank, word, hold);
 			return ERR_RANK_GONE;
+		}
 		opal_progress();
 		error = change(window, rank, word, writes, writes ? WRITER : 0, &before);
 	}

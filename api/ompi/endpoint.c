@@ -79,8 +79,10 @@ int endpoint_open(void)
 	if (!err)
 		err = weft_endpoint_open(reactor, &(struct weft_endpoint_opts){.on_peer = on_peer},
 					 &endpoint);
-	if (!err)
+	if (!err) {
+		losses_open();
 		return OMPI_SUCCESS;
+	}
 	complain("%s", weft_last_error());
 	endpoint_close();
 	return OMPI_ERROR;
@@ -89,6 +91,7 @@ int endpoint_open(void)
 void endpoint_close(void)
 {
 	weft_reactor_close(reactor);
+	losses_close();
 	reactor = NULL;
 	endpoint = NULL;
 }
@@ -110,7 +113,7 @@ int progress(void)
 	for (int i = 0; i < count; i++)
 		take_completion(&done[i]);
 	if (has_new_losses)
-		fail_wildcards();
+		fail_reliant_requests();
 	if (count > 0)
 		return count;
 	weft_yield();

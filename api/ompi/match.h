@@ -10,6 +10,8 @@
 #define CONTEXT_SHIFT 44
 /* Above it is the sign. Open MPI's own tags are negative, and MPI_ANY_TAG leaves them alone. */
 #define TAG_MAX ((1 << 23) - 1)
+#define TAG_SIGN (1 << 23)
+#define TAG_FOLD (1U << 21)
 
 INLINE uint64_t context_bits(uint32_t context)
 {
@@ -21,9 +23,19 @@ INLINE uint64_t rank_bits(int rank)
 	return (uint64_t)rank << RANK_SHIFT;
 }
 
+/*
+ * Blocking collectives have tags just below 0. Those of nonblocking ones count down from there to
+ * -2^30, where the neighbourhood collectives' begin. Folding keeps the three kinds apart.
+ */
 INLINE uint64_t tag_bits(int tag)
 {
-	return (uint32_t)(tag & TAG_MAX) | (uint32_t)(tag < 0) << 23;
+	uint32_t depth = -(uint32_t)tag;
+
+	if (likely(tag >= 0))
+		return tag & TAG_MAX;
+	if (unlikely(depth >= TAG_FOLD))
+		depth = depth % TAG_FOLD + (depth < (1U << 30) - 1024 ? TAG_FOLD : 2 * TAG_FOLD);
+	return TAG_SIGN | (-depth & TAG_MAX);
 }
 
 INLINE uint64_t send_tag(const ompi_communicator_t *comm, int tag)

@@ -53,6 +53,7 @@ ompi_library = shared_module(
   'dynamic.c',
   'endpoint.c',
   'flush.c',
+  'losses.c',
   'mpool.c',
   'packer.c',
   'passive.c',

@@ -2,6 +2,7 @@
 #include "request.h"
 
 #include <opal/datatype/opal_convertor.h>
+#include <opal/datatype/opal_datatype_internal.h>
 #include <sys/param.h>
 
 struct packer {
@@ -60,6 +61,35 @@ static void unpack(struct weft_packer *base, size_t offset, const void *from, si
 	opal_convertor_unpack(convertor, &iov, &count, &length);
 }
 
+/*
+ * Open MPI overruns a buffer of its own if a piece ends inside an element of 32 bytes. So each
+ * piece is filled up to whole elements with what the receive's buffer has there.
+ */
+static void unpack_whole_elements(struct weft_packer *base, size_t offset, const void *start,
+				  size_t length)
+{
+	struct packer *packer = (struct packer *)base;
+	struct data data = {packer->convertor.pBaseBuf, packer->convertor.count, packer->type};
+	opal_convertor_t reader;
+	char elements[4096];
+
+	prepare_convertor(&reader, data, true);
+	for (const char *from = start; length;) {
+		size_t first = offset;
+
+		opal_convertor_set_position(&reader, &first);
+		size_t size = pack_some(&reader, elements, sizeof(elements));
+		size_t done = MIN(length, first + size - offset);
+
+		memcpy(elements + (offset - first), from, done);
+		unpack(base, first, elements, size);
+		from += done;
+		offset += done;
+		length -= done;
+	}
+	OBJ_DESTRUCT(&reader);
+}
+
 void prepare_convertor(opal_convertor_t *convertor, struct data data, bool sending)
 {
 	OBJ_CONSTRUCT(convertor, opal_convertor_t);
@@ -75,7 +105,9 @@ int attach_packer(struct request *request, struct data data, bool sending, struc
 
 	if (!packer)
 		return -ENOMEM;
-	packer->base = (struct weft_packer){pack, unpack};
+	bool is_wide = data.type->super.bdt_used & 1U << OPAL_DATATYPE_LONG_DOUBLE_COMPLEX;
+
+	packer->base = (struct weft_packer){pack, is_wide ? unpack_whole_elements : unpack};
 	packer->type = data.type;
 	packer->carried = 0;
 	OMPI_DATATYPE_RETAIN(data.type);

@@ -11,9 +11,7 @@
 #endif
 
 #define ADDRESS_KEY "weft.address"
-#define NO_PEER (WEFT_PEER_IMPLICIT - 1)
 
-unsigned losses;
 /* Peer ids by process name, since asking PMIx again for each new communicator is slow. */
 static opal_hash_table_t ids;
 
@@ -102,7 +100,7 @@ struct peer look_up_peer(ompi_communicator_t *comm, int rank)
 	return peer;
 }
 
-static void describe(weft_peer_id id, char *name, size_t size)
+void describe_peer(weft_peer_id id, char *name, size_t size)
 {
 	uint64_t key;
 	void *known;
@@ -114,49 +112,4 @@ static void describe(weft_peer_id id, char *name, size_t size)
 			snprintf(name, size, "rank %u%s", (unsigned)key,
 				 key >> 32 == OPAL_PROC_MY_NAME.jobid ? "" : " of another job");
 	}
-}
-
-void on_peer(struct weft_endpoint *on, weft_peer_id id, enum weft_peer_event event, int status,
-	     void *context)
-{
-	struct weft_peer_info info = {0};
-	char name[64];
-
-	(void)context;
-	if (event != WEFT_PEER_LOST)
-		return;
-	describe(id, name, sizeof(name));
-	weft_peer_query(on, id, &info);
-	complain("%s is lost: %s%s%s", name, weft_strerror(status), *info.reasons ? "; " : "",
-		 info.reasons);
-	__atomic_store_n(&losses, losses + 1, __ATOMIC_RELAXED);
-}
-
-static bool is_lost(weft_peer_id id)
-{
-	struct weft_peer_info info;
-
-	return POST(weft_peer_query(endpoint, id, &info)) ||
-	       (info.state == WEFT_PEER_GONE && info.status != -ESHUTDOWN);
-}
-
-/* A lost peer may have been an implicit one, which only its address ties to a rank. */
-bool look_for_lost_rank(ompi_communicator_t *comm)
-{
-	struct mca_pml_comm_t *state = comm->c_pml_comm;
-
-	enter();
-	unsigned now = losses;
-	bool found = state->has_lost_rank, is_current = found || state->losses_seen == now;
-
-	leave();
-	if (is_current)
-		return found;
-	for (int rank = 0; !found && rank < comm->c_remote_group->grp_proc_count; rank++)
-		found = is_lost(peer_of(comm, rank).id);
-	enter();
-	state->losses_seen = now;
-	state->has_lost_rank |= found;
-	leave();
-	return found;
 }

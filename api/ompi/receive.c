@@ -1,48 +1,5 @@
-/* Receives. weft fails those that name a lost rank; those from any source are failed here. */
+/* Receives. */
 #include "request.h"
-
-static LIST_HEAD(, request) wildcards;
-
-void unlist_wildcard(struct request *request)
-{
-	enter();
-	LIST_REMOVE(request, in_wildcards);
-	leave();
-}
-
-/* Finds one whose communicator is not known to be whole, and cancels those whose is not. */
-static ompi_communicator_t *doom_wildcards(void)
-{
-	struct request *request;
-
-	LIST_FOREACH (request, &wildcards, in_wildcards) {
-		ompi_communicator_t *comm = request->base.req_mpi_object.comm;
-
-		if (!comm->c_pml_comm->has_lost_rank && comm->c_pml_comm->losses_seen != losses) {
-			OBJ_RETAIN(comm);
-			return comm;
-		}
-		if (comm->c_pml_comm->has_lost_rank) {
-			request->doomed = true;
-			weft_cancel(endpoint, request, WEFT_UNSTARTED);
-		}
-	}
-	return NULL;
-}
-
-void fail_wildcards(void)
-{
-	for (;;) {
-		enter();
-		ompi_communicator_t *unchecked = doom_wildcards();
-
-		leave();
-		if (!unchecked)
-			return;
-		look_for_lost_rank(unchecked);
-		OBJ_RELEASE(unchecked);
-	}
-}
 
 static int post(struct request *request, struct data data, struct weft_msg msg)
 {
@@ -65,27 +22,15 @@ INLINE int post_pattern(struct request *request, struct data data, struct patter
 			    .peer = pattern.peer, .tag = pattern.tag, .ignore = pattern.ignore});
 }
 
-static NOINLINE void list_wildcard(struct request *request)
-{
-	request->flags = REQUEST_WILDCARD;
-	request->doomed = false;
-	enter();
-	LIST_INSERT_HEAD(&wildcards, request, in_wildcards);
-	leave();
-}
-
 static NOINLINE void start(struct request *request, struct data data, int source, int tag)
 {
 	struct pattern pattern = pattern_of(request->base.req_mpi_object.comm, source, tag);
-
-	if (source == MPI_ANY_SOURCE)
-		list_wildcard(request);
 	int err = post_pattern(request, data, pattern);
 
 	if (unlikely(err))
 		complete_request(request, mpi_error(err));
-	else if (source == MPI_ANY_SOURCE && unlikely(__atomic_load_n(&losses, __ATOMIC_RELAXED)))
-		fail_wildcards();
+	else if (tag < MPI_ANY_TAG || source == MPI_ANY_SOURCE)
+		rely(request, tag < MPI_ANY_TAG ? ON_ALL_RANKS : ON_ANY_RANK);
 }
 
 static NOINLINE int irecv_any(void *buffer, size_t count, ompi_datatype_t *type, int source,
@@ -107,7 +52,7 @@ FLATTEN int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int sou
 	struct data data = {buffer, count, type};
 	struct request *request;
 
-	if (unlikely(opal_using_threads() || !(request = free_requests) ||
+	if (unlikely(opal_using_threads() || losses || !(request = free_requests) ||
 		     source == MPI_ANY_SOURCE || !comm->c_pml_comm->peers[source].place ||
 		     !is_contiguous(data)))
 		return irecv_any(buffer, count, type, source, tag, comm, out);
@@ -117,6 +62,7 @@ FLATTEN int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int sou
 	activate(request);
 	((opal_object_t *)comm)->obj_reference_count++;
 	request->base.req_mpi_object.comm = comm;
+	request->reliance = tag < MPI_ANY_TAG ? ON_ALL_RANKS : ON_ONE_RANK;
 	*out = &request->base;
 	if (unlikely(weft_recv(endpoint, pattern.peer, start_of(data), length_of(data), pattern.tag,
 			       pattern.ignore, request)))

@@ -3,7 +3,7 @@
 
 #include <ompi/mca/pml/base/pml_base_bsend.h>
 
-struct request *free_requests;
+struct request *free_requests, *all_requests;
 bool has_failed_request;
 
 /* Only a receive that has no message yet is cancelled, or a send of which nothing has left. */
@@ -27,12 +27,14 @@ bool make_request(void)
 	request->base.req_free = free_request;
 	request->base.req_cancel = cancel_request;
 	request->next_free = free_requests;
-	free_requests = request;
+	request->next_made = all_requests;
+	free_requests = all_requests = request;
 	return true;
 }
 
 void free_all_requests(void)
 {
+	all_requests = NULL;
 	while (free_requests) {
 		struct request *request = free_requests;
 
@@ -78,6 +80,11 @@ void drop_hold(struct request *request)
 {
 	if (add_holds(request, -1))
 		return;
+	if (request->reliance) {
+		enter();
+		request->reliance = ON_ONE_RANK;
+		leave();
+	}
 	if (unlikely(request->base.req_persistent)) {
 		OMPI_DATATYPE_RELEASE(request->persistent.data.type);
 		request->base.req_persistent = false;
@@ -106,8 +113,6 @@ int free_request(ompi_request_t **request)
 
 static NOINLINE void release_extras(struct request *request)
 {
-	if (request->flags & REQUEST_WILDCARD)
-		unlist_wildcard(request);
 	if (request->flags & REQUEST_PACKED)
 		free_packer(request->packer);
 	if (request->flags & REQUEST_BUFFERED)
@@ -154,9 +159,11 @@ static void take_failure(struct request *request, const struct weft_completion *
 		return;
 	}
 	enter();
-	bool doomed = (request->flags & REQUEST_WILDCARD) && request->doomed;
+	bool is_reliant = request->reliance;
 
 	leave();
+	bool doomed = is_reliant && has_lost_rank(request->base.req_mpi_object.comm);
+
 	*status = ompi_status_empty;
 	status->MPI_ERROR = doomed ? ERR_RANK_GONE : MPI_SUCCESS;
 	status->_cancelled = !doomed;

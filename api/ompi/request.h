@@ -5,14 +5,19 @@
 #include "match.h"
 
 #include <ompi/message/message.h>
-#include <sys/queue.h>
 
 /* A free request is inactive and has none of these. */
 enum request_flag {
-	REQUEST_WILDCARD = 1 << 0,  /* It is on the list of receives from any source. */
-	REQUEST_BUFFERED = 1 << 1,  /* It sends from MPI_Buffer_attach()'s memory. */
-	REQUEST_PACKED = 1 << 2,    /* It has a packer. */
-	REQUEST_ONE_SIDED = 1 << 3, /* Its object is a window, which it does not retain. */
+	REQUEST_BUFFERED = 1 << 0,  /* It sends from MPI_Buffer_attach()'s memory. */
+	REQUEST_PACKED = 1 << 1,    /* It has a packer. */
+	REQUEST_ONE_SIDED = 1 << 2, /* Its object is a window, which it does not retain. */
+};
+
+/* Which ranks of its communicator a request needs alive. A free one has the first. */
+enum reliance {
+	ON_ONE_RANK,
+	ON_ANY_RANK, /* A wildcard. */
+	ON_ALL_RANKS /* A part of a collective. */
 };
 
 struct request {
@@ -25,8 +30,8 @@ struct request {
 		void *buffered;
 		size_t accesses; /* Unfinished ones, and one while more may be posted. */
 	};
-	LIST_ENTRY(request) in_wildcards;
-	bool doomed; /* A wildcard whose cancel stands for the loss of a rank. */
+	enum reliance reliance;
+	struct request *next_made;
 	struct {
 		struct data data;
 		int rank;
@@ -37,7 +42,7 @@ struct request {
 
 /* request.c */
 
-extern struct request *free_requests;
+extern struct request *free_requests, *all_requests;
 extern bool has_failed_request;
 
 /* Adds to the free ones. Returns false if there is no memory. */
@@ -100,6 +105,7 @@ INLINE void drop_only_hold(struct request *request)
 		return;
 	}
 	comm->obj_reference_count--;
+	request->reliance = ON_ONE_RANK;
 	request->base.req_state = OMPI_REQUEST_INVALID;
 	request->next_free = free_requests;
 	free_requests = request;
@@ -141,9 +147,13 @@ int pml_mrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t 
 	      ompi_status_public_t *status);
 int pml_imrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t **message,
 	       ompi_request_t **out);
-void unlist_wildcard(struct request *request);
-/* Fails the receives from any source whose communicators have lost a rank. */
-void fail_wildcards(void);
+
+/* losses.c */
+
+/* For a request that has just been posted, and that its user still holds. */
+void rely(struct request *request, enum reliance reliance);
+/* Cancels those that rely on a communicator which has lost a rank. */
+void fail_reliant_requests(void);
 
 /* probe.c */
 

@@ -90,6 +90,8 @@ static void start(struct request *request, const struct send *send)
 
 	if (error || buffered)
 		complete_request(request, error);
+	else if (send->tag & TAG_SIGN)
+		rely(request, ON_ALL_RANKS);
 }
 
 static NOINLINE int send_by_request(ompi_communicator_t *comm, struct send send,

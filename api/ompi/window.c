@@ -85,7 +85,6 @@ static int use_local_keys(struct window *window)
 {
 	ompi_communicator_t *comm = window->comm;
 	int error = MPI_SUCCESS;
-	char byte;
 
 	for (int rank = 0; !error && rank < ompi_comm_size(comm); rank++) {
 		struct range ranges[] = {window->exposures[rank].control,
@@ -93,9 +92,10 @@ static int use_local_keys(struct window *window)
 
 		if (!OPAL_PROC_ON_LOCAL_NODE(ompi_comm_peer_lookup(comm, rank)->super.proc_flags))
 			continue;
+		/* The read is empty, since the window need not begin with mapped memory. */
 		for (size_t i = 0; !error && i < 2 && ranges[i].length; i++)
-			error = read_and_wait(window, rank, &byte,
-					      (struct range){ranges[i].start, 1, ranges[i].key});
+			error = read_and_wait(window, rank, NULL,
+					      (struct range){ranges[i].start, 0, ranges[i].key});
 		struct target *target = &window->targets[rank];
 		weft_peer_id peer = peer_of(comm, rank).id;
 

@@ -128,7 +128,11 @@ int weft_rma_go_mapped(struct weft_op *op, struct weft_rkey *rkey)
 
 int weft_rma_map(struct weft_peer *peer, uint64_t key, struct weft_view *view)
 {
-	struct weft_rkey *rkey = peer ? weft_rkey_find(peer, key) : NULL;
+	if (peer->phase >= WEFT_PHASE_LEAVING)
+		return weft_peer_fail_gone(peer);
+	if (peer->phase == WEFT_PHASE_UP && (!peer->link->ops->rma || !peer->link->ops->rma->map))
+		return weft_fail(-EOPNOTSUPP, "the peer is not reached by shared memory");
+	struct weft_rkey *rkey = weft_rkey_find(peer, key);
 
 	if (!rkey || rkey->status == -EINPROGRESS)
 		return weft_fail(-EAGAIN, "no access to that peer has completed with the key");

@@ -22,10 +22,13 @@ if [[ $transport == shm ]]; then
 	logged "${launch[@]}" -n 3 "$program" local
 	expect_output '^all 2 parts passed'
 	expect_traffic shm-ipc=3 shm-mapped=6
+	logged "${launch[@]}" -n 2 "$program" many_collectives
+	expect_output '^all 1 parts passed'
 fi
 
 # The job's own status tells only of the death.
-timeout -k 5 100 "${launch[@]}" --enable-recovery -n 3 "$program" death >"$log" 2>&1 </dev/null || true
-expect_output 'rank 0 has outlived rank 2'
-expect_output 'rank 1 has outlived rank 2'
-expect_output 'weft: rank 2 is lost'
+for part in death death_in_collectives; do
+	timeout -k 5 100 "${launch[@]}" --enable-recovery -n 4 "$program" "$part" >"$log" 2>&1 </dev/null || true
+	for rank in 0 1 2; do expect_output "rank $rank has outlived rank 3"; done
+	expect_output 'weft: rank 3 is lost'
+done

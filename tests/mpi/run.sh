@@ -44,12 +44,25 @@ PATH=$scratch/other:$PATH stops 0 '^OMPI_MCA_pml=cm$' "$weft" run env
 stops 0 "OMPI_MCA_pml='weft'" "$weft" run --print "$mpirun"
 make_launcher ucx "HYDRA build details: Configure options: '--with-device=ch4:ucx' '--enable-shared'"
 stops 1 'built for ch4:ucx' "$weft" run "$scratch/ucx/mpirun"
-stops 1 '"pml" on the command line would take the job off weft' "$weft" run "$mpirun" --mca pml ob1 true
-stops 1 '"FI_PROVIDER" on the command' "$weft" run "$scratch/other/mpirun" -genv FI_PROVIDER tcp true
+PATH=$scratch/ucx:$PATH stops 1 'built for ch4:ucx' "$weft" run --print
+PATH=$scratch/ucx:$PATH stops 1 'built for ch4:ucx' "$weft" run srun true
+PATH=$scratch/ucx:$PATH stops 0 '^FI_PROVIDER=weft' "$weft" run env
+stops 1 'cannot run /no/mpirun' "$weft" run --print /no/mpirun
+stops 1 'pml to "ob1", which can take the job off weft' "$weft" run timeout 9 "$mpirun" --mca pml ob1 true
+stops 1 'osc to "rdma"' "$weft" run "$mpirun" --mca osc rdma true
+stops 1 'FI_PROVIDER to "tcp"' "$weft" run "$scratch/other/mpirun" -genv FI_PROVIDER tcp true
+stops 1 'FI_PROVIDER to "tcp"' "$weft" run "$scratch/other/mpirun" -genv=FI_PROVIDER=tcp true
+# A script is not asked for its version, whatever its name begins with.
+cp "$scratch/ucx/mpirun" "$scratch/mpirun_job.sh"
+stops 0 '^FI_PROVIDER=weft' "$weft" run "$scratch/mpirun_job.sh"
 
 open_mpi_command "$mpirun" components
 OMPI_MCA_pml=ob1 logged "${launch[@]}" -x HOME --mca btl ^tcp -n 2 "$program" sizes
 expect_traffic shm=20
+if [[ $("$mpirun" --version) == *') 4.'* ]]; then
+	OMPI_MCA_mca_base_env_list=MINE=1 stops 0 '^MINE=1$' "${launch[@]}" -n 1 env
+	stops 1 'as the variable' "${launch[@]}" --mca mca_base_env_list MINE=1 -n 1 env
+fi
 WEFT_SPIN=soon stops any 'weft: .*WEFT_SPIN' "${launch[@]}" -n 2 "$program" sizes
 WEFT_TRANSPORTS=efa stops any 'weft: .*efa' "${launch[@]}" -n 2 "$program" sizes
 stops any 'components were built for Open MPI v[0-9.]*, and this is Open MPI v' \

@@ -314,3 +314,23 @@ MAPPED_TEST(a_pointer_is_refused_with_the_reason)
 			close_target(me, &target);
 	}
 }
+
+RANKS_TEST(no_pointer_is_promised_for_a_peer_that_cannot_give_one, .settings = "transports=tcp")
+{
+	struct weft_mapping *mapping;
+	void *start;
+
+	check_refused(weft_region_map(me->endpoint, 77, 1, &start, &mapping), -ENOENT, "peer");
+	shake_hands(me);
+	check_refused(weft_region_map(me->endpoint, me->other, 1, &start, &mapping), -EOPNOTSUPP,
+		      "shared memory");
+	barrier(me);
+	if (me->id) {
+		check_ok(close_endpoint(me, 1000));
+		return;
+	}
+	while (info_of(me, me->other).state != WEFT_PEER_GONE)
+		pump(me, 1);
+	check_refused(weft_region_map(me->endpoint, me->other, 1, &start, &mapping),
+		      info_of(me, me->other).status, "gone");
+}

@@ -95,7 +95,7 @@ static void earn_batching(struct rank *me)
 		continue;
 }
 
-RANKS_TEST(only_small_sends_wait_and_only_while_the_program_comes_back, .settings = TCP)
+static void lose_batching(struct rank *me, size_t sends_before_the_pause)
 {
 	struct op ops[16];
 	uint64_t word;
@@ -104,12 +104,43 @@ RANKS_TEST(only_small_sends_wait_and_only_while_the_program_comes_back, .setting
 	shake_hands(me);
 	earn_batching(me);
 	check(send_burst(me, 4, 8 * KIB) == 4 || me->id);
-	for (size_t i = 0; !me->id && i < COUNT(ops); i++)
+	for (size_t i = 0; !me->id && i < COUNT(ops); i++) {
 		post_send(me, &ops[i], (struct weft_msg){.peer = me->other, .tag = 1}, &word, 8);
-	usleep(20000);
+		if (i + 1 == sends_before_the_pause)
+			usleep(20000);
+	}
 	for (size_t i = 0; i < COUNT(ops); i++)
 		me->id ? (void)receive_pattern(me, me->other, 8, 1) : check_ok(await(me, &ops[i]));
 	check(send_burst(me, 64, 8) == 64 || me->id);
+}
+
+RANKS_TEST(only_small_sends_wait_and_only_while_the_program_comes_back, .settings = TCP)
+{
+	lose_batching(me, 16);
+}
+
+RANKS_TEST(a_later_send_does_not_hide_that_the_program_stayed_away, .settings = TCP)
+{
+	lose_batching(me, 15);
+}
+
+RANKS_TEST(a_long_send_leaves_with_the_short_one_that_waited_before_it, .settings = TCP)
+{
+	static char buffer[12000];
+	struct op ops[2];
+
+	fill_pattern(buffer, sizeof(buffer), 1);
+	shake_hands(me);
+	for (int i = 0; i < 2; i++) {
+		struct weft_msg msg = {.peer = me->other, .tag = 1, .flags = i ? 0 : WEFT_MORE};
+		size_t size = i ? sizeof(buffer) : 8;
+
+		me->id ? (void)receive_pattern(me, me->other, size, 1)
+		       : post_send(me, &ops[i], msg, buffer, size);
+	}
+	barrier_without_progress(me);
+	for (int i = 0; !me->id && i < 2; i++)
+		check_ok(await(me, &ops[i]));
 }
 
 RANKS_TEST(small_messages_pass_a_large_one, .settings = TCP)

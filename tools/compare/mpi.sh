@@ -17,7 +17,7 @@ ucx=(--mca pml ucx --mca btl self --mca osc 'ucx,sm' --mca osc_ucx_priority 200
 	env "LD_PRELOAD=${LIBRARY_PATH_ucx:+$LIBRARY_PATH_ucx/libucp.so.0}")
 case $1 in
 components) job=("$here/../weft" run -- "${mpirun[@]}") ;;
-provider) job=("$here/../weft" run --provider -- "${mpirun[@]}" --mca btl self) ;;
+provider) job=("$here/../weft" run --provider -- "${mpirun[@]}") ;;
 sm) job=("${mpirun[@]}" --mca pml ob1 --mca btl 'self,vader' --mca osc sm) ;;
 ucx) job=("${mpirun[@]}" "${ucx[@]}" 'UCX_TLS=sm,self') ;;
 ucx-2copy) job=("${mpirun[@]}" "${ucx[@]}" 'UCX_TLS=posix,self') ;;

@@ -1,8 +1,10 @@
 #include "launcher.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <spawn.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -13,13 +15,18 @@ static bool matches(const char *pattern, const char *text)
 	return !fnmatch(pattern, text, FNM_EXTMATCH);
 }
 
-bool is_launcher(const char *command)
+/* Asking runs it, so a user's mpirun_job.sh must not be taken for one. */
+char *const *find_launcher(char *const *command)
 {
-	return matches("@(mpirun|mpiexec|orterun)?([._-]*)", basename(command));
+	for (; *command; command++)
+		if (matches("@(mpirun|mpiexec|orterun)?([.-]@(openmpi|mpich|hydra)*([0-9.]))",
+			    basename(*command)))
+			return command;
+	return NULL;
 }
 
-/* Leaves @text empty if there is no such program. */
-static void read_version(const char *launcher, char *text, size_t size)
+/* Returns an errno, and leaves @text empty, if it cannot be run. */
+static int read_version(const char *launcher, char *text, size_t size)
 {
 	char *const arguments[] = {(char *)launcher, "--version", NULL};
 	posix_spawn_file_actions_t actions;
@@ -28,7 +35,7 @@ static void read_version(const char *launcher, char *text, size_t size)
 
 	*text = '\0';
 	if (pipe2(ends, O_CLOEXEC))
-		return;
+		return errno;
 	posix_spawn_file_actions_init(&actions);
 	posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
 	posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
@@ -45,6 +52,7 @@ static void read_version(const char *launcher, char *text, size_t size)
 	close(ends[0]);
 	if (!err)
 		waitpid(child, NULL, 0);
+	return err;
 }
 
 /* Copies the word that follows @lead in @text, if that is there. */
@@ -61,33 +69,33 @@ static void take_word(const char *text, const char *lead, char *word, size_t siz
 struct mpi ask_launcher(const char *launcher)
 {
 	static char text[65536];
-	struct mpi mpi = {0};
+	struct mpi mpi = {.error = read_version(launcher, text, sizeof(text))};
 
-	read_version(launcher, text, sizeof(text));
 	take_word(text, "(Open MPI) ", mpi.open_mpi_version, sizeof(mpi.open_mpi_version));
 	take_word(text, "(OpenRTE) ", mpi.open_mpi_version, sizeof(mpi.open_mpi_version));
 	take_word(text, "--with-device=", mpi.mpich_device, sizeof(mpi.mpich_device));
 	return mpi;
 }
 
-/* As `--mca pml ob1`, `-genv NAME VALUE` or `-x NAME=VALUE` would. */
+/* As `--mca pml ob1`, `-genv NAME VALUE`, `-x NAME=VALUE` or `-genv=NAME=VALUE` would. */
 const char *find_override(char *const *arguments, const char *name, const char *value)
 {
 	const char *parameter = matches("OMPI_MCA_*", name) ? name + strlen("OMPI_MCA_") : NULL;
 	size_t length = strlen(name);
 
 	for (char *const *at = arguments + 1; *at; at++) {
+		const char *word = matches("-?(-)?(g)env=*", *at) ? strchr(*at, '=') + 1 : *at;
 		const char *given = NULL;
 
-		if (!strncmp(*at, name, length) && (*at)[length] == '=')
-			given = *at + length + 1;
+		if (!strncmp(word, name, length) && word[length] == '=')
+			given = word + length + 1;
 		else if (matches("-?(-)?(g)env", at[-1])
-				 ? !strcmp(*at, name)
-				 : parameter && !strcmp(*at, parameter) &&
+				 ? !strcmp(word, name)
+				 : parameter && !strcmp(word, parameter) &&
 					   matches("-?(-)?(g)?(o)mca", at[-1]))
 			given = at[1];
 		if (given && strcmp(given, value) != 0)
-			return *at;
+			return given;
 	}
 	return NULL;
 }

@@ -2,17 +2,16 @@
 #ifndef TOOLS_RUN_LAUNCHER_H
 #define TOOLS_RUN_LAUNCHER_H
 
-#include <stdbool.h>
-
 struct mpi {
 	char open_mpi_version[32]; /* Or "", for another MPI or none. */
 	char mpich_device[32];     /* What MPICH was configured with, if it says. */
+	int error;                 /* Why the launcher could not be run. */
 };
 
-/* Is it an MPI's own launcher? Slurm's srun belongs to none. */
-bool is_launcher(const char *command);
+/* An MPI's own, as in `timeout 60 mpirun`, or NULL. Slurm's srun belongs to none. */
+char *const *find_launcher(char *const *command);
 struct mpi ask_launcher(const char *launcher);
-/* Returns the argument that would give the variable @name a value other than @value, or NULL. */
+/* Returns a value other than @value that the arguments would give the variable @name, or NULL. */
 const char *find_override(char *const *arguments, const char *name, const char *value);
 
 #endif

@@ -18,6 +18,7 @@
 #include "launcher.h"
 
 #define VARIABLES_MAX 24
+#define ENV_LIST "OMPI_MCA_mca_base_env_list"
 
 static const char usage[] =
 	"usage: weft run [--provider] [--] COMMAND [ARGUMENT...]\n"
@@ -28,7 +29,7 @@ static const char usage[] =
 	"  --print     print the variables for a shell instead\n"
 	"  --provider  use the libfabric provider, even where the components for Open MPI fit\n"
 	"\n"
-	"If the command is no MPI's launcher, the MPI is that of the `mpirun` in PATH.\n";
+	"If the command names no MPI's launcher, the MPI is that of the `mpirun` in PATH.\n";
 
 static struct variable {
 	const char *name;
@@ -71,13 +72,17 @@ static bool lists(const char *list, const char *item, char separator)
 	return false;
 }
 
+static char *with_item(const char *item, char separator, const char *list)
+{
+	return lists(list, item, separator) ? text_of("%s", list)
+					    : text_of("%s%.*s%s", item, !!*list, &separator, list);
+}
+
 /* Adds @item to the front of the list in the variable, which is @otherwise if that is not set. */
 static void prepend(const char *name, const char *item, char separator, const char *otherwise)
 {
 	const char *rest = getenv(name) && *getenv(name) ? getenv(name) : otherwise;
-	char *list = lists(rest, item, separator)
-			     ? text_of("%s", rest)
-			     : text_of("%s%.*s%s", item, !!*rest, &separator, rest);
+	char *list = with_item(item, separator, rest);
 
 	set(name, list);
 	free(list);
@@ -121,7 +126,7 @@ static void choose_for_open_mpi(const struct mpi *mpi, const char *components)
 		prepend("OMPI_MCA_opal_mca_base_component_path", components, ':',
 			path ? path : "SYSTEM_DEFAULT:USER_DEFAULT");
 		decide("OMPI_MCA_pml", "weft");
-		set("OMPI_MCA_osc", "weft,sm");
+		decide("OMPI_MCA_osc", "weft,sm");
 		set("OMPI_MCA_btl", "self");
 		return;
 	}
@@ -129,8 +134,8 @@ static void choose_for_open_mpi(const struct mpi *mpi, const char *components)
 	decide("OMPI_MCA_pml", *mpi->open_mpi_version == '5' ? "^ucx" : "cm");
 	decide("OMPI_MCA_mtl", "ofi");
 	decide("OMPI_MCA_opal_common_ofi_provider_include", "weft");
-	set("OMPI_MCA_osc", "rdma,sm");
-	set("OMPI_MCA_btl", "self,ofi");
+	decide("OMPI_MCA_osc", "rdma,sm");
+	decide("OMPI_MCA_btl", "self,ofi");
 }
 
 /* Other launchers pass on the whole environment, and Open MPI's only its own variables. */
@@ -140,59 +145,75 @@ static void forward_to_other_hosts(const struct mpi *mpi)
 		prepend("PMIX_MCA_pmdl_ompi_include_envars", "WEFT_*,FI_*", ',', "OMPI_*");
 		return;
 	}
-	char *names = text_of("%s", "");
+	const char *users = getenv(ENV_LIST);
+	char *names = text_of("%s", users ? users : "");
 
 	for (char **entry = environ; *entry; entry++) {
 		if (strncmp(*entry, "WEFT_", 5) != 0 && strncmp(*entry, "FI_", 3) != 0)
 			continue;
-		char *longer = text_of("%s%s%.*s", names, *names ? ";" : "",
-				       (int)strcspn(*entry, "="), *entry);
+		char *name = text_of("%.*s", (int)strcspn(*entry, "="), *entry);
+		char *longer = with_item(name, ';', names);
 
+		free(name);
 		free(names);
 		names = longer;
 	}
-	/* It would refuse mca_base_env_list together with a -x of the user's. */
-	set("OMPI_MCA_mca_base_env_list_internal", names);
+	/* It refuses the public list together with a -x, for which the internal one stands. */
+	set(users ? ENV_LIST : ENV_LIST "_internal", names);
 	free(names);
 }
 
-static void check_launcher(char *const *command, const struct mpi *mpi, bool has_plug_in)
+static void check_mpi(const char *launcher, const struct mpi *mpi, bool has_plug_in)
 {
 	if (*mpi->mpich_device && !strstr(mpi->mpich_device, "ofi") &&
 	    strcmp(mpi->mpich_device, "ch4") != 0)
 		die("%s is of an MPICH that was built for %s. weft needs one built for ch4:ofi",
-		    *command, mpi->mpich_device);
+		    launcher, mpi->mpich_device);
 	if (!has_plug_in)
 		die("%s needs weft's libfabric provider%s%s, and this installation has none",
-		    *command, *mpi->open_mpi_version ? " or components for Open MPI " : "",
+		    launcher, *mpi->open_mpi_version ? " or components for Open MPI " : "",
 		    mpi->open_mpi_version);
-	for (int i = 0; i < variable_count; i++) {
-		const char *name = variables[i].name;
-		const char *override =
-			variables[i].decides ? find_override(command, name, getenv(name)) : NULL;
-
-		if (override)
-			die("\"%s\" on the command line would take the job off weft. Leave it out",
-			    override);
-	}
 }
 
-static void set_variables(char *const *command, bool by_provider)
+static void check_arguments(char *const *command, const struct mpi *mpi)
 {
-	bool launches = *command && is_launcher(*command);
-	struct mpi mpi = ask_launcher(launches ? *command : "mpirun");
+	for (int i = 0; i < variable_count; i++) {
+		const char *name = variables[i].name;
+		const char *given =
+			variables[i].decides ? find_override(command, name, getenv(name)) : NULL;
+
+		if (given)
+			die("the command sets %s to \"%s\", which can take the job off weft. "
+			    "Leave that out",
+			    name, given);
+	}
+	if (*mpi->open_mpi_version == '4' && find_override(command, ENV_LIST, ""))
+		die("give mca_base_env_list as the variable " ENV_LIST
+		    ", so that weft can add to it");
+}
+
+static void set_variables(char *const *command, bool by_provider, bool printing)
+{
+	char *const *named = find_launcher(command);
+	const char *launcher = named ? *named : "mpirun";
+	struct mpi mpi = ask_launcher(launcher);
 	char *name = text_of("weft-openmpi-%s", mpi.open_mpi_version);
 	char *components = by_provider ? NULL : find_plug_in(name, "mca_pml_weft.so");
 	char *provider = find_plug_in("libfabric", "libweft-fi.so");
 
+	if (printing && named && mpi.error)
+		die("cannot run %s: %s", launcher, strerror(mpi.error));
 	/* So that local ranks may copy from each other where Yama restricts that. */
 	if (!getenv("WEFT_PTRACER"))
 		set("WEFT_PTRACER", "parent");
 	choose_provider(provider);
 	choose_for_open_mpi(&mpi, components);
 	forward_to_other_hosts(&mpi);
-	if (launches)
-		check_launcher(command, &mpi, components || provider);
+	if (printing || named || !strcmp(basename(*command), "srun")) {
+		check_mpi(launcher, &mpi, components || provider);
+		if (*command)
+			check_arguments(command, &mpi);
+	}
 	free(name);
 	free(components);
 	free(provider);
@@ -230,7 +251,7 @@ int command_run(int argc, char **argv)
 
 	if (!*command && !printing)
 		return usage_error("weft run", "there is no command");
-	set_variables(command, by_provider);
+	set_variables(command, by_provider, printing);
 	if (printing) {
 		print_variables();
 		return 0;

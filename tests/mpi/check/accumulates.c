@@ -76,6 +76,22 @@ static void keep_order(MPI_Win window)
 	check(value == 16);
 }
 
+static void accumulate_less_than_the_target(MPI_Win window)
+{
+	int values[2] = {5, 5};
+
+	MPI_Win_lock(MPI_LOCK_EXCLUSIVE, right, 0, window);
+	MPI_Accumulate(values, 2, MPI_INT, right, 16, 2, MPI_INT, MPI_REPLACE, window);
+	for (int count = 0; count < 2; count++) {
+		MPI_Accumulate(&(int){1}, count, MPI_INT, right, 16, 2, MPI_INT, MPI_SUM, window);
+		MPI_Accumulate(&(int){2}, count, MPI_INT, right, 16, 2, MPI_INT, MPI_PROD, window);
+	}
+	MPI_Win_flush(right, window);
+	MPI_Get(values, 2, MPI_INT, right, 16, 2, MPI_INT, window);
+	MPI_Win_unlock(right, window);
+	check(values[0] == 12 && values[1] == 5);
+}
+
 void check_accumulates(void)
 {
 	const struct {
@@ -101,6 +117,7 @@ void check_accumulates(void)
 				reduce(window, memory, offset, cases[i].type, *op);
 	MPI_Win_fence(MPI_MODE_NOSUCCEED, window);
 	keep_order(window);
+	accumulate_less_than_the_target(window);
 	MPI_Win_free(&window);
 	MPI_Free_mem(memory);
 }

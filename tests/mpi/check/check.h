@@ -50,9 +50,11 @@ void talk_across(MPI_Comm inter);
 void check_intercommunicators(void);
 void check_connect(void);
 void check_spawn(void);
+void check_many_collectives(void);
 
 /* death.c */
 void check_death(void);
+void check_death_in_collectives(void);
 
 /* windows.c */
 void check_windows(void);

@@ -129,6 +129,47 @@ static void pass_huge(void)
 	free(in);
 }
 
+/* Each element is an access of its own. */
+static void put_strided(void)
+{
+	enum {
+		ELEMENTS = 400000
+	};
+	int size = 2 * ELEMENTS * (int)sizeof(int);
+	int *out = patterned(size, 1), *in = patterned(size, 0);
+	MPI_Datatype evens;
+	MPI_Win window;
+
+	MPI_Type_vector(ELEMENTS, 1, 2, MPI_INT, &evens);
+	MPI_Type_commit(&evens);
+	MPI_Win_create(in, size, 1, MPI_INFO_NULL, WORLD, &window);
+	MPI_Win_fence(0, window);
+	long before = peak_memory();
+
+	if (!rank)
+		MPI_Put(out, ELEMENTS, MPI_INT, 1, 0, 1, evens, window);
+	MPI_Win_fence(0, window);
+	check(peak_memory() - before < 100L * ELEMENTS);
+	for (int i = 0; rank == 1 && i < ELEMENTS; i++)
+		check(in[2 * i] == out[i]);
+	MPI_Win_free(&window);
+	MPI_Type_free(&evens);
+	free(out);
+	free(in);
+}
+
+/* Elements of 32 bytes, off the boundaries of any piece. */
+static void pass_wide(void)
+{
+	MPI_Datatype element;
+
+	MPI_Type_create_struct(2, (int[]){1, 1}, (MPI_Aint[]){0, 16},
+			       (MPI_Datatype[]){MPI_INT, MPI_C_LONG_DOUBLE_COMPLEX}, &element);
+	for (int round = 0; round < 5; round++)
+		pass_random(element, 30000);
+	MPI_Type_free(&element);
+}
+
 static void truncate_strided(int count)
 {
 	int *out = calloc(2 * (size_t)count, sizeof(int)),
@@ -156,10 +197,13 @@ static void truncate_strided(int count)
 void check_datatypes(void)
 {
 	/* Pieces of a message end inside the elements of those whose sizes are odd. */
-	MPI_Datatype elements[] = {MPI_CHAR,       MPI_DOUBLE,    MPI_C_DOUBLE_COMPLEX,
-				   MPI_DOUBLE_INT, MPI_SHORT_INT, MPI_DATATYPE_NULL};
+	MPI_Datatype elements[] = {
+		MPI_CHAR,       MPI_DOUBLE,    MPI_C_DOUBLE_COMPLEX, MPI_C_LONG_DOUBLE_COMPLEX,
+		MPI_DOUBLE_INT, MPI_SHORT_INT, MPI_DATATYPE_NULL};
 	MPI_Datatype *mixed = &elements[COUNT(elements) - 1];
 
+	put_strided();
+	pass_wide();
 	MPI_Type_create_struct(3, (int[]){1, 2, 1}, (MPI_Aint[]){0, 8, 32},
 			       (MPI_Datatype[]){MPI_CHAR, MPI_DOUBLE, MPI_INT}, mixed);
 	for (int round = 0; round < 150; round++) {

@@ -12,6 +12,41 @@ static bool fails(MPI_Request *request)
 	return MPI_Wait(request, MPI_STATUS_IGNORE) != MPI_SUCCESS;
 }
 
+/* MPI_Finalize() would wait for the dead. The others may still be in a barrier. */
+static void outlive(int victim)
+{
+	printf("rank %d has outlived rank %d\n", rank, victim);
+	fflush(stdout);
+	sleep(1);
+	_exit(0);
+}
+
+/* Rank 0 never talks to the victim, and waits for ranks that give up. */
+void check_death_in_collectives(void)
+{
+	static char large[LARGE];
+	int victim = ranks - 1;
+	MPI_Group all, living;
+	MPI_Comm others;
+
+	MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+	if (rank == victim) {
+		MPI_Recv(NULL, 0, MPI_INT, left, 0, WORLD, MPI_STATUS_IGNORE);
+		raise(SIGKILL);
+	}
+	if (right == victim)
+		MPI_Send(NULL, 0, MPI_INT, victim, 0, WORLD);
+	check(MPI_Allreduce(&rank, &(int){0}, 1, MPI_INT, MPI_SUM, WORLD));
+	/* It must end, and may succeed where the victim is not needed. */
+	MPI_Bcast(large, LARGE, MPI_BYTE, 0, WORLD);
+	check(MPI_Barrier(WORLD));
+
+	MPI_Comm_group(WORLD, &all);
+	MPI_Group_excl(all, 1, &victim, &living);
+	check(!MPI_Comm_create_group(WORLD, living, 0, &others) && !MPI_Barrier(others));
+	outlive(victim);
+}
+
 void check_death(void)
 {
 	static char large[LARGE];
@@ -49,9 +84,5 @@ void check_death(void)
 	check(!MPI_Sendrecv(&rank, 1, MPI_INT, (rank + 1) % victim, 0, &value, 1, MPI_INT,
 			    MPI_ANY_SOURCE, 0, others, MPI_STATUS_IGNORE));
 	check(value == (rank + victim - 1) % victim && !MPI_Barrier(others));
-	printf("rank %d has outlived rank %d\n", rank, victim);
-	fflush(stdout);
-	/* MPI_Finalize() would wait for the dead. The others may still be in the barrier. */
-	sleep(1);
-	_exit(0);
+	outlive(victim);
 }

@@ -136,6 +136,22 @@ static void exercise_dynamic(void)
 	MPI_Win_free(&window.handle);
 }
 
+/* Nothing is mapped where this window starts. */
+static void exercise_from_the_bottom(void)
+{
+	static int memory[WORDS];
+	struct window window = {.memory = memory, .unit = 1};
+	MPI_Aint mine;
+
+	MPI_Get_address(memory, &mine);
+	MPI_Sendrecv(&mine, 1, MPI_AINT, left, 0, &window.at_right, 1, MPI_AINT, right, 0, WORLD,
+		     MPI_STATUS_IGNORE);
+	MPI_Win_create(MPI_BOTTOM, mine + (MPI_Aint)sizeof(memory), 1, MPI_INFO_NULL, WORLD,
+		       &window.handle);
+	exercise(&window);
+	MPI_Win_free(&window.handle);
+}
+
 void check_epochs(void)
 {
 	static int memory[WORDS];
@@ -149,6 +165,7 @@ void check_epochs(void)
 	exercise(&window);
 	MPI_Win_free(&window.handle);
 	exercise_dynamic();
+	exercise_from_the_bottom();
 }
 
 /* Only over shared memory. Rank 0 makes no call while the others lock, add and put. */

@@ -35,6 +35,8 @@ static const struct {
 	{"threads", "", check_threads},
 	{"threads_on_a_window", "", check_threads_on_a_window},
 	{"death", "", check_death},
+	{"death_in_collectives", "", check_death_in_collectives},
+	{"many_collectives", "", check_many_collectives},
 };
 
 void fail(const char *file, int line, const char *condition)
