@@ -202,6 +202,22 @@ NODES_TEST(on_request_the_provider_chooses_the_keys, .mr_mode = FI_MR_PROV_KEY)
 	check(words[0] == 0 && words[1] == 7);
 }
 
+NODES_TEST(a_later_endpoint_does_not_change_how_keys_are_chosen)
+{
+	uint64_t word = 0;
+	struct fid_mr *first = expose(me, &word, 8, REMOTE, 1);
+	struct fid_ep *later;
+
+	me->info->domain_attr->mr_mode = FI_MR_PROV_KEY | FI_MR_VIRT_ADDR;
+	check_ok(fi_endpoint(me->domain, me->info, &later, NULL));
+	check_ok(fi_close(&later->fid));
+	struct fid_mr *second = expose(me, &word, 8, REMOTE, 500);
+
+	check_equal(fi_mr_key(second), 500);
+	withdraw(me, first);
+	withdraw(me, second);
+}
+
 NODES_TEST(a_counter_that_is_bound_late_counts_from_then_on, .caps = ALL_CAPS | FI_RMA_EVENT)
 {
 	uint64_t word = 0;
