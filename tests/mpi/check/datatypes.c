@@ -1,4 +1,5 @@
 /* Random datatypes, with MPI_Pack() and MPI_Unpack() as the reference. */
+#include <stddef.h>
 #include <sys/resource.h>
 
 #include "check.h"
@@ -158,16 +159,31 @@ static void put_strided(void)
 	free(in);
 }
 
-/* Elements of 32 bytes, off the boundaries of any piece. */
+/* Pieces end inside elements of 32 bytes. Open MPI need not copy their padding. */
 static void pass_wide(void)
 {
-	MPI_Datatype element;
+	enum {
+		ELEMENTS = 30000
+	};
+	struct wide {
+		int index;
+		long double parts[2];
+	} *out = calloc(ELEMENTS, sizeof(*out)), *in = calloc(ELEMENTS, sizeof(*in));
+	MPI_Datatype type;
 
-	MPI_Type_create_struct(2, (int[]){1, 1}, (MPI_Aint[]){0, 16},
-			       (MPI_Datatype[]){MPI_INT, MPI_C_LONG_DOUBLE_COMPLEX}, &element);
-	for (int round = 0; round < 5; round++)
-		pass_random(element, 30000);
-	MPI_Type_free(&element);
+	for (int i = 0; i < ELEMENTS; i++)
+		out[i] = (struct wide){i, {i / 3.0L, -i / 7.0L}};
+	MPI_Type_create_struct(2, (int[]){1, 1}, (MPI_Aint[]){0, offsetof(struct wide, parts)},
+			       (MPI_Datatype[]){MPI_INT, MPI_C_LONG_DOUBLE_COMPLEX}, &type);
+	MPI_Type_commit(&type);
+	MPI_Sendrecv(out, ELEMENTS, type, right, 0, in, ELEMENTS, type, left, 0, WORLD,
+		     MPI_STATUS_IGNORE);
+	for (int i = 0; i < ELEMENTS; i++)
+		check(in[i].index == i && in[i].parts[0] == out[i].parts[0] &&
+		      in[i].parts[1] == out[i].parts[1]);
+	MPI_Type_free(&type);
+	free(out);
+	free(in);
 }
 
 static void truncate_strided(int count)
@@ -197,9 +213,8 @@ static void truncate_strided(int count)
 void check_datatypes(void)
 {
 	/* Pieces of a message end inside the elements of those whose sizes are odd. */
-	MPI_Datatype elements[] = {
-		MPI_CHAR,       MPI_DOUBLE,    MPI_C_DOUBLE_COMPLEX, MPI_C_LONG_DOUBLE_COMPLEX,
-		MPI_DOUBLE_INT, MPI_SHORT_INT, MPI_DATATYPE_NULL};
+	MPI_Datatype elements[] = {MPI_CHAR,       MPI_DOUBLE,    MPI_C_DOUBLE_COMPLEX,
+				   MPI_DOUBLE_INT, MPI_SHORT_INT, MPI_DATATYPE_NULL};
 	MPI_Datatype *mixed = &elements[COUNT(elements) - 1];
 
 	put_strided();
