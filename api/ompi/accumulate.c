@@ -172,14 +172,15 @@ static int apply_slowly(struct access access, const struct accumulate *job, bool
 static int apply(const struct access *access, struct accumulate job)
 {
 	ompi_datatype_t *type = access->theirs.type;
+	struct data ours = leading_side(&job);
 	size_t room = length_of(access->theirs);
 
-	if (!room || (!job.result.type && (job.op == MPI_NO_OP || !length_of(job.operand))))
+	if (!room || !ours.type || (!job.result.type && !length_of(ours)))
 		return MPI_SUCCESS;
 	job.element = ompi_datatype_is_predefined(type)
 			      ? type
 			      : ompi_datatype_get_single_predefined_type_from_args(type);
-	size_t length = length_of(leading_side(&job));
+	size_t length = length_of(ours);
 
 	/* As in a put, the origin may be the shorter, unless something is fetched. */
 	if (!job.element || length > room ||
@@ -187,7 +188,7 @@ static int apply(const struct access *access, struct accumulate job)
 		return MPI_ERR_TYPE;
 	bool is_atomic = takes_atomics(access, job.element);
 
-	if (is_atomic && atomic_op_of(&job) != NONE && is_contiguous(leading_side(&job)) &&
+	if (is_atomic && atomic_op_of(&job) != NONE && is_contiguous(ours) &&
 	    (!job.result.type || is_contiguous(job.result)))
 		return apply_atomics(access, &job);
 	return apply_slowly(*access, &job, is_atomic);

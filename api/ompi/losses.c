@@ -177,12 +177,14 @@ void fail_reliant_requests(void)
 
 		OBJ_RETAIN(comm);
 		leave();
-		look_for_lost_rank(comm);
+		bool is_broken = look_for_lost_rank(comm);
+
+		enter();
+		if (is_broken && request->reliance && request->base.req_mpi_object.comm == comm)
+			cancel_reliant(request);
+		leave();
 		OBJ_RELEASE(comm);
 		enter();
-		if (request->reliance &&
-		    request->base.req_mpi_object.comm->c_pml_comm->has_lost_rank)
-			cancel_reliant(request);
 	}
 	leave();
 }

@@ -121,7 +121,7 @@ void give_back_waits(void);
 /* Gives @request a packer for @data, and @msg what names that. Returns 0 or -ENOMEM. */
 int attach_packer(struct request *request, struct data data, bool sending, struct weft_msg *msg,
 		  struct iovec *iov);
-void free_packer(struct weft_packer *packer);
+void free_packer(struct weft_packer *base);
 void prepare_convertor(opal_convertor_t *convertor, struct data data, bool sending);
 /* Packs all of @data at once. */
 void pack_whole(struct data data, void *to);

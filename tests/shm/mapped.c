@@ -273,7 +273,8 @@ MAPPED_TEST(a_pointer_reaches_the_region_and_outlives_it, .settings = "ipc_cache
 	barrier(me);
 	check(!is_target(me) || has_pattern(target.memory, BIG, 1));
 	close_target(me, &target);
-	if (is_initiator(me)) {
+	check(!is_initiator(me) || start);
+	if (start) {
 		check_ok(weft_table_remove(weft_endpoint_table(me->endpoint), target.peer));
 		pump(me, 10);
 		/* The endpoint's close is to free this one. */

@@ -81,8 +81,8 @@ static char *with_item(const char *item, char separator, const char *list)
 /* Adds @item to the front of the list in the variable, which is @otherwise if that is not set. */
 static void prepend(const char *name, const char *item, char separator, const char *otherwise)
 {
-	const char *rest = getenv(name) && *getenv(name) ? getenv(name) : otherwise;
-	char *list = with_item(item, separator, rest);
+	const char *rest = getenv(name);
+	char *list = with_item(item, separator, rest && *rest ? rest : otherwise);
 
 	set(name, list);
 	free(list);
