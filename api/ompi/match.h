@@ -4,7 +4,8 @@
 
 #include "component.h"
 
-#define CONTEXT_MAX ((1 << 20) - 1)
+/* The contexts above it are of communicators that were made from groups. */
+#define CONTEXT_MAX ((1 << 19) - 1)
 #define RANKS_MAX (1 << 20)
 #define RANK_SHIFT 24
 #define CONTEXT_SHIFT 44

@@ -33,6 +33,18 @@ void peers_close(void)
 	OBJ_DESTRUCT(&ids);
 }
 
+/* Without a parent, ranks agree only on a number that the launcher counts out. */
+static uint32_t context_of(const ompi_communicator_t *comm)
+{
+#if OMPI_MAJOR_VERSION < 5
+	return comm->c_contextid;
+#else
+	return OMPI_COMM_IS_GLOBAL_INDEX(comm)
+		       ? comm->c_index
+		       : CONTEXT_MAX + 1 + (comm->c_contextid.cid_base & CONTEXT_MAX);
+#endif
+}
+
 int add_comm(ompi_communicator_t *comm)
 {
 	int ranks = comm->c_remote_group->grp_proc_count;
@@ -45,11 +57,7 @@ int add_comm(ompi_communicator_t *comm)
 
 	if (!state)
 		return OMPI_ERR_OUT_OF_RESOURCE;
-#if OMPI_MAJOR_VERSION < 5
-	state->receive_bits = context_bits(ompi_comm_get_cid(comm));
-#else
-	state->receive_bits = context_bits(ompi_comm_get_local_cid(comm));
-#endif
+	state->receive_bits = context_bits(context_of(comm));
 	state->send_bits = state->receive_bits | rank_bits(ompi_comm_rank(comm));
 	comm->c_pml_comm = state;
 	return OMPI_SUCCESS;

@@ -39,6 +39,16 @@ static int dump(ompi_communicator_t *comm, int verbose)
 	return mpi_error(POST(weft_endpoint_dump(endpoint, NULL, NULL)));
 }
 
+#if OMPI_MAJOR_VERSION >= 5 && OPAL_ENABLE_FT_MPI
+/* Open MPI then refuses this rank's calls. Without --with-ft, it tells no other rank. */
+static int revoke_comm(ompi_communicator_t *comm, bool only_collectives)
+{
+	comm->coll_revoked = true;
+	comm->comm_revoked |= !only_collectives;
+	return OMPI_SUCCESS;
+}
+#endif
+
 static mca_pml_base_module_t module = {
 	.pml_add_procs = add_procs,
 	.pml_del_procs = del_procs,
@@ -62,6 +72,12 @@ static mca_pml_base_module_t module = {
 	.pml_dump = dump,
 	.pml_max_contextid = CONTEXT_MAX,
 	.pml_max_tag = TAG_MAX,
+#if OMPI_MAJOR_VERSION >= 5
+	.pml_flags = MCA_PML_BASE_FLAG_SUPPORTS_EXT_CID,
+#if OPAL_ENABLE_FT_MPI
+	.pml_revoke_comm = revoke_comm,
+#endif
+#endif
 };
 
 static int finalize(void)

@@ -1,6 +1,10 @@
 /* Intercommunicators: within a job, between its halves by a port, and with a job that it spawns. */
 #include "check.h"
 
+#ifdef OPEN_MPI
+#include <mpi-ext.h>
+#endif
+
 /* Every rank sends to every remote one, and receives from any source. */
 void talk_across(MPI_Comm inter)
 {
@@ -33,6 +37,39 @@ void talk_across(MPI_Comm inter)
 	free(in);
 }
 
+#ifdef MPI_SESSION_NULL
+/* Rank 0 has one communicator more, so that the ranks number the new ones differently. */
+static void make_from_groups(void)
+{
+	MPI_Comm extra = rank ? MPI_COMM_NULL : returning_errors(MPI_COMM_SELF), made[2];
+	MPI_Request requests[2];
+	MPI_Session session;
+	MPI_Group group;
+	int got;
+
+	MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+	MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
+	for (int i = 0; i < 2; i++) {
+		MPI_Comm_create_from_group(group, i ? "second" : "first", MPI_INFO_NULL,
+					   MPI_ERRORS_RETURN, &made[i]);
+		MPI_Isend(i ? &right : &rank, 1, MPI_INT, right, 0, made[i], &requests[i]);
+	}
+	for (int i = 2; i--;)
+		check(!MPI_Recv(&got, 1, MPI_INT, left, 0, made[i], MPI_STATUS_IGNORE) &&
+		      got == (i ? rank : left) && !MPI_Wait(&requests[i], MPI_STATUS_IGNORE));
+#ifdef MPIX_ERR_REVOKED
+	MPIX_Comm_revoke(made[0]);
+	check(class_of(MPI_Barrier(made[0])) == MPIX_ERR_REVOKED && !MPI_Barrier(made[1]));
+#endif
+	for (int i = 0; i < 2; i++)
+		MPI_Comm_free(&made[i]);
+	if (!rank)
+		MPI_Comm_free(&extra);
+	MPI_Group_free(&group);
+	MPI_Session_finalize(&session);
+}
+#endif
+
 void check_intercommunicators(void)
 {
 	MPI_Comm half, inter, merged;
@@ -47,6 +84,9 @@ void check_intercommunicators(void)
 	MPI_Comm_free(&merged);
 	MPI_Comm_free(&inter);
 	MPI_Comm_free(&half);
+#ifdef MPI_SESSION_NULL
+	make_from_groups();
+#endif
 }
 
 void check_connect(void)
