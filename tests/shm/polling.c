@@ -50,6 +50,18 @@ POLLING_TEST(a_sleep_ends_for_an_unannounced_cell)
 	barrier_without_progress(me);
 }
 
+POLLING_TEST(no_sleep_is_long)
+{
+	get_connected(me);
+	for (int timeout, i = 0; i < 10; i++) {
+		pump(me, 0);
+		check_ok(weft_reactor_prepare_sleep(me->reactor, &timeout));
+		check(timeout >= 0 && timeout <= 2);
+	}
+	pump(me, 0);
+	barrier_without_progress(me);
+}
+
 POLLING_TEST(polls_find_an_unannounced_cell)
 {
 	get_connected(me);
