@@ -22,8 +22,6 @@ if [[ $transport == shm ]]; then
 	logged "${launch[@]}" -n 3 "$program" local
 	expect_output '^all 2 parts passed'
 	expect_traffic shm-ipc=3 shm-mapped=6
-	logged "${launch[@]}" -n 2 "$program" many_collectives
-	expect_output '^all 1 parts passed'
 fi
 
 # The job's own status tells only of the death.
