@@ -4,7 +4,7 @@
 
 #include "component.h"
 
-/* The contexts above it are of communicators that were made from groups. */
+/* The upper half of the 20 bits is for communicators that have no parent; see context_of(). */
 #define CONTEXT_MAX ((1 << 19) - 1)
 #define RANKS_MAX (1 << 20)
 #define RANK_SHIFT 24

@@ -16,12 +16,12 @@ static bool matches(const char *pattern, const char *text)
 }
 
 /* Asking runs it, so a user's mpirun_job.sh must not be taken for one. */
-char *const *find_launcher(char *const *command)
+const char *find_launcher(char *const *command)
 {
 	for (; *command; command++)
 		if (matches("@(mpirun|mpiexec|orterun)?([.-]@(openmpi|mpich|hydra)*([0-9.]))",
 			    basename(*command)))
-			return command;
+			return *command;
 	return NULL;
 }
 

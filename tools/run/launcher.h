@@ -9,7 +9,7 @@ struct mpi {
 };
 
 /* An MPI's own, as in `timeout 60 mpirun`, or NULL. Slurm's srun belongs to none. */
-char *const *find_launcher(char *const *command);
+const char *find_launcher(char *const *command);
 struct mpi ask_launcher(const char *launcher);
 /* Returns a value other than @value that the arguments would give the variable @name, or NULL. */
 const char *find_override(char *const *arguments, const char *name, const char *value);

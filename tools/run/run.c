@@ -158,7 +158,7 @@ static void forward_to_other_hosts(const struct mpi *mpi)
 		free(names);
 		names = longer;
 	}
-	/* It refuses the public list together with a -x, for which the internal one stands. */
+	/* Open MPI refuses the public list together with a -x option or with the internal list. */
 	set(users ? ENV_LIST : ENV_LIST "_internal", names);
 	free(names);
 }
@@ -194,8 +194,8 @@ static void check_arguments(char *const *command, const struct mpi *mpi)
 
 static void set_variables(char *const *command, bool by_provider, bool printing)
 {
-	char *const *named = find_launcher(command);
-	const char *launcher = named ? *named : "mpirun";
+	const char *named = find_launcher(command);
+	const char *launcher = named ? named : "mpirun";
 	struct mpi mpi = ask_launcher(launcher);
 	char *name = text_of("weft-openmpi-%s", mpi.open_mpi_version);
 	char *components = by_provider ? NULL : find_plug_in(name, "mca_pml_weft.so");

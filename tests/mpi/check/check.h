@@ -34,6 +34,7 @@ void check_truncation(void);
 void check_synchronous(void);
 void check_flood(void);
 void check_collectives(void);
+void check_many_collectives(void);
 void check_threads(void);
 void check_alloc_mem(void);
 
@@ -50,7 +51,6 @@ void talk_across(MPI_Comm inter);
 void check_intercommunicators(void);
 void check_connect(void);
 void check_spawn(void);
-void check_many_collectives(void);
 
 /* death.c */
 void check_death(void);

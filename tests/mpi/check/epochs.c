@@ -114,6 +114,17 @@ static void exercise(const struct window *window)
 	MPI_Barrier(WORLD);
 }
 
+/* Tells the left rank where our memory is, and returns that address. */
+static MPI_Aint tell_address(struct window *window)
+{
+	MPI_Aint mine;
+
+	MPI_Get_address(window->memory, &mine);
+	MPI_Sendrecv(&mine, 1, MPI_AINT, left, 0, &window->at_right, 1, MPI_AINT, right, 0, WORLD,
+		     MPI_STATUS_IGNORE);
+	return mine;
+}
+
 /* Origins must notice that the same addresses come back as another attachment. */
 static void exercise_dynamic(void)
 {
@@ -123,13 +134,9 @@ static void exercise_dynamic(void)
 	MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &window.handle);
 	MPI_Win_attach(window.handle, &other, sizeof(other));
 	for (int shift = 0; shift < 3; shift++) {
-		MPI_Aint mine;
-
 		window.memory = memory + shift;
 		MPI_Win_attach(window.handle, window.memory, WORDS * sizeof(int));
-		MPI_Get_address(window.memory, &mine);
-		MPI_Sendrecv(&mine, 1, MPI_AINT, left, 0, &window.at_right, 1, MPI_AINT, right, 0,
-			     WORLD, MPI_STATUS_IGNORE);
+		tell_address(&window);
 		exercise(&window);
 		MPI_Win_detach(window.handle, window.memory);
 	}
@@ -141,11 +148,8 @@ static void exercise_from_the_bottom(void)
 {
 	static int memory[WORDS];
 	struct window window = {.memory = memory, .unit = 1};
-	MPI_Aint mine;
+	MPI_Aint mine = tell_address(&window);
 
-	MPI_Get_address(memory, &mine);
-	MPI_Sendrecv(&mine, 1, MPI_AINT, left, 0, &window.at_right, 1, MPI_AINT, right, 0, WORLD,
-		     MPI_STATUS_IGNORE);
 	MPI_Win_create(MPI_BOTTOM, mine + (MPI_Aint)sizeof(memory), 1, MPI_INFO_NULL, WORLD,
 		       &window.handle);
 	exercise(&window);

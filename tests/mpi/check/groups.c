@@ -1,4 +1,4 @@
-/* Intercommunicators: within a job, between its halves by a port, and with a job that it spawns. */
+/* Communicators: from groups, and between halves of a job, by a port, or with a spawned job. */
 #include "check.h"
 
 #ifdef OPEN_MPI
@@ -116,25 +116,5 @@ void check_spawn(void)
 			       MPI_ERRCODES_IGNORE);
 		talk_across(inter);
 		MPI_Comm_disconnect(&inter);
-	}
-}
-
-/* Each takes another tag, and there are more of those than a message has bits for. */
-void check_many_collectives(void)
-{
-	MPI_Request request;
-
-	for (int i = 0; i < (1 << 23) + 100; i++) {
-		int one = 1, ones = 0, tens = 0;
-		bool overlaps = (i + 100) % (1 << 20) < 200;
-
-		if (overlaps) {
-			MPI_Iallreduce(&one, &ones, 1, MPI_INT, MPI_SUM, WORLD, &request);
-			MPI_Allreduce(&(int){10}, &tens, 1, MPI_INT, MPI_SUM, WORLD);
-		} else {
-			MPI_Ibcast(&one, 1, MPI_INT, i / 256 % 2, WORLD, &request);
-		}
-		MPI_Wait(&request, MPI_STATUS_IGNORE);
-		check(!overlaps || (ones == ranks && tens == 10 * ranks));
 	}
 }

@@ -298,6 +298,26 @@ void check_collectives(void)
 	MPI_Comm_free(&half);
 }
 
+/* Each takes another tag, and there are more of those than a message has bits for. */
+void check_many_collectives(void)
+{
+	MPI_Request request;
+
+	for (int i = 0; i < (1 << 23) + 100; i++) {
+		int one = 1, ones = 0, tens = 0;
+		bool overlaps = (i + 100) % (1 << 20) < 200;
+
+		if (overlaps) {
+			MPI_Iallreduce(&one, &ones, 1, MPI_INT, MPI_SUM, WORLD, &request);
+			MPI_Allreduce(&(int){10}, &tens, 1, MPI_INT, MPI_SUM, WORLD);
+		} else {
+			MPI_Ibcast(&one, 1, MPI_INT, i / 256 % 2, WORLD, &request);
+		}
+		MPI_Wait(&request, MPI_STATUS_IGNORE);
+		check(!overlaps || (ones == ranks && tens == 10 * ranks));
+	}
+}
+
 static void *run_thread(void *comm)
 {
 	for (int i = 0; i < 60; i++)
