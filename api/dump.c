@@ -3,7 +3,8 @@
 #include <stdio.h>
 
 #include "api/call.h"
-#include "core/rma/rma.h"
+#include "core/borrow.h"
+#include "core/rma/batch.h"
 #include "core/send.h"
 #include "core/unexpected.h"
 
@@ -53,6 +54,8 @@ static const char *send_awaits(const struct weft_op *op)
 {
 	if (op->state == WEFT_OP_UNACKED)
 		return op->flags & WEFT_MATCHED ? "a receive to match it" : "word of its delivery";
+	if (op->state == WEFT_OP_SENDING && op->send.borrowed)
+		return "the receiver to release its view";
 	if (op->state == WEFT_OP_SENDING)
 		return op->send.announced ? "a receive to match and fetch it"
 					  : "the transport to finish it";
@@ -77,6 +80,9 @@ static const char *access_awaits(const struct weft_op *op)
 {
 	if (!op->peer)
 		return "the earlier accesses to every peer";
+	if (op->rma.run && !op->rma.queued)
+		return op->rma.run->status ? "the target's answers, before it ends early"
+					   : "its turns, or the target's answers";
 	if (op->rma.begun)
 		return op->rma.path == WEFT_PATH_MAPPED || op->rma.path == WEFT_PATH_OPEN
 			       ? "its copy"
@@ -100,9 +106,10 @@ static void dump_access(const struct dump *dump, const struct weft_op *op)
 					    [WEFT_RMA_FLUSH] = "flush of"};
 
 	/* The key stays out: it is all that guards the region. */
-	say(dump, "%s %s, address %#" PRIx64 ", %zu bytes, context %p: waits for %s",
-	    kinds[op->rma.kind], name_of(op->peer).text, op->rma.address, op->done.length,
-	    op->done.context, access_awaits(op));
+	say(dump, "%s%s %s, address %#" PRIx64 ", %zu bytes, context %p: waits for %s",
+	    op->rma.run && !op->rma.run->is_plain ? "batched " : "", kinds[op->rma.kind],
+	    name_of(op->peer).text, op->rma.address, op->done.length, op->done.context,
+	    access_awaits(op));
 }
 
 static void dump_posted(const struct dump *dump, const struct weft_op *op)
@@ -111,16 +118,23 @@ static void dump_posted(const struct dump *dump, const struct weft_op *op)
 
 	say(dump, "receive from %s, %s, ignoring %#" PRIx64 ", %zu bytes, context %p: waits for %s",
 	    name_of((struct weft_peer *)key->source).text, label_of(op->flags, key->tag).text,
-	    key->ignore, op->buffer.iov_len, op->done.context,
+	    key->ignore, op->flags & WEFT_BORROWED ? 0 : op->buffer.iov_len, op->done.context,
 	    op->state == WEFT_OP_POSTED ? "a message" : "the messages that are still filling it");
+}
+
+static const char *matched_awaits(const struct weft_op *op)
+{
+	if (weft_borrow_is_waiting(op))
+		return "room in the budget, which other views hold";
+	return op->state == WEFT_OP_COPYING ? "its copy" : "the sender's data";
 }
 
 static void dump_matched(const struct dump *dump, const struct weft_op *op)
 {
 	say(dump, "receive from %s, %s, %zu bytes, context %p: matched, and waits for %s, by %s",
 	    name_of(op->peer).text, label_of(op->header.flags, op->header.tag).text,
-	    op->done.length, op->done.context,
-	    op->state == WEFT_OP_COPYING ? "its copy" : "the sender's data", op->protocol->name);
+	    op->done.length, op->done.context, matched_awaits(op),
+	    op->protocol->name ? op->protocol->name : op->done.protocol);
 }
 
 static void dump_message(const struct dump *dump, const struct weft_message *message)

@@ -1,6 +1,7 @@
 /* Posts that other threads hand to the progress thread. */
 #include "api/post.h"
 #include "core/receive.h"
+#include "core/rma/segments.h"
 
 struct post {
 	struct weft_endpoint *endpoint;
@@ -114,6 +115,7 @@ static void run_access(void *body)
 		weft_counter_add(post->access.counter, err);
 		report_refusal(post, weft_rma_completion_flag(post->access.kind), err);
 	}
+	weft_batch_put(post->access.batch);
 	finish(endpoint);
 }
 
@@ -191,6 +193,8 @@ int weft_hand_in_access(struct weft_endpoint *endpoint, const struct weft_access
 	post->access = *access;
 	post->access.msg = post->msg;
 	post->access.may_wait = true;
+	if (access->batch)
+		weft_batch_get(access->batch);
 	/* The inputs of an inject, and one that was passed by value, do not outlast the call. */
 	if (access->kind == WEFT_RMA_ATOMIC && length &&
 	    ((access->msg.flags & WEFT_INJECT) || length == weft_atomic_width(access->code.type)))

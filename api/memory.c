@@ -5,7 +5,7 @@
 
 #define REGION_FLAGS                                                                               \
 	(WEFT_REGION_READ | WEFT_REGION_WRITE | WEFT_REGION_VIRTUAL | WEFT_REGION_KEY |            \
-	 WEFT_REGION_DEVICE)
+	 WEFT_REGION_DEVICE | WEFT_REGION_PINNED)
 
 int weft_mem_alloc(size_t size, void **out)
 {

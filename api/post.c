@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "core/borrow.h"
 #include "core/receive.h"
 #include "mem/kind.h"
 
@@ -108,13 +109,32 @@ int weft_post_send(struct weft_endpoint *endpoint, const struct weft_msg *msg, v
 	return weft_endpoint_leave(endpoint, err);
 }
 
+static int check_borrowed(const struct weft_msg *msg, size_t *limit)
+{
+	if (msg->iov_count > 1 || (msg->iov_count && (!msg->iov || msg->iov->iov_base)))
+		return weft_fail(-EINVAL, "a borrowed receive has no buffer: give no iovec, or one "
+					  "with NULL and the size limit");
+	*limit = msg->iov_count ? msg->iov->iov_len : SIZE_MAX;
+	return weft_check_flags(msg->flags, WEFT_BORROWED | WEFT_UNTAGGED, "a borrowed receive");
+}
+
+static int check_receive(const struct weft_msg *msg, size_t *length)
+{
+	if (msg->flags & WEFT_BORROWED)
+		return check_borrowed(msg, length);
+	int err = weft_check_flags(msg->flags, WEFT_RECV_FLAGS, "a receive");
+
+	if (err || (err = check_packer(msg, false)))
+		return err;
+	return weft_measure(msg, WEFT_MESSAGE_MAX, "a receive", length);
+}
+
 int weft_post_recv(struct weft_endpoint *endpoint, const struct weft_msg *msg)
 {
 	size_t length = 0;
-	int err = weft_check_flags(msg->flags, WEFT_RECV_FLAGS, "a receive");
+	int err = check_receive(msg, &length);
 
-	if (err || (err = check_packer(msg, false)) ||
-	    (err = weft_measure(msg, WEFT_MESSAGE_MAX, "a receive", &length)))
+	if (err)
 		return err;
 	if ((msg->flags & WEFT_MULTI) &&
 	    (msg->iov_count != 1 || !length || msg->claim || (msg->flags & WEFT_SILENT)))
@@ -139,6 +159,28 @@ int weft_recvmsg_sized(struct weft_endpoint *endpoint, const struct weft_msg *ms
 	int err = weft_msg_in(&msg, size, &copy);
 
 	return err ? err : weft_post_recv(endpoint, msg);
+}
+
+int weft_borrow(struct weft_endpoint *endpoint, weft_peer_id peer, size_t limit, uint64_t tag,
+		uint64_t ignore, void *context)
+{
+	WEFT_REQUIRE(endpoint);
+	return weft_post_recv(endpoint, &(struct weft_msg){.iov = &(struct iovec){NULL, limit},
+							   .iov_count = 1,
+							   .peer = peer,
+							   .tag = tag,
+							   .ignore = ignore,
+							   .flags = WEFT_BORROWED,
+							   .context = context});
+}
+
+int weft_release(struct weft_endpoint *endpoint, const void *view, size_t length)
+{
+	WEFT_REQUIRE(endpoint);
+	int err = weft_reactor_enter(weft_reactor_for(endpoint));
+
+	return err ? err
+		   : weft_endpoint_leave(endpoint, weft_borrow_release(endpoint, view, length));
 }
 
 int weft_peek_sized(struct weft_endpoint *endpoint, const struct weft_msg *msg, size_t size,

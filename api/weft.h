@@ -420,8 +420,12 @@ static inline int weft_endpoint_open(struct weft_reactor *reactor,
  *
  * The endpoint's last completion has WEFT_CLOSED and @p context. Its status is 0 if every send that
  * was pending went out, or else that of the first that did not. Until it has been taken, only
- * weft_poll(), weft_wait(), weft_cancel(), weft_fragment_return() and weft_endpoint_dump() may be
- * called; then none.
+ * weft_poll(), weft_wait(), weft_cancel(), weft_release(), weft_fragment_return() and
+ * weft_endpoint_dump() may be called; then none.
+ *
+ * The endpoint's views are released at once. A send whose reader still has a view when time is up
+ * succeeds; or, if the process has other endpoints open, fails with -EBUSY: its buffer may then be
+ * freed, but not written.
  */
 WEFT_API int weft_endpoint_close(struct weft_endpoint *endpoint, int timeout_ms, void *context);
 
@@ -593,7 +597,8 @@ static inline int weft_sendmsg(struct weft_endpoint *endpoint, const struct weft
 
 /**
  * Any receive. Flags: WEFT_UNTAGGED, WEFT_SILENT, and either WEFT_PACKED or any of WEFT_MULTI and
- * WEFT_DEVICE.
+ * WEFT_DEVICE. Or WEFT_BORROWED, with WEFT_UNTAGGED alone: see weft_borrow(), whose limit is then
+ * the length of one iovec with no base; with no iovec there is none.
  *
  * A multi-receive has one buffer. Each message in it completes with WEFT_RECEIVED. The buffer's own
  * completion, with WEFT_RELEASED, comes last: when too little is left, or the next message does not
@@ -606,6 +611,28 @@ static inline int weft_recvmsg(struct weft_endpoint *endpoint, const struct weft
 {
 	return weft_recvmsg_sized(endpoint, msg, sizeof(*msg));
 }
+
+/**
+ * Receive with no buffer. On success the completion's buffer and length are a read-only view of the
+ * message, in host memory, which is NULL if that is empty. It lasts until weft_release() or the
+ * endpoint's close, even if its sender dies or closes.
+ *
+ * A message of more than 16 KiB in one buffer from a local sender's weft_mem_alloc() is not copied.
+ * Its send completes at the release, and a cancel or a deadline comes too late for it. For any
+ * other, weft supplies the memory. While views fill the `unexpected_budget`, receives or senders
+ * wait.
+ *
+ * @param limit The most that weft may supply. A longer message, or one above the whole budget, is
+ *              dropped as by a receive of no bytes: the status is -EMSGSIZE, with its full length.
+ */
+WEFT_API int weft_borrow(struct weft_endpoint *endpoint, weft_peer_id peer, size_t limit,
+			 uint64_t tag, uint64_t ignore, void *context);
+
+/**
+ * Give a view back, by its completion's buffer and length. NULL and 0 are allowed.
+ * @retval -ENOENT There is no such view.
+ */
+WEFT_API int weft_release(struct weft_endpoint *endpoint, const void *view, size_t length);
 
 /**
  * Describe the message that a receive with the peer, tag, ignore mask and WEFT_UNTAGGED flag of

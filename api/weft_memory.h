@@ -44,7 +44,8 @@ WEFT_API int weft_region_register_sized(struct weft_endpoint *endpoint,
 /**
  * Let the peers of @p endpoint that have the key reach some memory, until it is deregistered or the
  * endpoint has closed. It may be any memory that stays mapped until then, a file's too. Regions may
- * overlap or be empty.
+ * overlap or be empty. A region also counts as registered for the endpoint's own buffers, so one
+ * with no rights and WEFT_REGION_PINNED registers local memory ahead of time.
  *
  * @param[out] key Random, unless the caller chose it.
  * @retval -EEXIST The chosen key is in use.
@@ -191,6 +192,86 @@ static inline struct weft_counter weft_counter_read(const struct weft_counter *c
  */
 WEFT_API int weft_counter_wait(struct weft_reactor *reactor, const struct weft_counter *counter,
 			       uint64_t count, int timeout_ms);
+
+/*
+ * ---- Batches ----
+ *
+ * A batch writes or reads many segments of one region, as one access. Its post is a struct weft_rma
+ * with no buffers, whose address is added to that of each segment. Segments land in no order. It
+ * takes the flags of any access, WEFT_DEVICE, and either WEFT_IMM or WEFT_NOTICE_MESSAGE. The
+ * target gets that notice, of a read too, only if every byte has landed. With WEFT_NOTICE_MESSAGE
+ * it is a message, which a receive can wait for, and whose immediate data is the batch's length.
+ *
+ * Once a batch has completed, nothing more of it lands. So a cancel waits for the target's answers.
+ * Besides those of any access, its completion may have these:
+ *   -ERANGE           Nothing was touched, and @c segment is the first outside the region.
+ *   -ENOTRECOVERABLE  The peer is lost, or has been silent for 0.1 s past the deadline. This is the
+ *                     one status after which some of a write, or its notice, may still land.
+ */
+
+WEFT_API int weft_batch_prepare_sized(const struct weft_batch_opts *opts, size_t size,
+				      struct weft_batch **out);
+
+/**
+ * Check and copy the segments, to post them any number of times, on any endpoint. Any thread.
+ * weft_last_error() names a segment that is refused.
+ *
+ * @param[out] out Release with weft_batch_free().
+ * @retval -ERANGE   A local page is outside its pool.
+ * @retval -EMSGSIZE More than WEFT_BATCH_MAX segments, or WEFT_MESSAGE_MAX bytes.
+ */
+static inline int weft_batch_prepare(const struct weft_batch_opts *opts, struct weft_batch **out)
+{
+	return weft_batch_prepare_sized(opts, sizeof(*opts), out);
+}
+
+/** Give up a prepared batch. Its pending posts go on. NULL is allowed. Any thread. */
+WEFT_API void weft_batch_free(struct weft_batch *batch);
+
+WEFT_API int weft_write_prepared_sized(struct weft_endpoint *endpoint, const struct weft_rma *rma,
+				       size_t size, struct weft_batch *batch);
+WEFT_API int weft_read_prepared_sized(struct weft_endpoint *endpoint, const struct weft_rma *rma,
+				      size_t size, struct weft_batch *batch);
+
+/** Write a prepared batch. */
+static inline int weft_write_prepared(struct weft_endpoint *endpoint, const struct weft_rma *rma,
+				      struct weft_batch *batch)
+{
+	return weft_write_prepared_sized(endpoint, rma, sizeof(*rma), batch);
+}
+
+/** Read a prepared batch. */
+static inline int weft_read_prepared(struct weft_endpoint *endpoint, const struct weft_rma *rma,
+				     struct weft_batch *batch)
+{
+	return weft_read_prepared_sized(endpoint, rma, sizeof(*rma), batch);
+}
+
+/** Prepare a batch, write it and free it. */
+static inline int weft_write_batch(struct weft_endpoint *endpoint, const struct weft_rma *rma,
+				   const struct weft_batch_opts *opts)
+{
+	struct weft_batch *batch = NULL;
+	int err = weft_batch_prepare(opts, &batch);
+
+	if (!err)
+		err = weft_write_prepared(endpoint, rma, batch);
+	weft_batch_free(batch);
+	return err;
+}
+
+/** Prepare a batch, read it and free it. */
+static inline int weft_read_batch(struct weft_endpoint *endpoint, const struct weft_rma *rma,
+				  const struct weft_batch_opts *opts)
+{
+	struct weft_batch *batch = NULL;
+	int err = weft_batch_prepare(opts, &batch);
+
+	if (!err)
+		err = weft_read_prepared(endpoint, rma, batch);
+	weft_batch_free(batch);
+	return err;
+}
 
 #ifdef __cplusplus
 }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/borrow.h"
 #include "core/receive.h"
 #include "core/send.h"
 #include "core/unexpected.h"
@@ -108,6 +109,7 @@ void weft_link_attach(struct weft_link *link, struct weft_peer *peer)
 	}
 	link->peer = peer;
 	weft_list_init(&link->pushing);
+	weft_list_init(&link->views);
 	weft_list_init(&link->staging.receives);
 	weft_list_init(&link->staging.parts);
 	link->serial = ++peer->endpoint->link_serial;
@@ -256,6 +258,7 @@ void weft_peer_abandon(struct weft_peer *peer)
 /* The transport lets go first, because the core may connect again at once. */
 static void detach(struct weft_link *link)
 {
+	weft_borrow_detach(link, false);
 	link->stage = WEFT_LINK_DOWN;
 	link->peer->link = link->peer->open = NULL;
 	link->peer->credit = 0;
@@ -390,7 +393,8 @@ void weft_peer_describe(struct weft_peer *peer, struct weft_peer_info *info)
 
 	weft_op_pool_index(peer->endpoint);
 	*info = (struct weft_peer_info){.state = states[peer->phase],
-					.unexpected_messages = peer->message_count,
+					.unexpected_messages =
+						peer->message_count - peer->lent_count,
 					.pending_sends = (uint64_t)peer->pending.sends,
 					.pending_bytes = peer->pending.bytes,
 					.pending_receives = (uint64_t)peer->pending.receives,

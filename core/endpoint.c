@@ -3,8 +3,15 @@
 
 #include <stdlib.h>
 
+#include "core/borrow.h"
 #include "core/credit.h"
-#include "core/unexpected.h"
+
+static _Atomic size_t open_endpoints;
+
+bool weft_endpoints_are_all_closed(void)
+{
+	return !open_endpoints;
+}
 
 static void destroy_transports(struct weft_endpoint *endpoint)
 {
@@ -17,6 +24,8 @@ static void destroy_transports(struct weft_endpoint *endpoint)
 
 void weft_endpoint_destroy(struct weft_endpoint *endpoint)
 {
+	open_endpoints -= endpoint->closing < WEFT_CLOSE_LINKS;
+	weft_borrow_free_all(endpoint);
 	destroy_transports(endpoint);
 	weft_task_cancel(&endpoint->chores);
 	weft_list_unlink(&endpoint->in_scheduler);
@@ -39,6 +48,7 @@ static void end_links(struct weft_endpoint *endpoint)
 		if (!(op->flags & WEFT_OP_PART))
 			weft_op_cancel(op, -ETIMEDOUT);
 	endpoint->rma_hooks->stop(endpoint);
+	open_endpoints--;
 	for (int id = 0; id < WEFT_TRANSPORT_COUNT; id++)
 		if (endpoint->transports[id] && endpoint->transports[id]->ops->stop)
 			endpoint->transports[id]->ops->stop(endpoint->transports[id]);
@@ -71,6 +81,7 @@ static void do_chores(struct weft_task *task)
 		return;
 	}
 	weft_peers_attend(endpoint);
+	weft_borrow_resume(endpoint);
 	weft_credit_relieve(endpoint);
 	endpoint->rma_hooks->tend(endpoint);
 	if (endpoint->closing == WEFT_CLOSE_SENDS &&
@@ -113,8 +124,11 @@ void weft_endpoint_begin_close(struct weft_endpoint *endpoint, uint64_t timeout_
 	last->callback = endpoint->callback;
 	last->done = (struct weft_completion){
 		.context = context, .peer = WEFT_PEER_ANY, .flags = WEFT_CLOSED};
-	weft_list_each_entry (struct weft_peer, peer, &endpoint->peers.all, in_all)
+	weft_list_each_entry (struct weft_peer, peer, &endpoint->peers.all, in_all) {
 		weft_messages_drop(peer, -ESHUTDOWN);
+		if (peer->link)
+			weft_borrow_detach(peer->link, true);
+	}
 	weft_ops_each (op, &endpoint->ops) {
 		if (op->state == WEFT_OP_CLAIM)
 			weft_op_cancel(op, -ESHUTDOWN);
@@ -145,6 +159,7 @@ struct weft_endpoint *weft_endpoint_create(struct weft_scheduler *scheduler,
 
 	if (!endpoint)
 		return NULL;
+	open_endpoints++;
 	endpoint->scheduler = scheduler;
 	endpoint->settings = *settings;
 	endpoint->table = table;
@@ -157,6 +172,9 @@ struct weft_endpoint *weft_endpoint_create(struct weft_scheduler *scheduler,
 	endpoint->rma_hooks = rma_hooks;
 	rma_hooks->open(endpoint);
 	weft_keyq_init(&endpoint->announced);
+	weft_keyq_init(&endpoint->views.by_place);
+	weft_list_init(&endpoint->views.all);
+	weft_list_init(&endpoint->views.waiting);
 	weft_list_init(&endpoint->starved);
 	weft_list_init(&endpoint->attention);
 	weft_task_init(&endpoint->chores, do_chores);

@@ -52,6 +52,8 @@ struct weft_endpoint {
 	struct weft_cache rkeys;
 	struct {
 		struct weft_keyq by_key;
+		struct weft_keyq by_address;
+		uint64_t orders; /* A bit for each size of block that `by_address` has had. */
 		struct weft_list all;
 		uint32_t serial;
 	} regions;
@@ -59,6 +61,11 @@ struct weft_endpoint {
 		size_t untaken;
 		bool held_back; /* A writer waits for room for more. */
 	} notices;
+	struct {
+		struct weft_keyq by_place;
+		struct weft_list all;
+		struct weft_list waiting; /* Borrowed receives that need room in the budget. */
+	} views;
 	size_t copies; /* On the reactor's list. */
 
 	struct weft_endpoint_info stats;
@@ -105,6 +112,8 @@ void weft_endpoint_destroy(struct weft_endpoint *endpoint);
 void weft_endpoint_begin_close(struct weft_endpoint *endpoint, uint64_t timeout_ns, void *context);
 /* Brings the deadline of a close forward. */
 void weft_endpoint_close_by(struct weft_endpoint *endpoint, uint64_t deadline, uint64_t now);
+/* Has every endpoint of the process ended its regions and its transfers? Any thread. */
+bool weft_endpoints_are_all_closed(void);
 /* The last completion has been taken: the next turn frees the endpoint. */
 void weft_endpoint_retire(struct weft_endpoint *endpoint);
 

@@ -25,7 +25,7 @@ struct weft_rma_hooks {
 	/* In progress only. Returns what a protocol's rx.take does. */
 	int (*take_frame)(struct weft_peer *peer, const struct weft_header *header, char *payload);
 	/* For an operation with WEFT_OP_FRAME, and one with WEFT_OP_NOTICE. */
-	void (*frame_ended)(struct weft_op *frame);
+	void (*frame_ended)(struct weft_op *frame, int status);
 	void (*notice_taken)(struct weft_endpoint *endpoint);
 	/* Sends a CTS for a part as a PULL, to a peer without WEFT_FEATURE_PARTS. */
 	int (*pull)(struct weft_peer *peer, const struct weft_header *cts);

@@ -64,4 +64,20 @@ struct weft_view {
 	int gpu_hint;                     /* As in struct weft_copy. */
 };
 
+/* A sender's allocation, mapped read-only. It outlasts the cache and the link while views use it.
+ */
+struct weft_readable {
+	char *start;
+	size_t size;
+	size_t users;
+	void (*unmap)(struct weft_readable *pages);
+};
+
+/* Harmless on NULL. */
+static inline void weft_readable_put(struct weft_readable *pages)
+{
+	if (pages && !--pages->users)
+		pages->unmap(pages);
+}
+
 #endif

@@ -23,11 +23,9 @@ enum weft_op_state {
 
 /* These share a word with the operation's public flags. */
 enum weft_op_flag {
-	WEFT_OP_JOINED = 1 << 14,  /* On its peer's list. */
-	WEFT_OP_FRAME = 1 << 15,   /* Carries a frame of core/rma. */
 	WEFT_OP_NOTICE = 1 << 16,  /* Counted in the endpoint's untaken notices. */
 	WEFT_OP_STAGING = 1 << 17, /* A small send whose payload is on its way from a GPU. */
-	WEFT_OP_PART = 1 << 18,    /* Moves one part of a staged message. */
+	WEFT_OP_PART = 1 << 18,    /* Moves one part of a staged message, or a direct frame. */
 	WEFT_OP_INDEXED = 1 << 19, /* In the pool's index of contexts. */
 	WEFT_OP_TIMED = 1 << 20,
 	WEFT_OP_TOKEN = 1 << 21,
@@ -38,6 +36,8 @@ enum weft_op_flag {
 	WEFT_OP_CHILD = 1 << 26,    /* One message in a multi-receive buffer. */
 	WEFT_OP_FILLER = 1 << 27,   /* Buffers an unexpected message. */
 	WEFT_OP_SEEN = 1 << 28,     /* Off the pool's list of entries to index. */
+	WEFT_OP_JOINED = 1 << 29,   /* On its peer's list. */
+	WEFT_OP_FRAME = 1 << 30,    /* A send of core/rma's. */
 
 	WEFT_OP_OWNS = WEFT_OP_VECTOR | WEFT_OP_BLOCK | WEFT_OP_LAST | WEFT_OP_NOTICE |
 		       WEFT_OP_SEEN | WEFT_DEVICE
@@ -79,6 +79,7 @@ struct weft_send_op {
 	bool stopped;    /* The receiver has ended it. */
 	bool staged;     /* The receiver has asked for a part. */
 	bool unreadable; /* Its buffer is bad, so a CTS fails both it and the receive. */
+	bool borrowed;   /* The receiver has a view of its buffer, so a cancel is too late. */
 	uint64_t receive_token;
 	struct weft_op *parent; /* Of a part. */
 };
@@ -115,8 +116,10 @@ struct weft_rma_op {
 			int status;
 		} all; /* Of a flush of all. */
 	};
-	uint8_t kind; /* An enum weft_rma_kind. */
-	uint8_t path; /* An enum weft_rma_path. */
+	struct weft_run *run;    /* Of a batch, and of its pieces. */
+	struct weft_list in_run; /* Of a piece. */
+	uint8_t kind;            /* An enum weft_rma_kind. */
+	uint8_t path;            /* An enum weft_rma_path. */
 	struct weft_atomic_code code;
 	uint16_t last_request; /* The number of its last revocable one. */
 	bool helped : 1;       /* It is on the link's list of those that have such requests. */

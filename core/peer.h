@@ -31,12 +31,16 @@ struct weft_rma_peer {
 	uint32_t started;   /* Operations that have begun and not ended. */
 	uint32_t in_flight; /* What the unanswered requests cost. */
 	uint32_t revocable; /* The same for those of core/rma/help.c, until it revokes them. */
+	uint32_t run_count; /* Batches that have left the queue. */
 	uint32_t copied;    /* By single copy, since the peer was last attended to. */
 	uint32_t atomics;   /* How many requests are atomics. */
 	uint32_t notices;   /* Reserved or sent, until a ROOM frame credits them back. */
 	struct weft_list queue;
 	int stopped; /* Why the link takes no more, or 0. */
 	bool resuming;
+	struct weft_list runs;
+	uint32_t pieces, piece_bytes;
+	uint32_t direct_unsent, direct_reads; /* What such frames and requests cost. */
 
 	uint32_t serving;      /* What the replies that we still hold cost. */
 	uint32_t notices_owed; /* Received, and not yet credited back by a ROOM frame. */
@@ -79,6 +83,7 @@ struct weft_peer {
 	uint32_t overdraft; /* The bytes past the budget that this link has brought. */
 	size_t abandoned;   /* The same for its earlier links. */
 	size_t message_count;
+	size_t lent_count;          /* Those of them that are views. */
 	struct weft_list messages;  /* Its unexpected ones. */
 	struct weft_list to_buffer; /* Large ones to buffer, once the budget has room. */
 	struct weft_op *departure;  /* Its departure or loss, until the user has been told. */

@@ -59,6 +59,7 @@ enum {
 	WEFT_TALLY_RMA_MESSAGES = 8,
 	WEFT_TALLY_HELPED,
 	WEFT_TALLY_STAGED,
+	WEFT_TALLY_BORROWED,
 	WEFT_TALLIES
 };
 
@@ -110,6 +111,13 @@ struct weft_protocol {
 		int (*release)(struct weft_link *link, struct weft_rts *rts, int status);
 		/* Has the sender withdrawn, though no frame has said so yet? */
 		bool (*withdrawn)(struct weft_link *link, struct weft_rts *rts);
+		/*
+		 * Before start, for a receive with no buffer. Returns true if it has ended the
+		 * receive, as by weft_borrow_lent(), or will call weft_rx_start() again.
+		 */
+		bool (*borrow)(struct weft_link *link, struct weft_op *op);
+		/* The view of the send @token has been released. */
+		void (*unborrow)(struct weft_link *link, uint64_t token);
 		/* Unless this is set, the core stages what is on a GPU or goes to one. */
 		bool reaches_gpus;
 	} rx;

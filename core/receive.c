@@ -1,5 +1,6 @@
 #include "core/receive.h"
 
+#include "core/borrow.h"
 #include "core/rendezvous.h"
 #include "core/send.h"
 #include "core/staging.h"
@@ -164,6 +165,8 @@ void weft_rx_done(struct weft_op *op, int status)
 		op->done.length = 0;
 	else if (op->done.length < op->done.full_length)
 		status = -EMSGSIZE;
+	if (unlikely(op->flags & WEFT_BORROWED))
+		weft_borrow_end(op, status);
 	weft_op_complete(op, status);
 	if (parent && !--parent->posted.children && parent->state == WEFT_OP_RETIRED)
 		finish_unmatched(parent, parent->posted.status);
@@ -230,6 +233,23 @@ static WEFT_NOINLINE void dispatch_active(struct weft_peer *peer, const struct w
 		count_unknown(peer, header->tag);
 }
 
+/* A message that could not be kept comes again. @borrower may be NULL. */
+static int store(struct weft_peer *peer, const struct weft_header *header, const void *payload,
+		 const struct weft_protocol *protocol, struct weft_op *borrower)
+{
+	struct weft_message *message = weft_message_store(peer, header, protocol, payload);
+
+	if (!message) {
+		if (borrower)
+			finish_unmatched(borrower, -ENOMEM);
+		return weft_fail_memory();
+	}
+	weft_count_received(peer, protocol, header->length);
+	if (borrower)
+		weft_message_deliver(message, borrower);
+	return 0;
+}
+
 int weft_rx_eager(struct weft_peer *peer, const struct weft_header *header, void *payload,
 		  const struct weft_protocol *protocol)
 {
@@ -252,12 +272,9 @@ int weft_rx_eager(struct weft_peer *peer, const struct weft_header *header, void
 	}
 	struct weft_op *op = take_receive(peer, header);
 
-	/* A message that could not be kept comes again. */
-	if (!op && (err = weft_message_store(peer, header, protocol, payload)))
-		return err;
+	if (!op || unlikely(op->flags & WEFT_BORROWED))
+		return store(peer, header, payload, protocol, op);
 	weft_count_received(peer, protocol, header->length);
-	if (!op)
-		return 0;
 	if (!weft_rx_finish_plain(op, peer, header, protocol, payload)) {
 		weft_rx_match(op, peer, header, protocol);
 		weft_rx_copy(op, payload);
@@ -326,6 +343,18 @@ struct weft_message *weft_claim_redeem(struct weft_op *claim)
 	return message;
 }
 
+static struct weft_op *create(struct weft_endpoint *endpoint, const struct weft_msg *msg,
+			      size_t length)
+{
+	struct weft_op *op = weft_op_from_msg(endpoint, WEFT_QUOTA_RECV, msg, length);
+
+	if (!op || !(op->flags & WEFT_BORROWED) || weft_borrow_prepare(op))
+		return op;
+	op->flags |= WEFT_OP_INTERNAL;
+	weft_op_complete(op, 0);
+	return NULL;
+}
+
 static int post_claimed(struct weft_endpoint *endpoint, const struct weft_msg *msg, size_t length)
 {
 	struct weft_op *claim;
@@ -333,7 +362,7 @@ static int post_claimed(struct weft_endpoint *endpoint, const struct weft_msg *m
 
 	if (err)
 		return err;
-	struct weft_op *op = weft_op_from_msg(endpoint, WEFT_QUOTA_RECV, msg, length);
+	struct weft_op *op = create(endpoint, msg, length);
 
 	if (!op)
 		return weft_fail_memory();
@@ -371,7 +400,7 @@ int weft_rx_post(struct weft_endpoint *endpoint, const struct weft_msg *msg, siz
 	/* A receive that waits for one peer needs a link, to learn of that peer's death. */
 	if (!message && source && (err = weft_peer_want(source)))
 		return err;
-	struct weft_op *op = weft_op_from_msg(endpoint, WEFT_QUOTA_RECV, msg, length);
+	struct weft_op *op = create(endpoint, msg, length);
 
 	if (!op)
 		return weft_fail_memory();

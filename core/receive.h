@@ -5,7 +5,7 @@
 #include "core/credit.h"
 #include "core/unexpected.h"
 
-/* The flags that a receive may have. */
+/* The flags that a receive with buffers may have. */
 #define WEFT_RECV_FLAGS (WEFT_UNTAGGED | WEFT_SILENT | WEFT_MULTI | WEFT_DEVICE | WEFT_PACKED)
 
 /* The arguments of these have been checked, and so has the room in the queue. */

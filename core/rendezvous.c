@@ -1,5 +1,6 @@
 #include "core/rendezvous.h"
 
+#include "core/borrow.h"
 #include "core/send.h"
 #include "core/staging.h"
 #include "core/unexpected.h"
@@ -36,7 +37,7 @@ void weft_tx_withdraw(struct weft_link *link, struct weft_op *op, int status)
 void weft_rendezvous_end_send(struct weft_op *op)
 {
 	op->header.kind = WEFT_FRAME_MESSAGE;
-	op->peer->large--;
+	op->peer->large -= !op->send.borrowed;
 	if (op->protocol->tx.release)
 		op->protocol->tx.release(op->peer->link, op);
 	if (op->send.staged)
@@ -171,10 +172,12 @@ void weft_rx_start(struct weft_op *op, const struct weft_protocol *protocol)
 {
 	struct weft_link *link = op->peer->link;
 
-	op->protocol = unlikely(weft_rx_involves_gpu(op)) && !protocol->rx.reaches_gpus
-			       ? &weft_staged
-			       : protocol;
+	op->protocol = protocol;
 	op->transfer = (struct weft_transfer){.length = op->done.length};
+	if (unlikely(weft_rx_needs_view(op)) && !link->status && !weft_borrow_start(op))
+		return;
+	if (unlikely(weft_rx_involves_gpu(op)) && !protocol->rx.reaches_gpus)
+		op->protocol = &weft_staged;
 	if (link->status || !op->transfer.length)
 		weft_rx_stop(link, op, link->status);
 	else
@@ -197,6 +200,11 @@ void weft_rx_send_cts(struct weft_link *link, struct weft_op *op)
 							 .tag = weft_op_token(op),
 							 .length = op->transfer.length,
 							 .token = weft_rts_token(op->recv.rts)});
+}
+
+void weft_rx_send_stop(struct weft_link *link, uint64_t token)
+{
+	tell(link, WEFT_FRAME_STOP, token, 0);
 }
 
 void weft_rx_stream(struct weft_link *link, struct weft_op *op)

@@ -156,7 +156,8 @@ static void drain(struct weft_peer *peer, struct weft_list *lane)
 
 static bool rma_needs_attention(const struct weft_peer *peer)
 {
-	return !weft_list_empty(&peer->rma.queue) || peer->rma.revocable || peer->rma.copied;
+	return !weft_list_empty(&peer->rma.queue) || peer->rma.revocable || peer->rma.copied ||
+	       peer->rma.run_count;
 }
 
 void weft_tx_resume(struct weft_peer *peer)
@@ -324,8 +325,8 @@ void weft_tx_done(struct weft_op *op, int status)
 	if (holds_up_close(&op->header))
 		weft_endpoint_send_ended(op, status);
 	if (op->flags & WEFT_OP_FRAME)
-		op->endpoint->rma_hooks->frame_ended(op);
-	else if (lane_of(&op->header) == WEFT_LANE_CONTROL)
+		op->endpoint->rma_hooks->frame_ended(op, status);
+	if (lane_of(&op->header) == WEFT_LANE_CONTROL)
 		peer->controls--;
 	else if (!status && op->protocol && is_users(&op->header))
 		weft_count_sent(peer, op->protocol, op->header.length);

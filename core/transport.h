@@ -11,6 +11,7 @@
 #include "core/protocol.h"
 
 struct weft_contact;
+struct weft_region;
 struct weft_rma_ops;
 struct weft_transport;
 
@@ -46,7 +47,11 @@ struct weft_transport_ops {
 	/* Optional. Fills in the copy methods. */
 	void (*describe)(struct weft_link *link, struct weft_peer_info *info);
 
-	const struct weft_rma_ops *rma; /* Optional. */
+	/* Optional. Registers a region with its NIC now. It logs a failure, and copies instead. */
+	void (*pin)(struct weft_transport *transport, struct weft_region *region);
+
+	const struct weft_protocol *direct; /* Optional; see core/rma/direct.h. */
+	const struct weft_rma_ops *rma;     /* Optional. */
 	/* With gates: we have left a closed one. Has the peer call weft_gates_review(). */
 	void (*gate_left)(struct weft_link *link);
 };
@@ -71,8 +76,9 @@ enum weft_link_stage {
 enum weft_feature {
 	WEFT_FEATURE_PARTS = 1 << 0, /* A CTS may ask for a part of a message. */
 	WEFT_FEATURE_MASKED_SWAP = 1 << 1,
+	WEFT_FEATURE_DIRECT = 1 << 2, /* Where the transport has direct frames. */
 
-	WEFT_FEATURES = WEFT_FEATURE_PARTS | WEFT_FEATURE_MASKED_SWAP
+	WEFT_FEATURES = WEFT_FEATURE_PARTS | WEFT_FEATURE_MASKED_SWAP | WEFT_FEATURE_DIRECT
 };
 
 /* One endpoint's connection to one peer. */
@@ -96,6 +102,7 @@ struct weft_link {
 	uint32_t announced;       /* The peer's RTSs that we hold. */
 	uint32_t fetching;        /* Those of them that a receive has matched. */
 	struct weft_list pushing; /* Sends that the peer has asked to move their payload. */
+	struct weft_list views;   /* Ours, of sends that wait for their release. */
 	struct {
 		struct weft_list receives; /* Those that have more parts to ask for. */
 		struct weft_list parts;    /* Of both directions. */
@@ -105,8 +112,14 @@ struct weft_link {
 	/* With mapped RMA: WEFT_GATES words for our regions, and as many for the peer's. */
 	_Atomic uint64_t *our_gates, *their_gates;
 	struct weft_gate_table *gates;
-	struct weft_help *help; /* With RMA by single copy. */
+	struct weft_help *help;   /* With RMA by single copy. */
+	struct weft_op *arriving; /* The direct frame that is half read, or NULL. */
 };
+
+static inline bool weft_link_is_direct(const struct weft_link *link)
+{
+	return link->ops->direct && (link->features & WEFT_FEATURE_DIRECT);
+}
 
 /* core/connection.c */
 

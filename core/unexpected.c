@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "core/borrow.h"
 #include "core/receive.h"
 #include "core/rendezvous.h"
 #include "core/send.h"
@@ -84,17 +85,17 @@ static void become_ready(struct weft_message *message)
 		weft_tx_ack(message->peer, &message->header, 0);
 }
 
-int weft_message_store(struct weft_peer *peer, const struct weft_header *header,
-		       const struct weft_protocol *protocol, const void *payload)
+struct weft_message *weft_message_store(struct weft_peer *peer, const struct weft_header *header,
+					const struct weft_protocol *protocol, const void *payload)
 {
 	struct weft_message *message = create(peer, header, protocol, header->length);
 
 	if (!message)
-		return weft_fail_memory();
+		return NULL;
 	weft_budget_charge(peer, weft_block_size(header->length), weft_credit_cost(header->length));
 	weft_copy_any(weft_block_payload(message), payload, header->length);
 	become_ready(message);
-	return 0;
+	return message;
 }
 
 /* Without budget or memory the payload stays with its sender, which loses nothing. */
@@ -211,6 +212,21 @@ void weft_message_claim(struct weft_message *message)
 	set_owner(message, WEFT_OWNER_CLAIM);
 }
 
+void *weft_message_lend(struct weft_message *message)
+{
+	set_owner(message, WEFT_OWNER_VIEW);
+	message->peer->lent_count++;
+	message->peer->endpoint->stats.unexpected_messages--;
+	return message->buffered ? message->buffered : weft_block_payload(message);
+}
+
+void weft_message_return(struct weft_message *message)
+{
+	message->peer->lent_count--;
+	message->peer->endpoint->stats.unexpected_messages++;
+	destroy(message);
+}
+
 static void copied_out(struct weft_copy *copy, int status)
 {
 	weft_rx_done(copy->owner, status);
@@ -252,6 +268,10 @@ void weft_message_deliver(struct weft_message *message, struct weft_op *op)
 		weft_rx_fetch(op, message->rts);
 		break;
 	case WEFT_MESSAGE_READY:
+		if (op->flags & WEFT_BORROWED) {
+			weft_borrow_message(op, message);
+			return;
+		}
 		if (message->buffered) {
 			copy_out(message, op);
 			return;

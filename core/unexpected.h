@@ -16,6 +16,7 @@ enum weft_message_owner {
 	WEFT_OWNER_MATCHER,
 	WEFT_OWNER_CLAIM,
 	WEFT_OWNER_RECEIVE,
+	WEFT_OWNER_VIEW,
 	WEFT_OWNER_NOBODY /* Dropped while it fills. */
 };
 
@@ -36,15 +37,18 @@ struct weft_message {
 	struct weft_op *receive;
 };
 
-/* Keep an eager message or an announced one. Both return 0 or -ENOMEM. */
-int weft_message_store(struct weft_peer *peer, const struct weft_header *header,
-		       const struct weft_protocol *protocol, const void *payload);
+/* Keep an eager message, or return NULL; keep an announced one, or return -ENOMEM. */
+struct weft_message *weft_message_store(struct weft_peer *peer, const struct weft_header *header,
+					const struct weft_protocol *protocol, const void *payload);
 int weft_message_hold(struct weft_peer *peer, const struct weft_header *header,
 		      struct weft_rts *rts);
 
 /* The oldest that @key accepts and that has not been withdrawn. It stays in the matcher. */
 struct weft_message *weft_message_find(struct weft_matcher *matcher, const struct weft_key *key);
 void weft_message_claim(struct weft_message *message);
+/* For one that is ready. Its payload is a view until it is returned. */
+void *weft_message_lend(struct weft_message *message);
+void weft_message_return(struct weft_message *message);
 
 /* Each of these is the end of @message for the caller. */
 void weft_message_deliver(struct weft_message *message, struct weft_op *op);

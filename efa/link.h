@@ -279,6 +279,7 @@ void weft_efa_drop_window(struct weft_efa_link *link);
 
 int weft_efa_pack_rkey(struct weft_link *base, struct weft_region *region,
 		       struct weft_native_rkey *native);
+void weft_efa_pin_region(struct weft_transport *transport, struct weft_region *region);
 
 /* efa/rma.c */
 

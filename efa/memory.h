@@ -34,10 +34,18 @@ struct weft_efa_pins {
 	size_t count;
 	struct weft_efa_span spans[WEFT_IOV_MAX];
 	struct {
-		struct ibv_mr *own; /* For this transfer alone; or NULL if `kept` has it. */
+		struct ibv_mr *own; /* For this transfer alone. At most one of these is set. */
 		struct weft_cache_entry *kept;
+		struct weft_efa_region *region;
 	} holds[WEFT_IOV_MAX];
 };
+
+/* What memory is registered with to serve any of our own transfers. */
+static inline unsigned weft_efa_any_access(const struct weft_efa_memory *memory)
+{
+	return IBV_ACCESS_LOCAL_WRITE |
+	       (memory->device->abilities & WEFT_EFA_READS ? IBV_ACCESS_REMOTE_READ : 0);
+}
 
 /* efa/memory.c */
 
@@ -75,5 +83,12 @@ int weft_efa_register_evicting(struct weft_efa_memory *memory, struct iovec byte
 int weft_efa_pin(struct weft_efa_memory *memory, struct weft_iov iov, size_t length,
 		 unsigned access, struct weft_efa_pins *pins);
 void weft_efa_unpin(struct weft_efa_pins *pins);
+
+/* efa/region.c */
+
+/* Describes @bytes if they lie in a region. *@held, if it is set, is to be put afterwards. */
+bool weft_efa_region_use(struct weft_efa_memory *memory, struct iovec bytes, unsigned access,
+			 struct weft_efa_span *span, struct weft_efa_region **held);
+void weft_efa_region_put(struct weft_efa_region *held);
 
 #endif

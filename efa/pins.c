@@ -1,6 +1,6 @@
 /*
  * Registering users' buffers. weft cannot see free(), so an ordinary buffer is registered for one
- * transfer only. Memory from weft_mem_alloc() stays registered until it is freed.
+ * transfer only. Regions, and memory from weft_mem_alloc(), stay registered until they end.
  */
 #include <linux/futex.h>
 #include <stdlib.h>
@@ -45,13 +45,11 @@ int weft_efa_register_evicting(struct weft_efa_memory *memory, struct iovec byte
 static struct kept *keep(struct weft_efa_memory *memory, const struct weft_allocation *allocation)
 {
 	struct kept *kept = calloc(1, sizeof(*kept));
-	unsigned access = IBV_ACCESS_LOCAL_WRITE |
-			  (memory->device->abilities & WEFT_EFA_READS ? IBV_ACCESS_REMOTE_READ : 0);
 
 	if (!kept)
 		return NULL;
 	if (weft_efa_register(memory, (struct iovec){allocation->base, allocation->size},
-			      (uintptr_t)allocation->base, access, &kept->mr))
+			      (uintptr_t)allocation->base, weft_efa_any_access(memory), &kept->mr))
 		weft_efa_warn_unregistered(memory, "that allocation is treated as ordinary memory");
 	weft_binding_cache_add(&memory->kept, allocation, &kept->cached);
 	return kept;
@@ -63,7 +61,7 @@ static struct kept *use_kept(struct weft_efa_memory *memory, struct iovec piece)
 	const struct weft_allocation *allocation =
 		weft_allocation_find(piece.iov_base, piece.iov_len);
 
-	if (!allocation)
+	if (!allocation || allocation->is_private)
 		return NULL;
 	struct kept *kept = weft_binding_cache_use(&memory->kept, allocation);
 
@@ -81,6 +79,8 @@ void weft_efa_unpin(struct weft_efa_pins *pins)
 		if (pins->holds[pins->count - 1].own)
 			ibv_dereg_mr(pins->holds[pins->count - 1].own);
 		weft_cache_put(pins->holds[pins->count - 1].kept);
+		if (pins->holds[pins->count - 1].region)
+			weft_efa_region_put(pins->holds[pins->count - 1].region);
 	}
 }
 
@@ -111,6 +111,11 @@ int weft_efa_pin(struct weft_efa_memory *memory, struct weft_iov iov, size_t len
 
 	for (pins->count = 0; pins->count < count; pins->count++) {
 		struct iovec piece = pieces[pins->count];
+
+		memset(&pins->holds[pins->count], 0, sizeof(*pins->holds));
+		if (weft_efa_region_use(memory, piece, access, &pins->spans[pins->count],
+					&pins->holds[pins->count].region))
+			continue;
 		struct kept *kept = use_kept(memory, piece);
 		struct ibv_mr *own = NULL;
 		int err = kept || length < REGISTER_MIN

@@ -4,6 +4,8 @@
 #define DIRECT_FLYING_MAX 4
 #define DIRECT_SIZE_MAX WEFT_MIB
 #define BOUNCED_FLYING_MAX 64
+/* Up to this, a copy costs less than finding out whether the memory is registered. */
+#define COPIED_MAX 512
 
 struct weft_efa_transfer *weft_efa_transfer_get(struct weft_efa_link *link)
 {
@@ -155,7 +157,7 @@ void weft_efa_transfer_prepare(struct weft_efa_link *link, struct weft_efa_trans
 	transfer->begun = transfer->all_issued = transfer->doomed = false;
 	transfer->flying = 0;
 	transfer->pins.count = 0;
-	if (transfer->length > WEFT_EFA_PAYLOAD_MAX &&
+	if (transfer->length > COPIED_MAX &&
 	    weft_efa_pin_for(link, transfer->local, transfer->length, access, &transfer->pins) ==
 		    -EFAULT)
 		transfer->status = -EFAULT;

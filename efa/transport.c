@@ -72,6 +72,7 @@ const struct weft_transport_ops weft_efa_ops = {
 	.schedule = weft_efa_link_attend,
 	.release = weft_efa_link_release,
 	.describe = efa_describe,
+	.pin = weft_efa_pin_region,
 	.rma = &weft_efa_rma,
 };
 

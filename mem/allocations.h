@@ -18,6 +18,7 @@ struct weft_allocation {
 	uint64_t place;      /* Its offset in the heap's file, or the ordinal of its GPU. */
 	const struct weft_memory_kind *kind;
 	struct weft_registration *registration; /* NULL if weft will not see it being freed. */
+	bool is_private; /* It has been cut off from the heap's file, and is ordinary memory. */
 };
 
 /* Takes no lock. Returns NULL unless all the bytes, which nobody is freeing, lie in one. */

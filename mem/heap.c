@@ -28,6 +28,7 @@ struct extent {
 	uint32_t used;   /* Blocks. */
 	uint32_t lowest; /* No word of `taken` below it has a free bit. */
 	uint64_t *taken;
+	bool abandoned; /* A reader may still have a view of it, so its pages stay as they are. */
 };
 
 /* Under the lock. */
@@ -161,8 +162,8 @@ static void put_extent(struct extent *extent)
 	extent->taken = NULL;
 	weft_list_detach(&extent->link);
 	/* This frees the pages under peers' mappings too. If it fails, old data stays: no reuse. */
-	if (!fallocate(heap.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-		       (off_t)allocation->place, (off_t)1 << extent->order))
+	if (!extent->abandoned && !fallocate(heap.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+					     (off_t)allocation->place, (off_t)1 << extent->order))
 		weft_list_append(&heap.spare[extent->order], &extent->link);
 }
 
@@ -228,9 +229,10 @@ static bool put_block(struct extent *slab, size_t offset)
 		return false;
 	slab->taken[index / 64] &= ~bit;
 	slab->lowest = (uint32_t)weft_min(slab->lowest, index / 64);
-	weft_list_append_once(slabs, &slab->link);
+	if (!slab->abandoned)
+		weft_list_append_once(slabs, &slab->link);
 	/* Keep the last slab of a size, or alternating allocs and frees would each map one. */
-	if (!--slab->used && slabs->next != slabs->prev)
+	if (!--slab->used && (slab->abandoned || slabs->next != slabs->prev))
 		destroy(slab);
 	return true;
 }
@@ -284,4 +286,34 @@ int weft_heap_free(void *memory)
 	return freed ? 0
 		     : weft_fail(-EINVAL, "%p is not from weft_mem_alloc(), or is free already",
 				 memory);
+}
+
+/* From here on the process writes to copies of the pages. A failed mmap() may leave a hole. */
+static void make_private(struct weft_allocation *allocation)
+{
+	size_t size = weft_round_up(allocation->size, WEFT_GRANULE);
+
+	allocation->is_private =
+		weft_map_private_at(allocation->base, heap.fd, allocation->place, size);
+	if (!allocation->is_private)
+		weft_map_shared_at(allocation->base, heap.fd, allocation->place, size);
+}
+
+bool weft_heap_abandon(const void *start, bool may_remap)
+{
+	weft_allocations_lock();
+	struct weft_allocation *allocation = weft_allocation_find(start, 1);
+
+	if (allocation) {
+		struct extent *extent = weft_container_of(allocation, struct extent, allocation);
+
+		extent->abandoned = true;
+		weft_list_detach(&extent->link);
+		if (may_remap && !allocation->is_private)
+			make_private(allocation);
+	}
+	bool is_safe = !allocation || allocation->is_private;
+
+	weft_allocations_unlock();
+	return is_safe;
 }

@@ -5,9 +5,10 @@
 
 struct mapping {
 	struct weft_cache_entry entry;
-	bool borrowed; /* The peer is this process, so its GPU address is used as it is. */
+	bool is_ours; /* The peer is this process, so its GPU address is used as it is. */
 	bool unreachable[WEFT_GPUS_MAX]; /* That has been reported, and is not tried again. */
 	void *on_gpu[WEFT_GPUS_MAX];     /* Host memory uses the first. */
+	struct weft_readable *readable;  /* Once a view has needed it. */
 };
 
 static int locate(const struct weft_memory_kind *kind, struct weft_iov iov,
@@ -81,13 +82,14 @@ static int release_mapping(struct weft_cache_entry *entry)
 	struct mapping *mapping = mapping_of(entry);
 	int first = 0;
 
-	for (int gpu = 0; gpu < WEFT_GPUS_MAX && !mapping->borrowed; gpu++) {
+	for (int gpu = 0; gpu < WEFT_GPUS_MAX && !mapping->is_ours; gpu++) {
 		void *start = mapping->on_gpu[gpu];
 		int err = start ? kind->unmap(start, entry->bytes, gpu) : 0;
 
 		if (err && report(ipc->endpoint, "unmap", err) && !first)
 			first = err;
 	}
+	weft_readable_put(mapping->readable);
 	free(mapping);
 	ipc->endpoint->unmappings++;
 	return first;
@@ -98,8 +100,8 @@ static int map_on(struct weft_exporter from, const struct weft_mem_handle *handl
 {
 	const struct weft_memory_kind *kind = weft_memory_kind(handle->kind);
 
-	mapping->borrowed = !kind->cpu_access && from.pid == getpid();
-	if (mapping->borrowed) {
+	mapping->is_ours = !kind->cpu_access && from.pid == getpid();
+	if (mapping->is_ours) {
 		mapping->on_gpu[gpu] = (void *)handle->base; // NOLINT(performance-no-int-to-ptr)
 		return 0;
 	}
@@ -169,6 +171,22 @@ int weft_ipc_map(struct weft_exporter from, const struct weft_mem_handle *handle
 	view->kind = kind;
 	view->gpu_hint = kind->cpu_access ? 0 : gpu + 1;
 	return 0;
+}
+
+int weft_ipc_make_readable(struct weft_exporter from, const struct weft_mem_handle *handle,
+			   struct weft_view *view, struct weft_readable **pages)
+{
+	struct mapping *mapping = mapping_of(view->mapping);
+	int err =
+		mapping->readable ? 0 : weft_readable_map(handle, from.heap_fd, &mapping->readable);
+
+	if (!err) {
+		*pages = mapping->readable;
+		mapping->readable->users++;
+		view->start = mapping->readable->start + (view->start - (char *)mapping->on_gpu[0]);
+	}
+	weft_cache_put(view->mapping);
+	return err ? report(from.link->peer->endpoint, "map", err) : 0;
 }
 
 void weft_ipc_unmap(struct weft_ipc *ipc, const struct weft_link *link,

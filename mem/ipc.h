@@ -46,6 +46,9 @@ int weft_ipc_export(struct weft_ipc *ipc, struct weft_iov iov, const struct weft
  */
 int weft_ipc_map(struct weft_exporter from, const struct weft_mem_handle *handle, uint64_t address,
 		 uint64_t length, const void *gpu_buffer, struct weft_view *view);
+/* Moves a view of host memory from its mapping to read-only @pages, and starts a use of those. */
+int weft_ipc_make_readable(struct weft_exporter from, const struct weft_mem_handle *handle,
+			   struct weft_view *view, struct weft_readable **pages);
 /* The peer has retracted one handle; or all of them, if @handle has no base. */
 void weft_ipc_unmap(struct weft_ipc *ipc, const struct weft_link *link,
 		    const struct weft_mem_handle *handle);

@@ -11,6 +11,10 @@
 
 extern const struct weft_memory_kind weft_memfd_kind, weft_cuda_kind;
 
+/* Maps an allocation from the heap @heap_fd, with one user. */
+int weft_readable_map(const struct weft_mem_handle *handle, int heap_fd,
+		      struct weft_readable **out);
+
 static inline const struct weft_memory_kind *weft_memory_kind(uint64_t kind)
 {
 	return kind == WEFT_MEM_CUDA ? &weft_cuda_kind : &weft_memfd_kind;

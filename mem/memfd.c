@@ -1,5 +1,6 @@
 /* The memory of weft_mem_alloc(), as a kind that peers map. */
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -10,7 +11,7 @@ static int memfd_locate(const void *start, size_t length, struct weft_allocation
 {
 	const struct weft_allocation *allocation = weft_allocation_find(start, length);
 
-	if (!allocation)
+	if (!allocation || allocation->is_private)
 		return weft_fail_plain(-ENOENT, "the memory is not from weft_mem_alloc()");
 	*found = *allocation;
 	return 0;
@@ -45,6 +46,32 @@ static int memfd_unmap(void *start, size_t size, int gpu)
 {
 	(void)gpu;
 	return munmap(start, size) ? weft_fail_errno("munmap") : 0;
+}
+
+static void unmap_readable(struct weft_readable *pages)
+{
+	munmap(pages->start, pages->size);
+	free(pages);
+}
+
+int weft_readable_map(const struct weft_mem_handle *handle, int heap_fd, struct weft_readable **out)
+{
+	struct weft_readable *pages = malloc(sizeof(*pages));
+	void *start;
+	int err = pages ? memfd_map(handle, heap_fd, 0, &start) : weft_fail_memory();
+
+	if (err) {
+		free(pages);
+		return err;
+	}
+	*pages = (struct weft_readable){start, handle->size, 1, unmap_readable};
+	if (mprotect(start, handle->size, PROT_READ)) {
+		err = weft_fail_errno("mprotect");
+		unmap_readable(pages);
+		return err;
+	}
+	*out = pages;
+	return 0;
 }
 
 const struct weft_memory_kind weft_memfd_kind = {.cpu_access = true,

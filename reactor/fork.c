@@ -98,10 +98,9 @@ void weft_fd_close(int *fd)
 	*fd = -1;
 }
 
-void *weft_map_shared_at(void *place, int fd, uint64_t offset, size_t size)
+static void *map_unforked(void *place, int flags, int fd, uint64_t offset, size_t size)
 {
-	int flags = MAP_SHARED | (place ? MAP_FIXED : 0) | (fd < 0 ? MAP_ANONYMOUS : 0);
-
+	flags |= (place ? MAP_FIXED : 0) | (fd < 0 ? MAP_ANONYMOUS : 0);
 	weft_fork_lock();
 	void *map = mmap(place, size, PROT_READ | PROT_WRITE, flags, fd, (off_t)offset);
 
@@ -109,6 +108,16 @@ void *weft_map_shared_at(void *place, int fd, uint64_t offset, size_t size)
 		madvise(map, size, MADV_DONTFORK);
 	weft_fork_unlock();
 	return map == MAP_FAILED ? NULL : map;
+}
+
+void *weft_map_shared_at(void *place, int fd, uint64_t offset, size_t size)
+{
+	return map_unforked(place, MAP_SHARED, fd, offset, size);
+}
+
+void *weft_map_private_at(void *place, int fd, uint64_t offset, size_t size)
+{
+	return map_unforked(place, MAP_PRIVATE | MAP_NORESERVE, fd, offset, size);
 }
 
 void weft_fork_guard_add(struct weft_fork_guard *guard, struct weft_scheduler *scheduler)

@@ -32,6 +32,7 @@ void weft_fd_close(int *fd);
  * Returns NULL with errno set.
  */
 void *weft_map_shared_at(void *place, int fd, uint64_t offset, size_t size);
+void *weft_map_private_at(void *place, int fd, uint64_t offset, size_t size);
 
 static inline void *weft_map_shared(int fd, size_t size)
 {

@@ -1,8 +1,11 @@
 /* The transport from an endpoint to itself. Messages wait for a turn, as handlers must. */
 #include <stdlib.h>
 
+#include "core/borrow.h"
 #include "core/rendezvous.h"
 #include "core/rma/region.h"
+#include "mem/heap.h"
+#include "mem/kind.h"
 #include "self/self.h"
 
 #define EAGER_MAX (16 * WEFT_KIB)
@@ -153,6 +156,43 @@ static void direct_stop(struct weft_link *link, struct weft_op *op, int status)
 	weft_copies_abandon(op->endpoint->scheduler, op, status);
 }
 
+/* Only the link's end takes a borrowed send back. A close has released its view before. */
+static void borrowed_cancel(struct weft_link *link, struct weft_op *op, int status)
+{
+	if (link->status)
+		weft_tx_done(op, status);
+}
+
+static void borrowed_release(struct weft_link *link, uint64_t token)
+{
+	struct weft_op *send = weft_op_find(link->peer, token, WEFT_OP_SENDING);
+
+	if (send)
+		weft_tx_done(send, 0);
+}
+
+static const struct weft_protocol borrowed = {WEFT_BORROWED_PROTOCOL("self"),
+					      .tx.cancel = borrowed_cancel,
+					      .rx.unborrow = borrowed_release};
+
+/* The view has a mapping of its own, which is read-only and outlasts a free. */
+static bool direct_borrow(struct weft_link *link, struct weft_op *op)
+{
+	struct weft_op *send = sender_of(link, op->recv.rts);
+	const char *start = send->buffer.iov_base;
+	struct weft_allocation found;
+	struct weft_readable *pages;
+
+	if ((send->flags & (WEFT_OP_VECTOR | WEFT_PACKED)) ||
+	    weft_memfd_kind.locate(start, op->done.length, &found) ||
+	    weft_readable_map(&(struct weft_mem_handle){.size = found.size, .offset = found.place},
+			      weft_heap_fd(), &pages))
+		return false;
+	weft_tx_lent(send, &borrowed);
+	weft_borrow_lent(op, &borrowed, pages, pages->start + (start - found.base));
+	return true;
+}
+
 static const struct weft_protocol direct = {
 	.name = "self-direct",
 	.tally = WEFT_TALLY(1),
@@ -162,6 +202,7 @@ static const struct weft_protocol direct = {
 	       .cancel = direct_stop,
 	       .release = direct_release,
 	       .withdrawn = direct_withdrawn,
+	       .borrow = direct_borrow,
 	       .reaches_gpus = true},
 };
 
@@ -177,7 +218,7 @@ static bool deliver_first(struct self *self)
 {
 	struct weft_op *op = weft_op_of(self->queue.next);
 
-	weft_list_unlink(&op->link);
+	weft_list_detach(&op->link);
 	self->queued--;
 	int err = op->protocol->rx.take(&self->link, op);
 

@@ -63,6 +63,8 @@ static inline bool weft_shm_has_payload(uint8_t kind)
 
 /* In the top byte of a RETURN: the message came by its pushed chunks. */
 #define WEFT_SHM_WORD_WAS_PUSHED (UINT64_C(1) << 56)
+/* Or this: the receiver has a view of it, and the send lasts until a STOP. */
+#define WEFT_SHM_WORD_WAS_BORROWED (UINT64_C(1) << 57)
 
 /* A payload's place is an offset: with this bit into the bulk pool, or else into the spill area. */
 #define WEFT_SHM_IN_POOL (UINT32_C(1) << 31)
@@ -94,6 +96,7 @@ struct weft_shm_cell {
 #define WEFT_SHM_CLAIM_WITHDRAWN (UINT64_C(1) << 58)   /* The sender's buffer may have changed. */
 #define WEFT_SHM_CLAIM_FINISHED (UINT64_C(1) << 59)    /* The receiver has it all. */
 #define WEFT_SHM_CLAIM_FALLEN_BACK (UINT64_C(1) << 60) /* It drops pushed chunks. */
+#define WEFT_SHM_CLAIM_BORROWED (UINT64_C(1) << 61)    /* It has a view instead. */
 
 struct weft_shm_buffers {
 	volatile uint64_t count;

@@ -66,7 +66,7 @@ static int take_command(struct weft_shm_link *link, const struct weft_shm_frame 
 
 	if (!weft_shm_is_lender(kind) || (op && op->protocol != &weft_shm_deferred))
 		return weft_fail(-EPROTO, "it lent a command that was not asked for");
-	int err = weft_shm_borrow(link, slot);
+	int err = weft_shm_hold(link, slot);
 
 	if (err)
 		return err;
@@ -79,6 +79,13 @@ static int take_command(struct weft_shm_link *link, const struct weft_shm_frame 
 	op->recv.rts->protocol = weft_shm_protocols[kind];
 	weft_rx_start(op, weft_shm_protocols[kind]);
 	return 0;
+}
+
+/* Only the command tells whether the message can be borrowed. */
+static bool deferred_borrow(struct weft_link *link, struct weft_op *op)
+{
+	weft_rx_send_cts(link, op);
+	return true;
 }
 
 static int deferred_take(struct weft_link *link, void *frame)
@@ -107,5 +114,6 @@ const struct weft_protocol weft_shm_deferred = {
 	       .start = weft_rx_send_cts,
 	       .cancel = weft_rx_stop,
 	       .withdrawn = deferred_withdrawn,
+	       .borrow = deferred_borrow,
 	       .reaches_gpus = true},
 };

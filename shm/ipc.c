@@ -6,15 +6,6 @@
 #include "shm/sharing.h"
 #include "shm/slices.h"
 
-/* The peer can write the command at any time. */
-static struct weft_mem_handle read_handle(const struct weft_mem_handle *shared)
-{
-	struct weft_mem_handle handle = *shared;
-
-	atomic_signal_fence(memory_order_seq_cst);
-	return handle;
-}
-
 static int share(struct weft_shm_link *link, struct weft_op *op, struct weft_mem_handle *handle)
 {
 	return weft_shm_share(link, weft_op_iov(op), op->memory, handle,
@@ -63,7 +54,7 @@ static int copy_slice(struct weft_shm_link *link, bool writing, struct weft_shm_
 	struct iovec all[WEFT_IOV_MAX], ours[WEFT_IOV_MAX + 1], theirs[WEFT_IOV_MAX + 1];
 	size_t count = weft_min(remote->count, WEFT_IOV_MAX), total = 0;
 
-	if (!view->mapping && map_host(link, view, read_handle(&command->target_handle)))
+	if (!view->mapping && map_host(link, view, weft_shm_read_handle(&command->target_handle)))
 		return -EFAULT;
 	for (size_t i = 0; i < count; i++) {
 		size_t length = remote->at[i].length;
@@ -118,7 +109,7 @@ static const struct weft_protocol by_gpu = {
 static int fetch_by_gpu(struct weft_shm_link *link, struct weft_op *op,
 			const struct weft_shm_command *command)
 {
-	struct weft_mem_handle handle = read_handle(&command->source_handle);
+	struct weft_mem_handle handle = weft_shm_read_handle(&command->source_handle);
 	struct weft_view *view = &weft_shm_transfer_of(op)->view;
 
 	if (command->source.count != 1 ||
@@ -141,7 +132,7 @@ static int fetch_by_cpu(struct weft_shm_link *link, struct weft_op *op,
 			struct weft_shm_command *command)
 {
 	int err = map_host(link, &weft_shm_transfer_of(op)->view,
-			   read_handle(&command->source_handle));
+			   weft_shm_read_handle(&command->source_handle));
 
 	if (!err)
 		weft_shm_slices_begin(link, op, WEFT_SHM_IPC,
@@ -176,6 +167,7 @@ const struct weft_shm_sliced_protocol weft_shm_ipc = {
 		    .cancel = weft_shm_slices_cancel,
 		    .release = weft_shm_give_back,
 		    .withdrawn = weft_shm_withdrawn,
+		    .borrow = weft_shm_borrow,
 		    .reaches_gpus = true},
 	/* A page of a fresh mapping faults when it is first written. */
 	.slice_max = 256 * WEFT_KIB,

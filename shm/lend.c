@@ -1,4 +1,5 @@
 /* Lent commands and the return queue: what the protocols for large messages have in common. */
+#include "core/borrow.h"
 #include "shm/ring.h"
 
 _Static_assert(WEFT_SHM_COMMANDS <= 256, "a slot is one byte");
@@ -63,16 +64,31 @@ void weft_shm_release_send(struct weft_link *base, struct weft_op *op)
 	put_mappings(transfer);
 }
 
+/* Returns false if the send is not one that can be borrowed. */
+static bool turn_borrowed(struct weft_shm_link *link, struct weft_op *op)
+{
+	if (weft_shm_transfer_of(op)->kind != WEFT_SHM_IPC || weft_op_is_on_gpu(op))
+		return false;
+	weft_shm_release_send(&link->base, op);
+	weft_tx_lent(op, &weft_shm_borrowed);
+	link->push.is_borrowed = true;
+	return true;
+}
+
 void weft_shm_withdraw(struct weft_link *base, struct weft_op *op, int status)
 {
 	struct weft_shm_link *link = weft_shm_link_of(base);
 	const struct weft_shm_transfer *transfer = weft_shm_transfer_of(op);
-
 	/* The receiver sets FINISHED in the same word, so both agree on which came first. */
-	if (transfer->lent &&
-	    (atomic_fetch_or(&link->out->commands[transfer->slot].claim, WEFT_SHM_CLAIM_WITHDRAWN) &
-	     WEFT_SHM_CLAIM_FINISHED))
+	uint64_t claim = transfer->lent
+				 ? atomic_fetch_or(&link->out->commands[transfer->slot].claim,
+						   WEFT_SHM_CLAIM_WITHDRAWN)
+				 : 0;
+
+	if (claim & WEFT_SHM_CLAIM_FINISHED)
 		weft_tx_done(op, 0);
+	else if ((claim & WEFT_SHM_CLAIM_BORROWED) && turn_borrowed(link, op))
+		op->protocol->tx.cancel(base, op, status);
 	else
 		weft_tx_withdraw(base, op, status);
 	weft_shm_link_schedule(link);
@@ -104,6 +120,10 @@ static int take_return(struct weft_shm_link *link, uint64_t word)
 		return weft_fail(-EPROTO, "it made a request of unknown kind %u", kind);
 	link->lending.is_lent[slot] = false;
 	link->lending.free_slots[--link->lending.lent_count] = slot;
+	if (op && (word & WEFT_SHM_WORD_WAS_BORROWED) && turn_borrowed(link, op))
+		return 0;
+	if (op && weft_shm_transfer_of(op)->kind == WEFT_SHM_IPC)
+		link->push.is_borrowed = false;
 	if (word & WEFT_SHM_WORD_WAS_PUSHED)
 		link->push.misses = 0;
 	else if (op && op->protocol == &weft_shm_push)
@@ -145,11 +165,11 @@ static uint8_t slot_of(struct weft_rts *rts)
 	return ((struct weft_shm_rts_detail *)weft_rts_detail(rts))->slot;
 }
 
-int weft_shm_borrow(struct weft_shm_link *link, uint8_t slot)
+int weft_shm_hold(struct weft_shm_link *link, uint8_t slot)
 {
-	if (slot >= WEFT_SHM_COMMANDS || link->lending.is_borrowed[slot])
+	if (slot >= WEFT_SHM_COMMANDS || link->lending.is_held[slot])
 		return weft_fail(-EPROTO, "it lent a command that it does not have");
-	link->lending.is_borrowed[slot] = true;
+	link->lending.is_held[slot] = true;
 	return 0;
 }
 
@@ -158,7 +178,7 @@ static void post(struct weft_shm_link *link, enum weft_shm_kind kind, uint8_t sl
 {
 	uint32_t position = link->lending.returns_written++;
 
-	link->lending.is_borrowed[slot] = kind != WEFT_SHM_RETURN;
+	link->lending.is_held[slot] = kind != WEFT_SHM_RETURN;
 	atomic_store(&link->in->returns[position % WEFT_SHM_RETURNS],
 		     WEFT_SHM_WORD(position, kind, slot, (uint8_t)-status) | flags);
 	weft_shm_notify(link, WEFT_SHM_WANTS_NEWS);
@@ -170,6 +190,11 @@ void weft_shm_post_return(struct weft_shm_link *link, enum weft_shm_kind kind, u
 	post(link, kind, slot, status, 0);
 }
 
+void weft_shm_return_borrowed(struct weft_shm_link *link, uint8_t slot)
+{
+	post(link, WEFT_SHM_RETURN, slot, 0, WEFT_SHM_WORD_WAS_BORROWED);
+}
+
 int weft_shm_take_rts(struct weft_link *base, void *frame)
 {
 	struct weft_shm_link *link = weft_shm_link_of(base);
@@ -177,7 +202,7 @@ int weft_shm_take_rts(struct weft_link *base, void *frame)
 	struct weft_header header = weft_shm_read_header(at->cell);
 	struct weft_shm_rts_detail detail = {WEFT_SHM_WORD_SECOND(at->word),
 					     WEFT_SHM_WORD_FIRST(at->word)};
-	int err = weft_shm_borrow(link, detail.slot);
+	int err = weft_shm_hold(link, detail.slot);
 
 	if (err)
 		return err;
@@ -185,7 +210,7 @@ int weft_shm_take_rts(struct weft_link *base, void *frame)
 	err = weft_rx_announce(base, &header, weft_shm_protocols[WEFT_SHM_WORD_KIND(at->word)],
 			       (struct iovec){&detail, sizeof(detail)});
 	if (err)
-		link->lending.is_borrowed[detail.slot] = false;
+		link->lending.is_held[detail.slot] = false;
 	return err;
 }
 

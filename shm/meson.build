@@ -1,5 +1,6 @@
 shm_sources = files(
   'accept.c',
+  'borrowed.c',
   'bulk.c',
   'control.c',
   'deferred.c',

@@ -22,12 +22,13 @@ struct weft_shm_lending {
 	struct weft_list fetching;             /* Receives that copy with a command's help. */
 	uint8_t free_slots[WEFT_SHM_COMMANDS]; /* A stack, from lent_count up. */
 	bool is_lent[WEFT_SHM_COMMANDS];
-	bool is_borrowed[WEFT_SHM_COMMANDS];
+	bool is_held[WEFT_SHM_COMMANDS];
 	struct weft_op *senders[WEFT_SHM_COMMANDS]; /* NULL once the send needs it no more. */
 };
 
 struct weft_shm_push {
-	uint32_t misses; /* The sender's: messages since one came by its chunks. */
+	uint32_t misses;  /* The sender's: messages since one came by its chunks. */
+	bool is_borrowed; /* The sender's: so was the last message that could be. */
 	/* The receiver's, about the last RTS that chunks follow. */
 	uint8_t slot;
 	bool awaits_match; /* No receive has it, and no chunk has been dropped. */
@@ -67,7 +68,7 @@ static inline struct weft_shm_transfer *weft_shm_transfer_of(struct weft_op *op)
 }
 
 extern const struct weft_protocol weft_shm_inline, weft_shm_inject, weft_shm_sar, weft_shm_deferred,
-	weft_shm_push, weft_shm_control;
+	weft_shm_push, weft_shm_control, weft_shm_borrowed;
 /* By the kind of a cell. */
 extern const struct weft_protocol *const weft_shm_protocols[WEFT_SHM_CELL_KINDS];
 
@@ -81,6 +82,11 @@ const struct weft_protocol *weft_shm_choose_lender(const struct weft_shm_link *l
 const struct weft_protocol *weft_shm_choose_copier(const struct weft_shm_link *link);
 /* Hands a cell to its protocol. Returns false if the cell must stay. */
 bool weft_shm_take_cell(struct weft_shm_link *link, struct weft_shm_cell *cell, uint64_t word);
+
+/* shm/borrowed.c */
+
+/* An rx.borrow. */
+bool weft_shm_borrow(struct weft_link *base, struct weft_op *op);
 
 /* shm/push.c */
 
@@ -114,9 +120,10 @@ void weft_shm_release_send(struct weft_link *base, struct weft_op *op);
 
 /* The receiver's side. */
 
-int weft_shm_borrow(struct weft_shm_link *link, uint8_t slot);
+int weft_shm_hold(struct weft_shm_link *link, uint8_t slot);
 void weft_shm_post_return(struct weft_shm_link *link, enum weft_shm_kind kind, uint8_t slot,
 			  int status);
+void weft_shm_return_borrowed(struct weft_shm_link *link, uint8_t slot);
 /* An rx.take, an rx.release and an rx.withdrawn. */
 int weft_shm_take_rts(struct weft_link *base, void *frame);
 int weft_shm_give_back(struct weft_link *base, struct weft_rts *rts, int status);

@@ -36,8 +36,8 @@ bool weft_shm_prepare_push(struct weft_shm_link *link, const struct weft_op *op)
 
 	if (weft_op_is_on_gpu(op) || link->lending.lent_count >= BURST_MAX ||
 	    !weft_list_empty(&link->base.pushing) || length > tuning->push_max ||
-	    (length > tuning->mapped_push_max && !weft_op_is_packed(op) &&
-	     weft_allocation_find(weft_op_iov(op).at->iov_base, 1)) ||
+	    ((length > tuning->mapped_push_max || link->push.is_borrowed) &&
+	     !weft_op_is_packed(op) && weft_allocation_find(weft_op_iov(op).at->iov_base, 1)) ||
 	    (*misses >= MISSES_MAX && ++*misses % MISSES_MAX) ||
 	    !weft_shm_bulk_find_room(link, weft_min(length, AT_ONCE_MAX)))
 		return false;
@@ -117,6 +117,16 @@ static void push_match(struct weft_link *base, struct weft_op *op)
 		weft_shm_fetch_begin(link, op);
 }
 
+static bool push_borrow(struct weft_link *base, struct weft_op *op)
+{
+	const struct weft_shm_rts_detail *detail = weft_rts_detail(op->recv.rts);
+
+	if (detail->fallback != WEFT_SHM_IPC)
+		return false;
+	weft_rx_start(op, fall_back(weft_shm_link_of(base), op->recv.rts));
+	return true;
+}
+
 /* Keeps the reactor awake, so that a sender that has gone off to compute is soon done without. */
 static size_t push_watch(struct weft_link *base, struct weft_op *op)
 {
@@ -188,5 +198,6 @@ const struct weft_protocol weft_shm_push = {
 	       .cancel = weft_rx_stop,
 	       .release = push_give_back,
 	       .withdrawn = weft_shm_withdrawn,
+	       .borrow = push_borrow,
 	       .reaches_gpus = true},
 };

@@ -75,6 +75,5 @@ int weft_shm_map(struct weft_shm_link *link, const struct weft_mem_handle *handl
 	/* A cell may overtake the wake-up for the socket. */
 	if (handle->kind == WEFT_MEM_HEAP && link->peer_heap_fd < 0)
 		weft_shm_read_sockets(link);
-	return weft_ipc_map((struct weft_exporter){&link->base, link->pid, link->peer_heap_fd},
-			    handle, address, length, gpu_buffer, view);
+	return weft_ipc_map(weft_shm_exporter(link), handle, address, length, gpu_buffer, view);
 }

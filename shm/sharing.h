@@ -23,4 +23,18 @@ void weft_shm_take_drop(struct weft_shm_link *link, const struct weft_shm_cell *
 
 extern const struct weft_rma_ops weft_shm_rma;
 
+static inline struct weft_exporter weft_shm_exporter(struct weft_shm_link *link)
+{
+	return (struct weft_exporter){&link->base, link->pid, link->peer_heap_fd};
+}
+
+/* The peer can write a command at any time. */
+static inline struct weft_mem_handle weft_shm_read_handle(const struct weft_mem_handle *shared)
+{
+	struct weft_mem_handle handle = *shared;
+
+	atomic_signal_fence(memory_order_seq_cst);
+	return handle;
+}
+
 #endif

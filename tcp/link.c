@@ -126,7 +126,10 @@ static void go_down(struct weft_tcp_link *link)
 {
 	int status = link->base.status;
 
+	link->base.stage = WEFT_LINK_CLOSED;
 	weft_link_cancel_transfers(&link->base);
+	weft_tcp_drop_direct(link, NULL);
+	weft_direct_arrived(&link->base, status);
 	weft_list_each (node, &link->queue) {
 		struct weft_op *op = weft_op_of(node);
 
@@ -145,6 +148,7 @@ static void begin_parting(struct weft_tcp_link *link)
 	/* What has come already is not lost with the link. */
 	weft_tcp_read(link);
 	weft_link_cancel_transfers(&link->base);
+	weft_tcp_drop_direct(link, link->outgoing.op);
 	weft_tcp_post_bye(link);
 	weft_alarm_stop(scheduler, &link->check);
 	weft_tcp_expect_ack(link);

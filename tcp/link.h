@@ -3,6 +3,7 @@
 #define WEFT_TCP_LINK_H
 
 #include "core/rendezvous.h"
+#include "core/rma/direct.h"
 #include "reactor/listener.h"
 #include "tcp/net.h"
 #include "tcp/pace.h"
@@ -36,9 +37,10 @@ struct weft_tcp_outgoing {
 	struct weft_op *op; /* NULL makes the rest void. */
 	size_t offset;      /* Of its payload in the operation. */
 	size_t left;        /* 0 if there is no such frame. */
+	bool is_spoilt;     /* A direct frame is void from the end of its prefix. */
 };
 
-/* The DATA frame that is half read. */
+/* The DATA or direct frame that is half read. */
 struct weft_tcp_incoming {
 	struct weft_op *op; /* NULL drops the rest. */
 	size_t payload_left;
@@ -61,6 +63,7 @@ struct weft_tcp_link {
 	struct weft_tcp_incoming incoming;
 	void *kept; /* A block with the start of a frame. */
 	size_t kept_size;
+	unsigned direct_expected; /* Counts down with each other frame. */
 
 	struct weft_list in_hot;
 	uint64_t last_read; /* In ticks. */
@@ -76,7 +79,7 @@ struct weft_tcp_link {
 
 extern const struct weft_transport_ops weft_tcp_ops;
 
-/* Its rx.take is given a struct weft_tcp_head, with the payload behind it unless that is DATA. */
+/* Its rx.take is given a struct weft_tcp_head, with any message or prefix behind it. */
 struct weft_tcp_protocol {
 	struct weft_protocol base;
 	/* The kernel has all of a frame of @op. */
@@ -84,7 +87,7 @@ struct weft_tcp_protocol {
 			const struct weft_tcp_head *head);
 };
 
-extern const struct weft_tcp_protocol weft_tcp_eager, weft_tcp_rendezvous;
+extern const struct weft_tcp_protocol weft_tcp_eager, weft_tcp_rendezvous, weft_tcp_direct;
 
 static inline struct weft_tcp_link *weft_tcp_link_of(struct weft_link *link)
 {
@@ -180,6 +183,11 @@ void weft_tcp_drop_input(struct weft_tcp_link *link);
 
 /* The payload of link->incoming has been read, and then its tail. */
 void weft_tcp_end_data(struct weft_tcp_link *link, bool valid);
+
+/* tcp/direct.c */
+
+/* Gives up the direct frames that are to be written. */
+void weft_tcp_drop_direct(struct weft_tcp_link *link, const struct weft_op *except);
 
 /* tcp/liveness.c */
 

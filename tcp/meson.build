@@ -1,5 +1,6 @@
 tcp_sources = files(
   'dial.c',
+  'direct.c',
   'eager.c',
   'inet.c',
   'link.c',

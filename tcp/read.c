@@ -1,4 +1,4 @@
-/* Reading frames: small ones through the shared buffer, and DATA straight into their receives. */
+/* Reading frames: small ones through the shared buffer, and large ones straight into place. */
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
@@ -6,6 +6,7 @@
 
 /* While DATA is expected, no more than this of it lands in the shared buffer. */
 #define READ_AHEAD (4 * WEFT_KIB)
+#define DIRECT_READ_AHEAD (WEFT_TCP_FRAME_SIZE(WEFT_DIRECT_PREFIX_MAX) + WEFT_KIB)
 #define PAGE_MIN (4 * WEFT_KIB)
 
 _Static_assert(WEFT_TCP_FRAME_SIZE(WEFT_TCP_EAGER_MAX) <= WEFT_BLOCK_HEADROOM + WEFT_ACTIVE_MAX,
@@ -20,7 +21,7 @@ static int take_bye(struct weft_link *link, void *frame)
 	return 0;
 }
 
-static const struct weft_protocol *const protocols[WEFT_TCP_BYE + 1] = {
+static const struct weft_protocol *const protocols[WEFT_TCP_DIRECT + 1] = {
 	[WEFT_FRAME_MESSAGE] = &weft_tcp_eager.base,
 	[WEFT_FRAME_RTS] = &weft_tcp_rendezvous.base,
 	[WEFT_FRAME_CTS] = &weft_tcp_rendezvous.base,
@@ -28,6 +29,7 @@ static const struct weft_protocol *const protocols[WEFT_TCP_BYE + 1] = {
 	[WEFT_FRAME_STOP] = &weft_tcp_rendezvous.base,
 	[WEFT_FRAME_WITHDRAW] = &weft_tcp_rendezvous.base,
 	[WEFT_TCP_BYE] = &(const struct weft_protocol){.rx.take = take_bye},
+	[WEFT_TCP_DIRECT] = &weft_tcp_direct.base,
 };
 
 static int check_head(const struct weft_tcp_head *head)
@@ -38,7 +40,11 @@ static int check_head(const struct weft_tcp_head *head)
 		limit = WEFT_TCP_EAGER_MAX;
 	else if (head->kind == WEFT_FRAME_DATA)
 		limit = WEFT_TCP_DATA_MAX;
-	if (head->kind >= WEFT_COUNT(protocols) || head->size > limit || head->zero)
+	else if (head->kind == WEFT_TCP_DIRECT)
+		limit = (uint32_t)head->length + WEFT_DIRECT_DATA_MAX;
+	if (head->kind >= WEFT_COUNT(protocols) || head->size > limit || head->zero ||
+	    (head->kind == WEFT_TCP_DIRECT &&
+	     (head->length > weft_min(head->size, WEFT_DIRECT_PREFIX_MAX) || head->length % 8)))
 		return weft_fail(-EPROTO, "it sent a frame of kind %u with %u bytes", head->kind,
 				 head->size);
 	return 0;
@@ -77,7 +83,8 @@ static void take_data_bytes(struct weft_tcp_link *link)
 	size_t payload = weft_min(data->payload_left, tcp->end - tcp->start);
 	size_t tail = weft_min(data->tail_left, tcp->end - tcp->start - payload);
 
-	if (data->op && is_unwritable(link, data->op, payload))
+	/* Others may be reading a region meanwhile, and must not see the probes. */
+	if (data->op && !link->base.arriving && is_unwritable(link, data->op, payload))
 		weft_op_cancel(data->op, -EFAULT);
 	if (data->op)
 		weft_iov_scatter(weft_op_iov(data->op), data->op->transfer.moved,
@@ -85,8 +92,14 @@ static void take_data_bytes(struct weft_tcp_link *link)
 	advance_data(data, payload);
 	data->tail_left -= tail;
 	tcp->start += payload + tail;
-	if (!data->tail_left)
+	if (data->tail_left)
+		return;
+	if (link->base.arriving) {
+		data->op = NULL;
+		weft_direct_arrived(&link->base, tcp->in[tcp->start - 1] ? 0 : -EFAULT);
+	} else {
 		weft_tcp_end_data(link, tcp->in[tcp->start - 1]);
+	}
 }
 
 /* Returns -EAGAIN if the next frame is not whole yet. */
@@ -97,15 +110,17 @@ static int take_frame(struct weft_tcp_link *link)
 
 	if (tcp->end - tcp->start < sizeof(*head))
 		return -EAGAIN;
-	size_t size =
-		head->kind == WEFT_FRAME_DATA ? sizeof(*head) : WEFT_TCP_FRAME_SIZE(head->size);
+	bool is_large = head->kind == WEFT_FRAME_DATA || head->kind == WEFT_TCP_DIRECT;
+	size_t prefix = head->kind == WEFT_TCP_DIRECT ? head->length : 0;
+	size_t size = is_large ? sizeof(*head) + prefix : WEFT_TCP_FRAME_SIZE(head->size);
 	int err = check_head(head);
 
 	if (err)
 		return err;
 	if (tcp->end - tcp->start < size)
 		return -EAGAIN;
-	if (head->kind == WEFT_FRAME_DATA || tcp->in[tcp->start + size - 1])
+	link->direct_expected -= link->direct_expected > 0;
+	if (is_large || tcp->in[tcp->start + size - 1])
 		err = protocols[head->kind]->rx.take(&link->base, head);
 	if (!err)
 		tcp->start += size;
@@ -174,8 +189,13 @@ static size_t plan_read(struct weft_tcp_link *link, struct iovec *iov, size_t *d
 	tcp->start = -(data->payload_left - *direct + data->tail_left) % 8;
 	tcp->end = tcp->start + (link->kept ? link->kept_size : 0);
 	iov[count] = (struct iovec){tcp->in + tcp->end, sizeof(tcp->in) - tcp->end};
-	if (link->base.fetching && !link->kept && data->payload_left == *direct)
+	if (data->payload_left != *direct)
+		return count + 1;
+	if (link->base.fetching && !link->kept)
 		iov[count].iov_len = READ_AHEAD;
+	if ((link->direct_expected || link->base.peer->rma.direct_reads) &&
+	    (!link->kept || link->kept_size < DIRECT_READ_AHEAD))
+		iov[count].iov_len = DIRECT_READ_AHEAD;
 	return count + 1;
 }
 
@@ -191,7 +211,7 @@ static void connection_ended(struct weft_tcp_link *link, int code)
 bool weft_tcp_read(struct weft_tcp_link *link)
 {
 	struct weft_tcp *tcp = link->tcp;
-	struct iovec iov[WEFT_IOV_MAX + 1];
+	struct iovec iov[WEFT_DIRECT_IOV_MAX + 1];
 	size_t direct;
 
 	if (tcp->reader)

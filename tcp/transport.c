@@ -38,6 +38,7 @@ const struct weft_transport_ops weft_tcp_ops = {
 	.schedule = weft_tcp_link_attend,
 	.release = weft_tcp_link_release,
 	.describe = tcp_describe,
+	.direct = &weft_tcp_direct.base,
 };
 
 int weft_tcp_open(struct weft_endpoint *endpoint, struct weft_transport **transport)

@@ -42,6 +42,8 @@ struct weft_tcp_hello {
 
 /* A frame's kind is an enum weft_frame_kind, or this: the link ends with the errno `imm`. */
 #define WEFT_TCP_BYE WEFT_FRAME_KINDS
+/* Or this: a direct frame of RMA. The first `length` bytes of its payload are the prefix. */
+#define WEFT_TCP_DIRECT (WEFT_TCP_BYE + 1)
 
 /*
  * A frame is a head, `size` bytes of payload, and one to eight bytes that pad it to a multiple of

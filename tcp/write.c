@@ -19,6 +19,7 @@
 _Static_assert(WEFT_TCP_FRAME_SIZE(WEFT_ACTIVE_MAX) <= sizeof(((struct weft_tcp *)0)->out),
 	       "any inject fits the buffer");
 _Static_assert(WEFT_TCP_EAGER_MAX <= WEFT_TCP_BATCH_SIZE, "so does any frame of a packer's");
+_Static_assert(WEFT_DIRECT_DATA_MAX <= WEFT_TCP_DATA_MAX, "there are zeros for any frame");
 
 static const uint8_t valid_tail[8] = {[7] = 1};
 /* Never written, so it takes no memory. */
@@ -112,6 +113,11 @@ static size_t describe_payload(struct weft_tcp_link *link, struct iovec *out)
 {
 	const struct weft_tcp_outgoing *frame = &link->outgoing;
 
+	if (frame->is_spoilt) {
+		out[0] = *weft_op_iov(frame->op).at;
+		out[1] = (struct iovec){zeros, frame->head.size - out->iov_len};
+		return 2;
+	}
 	if (!weft_op_is_packed(frame->op))
 		return weft_iov_slice(weft_op_iov(frame->op), frame->offset, frame->head.size, out);
 	weft_iov_gather(link->tcp->out, weft_op_iov(frame->op), frame->offset, frame->head.size);
@@ -123,15 +129,16 @@ static size_t describe_payload(struct weft_tcp_link *link, struct iovec *out)
 static void write_outgoing(struct weft_tcp_link *link)
 {
 	struct weft_tcp_outgoing *frame = &link->outgoing;
-	struct iovec whole[WEFT_IOV_MAX + 2], rest[WEFT_IOV_MAX + 2];
+	struct iovec whole[WEFT_DIRECT_IOV_MAX + 2], rest[WEFT_COUNT(whole)];
 	size_t size = frame->head.size, tail = WEFT_TCP_TAIL(size), count = 1;
 	struct weft_op *op = frame->op;
 
 	whole[0] = (struct iovec){&frame->head, sizeof(frame->head)};
 	if (op) {
 		count += describe_payload(link, &whole[1]);
-		whole[count++] =
-			(struct iovec){(void *)&valid_tail[sizeof(valid_tail) - tail], tail};
+		whole[count++] = (struct iovec){
+			frame->is_spoilt ? zeros : (void *)&valid_tail[sizeof(valid_tail) - tail],
+			tail};
 	} else {
 		whole[count++] = (struct iovec){zeros, size + tail};
 	}

@@ -105,6 +105,8 @@ const char *weft_status_text(int status)
 		return "the range is not inside the region";
 	case -EIO:
 		return "a device failed the transfer";
+	case -ENOTRECOVERABLE:
+		return "the peer is lost or silent, and some of the batch may still land";
 	default:
 		return strerror(status < 0 ? -status : status);
 	}

@@ -6,6 +6,7 @@
 #include <stdint.h>
 #include <sys/uio.h>
 
+struct weft_batch;
 struct weft_endpoint;
 struct weft_table;
 
@@ -15,6 +16,7 @@ struct weft_table;
 #define WEFT_ACTIVE_IDS 256   /**< Active message ids run from 0 to one below this. */
 #define WEFT_MESSAGE_MAX (UINT64_C(1) << 46) /**< Bytes in any other message. */
 #define WEFT_IOV_MAX 16                      /**< Buffers in one operation. */
+#define WEFT_BATCH_MAX 1048576               /**< Segments in one batch. */
 #define WEFT_LISTEN_KEY_MAX 64               /**< Bytes in a listener's key. */
 #define WEFT_IMPLICIT_MAX 65535              /**< Implicit peers on one endpoint. */
 
@@ -64,6 +66,10 @@ enum weft_flag {
 	WEFT_NATIVE = 1 << 12,
 	/** Send or receive: the one iovec has a struct weft_packer, and the message's length. */
 	WEFT_PACKED = 1 << 13,
+	/** Receive: there is no buffer, and the completion brings a view. See weft_borrow(). */
+	WEFT_BORROWED = 1 << 14,
+	/** Batch: its notice is an empty message, with @c imm as its tag. */
+	WEFT_NOTICE_MESSAGE = 1 << 15,
 
 	/** Completion of a send. */
 	WEFT_SENT = 1 << 16,
@@ -96,7 +102,10 @@ struct weft_completion {
 	weft_peer_id peer;    /**< The destination or the source. */
 	uint32_t flags; /**< One completion flag, with WEFT_UNTAGGED, WEFT_ACTIVE and WEFT_IMM. */
 	int32_t status; /**< 0 or a negative errno; see weft_strerror(). */
-	uint32_t reserved;
+	union {
+		uint32_t reserved;
+		uint32_t segment; /**< A batch with -ERANGE: the first one outside the region. */
+	};
 };
 
 /**
@@ -165,7 +174,9 @@ enum weft_region_flag {
 	/** The caller chooses the key. */
 	WEFT_REGION_KEY = 1 << 3,
 	/** It is CUDA device memory. */
-	WEFT_REGION_DEVICE = 1 << 4
+	WEFT_REGION_DEVICE = 1 << 4,
+	/** Register it with the NIC now, and not at its first use. */
+	WEFT_REGION_PINNED = 1 << 5
 };
 
 /** Memory to register. */
@@ -194,6 +205,27 @@ struct weft_rma {
 	struct weft_counter *counter; /**< Or NULL. */
 	weft_callback callback;
 	void *context;
+};
+
+/** One range of a batch. */
+struct weft_segment {
+	void *buffer;     /**< Our side. */
+	uint64_t address; /**< The peer's side, counted from the post's address. */
+	size_t length;
+};
+
+/** The segments of a batch: either a list, or two arrays of page numbers. */
+struct weft_batch_opts {
+	size_t count; /**< 0 to WEFT_BATCH_MAX. */
+	const struct weft_segment *segments;
+
+	const uint32_t *local_pages;  /**< Page n starts n * @c local_stride into @c pool. */
+	const uint32_t *remote_pages; /**< Page n starts n * @c remote_stride after the address. */
+	void *pool;
+	size_t pool_size; /**< Each local page must lie within it. */
+	size_t page_size;
+	size_t local_stride; /**< For this and the next, 0 is @c page_size. */
+	size_t remote_stride;
 };
 
 /** Floating-point types have no AND, OR, XOR, COMPARE_SWAP or MASKED_SWAP. */
@@ -297,6 +329,8 @@ struct weft_endpoint_info {
 	uint64_t mapping_hits;
 	uint64_t mapping_misses;
 	uint64_t map_failures; /**< Maps and unmaps that failed. Each was logged. */
+	uint64_t views;        /**< From borrowed receives, and not released yet. */
+	uint64_t view_bytes;   /**< Those in weft's own buffers. They count against the budget. */
 };
 
 /**

@@ -1,5 +1,6 @@
 /* Sending the frames of RMA, and telling those that arrive apart. */
-#include "core/rma/rma.h"
+#include "core/rma/batch.h"
+#include "core/rma/direct.h"
 #include "core/send.h"
 
 /* Far above what a peer that keeps to WEFT_RMA_IN_FLIGHT_MAX can make us hold. */
@@ -44,14 +45,17 @@ struct weft_op *weft_frame_prepare(struct weft_peer *peer, const struct weft_fra
 	return op;
 }
 
-void weft_frame_ended(struct weft_op *frame)
+void weft_frame_ended(struct weft_op *frame, int status)
 {
-	frame->peer->rma.serving -= serving_cost(frame);
+	if (frame->header.flags == WEFT_WIRE_RMA)
+		frame->peer->rma.serving -= serving_cost(frame);
+	else
+		weft_run_message_ended(frame, status);
 }
 
 void weft_frame_drop(struct weft_op *frame)
 {
-	weft_frame_ended(frame);
+	weft_frame_ended(frame, 0);
 	weft_op_release(frame->endpoint, frame);
 }
 
@@ -91,19 +95,28 @@ int weft_frame_send(struct weft_peer *peer, const struct weft_frame *frame, bool
 	return left ? 0 : -EAGAIN;
 }
 
+int weft_frame_admit(const struct weft_peer *peer)
+{
+	if (peer->rma.serving <= SERVING_MAX)
+		return 0;
+	return weft_fail(-EPROTO, "it has more RMA requests in flight than it may");
+}
+
 int weft_frame_take(struct weft_peer *peer, const struct weft_header *header, char *payload)
 {
 	if (!header->length || header->length > WEFT_ACTIVE_MAX)
 		return weft_fail(-EPROTO, "it sent an RMA frame that is empty or too long");
-	if (peer->rma.serving > SERVING_MAX)
-		return weft_fail(-EPROTO, "it has more RMA requests in flight than it may");
-	if (peer->rma.stopped)
-		return 0;
+	int err = weft_frame_admit(peer);
+
+	if (err || peer->rma.stopped)
+		return err;
 	uint8_t kind = *(volatile uint8_t *)payload;
 
 	if (kind == WEFT_RMA_REPLY)
 		return weft_rma_take_reply(peer, header, payload);
 	if (kind == WEFT_RMA_ROOM)
 		return weft_notice_take_room(peer, header->tag);
+	if (kind == WEFT_RMA_DIRECT_READ)
+		return weft_direct_serve_read(peer, header, payload);
 	return weft_rma_serve(peer, header, payload);
 }

@@ -7,6 +7,7 @@ static void open_rma(struct weft_endpoint *endpoint)
 {
 	weft_cache_init(&endpoint->rkeys, RKEYS_MAX, UINT64_MAX, weft_rkey_release);
 	weft_keyq_init(&endpoint->regions.by_key);
+	weft_keyq_init(&endpoint->regions.by_address);
 	weft_list_init(&endpoint->regions.all);
 	weft_list_init(&endpoint->flushes.pending);
 }
@@ -15,6 +16,7 @@ static void close_rma(struct weft_endpoint *endpoint)
 {
 	weft_cache_fini(&endpoint->rkeys);
 	weft_keyq_fini(&endpoint->regions.by_key);
+	weft_keyq_fini(&endpoint->regions.by_address);
 }
 
 const struct weft_rma_hooks weft_rma_hooks = {

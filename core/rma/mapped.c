@@ -1,8 +1,5 @@
 /* The mapped path: the peer's memory is in our address space, and a gate guards each access. */
-#include "core/rma/rma.h"
-
-/* How many accesses to one peer may be on the reactor's list of copies at a time. */
-#define COPIES_MAX 64
+#include "core/rma/batch.h"
 
 static int map(struct weft_op *op, struct weft_rkey *rkey, struct weft_view *view)
 {
@@ -94,7 +91,7 @@ int weft_rma_go_mapped(struct weft_op *op, struct weft_rkey *rkey)
 	if ((op->flags & WEFT_INJECT) && (later || (op->flags & WEFT_IMM)))
 		return -EOPNOTSUPP;
 	if ((op->rma.kind == WEFT_RMA_ATOMIC && peer->rma.atomics) ||
-	    (later && peer->rma.started >= COPIES_MAX))
+	    (later && peer->rma.started >= WEFT_MAPPED_COPIES_MAX))
 		return -EAGAIN;
 	/* First, because the handle of a region that has gone may be another allocation's. */
 	if (!weft_gate_enter(&rkey->gate))
@@ -124,6 +121,44 @@ int weft_rma_go_mapped(struct weft_op *op, struct weft_rkey *rkey)
 	}
 	weft_peer_needs_attention(peer);
 	return -EAGAIN;
+}
+
+static size_t copy_segments(struct weft_run *run, char *region)
+{
+	uint64_t base = weft_region_offset(&run->attr, run->op->rma.address);
+	struct weft_cursor cursor = run->next;
+	bool writing = weft_run_writes(run);
+	size_t cost = 0;
+
+	while (cost < WEFT_COPY_SLICE && weft_batch_has_more(run->batch, cursor)) {
+		struct weft_segment part = weft_batch_take(run->batch, &cursor, WEFT_COPY_SLICE);
+		char *theirs = region + (base + part.address);
+
+		weft_copy_any(writing ? theirs : part.buffer, writing ? part.buffer : theirs,
+			      part.length);
+		cost += weft_request_cost(part.length);
+	}
+	run->next = cursor;
+	return cost;
+}
+
+size_t weft_run_move_mapped(struct weft_run *run, struct weft_rkey *rkey)
+{
+	struct weft_op *op = run->op;
+	struct weft_view view;
+	size_t cost = 1; /* After a failure, the next step finds another way. */
+
+	if (!weft_gate_enter(&rkey->gate)) {
+		weft_rkey_forget(op->peer, op->rma.key);
+		return cost;
+	}
+	if (!map(op, rkey, &view)) {
+		cost = copy_segments(run, view.start);
+		op->protocol = op->peer->link->ops->rma->mapped;
+		weft_cache_put(view.mapping);
+	}
+	weft_gate_leave(&rkey->gate);
+	return cost;
 }
 
 int weft_rma_map(struct weft_peer *peer, uint64_t key, struct weft_view *view)

@@ -1,8 +1,10 @@
 /* The life of an access: accepted, queued in order, given a path, and ended. */
-#include "core/rma/rma.h"
+#include "core/rma/batch.h"
 
 /* Longer operations wait for their rkey, since it may allow a faster path. */
 #define ASK_FIRST_ABOVE WEFT_RMA_CHUNK
+/* A batch lets so many later accesses go ahead of its next pieces. */
+#define OVERTAKERS_MAX 64
 
 struct weft_access_spec weft_rma_spec(const struct weft_op *op)
 {
@@ -31,7 +33,7 @@ const void *weft_rma_input(const struct weft_op *op, int which)
 
 void weft_rma_schedule(struct weft_peer *peer)
 {
-	if (!weft_list_empty(&peer->rma.queue) && !peer->rma.resuming)
+	if (peer->rma.run_count || (!weft_list_empty(&peer->rma.queue) && !peer->rma.resuming))
 		weft_peer_needs_attention(peer);
 }
 
@@ -42,7 +44,7 @@ static void queue_before(struct weft_list *place, struct weft_op *op)
 	weft_list_append(place, &op->link);
 }
 
-static void unqueue(struct weft_op *op)
+void weft_rma_unqueue(struct weft_op *op)
 {
 	if (op->rma.queued)
 		weft_list_unlink(&op->link);
@@ -55,13 +57,13 @@ void weft_rma_begin(struct weft_op *op, enum weft_rma_path path, bool whole)
 	op->rma.begun = true;
 	op->rma.path = (uint8_t)path;
 	if (whole)
-		unqueue(op);
+		weft_rma_unqueue(op);
 }
 
 /* Takes a start back, but for the first @done bytes. */
 static void requeue(struct weft_op *op, size_t done)
 {
-	unqueue(op);
+	weft_rma_unqueue(op);
 	op->peer->rma.started--;
 	op->rma.begun = false;
 	/* It has passed its fence. A second wait would be for later accesses that have begun. */
@@ -76,7 +78,7 @@ static void leave_peer(struct weft_op *op)
 {
 	struct weft_peer *peer = op->peer;
 
-	unqueue(op);
+	weft_rma_unqueue(op);
 	weft_help_leave(op);
 	peer->rma.started -= op->rma.begun;
 	peer->rma.notices -= op->rma.notice_due;
@@ -86,7 +88,8 @@ static void leave_peer(struct weft_op *op)
 void weft_rma_end(struct weft_op *op, int status)
 {
 	struct weft_endpoint *endpoint = op->endpoint;
-	uint64_t whole = op->flags & WEFT_OP_INTERNAL ? op->rma.whole : 0;
+	uint64_t whole = op->rma.kind == WEFT_RMA_FLUSH && op->peer ? op->rma.whole : 0;
+	struct weft_run *run = op->rma.run;
 
 	if (status || weft_op_is_on_gpu(op))
 		weft_copies_abandon(endpoint->scheduler, op, -ECANCELED);
@@ -94,16 +97,20 @@ void weft_rma_end(struct weft_op *op, int status)
 		leave_peer(op);
 	else
 		weft_flush_all_leave(op);
+	if (run)
+		weft_piece_ending(op, status);
 	weft_counter_add(op->rma.counter, status);
 	weft_endpoint_send_ended(op, status);
 	op->done.protocol = op->protocol ? op->protocol->name : NULL;
 	if (status)
 		op->done.length = 0;
-	else if (op->protocol && op->peer)
+	else if (op->protocol && op->peer && !run)
 		weft_count_sent(op->peer, op->protocol, op->done.length);
 	weft_op_complete(op, status);
 	if (whole)
 		weft_flush_share_ended(endpoint, whole, status);
+	if (run)
+		weft_run_release(run);
 }
 
 void weft_rma_done(struct weft_op *op, int status)
@@ -129,7 +136,9 @@ void weft_rma_done(struct weft_op *op, int status)
 
 void weft_rma_cancel(struct weft_op *op, int status)
 {
-	if (op->rma.path == WEFT_PATH_RDMA)
+	if (weft_rma_is_batch(op))
+		weft_run_cancel(op->rma.run, status);
+	else if (op->rma.path == WEFT_PATH_RDMA)
 		op->protocol->tx.cancel(op->peer->link, op, status);
 	else
 		weft_rma_end(op, status);
@@ -206,6 +215,12 @@ static int use_rkey(struct weft_op *op, struct weft_rkey *rkey, bool at_once)
 {
 	int status = rkey->status;
 
+	if (!status && op->rma.run && rkey->packed.attr.serial != op->rma.run->attr.serial &&
+	    !op->rma.helped) {
+		weft_run_note(op->rma.run, 0, rkey->packed.attr.serial);
+		weft_rma_end(op, 0);
+		return 0;
+	}
 	if (status || (status = weft_region_check(&rkey->packed.attr, weft_rma_spec(op)))) {
 		if (!weft_rkey_is_current(rkey))
 			return status;
@@ -275,23 +290,41 @@ static int go_native(struct weft_op *op, bool at_once)
 	return awaits_answer ? err : -EOPNOTSUPP;
 }
 
+static bool is_fenced(const struct weft_op *op)
+{
+	return !op->rma.begun && (op->rma.kind == WEFT_RMA_FLUSH || (op->flags & WEFT_FENCE));
+}
+
+static void become_batch(struct weft_op *op)
+{
+	struct weft_run *run = weft_run_create(op->endpoint, weft_batch_of_iov(weft_op_iov(op)));
+
+	if (!run)
+		return;
+	run->is_plain = true;
+	weft_run_attach(run, op);
+}
+
 /* Returns -EAGAIN if @op stays at the head of its queue. */
 static int advance(struct weft_op *op, bool at_once)
 {
 	struct weft_peer *peer = op->peer;
-	bool flush = op->rma.kind == WEFT_RMA_FLUSH;
 
-	if (peer->rma.stopped ||
-	    (!op->rma.begun && (flush || (op->flags & WEFT_FENCE)) && !weft_rma_is_idle(peer)))
+	if (peer->rma.stopped || (is_fenced(op) && !weft_rma_is_idle(peer)))
 		return -EAGAIN;
-	if (flush) {
+	if (op->rma.kind == WEFT_RMA_FLUSH ||
+	    (weft_rma_is_piece(op) && !op->rma.begun && !weft_run_is_sound(op->rma.run))) {
 		weft_rma_end(op, 0);
 		return 0;
 	}
 	if (peer->phase != WEFT_PHASE_UP || weft_rma_is_behind_flush(op) ||
 	    ((op->flags & WEFT_IMM) && !weft_notice_reserve(op)))
 		return -EAGAIN;
-	bool to_self = peer->transport == WEFT_TRANSPORT_SELF;
+	if (weft_direct_suits(op))
+		become_batch(op);
+	if (weft_rma_is_batch(op))
+		return weft_run_start(op->rma.run);
+	bool to_self = peer->transport == WEFT_TRANSPORT_SELF && !op->rma.run;
 	int err = to_self && !op->rma.begun ? weft_rma_go_overlapping(op) : -EOPNOTSUPP;
 
 	if (err == -EOPNOTSUPP && (op->rma.path == WEFT_PATH_OPEN || op->rma.helped))
@@ -343,6 +376,10 @@ void weft_rma_attend(struct weft_peer *peer)
 		peer->rma.copied = 0;
 		if (peer->rma.revocable && peer->link)
 			weft_help_watch(peer);
+		peer->rma.resuming = true;
+		if (!peer->rma.stopped)
+			weft_runs_advance(peer);
+		peer->rma.resuming = false;
 	}
 	resume(peer);
 }
@@ -358,6 +395,29 @@ void weft_rma_enqueue(struct weft_op *op)
 		resume(peer);
 	else if (!same_key && may_go_native(op) && !weft_rkey_find(peer, op->rma.key))
 		ask(op);
+}
+
+static bool may_overtake_batches(const struct weft_op *op)
+{
+	return !is_fenced(op) && !weft_rma_is_behind_flush(op) &&
+	       !((op->flags & WEFT_IMM) && op->peer->rma.notices == WEFT_RMA_NOTICES);
+}
+
+struct weft_list *weft_rma_early_place(struct weft_peer *peer)
+{
+	struct weft_list *queue = &peer->rma.queue, *place = queue->next;
+	/* Any of them may be a batch, which must not wait for these pieces to make room for it. */
+	size_t left = weft_min(OVERTAKERS_MAX, WEFT_RUNS_MAX - peer->rma.run_count);
+
+	for (; left && place != queue && may_overtake_batches(weft_op_of(place));
+	     place = place->next)
+		left -= !weft_rma_is_piece(weft_op_of(place));
+	return place;
+}
+
+void weft_rma_enqueue_early(struct weft_op *piece, struct weft_list *place)
+{
+	queue_before(place, piece);
 }
 
 /* An inject leaves now or fails with no effect, unless it has been accepted and @may_wait. */
@@ -418,10 +478,17 @@ int weft_rma_post(struct weft_endpoint *endpoint, const struct weft_access *acce
 		err = weft_peer_reach(endpoint, msg->peer, &peer);
 	if (err)
 		return err;
+	struct weft_run *run = NULL;
+
+	if (access->batch && !(run = weft_run_create(endpoint, weft_batch_get(access->batch))))
+		return weft_fail_memory();
 	struct weft_op *op = weft_op_from_msg(endpoint, WEFT_QUOTA_SEND, msg, access->length);
 
-	if (!op)
+	if (!op) {
+		if (run)
+			weft_run_destroy(endpoint, run);
 		return weft_fail_memory();
+	}
 	weft_rma_init(op, peer,
 		      (struct weft_rma_op){.kind = (uint8_t)access->kind,
 					   .code = access->code,
@@ -430,10 +497,12 @@ int weft_rma_post(struct weft_endpoint *endpoint, const struct weft_access *acce
 					   .counter = access->counter});
 	op->done.length = op->done.full_length = access->length;
 	op->done.tag = msg->tag;
-	op->done.imm = msg->flags & WEFT_IMM ? msg->imm : 0;
+	op->done.imm = msg->flags & (WEFT_IMM | WEFT_NOTICE_MESSAGE) ? msg->imm : 0;
 	op->done.flags = weft_rma_completion_flag(access->kind) | (msg->flags & WEFT_IMM);
 	if (access->kind == WEFT_RMA_ATOMIC)
 		take_inputs(op, access);
+	if (run)
+		weft_run_attach(run, op);
 	if (!peer) {
 		weft_flush_all_start(op);
 	} else if (msg->flags & WEFT_INJECT) {
@@ -456,7 +525,11 @@ void weft_rma_redirect(struct weft_peer *from, struct weft_peer *to)
 
 static void fail_access(struct weft_op *op, int status)
 {
-	if (op->state == WEFT_OP_ACCESSING && op->rma.path != WEFT_PATH_RDMA)
+	if (op->state != WEFT_OP_ACCESSING)
+		return;
+	if (weft_rma_is_batch(op))
+		weft_run_give_up(op->rma.run, status);
+	else if (op->rma.path != WEFT_PATH_RDMA)
 		weft_rma_end(op, status);
 }
 
@@ -487,6 +560,6 @@ void weft_rma_reset(struct weft_peer *peer, int status)
 		weft_rma_fail(peer, status);
 	weft_cache_drop_source(&peer->endpoint->rkeys, peer);
 	peer->rma.stopped = 0;
-	peer->rma.revocable = 0;
+	peer->rma.revocable = peer->rma.direct_reads = 0;
 	peer->rma.in_flight = peer->rma.atomics = peer->rma.notices = peer->rma.notices_owed = 0;
 }

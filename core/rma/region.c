@@ -3,9 +3,82 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "core/rma/direct.h"
+
 struct weft_region *weft_region_find(const struct weft_endpoint *endpoint, uint64_t key)
 {
 	return weft_keyq_find(&endpoint->regions.by_key, struct weft_region, node, .tag = key);
+}
+
+int weft_region_find_for_peer(const struct weft_endpoint *endpoint, uint64_t key,
+			      struct weft_region **region)
+{
+	if ((*region = weft_region_find(endpoint, key)))
+		return 0;
+	return endpoint->closing > WEFT_CLOSE_SENDS ? -ESHUTDOWN : -ENOKEY;
+}
+
+static bool suits_a_nic(const struct weft_registration *memory)
+{
+	return memory->kind->nic_access && memory->start && memory->length &&
+	       memory->length <= WEFT_MESSAGE_MAX;
+}
+
+/*
+ * A region is filed under the block in which it starts, with blocks of the least power of two above
+ * its length. So for each size of block, only two can have a region that holds a given byte.
+ */
+static void add_by_address(struct weft_region *region)
+{
+	unsigned order = 64 - (unsigned)__builtin_clzll(region->memory.length);
+
+	region->by_address.key = (struct weft_key){(uintptr_t)region->memory.start >> order, order};
+	weft_keyq_add(&region->endpoint->regions.by_address, &region->by_address);
+	region->endpoint->regions.orders |= UINT64_C(1) << order;
+}
+
+static struct weft_region *search_block(const struct weft_endpoint *endpoint, struct weft_key block,
+					struct iovec bytes)
+{
+	struct weft_keyq_node *first = weft_keyq_oldest(&endpoint->regions.by_address, &block);
+
+	for (struct weft_keyq_node *node = first; node;) {
+		struct weft_region *region =
+			weft_container_of(node, struct weft_region, by_address);
+
+		if (weft_within(region->memory.length,
+				(uintptr_t)bytes.iov_base - region->attr.start, bytes.iov_len))
+			return region;
+		node = weft_container_of(node->link.next, struct weft_keyq_node, link);
+		if (node == first)
+			break;
+	}
+	return NULL;
+}
+
+struct weft_region *weft_region_around(const struct weft_endpoint *endpoint, struct iovec bytes)
+{
+	struct weft_region *region = NULL;
+
+	for (uint64_t orders = endpoint->regions.orders; orders && !region; orders &= orders - 1) {
+		unsigned order = (unsigned)__builtin_ctzll(orders);
+		uint64_t block = (uintptr_t)bytes.iov_base >> order;
+
+		region = search_block(endpoint, (struct weft_key){block, order}, bytes);
+		if (!region)
+			region = search_block(endpoint, (struct weft_key){block - 1, order}, bytes);
+	}
+	return region;
+}
+
+static void pin(struct weft_region *region)
+{
+	for (int id = 0; id < WEFT_TRANSPORT_COUNT; id++) {
+		struct weft_transport *transport = region->endpoint->transports[id];
+
+		if (transport && transport->ops->pin)
+			transport->ops->pin(transport, region);
+	}
 }
 
 int weft_region_add(struct weft_endpoint *endpoint, const struct weft_region_opts *opts,
@@ -28,10 +101,18 @@ int weft_region_add(struct weft_endpoint *endpoint, const struct weft_region_opt
 	};
 	weft_registration_init(&region->memory, opts->start, opts->length,
 			       weft_region_kind(endpoint, &region->attr));
+	if (opts->counter || opts->read_counter)
+		region->attr.flags |= WEFT_REGION_IS_COUNTED;
 	weft_list_init(&region->gates);
+	weft_list_init(&region->frames);
 	weft_list_append(&endpoint->regions.all, &region->link);
 	weft_keyq_add(&endpoint->regions.by_key, &region->node);
 	endpoint->stats.regions++;
+	if (!suits_a_nic(&region->memory))
+		return 0;
+	add_by_address(region);
+	if (opts->flags & WEFT_REGION_PINNED)
+		pin(region);
 	return 0;
 }
 
@@ -52,7 +133,10 @@ void weft_region_release(struct weft_region *region)
 static void revoke(struct weft_region *region)
 {
 	weft_keyq_remove(&region->endpoint->regions.by_key, &region->node);
+	if (suits_a_nic(&region->memory))
+		weft_keyq_remove(&region->endpoint->regions.by_address, &region->by_address);
 	weft_gates_close(region);
+	weft_direct_revoke(region);
 	weft_registration_end(&region->memory);
 	weft_region_release(region);
 }

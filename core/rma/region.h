@@ -7,6 +7,7 @@
 
 struct weft_region {
 	struct weft_keyq_node node;
+	struct weft_keyq_node by_address; /* If a NIC could register it. */
 	struct weft_list link;
 	struct weft_endpoint *endpoint;
 	struct weft_registration memory;
@@ -15,6 +16,7 @@ struct weft_region {
 	struct weft_counter *read_counter;
 
 	struct weft_list gates;
+	struct weft_list frames;        /* The direct frames that use its memory. */
 	uint32_t holds;                 /* Its key, its gates, and copies to or from it. */
 	struct weft_op *deregistration; /* Completes when the last hold has gone. */
 };
@@ -26,7 +28,18 @@ int weft_region_remove(struct weft_endpoint *endpoint, uint64_t key, weft_callba
 		       void *context);
 void weft_regions_remove_all(struct weft_endpoint *endpoint);
 struct weft_region *weft_region_find(const struct weft_endpoint *endpoint, uint64_t key);
+/* The same. Returns what a peer's access is refused with if there is none. */
+int weft_region_find_for_peer(const struct weft_endpoint *endpoint, uint64_t key,
+			      struct weft_region **region);
+/* A region that holds all of @bytes and that a NIC could register, or NULL. */
+struct weft_region *weft_region_around(const struct weft_endpoint *endpoint, struct iovec bytes);
 void weft_region_release(struct weft_region *region);
+
+/* May direct frames reach it? */
+static inline bool weft_region_is_direct(const struct weft_region *region)
+{
+	return region->memory.kind->cpu_access;
+}
 
 /* What an access needs of a region. */
 struct weft_access_spec {
@@ -46,6 +59,13 @@ static inline const struct weft_memory_kind *weft_region_kind(const struct weft_
 WEFT_INLINE uint64_t weft_region_offset(const struct weft_region_attr *attr, uint64_t address)
 {
 	return address - (attr->flags & WEFT_REGION_VIRTUAL ? attr->start : 0);
+}
+
+/* In its owner's address space. A region may start at NULL, and span all of that. */
+static inline char *weft_region_at(const struct weft_region_attr *attr, uint64_t address)
+{
+	// NOLINTNEXTLINE(performance-no-int-to-ptr)
+	return (char *)(attr->start + weft_region_offset(attr, address));
 }
 
 WEFT_INLINE int weft_region_check(const struct weft_region_attr *attr, struct weft_access_spec spec)

@@ -1,5 +1,6 @@
 /* The path by messages, at the initiator: a bounded number of chunks await their replies. */
-#include "core/rma/rma.h"
+#include "core/rma/batch.h"
+#include "core/rma/direct.h"
 
 static const struct weft_protocol by_messages = {.name = "rma-messages",
 						 .tally = WEFT_TALLY_RMA_MESSAGES};
@@ -18,6 +19,39 @@ static void give_back(struct weft_peer *peer, size_t size)
 	weft_rma_schedule(peer);
 }
 
+static void count_answer(struct weft_op *op, size_t size)
+{
+	op->rma.answered += size;
+	if (op->rma.answered >= op->done.length)
+		weft_rma_done(op, 0);
+}
+
+/* A chunk has had no effect. A piece waits for its other chunks, which may still land. */
+static void refuse(struct weft_op *op, size_t size, int status, uint64_t serial)
+{
+	if (!op->rma.run) {
+		weft_rma_end(op, status);
+		return;
+	}
+	weft_run_note(op->rma.run, status, serial);
+	weft_rma_unqueue(op);
+	op->done.length = op->rma.issued;
+	count_answer(op, size);
+}
+
+/*
+ * Where the access starts in the range that its requests state. A piece states its whole batch, so
+ * that all pieces are refused alike.
+ */
+static uint64_t lead_of(const struct weft_op *op)
+{
+	const struct weft_run *run = op->rma.run;
+
+	return run && op->buffer.iov_len
+		       ? op->rma.address - run->op->rma.address - run->batch->first
+		       : 0;
+}
+
 static void chunk_staged(struct weft_copy *copy, int status)
 {
 	struct weft_op *frame = copy->baggage;
@@ -25,10 +59,12 @@ static void chunk_staged(struct weft_copy *copy, int status)
 	struct weft_op *op = copy->owner;
 
 	if (status) {
-		give_back(frame->peer, request->size);
+		size_t size = request->size;
+
+		give_back(frame->peer, size);
 		weft_frame_drop(frame);
 		if (op)
-			weft_rma_end(op, status);
+			refuse(op, size, status, 0);
 		return;
 	}
 	if (request->flags & WEFT_REQUEST_NOTIFIES)
@@ -68,9 +104,13 @@ static void plan_chunk(struct weft_op *op, size_t size, struct chunk *chunk)
 					       .size = (uint32_t)size,
 					       .token = weft_op_token(op),
 					       .length = op->done.length,
-					       .offset = op->rma.issued};
+					       .offset = lead_of(op) + op->rma.issued};
+	if (op->rma.run && op->done.length) {
+		chunk->request.length = op->rma.run->batch->end - op->rma.run->batch->first;
+		chunk->request.flags = WEFT_REQUEST_UNCOUNTED;
+	}
 	*frame = (struct weft_frame){.tag = op->rma.key,
-				     .imm = op->rma.address,
+				     .imm = op->rma.address - lead_of(op),
 				     .head = {&chunk->request, sizeof(chunk->request)}};
 	if (op->rma.kind == WEFT_RMA_ATOMIC) {
 		frame->data = (struct weft_iov){chunk->inputs, weft_atomic_inputs(op->rma.code.op)};
@@ -151,13 +191,6 @@ int weft_rma_go_by_messages(struct weft_op *op, enum weft_request_mode mode)
 	return result == -EAGAIN ? result : 0;
 }
 
-static void count_answer(struct weft_op *op, size_t size)
-{
-	op->rma.answered += size;
-	if (op->rma.answered >= op->done.length)
-		weft_rma_done(op, 0);
-}
-
 /* The chunk counts as in flight until now, which bounds the memory for staging. */
 static void chunk_landed(struct weft_copy *copy, int status)
 {
@@ -216,10 +249,14 @@ static void check_rkey(struct weft_op *op, uint64_t serial)
 
 	if (rkey && rkey->packed.attr.serial != serial)
 		weft_rkey_forget(op->peer, op->rma.key);
+	if (op->rma.run)
+		weft_run_note(op->rma.run, 0, serial);
 }
 
-static int check_fit(struct weft_op *op, const struct weft_reply *reply, struct iovec data)
+/* Makes the reply's offset one into the access. */
+static int check_fit(struct weft_op *op, struct weft_reply *reply, struct iovec data)
 {
+	reply->offset -= lead_of(op);
 	if (data.iov_len == (brings_data(op) ? reply->size : 0) &&
 	    weft_within(op->rma.issued, reply->offset, reply->size) &&
 	    (!reply->size || weft_within(op->rma.issued, op->rma.answered, reply->size)))
@@ -234,7 +271,7 @@ static void land(struct weft_op *op, const struct weft_reply *reply, struct iove
 }
 
 static int take_help(struct weft_peer *peer, const struct weft_header *header,
-		     const struct weft_reply *reply, struct iovec data)
+		     struct weft_reply *reply, struct iovec data)
 {
 	bool is_revoked = false;
 	int err = weft_help_take_reply(peer, reply, &is_revoked);
@@ -243,7 +280,10 @@ static int take_help(struct weft_peer *peer, const struct weft_header *header,
 	if (!op || !op->rma.helped)
 		return err;
 	if (reply->error) {
-		weft_rma_done(op, reply->error == ESTALE ? -ESTALE : status_of(reply->error));
+		if (reply->error == ESTALE)
+			weft_rma_done(op, -ESTALE);
+		else
+			refuse(op, reply->size, status_of(reply->error), header->imm);
 		return 0;
 	}
 	if ((err = check_fit(op, reply, data)))
@@ -270,6 +310,8 @@ int weft_rma_take_reply(struct weft_peer *peer, const struct weft_header *header
 	bool atomic = reply.request == WEFT_RMA_ATOMIC;
 	int status = status_of(reply.error);
 
+	if (reply.request == WEFT_RMA_DIRECT_WRITE || reply.request == WEFT_RMA_DIRECT_READ)
+		return weft_direct_take_reply(peer, header, &reply, status);
 	if (reply.request == WEFT_RMA_PULL)
 		return weft_pull_take_reply(peer, header->tag, status, data);
 	if (reply.size > WEFT_RMA_CHUNK || weft_request_cost(reply.size) > peer->rma.in_flight ||
@@ -286,7 +328,7 @@ int weft_rma_take_reply(struct weft_peer *peer, const struct weft_header *header
 	if (reply.request == WEFT_RMA_LOOKUP)
 		return weft_rkey_take_answer(peer, header->tag, reply.offset, status, data);
 	if (op && status)
-		weft_rma_end(op, status);
+		refuse(op, reply.size, status, header->imm);
 	else if (op)
 		land(op, &reply, data);
 	return 0;

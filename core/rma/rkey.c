@@ -84,7 +84,8 @@ static bool can_take(const struct weft_link *link, const struct weft_packed_rkey
 		return link->their_gates && packed->gate < WEFT_GATES && packed->gate_serial &&
 		       (packed->path == WEFT_PATH_MAPPED || link->help);
 	return packed->path == WEFT_PATH_MESSAGES ||
-	       (packed->path == WEFT_PATH_RDMA && link->ops->rma->start);
+	       (packed->path == WEFT_PATH_DIRECT && link->ops->direct) ||
+	       (packed->path == WEFT_PATH_RDMA && link->ops->rma && link->ops->rma->start);
 }
 
 int weft_rkey_take_answer(struct weft_peer *peer, uint64_t key, uint64_t question, int status,
@@ -99,7 +100,7 @@ int weft_rkey_take_answer(struct weft_peer *peer, uint64_t key, uint64_t questio
 		memcpy(&packed, data.iov_base, sizeof(packed));
 	if (!status && (data.iov_len != sizeof(packed) || !can_take(peer->link, &packed)))
 		return weft_fail(-EPROTO, "its answer about a key is malformed");
-	if (!status && packed.path == WEFT_PATH_MESSAGES)
+	if (!status && packed.path == WEFT_PATH_MESSAGES && peer->link->ops->rma)
 		weft_peer_note(peer,
 			       "RMA to a region of its goes by messages: it has no native path");
 	rkey->status = status;

@@ -20,7 +20,8 @@ struct weft_access {
 	struct weft_counter *counter;
 	struct weft_atomic_code code;
 	const void *inputs[2];
-	bool may_wait; /* An inject that has been accepted already. */
+	struct weft_batch *batch; /* Or NULL. It has no buffers then. */
+	bool may_wait;            /* An inject that has been accepted already. */
 };
 
 /* The cached rkey of a peer's region: its bounds, its rights and how to reach it. */
@@ -48,7 +49,8 @@ static inline enum weft_flag weft_rma_completion_flag(enum weft_rma_kind kind)
 /* Has everything that was started taken effect? */
 WEFT_INLINE bool weft_rma_is_idle(const struct weft_peer *peer)
 {
-	return !(peer->rma.started | peer->rma.in_flight | peer->rma.revocable);
+	return !(peer->rma.started | peer->rma.in_flight | peer->rma.revocable |
+		 peer->rma.run_count);
 }
 
 /* core/rma/hooks.c. core/hooks.h explains the functions that it names. */
@@ -83,6 +85,10 @@ void weft_rma_init(struct weft_op *op, struct weft_peer *peer, struct weft_rma_o
 int weft_rma_post(struct weft_endpoint *endpoint, const struct weft_access *access);
 /* Queues an operation whose peer, length and rma fields are set, and starts it if it can. */
 void weft_rma_enqueue(struct weft_op *op);
+/* Queues a piece at a place where nothing that waits for its batch is ahead of it. */
+struct weft_list *weft_rma_early_place(struct weft_peer *peer);
+void weft_rma_enqueue_early(struct weft_op *piece, struct weft_list *place);
+void weft_rma_unqueue(struct weft_op *op);
 void weft_rma_attend(struct weft_peer *peer);
 void weft_rma_cancel(struct weft_op *op, int status);
 void weft_rma_redirect(struct weft_peer *from, struct weft_peer *to);
@@ -119,6 +125,9 @@ void weft_rkey_forget(struct weft_peer *peer, uint64_t key);
  */
 
 /* core/rma/mapped.c */
+/* How many accesses to one peer may be on the reactor's list of copies at a time. */
+#define WEFT_MAPPED_COPIES_MAX 64
+
 int weft_rma_go_mapped(struct weft_op *op, struct weft_rkey *rkey);
 /* For weft_region_map(). @peer may be NULL. */
 int weft_rma_map(struct weft_peer *peer, uint64_t key, struct weft_view *view);
@@ -175,7 +184,9 @@ struct weft_op *weft_frame_prepare(struct weft_peer *peer, const struct weft_fra
 /* Each is the end of a prepared frame. The first drops it too if the peer has gone. */
 void weft_frame_post(struct weft_op *frame);
 void weft_frame_drop(struct weft_op *frame);
-void weft_frame_ended(struct weft_op *frame);
+void weft_frame_ended(struct weft_op *frame, int status);
+/* Returns -EPROTO if the peer has made us hold more replies than it may. */
+int weft_frame_admit(const struct weft_peer *peer);
 int weft_frame_take(struct weft_peer *peer, const struct weft_header *header, char *payload);
 
 /* core/rma/serve.c */

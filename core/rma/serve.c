@@ -66,11 +66,11 @@ static int parse(struct task *task, const struct weft_header *header, char *payl
 
 static int find_region(struct task *task)
 {
-	task->region = weft_region_find(task->peer->endpoint, task->key);
-	if (!task->region)
-		return task->peer->endpoint->closing > WEFT_CLOSE_SENDS ? -ESHUTDOWN : -ENOKEY;
-	task->frame.imm = task->region->attr.serial;
-	return 0;
+	int status = weft_region_find_for_peer(task->peer->endpoint, task->key, &task->region);
+
+	if (!status)
+		task->frame.imm = task->region->attr.serial;
+	return status;
 }
 
 static int find_place(struct task *task, uint32_t rights, uint32_t width)
@@ -87,10 +87,7 @@ static int find_place(struct task *task, uint32_t rights, uint32_t width)
 	task->failed = status;
 	if (status)
 		return status;
-	/* A region may start at NULL, and span the address space. */
-	// NOLINTNEXTLINE(performance-no-int-to-ptr)
-	task->at = (char *)(task->region->attr.start + task->request.offset +
-			    weft_region_offset(&task->region->attr, task->address));
+	task->at = weft_region_at(&task->region->attr, task->address + task->request.offset);
 	return 0;
 }
 
@@ -122,7 +119,8 @@ static struct weft_counter *counter_for(const struct task *task)
 	bool reads = request->kind == WEFT_RMA_ATOMIC ? request->code.op == WEFT_ATOMIC_READ
 						      : request->kind == WEFT_RMA_READ;
 
-	if (!task->region || request->offset + request->size != request->length)
+	if (!task->region || (request->flags & WEFT_REQUEST_UNCOUNTED) ||
+	    request->offset + request->size != request->length)
 		return NULL;
 	return reads ? task->region->read_counter : task->region->counter;
 }
@@ -273,8 +271,10 @@ static enum weft_rma_path choose_path(struct task *task, struct weft_packed_rkey
 	struct weft_link *link = task->peer->link;
 	const struct weft_rma_ops *ops = link->ops->rma;
 
+	if (weft_link_is_direct(link) && weft_region_is_direct(task->region))
+		return WEFT_PATH_DIRECT;
 	/* A counter sees only what passes through here. */
-	if (!ops || task->region->counter || task->region->read_counter)
+	if (!ops || (task->region->attr.flags & WEFT_REGION_IS_COUNTED))
 		return WEFT_PATH_MESSAGES;
 	int err = ops->pack_rkey(link, task->region, &packed->native);
 	enum weft_rma_path path = ops->map ? WEFT_PATH_MAPPED : WEFT_PATH_RDMA;

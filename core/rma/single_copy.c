@@ -8,22 +8,21 @@
 #define CALL_COST (8 * WEFT_KIB)
 #define BUFFERS_MAX 128
 
-struct batch {
+struct call {
 	struct iovec ours[1 + BUFFERS_MAX], theirs[1 + BUFFERS_MAX];
 	size_t our_count, count;
 	size_t room; /* In bytes. */
 };
 
-static void add(struct batch *batch, const struct weft_op *op, const struct weft_region_attr *attr)
+static void add(struct call *call, const struct weft_op *op, const struct weft_region_attr *attr)
 {
-	uint64_t at = attr->start + weft_region_offset(attr, op->rma.address) + op->rma.issued;
-	size_t size = weft_min(op->done.length - op->rma.issued, batch->room);
+	char *at = weft_region_at(attr, op->rma.address + op->rma.issued);
+	size_t size = weft_min(op->done.length - op->rma.issued, call->room);
 
-	batch->our_count += weft_iov_slice(weft_op_iov(op), op->rma.issued, size,
-					   batch->ours + 1 + batch->our_count);
-	// NOLINTNEXTLINE(performance-no-int-to-ptr)
-	batch->theirs[++batch->count] = (struct iovec){(void *)(uintptr_t)at, size};
-	batch->room -= size;
+	call->our_count += weft_iov_slice(weft_op_iov(op), op->rma.issued, size,
+					  call->ours + 1 + call->our_count);
+	call->theirs[++call->count] = (struct iovec){at, size};
+	call->room -= size;
 }
 
 /* Would @op take this path, with nothing to wait for, right after @first? */
@@ -31,34 +30,34 @@ static bool may_follow(const struct weft_op *first, const struct weft_op *op,
 		       const struct weft_region_attr *attr)
 {
 	return op->rma.kind == first->rma.kind && op->rma.key == first->rma.key &&
-	       op->rma.epoch == first->rma.epoch && op->rma.path == WEFT_PATH_OPEN &&
-	       !(op->flags & (WEFT_FENCE | WEFT_IMM)) && !weft_op_is_on_gpu(op) &&
-	       !weft_region_check(attr, weft_rma_spec(op));
+	       op->rma.run == first->rma.run && op->rma.epoch == first->rma.epoch &&
+	       op->rma.path == WEFT_PATH_OPEN && !(op->flags & (WEFT_FENCE | WEFT_IMM)) &&
+	       !weft_op_is_on_gpu(op) && !weft_region_check(attr, weft_rma_spec(op));
 }
 
-static void gather(struct batch *batch, struct weft_op *first, const struct weft_region_attr *attr)
+static void gather(struct call *call, struct weft_op *first, const struct weft_region_attr *attr)
 {
 	struct weft_list *queue = &first->peer->rma.queue, *next = &first->link;
 
-	batch->our_count = batch->count = 0;
+	call->our_count = call->count = 0;
 	do {
-		add(batch, weft_op_of(next), attr);
+		add(call, weft_op_of(next), attr);
 		next = next->next;
-	} while (next != queue && batch->room && batch->count < BUFFERS_MAX &&
-		 batch->our_count + WEFT_IOV_MAX <= BUFFERS_MAX &&
+	} while (next != queue && call->room && call->count < BUFFERS_MAX &&
+		 call->our_count + WEFT_IOV_MAX <= BUFFERS_MAX &&
 		 may_follow(first, weft_op_of(next), attr));
 }
 
 /* Gives the accesses at the head of the queue their shares of @copied. Returns how many ended. */
-static size_t account(struct weft_peer *peer, const struct batch *batch, size_t copied)
+static size_t account(struct weft_peer *peer, const struct call *call, size_t copied)
 {
 	size_t ended = 0;
 
-	for (; ended < batch->count && copied >= batch->theirs[1 + ended].iov_len; ended++) {
+	for (; ended < call->count && copied >= call->theirs[1 + ended].iov_len; ended++) {
 		struct weft_op *op = weft_op_of(peer->rma.queue.next);
 
-		copied -= batch->theirs[1 + ended].iov_len;
-		op->rma.issued += batch->theirs[1 + ended].iov_len;
+		copied -= call->theirs[1 + ended].iov_len;
+		op->rma.issued += call->theirs[1 + ended].iov_len;
 		if (op->rma.helped)
 			break;
 		bool whole = op->rma.issued == op->done.length;
@@ -90,25 +89,25 @@ int weft_rma_go_single_copy(struct weft_op *op, struct weft_rkey *rkey)
 {
 	struct weft_peer *peer = op->peer;
 	struct weft_link *link = peer->link;
-	struct batch batch;
+	struct call call;
 
-	batch.room = allowance(op);
-	if (batch.room || !op->rma.helped)
+	call.room = allowance(op);
+	if (call.room || !op->rma.helped)
 		weft_peer_needs_attention(peer);
-	if (!batch.room)
+	if (!call.room)
 		return -EAGAIN;
-	gather(&batch, op, &rkey->packed.attr);
+	gather(&call, op, &rkey->packed.attr);
 	if (!weft_gate_enter(&rkey->gate)) {
 		/* It starts again in whatever region the key names now. */
 		if (!op->rma.helped)
 			op->rma.issued = 0;
 		return -ESTALE;
 	}
-	ssize_t copied = link->ops->rma->copy(link, op->rma.kind == WEFT_RMA_WRITE, batch.ours,
-					      batch.our_count, batch.theirs, batch.count);
+	ssize_t copied = link->ops->rma->copy(link, op->rma.kind == WEFT_RMA_WRITE, call.ours,
+					      call.our_count, call.theirs, call.count);
 
 	weft_gate_leave(&rkey->gate);
-	if (copied < (ssize_t)batch.theirs[1].iov_len) {
+	if (copied < (ssize_t)call.theirs[1].iov_len) {
 		weft_peer_note(peer, "RMA goes by messages where single copy is refused a buffer");
 		if (copied < 0 || !(op->flags & WEFT_NATIVE))
 			return -EOPNOTSUPP;
@@ -116,5 +115,5 @@ int weft_rma_go_single_copy(struct weft_op *op, struct weft_rkey *rkey)
 		return 0;
 	}
 	peer->rma.copied += (uint32_t)copied + CALL_COST;
-	return account(peer, &batch, (size_t)copied) ? 0 : -EAGAIN;
+	return account(peer, &call, (size_t)copied) ? 0 : -EAGAIN;
 }

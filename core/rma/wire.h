@@ -25,14 +25,17 @@ enum weft_rma_kind {
 	WEFT_RMA_LOOKUP, /* Asks for the key's rkey. */
 	WEFT_RMA_NOTICE, /* The header's imm is the notice's. Only a token draws a reply. */
 	WEFT_RMA_REPLY,
-	WEFT_RMA_ROOM, /* The header's tag is a number of notices. */
+	WEFT_RMA_ROOM,         /* The header's tag is a number of notices. */
+	WEFT_RMA_DIRECT_WRITE, /* These two need WEFT_FEATURE_DIRECT. */
+	WEFT_RMA_DIRECT_READ,
 	WEFT_RMA_FLUSH /* Never on the wire. */
 };
 
 enum weft_request_flag {
 	WEFT_REQUEST_FETCHES = 1 << 0,
-	WEFT_REQUEST_NOTIFIES = 1 << 1, /* A whole write, with its imm before its data. */
-	WEFT_REQUEST_REVOCABLE = 1 << 2 /* A read or a write that must pass the help gate. */
+	WEFT_REQUEST_NOTIFIES = 1 << 1,  /* A whole write, with its imm before its data. */
+	WEFT_REQUEST_REVOCABLE = 1 << 2, /* A read or a write that must pass the help gate. */
+	WEFT_REQUEST_UNCOUNTED = 1 << 3  /* A piece of a batch. Release 0.1.0 counts it anyway. */
 };
 
 /* In the `request` of a reply to such a request. ESTALE then asks for it to be made another way. */
@@ -63,6 +66,20 @@ struct weft_request {
 	uint64_t offset;
 };
 
+/*
+ * A direct request has the region's serial as its header's imm, no length or offset, and these
+ * behind it. Only a write, and a reply with a read's data, are direct frames.
+ */
+struct weft_wire_range {
+	uint64_t address;
+	uint64_t length;
+};
+
+#define WEFT_DIRECT_RANGES_MAX 500
+#define WEFT_DIRECT_DATA_MAX WEFT_MIB
+/* No further read is asked for while the unanswered ones cost this much. */
+#define WEFT_DIRECT_READS_MAX (4 * WEFT_MIB)
+
 /* The header's tag is the request's token, and its imm the region's serial. Data follows. */
 struct weft_reply {
 	uint8_t kind;
@@ -71,6 +88,9 @@ struct weft_reply {
 	uint32_t size;
 	uint64_t offset;
 };
+
+/* Among a region's flags: it has a counter. */
+#define WEFT_REGION_IS_COUNTED (UINT32_C(1) << 31)
 
 /* What a region allows. */
 struct weft_region_attr {
@@ -85,7 +105,10 @@ enum weft_rma_path {
 	WEFT_PATH_MAPPED,      /* Loads and stores, through a gate. */
 	WEFT_PATH_RDMA,        /* The transport's own reads and writes. */
 	WEFT_PATH_SINGLE_COPY, /* The kernel's copies, through a gate. */
-	WEFT_PATH_OPEN         /* Never on the wire: an operation that has not chosen yet. */
+	WEFT_PATH_DIRECT,      /* Direct frames for batches and large accesses; else messages. */
+	/* Never on the wire. */
+	WEFT_PATH_OPEN, /* The operation has not chosen yet. */
+	WEFT_PATH_BATCH
 };
 
 /* The data of the reply to a lookup, whose token is the key. */

@@ -1,0 +1,109 @@
+/* Moving a batch as pieces. So few are under way that other accesses always find room. */
+#include "core/rma/batch.h"
+
+/* For all the pieces to one peer. */
+struct window {
+	size_t piece_max;
+	size_t bytes_max;
+	uint32_t count_max;
+};
+
+static struct window window_for(const struct weft_run *run, enum weft_rma_path path)
+{
+	if (path == WEFT_PATH_RDMA && !weft_op_is_on_gpu(run->op))
+		return (struct window){WEFT_MIB, 4 * WEFT_MIB, 128};
+	if (path == WEFT_PATH_MAPPED)
+		return (struct window){WEFT_MIB, 4 * WEFT_MIB, WEFT_MAPPED_COPIES_MAX / 2};
+	return (struct window){WEFT_RMA_CHUNK, WEFT_RMA_IN_FLIGHT_MAX / 4 * 3, 256};
+}
+
+struct weft_op *weft_piece_create(struct weft_run *run, struct weft_segment part)
+{
+	const struct weft_op *op = run->op;
+	struct weft_op *piece = weft_op_get(op->endpoint, WEFT_QUOTA_NONE,
+					    WEFT_OP_INTERNAL | (op->flags & WEFT_NATIVE) |
+						    (part.length ? op->flags & WEFT_DEVICE : 0));
+
+	if (!piece) {
+		run->status = -ENOMEM;
+		return NULL;
+	}
+	weft_rma_init(piece, op->peer,
+		      (struct weft_rma_op){.kind = op->rma.kind,
+					   .key = op->rma.key,
+					   .address = op->rma.address + part.address,
+					   .run = run});
+	piece->rma.epoch = op->rma.epoch;
+	piece->buffer = (struct iovec){part.buffer, part.length};
+	piece->done.length = part.length;
+	weft_list_append(&run->pieces, &piece->rma.in_run);
+	run->outstanding++;
+	op->peer->rma.pieces++;
+	op->peer->rma.piece_bytes += (uint32_t)part.length;
+	return piece;
+}
+
+size_t weft_run_move_pieces(struct weft_run *run, enum weft_rma_path path)
+{
+	struct weft_rma_peer *accounts = &run->op->peer->rma;
+	struct window window = window_for(run, path);
+	struct weft_list *place = NULL;
+	size_t cost = 0;
+
+	while (cost < window.bytes_max && accounts->piece_bytes < window.bytes_max &&
+	       accounts->pieces < window.count_max && weft_batch_has_more(run->batch, run->next)) {
+		struct weft_segment part =
+			weft_batch_take(run->batch, &run->next, window.piece_max);
+
+		cost += weft_request_cost(part.length);
+		if (!part.length)
+			continue;
+		struct weft_op *piece = weft_piece_create(run, part);
+
+		if (!piece)
+			break;
+		if (!place)
+			place = weft_rma_early_place(piece->peer);
+		weft_rma_enqueue_early(piece, place);
+	}
+	/* The next batch is first in line for the room that comes free. */
+	return cost ? WEFT_COPY_SLICE : 0;
+}
+
+/* For one that fails. A target's refusal is no such failure: see refuse() in request.c. */
+static bool may_land_later(const struct weft_op *piece)
+{
+	if (piece->rma.kind != WEFT_RMA_WRITE)
+		return false;
+	if (piece->rma.path == WEFT_PATH_RDMA)
+		return piece->peer->link->status;
+	return piece->rma.path == WEFT_PATH_MESSAGES;
+}
+
+void weft_piece_ending(struct weft_op *piece, int status)
+{
+	struct weft_run *run = piece->rma.run;
+
+	weft_list_unlink(&piece->rma.in_run);
+	piece->peer->rma.pieces--;
+	piece->peer->rma.piece_bytes -= (uint32_t)piece->buffer.iov_len;
+	if (piece->protocol)
+		run->op->protocol = piece->protocol;
+	run->may_land |= status && may_land_later(piece);
+	weft_run_note(run, status, 0);
+}
+
+void weft_pieces_cancel(struct weft_run *run, bool all)
+{
+	struct weft_list due;
+
+	weft_list_take(&due, &run->pieces);
+	while (!weft_list_empty(&due)) {
+		struct weft_op *piece = weft_list_first(&due, struct weft_op, rma.in_run);
+
+		weft_list_move(&run->pieces, &piece->rma.in_run);
+		if (all || piece->rma.kind != WEFT_RMA_WRITE ||
+		    piece->rma.path != WEFT_PATH_MESSAGES)
+			weft_rma_cancel(piece, run->status);
+	}
+}

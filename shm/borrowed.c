@@ -1,0 +1,56 @@
+/*
+ * The borrowed protocol: the receiver maps the sender's allocation and copies nothing. It returns
+ * the command at once, so that views hold nothing scarce, and sends a STOP at the release.
+ */
+#include "core/borrow.h"
+#include "mem/heap.h"
+#include "shm/sharing.h"
+
+bool weft_shm_borrow(struct weft_link *base, struct weft_op *op)
+{
+	struct weft_shm_link *link = weft_shm_link_of(base);
+	const struct weft_shm_rts_detail *detail = weft_rts_detail(op->recv.rts);
+	struct weft_shm_command *command = &link->in->commands[detail->slot];
+	struct weft_mem_handle handle = weft_shm_read_handle(&command->source_handle);
+	struct weft_readable *pages;
+	struct weft_view view;
+
+	if (command->source.count != 1 || handle.kind != WEFT_MEM_HEAP ||
+	    weft_shm_map(link, &handle, command->source.at[0].address, op->done.length, NULL,
+			 &view) ||
+	    weft_ipc_make_readable(weft_shm_exporter(link), &handle, &view, &pages))
+		return false;
+	/* The sender sets WITHDRAWN in the same word, so both agree on which came first. */
+	if (atomic_fetch_or(&command->claim, WEFT_SHM_CLAIM_BORROWED) & WEFT_SHM_CLAIM_WITHDRAWN) {
+		weft_readable_put(pages);
+		weft_rx_stop(base, op, -ECANCELED);
+		return true;
+	}
+	weft_shm_return_borrowed(link, detail->slot);
+	weft_borrow_lent(op, &weft_shm_borrowed, pages, view.start);
+	return true;
+}
+
+/* A close does not wait for the reader, but it leaves the view whole. */
+static int status_at_end(const struct weft_link *link, const struct weft_op *op)
+{
+	if (link->status != -ESHUTDOWN || op->endpoint->closing < WEFT_CLOSE_LINKS)
+		return link->status;
+	return weft_heap_abandon(weft_op_iov(op).at->iov_base, weft_endpoints_are_all_closed())
+		       ? 0
+		       : -EBUSY;
+}
+
+static void cancel(struct weft_link *link, struct weft_op *op, int status)
+{
+	if (op->send.stopped)
+		weft_tx_done(op, status);
+	else if (link->stage >= WEFT_LINK_CLOSED)
+		weft_tx_done(op, status_at_end(link, op));
+}
+
+const struct weft_protocol weft_shm_borrowed = {
+	WEFT_BORROWED_PROTOCOL("shm"),
+	.tx.cancel = cancel,
+	.rx.unborrow = weft_rx_send_stop,
+};
