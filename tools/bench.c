@@ -20,8 +20,9 @@ static const struct test {
 	{"messages", bench_messages,
 	 "latency (half a round trip), rate and bandwidth; the default"},
 	{"access", bench_access, "an 8-byte write with its flush, and a fetch-add"},
+	{"pages", bench_pages, "a batch of 2,000 scattered pages, and one page behind it"},
 	{"scatter", bench_scatter,
-	 "2,000 scattered pages of a local peer, beside the bare system call"},
+	 "the same pages as separate accesses, beside the bare system call"},
 	{"cycles", bench_cycles, "allocate, send and free at mixed sizes; what each side holds"},
 	{"turns", bench_turns, "how long a turn takes during a transfer of 1 GiB"},
 	{"matching", bench_matching, "the cost of a message while others stand in the queues"},
@@ -50,7 +51,7 @@ static void print_usage(void)
 	     "  --sizes LIST   messages: their sizes, such as 8,4k,1M\n"
 	     "  --verify       messages: write and check every byte\n"
 	     "  --completions  messages: send small ones with completions, not by inject\n"
-	     "  --mappable     messages: use buffers from weft_mem_alloc()\n"
+	     "  --mappable     messages, pages: use buffers from weft_mem_alloc()\n"
 	     "  --time MS      messages, access, idle: how long each measurement runs\n"
 	     "  --count N      the others: how many repetitions; for turns, bytes\n"
 	     "  --json         print JSON instead of a table\n"

@@ -1,8 +1,8 @@
 harness = declare_dependency(
-  link_with: static_library('harness', 'bench/team.c', 'bench/patterns.c'),
+  link_with: static_library('harness', 'bench/team.c', 'bench/patterns.c', 'bench/pool.c'),
   include_directories: 'bench',
 )
-node_source = files('bench/node.c')
+node_source = files('bench/node.c', 'bench/node_pages.c')
 
 weft_command = executable(
   'weft',
@@ -21,6 +21,7 @@ weft_command = executable(
   'bench/idle.c',
   'bench/matching.c',
   'bench/messages.c',
+  'bench/pages.c',
   'bench/pauses.c',
   'bench/remote.c',
   'bench/report.c',

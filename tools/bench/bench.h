@@ -35,6 +35,7 @@ static inline uint64_t duration_or(const struct bench_options *options, uint64_t
 void bench_messages(const struct bench_options *given);
 void bench_access(const struct bench_options *options);
 void bench_scatter(const struct bench_options *options);
+void bench_pages(const struct bench_options *given);
 void bench_cycles(const struct bench_options *options);
 void bench_turns(const struct bench_options *options);
 void bench_matching(const struct bench_options *options);

@@ -4,7 +4,7 @@
 
 #include <weft.h>
 
-#include "patterns.h"
+#include "pool.h"
 
 struct node {
 	struct weft_reactor *reactor;
@@ -40,5 +40,18 @@ struct result node_run(struct node *node, struct team *team, const struct job *j
 
 /* A stream of small active messages. */
 struct result node_run_active(struct node *node, struct team *team, const struct job *job);
+
+/* node_pages.c */
+
+/* Registers each rank's pool, which lasts as long as the process. Returns the other's key. */
+uint64_t node_open_pool(const struct node *node, struct team *team, struct pool *pool, size_t count,
+			const struct memory *memory);
+/* For pool_time(). It includes preparing the batch. */
+void move_by_batch(const struct pool *pool);
+const char *batch_protocol(void);
+/* The nanoseconds of a one-page batch that is posted while the pool's is under way. */
+double time_one_page_behind(struct pool *pool);
+/* A ping-pong of views, each of which is released before the answer. The size must not change. */
+struct result node_run_borrowed(const struct node *node, struct team *team, const struct job *job);
 
 #endif

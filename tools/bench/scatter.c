@@ -1,123 +1,70 @@
-/* Scattered pages to and from a local peer's ordinary memory, beside the bare system call. */
-#include <errno.h>
-#include <string.h>
-#include <sys/uio.h>
-
+/* Scattered pages of a local peer's ordinary memory, one access each, beside the bare system call.
+ */
 #include "bench.h"
 
-#define PAGES 2000
-#define PAGE_MIN 4096
-#define PAGE_MAX 65536
-#define POOL ((size_t)2048 * PAGE_MAX)
 #define ROUNDS 15
 #define ROUNDS_MAX 99
 
-enum way {
-	BARE,
-	TARGET_POLLS,
-	TARGET_BUSY,
-	WAYS
-};
-
-static struct team team;
 static struct node node;
-static _Atomic unsigned *batches_done;
-static struct iovec ours[PAGES], theirs[PAGES];
+static uint64_t key;
+static bool target_polls;
+static _Atomic uint64_t *last_done;
 
-static struct {
-	char *pool;
-	uint64_t key;
-} own, both[2];
-
-static void pick_pages(size_t page, unsigned batch)
-{
-	size_t count = POOL / page;
-
-	/* An odd step visits no page twice. */
-	for (size_t i = 0; i < PAGES; i++) {
-		ours[i] = (struct iovec){both[0].pool + (batch + i * 1297) % count * page, page};
-		theirs[i] = (struct iovec){both[1].pool + (batch + i * 7919) % count * page, page};
-	}
-}
-
-static void move_bare(bool writing)
-{
-	for (size_t i = 0; i < PAGES; i += PAGES / 2)
-		if ((writing ? process_vm_writev : process_vm_readv)(
-			    team.pids[1], ours + i, PAGES / 2, theirs + i, PAGES / 2, 0) < 0)
-			die("single copy: %s", strerror(errno));
-}
-
-static void move_by_weft(bool writing)
+static void post_all(const struct pool *pool)
 {
 	struct weft_counter counter = {0};
 
 	for (size_t i = 0; i < PAGES; i++) {
-		struct weft_rma rma = {.iov = &ours[i],
+		struct iovec ours = page_of(pool, 0, i);
+		struct weft_rma rma = {.iov = &ours,
 				       .iov_count = 1,
 				       .peer = node.next,
-				       .key = both[1].key,
-				       .address = (uintptr_t)theirs[i].iov_base,
+				       .key = key,
+				       .address = pool->numbers[1][i] * pool->page_size,
 				       .flags = WEFT_SILENT | WEFT_MORE,
 				       .counter = &counter};
 
-		must(writing ? weft_writemsg(node.endpoint, &rma)
-			     : weft_readmsg(node.endpoint, &rma));
+		must(pool->writing ? weft_writemsg(node.endpoint, &rma)
+				   : weft_readmsg(node.endpoint, &rma));
 	}
 	must(weft_counter_wait(node.reactor, &counter, PAGES, STUCK_SECONDS * 1000));
 	if (counter.failed)
 		die("an access has failed");
 }
 
-static uint64_t *word_at(struct iovec page, size_t offset)
+static void move_by_accesses(const struct pool *pool)
 {
-	return (uint64_t *)page.iov_base + offset / sizeof(uint64_t);
-}
-
-/* The source stamps each page's ends, and the other side checks that. Returns GB/s, in rank 0. */
-static double time_batch(enum way way, bool writing, size_t page)
-{
-	static unsigned batch;
-	const struct iovec *pages = team.rank ? theirs : ours;
-	bool is_source = writing == !team.rank;
-
-	pick_pages(page, ++batch);
-	for (size_t i = 0; is_source && i < PAGES; i++)
-		*word_at(pages[i], 0) = *word_at(pages[i], page - 8) = (uint64_t)batch * PAGES + i;
-	must(weft_reactor_progress(node.reactor));
-	team_barrier(&team);
-	uint64_t start = now_ns();
-
-	if (!team.rank) {
-		(way == BARE ? move_bare : move_by_weft)(writing);
-		*batches_done = batch;
+	if (!pool->team->rank) {
+		post_all(pool);
+		*last_done = pool->serial;
 	}
-	while (*batches_done != batch)
-		if (way == TARGET_POLLS)
+	while (*last_done != pool->serial)
+		if (target_polls)
 			must(weft_reactor_progress(node.reactor));
-	double speed = (double)(PAGES * page) / (double)(now_ns() - start);
-
-	for (size_t i = 0; !is_source && i < PAGES; i++)
-		if (*word_at(pages[i], 0) != (uint64_t)batch * PAGES + i ||
-		    *word_at(pages[i], page - 8) != *word_at(pages[i], 0))
-			die("wrong data in a page of %zu bytes", page);
-	return speed;
 }
 
-static void measure(bool writing, size_t page, size_t rounds)
+static double time_accesses(struct pool *pool, bool polls)
 {
-	double figures[WAYS][ROUNDS_MAX];
+	must(weft_reactor_progress(node.reactor));
+	target_polls = polls;
+	return pool_time(pool, move_by_accesses);
+}
 
-	for (size_t round = 0; round < rounds; round++)
-		for (enum way way = BARE; way < WAYS; way++)
-			figures[way][round] = time_batch(way, writing, page) /
-					      (way == BARE ? 1 : figures[BARE][round]);
-	if (!team.rank)
-		report_row((struct cell[]){{.text = writing ? "write" : "read"},
-					   {(double)page},
-					   {quantile(figures[BARE], rounds, 0.5)},
-					   {quantile(figures[TARGET_POLLS], rounds, 0.5)},
-					   {quantile(figures[TARGET_BUSY], rounds, 0.5)}});
+static void measure(struct pool *pool, size_t rounds)
+{
+	double bare[ROUNDS_MAX], polling[ROUNDS_MAX], busy[ROUNDS_MAX];
+
+	for (size_t round = 0; round < rounds; round++) {
+		bare[round] = pool_time(pool, move_by_single_copy);
+		polling[round] = bare[round] / time_accesses(pool, true);
+		busy[round] = bare[round] / time_accesses(pool, false);
+	}
+	if (!pool->team->rank)
+		report_row((struct cell[]){{.text = pool->writing ? "write" : "read"},
+					   {(double)pool->page_size},
+					   {(double)pool->page_size / quantile(bare, rounds, 0.5)},
+					   {quantile(polling, rounds, 0.5)},
+					   {quantile(busy, rounds, 0.5)}});
 }
 
 void bench_scatter(const struct bench_options *options)
@@ -131,29 +78,26 @@ void bench_scatter(const struct bench_options *options)
 		{0},
 	};
 	uint64_t rounds = count_or(options, ROUNDS);
+	struct team team;
+	struct pool pool;
 
 	if (rounds > ROUNDS_MAX)
 		die("scatter runs at most %d rounds", ROUNDS_MAX);
-	batches_done = allocate_shared(sizeof(*batches_done));
+	last_done = allocate_shared(sizeof(*last_done));
 	team_start(&team, 2);
 	run_on_cpus(team.rank, 1);
 	node_open(&node, &team, "shm");
-	own.pool = allocate(POOL);
-	must(weft_region_register(node.endpoint,
-				  &(struct weft_region_opts){own.pool, POOL,
-							     .flags = WEFT_REGION_READ |
-								      WEFT_REGION_WRITE |
-								      WEFT_REGION_VIRTUAL},
-				  &own.key));
-	team_gather(&team, &own, both, sizeof(own));
+	key = node_open_pool(&node, &team, &pool, PAGES, NULL);
 	/* These look the key up, and end the run if single copy is refused. */
-	time_batch(TARGET_POLLS, true, PAGE_MIN);
-	time_batch(BARE, true, PAGE_MIN);
+	time_accesses(&pool, true);
+	pool_time(&pool, move_by_single_copy);
 	if (!team.rank)
 		report_begin("scatter", false, columns);
-	for (int writing = 1; writing >= 0; writing--)
-		for (size_t page = PAGE_MIN; page <= PAGE_MAX; page *= 4)
-			measure(writing, page, rounds);
+	for (int writing = 1; writing >= 0; writing--) {
+		pool.writing = writing;
+		for (pool.page_size = PAGE_MIN; pool.page_size <= PAGE_MAX; pool.page_size *= 4)
+			measure(&pool, rounds);
+	}
 	node_close(&node, &team);
 	team_finish(&team);
 	report_end();

@@ -49,6 +49,16 @@ static enum pattern pattern_named(const char *name)
 	return STREAM;
 }
 
+/* "pages" may go on with their number. */
+static size_t pages_in(const char *pattern)
+{
+	if (strncmp(pattern, "pages", strlen("pages")) != 0)
+		return 0;
+	size_t count = strtoul(pattern + strcspn(pattern, "123456789"), NULL, 10);
+
+	return count ? count : PAGES;
+}
+
 int main(int argc, char **argv)
 {
 	struct team team;
@@ -69,6 +79,7 @@ int main(int argc, char **argv)
 		.active = !strcmp(argv[2], "stream-active"),
 		.completions = !strcmp(argv[2], "stream-completions"),
 		.mappable = strstr(argv[2], "-mappable"),
+		.pages = pages_in(argv[2]),
 		.shared = contender_start(&team, 2 * SHARED_SIZE),
 	};
 	_Atomic unsigned *ball = (void *)((char *)contest.shared + SHARED_SIZE);

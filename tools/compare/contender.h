@@ -6,7 +6,7 @@
 #ifndef COMPARE_CONTENDER_H
 #define COMPARE_CONTENDER_H
 
-#include "patterns.h"
+#include "pool.h"
 
 #define SHARED_SIZE 65536
 
@@ -18,6 +18,7 @@ struct contest {
 	bool active;      /* Active messages instead of tagged ones. */
 	bool refused;     /* No single copy. */
 	bool mappable;    /* weft's buffers are from weft_mem_alloc(). */
+	size_t pages;     /* If not 0, so many move in place of the job, each of its size. */
 	void *shared;     /* SHARED_SIZE zeroed bytes, the same in both processes. */
 };
 

@@ -1,13 +1,18 @@
 /*
  * The bare floors, with no matching and no completions. A small message is one cell of a ring. Of
  * a large one, each side copies half with process_vm_readv() or process_vm_writev(). Over
- * TCP, each side spins on a bare socket.
+ * TCP, each side spins on a bare socket. Pages go by process_vm_writev(), by memcpy() between
+ * shared pools, or by writev() and readv().
  */
 #include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -33,6 +38,7 @@ static uint64_t sent, expected, received;
 static void *destination;
 static pid_t other;
 static int connection = -1;
+static struct pool pool;
 
 const char *contender_version(void)
 {
@@ -55,6 +61,25 @@ static void connect_pair(struct team *team)
 		die("cannot connect: %s", strerror(errno));
 }
 
+/* Rank 0 makes both pools in one file, and each rank sees both. */
+static void open_shared_pools(struct team *team, size_t count)
+{
+	int fd = team->rank ? -1 : memfd_create("pools", 0);
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/%d/fd/%d", team->rank ? other : getpid(),
+		 (int)team_agree(team, (uint64_t)fd));
+	if ((fd = open(path, O_RDWR)) < 0 || ftruncate(fd, 2 * POOL_SIZE))
+		die("cannot make the pools: %s", strerror(errno));
+	char *both = mmap(NULL, 2 * POOL_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	if (both == MAP_FAILED)
+		die("mmap: %s", strerror(errno));
+	pool_open(&pool, team, memset(both, 0x5a, 2 * POOL_SIZE), count);
+	pool.starts[0] = both;
+	pool.starts[1] = both + POOL_SIZE;
+}
+
 void contender_open(struct team *team, const struct contest *contest)
 {
 	struct side *sides = contest->shared;
@@ -67,6 +92,11 @@ void contender_open(struct team *team, const struct contest *contest)
 	prctl(PR_SET_PTRACER, other);
 	if (!strcmp(contest->transport, "tcp"))
 		connect_pair(team);
+	if (contest->pages && contest->mappable)
+		open_shared_pools(team, contest->pages);
+	else if (contest->pages)
+		pool_open(&pool, team, allocate(POOL_SIZE), contest->pages);
+	pool.page_size = contest->job.size;
 }
 
 void contender_close(struct team *team)
@@ -151,12 +181,48 @@ static void socket_receive(void *buffer, size_t length, uint64_t tag)
 			die("recv: %s", strerror(errno));
 }
 
+static void move_by_memcpy(const struct pool *pages)
+{
+	for (size_t i = 0; !pages->team->rank && i < pages->count; i++)
+		memcpy(page_of(pages, 1, i).iov_base, page_of(pages, 0, i).iov_base,
+		       pages->page_size);
+}
+
+/* A byte comes back, since the writer is to know that all has landed. */
+static void move_by_socket(const struct pool *pages)
+{
+	int rank = pages->team->rank;
+	struct iovec iov[PAGES];
+	char landed = 0;
+
+	for (size_t i = 0; i < PAGES; i++)
+		iov[i] = page_of(pages, rank, i);
+	for (struct iovec *at = iov, *end = iov + PAGES; at < end;) {
+		ssize_t size = (rank ? readv : writev)(
+			connection, at, (int)(end - at < IOV_MAX ? end - at : IOV_MAX));
+
+		if (size <= 0)
+			die("the socket has failed: %s", strerror(errno));
+		for (; at < end && (size_t)size >= at->iov_len; at++)
+			size -= (ssize_t)at->iov_len;
+		if (at < end)
+			*at = (struct iovec){(char *)at->iov_base + size,
+					     at->iov_len - (size_t)size};
+	}
+	rank ? socket_send(&landed, 1, 0) : socket_receive(&landed, 1, 0);
+}
+
 struct result contender_run(struct team *team, const struct contest *contest)
 {
 	static const struct driver ring = {ring_send, ring_receive, ring_finish};
 	static const struct driver halves = {halves_send, halves_receive, ring_finish};
 	static const struct driver bare_socket = {socket_send, socket_receive, ring_finish};
 
+	if (contest->pages && connection >= 0)
+		return (struct result){pool_time(&pool, move_by_socket)};
+	if (contest->pages)
+		return (struct result){
+			pool_time(&pool, contest->mappable ? move_by_memcpy : move_by_single_copy)};
 	if (connection >= 0)
 		return run_job(&bare_socket, team, &contest->job);
 	if (contest->job.size == sizeof(ours->cells[0].payload))

@@ -26,6 +26,7 @@ static const struct {
 	const char *plug_in;   /* The file that it needs, from this program's folder. */
 } contenders[CONTENDERS] = {
 	{"weft", "weft"},
+	{"weft-base", "weft"},
 	{"floor", "floor"},
 	{"ucx", "ucx"},
 	{"ucx-2copy", "ucx", "shm-refused"},
@@ -158,14 +159,16 @@ size_t run_rounds_of(const struct row *row, size_t wanted, struct round *rounds,
 	size_t count = 0;
 	char size[24];
 
-	snprintf(size, sizeof(size), "%zu", row->size);
 	for (enum contender contender = WEFT; contender < CONTENDERS; contender++) {
 		const char *transport = contenders[contender].transport;
+		bool is_base = contender == WEFT_BASE;
 
+		snprintf(size, sizeof(size), "%zu", is_base ? row->base_size : row->size);
 		if (takes_part(contender, row))
 			processes[contender] = start(
-				contender, (const char *[]){transport ? transport : row->transport,
-							    row->pattern, size});
+				contender,
+				(const char *[]){transport ? transport : row->transport,
+						 is_base ? row->base_pattern : row->pattern, size});
 	}
 	for (size_t i = 0; row->size < WARM_UP_BELOW && i < WARM_UPS; i++)
 		run_round(row, processes, i, rounds);
@@ -213,7 +216,8 @@ enum contender best_peer(const struct row *row, const struct round *rounds, size
 	double lead = INFINITY;
 
 	for (enum contender peer = WEFT; peer < CONTENDERS; peer++) {
-		if (peer == row->ours || peer == FLOOR || !takes_part(peer, row))
+		if (peer == row->ours || peer == FLOOR || peer == WEFT_BASE ||
+		    !takes_part(peer, row))
 			continue;
 		double median = ratio(rounds, count, row->ours, peer, 0.5);
 		double our_lead = row->measure == LATENCY ? 1 / median : median;

@@ -12,6 +12,7 @@
 
 enum contender {
 	WEFT,
+	WEFT_BASE, /* weft on the case that the row is measured against. */
 	FLOOR,
 	UCX,
 	UCX_TWO_COPIES,
@@ -45,6 +46,8 @@ struct row {
 	enum measure measure;
 	unsigned against; /* A bit for each contender. */
 	enum contender ours;
+	const char *base_pattern;
+	size_t base_size;
 };
 
 struct round {

@@ -16,7 +16,9 @@ static struct {
 	ucp_mem_h own;
 	ucp_rkey_h key;
 	uint64_t address;
-} word;
+} region;
+
+static struct pool pool;
 
 const char *contender_version(void)
 {
@@ -104,7 +106,7 @@ static inline void write_and_flush(const uint64_t *value)
 	static const ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK,
 						  .cb.send = sent};
 
-	track(ucp_put_nbx(endpoint, value, sizeof(*value), word.address, word.key, &param));
+	track(ucp_put_nbx(endpoint, value, sizeof(*value), region.address, region.key, &param));
 	track(ucp_ep_flush_nbx(endpoint, &param));
 	finish();
 }
@@ -121,10 +123,29 @@ static inline uint64_t fetch_add(void)
 		.reply_buffer = &before,
 	};
 
-	track(ucp_atomic_op_nbx(endpoint, UCP_ATOMIC_OP_ADD, &one, 1, word.address, word.key,
+	track(ucp_atomic_op_nbx(endpoint, UCP_ATOMIC_OP_ADD, &one, 1, region.address, region.key,
 				&param));
 	finish();
 	return before;
+}
+
+static void move_by_puts(const struct pool *pages)
+{
+	static const ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK,
+						  .cb.send = sent};
+
+	if (pages->team->rank) {
+		start_receive(NULL, 0, REPLY_TAG);
+		finish();
+		return;
+	}
+	for (size_t i = 0; i < pages->count; i++)
+		track(ucp_put_nbx(endpoint, page_of(pages, 0, i).iov_base, pages->page_size,
+				  (uintptr_t)page_of(pages, 1, i).iov_base, region.key, &param));
+	track(ucp_ep_flush_nbx(endpoint, &param));
+	finish();
+	start_send(NULL, 0, REPLY_TAG);
+	finish();
 }
 
 static ucp_context_h open_context(const struct contest *contest)
@@ -134,6 +155,7 @@ static ucp_context_h open_context(const struct contest *contest)
 		.features = UCP_FEATURE_TAG |
 			    (is_access(contest->job.pattern) ? UCP_FEATURE_RMA | UCP_FEATURE_AMO64
 							     : 0) |
+			    (contest->pages ? UCP_FEATURE_RMA : 0) |
 			    (contest->active ? UCP_FEATURE_AM : 0),
 		.estimated_num_eps = 1,
 	};
@@ -171,32 +193,34 @@ static void connect_to_other(struct team *team)
 	check(ucp_ep_create(worker, &params, &endpoint));
 }
 
-/* Memory that UCX allocates is what it can reach with loads and stores. */
-static void expose_word(struct team *team)
+/* With no @start UCX allocates the memory, which it can then reach with loads and stores. */
+static void expose(struct team *team, void *start, size_t size)
 {
 	static struct {
 		uint64_t address;
 		char key[ADDRESS_MAX];
 	} own, all[2];
-	ucp_mem_map_params_t params = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+	ucp_mem_map_params_t params = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
+						     UCP_MEM_MAP_PARAM_FIELD_LENGTH |
 						     UCP_MEM_MAP_PARAM_FIELD_FLAGS,
-				       .length = sizeof(uint64_t),
-				       .flags = UCP_MEM_MAP_ALLOCATE};
+				       .address = start,
+				       .length = size,
+				       .flags = start ? 0 : UCP_MEM_MAP_ALLOCATE};
 	ucp_mem_attr_t attributes = {.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS};
 	void *packed;
 	size_t length;
 
-	check(ucp_mem_map(library, &params, &word.own));
-	check(ucp_mem_query(word.own, &attributes));
-	check(ucp_rkey_pack(library, word.own, &packed, &length));
+	check(ucp_mem_map(library, &params, &region.own));
+	check(ucp_mem_query(region.own, &attributes));
+	check(ucp_rkey_pack(library, region.own, &packed, &length));
 	if (length > sizeof(own.key))
 		die("UCX: a key of %zu bytes is too long", length);
 	own.address = (uintptr_t)attributes.address;
 	memcpy(own.key, packed, length);
 	ucp_rkey_buffer_release(packed);
 	team_gather(team, &own, all, sizeof(own));
-	word.address = all[!team->rank].address;
-	check(ucp_ep_rkey_unpack(endpoint, all[!team->rank].key, &word.key));
+	region.address = all[!team->rank].address;
+	check(ucp_ep_rkey_unpack(endpoint, all[!team->rank].key, &region.key));
 }
 
 void contender_open(struct team *team, const struct contest *contest)
@@ -220,7 +244,12 @@ void contender_open(struct team *team, const struct contest *contest)
 						  .cb = handle_active}));
 	connect_to_other(team);
 	if (is_access(contest->job.pattern))
-		expose_word(team);
+		expose(team, NULL, sizeof(uint64_t));
+	if (!contest->pages)
+		return;
+	pool_open(&pool, team, allocate(POOL_SIZE), contest->pages);
+	pool.page_size = contest->job.size;
+	expose(team, pool.starts[team->rank], POOL_SIZE);
 }
 
 struct result contender_run(struct team *team, const struct contest *contest)
@@ -229,6 +258,8 @@ struct result contender_run(struct team *team, const struct contest *contest)
 					     fetch_add};
 	static const struct driver active = {send_active, expect_active, finish};
 
+	if (contest->pages)
+		return (struct result){pool_time(&pool, move_by_puts)};
 	if (contest->active)
 		return run_job(&active, team, &contest->job);
 	return run_job(&driver, team, &contest->job);
@@ -237,10 +268,10 @@ struct result contender_run(struct team *team, const struct contest *contest)
 void contender_close(struct team *team)
 {
 	team_barrier(team);
-	if (word.key)
-		ucp_rkey_destroy(word.key);
+	if (region.key)
+		ucp_rkey_destroy(region.key);
 	ucp_worker_destroy(worker);
-	if (word.own)
-		ucp_mem_unmap(library, word.own);
+	if (region.own)
+		ucp_mem_unmap(library, region.own);
 	ucp_cleanup(library);
 }
