@@ -44,7 +44,7 @@ void weft_tx_withdraw(struct weft_link *link, struct weft_op *op, int status);
 void weft_rx_stream(struct weft_link *link, struct weft_op *op);
 /* Sends that CTS, and leaves the receive with its protocol. */
 void weft_rx_send_cts(struct weft_link *link, struct weft_op *op);
-/* An rx.unborrow. */
+/* Ends the send @token with success. */
 void weft_rx_send_stop(struct weft_link *link, uint64_t token);
 /* An rx.cancel: ends the receive and, with the same status, its send. */
 void weft_rx_stop(struct weft_link *link, struct weft_op *op, int status);

@@ -222,7 +222,8 @@ bool weft_tx_post_plain(struct weft_peer *peer, const struct weft_msg *msg)
 	struct weft_endpoint *endpoint = peer->endpoint;
 	struct weft_header header = weft_tx_header(msg, msg->iov->iov_len);
 
-	if (!peer->open || header.length > WEFT_INJECT_MAX)
+	if (!peer->open ||
+	    (header.length > WEFT_INJECT_MAX && (msg->flags & (WEFT_INJECT | WEFT_ACTIVE))))
 		return false;
 	if (msg->flags & WEFT_INJECT) {
 		endpoint->awaits = true;

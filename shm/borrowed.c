@@ -1,10 +1,35 @@
 /*
- * The borrowed protocol: the receiver maps the sender's allocation and copies nothing. It returns
- * the command at once, so that views hold nothing scarce, and sends a STOP at the release.
+ * The borrowed protocol: the receiver maps the sender's allocation and copies nothing. So that
+ * views hold nothing scarce, it returns the command in its next turn, and sends a STOP at the
+ * release. If the release comes first, the return says both.
  */
 #include "core/borrow.h"
 #include "mem/heap.h"
 #include "shm/sharing.h"
+
+static void return_viewed(struct weft_shm_link *link, uint64_t flags)
+{
+	link->lending.viewed.token = 0;
+	weft_shm_return(link, link->lending.viewed.slot, WEFT_SHM_WORD_WAS_BORROWED | flags);
+}
+
+void weft_shm_tend_viewed(struct weft_shm_link *link)
+{
+	link->scheduled |= link->lending.viewed.is_new;
+	if (!link->lending.viewed.is_new)
+		return_viewed(link, WEFT_SHM_WORD_IS_VIEWED);
+	link->lending.viewed.is_new = false;
+}
+
+static void unborrow(struct weft_link *base, uint64_t token)
+{
+	struct weft_shm_link *link = weft_shm_link_of(base);
+
+	if (link->lending.viewed.token == token)
+		return_viewed(link, 0);
+	else
+		weft_rx_send_stop(base, token);
+}
 
 bool weft_shm_borrow(struct weft_link *base, struct weft_op *op)
 {
@@ -26,7 +51,12 @@ bool weft_shm_borrow(struct weft_link *base, struct weft_op *op)
 		weft_rx_stop(base, op, -ECANCELED);
 		return true;
 	}
-	weft_shm_return_borrowed(link, detail->slot);
+	if (link->lending.viewed.token)
+		return_viewed(link, WEFT_SHM_WORD_IS_VIEWED);
+	link->lending.viewed.token = weft_rts_token(op->recv.rts);
+	link->lending.viewed.slot = detail->slot;
+	link->lending.viewed.is_new = true;
+	weft_shm_link_schedule(link);
 	weft_borrow_lent(op, &weft_shm_borrowed, pages, view.start);
 	return true;
 }
@@ -51,6 +81,6 @@ static void cancel(struct weft_link *link, struct weft_op *op, int status)
 
 const struct weft_protocol weft_shm_borrowed = {
 	WEFT_BORROWED_PROTOCOL("shm"),
-	.tx.cancel = cancel,
-	.rx.unborrow = weft_rx_send_stop,
+	.tx = {.cancel = cancel, .release = weft_shm_release_send},
+	.rx.unborrow = unborrow,
 };

@@ -63,8 +63,9 @@ static inline bool weft_shm_has_payload(uint8_t kind)
 
 /* In the top byte of a RETURN: the message came by its pushed chunks. */
 #define WEFT_SHM_WORD_WAS_PUSHED (UINT64_C(1) << 56)
-/* Or this: the receiver has a view of it, and the send lasts until a STOP. */
+/* Or it was borrowed. With the second bit too, its view and its send last until a STOP. */
 #define WEFT_SHM_WORD_WAS_BORROWED (UINT64_C(1) << 57)
+#define WEFT_SHM_WORD_IS_VIEWED (UINT64_C(1) << 58)
 
 /* A payload's place is an offset: with this bit into the bulk pool, or else into the spill area. */
 #define WEFT_SHM_IN_POOL (UINT32_C(1) << 31)

@@ -67,9 +67,11 @@ void weft_shm_release_send(struct weft_link *base, struct weft_op *op)
 /* Returns false if the send is not one that can be borrowed. */
 static bool turn_borrowed(struct weft_shm_link *link, struct weft_op *op)
 {
+	if (op->send.borrowed)
+		return true;
 	if (weft_shm_transfer_of(op)->kind != WEFT_SHM_IPC || weft_op_is_on_gpu(op))
 		return false;
-	weft_shm_release_send(&link->base, op);
+	put_mappings(weft_shm_transfer_of(op));
 	weft_tx_lent(op, &weft_shm_borrowed);
 	link->push.is_borrowed = true;
 	return true;
@@ -120,8 +122,13 @@ static int take_return(struct weft_shm_link *link, uint64_t word)
 		return weft_fail(-EPROTO, "it made a request of unknown kind %u", kind);
 	link->lending.is_lent[slot] = false;
 	link->lending.free_slots[--link->lending.lent_count] = slot;
-	if (op && (word & WEFT_SHM_WORD_WAS_BORROWED) && turn_borrowed(link, op))
+	if (op)
+		weft_shm_transfer_of(op)->lent = false;
+	if (op && (word & WEFT_SHM_WORD_WAS_BORROWED) && turn_borrowed(link, op)) {
+		if (!(word & WEFT_SHM_WORD_IS_VIEWED))
+			weft_tx_done(op, 0);
 		return 0;
+	}
 	if (op && weft_shm_transfer_of(op)->kind == WEFT_SHM_IPC)
 		link->push.is_borrowed = false;
 	if (word & WEFT_SHM_WORD_WAS_PUSHED)
@@ -190,9 +197,9 @@ void weft_shm_post_return(struct weft_shm_link *link, enum weft_shm_kind kind, u
 	post(link, kind, slot, status, 0);
 }
 
-void weft_shm_return_borrowed(struct weft_shm_link *link, uint8_t slot)
+void weft_shm_return(struct weft_shm_link *link, uint8_t slot, uint64_t flags)
 {
-	post(link, WEFT_SHM_RETURN, slot, 0, WEFT_SHM_WORD_WAS_BORROWED);
+	post(link, WEFT_SHM_RETURN, slot, 0, flags);
 }
 
 int weft_shm_take_rts(struct weft_link *base, void *frame)
@@ -206,6 +213,8 @@ int weft_shm_take_rts(struct weft_link *base, void *frame)
 
 	if (err)
 		return err;
+	/* A store fetches the claim's line once, where a load and an update would do so twice. */
+	link->in->commands[detail.slot].wanted = 0;
 	header.kind = WEFT_FRAME_RTS;
 	err = weft_rx_announce(base, &header, weft_shm_protocols[WEFT_SHM_WORD_KIND(at->word)],
 			       (struct iovec){&detail, sizeof(detail)});

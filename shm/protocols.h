@@ -23,6 +23,11 @@ struct weft_shm_lending {
 	uint8_t free_slots[WEFT_SHM_COMMANDS]; /* A stack, from lent_count up. */
 	bool is_lent[WEFT_SHM_COMMANDS];
 	bool is_held[WEFT_SHM_COMMANDS];
+	struct {
+		uint64_t token; /* 0 if there is none. */
+		uint8_t slot;
+		bool is_new; /* The program has had no chance to release it. */
+	} viewed;            /* The last message that we borrowed, until its command is returned. */
 	struct weft_op *senders[WEFT_SHM_COMMANDS]; /* NULL once the send needs it no more. */
 };
 
@@ -87,6 +92,8 @@ bool weft_shm_take_cell(struct weft_shm_link *link, struct weft_shm_cell *cell, 
 
 /* An rx.borrow. */
 bool weft_shm_borrow(struct weft_link *base, struct weft_op *op);
+/* In each poll, while the link has a command in `viewed`. */
+void weft_shm_tend_viewed(struct weft_shm_link *link);
 
 /* shm/push.c */
 
@@ -123,7 +130,8 @@ void weft_shm_release_send(struct weft_link *base, struct weft_op *op);
 int weft_shm_hold(struct weft_shm_link *link, uint8_t slot);
 void weft_shm_post_return(struct weft_shm_link *link, enum weft_shm_kind kind, uint8_t slot,
 			  int status);
-void weft_shm_return_borrowed(struct weft_shm_link *link, uint8_t slot);
+/* @flags are those of the top byte. */
+void weft_shm_return(struct weft_shm_link *link, uint8_t slot, uint64_t flags);
 /* An rx.take, an rx.release and an rx.withdrawn. */
 int weft_shm_take_rts(struct weft_link *base, void *frame);
 int weft_shm_give_back(struct weft_link *base, struct weft_rts *rts, int status);

@@ -29,7 +29,7 @@ static int pack_rkey(struct weft_link *base, struct weft_region *region,
 	struct weft_registration *memory = &region->memory;
 	struct hold *hold = weft_registration_bind(memory, link->shm, sizeof(*hold), revoke);
 	struct iovec whole = {memory->start, memory->length};
-	struct weft_mem_handle handle;
+	struct weft_mem_handle handle = {0};
 	struct weft_cache_entry *entry;
 
 	if (!hold)

@@ -64,7 +64,9 @@ int weft_shm_share(struct weft_shm_link *link, struct weft_iov iov,
 		return err;
 	weft_list_append_once(&link->shm->sharing, &link->in_sharing);
 	export->recipients |= UINT64_C(1) << link->group;
-	*handle = export->handle;
+	/* A command mostly has it from its last use, and the peer then keeps its cache lines. */
+	if (memcmp(handle, &export->handle, sizeof(*handle)) != 0)
+		*handle = export->handle;
 	*entry = &export->cached.entry;
 	return 0;
 }

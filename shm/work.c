@@ -44,6 +44,8 @@ int weft_shm_link_work(struct weft_shm_link *link)
 			work++;
 		}
 	}
+	if (link->lending.viewed.token)
+		weft_shm_tend_viewed(link);
 	if (link->drop_all_due)
 		weft_shm_send_drop_all(link);
 	if (link->gates_awaited) {

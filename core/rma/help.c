@@ -31,9 +31,19 @@ bool weft_help_make_room(struct weft_peer *peer, size_t size)
 	if (help->stage == WEFT_HELP_CLOSED) {
 		help->stage = WEFT_HELP_OPEN;
 		help->sent = WEFT_HELP_SERVED(atomic_fetch_or(help->our_gate, WEFT_HELP_IS_OPEN));
+		help->answered = help->sent;
 	}
 	return help->stage == WEFT_HELP_OPEN &&
 	       peer->rma.revocable + cost_of(size) <= WEFT_HELP_WINDOW;
+}
+
+bool weft_help_is_running_dry(const struct weft_peer *peer)
+{
+	const struct weft_help *help = peer->link->help;
+	uint16_t served = WEFT_HELP_SERVED(atomic_load(help->our_gate));
+
+	return help->stage == WEFT_HELP_OPEN && peer->rma.revocable &&
+	       (uint16_t)(served - help->answered) > (uint16_t)(help->sent - served);
 }
 
 void weft_help_asked(struct weft_op *op, size_t size)
@@ -139,6 +149,7 @@ int weft_help_take_reply(struct weft_peer *peer, const struct weft_reply *reply,
 	if (reply->error)
 		atomic_fetch_sub(help->our_gate, WEFT_HELP_ONE_FAILED);
 	help->patient_until = 0;
+	help->answered++;
 	peer->rma.revocable -= cost;
 	weft_rma_schedule(peer);
 	return 0;

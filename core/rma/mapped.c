@@ -1,6 +1,9 @@
 /* The mapped path: the peer's memory is in our address space, and a gate guards each access. */
 #include "core/rma/batch.h"
 
+/* What Linux maps at one fault for a load, by default. */
+#define FAULT_AROUND (64 * WEFT_KIB)
+
 static int map(struct weft_op *op, struct weft_rkey *rkey, struct weft_view *view)
 {
 	struct weft_link *link = op->peer->link;
@@ -123,6 +126,13 @@ int weft_rma_go_mapped(struct weft_op *op, struct weft_rkey *rkey)
 	return -EAGAIN;
 }
 
+/* A store to a page that is new to our mapping faults that one in. A load brings its neighbours. */
+static void map_pages_in(const volatile char *start, size_t length)
+{
+	for (size_t at = 0; at < length; at += FAULT_AROUND)
+		(void)start[at];
+}
+
 static size_t copy_segments(struct weft_run *run, char *region)
 {
 	uint64_t base = weft_region_offset(&run->attr, run->op->rma.address);
@@ -134,6 +144,8 @@ static size_t copy_segments(struct weft_run *run, char *region)
 		struct weft_segment part = weft_batch_take(run->batch, &cursor, WEFT_COPY_SLICE);
 		char *theirs = region + (base + part.address);
 
+		if (writing)
+			map_pages_in(theirs, part.length);
 		weft_copy_any(writing ? theirs : part.buffer, writing ? part.buffer : theirs,
 			      part.length);
 		cost += weft_request_cost(part.length);

@@ -20,7 +20,7 @@ struct weft_help {
 	struct weft_list ops;                    /* Those that are helped. */
 	uint64_t patient_until;                  /* 0 after a reply. */
 	uint32_t revoked; /* What the revoked requests cost whose replies are still to come. */
-	uint16_t sent;
+	uint16_t sent, answered;
 	enum {
 		WEFT_HELP_CLOSED,
 		WEFT_HELP_OPEN,

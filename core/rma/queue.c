@@ -204,8 +204,9 @@ static int go_by_copy(struct weft_op *op, struct weft_rkey *rkey, bool at_once)
 	if (op->rma.helped || (weft_help_is_likely(op) && !keep_inputs(op))) {
 		int err = weft_rma_go_by_messages(op, WEFT_REQUESTS_REVOCABLE);
 
-		/* If the window is full we copy too, but an inject can be tried after a reply. */
-		if (err != -EAGAIN || (at_once && op->peer->rma.revocable))
+		/* If the window is full we copy too, unless taking replies first is better. */
+		if (err != -EAGAIN || (at_once && op->peer->rma.revocable) ||
+		    weft_help_is_running_dry(op->peer))
 			return err;
 	}
 	return weft_rma_go_single_copy(op, rkey);

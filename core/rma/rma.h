@@ -158,6 +158,8 @@ bool weft_help_is_likely(const struct weft_op *op);
 /* Before and after each request of @size bytes. The first returns false if there is no room. */
 bool weft_help_make_room(struct weft_peer *peer, size_t size);
 void weft_help_asked(struct weft_op *op, size_t size);
+/* Has the target served most of the requests whose replies we have not taken? */
+bool weft_help_is_running_dry(const struct weft_peer *peer);
 void weft_help_leave(struct weft_op *op);
 /* While requests are unanswered. It has the peer attended to in every turn meanwhile. */
 void weft_help_watch(struct weft_peer *peer);

@@ -11,16 +11,21 @@ static struct {
 	void *lent;
 	size_t lent_size;
 	int pending;
+	bool sleeps;
 } state;
+
+static void use(const struct node *node)
+{
+	state.node = node;
+	state.sleeps = cpu_count() < 2;
+}
 
 static struct weft_completion next_completion(void)
 {
 	struct weft_completion done;
 
-	/* Two processes that poll on one CPU would each wait out a time slice. */
-	for (bool sleeps = cpu_count() < 2;
-	     !must(sleeps ? weft_wait(state.node->endpoint, &done, 1, -1)
-			  : weft_poll(state.node->endpoint, &done, 1));)
+	while (!must(state.sleeps ? weft_wait(state.node->endpoint, &done, 1, -1)
+				  : weft_poll(state.node->endpoint, &done, 1)))
 		continue;
 	if (done.status)
 		die("%s", weft_strerror(done.status));
@@ -37,7 +42,7 @@ uint64_t node_open_pool(const struct node *node, struct team *team, struct pool 
 	must(weft_region_register(node->endpoint, &opts, &own));
 	pool_open(pool, team, opts.start, count);
 	team_gather(team, &own, all, sizeof(own));
-	state.node = node;
+	use(node);
 	return state.key = all[!team->rank];
 }
 
@@ -129,7 +134,7 @@ struct result node_run_borrowed(const struct node *node, struct team *team, cons
 
 	if (!state.lent)
 		state.lent = allocate_from(&mappable_memory, job->size);
-	state.node = node;
+	use(node);
 	state.lent_size = job->size;
 	return run_job(&driver, team, &(struct job){PING_PONG, 0, job->duration_ns});
 }
