@@ -1,6 +1,6 @@
 examples_folder = meson.current_build_dir()
 examples = []
-foreach name : ['copy_receive', 'copy_send', 'epoll_loop', 'hello', 'progress_thread']
+foreach name : ['copy_receive', 'copy_send', 'epoll_loop', 'hello', 'kv_cache', 'progress_thread']
   examples += executable(name, name + '.c', dependencies: weft_dep)
 endforeach
 if libev.found()

@@ -434,3 +434,20 @@ GPU_TEST(packers_meet_gpu_memory_at_a_peer_and_at_the_endpoint_itself)
 		exchange_with_packer(me, self, two_sizes[i]);
 	}
 }
+
+GPU_TEST(a_message_from_a_gpu_is_borrowed_as_host_memory)
+{
+	for (size_t size = SMALL; size < LARGE; size *= 40) {
+		struct buffer buffer = patterned_buffer(ON_GPU, size, size);
+		struct op op = {0};
+
+		if (me->id)
+			check_ok(weft_borrow(me->endpoint, me->other, size, 0, 0, &op));
+		else
+			start_send(me, &op, (struct weft_msg){0}, buffer);
+		check_ok(await(me, &op));
+		check(!me->id || (has_pattern(op.done.buffer, size, size) &&
+				  !weft_release(me->endpoint, op.done.buffer, size)));
+		free_buffer(buffer);
+	}
+}

@@ -1,5 +1,6 @@
 /* RMA with GPU memory on either side. Rank 0 accesses a region of rank 1's, or its own. */
 #include "gpu.h"
+#include "pages.h"
 
 static enum memory ours, theirs;
 
@@ -83,6 +84,43 @@ PAIRS_TEST(writes_and_reads_of_every_size_land, true)
 		write_and_read_back(me, &target, sizes[i / 2], i % 2);
 	check_equal(stats_of(me).map_failures, 0);
 	close_gpu_target(me, &target);
+}
+
+PAIRS_TEST(batches_land_before_their_notice, true)
+{
+	static struct weft_segment segments[100];
+	struct gpu_target target =
+		open_gpu_target(me, theirs, (struct weft_region_opts){.length = LARGE});
+	struct buffer from = patterned_buffer(ours, LARGE, 1), back = blank_buffer(ours, LARGE);
+	struct weft_batch_opts opts = {COUNT(segments), segments};
+	struct op op, wait;
+
+	if (is_target(me))
+		post_recv(me, &wait, (struct weft_msg){.peer = me->peers[0]}, NULL, 0);
+	for (int writing = 1; is_initiator(me) && writing >= 0; writing--) {
+		for (size_t i = COUNT(segments), at = 0; i--; at += segments[i].length)
+			segments[i] = (struct weft_segment){(writing ? from : back).at + at, at,
+							    i ? i * 300 : LARGE - at};
+		post_batch(me, &op, &target.base,
+			   (struct weft_rma){.flags = from.flag | writing * WEFT_NOTICE_MESSAGE},
+			   &opts, writing);
+		check_ok(await(me, &op));
+	}
+	if (is_initiator(me))
+		check_whole(back, 1);
+	if (is_target(me)) {
+		check_ok(await(me, &wait));
+		check_whole(target.buffer, 1);
+	}
+	segments[7].buffer = &op;
+	if (is_initiator(me))
+		check_refused(weft_write_batch(me->endpoint,
+					       &(struct weft_rma){.flags = WEFT_DEVICE}, &opts),
+			      -EINVAL,
+			      ours == ON_HOST || ours == MAPPABLE ? "segment 0" : "segment 7");
+	close_gpu_target(me, &target);
+	free_buffer(from);
+	free_buffer(back);
 }
 
 static struct gpu_target *noticed;

@@ -36,6 +36,7 @@ efa_suites = {
   'memory': {},
   'not_ready': {},
   'order': {},
+  'regions': {},
   'senders': {},
 }
 foreach name, traits : efa_suites

@@ -9,7 +9,7 @@
 
 #define ZERO40 ZERO8 ZERO8 ZERO8 ZERO8 ZERO8
 #define ZERO48 ZERO40 ZERO8
-#define FEATURES WORD("03")
+#define FEATURES WORD("07")
 #define UNKNOWN_FEATURES " 0000008000000080 "
 #define HELLO(kind) "77656674 0100" kind
 #define TAG " 0807060504030201 "
@@ -251,5 +251,28 @@ TEST(rma_requests_and_their_replies_keep_their_bytes)
 
 	check(notice.flags & WEFT_NOTIFIED);
 	check_equal(notice.imm, 0x1112131415161718);
+	finish();
+}
+
+/* The header's imm is the region's serial. Ranges follow the request, and then a write's data. */
+TEST(direct_frames_and_their_requests_keep_their_bytes)
+{
+	uint32_t memory[4] = {0};
+	uint64_t key;
+	struct weft_region_opts region = {memory, sizeof(memory), 0x3132333435363738,
+					  .flags = WEFT_REGION_KEY | WEFT_REGION_READ |
+						   WEFT_REGION_WRITE};
+
+	join();
+	check_ok(weft_region_register(me.endpoint, &region, &key));
+	say(FRAME("07", "0000", "34") KEY WORD("01") WORD("30") ZERO8
+	    "08 00 0000 04000000" TOKEN ZERO8 ZERO8 WORD("08") WORD("04") TEXT TAIL4);
+	hear(RMA_FRAME("10", TOKEN, WORD("01")) "06 08 0000 04000000" ZERO8 TAIL8);
+	check_bytes(&memory[2], TEXT);
+
+	say(RMA_FRAME("30", KEY, WORD("01")) "09 00 0000 04000000" TOKEN ZERO8 ZERO8 WORD("08")
+		    WORD("04") TAIL8);
+	hear(FRAME("07", "0000", "14") TOKEN WORD("01") WORD("10") ZERO8
+	     "06 09 0000 04000000" ZERO8 TEXT TAIL4);
 	finish();
 }

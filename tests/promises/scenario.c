@@ -14,8 +14,8 @@
 /* Too large to share a slab, which would stay mapped. */
 #define MEDIUM (130 * KIB)
 
-const char *const step_names[STEP_COUNT] = {"open", "handshake", "eager",      "rendezvous",
-					    "ipc",  "RMA",       "mapped RMA", "close"};
+const char *const step_names[STEP_COUNT] = {"open", "handshake",  "eager", "rendezvous", "ipc",
+					    "RMA",  "mapped RMA", "batch", "borrow",     "close"};
 
 /* There is one of each on ordinary memory, and one on memory from weft_mem_alloc(). */
 struct buffers {
@@ -158,6 +158,56 @@ static int reach_region(struct talk *talk, struct buffers *buffers)
 	return 0;
 }
 
+/* Writes the same bytes again, back to front, and waits for the peer's notice of doing so. */
+static int write_batch(struct talk *talk, struct buffers *buffers)
+{
+	struct weft_endpoint *endpoint = talk->me->endpoint;
+	struct weft_segment segments[4];
+	struct op write = {0}, notice = {0};
+	struct weft_rma rma = {.peer = talk->peer,
+			       .key = buffers->key,
+			       .imm = ++talk->tag,
+			       .flags = WEFT_NOTICE_MESSAGE,
+			       .context = &write};
+	struct weft_batch_opts opts = {COUNT(segments), segments};
+
+	fill_pattern(buffers->out, talk->large, own_seed(talk, 0));
+	for (size_t i = COUNT(segments), at = 0; i--; at += segments[i].length)
+		segments[i] =
+			(struct weft_segment){buffers->out + at, at, i ? 9999 : talk->large - at};
+	int err = attempt(talk->party, weft_write_batch(endpoint, &rma, &opts));
+
+	/* Only a lost peer leaves it open what has landed. */
+	if (err || (err = finish(talk, &write)))
+		return err == -ENOTRECOVERABLE ? info_of(talk->me, talk->peer).status : err;
+	err = attempt(talk->party, weft_recv(endpoint, talk->peer, NULL, 0, rma.imm, 0, &notice));
+	return err ? err : finish(talk, &notice);
+}
+
+static int exchange_views(struct talk *talk, struct buffers *buffers, size_t size)
+{
+	struct weft_endpoint *endpoint = talk->me->endpoint;
+	struct op send = {0}, view = {0};
+	uint64_t tag = ++talk->tag;
+
+	fill_pattern(buffers->out, size, own_seed(talk, tag));
+	int err = attempt(talk->party,
+			  weft_send(endpoint, talk->peer, buffers->out, size, tag, &send));
+
+	if (err)
+		return err;
+	if (!(err = attempt(talk->party, weft_borrow(endpoint, talk->peer, size, tag, 0, &view))) &&
+	    !(err = finish(talk, &view))) {
+		check(has_pattern(view.done.buffer, size, their_seed(talk, tag)));
+		check_ok(weft_release(endpoint, view.done.buffer, size));
+	}
+	if (err)
+		check_ok(weft_cancel(endpoint, &send, 0));
+	int sent = finish(talk, &send);
+
+	return err ? err : sent;
+}
+
 static bool has_called(struct talk *talk)
 {
 	struct weft_peer_info info;
@@ -198,6 +248,12 @@ static int take_step(struct talk *talk, enum step step)
 		return reach_region(talk, ordinary);
 	case STEP_MAPPED_RMA:
 		return reach_region(talk, mappable);
+	case STEP_BATCH:
+		err = write_batch(talk, ordinary);
+		return err ? err : write_batch(talk, mappable);
+	case STEP_BORROW:
+		err = exchange_views(talk, ordinary, MEDIUM);
+		return err ? err : exchange_views(talk, mappable, MEDIUM);
 	default:
 		/* Neither party takes its regions away while the other still needs them. */
 		return exchange(talk, ordinary, 0, false);

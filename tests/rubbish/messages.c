@@ -131,6 +131,39 @@ SEED(frames_answer_the_victim, NULL, 0)
 	check_ok(victim.lost);
 }
 
+SEED(frames_answer_batches, NULL, 0)
+{
+	struct weft_packed_rkey rkey = {{0, KIB, WEFT_REGION_READ | WEFT_REGION_WRITE}};
+
+	play.wire->join();
+	STEP(WRITE, BATCH | VECTOR, .size = 300, .imm = KIB - 250);
+	add_reply(0, (struct weft_reply){.request = WEFT_RMA_LOOKUP}, &rkey, sizeof(rkey));
+	expect_end(0, -ERANGE);
+	STEP(READ, BATCH, .size = 64, .flags = WEFT_NOTICE_MESSAGE);
+	add_reply(token_of(1), (struct weft_reply){0, WEFT_RMA_READ, 0, 64}, NULL, 64);
+	expect_end(1, 0);
+	STEP(WRITE, BATCH | TIMED, .size = 64, .flags = WEFT_IMM);
+	STEP(WAIT, .size = 200);
+	check(victim.posts[2].pending);
+	STEP(WAIT, .size = 1100);
+	expect_end(2, -ENOTRECOVERABLE);
+}
+
+SEED(messages_are_borrowed_within_the_limit_and_the_budget, NULL, 0)
+{
+	play.wire->join();
+	STEP(RECEIVE, BORROWED, .size = 100);
+	STEP(MESSAGE, .size = 100);
+	expect_end(0, 0);
+	STEP(RECEIVE, BORROWED, .size = LARGE);
+	size_t before = bytes_allocated;
+
+	play.wire->announce((struct weft_header){0, 0, WEFT_MESSAGE_MAX, 1});
+	expect_end(1, -EMSGSIZE);
+	check(bytes_allocated - before < 4 * KIB);
+	STEP(CANCEL, 0);
+}
+
 SEED(frames_pull_announced_messages, NULL, 0)
 {
 	play.wire->join();

@@ -38,7 +38,9 @@ enum manner {
 	MAPPABLE = 1 << 0,
 	VECTOR = 1 << 1,
 	TIMED = 1 << 2,
-	DIRECTED = 1 << 3
+	DIRECTED = 1 << 3,
+	BATCH = 1 << 4,   /* A write or a read has its two buffers as segments, back to front. */
+	BORROWED = 1 << 5 /* A receive. A CANCEL releases its view. */
 };
 
 struct step {

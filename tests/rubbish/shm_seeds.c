@@ -158,6 +158,37 @@ SEED(shm_ipc_both_ways, &shm_wire, 0)
 	add_cell(WEFT_SHM_DROP, 0, (struct weft_header){HEAP_AT, 1, WEFT_MEM_HEAP});
 }
 
+SEED(shm_views_both_ways, &shm_wire, 0)
+{
+	struct command_fields lent = {.count = 1, {{HEAP_AT + 64, LARGE}}, heap_handle};
+
+	shm_wire.join();
+	STEP_WITH(LEND, 0, 0, &lent);
+	add_cell(WEFT_SHM_IPC, 0, (struct weft_header){.length = LARGE, .token = 1});
+	STEP(RECEIVE, BORROWED);
+	expect_end(0, 0);
+	add_cell(WEFT_SHM_DROP, 0, (struct weft_header){HEAP_AT, 1, WEFT_MEM_HEAP});
+	STEP(CANCEL, 0);
+	STEP(SEND, MAPPABLE, .size = LARGE);
+	STEP(RETURN, .tag = WEFT_SHM_WORD(UINT32_MAX, WEFT_SHM_RETURN, 0, 0) |
+			    WEFT_SHM_WORD_WAS_BORROWED | WEFT_SHM_WORD_IS_VIEWED);
+	STEP(CANCEL, 1);
+	add_subkind(WEFT_SHM_CONTROL, WEFT_FRAME_STOP, 0,
+		    (struct weft_header){.token = token_of(1)});
+	expect_end(1, 0);
+}
+
+SEED(shm_a_message_that_runs_past_its_allocation_is_not_viewed, &shm_wire, 0)
+{
+	struct command_fields lent = {.count = 1, {{HEAP_AT + HEAP_SIZE - 64, LARGE}}, heap_handle};
+
+	shm_wire.join();
+	STEP_WITH(LEND, 0, 0, &lent);
+	add_cell(WEFT_SHM_IPC, 0, (struct weft_header){.length = LARGE, .token = 1});
+	STEP(RECEIVE, BORROWED);
+	expect_end(0, -EMSGSIZE);
+}
+
 SEED(shm_ipc_that_claims_to_be_on_a_gpu, &shm_wire, 0)
 {
 	struct command_fields lent = {.count = 1, {{HEAP_AT, 3 * LARGE}}, heap_handle};

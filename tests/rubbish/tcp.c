@@ -279,6 +279,86 @@ SEED(tcp_announced_messages_are_withdrawn_and_frames_come_in_pieces, &tcp_wire, 
 	expect_end(1, 0);
 }
 
+struct direct_frame {
+	struct weft_tcp_head head;
+	struct weft_request request;
+	struct weft_wire_range ranges[2];
+	char data[8];
+};
+
+/* The plain region is the victim's first, and so has the serial 1. */
+static struct direct_frame direct_write(uint64_t address, uint32_t size)
+{
+	size_t prefix = offsetof(struct direct_frame, data) - sizeof(struct weft_tcp_head);
+
+	return (struct direct_frame){
+		{WEFT_TCP_DIRECT, 0, 0, (uint32_t)prefix + size, PLAIN_KEY, 1, prefix},
+		{WEFT_RMA_DIRECT_WRITE, .size = size},
+		{{address, 8}, {KIB, size - 8}},
+		"landed!"};
+}
+
+SEED(tcp_direct_frames_reach_a_region_or_touch_nothing, &tcp_wire, 0)
+{
+	const char *plain = victim.regions[PLAIN_KEY].buffer.bytes;
+	struct direct_frame frame = direct_write(REGION_SIZE - 7, 30000);
+	struct step read = {FRAME, .size = (uint32_t)frame.head.length, .tag = PLAIN_KEY, .imm = 1};
+
+	join();
+	STEP_WITH(HEAD, 0, STEP_SIZE_MAX, &frame);
+	frame.ranges[0].address = 0;
+	frame.head.imm = 2;
+	STEP_WITH(HEAD, 0, STEP_SIZE_MAX, &frame);
+	STEP(MESSAGE, .tag = HANDLER_ID, .flags = WEFT_ACTIVE);
+	expect(victim.actives);
+	check(is_blank(plain, REGION_SIZE));
+	frame.head.imm = 1;
+	STEP_WITH(HEAD, 0, STEP_SIZE_MAX, &frame);
+	expect(!memcmp(plain, frame.data, sizeof(frame.data)));
+	frame.request.kind = WEFT_RMA_DIRECT_READ;
+	memcpy(read.payload, &frame.request, read.size);
+	script_add(read);
+	frame = direct_write(0, 30000);
+	STEP_WITH(BYTES, 0, 5000, &frame);
+	STEP(DEREGISTER, PLAIN_KEY);
+	STEP(BYTES, .size = 20000);
+	check(!victim.regions[PLAIN_KEY].pending && !victim.lost);
+}
+
+SEED(tcp_direct_frames_answer_the_victim, &tcp_wire, 0)
+{
+	struct weft_packed_rkey rkey = {{0, MIB, WEFT_REGION_READ | WEFT_REGION_WRITE},
+					WEFT_PATH_DIRECT};
+	struct {
+		struct weft_tcp_head head;
+		struct weft_reply reply;
+	} data = {
+		{WEFT_TCP_DIRECT, .size = sizeof(data.reply) + LARGE, .length = sizeof(data.reply)},
+		{WEFT_RMA_REPLY, WEFT_RMA_DIRECT_READ, 0, LARGE}};
+
+	join();
+	STEP(READ, BATCH | VECTOR, .size = LARGE);
+	add_reply(0, (struct weft_reply){.request = WEFT_RMA_LOOKUP}, &rkey, sizeof(rkey));
+	data.head.tag = token_of(0);
+	STEP_WITH(HEAD, 0, STEP_SIZE_MAX, &data);
+	expect_end(0, 0);
+	STEP(WRITE, BATCH, .size = LARGE, .flags = WEFT_IMM);
+	add_reply(token_of(1), (struct weft_reply){0, WEFT_RMA_DIRECT_WRITE, 0, LARGE}, NULL, 0);
+	expect_end(1, 0);
+	STEP(READ, BATCH, .size = LARGE - 1);
+	STEP(READ, BATCH, .size = LARGE);
+	data.head.tag = token_of(2);
+	STEP_WITH(HEAD, 0, STEP_SIZE_MAX, &data);
+	expect_loss("does not fit");
+}
+
+REFUSED_ON(&tcp_wire, tcp_ranges_that_do_not_add_up_are_refused, "do not add up", {
+	struct direct_frame frame = direct_write(0, 100);
+
+	frame.ranges[1].length = UINT64_MAX;
+	STEP_WITH(HEAD, 0, STEP_SIZE_MAX, &frame);
+})
+
 /* The head alone is enough: the victim does not wait for what it states. */
 static void check_head_is_refused(struct weft_tcp_head head, const char *cause)
 {
@@ -314,4 +394,12 @@ SEED(tcp_a_data_frame_past_its_receive_is_refused, &tcp_wire, 0)
 	check_head_is_refused(
 		(struct weft_tcp_head){WEFT_FRAME_DATA, .size = LARGE + 1, .tag = token_of(0)},
 		"more than was asked for");
+}
+
+SEED(tcp_a_direct_frame_with_too_long_a_prefix_is_refused, &tcp_wire, 0)
+{
+	join();
+	STEP(RECEIVE);
+	check_head_is_refused(
+		(struct weft_tcp_head){WEFT_TCP_DIRECT, .size = MIB, .length = 8 * KIB}, "kind 7");
 }

@@ -1,6 +1,6 @@
 #include "victim.h"
 
-#include "core/endpoint.h"
+#include "core/rma/batch.h"
 
 #define ECHO_ID 0
 #define TURNS_MAX 24
@@ -64,6 +64,13 @@ static void end(struct post *post, int status)
 	post->status = status;
 }
 
+static void read_view(const volatile char *view, size_t length)
+{
+	check(!view == !length);
+	if (length)
+		(void)(view[0] + view[length - 1]);
+}
+
 static void take_completion(struct weft_endpoint *endpoint, const struct weft_completion *done)
 {
 	struct post *post = done->context;
@@ -76,7 +83,9 @@ static void take_completion(struct weft_endpoint *endpoint, const struct weft_co
 	if (!post)
 		return;
 	check(post->pending);
-	if ((done->flags & WEFT_RECEIVED) && done->length)
+	if (post->borrows)
+		read_view(post->view = done->buffer, done->length);
+	else if ((done->flags & WEFT_RECEIVED) && done->length)
 		check(weft_within(post->buffer.size,
 				  (uintptr_t)done->buffer - (uintptr_t)post->buffer.bytes,
 				  done->length));
@@ -140,6 +149,7 @@ void victim_open(void)
 
 static int post_message(const struct step *step, struct post *post, struct weft_msg msg)
 {
+	struct iovec limit = {NULL, post->buffer.size};
 	struct weft_completion found;
 
 	msg.flags = step->flags & WEFT_UNTAGGED;
@@ -159,7 +169,25 @@ static int post_message(const struct step *step, struct post *post, struct weft_
 		msg.flags |= WEFT_MULTI;
 		post->multi = true;
 	}
+	if (step->arg & BORROWED) {
+		post->borrows = true;
+		msg.flags |= WEFT_BORROWED;
+		msg.iov = &limit;
+		msg.iov_count = 1;
+	}
 	return weft_recvmsg(victim.endpoint, &msg);
+}
+
+static int post_batch(const struct step *step, struct weft_rma rma)
+{
+	const struct iovec *iov = rma.iov;
+	struct weft_segment segments[] = {{iov[0].iov_base, iov[1].iov_len, iov[0].iov_len},
+					  {iov[1].iov_base, 0, iov[1].iov_len}};
+
+	rma.iov_count = 0;
+	rma.flags |= step->flags & (WEFT_IMM | WEFT_NOTICE_MESSAGE);
+	return (step->verb == READ ? weft_read_batch : weft_write_batch)(
+		victim.endpoint, &rma, &(struct weft_batch_opts){COUNT(segments), segments});
 }
 
 static int post_access(const struct step *step, struct post *post, struct weft_msg msg)
@@ -186,6 +214,8 @@ static int post_access(const struct step *step, struct post *post, struct weft_m
 		return weft_flush(victim.endpoint, msg.peer, post);
 	if (step->verb == ATOMIC)
 		return weft_atomicmsg(victim.endpoint, &atomic);
+	if (step->arg & BATCH)
+		return post_batch(step, rma);
 	if (step->verb == READ)
 		return weft_readmsg(victim.endpoint, &rma);
 	rma.flags |= step->flags & WEFT_IMM;
@@ -221,6 +251,16 @@ static void begin_closing(void)
 	victim.closing = true;
 }
 
+static void cancel(struct post *post)
+{
+	check_ok(weft_cancel(victim.endpoint, post, 0));
+	if (!post->view)
+		return;
+	read_view(post->view, post->length);
+	check_ok(weft_release(victim.endpoint, post->view, post->length));
+	post->view = NULL;
+}
+
 void victim_act(const struct step *step)
 {
 	if (step->verb == WAIT)
@@ -228,7 +268,7 @@ void victim_act(const struct step *step)
 	else if (victim.closing)
 		return;
 	else if (step->verb == CANCEL)
-		check_ok(weft_cancel(victim.endpoint, &victim.posts[step->arg % STEPS_MAX], 0));
+		cancel(&victim.posts[step->arg % STEPS_MAX]);
 	else if (step->verb == DEREGISTER)
 		weft_region_deregister(victim.endpoint, step->arg % KEYS, NULL,
 				       &victim.regions[step->arg % KEYS]);
@@ -259,14 +299,17 @@ void victim_wait(void)
 	victim_turn();
 }
 
-/* A staged receive is named by its first part. */
+/* A staged receive is named by its first part, and a batch in pieces by one of those. */
 static uint64_t token_now(size_t post)
 {
 	weft_ops_each (op, &victim.endpoint->ops) {
 		if (op->state == WEFT_OP_IDLE || !(op->flags & WEFT_OP_TOKEN))
 			continue;
-		if ((op->flags & WEFT_OP_PART ? op->recv.parent : op)->done.context ==
-		    &victim.posts[post])
+		const struct weft_op *whole = op->flags & WEFT_OP_PART ? op->recv.parent : op;
+
+		if (op->state == WEFT_OP_ACCESSING && op->rma.run)
+			whole = op->rma.run->op;
+		if (whole->done.context == &victim.posts[post])
 			return op->token;
 	}
 	return 0;

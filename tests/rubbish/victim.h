@@ -35,6 +35,8 @@ struct post {
 	bool pending;
 	bool read_only;
 	bool multi;
+	bool borrows;
+	const void *view;
 	int status;
 	size_t length;
 };

@@ -127,15 +127,17 @@ static int transfer_somehow(struct op *op, weft_peer_id id)
 			       .flags = op->flags,
 			       .context = op};
 
-	if (!op->flags && one_in(2))
+	if (!op->flags && !op->is_batch && one_in(2))
 		return op->kind == OP_WRITE ? weft_write(endpoint, id, op->buffer, op->length,
 							 rma.key, op->offset, op)
 					    : weft_read(endpoint, id, op->buffer, op->length,
 							rma.key, op->offset, op);
-	rma.iov_count = cut_up(op->buffer, op->length, pieces);
 	rma.timeout_ms = pick_timeout(op);
 	rma.counter = pick_counter(op);
 	rma.callback = pick_callback();
+	if (op->is_batch)
+		return post_as_batch(op, rma);
+	rma.iov_count = cut_up(op->buffer, op->length, pieces);
 	return op->kind == OP_WRITE ? weft_writemsg(endpoint, &rma) : weft_readmsg(endpoint, &rma);
 }
 
@@ -145,7 +147,9 @@ static void post_write(struct op *op, weft_peer_id id)
 	size_t room = site->size - site->written;
 
 	op->flags |= pick_flag(WEFT_IMM, world.notices);
-	op->flags |= one_in(6) ? WEFT_INJECT : pick_flag(WEFT_DEVICE, world.gpus);
+	if (op->is_batch && !(op->flags & WEFT_IMM))
+		op->flags |= pick_flag(WEFT_NOTICE_MESSAGE, 8);
+	op->flags |= !op->is_batch && one_in(6) ? WEFT_INJECT : pick_flag(WEFT_DEVICE, world.gpus);
 	op->length = pick_size(op->flags & WEFT_INJECT ? WEFT_INJECT_MAX : SIZE_MAX);
 	op->offset = site->written;
 	if (one_in(64)) {
@@ -258,6 +262,7 @@ void access_some(struct node *node)
 	struct op *op = op_begin(node, kind, peer, flags);
 
 	op->site = &peer->sites[one_in(4)];
+	op->is_batch = kind != OP_ATOMIC && one_in(world.batches);
 	(kind == OP_WRITE ? post_write : kind == OP_READ ? post_read : post_atomic)(op, id);
 }
 
@@ -339,9 +344,12 @@ void access_ended(struct op *op, const struct weft_completion *done)
 		return;
 	}
 	check_status(op);
+	if (op->is_batch)
+		batch_ended(op, done);
 	if (done && !op->status) {
 		insist(done->length == op->length, "access %u has a wrong length", id_of(op));
-		count_path(op, done->protocol);
+		if (op->length || !op->is_batch)
+			count_path(op, done->protocol);
 	}
 	if (!op->buffer)
 		return;
@@ -350,14 +358,15 @@ void access_ended(struct op *op, const struct weft_completion *done)
 	arena_give(op->buffer, op->length);
 }
 
-void on_notice(struct node *node, const struct weft_completion *done)
+void take_notice(struct node *node, uint64_t id, size_t length, weft_peer_id source)
 {
-	struct op *write = op_by_id(done->imm);
+	struct op *write = op_by_id(id);
 
-	insist(write->kind == OP_WRITE && (write->flags & WEFT_IMM) && write->peer == node &&
-		       !write->matched && done->length == write->length && has_landed(write),
+	insist(write->kind == OP_WRITE && (write->flags & (WEFT_IMM | WEFT_NOTICE_MESSAGE)) &&
+		       write->peer == node && !write->matched && length == write->length &&
+		       has_landed(write),
 	       "the notice of write %u is wrong, early or double", id_of(write));
-	check_source(node, write->node, done->peer);
+	check_source(node, write->node, source);
 	write->matched = next_moment();
 	tally.notices++;
 }
@@ -370,6 +379,7 @@ static void audit_write(const struct op *op)
 		       has_bytes_or(op->site->memory + op->offset, op->length, id_of(op),
 				    UNWRITTEN),
 	       "write %u has delivered what its buffer held later", id_of(op));
+	audit_batch(op);
 	if (op->status || !(op->flags & WEFT_IMM) || op->matched)
 		return;
 	insist(!(op->flags & WEFT_DELIVERED) &&

@@ -1,7 +1,9 @@
 /*
  * Announced messages, by two protocols. With one the sender answers a CTS with DATA. With the other
- * the receiver copies slices from the sender's buffer now and then, or falls back to the first.
+ * the receiver copies slices from the sender's buffer now and then, or falls back to the first; or
+ * it borrows that buffer.
  */
+#include "core/borrow.h"
 #include "wire.h"
 
 /* It lasts as long as its wire, so that a frame can always name it. */
@@ -199,6 +201,31 @@ static bool is_withdrawn(struct weft_link *link, struct weft_rts *rts)
 	return transfer_of(rts)->withdrawn && network.shares_claims;
 }
 
+static void take_loan_back(struct weft_link *link, struct weft_op *op, int status)
+{
+	if (op->send.stopped || link->status)
+		weft_tx_done(op, op->send.stopped ? status : link->status);
+}
+
+static const struct weft_protocol lent = {WEFT_BORROWED_PROTOCOL("wire"),
+					  .tx = {.cancel = take_loan_back, .release = release_send},
+					  .rx.unborrow = weft_rx_send_stop};
+
+static bool borrow(struct weft_link *link, struct weft_op *op)
+{
+	struct transfer *transfer = transfer_of(op->recv.rts);
+	struct weft_op *send = transfer->send;
+
+	(void)link;
+	if (!send || transfer->falls_back || transfer->send_cancelled ||
+	    transfer->from->link.status || (send->flags & WEFT_OP_VECTOR))
+		return false;
+	weft_list_detach(&transfer->sending.link);
+	weft_tx_lent(send, &lent);
+	weft_borrow_lent(op, &lent, NULL, send->buffer.iov_base);
+	return true;
+}
+
 static bool announce_source(struct weft_link *link, struct weft_op *op)
 {
 	struct end *end = end_of(link);
@@ -226,7 +253,8 @@ static const struct weft_protocol fetched = {
 	.rx = {.start = fetch,
 	       .cancel = cancel_fetch,
 	       .release = give_back,
-	       .withdrawn = is_withdrawn},
+	       .withdrawn = is_withdrawn,
+	       .borrow = borrow},
 };
 
 const struct weft_protocol *large_choose(void)

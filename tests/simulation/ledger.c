@@ -76,13 +76,16 @@ static bool has_cause(const struct op *op, const struct node *peer, int status)
 {
 	const struct node *node = op->node;
 	bool two_sided = (op->kind == OP_SEND || op->kind == OP_RECEIVE) && !op->unmatched;
+	bool is_late = node->closing || (op->deadline && op->deadline <= chance.now);
 
 	if (status == -ENOMEM)
 		return world.starved;
 	if (status == -EIO)
 		return shortage.gpu_odds;
+	if (status == -ENOTRECOVERABLE)
+		return op->is_batch && op->kind == OP_WRITE && (may_be_gone(node, peer) || is_late);
 	if (status == -ETIMEDOUT)
-		return node->closing || (op->deadline && op->deadline <= chance.now);
+		return is_late;
 	if (status == -ECANCELED)
 		return op->cancelled || (node->closing && op->kind == OP_RECEIVE) ||
 		       (two_sided && (!peer || peer->gives_up || may_be_gone(node, peer)));
@@ -218,7 +221,7 @@ void take_completion(struct node *node, const struct weft_completion *done)
 	insist(!node->closed, "node %d has a completion after its close", node->number);
 	trace("completion", node->number, op ? id_of(op) : done->imm, done->status);
 	if (done->flags & WEFT_NOTIFIED) {
-		on_notice(node, done);
+		take_notice(node, done->imm, done->length, done->peer);
 	} else if (!op) {
 		insist(done->flags == WEFT_FLUSHED && says_gone(done->status)
 			       ? node->parted

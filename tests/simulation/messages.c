@@ -97,11 +97,15 @@ static bool accepts(const struct op *receive, const struct op *send)
 	       !((receive->tag ^ send->tag) & ~receive->ignore);
 }
 
-/* Returns NULL if the completion does not show which message it is about. */
-static struct op *identify(struct node *node, const struct weft_completion *done, bool has_data)
+struct op *identify(struct node *node, const struct weft_completion *done, bool has_data)
 {
 	uint64_t id = done->imm;
 
+	if (done->tag & NOTICE_TAG) {
+		if (done->context)
+			take_notice(node, done->tag ^ NOTICE_TAG, done->imm, done->peer);
+		return NULL;
+	}
 	if (!(done->flags & WEFT_IMM) && !has_data)
 		return NULL;
 	if (!(done->flags & WEFT_IMM))
@@ -118,7 +122,7 @@ static struct op *identify(struct node *node, const struct weft_completion *done
 	return send;
 }
 
-static void pair(struct op *receive, struct op *send)
+void pair(struct op *receive, struct op *send)
 {
 	insist(accepts(receive, send), "receive %u has taken message %u, which it does not match",
 	       id_of(receive), id_of(send));
@@ -184,7 +188,9 @@ static void take_message(struct op *op, const struct weft_completion *done)
 
 void receive_ended(struct op *op, const struct weft_completion *done)
 {
-	if (done && done->protocol) {
+	if (done && done->protocol && (op->flags & WEFT_BORROWED)) {
+		view_ended(op, done);
+	} else if (done && done->protocol) {
 		take_message(op, done);
 	} else if (done) {
 		op->unmatched = true;
@@ -194,7 +200,7 @@ void receive_ended(struct op *op, const struct weft_completion *done)
 	} else {
 		received_silently(op);
 	}
-	if (!op->completed)
+	if (!op->completed || !op->buffer)
 		return;
 	insist(!done || is_all(op->buffer, op->length, 0),
 	       "receive %u was written past its message, or after its completion", id_of(op));
@@ -218,7 +224,7 @@ static int receive_somehow(struct op *op, weft_peer_id id, weft_claim claim)
 		return weft_recv(endpoint, id, op->buffer, op->length, op->tag, op->ignore, op);
 	if (op->flags & WEFT_MULTI)
 		msg.min_free = ONE_OF(0, 8, op->length / 4);
-	else
+	else if (op->buffer)
 		msg.iov_count = cut_up(op->buffer, op->length, pieces);
 	msg.timeout_ms = pick_timeout(op);
 	msg.callback = pick_callback();
@@ -228,8 +234,12 @@ static int receive_somehow(struct op *op, weft_peer_id id, weft_claim claim)
 static void receive_into(struct op *op, size_t length, weft_peer_id id, weft_claim claim)
 {
 	op->length = weft_max(length, sizeof(uint64_t));
-	op->buffer = arena_take(op->length);
-	op->flags |= pick_flag(WEFT_DEVICE, world.gpus);
+	if (!(op->flags & (WEFT_MULTI | WEFT_SILENT)) && one_in(world.borrows)) {
+		op->flags |= WEFT_BORROWED;
+	} else {
+		op->buffer = arena_take(op->length);
+		op->flags |= pick_flag(WEFT_DEVICE, world.gpus);
+	}
 	op_posted(op, claim ? CALL(op->node, receive_somehow(op, id, claim))
 			    : POST(op->node, receive_somehow(op, id, claim)));
 }
@@ -316,7 +326,7 @@ void peek(struct node *node)
 
 bool receive_waiting(struct node *node)
 {
-	bool any = false;
+	bool any = release_all(node);
 
 	for (int i = 0; i < CLAIMS; i++) {
 		any |= node->claims[i] != NULL;

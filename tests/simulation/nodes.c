@@ -27,12 +27,13 @@ static struct book *pick_book(struct node *node)
 	return book;
 }
 
-static void pick_settings(char *settings, size_t size)
+static void pick_settings(struct node *node, char *settings, size_t size)
 {
 	unsigned sends = world.flooded ? 16384 : (unsigned)ONE_OF(4, 64, 16384, 16384);
 	unsigned receives = (unsigned)ONE_OF(8, 64, 16384, 16384);
 	unsigned budget = (unsigned)ONE_OF(0, 2048, 32768, 1 << 30);
 
+	node->budget = budget;
 	snprintf(settings, size,
 		 "transports=self; send_queue=%u; recv_queue=%u; unexpected_budget=%u; "
 		 "buffer_after=%u",
@@ -54,7 +55,7 @@ void open_node(void)
 		node->parted |= (uint32_t) !!other->closing << other->number;
 	/* Without the memory for an answer, a link is ended. */
 	node->parted |= world.starved ? UINT32_MAX : 0;
-	pick_settings(settings, sizeof(settings));
+	pick_settings(node, settings, sizeof(settings));
 	opts.table = node->book->table;
 	if (one_in(16))
 		check_ok(weft_queue_open(node->loop->reactor, &node->queue));
@@ -196,7 +197,8 @@ static void check_peer_at_rest(const struct weft_peer *peer)
 	const struct weft_rma_peer *rma = &peer->rma;
 
 	insist(!(peer->large | peer->controls | peer->withheld | peer->message_count) &&
-		       !(rma->started | rma->in_flight | rma->atomics | rma->serving) &&
+		       !(rma->started | rma->in_flight | rma->atomics | rma->serving |
+			 rma->run_count | rma->pieces | rma->piece_bytes) &&
 		       (peer->link || !rma->notices),
 	       "the accounts with node %d do not balance", (int)peer->contact.identity - 1);
 }
@@ -210,7 +212,8 @@ void check_at_rest(struct node *node)
 	insist(!endpoint->sending && !endpoint->copies, "node %d has %zu sends that are stuck",
 	       node->number, endpoint->sending);
 	insist(!endpoint->stats.unexpected_bytes && !endpoint->stats.unexpected_messages &&
-		       !endpoint->notices.untaken &&
+		       !endpoint->notices.untaken && !endpoint->stats.views &&
+		       !endpoint->stats.view_bytes &&
 		       endpoint->stats.regions ==
 			       (uint64_t)node->sites[0].registered + node->sites[1].registered,
 	       "node %d has leaked from its budgets, or a region", node->number);

@@ -51,9 +51,10 @@ static uint64_t run(uint64_t seed, uint64_t operations)
 
 static void check_all_was_reached(void)
 {
-	static const int causes[] = {ECANCELED,  ETIMEDOUT,    EMSGSIZE, ECONNRESET, ECONNABORTED,
-				     ESHUTDOWN,  EHOSTUNREACH, ENOKEY,   ERANGE,     EACCES,
-				     EOPNOTSUPP, ENOMEM,       EIO};
+	static const int causes[] = {ECANCELED,    ETIMEDOUT,      EMSGSIZE,     ECONNRESET,
+				     ECONNABORTED, ESHUTDOWN,      EHOSTUNREACH, ENOKEY,
+				     ERANGE,       EACCES,         EOPNOTSUPP,   ENOMEM,
+				     EIO,          ENOTRECOVERABLE};
 
 	for (int kind = 0; kind < OP_KINDS; kind++)
 		check(tally.succeeded[kind] &&
@@ -63,6 +64,7 @@ static void check_all_was_reached(void)
 	for (int path = 0; path < NATIVE_KINDS; path++)
 		check(tally.paths[path]);
 	check(tally.notices && tally.overlaps && tally.floods);
+	check(tally.batches && tally.views > tally.lent && tally.lent);
 }
 
 TEST(every_promise_holds_under_random_use)

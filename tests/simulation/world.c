@@ -30,17 +30,12 @@ static const struct action {
 	void (*run)(struct node *node);
 	uint16_t weights[4];
 } actions[] = {
-	{send_some, {0, 1000, 2000, 3000}},
-	{receive_some, {300, 1000, 2000, 2000}},
-	{peek, {0, 100, 300, 1000}},
-	{access_some, {0, 1000, 2000, 10000}},
-	{cancel_some, {0, 0, 100, 1000}},
-	{change_site, {0, 10, 100, 1000}},
-	{flush_caches, {0, 0, 20, 500}},
-	{remove_peer, {0, 0, 10, 100}},
-	{cut_off, {0, 0, 0, 5}},
-	{close_somehow, {0, 0, 3, 10}},
-	{crash, {0, 0, 0, 5}},
+	{send_some, {0, 1000, 2000, 3000}},    {receive_some, {300, 1000, 2000, 2000}},
+	{peek, {0, 100, 300, 1000}},           {release_some, {0, 100, 300, 1000}},
+	{access_some, {0, 1000, 2000, 10000}}, {cancel_some, {0, 0, 100, 1000}},
+	{change_site, {0, 10, 100, 1000}},     {flush_caches, {0, 0, 20, 500}},
+	{remove_peer, {0, 0, 10, 100}},        {cut_off, {0, 0, 0, 5}},
+	{close_somehow, {0, 0, 3, 10}},        {crash, {0, 0, 0, 5}},
 };
 
 static uint64_t weights[COUNT(actions)], total_weight;
@@ -127,6 +122,8 @@ static void choose_temper(void)
 	world.overlaps = ONE_OF(0, 4, 64);
 	world.natives = ONE_OF(0, 2, 8);
 	world.gpus = ONE_OF(0, 0, 2, 8);
+	world.batches = ONE_OF(0, 2, 8);
+	world.borrows = ONE_OF(0, 2, 8);
 	world.starved = one_in(6);
 	shortage.odds = world.starved ? ONE_OF(3, 20) : 0;
 	shortage.gpu_odds = ONE_OF(0, 0, 0, 32);
@@ -140,6 +137,7 @@ static void choose_temper(void)
 	if (world.flooded) {
 		world.size_max = 2 * KIB;
 		world.notices = 1;
+		world.batches = 0;
 		network.capacity = 4096;
 		length = 40000;
 	}

@@ -9,6 +9,9 @@
 #define REACTORS 4
 #define SITES 2
 #define CLAIMS 4
+#define VIEWS 4
+/* In the tag of a message that is a batch's notice, above the id of that. */
+#define NOTICE_TAG (UINT64_C(1) << 40)
 #define ACTIVE_ID 7
 #define OPS_MAX 65536
 /* An episode whose seed is a multiple of this is a flood. */
@@ -51,8 +54,15 @@ struct op {
 	bool unmatched;
 	weft_claim claim;
 
+	const char *view;
+	size_t view_length;
+	bool is_lent;
+
 	struct site *site;
 	uint64_t offset;
+	bool is_batch;
+	uint32_t outside;    /* Its first segment that is outside the region. */
+	uint64_t left;       /* A digest of what it had left there when it failed, or 0. */
 	int refusal;         /* The status that it must get, if its region stays as it was. */
 	bool must_fail;      /* Something that is ordered behind it has not seen its data. */
 	uint64_t fetched[2]; /* An atomic's first and last result. */
@@ -95,6 +105,7 @@ struct node {
 	struct book *book;
 	struct weft_address address;
 	bool polled;
+	size_t budget;
 	uint64_t closing; /* A moment. */
 	bool leaving;     /* Its last completion has been taken. */
 	bool closed;
@@ -104,7 +115,7 @@ struct node {
 	weft_peer_id implicit_ids[NODES];
 
 	struct op *latest[OP_KINDS], *latest_to[NODES];
-	struct op *claims[CLAIMS];
+	struct op *claims[CLAIMS], *views[VIEWS];
 	uint64_t last_active[NODES];
 	unsigned unnamed; /* Messages that it took without learning which they were. */
 	struct site sites[SITES];
@@ -125,7 +136,7 @@ struct world {
 	/* The episode's parameters. All but the first two are odds. */
 	size_t size_max;
 	uint64_t tags;
-	uint64_t timeouts, reactions, notices, overlaps, gpus, natives;
+	uint64_t timeouts, reactions, notices, overlaps, gpus, natives, batches, borrows;
 };
 
 extern struct world world;
@@ -153,7 +164,7 @@ struct tally {
 	uint64_t operations, episodes;
 	uint64_t succeeded[OP_KINDS], failed[OP_KINDS];
 	uint64_t statuses[256];
-	uint64_t notices, paths[NATIVE_KINDS], overlaps, floods;
+	uint64_t notices, paths[NATIVE_KINDS], overlaps, floods, batches, views, lent;
 };
 
 extern struct tally tally;
@@ -213,6 +224,23 @@ void on_active(struct weft_endpoint *endpoint, const struct weft_completion *don
 void send_ended(struct op *op, const struct weft_completion *done);
 void receive_ended(struct op *op, const struct weft_completion *done);
 void audit_messages(void);
+/* Returns NULL if the completion does not show which message it is about. */
+struct op *identify(struct node *node, const struct weft_completion *done, bool has_data);
+void pair(struct op *receive, struct op *send);
+
+/* views.c */
+
+void view_ended(struct op *op, const struct weft_completion *done);
+void release_some(struct node *node);
+/* Returns whether it held any. */
+bool release_all(struct node *node);
+
+/* batches.c */
+
+/* Posts @op, which @rma describes but for its buffers. */
+int post_as_batch(struct op *op, struct weft_rma rma);
+void batch_ended(struct op *op, const struct weft_completion *done);
+void audit_batch(const struct op *op);
 
 /* accesses.c */
 
@@ -220,7 +248,7 @@ void open_sites(struct node *node);
 void access_some(struct node *node);
 void change_site(struct node *node);
 void access_ended(struct op *op, const struct weft_completion *done);
-void on_notice(struct node *node, const struct weft_completion *done);
+void take_notice(struct node *node, uint64_t id, size_t length, weft_peer_id source);
 void release_sites(struct node *node);
 void audit_accesses(void);
 

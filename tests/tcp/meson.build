@@ -1,4 +1,5 @@
 suites += {
+  'tcp/direct': {},
   'tcp/hosts': {},
   'tcp/listeners': {'includes': private_includes},
   'tcp/stream': {},

@@ -66,6 +66,7 @@ expect_json '.rows | length == 1' --completions --sizes 8 --time 2
 expect_json '[.rows[].protocol] == ["shm-ipc"]' --mappable --verify --sizes 1M --time 2
 expect_json '.rows | length == 4 and all(.ns > 0)' access --time 2
 expect_json '.rows | length == 6 and all(.ratio_target_busy > 0)' scatter --count 1
+expect_json '.rows | length == 6 and all(.protocol == "shm-mapped")' pages --count 1 --mappable
 expect_json '.rows[-1].cycles == 50 and .rows[-1].descriptors == .rows[1].descriptors' cycles --count 50
 expect_json '.rows | length == 9 and all(.turns > 0)' turns --count 2M
 expect_json '.rows | length > 1 and all(.ns_per_match > 0)' matching --count 100
