@@ -90,8 +90,7 @@ static const char *access_awaits(const struct weft_op *op)
 	if (op->peer->phase != WEFT_PHASE_UP)
 		return "the connection";
 	if (op->peer->rma.queue.next != &op->link || weft_rma_is_behind_flush(op) ||
-	    ((op->rma.kind == WEFT_RMA_FLUSH || (op->flags & WEFT_FENCE)) &&
-	     !weft_rma_is_idle(op->peer)))
+	    (weft_rma_is_fenced(op) && !weft_rma_is_idle(op->peer)))
 		return "earlier accesses";
 	if ((op->flags & WEFT_IMM) && !op->rma.notice_due)
 		return "the target to take earlier notices";

@@ -1,4 +1,5 @@
 api_sources = files(
+  'batch.c',
   'call.c',
   'complete.c',
   'dump.c',

@@ -21,6 +21,10 @@ int weft_measure(const struct weft_msg *msg, uint64_t limit, const char *what, s
 int weft_post_rma(struct weft_endpoint *endpoint, enum weft_rma_kind kind,
 		  const struct weft_rma *given, size_t size);
 int weft_post_atomic(struct weft_endpoint *endpoint, const struct weft_atomic *given, size_t size);
+int weft_access_describe(enum weft_rma_kind kind, const struct weft_rma *given, size_t size,
+			 struct weft_access *access);
+/* For one that has been checked. */
+int weft_post_access(struct weft_endpoint *endpoint, const struct weft_access *access);
 
 /* api/handoff.c. From a foreign thread, with checked arguments. */
 

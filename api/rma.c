@@ -1,7 +1,5 @@
-/* The general way of every access, batches too: checked, and then posted or handed in. */
+/* The general way of every access, plain or vectored: checked, and then posted or handed in. */
 #include "api/post.h"
-#include "core/rma/segments.h"
-#include "mem/kind.h"
 
 static int check_transfer(struct weft_access *access)
 {
@@ -26,7 +24,7 @@ static int check_flush(const struct weft_access *access)
 	return weft_check_flags(access->msg.flags, WEFT_SILENT, "a flush");
 }
 
-static int post(struct weft_endpoint *endpoint, const struct weft_access *access)
+int weft_post_access(struct weft_endpoint *endpoint, const struct weft_access *access)
 {
 	if (!endpoint)
 		return weft_fail(-EINVAL, "the endpoint of an access is NULL");
@@ -41,8 +39,8 @@ static int post(struct weft_endpoint *endpoint, const struct weft_access *access
 	return weft_endpoint_leave(endpoint, err);
 }
 
-static int describe(enum weft_rma_kind kind, const struct weft_rma *given, size_t size,
-		    struct weft_access *access)
+int weft_access_describe(enum weft_rma_kind kind, const struct weft_rma *given, size_t size,
+			 struct weft_access *access)
 {
 	struct weft_rma rma;
 
@@ -69,92 +67,11 @@ int weft_post_rma(struct weft_endpoint *endpoint, enum weft_rma_kind kind,
 		  const struct weft_rma *given, size_t size)
 {
 	struct weft_access access;
-	int err = describe(kind, given, size, &access);
+	int err = weft_access_describe(kind, given, size, &access);
 
 	if (!err)
 		err = kind == WEFT_RMA_FLUSH ? check_flush(&access) : check_transfer(&access);
-	return err ? err : post(endpoint, &access);
-}
-
-int weft_batch_prepare_sized(const struct weft_batch_opts *given, size_t size,
-			     struct weft_batch **out)
-{
-	struct weft_batch_opts opts;
-
-	WEFT_REQUIRE(given);
-	WEFT_REQUIRE(out);
-	int err = weft_struct_in(&opts, sizeof(opts), given, size);
-
-	return err ? err : weft_batch_create(&opts, out);
-}
-
-void weft_batch_free(struct weft_batch *batch)
-{
-	weft_batch_put(batch);
-}
-
-static int check_on_gpu(const struct weft_batch *batch)
-{
-	struct weft_allocation last = {0};
-
-	for (size_t i = 0; i < batch->count; i++) {
-		const struct weft_segment *at = &batch->segments[i];
-
-		if (!at->length ||
-		    weft_within(last.size, (uintptr_t)at->buffer - (uintptr_t)last.base,
-				at->length))
-			continue;
-		int err = weft_cuda_kind.locate(at->buffer, at->length, &last);
-
-		if (err)
-			return weft_fail(err, "segment %zu: %s", i, weft_error_text());
-	}
-	return 0;
-}
-
-static int check_batch(const struct weft_access *access)
-{
-	uint32_t flags = access->msg.flags;
-	int err = weft_check_flags(flags,
-				   WEFT_ACCESS_FLAGS | WEFT_DEVICE |
-					   (flags & WEFT_IMM ? WEFT_IMM : WEFT_NOTICE_MESSAGE),
-				   flags & WEFT_IMM ? "a batch with WEFT_IMM" : "a batch");
-
-	if (err)
-		return err;
-	if (access->msg.iov_count)
-		return weft_fail(-EINVAL, "a batch has its buffers in its segments, not in iov");
-	if (access->address > UINT64_MAX - access->batch->end)
-		return weft_fail(-EINVAL, "the batch runs past the end of the address space");
-	return flags & WEFT_DEVICE ? check_on_gpu(access->batch) : 0;
-}
-
-static int post_batch(struct weft_endpoint *endpoint, enum weft_rma_kind kind,
-		      const struct weft_rma *given, size_t size, struct weft_batch *batch)
-{
-	struct weft_access access;
-
-	if (!batch)
-		return weft_fail(-EINVAL, "the batch is NULL");
-	int err = describe(kind, given, size, &access);
-
-	if (err)
-		return err;
-	access.batch = batch;
-	access.length = batch->length;
-	return (err = check_batch(&access)) ? err : post(endpoint, &access);
-}
-
-int weft_write_prepared_sized(struct weft_endpoint *endpoint, const struct weft_rma *rma,
-			      size_t size, struct weft_batch *batch)
-{
-	return post_batch(endpoint, WEFT_RMA_WRITE, rma, size, batch);
-}
-
-int weft_read_prepared_sized(struct weft_endpoint *endpoint, const struct weft_rma *rma,
-			     size_t size, struct weft_batch *batch)
-{
-	return post_batch(endpoint, WEFT_RMA_READ, rma, size, batch);
+	return err ? err : weft_post_access(endpoint, &access);
 }
 
 static int check_atomic(const struct weft_atomic *atomic)
@@ -212,5 +129,5 @@ int weft_post_atomic(struct weft_endpoint *endpoint, const struct weft_atomic *g
 				     .code = {(uint8_t)atomic.op, (uint8_t)atomic.type},
 				     .inputs = {atomic.operand, atomic.compare}};
 
-	return post(endpoint, &access);
+	return weft_post_access(endpoint, &access);
 }

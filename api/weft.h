@@ -622,7 +622,7 @@ static inline int weft_recvmsg(struct weft_endpoint *endpoint, const struct weft
  * other, weft supplies the memory. While views fill the `unexpected_budget`, receives or senders
  * wait.
  *
- * @param limit The most that weft may supply. A longer message, or one above the whole budget, is
+ * @param limit The most that weft may supply. A longer message, or a large one above the budget, is
  *              dropped as by a receive of no bytes: the status is -EMSGSIZE, with its full length.
  */
 WEFT_API int weft_borrow(struct weft_endpoint *endpoint, weft_peer_id peer, size_t limit,

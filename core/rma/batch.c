@@ -171,7 +171,7 @@ static void conclude(struct weft_run *run)
 			weft_piece_create(run, (struct weft_segment){.address = start});
 
 		if (piece)
-			weft_rma_enqueue_early(piece, weft_rma_early_place(piece->peer));
+			weft_rma_queue_before(weft_piece_place(piece->peer), piece);
 		return;
 	}
 	run->stage = WEFT_RUN_NOTIFYING;
@@ -181,7 +181,7 @@ static void conclude(struct weft_run *run)
 		send_message(run);
 }
 
-/* Returns false if the rkey may be too old for its refusal to count. */
+/* Returns false if the rkey may be too old for its verdict to count. */
 static bool check(struct weft_run *run, const struct weft_rkey *rkey)
 {
 	struct weft_op *op = run->op;
@@ -195,7 +195,8 @@ static bool check(struct weft_run *run, const struct weft_rkey *rkey)
 	if (!status && (op->flags & WEFT_NATIVE) &&
 	    (path == WEFT_PATH_MESSAGES || path == WEFT_PATH_DIRECT))
 		status = -EOPNOTSUPP;
-	if (status && !op->rma.asked && !weft_rkey_is_current(rkey))
+	/* The target would not hear of an empty batch, and so could not refuse it. */
+	if ((status || !run->batch->length) && !op->rma.asked && !weft_rkey_is_current(rkey))
 		return false;
 	if (status == -ERANGE && !run->is_plain)
 		op->done.segment = segment;

@@ -95,6 +95,8 @@ size_t weft_run_move_pieces(struct weft_run *run, enum weft_rma_path path);
 
 /* An access that is in no queue yet. If there is no memory, the run has failed and this is NULL. */
 struct weft_op *weft_piece_create(struct weft_run *run, struct weft_segment part);
+/* The place in the queue for new pieces: nothing ahead of it waits for a batch. */
+struct weft_list *weft_piece_place(struct weft_peer *peer);
 /* Before the piece completes. weft_run_release() must follow that. */
 void weft_piece_ending(struct weft_op *piece, int status);
 /* Cancels the pieces of which nothing can land afterwards; or with @all, every one. */

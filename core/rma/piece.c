@@ -1,6 +1,9 @@
 /* Moving a batch as pieces. So few are under way that other accesses always find room. */
 #include "core/rma/batch.h"
 
+/* A batch lets so many later accesses go ahead of its next pieces. */
+#define OVERTAKERS_MAX 64
+
 /* For all the pieces to one peer. */
 struct window {
 	size_t piece_max;
@@ -43,6 +46,24 @@ struct weft_op *weft_piece_create(struct weft_run *run, struct weft_segment part
 	return piece;
 }
 
+static bool may_overtake_batches(const struct weft_op *op)
+{
+	return !weft_rma_is_fenced(op) && !weft_rma_is_behind_flush(op) &&
+	       !((op->flags & WEFT_IMM) && op->peer->rma.notices == WEFT_RMA_NOTICES);
+}
+
+struct weft_list *weft_piece_place(struct weft_peer *peer)
+{
+	struct weft_list *queue = &peer->rma.queue, *place = queue->next;
+	/* Any of them may be a batch, which must not wait for these pieces to make room for it. */
+	size_t left = weft_min(OVERTAKERS_MAX, WEFT_RUNS_MAX - peer->rma.run_count);
+
+	for (; left && place != queue && may_overtake_batches(weft_op_of(place));
+	     place = place->next)
+		left -= !weft_rma_is_piece(weft_op_of(place));
+	return place;
+}
+
 size_t weft_run_move_pieces(struct weft_run *run, enum weft_rma_path path)
 {
 	struct weft_rma_peer *accounts = &run->op->peer->rma;
@@ -63,8 +84,8 @@ size_t weft_run_move_pieces(struct weft_run *run, enum weft_rma_path path)
 		if (!piece)
 			break;
 		if (!place)
-			place = weft_rma_early_place(piece->peer);
-		weft_rma_enqueue_early(piece, place);
+			place = weft_piece_place(piece->peer);
+		weft_rma_queue_before(place, piece);
 	}
 	/* The next batch is first in line for the room that comes free. */
 	return cost ? WEFT_COPY_SLICE : 0;

@@ -3,8 +3,6 @@
 
 /* Longer operations wait for their rkey, since it may allow a faster path. */
 #define ASK_FIRST_ABOVE WEFT_RMA_CHUNK
-/* A batch lets so many later accesses go ahead of its next pieces. */
-#define OVERTAKERS_MAX 64
 
 struct weft_access_spec weft_rma_spec(const struct weft_op *op)
 {
@@ -37,7 +35,7 @@ void weft_rma_schedule(struct weft_peer *peer)
 		weft_peer_needs_attention(peer);
 }
 
-static void queue_before(struct weft_list *place, struct weft_op *op)
+void weft_rma_queue_before(struct weft_list *place, struct weft_op *op)
 {
 	op->peer->rma.hot = NULL;
 	op->rma.queued = true;
@@ -71,7 +69,7 @@ static void requeue(struct weft_op *op, size_t done)
 	op->rma.path = WEFT_PATH_OPEN;
 	op->rma.issued = done;
 	op->protocol = NULL;
-	queue_before(op->peer->rma.queue.next, op);
+	weft_rma_queue_before(op->peer->rma.queue.next, op);
 }
 
 static void leave_peer(struct weft_op *op)
@@ -291,11 +289,6 @@ static int go_native(struct weft_op *op, bool at_once)
 	return awaits_answer ? err : -EOPNOTSUPP;
 }
 
-static bool is_fenced(const struct weft_op *op)
-{
-	return !op->rma.begun && (op->rma.kind == WEFT_RMA_FLUSH || (op->flags & WEFT_FENCE));
-}
-
 static void become_batch(struct weft_op *op)
 {
 	struct weft_run *run = weft_run_create(op->endpoint, weft_batch_of_iov(weft_op_iov(op)));
@@ -311,7 +304,7 @@ static int advance(struct weft_op *op, bool at_once)
 {
 	struct weft_peer *peer = op->peer;
 
-	if (peer->rma.stopped || (is_fenced(op) && !weft_rma_is_idle(peer)))
+	if (peer->rma.stopped || (weft_rma_is_fenced(op) && !weft_rma_is_idle(peer)))
 		return -EAGAIN;
 	if (op->rma.kind == WEFT_RMA_FLUSH ||
 	    (weft_rma_is_piece(op) && !op->rma.begun && !weft_run_is_sound(op->rma.run))) {
@@ -391,34 +384,11 @@ void weft_rma_enqueue(struct weft_op *op)
 	bool is_next = weft_list_empty(&peer->rma.queue);
 	bool same_key = !is_next && weft_op_of(peer->rma.queue.prev)->rma.key == op->rma.key;
 
-	queue_before(&peer->rma.queue, op);
+	weft_rma_queue_before(&peer->rma.queue, op);
 	if (is_next)
 		resume(peer);
 	else if (!same_key && may_go_native(op) && !weft_rkey_find(peer, op->rma.key))
 		ask(op);
-}
-
-static bool may_overtake_batches(const struct weft_op *op)
-{
-	return !is_fenced(op) && !weft_rma_is_behind_flush(op) &&
-	       !((op->flags & WEFT_IMM) && op->peer->rma.notices == WEFT_RMA_NOTICES);
-}
-
-struct weft_list *weft_rma_early_place(struct weft_peer *peer)
-{
-	struct weft_list *queue = &peer->rma.queue, *place = queue->next;
-	/* Any of them may be a batch, which must not wait for these pieces to make room for it. */
-	size_t left = weft_min(OVERTAKERS_MAX, WEFT_RUNS_MAX - peer->rma.run_count);
-
-	for (; left && place != queue && may_overtake_batches(weft_op_of(place));
-	     place = place->next)
-		left -= !weft_rma_is_piece(weft_op_of(place));
-	return place;
-}
-
-void weft_rma_enqueue_early(struct weft_op *piece, struct weft_list *place)
-{
-	queue_before(place, piece);
 }
 
 /* An inject leaves now or fails with no effect, unless it has been accepted and @may_wait. */
@@ -427,7 +397,7 @@ static int inject(struct weft_op *op, bool may_wait)
 	struct weft_peer *peer = op->peer;
 	bool is_next = weft_list_empty(&peer->rma.queue);
 
-	queue_before(&peer->rma.queue, op);
+	weft_rma_queue_before(&peer->rma.queue, op);
 	if (is_next && !advance(op, true))
 		return 0;
 	int err = may_wait ? keep_inputs(op)
@@ -520,7 +490,7 @@ void weft_rma_redirect(struct weft_peer *from, struct weft_peer *to)
 	weft_list_each (node, &from->rma.queue) {
 		weft_list_unlink(node);
 		weft_op_join(weft_op_of(node), to);
-		queue_before(&to->rma.queue, weft_op_of(node));
+		weft_rma_queue_before(&to->rma.queue, weft_op_of(node));
 	}
 }
 

@@ -53,6 +53,12 @@ WEFT_INLINE bool weft_rma_is_idle(const struct weft_peer *peer)
 		 peer->rma.run_count);
 }
 
+/* Must it wait until its peer is idle? */
+static inline bool weft_rma_is_fenced(const struct weft_op *op)
+{
+	return !op->rma.begun && (op->rma.kind == WEFT_RMA_FLUSH || (op->flags & WEFT_FENCE));
+}
+
 /* core/rma/hooks.c. core/hooks.h explains the functions that it names. */
 
 extern const struct weft_rma_hooks weft_rma_hooks;
@@ -85,9 +91,7 @@ void weft_rma_init(struct weft_op *op, struct weft_peer *peer, struct weft_rma_o
 int weft_rma_post(struct weft_endpoint *endpoint, const struct weft_access *access);
 /* Queues an operation whose peer, length and rma fields are set, and starts it if it can. */
 void weft_rma_enqueue(struct weft_op *op);
-/* Queues a piece at a place where nothing that waits for its batch is ahead of it. */
-struct weft_list *weft_rma_early_place(struct weft_peer *peer);
-void weft_rma_enqueue_early(struct weft_op *piece, struct weft_list *place);
+void weft_rma_queue_before(struct weft_list *place, struct weft_op *op);
 void weft_rma_unqueue(struct weft_op *op);
 void weft_rma_attend(struct weft_peer *peer);
 void weft_rma_cancel(struct weft_op *op, int status);

@@ -267,6 +267,21 @@ static void close_regions(struct keys keys)
 	meet();
 }
 
+/* A side that has batches reads with one, whether or not its peer has them. */
+static int post_read(struct weft_rma rma)
+{
+#ifdef WEFT_BATCH_MAX
+	size_t size = rma.iov->iov_len, front = size / 3;
+	char *start = rma.iov->iov_base;
+	struct weft_segment segments[] = {{start + front, front, size - front}, {start, 0, front}};
+
+	rma.iov_count = 0;
+	return weft_read_batch(me.endpoint, &rma, &(struct weft_batch_opts){2, segments});
+#else
+	return weft_readmsg(me.endpoint, &rma);
+#endif
+}
+
 static void a_write_is_notified_and_read_back(size_t size)
 {
 	struct buffer region = buffer_of(size, BLANK), copy = buffer_of(size, BLANK);
@@ -285,7 +300,7 @@ static void a_write_is_notified_and_read_back(size_t size)
 	rma.iov = &copy.iov;
 	rma.flags = copy.flag | WEFT_FENCE;
 	rma.context = &read;
-	check_ok(weft_readmsg(me.endpoint, &rma));
+	check_ok(post_read(rma));
 	check_ok(await(&written));
 	check_ok(await(&read));
 	while (me.notified.imm != size)

@@ -219,6 +219,12 @@ ACCESS_TEST(a_batch_is_checked_against_the_region_that_its_key_names_now)
 	}
 	barrier(me);
 	check(!is_target(me) || is_blank(target->memory, target->size));
+	for (int allows = 1; allows >= 0; allows--) {
+		register_again(me, target, target->size, allows * WEFT_REGION_WRITE);
+		if (is_initiator(me))
+			check_equal(run_batch(me, target, (struct weft_rma){0}, &nothing, true),
+				    allows ? 0 : -EACCES);
+	}
 	register_again(me, target, target->size, READ_WRITE);
 	check(!is_initiator(me) || !run_batch(me, target, (struct weft_rma){0}, &pages.opts, true));
 	barrier(me);

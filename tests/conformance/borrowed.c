@@ -256,7 +256,8 @@ static void close_under_a_view(struct rank *me, size_t size, bool alone)
 		check_ok(await(me, &op));
 	barrier(me);
 	if (!me->id) {
-		check_equal(close_endpoint(me, is_lent(size) ? 1 : -1), alone || !is_lent(size) ? 0 : -EBUSY);
+		check_equal(close_endpoint(me, is_lent(size) ? 1 : -1),
+			    alone || !is_lent(size) ? 0 : -EBUSY);
 		if (!op.done.status)
 			memset(buffer, 0, size);
 		free_region_memory(buffer);
