@@ -154,8 +154,8 @@ WEFT_API int weft_reactor_wake(struct weft_reactor *reactor);
 /**
  * End every wait on the reactor, its endpoints and its queues with -EINTR, in every thread. Later
  * waits end so too, until weft_reactor_resume(), so it does not matter whether one is under way. A
- * wait that has a result returns that. Posts, polls and weft_reactor_close() are not affected. Any
- * thread, and safe in a signal handler.
+ * wait that has a result returns that. Posts, polls and weft_reactor_close() are not affected, nor
+ * is a wait for a send that has been borrowed. Any thread, and safe in a signal handler.
  */
 WEFT_API int weft_reactor_interrupt(struct weft_reactor *reactor);
 
@@ -688,7 +688,8 @@ WEFT_API int weft_wait(struct weft_endpoint *endpoint, struct weft_completion *o
  *
  * @param timeout_ms Negative is for ever.
  * @retval -EINTR The message was not delivered, and the buffer is free. A send that has begun gets
- *                0.1 s to finish first, and is then cancelled as by weft_cancel().
+ *                0.1 s to finish first, and is then cancelled as by weft_cancel(). For one that has
+ * been borrowed, that and the timeout come too late.
  * @return The post's error or the completion's status, with weft_last_error() set for either;
  *         -EDEADLK from a callback.
  */

@@ -5,8 +5,8 @@
 #include "core/credit.h"
 #include "core/rendezvous.h"
 
-/* When room comes, at most this many receives that still do not fit it are passed over. */
-#define MISSES_MAX 128
+/* So many later receives may take room in the budget while the first one waits for more. */
+#define PASSES_MAX 64
 
 /* It lives in the headroom of a block, which its receive owns until it has succeeded. */
 struct view {
@@ -40,6 +40,7 @@ bool weft_borrow_prepare(struct weft_op *op)
 
 	if (!view)
 		return false;
+	op->endpoint->views.are_used = true;
 	view->limit = op->buffer.iov_len;
 	view->charged = 0;
 	view->message = NULL;
@@ -61,7 +62,9 @@ void weft_borrow_message(struct weft_op *op, struct weft_message *message)
 {
 	struct view *view = view_of(op);
 
-	if (op->done.length > view->limit)
+	/* One that was buffered before the first borrowed receive would otherwise have been lent.
+	 */
+	if (op->done.length > view->limit && !(op->header.flags & WEFT_WIRE_LENDABLE))
 		op->done.length = 0;
 	view->message = message;
 	op->buffer.iov_base = weft_message_lend(message);
@@ -77,10 +80,46 @@ static bool fits_budget(const struct weft_op *op)
 	return endpoint->stats.view_bytes + op->done.length <= endpoint->settings.unexpected_budget;
 }
 
-static void stop_waiting(struct weft_link *link, struct weft_op *op, int status)
+static void leave_waiters(struct weft_op *op)
 {
+	if (op->endpoint->views.waiting.next == &op->link)
+		op->endpoint->views.passes = 0;
 	weft_list_unlink(&op->link);
 	op->protocol = op->recv.rts->protocol;
+}
+
+static bool may_start(const struct weft_op *op)
+{
+	struct weft_endpoint *endpoint = op->endpoint;
+	struct weft_list *waiters = &endpoint->views.waiting;
+
+	if (!fits_budget(op))
+		return false;
+	if (weft_list_empty(waiters) || waiters->next == &op->link)
+		return true;
+	if (endpoint->views.passes == PASSES_MAX)
+		return false;
+	endpoint->views.passes++;
+	return true;
+}
+
+/* Returns false if it has ended the receive instead. */
+static bool supply(struct weft_op *op)
+{
+	op->buffer.iov_base = view_of(op)->buffer = malloc(op->done.length);
+	if (!op->buffer.iov_base) {
+		weft_rx_stop(op->peer->link, op, -ENOMEM);
+		return false;
+	}
+	charge(op);
+	op->endpoint->stats.unexpected_bytes += op->done.length;
+	return true;
+}
+
+static void stop_waiting(struct weft_link *link, struct weft_op *op, int status)
+{
+	weft_task_schedule(op->endpoint->scheduler, &op->endpoint->chores);
+	leave_waiters(op);
 	weft_rx_stop(link, op, status);
 }
 
@@ -97,43 +136,42 @@ bool weft_borrow_start(struct weft_op *op)
 	struct weft_link *link = op->peer->link;
 	struct view *view = view_of(op);
 
-	if (op->protocol->rx.borrow && !weft_rx_involves_gpu(op) &&
-	    op->protocol->rx.borrow(link, op))
+	if ((op->header.flags & WEFT_WIRE_LENDABLE) && op->protocol->rx.borrow &&
+	    !weft_rx_involves_gpu(op) && op->protocol->rx.borrow(link, op))
 		return false;
 	if (op->done.length > weft_min(view->limit, endpoint->settings.unexpected_budget)) {
 		op->done.length = 0;
 		weft_rx_stop(link, op, 0);
-	} else if (!fits_budget(op)) {
-		op->protocol = &waiting;
-		weft_list_append(&endpoint->views.waiting, &op->link);
-	} else if ((op->buffer.iov_base = view->buffer = malloc(op->done.length))) {
-		charge(op);
-		endpoint->stats.unexpected_bytes += view->charged;
-		return true;
-	} else {
-		weft_rx_stop(link, op, -ENOMEM);
+		return false;
 	}
+	if (may_start(op))
+		return supply(op);
+	op->protocol = &waiting;
+	weft_list_append(&endpoint->views.waiting, &op->link);
 	return false;
+}
+
+/* Returns the first of the few at the front that may start, or NULL. */
+static struct weft_op *find_starter(struct weft_endpoint *endpoint)
+{
+	int left = PASSES_MAX;
+
+	weft_list_each_entry (struct weft_op, op, &endpoint->views.waiting, link) {
+		if (may_start(op))
+			return op;
+		if (!left--)
+			break;
+	}
+	return NULL;
 }
 
 void weft_borrow_resume(struct weft_endpoint *endpoint)
 {
-	struct weft_list *waiters = &endpoint->views.waiting, passed;
-
-	weft_list_init(&passed);
-	for (int misses = 0; misses < MISSES_MAX && !weft_list_empty(waiters);) {
-		struct weft_op *op = weft_op_of(waiters->next);
-
-		if (fits_budget(op)) {
-			weft_list_unlink(&op->link);
-			weft_rx_start(op, op->recv.rts->protocol);
-		} else {
-			weft_list_move(&passed, &op->link);
-			misses++;
-		}
+	for (struct weft_op *op; (op = find_starter(endpoint));) {
+		leave_waiters(op);
+		if (supply(op))
+			weft_rx_start(op, op->protocol);
 	}
-	while (!weft_list_empty(&passed))
-		weft_list_move(waiters->next, passed.prev);
 }
 
 void weft_borrow_lent(struct weft_op *op, const struct weft_protocol *protocol,

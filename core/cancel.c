@@ -71,8 +71,7 @@ static bool fits_flags(const struct weft_op *op, const void *flags)
 {
 	return !(*(const uint32_t *)flags & WEFT_UNSTARTED) || op->state == WEFT_OP_QUEUED ||
 	       op->state == WEFT_OP_POSTED ||
-	       (op->state == WEFT_OP_ACCESSING && (op->rma.queued || !op->rma.run) &&
-		!op->rma.begun && !op->rma.was_helped);
+	       (op->state == WEFT_OP_ACCESSING && !op->rma.begun && !op->rma.has_left);
 }
 
 void weft_cancel_context(struct weft_endpoint *endpoint, const void *context, uint32_t flags)

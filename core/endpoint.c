@@ -8,6 +8,11 @@
 
 static _Atomic size_t open_endpoints;
 
+void weft_endpoints_forget(void)
+{
+	open_endpoints = 0;
+}
+
 bool weft_endpoints_are_all_closed(void)
 {
 	return !open_endpoints;

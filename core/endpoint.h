@@ -65,6 +65,8 @@ struct weft_endpoint {
 		struct weft_keyq by_place;
 		struct weft_list all;
 		struct weft_list waiting; /* Borrowed receives that need room in the budget. */
+		uint32_t passes;          /* How many have gone ahead of the first of those. */
+		bool are_used;            /* So messages that can be lent are not buffered. */
 	} views;
 	size_t copies; /* On the reactor's list. */
 
@@ -114,6 +116,8 @@ void weft_endpoint_begin_close(struct weft_endpoint *endpoint, uint64_t timeout_
 void weft_endpoint_close_by(struct weft_endpoint *endpoint, uint64_t deadline, uint64_t now);
 /* Has every endpoint of the process ended its regions and its transfers? Any thread. */
 bool weft_endpoints_are_all_closed(void);
+/* In a forked child, which has none of them. */
+void weft_endpoints_forget(void);
 /* The last completion has been taken: the next turn frees the endpoint. */
 void weft_endpoint_retire(struct weft_endpoint *endpoint);
 

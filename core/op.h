@@ -123,7 +123,7 @@ struct weft_rma_op {
 	struct weft_atomic_code code;
 	uint16_t last_request; /* The number of its last revocable one. */
 	bool helped : 1;       /* It is on the link's list of those that have such requests. */
-	bool was_helped : 1;   /* So it may have taken effect, even if it is queued again. */
+	bool has_left : 1;     /* Some of it may have taken effect, though it is not `begun`. */
 	bool queued : 1;
 	bool begun : 1;
 	bool asked : 1;       /* The rkey has been asked for since the post. */

@@ -203,7 +203,8 @@ static struct weft_peer *find_or_create(struct weft_endpoint *endpoint, uint64_t
 	weft_list_init(&peer->messages);
 	weft_list_init(&peer->to_buffer);
 	weft_list_init(&peer->rma.queue);
-	weft_list_init(&peer->rma.runs);
+	weft_list_init(&peer->rma.runs[0]);
+	weft_list_init(&peer->rma.runs[1]);
 	weft_list_init(&peer->in_starved);
 	weft_list_init(&peer->in_attention);
 	weft_list_init(&peer->in_departed);

@@ -38,8 +38,11 @@ struct weft_rma_peer {
 	struct weft_list queue;
 	int stopped; /* Why the link takes no more, or 0. */
 	bool resuming;
-	struct weft_list runs;
+	struct weft_list runs[2]; /* The long ones and the short ones, oldest first. */
+	bool short_runs_lead;     /* In the next turn. */
+	uint32_t answers;         /* A count of replies, which wraps. */
 	uint32_t pieces, piece_bytes;
+	uint32_t direct_requests;
 	uint32_t direct_unsent, direct_reads; /* What such frames and requests cost. */
 
 	uint32_t serving;      /* What the replies that we still hold cost. */

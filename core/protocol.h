@@ -30,6 +30,7 @@ enum weft_wire_flag {
 	WEFT_WIRE_ACK = 1 << 4,      /* No message: the tag is a token, and imm an errno or 0. */
 	WEFT_WIRE_BUFFER = 1 << 7,   /* The sender runs low: fetch this even if nothing matches. */
 	WEFT_WIRE_GPU = WEFT_DEVICE, /* The sender's CPU cannot read the payload. */
+	WEFT_WIRE_LENDABLE = WEFT_BORROWED, /* Never between hosts: rx.borrow is worth a try. */
 
 	/* A frame of core/rma. To a transport it is an active message. */
 	WEFT_WIRE_RMA = WEFT_ACTIVE | WEFT_UNTAGGED,

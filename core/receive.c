@@ -185,7 +185,7 @@ static int take_control(struct weft_peer *peer, const struct weft_header *header
 WEFT_INLINE int check_message(struct weft_peer *peer, const struct weft_header *header, bool eager)
 {
 	uint32_t allowed = WEFT_PLAIN_FLAGS | WEFT_WIRE_WANTS_ACK | WEFT_WIRE_BUFFER |
-			   (eager ? 0 : WEFT_WIRE_GPU);
+			   (eager ? 0 : WEFT_WIRE_GPU | WEFT_WIRE_LENDABLE);
 
 	if ((header->flags & ~allowed) || ((header->flags & WEFT_UNTAGGED) && header->tag))
 		return weft_fail(-EPROTO, "it sent a message with flags %#x", header->flags);

@@ -139,6 +139,8 @@ int weft_message_hold(struct weft_peer *peer, const struct weft_header *header,
 	message->rts = rts;
 	rts->message = message;
 	weft_list_init(&message->in_to_buffer);
+	if ((header->flags & WEFT_WIRE_LENDABLE) && peer->endpoint->views.are_used)
+		return 0;
 	if ((header->flags & WEFT_WIRE_BUFFER) && !try_to_buffer(message))
 		weft_list_append(&peer->to_buffer, &message->in_to_buffer);
 	return 0;

@@ -15,6 +15,7 @@
 #define POOL_PAGES 512 /* In each layer. */
 #define LAYER_SIZE (POOL_PAGES * PAGE_SIZE)
 #define PROMPT_PAGES 200
+#define WORKERS_MAX 3
 #define PATIENCE_MS 30000
 
 enum {
@@ -51,7 +52,7 @@ static void prefill(struct weft_endpoint *endpoint, weft_peer_id decoder, uint64
 	uint32_t our_pages[POOL_PAGES];
 	struct weft_batch *batch;
 
-	/* A borrowed receive needs no buffer, so the request may have any length. */
+	/* A borrowed receive needs no buffer, so the request may have any number of pages. */
 	must(weft_send_wait(endpoint, decoder, NULL, 0, TAG_READY, PATIENCE_MS));
 	must(weft_borrow(endpoint, decoder, sizeof(struct request), TAG_REQUEST, 0, NULL));
 	struct weft_completion view = await_one(endpoint);
@@ -162,6 +163,8 @@ int main(void)
 	must(weft_endpoint_open(reactor, NULL, &endpoint));
 	must(weft_endpoint_address(endpoint, &address));
 	for (; request.first_layer < LAYERS; workers++) {
+		if (workers == WORKERS_MAX)
+			errx(1, "%d workers have failed", workers);
 		pid_t worker = start_worker(&address, workers ? LAYERS : 3);
 
 		have_filled(endpoint, pool, &request);

@@ -28,7 +28,9 @@ struct extent {
 	uint32_t used;   /* Blocks. */
 	uint32_t lowest; /* No word of `taken` below it has a free bit. */
 	uint64_t *taken;
-	bool abandoned; /* A reader may still have a view of it, so its pages stay as they are. */
+	struct {
+		size_t start, end;
+	} abandoned; /* A reader may still have a view of these bytes, so their pages stay. */
 };
 
 /* Under the lock. */
@@ -151,6 +153,13 @@ static char *map_granules(uint64_t place, size_t size)
 	return room + lead;
 }
 
+/* This frees the pages under peers' mappings too. */
+static bool punch(const struct extent *extent, size_t start, size_t end)
+{
+	return !fallocate(heap.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+			  (off_t)(extent->allocation.place + start), (off_t)(end - start));
+}
+
 static void put_extent(struct extent *extent)
 {
 	struct weft_allocation *allocation = &extent->allocation;
@@ -161,10 +170,13 @@ static void put_extent(struct extent *extent)
 	free(extent->taken);
 	extent->taken = NULL;
 	weft_list_detach(&extent->link);
-	/* This frees the pages under peers' mappings too. If it fails, old data stays: no reuse. */
-	if (!extent->abandoned && !fallocate(heap.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-					     (off_t)allocation->place, (off_t)1 << extent->order))
+	/* If that fails, old data stays: no reuse. */
+	if (punch(extent, weft_round_up(extent->abandoned.end, (size_t)getpagesize()),
+		  (size_t)1 << extent->order) &&
+	    !extent->abandoned.end)
 		weft_list_append(&heap.spare[extent->order], &extent->link);
+	if (extent->abandoned.start)
+		punch(extent, 0, extent->abandoned.start);
 }
 
 static int create(size_t size, unsigned shift, struct extent **out)
@@ -229,10 +241,10 @@ static bool put_block(struct extent *slab, size_t offset)
 		return false;
 	slab->taken[index / 64] &= ~bit;
 	slab->lowest = (uint32_t)weft_min(slab->lowest, index / 64);
-	if (!slab->abandoned)
+	if (!slab->abandoned.end)
 		weft_list_append_once(slabs, &slab->link);
 	/* Keep the last slab of a size, or alternating allocs and frees would each map one. */
-	if (!--slab->used && (slab->abandoned || slabs->next != slabs->prev))
+	if (!--slab->used && (slab->abandoned.end || slabs->next != slabs->prev))
 		destroy(slab);
 	return true;
 }
@@ -262,7 +274,7 @@ int weft_heap_alloc(size_t size, void **out)
 	else if (!(err = create(weft_round_up(size, (size_t)getpagesize()), 0, &extent)))
 		*out = extent->allocation.base;
 	weft_allocations_unlock();
-	if (small && !err)
+	if (small && !err && size)
 		memset(*out, 0, size);
 	return err;
 }
@@ -299,15 +311,18 @@ static void make_private(struct weft_allocation *allocation)
 		weft_map_shared_at(allocation->base, heap.fd, allocation->place, size);
 }
 
-bool weft_heap_abandon(const void *start, bool may_remap)
+bool weft_heap_abandon(struct iovec bytes, bool may_remap)
 {
 	weft_allocations_lock();
-	struct weft_allocation *allocation = weft_allocation_find(start, 1);
+	struct weft_allocation *allocation = weft_allocation_find(bytes.iov_base, bytes.iov_len);
 
 	if (allocation) {
 		struct extent *extent = weft_container_of(allocation, struct extent, allocation);
+		size_t start = (size_t)((char *)bytes.iov_base - allocation->base);
 
-		extent->abandoned = true;
+		if (!extent->abandoned.end || start < extent->abandoned.start)
+			extent->abandoned.start = start;
+		extent->abandoned.end = weft_max(extent->abandoned.end, start + bytes.iov_len);
 		weft_list_detach(&extent->link);
 		if (may_remap && !allocation->is_private)
 			make_private(allocation);

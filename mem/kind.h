@@ -2,7 +2,7 @@
 #ifndef WEFT_MEM_KIND_H
 #define WEFT_MEM_KIND_H
 
-#include "core/copy.h"
+#include "core/op.h"
 #include "mem/allocations.h"
 #include "mem/handle.h"
 
@@ -10,6 +10,13 @@
 #define WEFT_GPUS_MAX 16
 
 extern const struct weft_memory_kind weft_memfd_kind, weft_cuda_kind;
+
+/* Could a local receiver have a view of this send's buffer? */
+static inline bool weft_op_is_lendable(const struct weft_op *op)
+{
+	return !(op->flags & (WEFT_OP_VECTOR | WEFT_PACKED | WEFT_DEVICE)) &&
+	       weft_allocation_find(op->buffer.iov_base, op->buffer.iov_len);
+}
 
 /* Maps an allocation from the heap @heap_fd, with one user. */
 int weft_readable_map(const struct weft_mem_handle *handle, int heap_fd,

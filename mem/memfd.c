@@ -57,7 +57,7 @@ static void unmap_readable(struct weft_readable *pages)
 int weft_readable_map(const struct weft_mem_handle *handle, int heap_fd, struct weft_readable **out)
 {
 	struct weft_readable *pages = malloc(sizeof(*pages));
-	void *start;
+	void *start = NULL;
 	int err = pages ? memfd_map(handle, heap_fd, 0, &start) : weft_fail_memory();
 
 	if (err) {

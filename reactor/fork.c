@@ -6,6 +6,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "core/endpoint.h"
+
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct weft_list guards = {&guards, &guards};
@@ -34,6 +36,7 @@ static void in_child(void)
 	tracked_count = 0;
 	weft_list_each_entry (struct weft_fork_guard, guard, &guards, link)
 		guard->scheduler->alerts = WEFT_ALERT_FORKED;
+	weft_endpoints_forget();
 	generation++;
 	weft_fork_unlock();
 }

@@ -83,6 +83,8 @@ static int direct_take(struct weft_link *link, void *frame)
 	struct weft_header header = send->header;
 
 	send->send.announced = true;
+	if (weft_op_is_lendable(send))
+		header.flags |= WEFT_WIRE_LENDABLE;
 	int err = weft_rx_announce(link, &header, send->protocol, (struct iovec){0});
 
 	if (err)
@@ -183,8 +185,7 @@ static bool direct_borrow(struct weft_link *link, struct weft_op *op)
 	struct weft_allocation found;
 	struct weft_readable *pages;
 
-	if ((send->flags & (WEFT_OP_VECTOR | WEFT_PACKED)) ||
-	    weft_memfd_kind.locate(start, op->done.length, &found) ||
+	if (weft_memfd_kind.locate(start, op->done.length, &found) ||
 	    weft_readable_map(&(struct weft_mem_handle){.size = found.size, .offset = found.place},
 			      weft_heap_fd(), &pages))
 		return false;

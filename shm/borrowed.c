@@ -7,6 +7,15 @@
 #include "mem/heap.h"
 #include "shm/sharing.h"
 
+struct weft_header weft_shm_rts_of(const struct weft_op *op)
+{
+	struct weft_header header = op->header;
+
+	if (weft_op_is_lendable(op))
+		header.flags |= WEFT_WIRE_LENDABLE;
+	return header;
+}
+
 static void return_viewed(struct weft_shm_link *link, uint64_t flags)
 {
 	link->lending.viewed.token = 0;
@@ -61,14 +70,14 @@ bool weft_shm_borrow(struct weft_link *base, struct weft_op *op)
 	return true;
 }
 
-/* A close does not wait for the reader, but it leaves the view whole. */
+/* The reader's close releases its views. Ours does not wait for that, but leaves them whole. */
 static int status_at_end(const struct weft_link *link, const struct weft_op *op)
 {
-	if (link->status != -ESHUTDOWN || op->endpoint->closing < WEFT_CLOSE_LINKS)
+	if (link->status != -ESHUTDOWN)
 		return link->status;
-	return weft_heap_abandon(weft_op_iov(op).at->iov_base, weft_endpoints_are_all_closed())
-		       ? 0
-		       : -EBUSY;
+	if (op->endpoint->closing < WEFT_CLOSE_LINKS)
+		return 0;
+	return weft_heap_abandon(op->buffer, weft_endpoints_are_all_closed()) ? 0 : -EBUSY;
 }
 
 static void cancel(struct weft_link *link, struct weft_op *op, int status)

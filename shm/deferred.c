@@ -13,6 +13,7 @@ static uint32_t mark_of(uint64_t token)
 static bool deferred_announce(struct weft_link *base, struct weft_op *op)
 {
 	struct weft_shm_link *link = weft_shm_link_of(base);
+	struct weft_header rts = weft_shm_rts_of(op);
 
 	if (!weft_shm_find_cell(link))
 		return false;
@@ -20,7 +21,7 @@ static bool deferred_announce(struct weft_link *base, struct weft_op *op)
 	uint32_t number = link->lending.deferred_count++ % WEFT_SHM_WITHDRAWALS;
 
 	weft_shm_transfer_of(op)->deferred_number = number;
-	weft_shm_publish_header(link, &op->header, WEFT_SHM_DEFERRED, (uint8_t)number,
+	weft_shm_publish_header(link, &rts, WEFT_SHM_DEFERRED, (uint8_t)number,
 				(uint8_t)(number >> 8));
 	return true;
 }
@@ -81,7 +82,7 @@ static int take_command(struct weft_shm_link *link, const struct weft_shm_frame 
 	return 0;
 }
 
-/* Only the command tells whether the message can be borrowed. */
+/* It is borrowed once it has a command. */
 static bool deferred_borrow(struct weft_link *link, struct weft_op *op)
 {
 	weft_rx_send_cts(link, op);

@@ -29,6 +29,7 @@ struct weft_shm_command *weft_shm_next_command(struct weft_shm_link *link)
 bool weft_shm_lend(struct weft_shm_link *link, struct weft_op *op, enum weft_shm_kind kind)
 {
 	struct weft_shm_transfer *transfer = weft_shm_transfer_of(op);
+	struct weft_header rts = kind == WEFT_SHM_IPC ? weft_shm_rts_of(op) : op->header;
 
 	if (!weft_shm_find_cell(link)) {
 		put_mappings(transfer);
@@ -46,9 +47,9 @@ bool weft_shm_lend(struct weft_shm_link *link, struct weft_op *op, enum weft_shm
 		weft_shm_publish_header(link, &(struct weft_header){.tag = op->send.receive_token},
 					WEFT_SHM_LEND, kind, transfer->slot);
 	else if (transfer->pushed)
-		weft_shm_publish_header(link, &op->header, WEFT_SHM_PUSH, kind, transfer->slot);
+		weft_shm_publish_header(link, &rts, WEFT_SHM_PUSH, kind, transfer->slot);
 	else
-		weft_shm_publish_header(link, &op->header, kind, 0, transfer->slot);
+		weft_shm_publish_header(link, &rts, kind, 0, transfer->slot);
 	weft_shm_link_schedule(link);
 	return true;
 }
@@ -69,7 +70,8 @@ static bool turn_borrowed(struct weft_shm_link *link, struct weft_op *op)
 {
 	if (op->send.borrowed)
 		return true;
-	if (weft_shm_transfer_of(op)->kind != WEFT_SHM_IPC || weft_op_is_on_gpu(op))
+	if (weft_shm_transfer_of(op)->kind != WEFT_SHM_IPC ||
+	    (op->flags & (WEFT_OP_VECTOR | WEFT_DEVICE)))
 		return false;
 	put_mappings(weft_shm_transfer_of(op));
 	weft_tx_lent(op, &weft_shm_borrowed);

@@ -90,6 +90,8 @@ bool weft_shm_take_cell(struct weft_shm_link *link, struct weft_shm_cell *cell, 
 
 /* shm/borrowed.c */
 
+/* The header that announces a large send. */
+struct weft_header weft_shm_rts_of(const struct weft_op *op);
 /* An rx.borrow. */
 bool weft_shm_borrow(struct weft_link *base, struct weft_op *op);
 /* In each poll, while the link has a command in `viewed`. */

@@ -65,7 +65,7 @@ int weft_shm_share(struct weft_shm_link *link, struct weft_iov iov,
 	weft_list_append_once(&link->shm->sharing, &link->in_sharing);
 	export->recipients |= UINT64_C(1) << link->group;
 	/* A command mostly has it from its last use, and the peer then keeps its cache lines. */
-	if (memcmp(handle, &export->handle, sizeof(*handle)) != 0)
+	if (memcmp((const char *)handle, (const char *)&export->handle, sizeof(*handle)) != 0)
 		*handle = export->handle;
 	*entry = &export->cached.entry;
 	return 0;

@@ -26,6 +26,7 @@ static size_t push(struct weft_link *link, struct weft_op *op)
 				     .imm = op->header.imm,
 				     .length = op->header.length};
 
+	op->send.announced = true;
 	weft_tcp_write_frame(weft_tcp_link_of(link), op, head, 0);
 	return head.size;
 }
@@ -41,8 +42,8 @@ static void written(struct weft_tcp_link *link, struct weft_op *op,
 /* The kernel has refused a buffer. The peer fails the access when it finds the frame void. */
 static void spoil(struct weft_link *link, struct weft_op *op, int status)
 {
-	(void)op, (void)status;
-	weft_tcp_link_of(link)->outgoing.is_spoilt = true;
+	(void)link, (void)status;
+	op->send.unreadable = true;
 }
 
 void weft_tcp_drop_direct(struct weft_tcp_link *link, const struct weft_op *except)

@@ -37,7 +37,6 @@ struct weft_tcp_outgoing {
 	struct weft_op *op; /* NULL makes the rest void. */
 	size_t offset;      /* Of its payload in the operation. */
 	size_t left;        /* 0 if there is no such frame. */
-	bool is_spoilt;     /* A direct frame is void from the end of its prefix. */
 };
 
 /* The DATA or direct frame that is half read. */

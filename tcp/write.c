@@ -108,12 +108,18 @@ static void begin_queued_frame(struct weft_tcp_link *link, struct weft_op *op, s
 		(struct weft_tcp_outgoing){head_of(&op->header), op, 0, queued_size(op) - written};
 }
 
+/* Such a direct frame is void from the end of its prefix. */
+static bool is_spoilt(const struct weft_tcp_outgoing *frame)
+{
+	return frame->head.kind == WEFT_TCP_DIRECT && frame->op->send.unreadable;
+}
+
 /* All links share the buffer, so a packer's frame is packed anew for each attempt. */
 static size_t describe_payload(struct weft_tcp_link *link, struct iovec *out)
 {
 	const struct weft_tcp_outgoing *frame = &link->outgoing;
 
-	if (frame->is_spoilt) {
+	if (is_spoilt(frame)) {
 		out[0] = *weft_op_iov(frame->op).at;
 		out[1] = (struct iovec){zeros, frame->head.size - out->iov_len};
 		return 2;
@@ -137,7 +143,7 @@ static void write_outgoing(struct weft_tcp_link *link)
 	if (op) {
 		count += describe_payload(link, &whole[1]);
 		whole[count++] = (struct iovec){
-			frame->is_spoilt ? zeros : (void *)&valid_tail[sizeof(valid_tail) - tail],
+			is_spoilt(frame) ? zeros : (void *)&valid_tail[sizeof(valid_tail) - tail],
 			tail};
 	} else {
 		whole[count++] = (struct iovec){zeros, size + tail};

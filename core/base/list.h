@@ -67,6 +67,13 @@ static inline void weft_list_take(struct weft_list *to, struct weft_list *from)
 	weft_list_detach(from);
 }
 
+/* Moves all that @from holds to the front of @to, in its order. */
+static inline void weft_list_put_back(struct weft_list *to, struct weft_list *from)
+{
+	while (!weft_list_empty(from))
+		weft_list_move(to->next, from->prev);
+}
+
 #define weft_list_first(list, type, member) weft_container_of((list)->next, type, member)
 
 /* The body may remove @node, and no other. */

@@ -2,19 +2,32 @@
 
 #include "core/send.h"
 
-/* Past its deadline, a batch waits this long for each further answer. */
-#define SILENCE_MAX (100 * WEFT_MS)
+/* Batches up to this long take turns with the longer ones. Each kind goes in its order. */
+#define SHORT_MAX WEFT_MIB
+/* A turn looks at no more of each kind. */
+#define ACTIVE_MAX 256
+/* Past its deadline, a batch gives up after 0.1 s with no answer from its peer. */
+#define SILENCE_REVIEW (50 * WEFT_MS)
+/* More than one, since a program that was away has given its peer nothing to answer. */
+#define SILENT_REVIEWS_MAX 2
+
+static void await_answer(struct weft_run *run)
+{
+	run->answers_seen = run->op->peer->rma.answers;
+	weft_alarm_start(run->op->endpoint->scheduler, &run->silence, SILENCE_REVIEW);
+}
 
 static void review_silence(struct weft_alarm *alarm)
 {
 	struct weft_run *run = weft_container_of(alarm, struct weft_run, silence);
 
-	if (!run->has_heard) {
+	if (run->answers_seen != run->op->peer->rma.answers) {
+		run->silent_reviews = 0;
+	} else if (++run->silent_reviews == SILENT_REVIEWS_MAX) {
 		weft_run_give_up(run, -ETIMEDOUT);
 		return;
 	}
-	run->has_heard = false;
-	weft_alarm_start(run->op->endpoint->scheduler, alarm, SILENCE_MAX);
+	await_answer(run);
 }
 
 struct weft_run *weft_run_create(struct weft_endpoint *endpoint, struct weft_batch *batch)
@@ -83,7 +96,6 @@ static void end_if_over(struct weft_run *run)
 
 void weft_run_release(struct weft_run *run)
 {
-	run->has_heard = true;
 	run->outstanding--;
 	weft_peer_needs_attention(run->op->peer);
 	end_if_over(run);
@@ -261,40 +273,57 @@ static size_t step(struct weft_run *run)
 	}
 	if (run->outstanding == 1 && !run->status && !has_bytes_to_move(run))
 		conclude(run);
+	run->op->rma.has_left |= cost || run->stage > WEFT_RUN_MOVING;
 	run->outstanding--;
 	end_if_over(run);
 	return cost;
 }
 
-int weft_run_start(struct weft_run *run)
+void weft_run_start(struct weft_run *run)
 {
 	struct weft_peer *peer = run->op->peer;
+	struct weft_list *runs = &peer->rma.runs[run->batch->length <= SHORT_MAX];
+	bool is_next = weft_list_empty(runs);
 
-	if (peer->rma.run_count == WEFT_RUNS_MAX)
-		return -EAGAIN;
 	weft_rma_unqueue(run->op);
 	run->stage = WEFT_RUN_CHECKING;
-	weft_list_append(&peer->rma.runs, &run->link);
-	if (!peer->rma.run_count++)
+	weft_list_append(runs, &run->link);
+	peer->rma.run_count++;
+	if (is_next)
 		step(run);
 	if (peer->rma.run_count)
 		weft_peer_needs_attention(peer);
-	return 0;
+}
+
+/* One step may end other runs too. */
+static size_t advance_in_order(struct weft_list *runs)
+{
+	struct weft_list seen;
+	size_t cost = 0;
+
+	weft_list_init(&seen);
+	for (int left = ACTIVE_MAX; left-- && !weft_list_empty(runs) && cost < WEFT_COPY_SLICE;) {
+		struct weft_run *run = weft_list_first(runs, struct weft_run, link);
+
+		weft_list_move(&seen, &run->link);
+		cost += step(run);
+	}
+	weft_list_put_back(runs, &seen);
+	return cost;
 }
 
 void weft_runs_advance(struct weft_peer *peer)
 {
-	struct weft_list *runs = &peer->rma.runs;
-	size_t cost = 0;
+	struct weft_rma_peer *rma = &peer->rma;
+	uint32_t before = rma->run_count;
+	bool first = rma->short_runs_lead;
+	size_t cost = advance_in_order(&rma->runs[first]);
 
-	for (uint32_t left = peer->rma.run_count;
-	     left-- && peer->rma.run_count && cost < WEFT_COPY_SLICE;) {
-		struct weft_run *run = weft_list_first(runs, struct weft_run, link);
-
-		weft_list_move(runs, &run->link);
-		cost += step(run);
-	}
-	if (cost && peer->rma.run_count)
+	/* The kind that has had the room is second in line for what comes free next. */
+	if (cost)
+		rma->short_runs_lead = !first;
+	cost += advance_in_order(&rma->runs[!first]);
+	if (rma->run_count && (cost || rma->run_count != before))
 		weft_peer_needs_attention(peer);
 }
 
@@ -305,6 +334,7 @@ static void stop(struct weft_run *run, int status, bool waits)
 	if (!run->status)
 		run->status = status;
 	run->outstanding++;
+	weft_direct_retract(run);
 	if (!waits || !weft_run_writes(run)) {
 		run->may_land |= weft_run_writes(run) && run->direct.requests;
 		weft_direct_abandon(run);
@@ -313,9 +343,8 @@ static void stop(struct weft_run *run, int status, bool waits)
 	if (message && (!waits || message->state == WEFT_OP_QUEUED))
 		weft_op_cancel(message, status);
 	run->outstanding--;
-	run->has_heard = false;
 	if (waits && status == -ETIMEDOUT)
-		weft_alarm_start(run->op->endpoint->scheduler, &run->silence, SILENCE_MAX);
+		await_answer(run);
 	end_if_over(run);
 }
 

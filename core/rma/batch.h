@@ -1,6 +1,6 @@
 /*
  * A batch that has been posted. It leaves its peer's queue when its turn comes, and from then on
- * takes turns with the peer's other batches, a slice at a time. The bytes go by loads and stores,
+ * moves a slice at a time. The bytes go by loads and stores,
  * in direct frames, or as pieces: small accesses of weft's own, which may take any path.
  */
 #ifndef WEFT_CORE_RMA_BATCH_H
@@ -8,9 +8,6 @@
 
 #include "core/rma/rma.h"
 #include "core/rma/segments.h"
-
-/* For one peer. Each turn may look at all of them. Further ones wait in the queue. */
-#define WEFT_RUNS_MAX 256
 
 struct weft_run {
 	struct weft_list link; /* In its peer's batches, once it has left the queue. */
@@ -26,9 +23,10 @@ struct weft_run {
 	struct weft_region_attr attr; /* Of the region that it was checked against. */
 	struct weft_cursor next;
 	int status;
-	bool is_plain;  /* It stands for a plain access, whose cancel waits for nothing. */
-	bool may_land;  /* Some of it was given up unanswered. */
-	bool has_heard; /* Since `silence` started. */
+	bool is_plain; /* It stands for a plain access, whose cancel waits for nothing. */
+	bool may_land; /* Some of it was given up unanswered. */
+	uint8_t silent_reviews;
+	uint32_t answers_seen;
 	struct weft_alarm silence;
 
 	uint32_t outstanding; /* Its pieces, its direct requests, its message, and calls on it. */
@@ -68,8 +66,8 @@ static inline bool weft_rma_is_piece(const struct weft_op *op)
 struct weft_run *weft_run_create(struct weft_endpoint *endpoint, struct weft_batch *batch);
 void weft_run_destroy(struct weft_endpoint *endpoint, struct weft_run *run);
 void weft_run_attach(struct weft_run *run, struct weft_op *op);
-/* For a batch at the head of its queue. Returns what a path does. */
-int weft_run_start(struct weft_run *run);
+/* For a batch at the head of its queue, which it leaves. */
+void weft_run_start(struct weft_run *run);
 /* Gives the peer's batches their share of a turn. */
 void weft_runs_advance(struct weft_peer *peer);
 /* Ends it once nothing more of it can land. The second does not wait for answers. */
@@ -106,6 +104,8 @@ void weft_pieces_cancel(struct weft_run *run, bool all);
 
 /* Should this plain access become a batch, to go in direct frames? */
 bool weft_direct_suits(const struct weft_op *op);
+/* Takes back the run's frames that have not begun to leave. */
+void weft_direct_retract(struct weft_run *run);
 /* Forgets the run's requests. No frame uses its memory afterwards. */
 void weft_direct_abandon(struct weft_run *run);
 

@@ -8,6 +8,7 @@
 #define PLAIN_MIN (64 * WEFT_KIB)
 /* A later frame waits for this much, besides what the kernel holds. */
 #define UNSENT_MAX WEFT_DIRECT_DATA_MAX
+#define REQUESTS_MAX 1024
 
 /* In the headroom of a frame's block. The payload has its buffers, and then its prefix. */
 struct frame {
@@ -85,6 +86,7 @@ static void destroy(struct weft_op *op)
 static void send(struct weft_op *op, uint64_t tag, uint64_t imm, uint32_t *account)
 {
 	op->header = (struct weft_header){.tag = tag, .imm = imm, .length = op->vector->iov_len};
+	op->send = (struct weft_send_op){0};
 	frame_of(op)->account = account;
 	*account += weft_request_cost(op->transfer.length);
 	op->protocol->tx.start(op->peer->link, op);
@@ -102,7 +104,7 @@ static void copy_data(struct weft_op *op)
 {
 	size_t prefix = op->header.length, size = op->transfer.length - prefix;
 
-	if (!size)
+	if (!size || op->send.unreadable || op->peer->link->stage >= WEFT_LINK_DRAINING)
 		return;
 	void *copy = frame_of(op)->copy = malloc(size);
 
@@ -116,14 +118,38 @@ static void copy_data(struct weft_op *op)
 	op->vector_count = 2;
 }
 
+static void drop_unsent(struct weft_op *op)
+{
+	weft_list_unlink(&op->link);
+	weft_direct_sent(op);
+}
+
+/* Sends a refusal in place of a read's data. Returns false if there is no memory for that. */
+static bool refuse_instead(struct weft_op *op, int status)
+{
+	struct weft_reply reply = *(struct weft_reply *)op->vector->iov_base;
+	struct weft_op *refusal = weft_frame_prepare(
+		op->peer,
+		&(struct weft_frame){op->header.tag, op->header.imm, {&reply, sizeof(reply)}});
+
+	if (!refusal)
+		return false;
+	((struct weft_reply *)refusal->buffer.iov_base)->error = (uint16_t)-status;
+	drop_unsent(op);
+	weft_frame_post(refusal);
+	return true;
+}
+
 static void take_memory_from(struct weft_list *frames, int status)
 {
-	weft_list_each_entry (struct frame, frame, frames, link) {
-		weft_list_detach(&frame->link);
-		if (frame->op->state == WEFT_OP_FETCHING)
-			weft_op_cancel(frame->op, status);
-		else
-			copy_data(frame->op);
+	while (!weft_list_empty(frames)) {
+		struct weft_op *op = weft_list_first(frames, struct frame, link)->op;
+
+		weft_list_detach(frames->next);
+		if (op->state == WEFT_OP_FETCHING)
+			weft_op_cancel(op, status);
+		else if (op->send.announced || !refuse_instead(op, status))
+			copy_data(op);
 	}
 }
 
@@ -159,7 +185,7 @@ static bool has_room(const struct weft_run *run)
 {
 	const struct weft_rma_peer *accounts = &run->op->peer->rma;
 
-	if (accounts->in_flight >= WEFT_RMA_IN_FLIGHT_MAX / 2)
+	if (accounts->direct_requests == REQUESTS_MAX)
 		return false;
 	return weft_run_writes(run) ? accounts->direct_unsent < UNSENT_MAX
 				    : accounts->direct_reads < WEFT_DIRECT_READS_MAX;
@@ -192,6 +218,7 @@ size_t weft_run_move_direct(struct weft_run *run)
 	op->protocol = peer->link->ops->direct;
 	run->outstanding++;
 	run->direct.requests++;
+	peer->rma.direct_requests++;
 	peer->rma.in_flight += weft_request_cost(0);
 	if (frame)
 		send(frame, op->rma.key, run->attr.serial, &peer->rma.direct_unsent);
@@ -200,8 +227,34 @@ size_t weft_run_move_direct(struct weft_run *run)
 	return weft_request_cost(slice.request.size + request_of(&slice).iov_len);
 }
 
+static void end_request(struct weft_peer *peer)
+{
+	peer->rma.direct_requests--;
+	peer->rma.in_flight -= weft_request_cost(0);
+	weft_rma_schedule(peer);
+}
+
+/* A peer can answer a request before it has left, and the accounts are then settled already. */
+void weft_direct_retract(struct weft_run *run)
+{
+	struct weft_peer *peer = run->op->peer;
+
+	weft_list_each_entry (struct frame, frame, &run->direct.frames, link) {
+		if (frame->op->state != WEFT_OP_SENDING || frame->op->send.announced)
+			continue;
+		drop_unsent(frame->op);
+		if (!run->direct.requests || !peer->rma.direct_requests ||
+		    peer->rma.in_flight < weft_request_cost(0))
+			continue;
+		end_request(peer);
+		run->direct.requests--;
+		run->outstanding--;
+	}
+}
+
 void weft_direct_abandon(struct weft_run *run)
 {
+	weft_direct_retract(run);
 	take_memory_from(&run->direct.frames, -ECANCELED);
 	run->outstanding -= run->direct.requests;
 	run->direct.requests = 0;
@@ -228,11 +281,11 @@ static int take_answer(struct weft_peer *peer, const struct weft_header *header,
 				? (uint64_t)reply->size + weft_request_cost(0)
 				: 0;
 
-	if (peer->rma.in_flight < weft_request_cost(0) || peer->rma.direct_reads < read)
+	if (!peer->rma.direct_requests || peer->rma.in_flight < weft_request_cost(0) ||
+	    peer->rma.direct_reads < read)
 		return weft_fail(-EPROTO, "it answered an RMA request that was not made");
-	peer->rma.in_flight -= weft_request_cost(0);
 	peer->rma.direct_reads -= (uint32_t)read;
-	weft_rma_schedule(peer);
+	end_request(peer);
 	if (run) {
 		weft_run_note(run, status, header->imm);
 		run->direct.requests--;

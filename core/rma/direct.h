@@ -3,8 +3,9 @@
  * its data goes straight from and into the users' memory. A frame is a prefix and then that data.
  *
  * The transport's `direct` protocol is given a frame as an operation with WEFT_OP_PART. Its
- * header's length is that of the prefix, and transfer.length that of its buffers. The buffers of
- * one that is leaving may be replaced by a copy at any time.
+ * header's length is that of the prefix, and transfer.length that of its buffers. One that
+ * is to leave is on link->pushing. The core may take it off until send.announced says that it has
+ * begun, and replace its buffers by a copy afterwards. send.unreadable makes the rest of it void.
  */
 #ifndef WEFT_CORE_RMA_DIRECT_H
 #define WEFT_CORE_RMA_DIRECT_H

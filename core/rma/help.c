@@ -55,7 +55,7 @@ void weft_help_asked(struct weft_op *op, size_t size)
 		help->patient_until = 0;
 	if (!op->rma.helped)
 		weft_list_append(&help->ops, &op->rma.in_helped);
-	op->rma.helped = op->rma.was_helped = true;
+	op->rma.helped = op->rma.has_left = true;
 	op->rma.last_request = ++help->sent;
 	peer->rma.revocable += cost_of(size);
 	weft_peer_needs_attention(peer);

@@ -55,8 +55,7 @@ static bool may_overtake_batches(const struct weft_op *op)
 struct weft_list *weft_piece_place(struct weft_peer *peer)
 {
 	struct weft_list *queue = &peer->rma.queue, *place = queue->next;
-	/* Any of them may be a batch, which must not wait for these pieces to make room for it. */
-	size_t left = weft_min(OVERTAKERS_MAX, WEFT_RUNS_MAX - peer->rma.run_count);
+	int left = OVERTAKERS_MAX;
 
 	for (; left && place != queue && may_overtake_batches(weft_op_of(place));
 	     place = place->next)
@@ -87,8 +86,7 @@ size_t weft_run_move_pieces(struct weft_run *run, enum weft_rma_path path)
 			place = weft_piece_place(piece->peer);
 		weft_rma_queue_before(place, piece);
 	}
-	/* The next batch is first in line for the room that comes free. */
-	return cost ? WEFT_COPY_SLICE : 0;
+	return cost;
 }
 
 /* For one that fails. A target's refusal is no such failure: see refuse() in request.c. */
@@ -108,7 +106,7 @@ void weft_piece_ending(struct weft_op *piece, int status)
 	weft_list_unlink(&piece->rma.in_run);
 	piece->peer->rma.pieces--;
 	piece->peer->rma.piece_bytes -= (uint32_t)piece->buffer.iov_len;
-	if (piece->protocol)
+	if (piece->protocol && piece->buffer.iov_len)
 		run->op->protocol = piece->protocol;
 	run->may_land |= status && may_land_later(piece);
 	weft_run_note(run, status, 0);

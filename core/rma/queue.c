@@ -316,8 +316,10 @@ static int advance(struct weft_op *op, bool at_once)
 		return -EAGAIN;
 	if (weft_direct_suits(op))
 		become_batch(op);
-	if (weft_rma_is_batch(op))
-		return weft_run_start(op->rma.run);
+	if (weft_rma_is_batch(op)) {
+		weft_run_start(op->rma.run);
+		return 0;
+	}
 	bool to_self = peer->transport == WEFT_TRANSPORT_SELF && !op->rma.run;
 	int err = to_self && !op->rma.begun ? weft_rma_go_overlapping(op) : -EOPNOTSUPP;
 
@@ -371,7 +373,7 @@ void weft_rma_attend(struct weft_peer *peer)
 		if (peer->rma.revocable && peer->link)
 			weft_help_watch(peer);
 		peer->rma.resuming = true;
-		if (!peer->rma.stopped)
+		if (peer->rma.run_count && !peer->rma.stopped)
 			weft_runs_advance(peer);
 		peer->rma.resuming = false;
 	}
@@ -531,6 +533,6 @@ void weft_rma_reset(struct weft_peer *peer, int status)
 		weft_rma_fail(peer, status);
 	weft_cache_drop_source(&peer->endpoint->rkeys, peer);
 	peer->rma.stopped = 0;
-	peer->rma.revocable = peer->rma.direct_reads = 0;
+	peer->rma.revocable = peer->rma.direct_reads = peer->rma.direct_requests = 0;
 	peer->rma.in_flight = peer->rma.atomics = peer->rma.notices = peer->rma.notices_owed = 0;
 }

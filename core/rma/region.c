@@ -37,38 +37,44 @@ static void add_by_address(struct weft_region *region)
 	region->endpoint->regions.orders |= UINT64_C(1) << order;
 }
 
-static struct weft_region *search_block(const struct weft_endpoint *endpoint, struct weft_key block,
-					struct iovec bytes)
+static bool is_bound(const struct weft_region *region)
+{
+	return region && !weft_list_empty(&region->memory.bindings);
+}
+
+static void search_block(const struct weft_endpoint *endpoint, struct weft_key block,
+			 struct iovec bytes, struct weft_region **best)
 {
 	struct weft_keyq_node *first = weft_keyq_oldest(&endpoint->regions.by_address, &block);
 
-	for (struct weft_keyq_node *node = first; node;) {
+	for (struct weft_keyq_node *node = first; node && !is_bound(*best);) {
 		struct weft_region *region =
 			weft_container_of(node, struct weft_region, by_address);
 
-		if (weft_within(region->memory.length,
+		if ((!*best || is_bound(region)) &&
+		    weft_within(region->memory.length,
 				(uintptr_t)bytes.iov_base - region->attr.start, bytes.iov_len))
-			return region;
+			*best = region;
 		node = weft_container_of(node->link.next, struct weft_keyq_node, link);
 		if (node == first)
 			break;
 	}
-	return NULL;
 }
 
+/* The largest that a transport has registered already; or else the largest of all. */
 struct weft_region *weft_region_around(const struct weft_endpoint *endpoint, struct iovec bytes)
 {
-	struct weft_region *region = NULL;
+	struct weft_region *best = NULL;
 
-	for (uint64_t orders = endpoint->regions.orders; orders && !region; orders &= orders - 1) {
-		unsigned order = (unsigned)__builtin_ctzll(orders);
+	for (uint64_t orders = endpoint->regions.orders; orders && !is_bound(best);) {
+		unsigned order = 63 - (unsigned)__builtin_clzll(orders);
 		uint64_t block = (uintptr_t)bytes.iov_base >> order;
 
-		region = search_block(endpoint, (struct weft_key){block, order}, bytes);
-		if (!region)
-			region = search_block(endpoint, (struct weft_key){block - 1, order}, bytes);
+		search_block(endpoint, (struct weft_key){block, order}, bytes, &best);
+		search_block(endpoint, (struct weft_key){block - 1, order}, bytes, &best);
+		orders ^= UINT64_C(1) << order;
 	}
-	return region;
+	return best;
 }
 
 static void pin(struct weft_region *region)

@@ -302,6 +302,7 @@ int weft_rma_take_reply(struct weft_peer *peer, const struct weft_header *header
 	if (header->length < sizeof(reply))
 		return weft_fail(-EPROTO, "it sent an RMA reply that is cut short");
 	memcpy(&reply, payload, sizeof(reply));
+	peer->rma.answers++;
 	struct iovec data = {payload + sizeof(reply), header->length - sizeof(reply)};
 
 	if (reply.request & WEFT_REPLY_REVOCABLE)

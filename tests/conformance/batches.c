@@ -350,7 +350,7 @@ ACCESS_TEST(fences_and_flushes_wait_for_batches_and_hold_them_back)
 REMOTE_ACCESS_TEST(small_accesses_and_messages_overtake_a_large_batch)
 {
 	struct pages pages = open_pages(me, 1024, 32 * KIB, true);
-	struct op large, small[3] = {0};
+	struct op large = {0}, small[3] = {0};
 	uint64_t word = 0;
 	struct weft_segment one = {&word, 32 * KIB, sizeof(word)};
 
@@ -389,5 +389,48 @@ REMOTE_ACCESS_TEST(more_batches_than_run_at_once_all_land)
 	barrier(me);
 	if (is_target(me))
 		check_pages(&pages, true);
+	close_pages(me, &pages);
+}
+
+/* Layers are posted at once, and a decoder starts on the first while the last is on its way. */
+REMOTE_ACCESS_TEST(long_batches_go_in_order_and_let_a_short_one_by)
+{
+	static struct op ops[300];
+	struct pages pages = open_pages(me, 64, 32 * KIB, true);
+	struct weft_batch_opts one = pages.opts;
+	struct op small;
+
+	one.count = 1;
+	for (size_t i = 0; is_initiator(me) && i < COUNT(ops); i++)
+		post_batch(me, &ops[i], &pages.target, (struct weft_rma){0}, &pages.opts, true);
+	if (is_initiator(me)) {
+		post_batch(me, &small, &pages.target, (struct weft_rma){0}, &one, true);
+		check(!await(me, &small) && !await(me, &ops[0]));
+		for (size_t i = COUNT(ops); --i;)
+			check_ok(weft_cancel(me->endpoint, &ops[i], WEFT_UNSTARTED));
+		check_equal(await(me, &ops[COUNT(ops) - 1]), -ECANCELED);
+		check_ok(flush(me, pages.target.peer));
+	}
+	close_pages(me, &pages);
+}
+
+REMOTE_ACCESS_TEST(a_batch_ends_though_small_accesses_never_stop)
+{
+	static struct op reads[128];
+	static char sink[32 * KIB];
+	struct pages pages = open_pages(me, 64, 32 * KIB, true);
+	struct op batch = {0};
+
+	for (size_t i = 0; is_initiator(me) && !batch.finished; i++) {
+		check(i < COUNT(reads) || !await(me, &reads[i % COUNT(reads)]));
+		post_read(me, &reads[i % COUNT(reads)], &pages.target, (struct weft_rma){0}, sink,
+			  sizeof(sink));
+		if (i == COUNT(reads))
+			post_batch(me, &batch, &pages.target, (struct weft_rma){0}, &pages.opts,
+				   true);
+		if (i > COUNT(reads))
+			pump(me, 0);
+	}
+	check(!is_initiator(me) || (!batch.done.status && !flush(me, pages.target.peer)));
 	close_pages(me, &pages);
 }

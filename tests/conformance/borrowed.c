@@ -77,6 +77,25 @@ ACCESS_TEST(a_view_has_the_message_whatever_its_size)
 		pass(me, sizes[i / 2], i % 2);
 }
 
+ACCESS_TEST(no_limit_drops_a_message_that_could_have_been_lent, .settings = "buffer_after=0")
+{
+	void *buffer = message_of(MIB, 1);
+	struct op sent, view;
+
+	if (is_initiator(me)) {
+		post_send(me, &sent, to_reader(me), buffer, MIB);
+		check_ok(await(me, &sent));
+	}
+	barrier(me);
+	if (is_target(me))
+		borrow(me, &view, me->peers[0], 0);
+	if (is_target(me) && is_lent(MIB))
+		check_and_release(me, &view, MIB, 1);
+	else if (is_target(me))
+		check_equal(await(me, &view), -EMSGSIZE);
+	free_region_memory(buffer);
+}
+
 RANKS_TEST(a_message_that_was_buffered_or_claimed_can_be_borrowed, .settings = "buffer_after=0")
 {
 	struct weft_msg msg = {.peer = me->other, .tag = 5};
@@ -147,6 +166,41 @@ RANKS_TEST(a_receive_waits_while_views_fill_the_budget, .settings = "unexpected_
 	free(buffer);
 }
 
+/* More wait than a link has commands. The one that needs the whole budget comes first. */
+RANKS_TEST(receives_that_wait_for_the_budget_hold_up_no_other_and_do_not_starve,
+	   .settings = "unexpected_budget=1M; buffer_after=never")
+{
+	static struct op ops[300];
+	void *buffer = patterned(MIB, 1);
+	size_t last = COUNT(ops) - 1, size = 600 * KIB, held = 0;
+
+	for (size_t i = 0; i < COUNT(ops); i++) {
+		if (!me->id)
+			post_send(me, &ops[i], to_reader(me), buffer,
+				  i ? size / 2 + (i == 1) * size : size);
+		else if (i == last)
+			post_recv(me, &ops[i], (struct weft_msg){.peer = me->other}, buffer, MIB);
+		else
+			borrow(me, &ops[i], me->other, MIB);
+	}
+	check_ok(await(me, &ops[last]));
+	/* It keeps each view until it has the next, which leaves no room for the second message. */
+	for (size_t i = 2; me->id && i <= 65; i++) {
+		check_ok(await(me, &ops[i]));
+		check_and_release(me, &ops[held], held ? size / 2 : size, 1);
+		held = i;
+	}
+	check(!me->id || !ops[1].finished);
+	for (size_t i = 65; me->id && i < last; i++) {
+		check_and_release(me, &ops[i], size / 2, 1);
+		if (i == 65)
+			check_and_release(me, &ops[1], size / 2 + size, 1);
+	}
+	for (size_t i = 0; i < COUNT(ops); i++)
+		check_ok(await(me, &ops[i]));
+	free(buffer);
+}
+
 RANKS_TEST(views_of_small_messages_hold_their_sender_back, .settings = "unexpected_budget=1M")
 {
 	static struct op ops[1000];
@@ -167,14 +221,19 @@ RANKS_TEST(views_of_small_messages_hold_their_sender_back, .settings = "unexpect
 }
 
 /* There are more of them than a link has commands. */
-ACCESS_TEST(many_views_hold_up_no_later_message, .settings = "buffer_after=never")
+ACCESS_TEST(many_views_hold_up_no_later_message)
 {
 	static struct op sent[300], views[COUNT(sent)];
 	size_t size = 65 * KIB;
 	void *buffer = message_of(size, 1);
 
+	/* From then on, the endpoint buffers nothing that it could borrow. */
+	pass(me, 1, true);
+	barrier(me);
 	for (size_t i = 0; is_initiator(me) && i < COUNT(sent); i++)
 		post_send(me, &sent[i], to_reader(me), buffer, size - i);
+	if (is_target(me))
+		await_unexpected(me, COUNT(sent));
 	for (size_t i = 0; is_target(me) && i < COUNT(sent); i++)
 		borrow(me, &views[i], me->peers[0], size);
 	for (size_t i = 0; is_target(me) && i < COUNT(sent); i++)
@@ -282,13 +341,36 @@ REMOTE_ACCESS_TEST(a_sender_with_another_endpoint_is_told_not_to_write_under_a_v
 	close_under_a_view(me, 100 * KIB, false);
 }
 
-REMOTE_ACCESS_TEST(a_readers_close_releases_its_views)
+TEST(a_parents_endpoint_does_not_count_in_its_child)
 {
-	void *buffer = message_of(MIB, 1);
-	struct op op;
+	struct weft_reactor *reactor;
+	struct weft_endpoint *endpoint;
 
-	lend_one(me, &op, buffer, MIB);
-	check_ok(me->id ? close_endpoint(me, -1) : await(me, &op));
+	check_ok(weft_reactor_open(&(struct weft_reactor_opts){"transports=self"}, &reactor));
+	check_ok(weft_endpoint_open(reactor, NULL, &endpoint));
+	run_setups(a_view_stays_whole_when_its_sender_closes_and_reuses_the_buffer_body,
+		   (struct plan){0}, false);
+	check_ok(weft_reactor_close(reactor));
+}
+
+/* There are more of them than the link has room for releases. */
+REMOTE_ACCESS_TEST(a_readers_close_releases_its_views, .settings = "buffer_after=never")
+{
+	static struct op ops[600];
+	size_t size = COPIED_MAX + 1;
+	void *buffer = message_of(size, 1);
+
+	for (size_t i = 0; i < COUNT(ops); i++)
+		me->id ? borrow(me, &ops[i], me->other, size)
+		       : post_send(me, &ops[i], to_reader(me), buffer, size);
+	for (size_t i = 0; (me->id || !is_lent(size)) && i < COUNT(ops); i++)
+		check_ok(await(me, &ops[i]));
+	barrier(me);
+	if (me->id)
+		close_endpoint(me, 1);
+	barrier_without_progress(me);
+	for (size_t i = 0; !me->id && i < COUNT(ops); i++)
+		check_ok(await(me, &ops[i]));
 	free_region_memory(buffer);
 }
 
@@ -309,7 +391,7 @@ REMOTE_ACCESS_TEST(a_readers_death_ends_the_send, .may_die = 2)
 ACCESS_TEST(a_view_of_the_senders_memory_is_that_memory_and_cannot_be_written)
 {
 	char *buffer = message_of(MIB, 1);
-	struct op sent, view;
+	struct op sent, view = {0};
 
 	if (is_initiator(me))
 		post_send(me, &sent, to_reader(me), buffer, MIB);

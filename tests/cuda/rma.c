@@ -88,7 +88,7 @@ PAIRS_TEST(writes_and_reads_of_every_size_land, true)
 
 PAIRS_TEST(batches_land_before_their_notice, true)
 {
-	static struct weft_segment segments[100];
+	struct weft_segment segments[100];
 	struct gpu_target target =
 		open_gpu_target(me, theirs, (struct weft_region_opts){.length = LARGE});
 	struct buffer from = patterned_buffer(ours, LARGE, 1), back = blank_buffer(ours, LARGE);

@@ -35,12 +35,15 @@ RANKS_TEST(a_batch_in_pinned_memory_takes_one_request_for_each_page_and_no_regis
 			register_locally(me, pages.pool, pages.opts.pool_size, WEFT_REGION_PINNED);
 
 		check_equal(counted("registrations"), registrations + 1);
+		uint64_t inner = register_locally(me, pages.pool, 64 * KIB, READ_WRITE);
+
 		memset(pages.pool, 0, 64 * KIB);
 		reads = counted("reads");
 		read_pages(me, &pages);
 		check_equal(counted("reads") - reads, 32);
 		check_equal(counted("registrations"), registrations + 1);
 		deregister(me, key);
+		deregister(me, inner);
 	}
 	close_pages(me, &pages);
 }

@@ -164,7 +164,7 @@ SEED(shm_views_both_ways, &shm_wire, 0)
 
 	shm_wire.join();
 	STEP_WITH(LEND, 0, 0, &lent);
-	add_cell(WEFT_SHM_IPC, 0, (struct weft_header){.length = LARGE, .token = 1});
+	add_cell(WEFT_SHM_IPC, 0, (struct weft_header){0, 0, LARGE, 1, WEFT_WIRE_LENDABLE});
 	STEP(RECEIVE, BORROWED);
 	expect_end(0, 0);
 	add_cell(WEFT_SHM_DROP, 0, (struct weft_header){HEAP_AT, 1, WEFT_MEM_HEAP});
@@ -184,7 +184,7 @@ SEED(shm_a_message_that_runs_past_its_allocation_is_not_viewed, &shm_wire, 0)
 
 	shm_wire.join();
 	STEP_WITH(LEND, 0, 0, &lent);
-	add_cell(WEFT_SHM_IPC, 0, (struct weft_header){.length = LARGE, .token = 1});
+	add_cell(WEFT_SHM_IPC, 0, (struct weft_header){0, 0, LARGE, 1, WEFT_WIRE_LENDABLE});
 	STEP(RECEIVE, BORROWED);
 	expect_end(0, -EMSGSIZE);
 }

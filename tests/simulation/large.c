@@ -15,6 +15,7 @@ struct transfer {
 	int withdrawn;
 	int send_cancelled, receive_cancelled; /* Cancels that have yet to take effect. */
 	bool falls_back;
+	bool is_lendable;
 	bool released;
 	bool finished;
 };
@@ -218,7 +219,7 @@ static bool borrow(struct weft_link *link, struct weft_op *op)
 
 	(void)link;
 	if (!send || transfer->falls_back || transfer->send_cancelled ||
-	    transfer->from->link.status || (send->flags & WEFT_OP_VECTOR))
+	    transfer->from->link.status)
 		return false;
 	weft_list_detach(&transfer->sending.link);
 	weft_tx_lent(send, &lent);
@@ -239,7 +240,8 @@ static bool announce_source(struct weft_link *link, struct weft_op *op)
 				      .send = op,
 				      .sending.run = give_up_send,
 				      .fetching.run = go_on_fetching,
-				      .falls_back = one_in(4)};
+				      .falls_back = one_in(4),
+				      .is_lendable = !(op->flags & WEFT_OP_VECTOR) && one_in(2)};
 	end->wire->transfers = *state_of(op) = transfer;
 	weft_list_init(&transfer->sending.link);
 	weft_list_init(&transfer->fetching.link);
@@ -266,6 +268,8 @@ int large_take(struct end *end, struct frame *frame)
 {
 	struct transfer *transfer = frame->transfer;
 
+	if (frame->kind == FRAME_ANNOUNCE && transfer && transfer->is_lendable)
+		frame->header.flags |= WEFT_WIRE_LENDABLE;
 	if (frame->kind == FRAME_ANNOUNCE)
 		return weft_rx_announce(&end->link, &frame->header,
 					transfer ? &fetched : &streaming,

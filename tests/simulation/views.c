@@ -55,7 +55,7 @@ void view_ended(struct op *op, const struct weft_completion *done)
 
 	insist(done->length == (done->status ? 0 : done->full_length) &&
 		       !done->buffer == !done->length &&
-		       (op->is_lent || done->length <= op->length),
+		       done->length <= (done->length > network.eager_max ? SIZE_MAX : op->length),
 	       "receive %u has a wrong view", id_of(op));
 	if (done->status == -EMSGSIZE)
 		insist(done->full_length > weft_min(op->length, op->node->budget),

@@ -88,6 +88,7 @@ RANKS_TEST(a_buffer_that_the_kernel_refuses_fails_only_its_access, .settings = T
 {
 	char *memory = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	struct target target = open_known_target(me, memory);
+	struct op ops[2];
 
 	check_ok(mprotect(memory + (size_t)me->id * MIB + MIB / 2, 64 * KIB, PROT_NONE));
 	barrier(me);
@@ -96,6 +97,16 @@ RANKS_TEST(a_buffer_that_the_kernel_refuses_fails_only_its_access, .settings = T
 			    at < 2 * MIB ? -EFAULT : 0);
 		check_equal(read_at(me, &target, at, memory + at, MIB), at < 2 * MIB ? -EFAULT : 0);
 	}
+	barrier(me);
+	/* Nor does the hole crash a cancel, in a frame that is void or has not begun. */
+	for (size_t i = 0; is_initiator(me) && i < COUNT(ops); i++)
+		post_write(me, &ops[i], &target, (struct weft_rma){0}, memory + MIB / 2, MIB);
+	for (size_t i = 0; is_initiator(me) && i < COUNT(ops); i++) {
+		pump(me, 0);
+		check_ok(weft_cancel(me->endpoint, &ops[i], 0));
+	}
+	for (size_t i = 0; is_initiator(me) && i < COUNT(ops); i++)
+		check(await(me, &ops[i]) == -ECANCELED || ops[i].done.status == -EFAULT);
 	close_target(me, &target);
 	check_ok(munmap(memory, SIZE));
 }

@@ -10,6 +10,7 @@ static struct {
 	uint64_t behind_ns;
 	void *lent;
 	size_t lent_size;
+	char their_mark; /* The last byte of the other side's message. */
 	int pending;
 	bool sleeps;
 } state;
@@ -84,7 +85,7 @@ static void move_with_one_behind(const struct pool *pool)
 	}
 	post_batch(pool, pool->count, WEFT_NOTICE_MESSAGE);
 	/* So that the first has filled every queue on the way. */
-	for (uint64_t start = now_ns(); now_ns() - start < 1000000;)
+	for (int turn = 0; turn < 16; turn++)
 		must(weft_reactor_progress(state.node->reactor));
 	uint64_t start = now_ns();
 
@@ -122,7 +123,7 @@ static inline void finish(void)
 
 		if (done.flags & WEFT_SENT)
 			continue;
-		if (((const char *)done.buffer)[done.length - 1] != *(const char *)state.lent)
+		if (((const char *)done.buffer)[done.length - 1] != state.their_mark)
 			die("wrong data in a view");
 		must(weft_release(state.node->endpoint, done.buffer, done.length));
 	}
@@ -136,5 +137,7 @@ struct result node_run_borrowed(const struct node *node, struct team *team, cons
 		state.lent = allocate_from(&mappable_memory, job->size);
 	use(node);
 	state.lent_size = job->size;
+	((char *)state.lent)[job->size - 1] = (char)team->rank;
+	state.their_mark = (char)!team->rank;
 	return run_job(&driver, team, &(struct job){PING_PONG, 0, job->duration_ns});
 }
