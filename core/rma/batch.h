@@ -100,7 +100,7 @@ void weft_piece_ending(struct weft_op *piece, int status);
 /* Cancels the pieces of which nothing can land afterwards; or with @all, every one. */
 void weft_pieces_cancel(struct weft_run *run, bool all);
 
-/* core/rma/direct.c */
+/* core/rma/direct_request.c */
 
 /* Should this plain access become a batch, to go in direct frames? */
 bool weft_direct_suits(const struct weft_op *op);
