@@ -20,8 +20,8 @@ bool weft_direct_suits(const struct weft_op *op)
 	       !(op->flags & (WEFT_NATIVE | WEFT_DEVICE));
 }
 
-void take_slice(const struct weft_run *run, struct weft_cursor *cursor,
-		struct weft_direct_slice *slice)
+static void take_slice(const struct weft_run *run, struct weft_cursor *cursor,
+		       struct weft_direct_slice *slice)
 {
 	size_t size = 0;
 

@@ -1,7 +1,8 @@
 /* Direct frames, at the target. */
 #include "core/rma/direct_frame.h"
 
-int parse(const struct weft_header *header, const char *payload, struct weft_direct_slice *slice)
+static int parse(const struct weft_header *header, const char *payload,
+		 struct weft_direct_slice *slice)
 {
 	size_t ranges = header->length - sizeof(slice->request), left;
 
@@ -42,8 +43,9 @@ static int find_buffers(struct weft_peer *peer, const struct weft_header *header
 	return status;
 }
 
-struct weft_frame reply_to(const struct weft_direct_slice *slice, const struct weft_region *region,
-			   int status, struct weft_reply *reply)
+static struct weft_frame reply_to(const struct weft_direct_slice *slice,
+				  const struct weft_region *region, int status,
+				  struct weft_reply *reply)
 {
 	*reply = (struct weft_reply){WEFT_RMA_REPLY, slice->request.kind, (uint16_t)-status,
 				     slice->request.size};
