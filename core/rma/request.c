@@ -187,7 +187,7 @@ int weft_rma_go_by_messages(struct weft_op *op, enum weft_request_mode mode)
 		}
 	}
 	if (result == -ENOMEM || result == -EOPNOTSUPP)
-		weft_rma_end(op, result);
+		refuse(op, 0, result, 0);
 	return result == -EAGAIN ? result : 0;
 }
 

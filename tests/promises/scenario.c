@@ -178,8 +178,10 @@ static int write_batch(struct talk *talk, struct buffers *buffers)
 	int err = attempt(talk->party, weft_write_batch(endpoint, &rma, &opts));
 
 	/* Only a lost peer leaves it open what has landed. */
-	if (err || (err = finish(talk, &write)))
-		return err == -ENOTRECOVERABLE ? info_of(talk->me, talk->peer).status : err;
+	if (!err && (err = finish(talk, &write)) == -ENOTRECOVERABLE)
+		check((err = info_of(talk->me, talk->peer).status));
+	if (err)
+		return err;
 	err = attempt(talk->party, weft_recv(endpoint, talk->peer, NULL, 0, rma.imm, 0, &notice));
 	return err ? err : finish(talk, &notice);
 }

@@ -145,7 +145,8 @@ SEED(frames_answer_batches, NULL, 0)
 	STEP(WRITE, BATCH | TIMED, .size = 64, .flags = WEFT_IMM);
 	STEP(WAIT, .size = 200);
 	check(victim.posts[2].pending);
-	STEP(WAIT, .size = 1100);
+	STEP(WAIT, .size = 550);
+	STEP(WAIT, .size = 550);
 	expect_end(2, -ENOTRECOVERABLE);
 }
 
