@@ -71,6 +71,11 @@ static bool may_copy(struct weft_link *base, bool writing)
 	return weft_shm_link_of(base)->methods & (writing ? WEFT_SHM_WRITES : WEFT_SHM_READS);
 }
 
+static bool peer_may_read(struct weft_link *base)
+{
+	return weft_shm_peer_methods(weft_shm_link_of(base)) & WEFT_SHM_READS;
+}
+
 static ssize_t copy(struct weft_link *base, bool writing, struct iovec *ours, size_t our_count,
 		    struct iovec *theirs, size_t their_count)
 {
@@ -99,6 +104,7 @@ const struct weft_rma_ops weft_shm_rma = {
 	.await = await,
 	.single_copy = &weft_shm_iov.base,
 	.may_copy = may_copy,
+	.peer_may_read = peer_may_read,
 	.copy = copy,
 	.is_awake = is_awake,
 	.now = weft_clock_now,

@@ -54,13 +54,6 @@ static int refused(struct weft_shm_link *link, uint32_t methods, const char *wha
 	return lose_methods(link, methods);
 }
 
-/* An address in the peer, which only the kernel follows. */
-static struct iovec in_peer(uint64_t address, size_t length)
-{
-	// NOLINTNEXTLINE(performance-no-int-to-ptr)
-	return (struct iovec){(void *)(uintptr_t)address, length};
-}
-
 /* The first entries fetch the peer's cookie, since the pid may be another process's by now. */
 static ssize_t read_checked(struct weft_shm_link *link, struct iovec *ours, size_t our_count,
 			    struct iovec *theirs, size_t their_count)
@@ -68,8 +61,8 @@ static ssize_t read_checked(struct weft_shm_link *link, struct iovec *ours, size
 	uint64_t cookie = ~link->peer_cookie;
 
 	ours[0] = (struct iovec){&cookie, sizeof(cookie)};
-	theirs[0] = in_peer(link->peer_segment + offsetof(struct weft_shm_segment, cookie),
-			    sizeof(cookie));
+	theirs[0] = weft_iovec_in_peer(
+		link->peer_segment + offsetof(struct weft_shm_segment, cookie), sizeof(cookie));
 	ssize_t copied =
 		process_vm_readv(link->pid, ours, 1 + our_count, theirs, 1 + their_count, 0);
 
@@ -107,7 +100,7 @@ void weft_shm_probe(struct weft_shm_link *link)
 	uint64_t word = 0;
 	uint64_t place = link->peer_segment + offsetof(struct weft_shm_segment, probe);
 	struct iovec ours[] = {{0}, {&word, sizeof(word)}};
-	struct iovec theirs[] = {{0}, in_peer(place, sizeof(word))};
+	struct iovec theirs[] = {{0}, weft_iovec_in_peer(place, sizeof(word))};
 
 	link->methods = WEFT_SHM_READS | WEFT_SHM_WRITES;
 	if (!link->shm->transport.endpoint->settings.single_copy) {
@@ -129,7 +122,7 @@ static size_t slice_in_peer(const struct weft_shm_buffers *remote, struct weft_s
 	size_t count = weft_min(remote->count, WEFT_IOV_MAX), bytes = 0;
 
 	for (size_t i = 0; i < count; i++)
-		all[i] = in_peer(remote->at[i].address, remote->at[i].length);
+		all[i] = weft_iovec_in_peer(remote->at[i].address, remote->at[i].length);
 	count = weft_iov_slice((struct weft_iov){all, count}, slice.offset, slice.length, out);
 	for (size_t i = 0; i < count; i++)
 		bytes += out[i].iov_len;

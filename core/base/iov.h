@@ -17,6 +17,13 @@ static inline bool weft_iov_is_packed(struct weft_iov iov)
 	return !iov.count && iov.at;
 }
 
+/* An address in another process, which only the kernel follows. */
+static inline struct iovec weft_iovec_in_peer(uint64_t address, size_t length)
+{
+	// NOLINTNEXTLINE(performance-no-int-to-ptr)
+	return (struct iovec){(void *)(uintptr_t)address, length};
+}
+
 /* Describes @length bytes from @offset in @out, which has room for as many buffers as @iov. */
 size_t weft_iov_slice(struct weft_iov iov, size_t offset, size_t length, struct iovec *out);
 

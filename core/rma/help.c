@@ -8,6 +8,8 @@
 #define PATIENCE (20 * WEFT_US)
 /* Revoked requests stay in the link until the target polls, and must leave room for messages. */
 #define REQUESTS_MAX 128
+/* Less is copied twice in the time of a system call. */
+#define BY_ADDRESS_MIN (16 * WEFT_KIB)
 
 static uint32_t cost_of(size_t size)
 {
@@ -22,6 +24,15 @@ bool weft_help_is_likely(const struct weft_op *op)
 
 	return !(op->flags & WEFT_NATIVE) && link->help->stage != WEFT_HELP_CLOSING &&
 	       !link->help->revoked && (worth_waking || link->ops->rma->is_awake(link));
+}
+
+/* Only a batch keeps its buffers until the target has answered, even if it is cancelled. */
+bool weft_help_goes_by_address(const struct weft_op *op)
+{
+	struct weft_link *link = op->peer->link;
+
+	return op->rma.run && op->rma.kind == WEFT_RMA_WRITE && op->done.length >= BY_ADDRESS_MIN &&
+	       link->ops->rma->peer_may_read(link);
 }
 
 bool weft_help_make_room(struct weft_peer *peer, size_t size)
@@ -63,8 +74,12 @@ void weft_help_asked(struct weft_op *op, size_t size)
 
 void weft_help_leave(struct weft_op *op)
 {
-	if (op->rma.helped)
-		weft_list_unlink(&op->rma.in_helped);
+	if (!op->rma.helped)
+		return;
+	/* No answer will be taken, and the buffer is about to be its owner's again. */
+	if (op->peer->rma.stopped && op->rma.run)
+		atomic_fetch_and(op->peer->link->help->our_gate, ~WEFT_HELP_IS_OPEN);
+	weft_list_unlink(&op->rma.in_helped);
 	op->rma.helped = false;
 }
 
@@ -160,6 +175,15 @@ int weft_help_take_reply(struct weft_peer *peer, const struct weft_reply *reply,
 bool weft_help_enter(struct weft_link *link)
 {
 	return atomic_fetch_or(link->help->their_gate, WEFT_HELP_INSIDE) & WEFT_HELP_IS_OPEN;
+}
+
+bool weft_help_fetch(struct weft_link *link, struct iovec to, uint64_t address)
+{
+	const struct weft_rma_ops *ops = link->ops->rma;
+	struct iovec ours[] = {{0}, to}, theirs[] = {{0}, weft_iovec_in_peer(address, to.iov_len)};
+
+	return ops->may_copy(link, false) &&
+	       ops->copy(link, false, ours, 1, theirs, 1) == (ssize_t)to.iov_len;
 }
 
 void weft_help_exit(struct weft_link *link, bool served, bool failed)

@@ -52,6 +52,7 @@ struct weft_rma_ops {
 	/* Optional, with map: for host memory whose pack_rkey has returned -ENOENT. */
 	const struct weft_protocol *single_copy;
 	bool (*may_copy)(struct weft_link *link, bool writing);
+	bool (*peer_may_read)(struct weft_link *link);
 	/* Both lists start at their second entry. Returns the bytes copied, or a failure. */
 	ssize_t (*copy)(struct weft_link *link, bool writing, struct iovec *ours, size_t our_count,
 			struct iovec *theirs, size_t their_count);

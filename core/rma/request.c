@@ -90,7 +90,7 @@ static void stage_chunk(struct weft_op *op, struct weft_op *frame, const struct 
 
 struct chunk {
 	struct weft_request request;
-	uint64_t imm;
+	uint64_t word; /* A notice's imm, or the address of the data. */
 	struct iovec inputs[2];
 	struct weft_frame frame;
 };
@@ -124,10 +124,21 @@ static void plan_chunk(struct weft_op *op, size_t size, struct chunk *chunk)
 		frame->length = size;
 		if (op->rma.notice_due && size == op->done.length) {
 			chunk->request.flags = WEFT_REQUEST_NOTIFIES;
-			chunk->imm = op->done.imm;
-			frame->head.iov_len += sizeof(chunk->imm);
+			chunk->word = op->done.imm;
+			frame->head.iov_len += sizeof(chunk->word);
 		}
 	}
+}
+
+static void make_revocable(const struct weft_op *op, struct chunk *chunk)
+{
+	chunk->request.flags |= WEFT_REQUEST_REVOCABLE;
+	if (!weft_help_goes_by_address(op))
+		return;
+	chunk->request.flags |= WEFT_REQUEST_BY_ADDRESS;
+	chunk->word = (uintptr_t)op->buffer.iov_base + op->rma.issued;
+	chunk->frame.head.iov_len += sizeof(chunk->word);
+	chunk->frame.length = 0;
 }
 
 /* Returns 0 if the caller may go on with the next chunk, and 1 if there is none. */
@@ -148,7 +159,7 @@ static int send_chunk(struct weft_op *op, enum weft_request_mode mode)
 		return -EAGAIN;
 	plan_chunk(op, size, &chunk);
 	if (revocably)
-		chunk.request.flags |= WEFT_REQUEST_REVOCABLE;
+		make_revocable(op, &chunk);
 	if (op->rma.kind == WEFT_RMA_WRITE && weft_op_is_on_gpu(op))
 		err = (staged = weft_frame_prepare(peer, &chunk.frame)) ? 0 : -ENOMEM;
 	else

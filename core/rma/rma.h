@@ -159,6 +159,8 @@ int weft_rma_take_reply(struct weft_peer *peer, const struct weft_header *header
 
 /* Should @op, at the head of its queue, go by revocable requests rather than by single copy? */
 bool weft_help_is_likely(const struct weft_op *op);
+/* Should the target fetch the data of @op's revocable request for itself, by single copy? */
+bool weft_help_goes_by_address(const struct weft_op *op);
 /* Before and after each request of @size bytes. The first returns false if there is no room. */
 bool weft_help_make_room(struct weft_peer *peer, size_t size);
 void weft_help_asked(struct weft_op *op, size_t size);
@@ -170,6 +172,8 @@ void weft_help_watch(struct weft_peer *peer);
 int weft_help_take_reply(struct weft_peer *peer, const struct weft_reply *reply, bool *is_revoked);
 /* The target's side, round each request. The first returns whether the gate is open. */
 bool weft_help_enter(struct weft_link *link);
+/* Returns whether @to has been filled from @address in the initiator. */
+bool weft_help_fetch(struct weft_link *link, struct iovec to, uint64_t address);
 void weft_help_exit(struct weft_link *link, bool served, bool failed);
 
 /* core/rma/frame.c */

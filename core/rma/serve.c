@@ -20,11 +20,19 @@ struct task {
 	bool revoked;
 };
 
+static bool is_by_address(const struct weft_request *request)
+{
+	return (request->flags & WEFT_REQUEST_REVOCABLE) &&
+	       (request->flags & WEFT_REQUEST_BY_ADDRESS);
+}
+
 static size_t data_size(const struct weft_request *request)
 {
 	if (request->kind == WEFT_RMA_ATOMIC)
 		return request->size * weft_atomic_inputs(request->code.op);
-	return request->kind == WEFT_RMA_WRITE ? request->size : 0;
+	if (request->kind != WEFT_RMA_WRITE)
+		return 0;
+	return is_by_address(request) ? sizeof(uint64_t) : request->size;
 }
 
 static bool is_sound(const struct weft_request *request)
@@ -166,6 +174,17 @@ static void start_copy(struct task *task, struct weft_op *reply, struct weft_spa
 	weft_copy_start(&copy);
 }
 
+/* With ESTALE the initiator makes the write another way, or learns why it cannot. */
+static int fetch(struct task *task)
+{
+	uint64_t address;
+
+	memcpy(&address, task->data, sizeof(address));
+	task->failed = !weft_help_fetch(task->peer->link,
+					(struct iovec){task->at, task->request.size}, address);
+	return task->failed ? -ESTALE : 0;
+}
+
 static int serve_write(struct task *task)
 {
 	int status = find_place(task, WEFT_REGION_WRITE, 0), err = 0;
@@ -184,7 +203,9 @@ static int serve_write(struct task *task)
 		weft_frame_drop(reply);
 		return err;
 	}
-	if (!status && size)
+	if (!status && is_by_address(&task->request))
+		status = fetch(task);
+	else if (!status && size)
 		memcpy(gpu ? data_of(reply) : task->at, task->data, size);
 	if (gpu)
 		start_copy(task, reply, weft_span_at(task->at, task->region->memory.kind),

@@ -35,7 +35,8 @@ enum weft_request_flag {
 	WEFT_REQUEST_FETCHES = 1 << 0,
 	WEFT_REQUEST_NOTIFIES = 1 << 1,  /* A whole write, with its imm before its data. */
 	WEFT_REQUEST_REVOCABLE = 1 << 2, /* A read or a write that must pass the help gate. */
-	WEFT_REQUEST_UNCOUNTED = 1 << 3  /* A piece of a batch. Release 0.1.0 counts it anyway. */
+	WEFT_REQUEST_UNCOUNTED = 1 << 3, /* A piece of a batch. Release 0.1.0 counts it anyway. */
+	WEFT_REQUEST_BY_ADDRESS = 1 << 4 /* A revocable write, with its data's address for data. */
 };
 
 /* In the `request` of a reply to such a request. ESTALE then asks for it to be made another way. */

@@ -205,6 +205,7 @@ TEST(the_cores_frames_keep_their_layouts_and_numbers)
 	check_equal(WEFT_PATH_RDMA, 2);
 	check_equal(WEFT_PATH_SINGLE_COPY, 3);
 	check_equal(WEFT_REQUEST_REVOCABLE, 4);
+	check_equal(WEFT_REQUEST_BY_ADDRESS, 16);
 	check_equal(WEFT_REPLY_REVOCABLE, 0x80);
 	check_equal(WEFT_RMA_CHUNK, 32768);
 	check_equal(WEFT_RMA_IN_FLIGHT_MAX, 1048576);

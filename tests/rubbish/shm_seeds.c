@@ -308,6 +308,20 @@ SEED(shm_a_revocable_request_is_a_read_or_a_write, &shm_wire, 0)
 	expect_loss("cannot be revocable");
 }
 
+SEED(shm_only_a_revocable_write_goes_by_address, &shm_wire, 0)
+{
+	struct weft_request request = {WEFT_RMA_WRITE,
+				       WEFT_REQUEST_REVOCABLE | WEFT_REQUEST_BY_ADDRESS, .size = 64,
+				       .length = 64};
+
+	shm_wire.join();
+	add_request(MAPPED_KEY, 0, request, sizeof(uint64_t));
+	check(!victim.lost);
+	request.flags = WEFT_REQUEST_BY_ADDRESS;
+	add_request(MAPPED_KEY, 0, request, sizeof(uint64_t));
+	expect_loss("malformed RMA request");
+}
+
 SEED(shm_a_reply_to_no_revocable_request_is_refused, &shm_wire, 0)
 {
 	shm_wire.join();

@@ -1,9 +1,11 @@
 /* RMA on a local peer's ordinary memory, which the target may help with and need not. */
-#include "access.h"
+#include "pages.h"
 #include "trap.h"
 
 #define SIZE (8 * MIB)
 #define ACCESSES 2000
+/* A batch of this size is all left to the target, which fetches it for itself. */
+#define FETCHED (128 * KIB)
 
 static int notices;
 
@@ -291,6 +293,62 @@ RANKS_TEST(a_write_waits_asleep_for_a_target_that_is_stopped_in_the_middle_of_it
 	}
 	barrier_without_progress(me);
 	check(!is_target(me) || has_pattern(target.memory, 200 * KIB, 1));
+	close_target(me, &target);
+	free(data);
+}
+
+static void post_fetched(struct rank *me, struct op *op, const struct target *target, char *data)
+{
+	post_batch(me, op, target, (struct weft_rma){0},
+		   &(struct weft_batch_opts){1, &(struct weft_segment){data, 0, FETCHED}}, true);
+}
+
+RANKS_TEST(a_batch_that_was_given_up_takes_nothing_more_from_its_buffers)
+{
+	struct target target = open_known_target(me);
+	char *data = patterned(FETCHED, 1);
+	struct op op;
+
+	if (is_initiator(me)) {
+		post_fetched(me, &op, &target, data);
+		check_ok(weft_peer_drop(me->endpoint, target.peer));
+		check_equal(await(me, &op), -ENOTRECOVERABLE);
+		fill_pattern(data, FETCHED, 2);
+	}
+	barrier_without_progress(me);
+	settle(me);
+	barrier_without_progress(me);
+	if (is_target(me)) {
+		check(is_blank(target.memory, SIZE));
+		deregister(me, target.key);
+		free_region_memory(target.memory);
+	}
+	free(data);
+}
+
+static void carry_on(struct rank *me)
+{
+	(void)me;
+}
+
+RANKS_TEST(a_batch_lands_where_only_the_target_itself_can_write)
+{
+	struct target target = open_known_target(me);
+	char *data = patterned(FETCHED, 1);
+	struct op op;
+
+	if (is_target(me))
+		set_trap(me, target.memory + FETCHED / 2, carry_on);
+	barrier_without_progress(me);
+	if (is_initiator(me))
+		post_fetched(me, &op, &target, data);
+	barrier_without_progress(me);
+	if (is_target(me))
+		settle(me);
+	barrier_without_progress(me);
+	check(is_target(me) || !await(me, &op));
+	barrier(me);
+	check(!is_target(me) || has_pattern(target.memory, FETCHED, 1));
 	close_target(me, &target);
 	free(data);
 }
