@@ -688,8 +688,8 @@ WEFT_API int weft_wait(struct weft_endpoint *endpoint, struct weft_completion *o
  *
  * @param timeout_ms Negative is for ever.
  * @retval -EINTR The message was not delivered, and the buffer is free. A send that has begun gets
- *                0.1 s to finish first, and is then cancelled as by weft_cancel(). For one that has
- * been borrowed, that and the timeout come too late.
+ *                0.1 s to finish first, and is then cancelled as by weft_cancel(). For one
+ *                that has been borrowed, that and the timeout come too late.
  * @return The post's error or the completion's status, with weft_last_error() set for either;
  *         -EDEADLK from a callback.
  */

@@ -206,7 +206,8 @@ WEFT_API int weft_counter_wait(struct weft_reactor *reactor, const struct weft_c
  * Besides those of any access, its completion may have these:
  *   -ERANGE           Nothing was touched, and @c segment is the first outside the region.
  *   -ENOTRECOVERABLE  The link has ended, or the peer has been silent for 0.1 s past the deadline.
- * This is the one status after which some of a write, or its notice, may still land.
+ *
+ * Only after -ENOTRECOVERABLE may some of a write, or its notice, still land.
  */
 
 WEFT_API int weft_batch_prepare_sized(const struct weft_batch_opts *opts, size_t size,

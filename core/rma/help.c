@@ -8,7 +8,7 @@
 #define PATIENCE (20 * WEFT_US)
 /* Revoked requests stay in the link until the target polls, and must leave room for messages. */
 #define REQUESTS_MAX 128
-/* Less is copied twice in the time of a system call. */
+/* Below this, two copies cost less than a system call. */
 #define BY_ADDRESS_MIN (16 * WEFT_KIB)
 
 static uint32_t cost_of(size_t size)
@@ -26,7 +26,7 @@ bool weft_help_is_likely(const struct weft_op *op)
 	       !link->help->revoked && (worth_waking || link->ops->rma->is_awake(link));
 }
 
-/* Only a batch keeps its buffers until the target has answered, even if it is cancelled. */
+/* Only a batch waits for the target's answer when it is cancelled, or says that it could not. */
 bool weft_help_goes_by_address(const struct weft_op *op)
 {
 	struct weft_link *link = op->peer->link;
@@ -83,10 +83,13 @@ void weft_help_leave(struct weft_op *op)
 	op->rma.helped = false;
 }
 
-/* A whole write is not made again, since the target may have seen it and changed its memory. */
+/*
+ * A whole write is not made again, since the target may have seen it and changed its memory. A
+ * piece is, since only its reply would say in which region it has landed.
+ */
 static bool has_landed(const struct weft_op *op, uint16_t served)
 {
-	return op->rma.kind == WEFT_RMA_WRITE && !op->rma.queued &&
+	return op->rma.kind == WEFT_RMA_WRITE && !op->rma.queued && !op->rma.run &&
 	       (int16_t)(served - op->rma.last_request) >= 0;
 }
 
@@ -113,8 +116,9 @@ static void take_back(struct weft_peer *peer, uint16_t served)
 }
 
 /*
- * The gate closes only when the rest can be taken back at once, since an inject must not be left to
- * a later turn: when it is empty, and no request that counts as served may have failed.
+ * On a working link, the gate closes only when the rest can be taken back at once, since an inject
+ * must not be left to a later turn: when it is empty, and no request that counts as served may have
+ * failed.
  */
 bool weft_help_is_closing(struct weft_link *link)
 {

@@ -174,7 +174,7 @@ static void start_copy(struct task *task, struct weft_op *reply, struct weft_spa
 	weft_copy_start(&copy);
 }
 
-/* With ESTALE the initiator makes the write another way, or learns why it cannot. */
+/* With ESTALE the initiator makes the write another way. */
 static int fetch(struct task *task)
 {
 	uint64_t address;

@@ -297,10 +297,11 @@ RANKS_TEST(a_write_waits_asleep_for_a_target_that_is_stopped_in_the_middle_of_it
 	free(data);
 }
 
-static void post_fetched(struct rank *me, struct op *op, const struct target *target, char *data)
+static void post_segment(struct rank *me, struct op *op, const struct target *target, char *data,
+			 size_t size)
 {
 	post_batch(me, op, target, (struct weft_rma){0},
-		   &(struct weft_batch_opts){1, &(struct weft_segment){data, 0, FETCHED}}, true);
+		   &(struct weft_batch_opts){1, &(struct weft_segment){data, 0, size}}, true);
 }
 
 RANKS_TEST(a_batch_that_was_given_up_takes_nothing_more_from_its_buffers)
@@ -310,7 +311,7 @@ RANKS_TEST(a_batch_that_was_given_up_takes_nothing_more_from_its_buffers)
 	struct op op;
 
 	if (is_initiator(me)) {
-		post_fetched(me, &op, &target, data);
+		post_segment(me, &op, &target, data, FETCHED);
 		check_ok(weft_peer_drop(me->endpoint, target.peer));
 		check_equal(await(me, &op), -ENOTRECOVERABLE);
 		fill_pattern(data, FETCHED, 2);
@@ -341,7 +342,7 @@ RANKS_TEST(a_batch_lands_where_only_the_target_itself_can_write)
 		set_trap(me, target.memory + FETCHED / 2, carry_on);
 	barrier_without_progress(me);
 	if (is_initiator(me))
-		post_fetched(me, &op, &target, data);
+		post_segment(me, &op, &target, data, FETCHED);
 	barrier_without_progress(me);
 	if (is_target(me))
 		settle(me);
@@ -351,6 +352,46 @@ RANKS_TEST(a_batch_lands_where_only_the_target_itself_can_write)
 	check(!is_target(me) || has_pattern(target.memory, FETCHED, 1));
 	close_target(me, &target);
 	free(data);
+}
+
+static void register_again_under_a_batch(struct rank *me)
+{
+	struct target target = open_known_target(me);
+	size_t size = 3 * FETCHED;
+	char *data = patterned(size, 1), *second = blank(size);
+	struct weft_region_opts again = {second, size, target.key,
+					 .flags = READ_WRITE | WEFT_REGION_KEY};
+	struct op op = {0};
+
+	if (is_initiator(me)) {
+		post_segment(me, &op, &target, data, size);
+		/* In the second turn it copies what the target has not been asked for. */
+		pump(me, 0);
+		pump(me, 0);
+	}
+	barrier_without_progress(me);
+	if (is_target(me)) {
+		for (int i = 0; i < 100; i++)
+			check_ok(weft_inject(me->endpoint, me->other, NULL, 0, 1));
+		check_ok(weft_region_deregister(me->endpoint, target.key, NULL, &op));
+		check_ok(weft_region_register(me->endpoint, &again, &target.key));
+		settle(me);
+	}
+	barrier_without_progress(me);
+	check_ok(await(me, &op));
+	barrier(me);
+	check(!is_target(me) || has_pattern(second, size, 1) ||
+	      has_pattern(target.memory, size, 1));
+	close_target(me, &target);
+	free(data);
+	free(second);
+}
+
+/* An initiator that is held up between its turns makes the whole batch in the first region. */
+RANKS_TEST(a_batch_whose_replies_are_held_up_is_not_split_between_two_regions_of_one_key)
+{
+	for (int round = 0; round < 4; round++)
+		register_again_under_a_batch(me);
 }
 
 RANKS_TEST(nothing_touches_a_region_after_its_deregistration)
