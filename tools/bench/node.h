@@ -46,6 +46,8 @@ struct result node_run_active(struct node *node, struct team *team, const struct
 /* Registers each rank's pool, which lasts as long as the process. Returns the other's key. */
 uint64_t node_open_pool(const struct node *node, struct team *team, struct pool *pool, size_t count,
 			const struct memory *memory);
+/* After node_close(). */
+void node_free_pool(struct pool *pool, const struct memory *memory);
 /* For pool_time(). It includes preparing the batch. */
 void move_by_batch(const struct pool *pool);
 const char *batch_protocol(void);

@@ -47,6 +47,13 @@ uint64_t node_open_pool(const struct node *node, struct team *team, struct pool 
 	return state.key = all[!team->rank];
 }
 
+void node_free_pool(struct pool *pool, const struct memory *memory)
+{
+	release_to(memory, pool->starts[pool->team->rank]);
+	free(pool->numbers[0]);
+	free(pool->numbers[1]);
+}
+
 static void post_batch(const struct pool *pool, size_t count, uint32_t flags)
 {
 	struct weft_rma rma = {

@@ -35,6 +35,7 @@ void bench_pages(const struct bench_options *given)
 		{0},
 	};
 	struct bench_options options = *given;
+	const struct memory *memory = given->mappable ? &mappable_memory : NULL;
 	struct team team;
 	struct node node;
 	struct pool pool;
@@ -42,7 +43,7 @@ void bench_pages(const struct bench_options *given)
 	if (count_or(given, ROUNDS) > ROUNDS_MAX)
 		die("pages runs at most %d rounds", ROUNDS_MAX);
 	meet_partner(&options, &team, &node);
-	node_open_pool(&node, &team, &pool, PAGES, options.mappable ? &mappable_memory : NULL);
+	node_open_pool(&node, &team, &pool, PAGES, memory);
 	if (!team.rank)
 		report_begin("pages", false, columns);
 	for (int writing = 1; writing >= 0; writing--) {
@@ -51,6 +52,7 @@ void bench_pages(const struct bench_options *given)
 			measure(&pool, count_or(&options, ROUNDS));
 	}
 	node_close(&node, &team);
+	node_free_pool(&pool, memory);
 	team_finish(&team);
 	report_end();
 }

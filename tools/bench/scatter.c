@@ -99,6 +99,7 @@ void bench_scatter(const struct bench_options *options)
 			measure(&pool, rounds);
 	}
 	node_close(&node, &team);
+	node_free_pool(&pool, NULL);
 	team_finish(&team);
 	report_end();
 }
