@@ -43,7 +43,7 @@ struct result node_run_active(struct node *node, struct team *team, const struct
 
 /* node_pages.c */
 
-/* Registers each rank's pool, which lasts as long as the process. Returns the other's key. */
+/* Registers each rank's pool. Returns the other's key. */
 uint64_t node_open_pool(const struct node *node, struct team *team, struct pool *pool, size_t count,
 			const struct memory *memory);
 /* After node_close(). */
