@@ -143,6 +143,12 @@ void weft_help_watch(struct weft_peer *peer)
 
 	if (help->stage != WEFT_HELP_OPEN || peer->rma.stopped)
 		return;
+	uint16_t served = WEFT_HELP_SERVED(atomic_load(help->our_gate));
+
+	/* The replies to a run of requests may come together. */
+	if (served != help->served)
+		help->patient_until = 0;
+	help->served = served;
 	if (!weft_wait_is_over(&help->patient_until, link->ops->rma->now(), PATIENCE)) {
 		weft_peer_needs_attention(peer);
 		return;

@@ -21,6 +21,7 @@ struct weft_help {
 	uint64_t patient_until;                  /* 0 after a reply. */
 	uint32_t revoked; /* What the revoked requests cost whose replies are still to come. */
 	uint16_t sent, answered;
+	uint16_t served; /* The gate's count when we last looked. */
 	enum {
 		WEFT_HELP_CLOSED,
 		WEFT_HELP_OPEN,
