@@ -62,8 +62,7 @@ void weft_borrow_message(struct weft_op *op, struct weft_message *message)
 {
 	struct view *view = view_of(op);
 
-	/* One that was buffered before the first borrowed receive would otherwise have been lent.
-	 */
+	/* The limit spares a message that would have been lent, had it not been buffered. */
 	if (op->done.length > view->limit && !(op->header.flags & WEFT_WIRE_LENDABLE))
 		op->done.length = 0;
 	view->message = message;

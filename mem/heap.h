@@ -11,8 +11,8 @@ int weft_heap_free(void *memory);
 /* Valid from the first allocation on. */
 int weft_heap_fd(void);
 /*
- * Leaves the pages of @bytes to a reader, for good. Returns whether the process
- * can no longer change them. That needs @may_remap: no peer or NIC is reaching the allocation.
+ * Leaves the pages of @bytes to a reader, for good. Returns whether the process can no longer
+ * change them. That needs @may_remap: no peer or NIC is reaching the allocation.
  */
 bool weft_heap_abandon(struct iovec bytes, bool may_remap);
 

@@ -1,7 +1,7 @@
 /*
  * A batch that has been posted. It leaves its peer's queue when its turn comes, and from then on
- * moves a slice at a time. The bytes go by loads and stores,
- * in direct frames, or as pieces: small accesses of weft's own, which may take any path.
+ * moves a slice at a time. The bytes go by loads and stores, in direct frames, or as pieces: small
+ * accesses of weft's own, which may take any path.
  */
 #ifndef WEFT_CORE_RMA_BATCH_H
 #define WEFT_CORE_RMA_BATCH_H

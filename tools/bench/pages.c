@@ -36,21 +36,18 @@ void bench_pages(const struct bench_options *given)
 	};
 	struct bench_options options = *given;
 	const struct memory *memory = given->mappable ? &mappable_memory : NULL;
+	uint64_t rounds = count_or(given, ROUNDS);
 	struct team team;
 	struct node node;
 	struct pool pool;
 
-	if (count_or(given, ROUNDS) > ROUNDS_MAX)
+	if (rounds > ROUNDS_MAX)
 		die("pages runs at most %d rounds", ROUNDS_MAX);
 	meet_partner(&options, &team, &node);
 	node_open_pool(&node, &team, &pool, PAGES, memory);
 	if (!team.rank)
 		report_begin("pages", false, columns);
-	for (int writing = 1; writing >= 0; writing--) {
-		pool.writing = writing;
-		for (pool.page_size = PAGE_MIN; pool.page_size <= PAGE_MAX; pool.page_size *= 4)
-			measure(&pool, count_or(&options, ROUNDS));
-	}
+	pool_sweep(&pool, rounds, measure);
 	node_close(&node, &team);
 	node_free_pool(&pool, memory);
 	team_finish(&team);

@@ -51,6 +51,15 @@ double pool_time(struct pool *pool, void (*move)(const struct pool *pool))
 	return (double)elapsed / (double)pool->count;
 }
 
+void pool_sweep(struct pool *pool, size_t rounds, void (*measure)(struct pool *pool, size_t rounds))
+{
+	for (int writing = 1; writing >= 0; writing--) {
+		pool->writing = writing;
+		for (pool->page_size = PAGE_MIN; pool->page_size <= PAGE_MAX; pool->page_size *= 4)
+			measure(pool, rounds);
+	}
+}
+
 void move_by_single_copy(const struct pool *pool)
 {
 	struct iovec ours[IOV_MAX], theirs[IOV_MAX];

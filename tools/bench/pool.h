@@ -29,6 +29,9 @@ void pool_open(struct pool *pool, struct team *team, char *start, size_t count);
  * stamps. Returns the nanoseconds for each page, in rank 0.
  */
 double pool_time(struct pool *pool, void (*move)(const struct pool *pool));
+/* Runs @measure for writes and then reads, at each size of page. */
+void pool_sweep(struct pool *pool, size_t rounds,
+		void (*measure)(struct pool *pool, size_t rounds));
 
 static inline struct iovec page_of(const struct pool *pool, int rank, size_t index)
 {

@@ -1,5 +1,4 @@
-/* Scattered pages of a local peer's ordinary memory, one access each, beside the bare system call.
- */
+/* Scattered pages of a local peer's ordinary memory, one access each, beside the system call. */
 #include "bench.h"
 
 #define ROUNDS 15
@@ -93,11 +92,7 @@ void bench_scatter(const struct bench_options *options)
 	pool_time(&pool, move_by_single_copy);
 	if (!team.rank)
 		report_begin("scatter", false, columns);
-	for (int writing = 1; writing >= 0; writing--) {
-		pool.writing = writing;
-		for (pool.page_size = PAGE_MIN; pool.page_size <= PAGE_MAX; pool.page_size *= 4)
-			measure(&pool, rounds);
-	}
+	pool_sweep(&pool, rounds, measure);
 	node_close(&node, &team);
 	node_free_pool(&pool, NULL);
 	team_finish(&team);
