@@ -44,6 +44,7 @@ struct weft_efa_device {
 	union ibv_gid gid;
 	uint32_t abilities; /* Of enum weft_efa_ability. */
 	uint32_t part;
+	uint64_t rate; /* Of its port, in bytes a second; or 0. */
 	uint64_t registration_max;
 	uint32_t rdma_max;
 	uint32_t inline_max;

@@ -9,6 +9,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "structs are sent as t
 #define WEFT_EFA_MAGIC UINT32_C(0x74666577) /* "weft" */
 #define WEFT_EFA_VERSION 1
 
+#define WEFT_EFA_RAILS_MAX 16U
 #define WEFT_EFA_INLINE_MAX 8U /* With its head and tag, this fits any device's work request. */
 #define WEFT_EFA_PAYLOAD_MAX 8192U
 #define WEFT_EFA_EAGER_MAX (64U * 1024)

@@ -78,8 +78,7 @@ void *weft_binding_cache_use(struct weft_binding_cache *cache,
 	return weft_cache_use(&cache->entries, key_of(allocation), allocation->generation);
 }
 
-/* A peer cannot map a new GPU allocation while it has a freed one mapped that overlaps it. */
-static void drop_unseen_frees(struct weft_binding_cache *cache)
+void weft_binding_cache_sweep(struct weft_binding_cache *cache)
 {
 	weft_list_each (link, &cache->unwatched) {
 		struct weft_cache_entry *entry = entry_of(link);
@@ -96,8 +95,9 @@ void weft_binding_cache_add(struct weft_binding_cache *cache,
 {
 	struct weft_registration *registration = allocation->registration;
 
+	/* A peer cannot map a new GPU allocation while it maps a freed one that overlaps it. */
 	if (!registration)
-		drop_unseen_frees(cache);
+		weft_binding_cache_sweep(cache);
 	cached->binding = (struct weft_binding){.owner = cache, .revoke = revoke};
 	weft_cache_add(&cache->entries, &cached->entry, key_of(allocation), allocation->generation,
 		       allocation->size);

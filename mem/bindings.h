@@ -24,6 +24,8 @@ void weft_binding_cache_init(struct weft_binding_cache *cache, struct weft_sched
 			     uint64_t count_max, uint64_t bytes_max,
 			     void (*undo)(struct weft_cached_binding *cached));
 void weft_binding_cache_fini(struct weft_binding_cache *cache);
+/* Drops the entries of memory that has been freed without weft's seeing it. */
+void weft_binding_cache_sweep(struct weft_binding_cache *cache);
 
 /* Both start a use, which weft_cache_put() ends. The first returns NULL if there is no entry. */
 void *weft_binding_cache_use(struct weft_binding_cache *cache,

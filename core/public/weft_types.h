@@ -308,6 +308,9 @@ struct weft_peer_info {
 	uint64_t pending_sends;    /**< Our unfinished sends, RMA, atomics and flushes to it. */
 	uint64_t pending_bytes;    /**< Their lengths, added up. */
 	uint64_t pending_receives; /**< Unfinished receives that name it, or are filling from it. */
+	uint32_t rails;            /**< Over EFA: the pairs of devices that join the two; or 0. */
+	uint32_t rails_up;         /**< Those of them that are not known to have failed. */
+	uint64_t line_rate;        /**< What those can carry, in bytes a second; 0 if unknown. */
 };
 
 /** What weft_endpoint_query() tells. */
@@ -331,6 +334,7 @@ struct weft_endpoint_info {
 	uint64_t map_failures; /**< Maps and unmaps that failed. Each was logged. */
 	uint64_t views;        /**< From borrowed receives, and not released yet. */
 	uint64_t view_bytes;   /**< Those in weft's own buffers. They count against the budget. */
+	uint64_t registering_bytes; /**< What its EFA devices have yet to register. */
 };
 
 /**
