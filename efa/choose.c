@@ -1,4 +1,6 @@
 /* Finding the host's EFA devices, and which of them suits an endpoint. */
+#include "efa/choose.h"
+
 #include <glob.h>
 #include <sched.h>
 #include <stdio.h>
@@ -8,7 +10,7 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
-#include "efa/device.h"
+#include "efa/sysfs.h"
 #include "reactor/fork.h"
 
 /* Amazon's PCI vendor id, and the start of every EFA device id. */
@@ -57,25 +59,13 @@ int weft_efa_list_devices(struct ibv_device ***all)
 	return err;
 }
 
-static bool read_attribute(const char *folder, const char *name, char *text, int size)
-{
-	char path[IBV_SYSFS_PATH_MAX + 32];
-
-	snprintf(path, sizeof(path), "%s/device/%s", folder, name);
-	FILE *file = fopen(path, "re");
-	bool found = file && fgets(text, size, file);
-
-	if (file)
-		fclose(file);
-	return found;
-}
-
 /* By sysfs, because opening another maker's device takes milliseconds. */
 static bool is_efa(const char *folder)
 {
 	char alias[sizeof(ALIAS)];
 
-	return read_attribute(folder, "modalias", alias, sizeof(alias)) && !strcmp(alias, ALIAS);
+	return weft_sysfs_read(folder, "device/modalias", alias, sizeof(alias)) &&
+	       !strcmp(alias, ALIAS);
 }
 
 /* rdma-core passes over a device that it cannot use, and says nothing. The kernel still has it. */
@@ -102,7 +92,7 @@ static bool is_near(const struct ibv_device *device, long cpu)
 {
 	char list[1024];
 
-	if (!read_attribute(device->ibdev_path, "local_cpulist", list, sizeof(list)))
+	if (!weft_sysfs_read(device->ibdev_path, "device/local_cpulist", list, sizeof(list)))
 		return false;
 	for (char *at = list;; at++) {
 		long first = strtol(at, &at, 10);
@@ -153,8 +143,8 @@ static size_t add_rotated(struct ibv_device **to, struct ibv_device **from, size
 	return count;
 }
 
-int weft_efa_choose(struct ibv_device **all, const char *wanted,
-		    struct ibv_device *best[WEFT_EFA_DEVICES_MAX])
+static int rank(struct ibv_device **all, const char *wanted,
+		struct ibv_device *best[WEFT_EFA_DEVICES_MAX])
 {
 	struct ibv_device *found[WEFT_EFA_DEVICES_MAX], *groups[2][WEFT_EFA_DEVICES_MAX];
 	size_t count = list_efa(all, found), sizes[2] = {0};
@@ -185,17 +175,36 @@ int weft_efa_choose(struct ibv_device **all, const char *wanted,
 	return (int)count;
 }
 
-void weft_efa_describe_devices(struct ibv_device **all, const struct weft_efa_device *device,
+int weft_efa_choose(struct ibv_device **all, const char *wanted, struct weft_efa_choice *choice)
+{
+	int count = rank(all, wanted, choice->ranked);
+	char others[128];
+
+	if (count < 0)
+		return count;
+	choice->count = (unsigned)count;
+	choice->rails = 1;
+	join_names(all, choice->ranked[0], others, sizeof(others));
+	snprintf(choice->why, sizeof(choice->why), "%s%s", *others ? "also here: " : "", others);
+	return 0;
+}
+
+void weft_efa_describe_devices(const struct weft_efa_choice *choice,
+			       const struct weft_efa_device *const *opened, unsigned count,
 			       char *text, size_t size)
 {
-	char others[512], raw[768];
+	const struct weft_efa_device *device = opened[0];
+	char names[WEFT_EFA_RAILS_MAX * (IBV_SYSFS_NAME_MAX + 2)], raw[sizeof(names) + 256];
+	size_t used = 0;
 
-	join_names(all, device->context->device, others, sizeof(others));
-	snprintf(raw, sizeof(raw), "%s (%#x; send%s%s%s%s)%s%s", weft_efa_device_name(device),
-		 device->part, device->abilities & WEFT_EFA_READS ? ", RDMA read" : "",
+	for (unsigned i = 0; i < count; i++)
+		used += (size_t)snprintf(names + used, sizeof(names) - used, "%s%s", i ? ", " : "",
+					 weft_efa_device_name(opened[i]));
+	snprintf(raw, sizeof(raw), "%s (%#x; send%s%s%s%s)%s%s", names, device->part,
+		 device->abilities & WEFT_EFA_READS ? ", RDMA read" : "",
 		 device->abilities & WEFT_EFA_WRITES ? ", RDMA write" : "",
 		 device->inline_writes ? ", inline write" : "",
-		 device->channel ? "" : "; no completion channel", *others ? "; also here: " : "",
-		 others);
+		 device->channel ? "" : "; no completion channel", *choice->why ? "; " : "",
+		 choice->why);
 	weft_escape(text, size, raw);
 }

@@ -3,17 +3,22 @@
 
 #include <fcntl.h>
 #include <infiniband/efadv.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "efa/sysfs.h"
+#include "reactor/clock.h"
 #include "reactor/fork.h"
 
 #define PORT 1
 /* The firmware's own tries at a receiver that is not ready, before weft backs off. */
 #define RNR_RETRIES 3
+#define FILLERS_AT_ONCE 16U
+#define FLUSH_TIMEOUT (20 * WEFT_MS)
 
 /*
  * Later releases of rdma-core gave these a meaning. Both fields were reserved bytes of the same
@@ -88,9 +93,24 @@ static int query(struct weft_efa_device *device)
 	return 0;
 }
 
+/* The file reads "100 Gb/sec (4X EDR)", or "2.5 Gb/sec". strtod() would heed the locale. */
+static uint64_t read_rate(const struct ibv_device *which)
+{
+	char text[64], *at;
+
+	if (!weft_sysfs_read(which->ibdev_path, "ports/1/rate", text, sizeof(text)))
+		return 0;
+	uint64_t unit = 1000000000, bits = strtoull(text, &at, 10) * unit;
+
+	if (*at == '.')
+		while (*++at >= '0' && *at <= '9')
+			bits += (uint64_t)(*at - '0') * (unit /= 10);
+	return bits / 8;
+}
+
 int weft_efa_device_open(struct weft_efa_device *device, struct ibv_device *which)
 {
-	*device = (struct weft_efa_device){0};
+	*device = (struct weft_efa_device){.rate = read_rate(which)};
 	weft_list_init(&device->ahs);
 	/* On older kernels a fork would otherwise move registered pages away from the device. */
 	if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
@@ -191,22 +211,19 @@ static bool try_qp(struct weft_efa_device *device, uint32_t sends, uint32_t rece
 	if (!device->qp)
 		return false;
 	device->poster = ibv_qp_to_qp_ex(device->qp);
+	device->send_depth = attr.cap.max_send_wr;
 	device->inline_max = inline_max;
 	device->inline_writes = flags;
 	return true;
 }
 
-static int make_qp(struct weft_efa_device *device, uint32_t sends, uint32_t receives, uint32_t qkey)
+static int start_qp(struct weft_efa_device *device, uint32_t qkey)
 {
 	struct ibv_qp_attr init = {.qp_state = IBV_QPS_INIT, .qkey = qkey, .port_num = PORT};
 	struct ibv_qp_attr receiving = {.qp_state = IBV_QPS_RTR};
 	struct ibv_qp_attr sending = {.qp_state = IBV_QPS_RTS, .rnr_retry = RNR_RETRIES};
-	bool wide = device->wide_inline_max > device->inline_max;
 	int code;
 
-	if (!(wide && try_qp(device, sends, receives, true)) &&
-	    !try_qp(device, sends, receives, false))
-		return fail_verb(device, "creating a queue pair", errno);
 	if ((code = ibv_modify_qp(device->qp, &init,
 				  IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY)) ||
 	    (code = ibv_modify_qp(device->qp, &receiving, IBV_QP_STATE)) ||
@@ -215,6 +232,16 @@ static int make_qp(struct weft_efa_device *device, uint32_t sends, uint32_t rece
 					  (device->gives_up ? IBV_QP_RNR_RETRY : 0))))
 		return fail_verb(device, "starting its queue pair", code);
 	return 0;
+}
+
+static int make_qp(struct weft_efa_device *device, uint32_t sends, uint32_t receives, uint32_t qkey)
+{
+	bool wide = device->wide_inline_max > device->inline_max;
+
+	if (!(wide && try_qp(device, sends, receives, true)) &&
+	    !try_qp(device, sends, receives, false))
+		return fail_verb(device, "creating a queue pair", errno);
+	return start_qp(device, qkey);
 }
 
 /*
@@ -257,6 +284,73 @@ int weft_efa_device_start(struct weft_efa_device *device, uint32_t sends, uint32
 		keep_queues_from_children(device);
 	weft_fork_unlock();
 	return err;
+}
+
+/* Empty sends, which a queue pair in the error state flushes. */
+static int post_fillers(struct weft_efa_device *device, uint32_t count)
+{
+	ibv_wr_start(device->poster);
+	device->poster->wr_id = 0;
+	device->poster->wr_flags = IBV_SEND_SIGNALED;
+	for (uint32_t i = 0; i < count; i++) {
+		ibv_wr_send(device->poster);
+		ibv_wr_set_inline_data(device->poster, "", 0);
+	}
+	int code = ibv_wr_complete(device->poster);
+
+	if (code)
+		return fail_verb(device, "flushing its queue pair", code);
+	device->posted += count;
+	device->fillers = count;
+	return 0;
+}
+
+static int await_fillers(struct weft_efa_device *device, uint64_t deadline)
+{
+	while (device->fillers) {
+		if (!ibv_start_poll(device->cq, &(struct ibv_poll_cq_attr){0})) {
+			ibv_end_poll(device->cq);
+			device->fillers--;
+		} else if (weft_clock_now() < deadline) {
+			sched_yield();
+		} else {
+			return fail_verb(device, "flushing its queue pair", ETIMEDOUT);
+		}
+	}
+	return 0;
+}
+
+/*
+ * Requests carry a phase bit, which flips with each lap of the send queue. RESET takes rdma-core
+ * back to the queue's start but leaves its phase, so an odd lap has to be completed first.
+ */
+static int finish_odd_lap(struct weft_efa_device *device)
+{
+	uint64_t deadline = weft_clock_now() + FLUSH_TIMEOUT;
+	int err = await_fillers(device, deadline);
+
+	while (!err && device->posted & device->send_depth) {
+		uint32_t left = device->send_depth - device->posted % device->send_depth;
+
+		if (!(err = post_fillers(device, weft_min(left, FILLERS_AT_ONCE))))
+			err = await_fillers(device, deadline);
+	}
+	return err;
+}
+
+int weft_efa_device_restart(struct weft_efa_device *device, uint32_t qkey)
+{
+	struct ibv_qp_attr reset = {.qp_state = IBV_QPS_RESET};
+	int err = finish_odd_lap(device);
+
+	if (err)
+		return err;
+	int code = ibv_modify_qp(device->qp, &reset, IBV_QP_STATE);
+
+	if (code)
+		return fail_verb(device, "resetting its queue pair", code);
+	device->posted = 0;
+	return start_qp(device, qkey);
 }
 
 /* Destroys both: rdma-core would give a leftover completion to the QP number's next owner. */

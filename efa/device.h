@@ -7,8 +7,6 @@
 #include "core/base/list.h"
 #include "efa/wire.h"
 
-#define WEFT_EFA_DEVICES_MAX 64
-
 /* A completion's vendor_err. The verbs status differs between releases of rdma-core. */
 enum weft_efa_status {
 	WEFT_EFA_OK = 0,
@@ -32,6 +30,10 @@ enum weft_efa_status {
 
 struct weft_efa_device {
 	struct ibv_qp_ex *poster;
+	/* The caller adds each request that ibv_wr_complete() has taken, for a restart's sake. */
+	uint32_t posted;
+	uint32_t send_depth; /* A power of two. */
+	uint32_t fillers;    /* A restart's own requests that have not completed. */
 	struct ibv_qp *qp;
 	struct ibv_cq_ex *cq;
 	struct ibv_comp_channel *channel; /* NULL if the device has none. */
@@ -63,22 +65,17 @@ struct weft_efa_ah {
 	unsigned users;
 };
 
-/* efa/choose.c */
-
-/* Gives NULL if there are none; or else a list for ibv_free_device_list(). */
-int weft_efa_list_devices(struct ibv_device ***all);
-/* Fills @best with the EFA devices of @all that @wanted allows, best first. Returns how many. */
-int weft_efa_choose(struct ibv_device **all, const char *wanted,
-		    struct ibv_device *best[WEFT_EFA_DEVICES_MAX]);
-/* Names the device and what it can do, and the host's others. */
-void weft_efa_describe_devices(struct ibv_device **all, const struct weft_efa_device *device,
-			       char *text, size_t size);
-
 /* efa/device.c. After a failure of either step, weft_efa_device_close() tidies up. */
 
 int weft_efa_device_open(struct weft_efa_device *device, struct ibv_device *which);
 int weft_efa_device_start(struct weft_efa_device *device, uint32_t sends, uint32_t receives,
 			  uint32_t qkey);
+/*
+ * Takes a queue pair that is in the error state back to RTS, with the same number and no receives.
+ * Every request and receive must have completed and been polled, and device->posted must be right.
+ * After a failure it may be called again.
+ */
+int weft_efa_device_restart(struct weft_efa_device *device, uint32_t qkey);
 /* From here on the device touches no memory on behalf of this endpoint. */
 void weft_efa_device_stop(struct weft_efa_device *device);
 void weft_efa_device_close(struct weft_efa_device *device);

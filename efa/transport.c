@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "efa/choose.h"
 #include "efa/efa.h"
 #include "efa/protocols.h"
 
@@ -106,24 +107,25 @@ static int open_on(struct weft_efa *efa, struct weft_endpoint *endpoint, struct 
 static int open_on_one_of(struct ibv_device **all, struct weft_endpoint *endpoint,
 			  struct weft_transport **transport)
 {
-	struct ibv_device *best[WEFT_EFA_DEVICES_MAX];
-	int count = weft_efa_choose(all, endpoint->settings.efa_device, best);
+	struct weft_efa_choice choice;
+	int err = weft_efa_choose(all, endpoint->settings.efa_device, &choice);
 
-	if (count < 0)
-		return count;
+	if (err)
+		return err;
 	struct weft_efa *efa = malloc(sizeof(*efa));
 
 	if (!efa)
 		return weft_fail_memory();
-	int err = open_on(efa, endpoint, best[0]);
-
-	for (int i = 1; err && i < count; i++)
-		err = open_on(efa, endpoint, best[i]);
+	err = open_on(efa, endpoint, choice.ranked[0]);
+	for (unsigned i = 1; err && i < choice.count; i++)
+		err = open_on(efa, endpoint, choice.ranked[i]);
 	if (err) {
 		free(efa);
 		return err;
 	}
-	weft_efa_describe_devices(all, &efa->device, endpoint->details[WEFT_TRANSPORT_EFA],
+	const struct weft_efa_device *opened = &efa->device;
+
+	weft_efa_describe_devices(&choice, &opened, 1, endpoint->details[WEFT_TRANSPORT_EFA],
 				  sizeof(endpoint->details[WEFT_TRANSPORT_EFA]));
 	*transport = &efa->transport;
 	return 0;

@@ -2,6 +2,8 @@
 
 #include <infiniband/efadv.h>
 
+#include "efa/choose.h"
+
 #define DEPTH 32
 #define QUEUE_MAX 1024
 
@@ -241,6 +243,12 @@ int weft_efa_device_start(struct weft_efa_device *device, uint32_t sends, uint32
 	return 0;
 }
 
+int weft_efa_device_restart(struct weft_efa_device *device, uint32_t qkey)
+{
+	(void)device, (void)qkey;
+	return 0;
+}
+
 void weft_efa_device_stop(struct weft_efa_device *device)
 {
 	(void)device;
@@ -252,18 +260,18 @@ void weft_efa_device_close(struct weft_efa_device *device)
 	(void)device;
 }
 
-int weft_efa_choose(struct ibv_device **all, const char *wanted,
-		    struct ibv_device *best[WEFT_EFA_DEVICES_MAX])
+int weft_efa_choose(struct ibv_device **all, const char *wanted, struct weft_efa_choice *choice)
 {
 	(void)all, (void)wanted;
-	best[0] = &me.device;
-	return 1;
+	*choice = (struct weft_efa_choice){{&me.device}, .count = 1, .rails = 1};
+	return 0;
 }
 
-void weft_efa_describe_devices(struct ibv_device **all, const struct weft_efa_device *device,
+void weft_efa_describe_devices(const struct weft_efa_choice *choice,
+			       const struct weft_efa_device *const *opened, unsigned count,
 			       char *text, size_t size)
 {
-	(void)all, (void)device;
+	(void)choice, (void)opened, (void)count;
 	snprintf(text, size, "a stand-in");
 }
 
