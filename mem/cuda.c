@@ -2,14 +2,12 @@
 #include "mem/cuda.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "reactor/fork.h"
-
-#define LIBRARY "libcuda.so.1"
-#define QUOTE(name) #name
 
 _Static_assert(sizeof(CUipcMemHandle) == sizeof(((struct weft_mem_handle *)0)->ipc), "it fits");
 
@@ -23,6 +21,14 @@ static _Atomic(CUcontext) contexts[WEFT_GPUS_MAX];
 static _Atomic int last_gpu = -1;
 static _Thread_local CUstreamCaptureMode callers_mode;
 
+const char *weft_cuda_error_name(CUresult result)
+{
+	const char *name = NULL;
+
+	weft_cuda.cuGetErrorName(result, &name);
+	return name ? name : "an unknown error";
+}
+
 int weft_cuda_check(CUresult result, const char *call)
 {
 	const char *name = NULL;
@@ -34,25 +40,38 @@ int weft_cuda_check(CUresult result, const char *call)
 		    : weft_fail(-EIO, "%s: CUDA error %d", call, (int)result);
 }
 
+/* The fork lock is not held over the driver's call, since its fork handlers take its own locks. */
+int weft_cuda_keep_fd(int fd)
+{
+	fcntl(fd, F_SETFD, FD_CLOEXEC);
+	return WEFT_FD_OPEN(fd) < 0 ? weft_fail_memory() : fd;
+}
+
+bool weft_cuda_find(void *library, const char *symbol, void *call)
+{
+	void *address = dlsym(library, symbol);
+
+	memcpy(call, &address, sizeof(address));
+	return address;
+}
+
 static int load_calls(void)
 {
-#define ROW(name) {QUOTE(name), offsetof(struct weft_cuda_driver, name)},
+#define ROW(name) {WEFT_CUDA_QUOTE(name), &weft_cuda.name},
 	static const struct {
 		const char *symbol;
-		size_t offset;
-	} calls[] = {WEFT_CUDA_CALLS(ROW)};
+		void *field;
+	} calls[] = {WEFT_CUDA_CALLS(ROW)}, newer[] = {WEFT_CUDA_NEWER_CALLS(ROW)};
 #undef ROW
-	void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
+	void *library = dlopen(WEFT_CUDA_LIBRARY, RTLD_NOW | RTLD_LOCAL);
 
 	if (!library)
 		return weft_fail(-ENODEV, "%s", dlerror());
-	for (size_t i = 0; i < WEFT_COUNT(calls); i++) {
-		void *call = dlsym(library, calls[i].symbol);
-
-		if (!call)
-			return weft_fail(-ENODEV, LIBRARY " lacks %s", calls[i].symbol);
-		memcpy((char *)&weft_cuda + calls[i].offset, &call, sizeof(call));
-	}
+	for (size_t i = 0; i < WEFT_COUNT(calls); i++)
+		if (!weft_cuda_find(library, calls[i].symbol, calls[i].field))
+			return weft_fail(-ENODEV, WEFT_CUDA_LIBRARY " lacks %s", calls[i].symbol);
+	for (size_t i = 0; i < WEFT_COUNT(newer); i++)
+		weft_cuda_find(library, newer[i].symbol, newer[i].field);
 	return WEFT_CUDA(cuInit, 0);
 }
 
@@ -61,6 +80,16 @@ static void load(void)
 	loaded_in = weft_fork_generation();
 	if (load_calls())
 		snprintf(refusal, sizeof(refusal), "%s", weft_error_text());
+}
+
+int weft_cuda_load(void)
+{
+	pthread_once(&once, load);
+	if (refusal[0])
+		return weft_fail(-ENODEV, "there is no CUDA driver: %s", refusal);
+	if (loaded_in != weft_fork_generation())
+		return weft_fail(-ENODEV, "CUDA was in use before this process was forked");
+	return 0;
 }
 
 int weft_cuda_enter(int gpu)
@@ -103,16 +132,10 @@ static int cuda_locate(const void *start, size_t length, struct weft_allocation 
 	CUdeviceptr base = 0;
 	size_t size = 0;
 	void *answers[] = {&type, &gpu, &id, &base, &size};
+	int err = weft_cuda_load();
 
-	pthread_once(&once, load);
-	if (refusal[0])
-		return weft_fail(-ENODEV, "there is no CUDA driver: %s", refusal);
-	if (loaded_in != weft_fork_generation())
-		return weft_fail(-ENODEV, "CUDA was in use before this process was forked");
-	int err = WEFT_CUDA(cuPointerGetAttributes, WEFT_COUNT(asked), asked, answers,
-			    (uintptr_t)start);
-
-	if (err)
+	if (err || (err = WEFT_CUDA(cuPointerGetAttributes, WEFT_COUNT(asked), asked, answers,
+				    (uintptr_t)start)))
 		return err;
 	if (type != CU_MEMORYTYPE_DEVICE)
 		return weft_fail(-EINVAL, "%p is not CUDA device memory", start);

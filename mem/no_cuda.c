@@ -1,10 +1,46 @@
 /* In place of the CUDA files, in a build without them: every GPU buffer is refused. */
+#include "mem/gpudirect.h"
 #include "mem/kind.h"
 
-static int refuse(const void *start, size_t length, struct weft_allocation *found)
+static int refuse(void)
 {
-	(void)start, (void)length, (void)found;
 	return weft_fail(-ENODEV, "this weft was built without CUDA");
 }
 
-const struct weft_memory_kind weft_cuda_kind = {.locate = refuse};
+static int locate(const void *start, size_t length, struct weft_allocation *found)
+{
+	(void)start, (void)length, (void)found;
+	return refuse();
+}
+
+const struct weft_memory_kind weft_cuda_kind = {.locate = locate};
+
+int weft_gpu_current(void)
+{
+	refuse();
+	return -1;
+}
+
+int weft_gpu_pci_address(int gpu, char address[WEFT_PCI_ADDRESS_SIZE])
+{
+	(void)gpu;
+	address[0] = '\0';
+	return refuse();
+}
+
+int weft_gpu_open_dmabuf(int gpu, const void *start, size_t length)
+{
+	(void)gpu, (void)start, (void)length;
+	return refuse();
+}
+
+void weft_gpu_make_copies_synchronous(int gpu, const void *start)
+{
+	(void)gpu, (void)start;
+}
+
+bool weft_gpu_needs_flush(int gpu)
+{
+	(void)gpu;
+	return false;
+}

@@ -12,8 +12,17 @@ gpu_support = static_library(
   'gpu-support',
   'gpu.c',
   'load.c',
-  dependencies: [support.partial_dependency(includes: true), cmocka, weft_dep, cuda],
+  dependencies: [support.partial_dependency(includes: true), cmocka, cuda],
+  include_directories: public_includes,
 )
+
+gpudirect = executable(
+  'cuda-gpudirect',
+  'gpudirect.c',
+  link_with: gpu_support,
+  dependencies: [support, internals, cuda],
+)
+test('cuda-gpudirect', gpudirect, env: on_standin, depends: standin, suite: 'cuda')
 
 # To keep the run short, each profile takes one back end. real.sh runs the same on a real driver.
 gpu_profiles = {'shm': 'io_uring', 'shm-sar': 'epoll', 'tcp': 'epoll'}

@@ -1,4 +1,4 @@
-/* Devices, contexts, graph capture, what every call checks, and the controls. */
+/* Contexts, graph capture, what every call checks, and the controls. */
 #include <stdio.h>
 
 #include "driver.h"
@@ -14,7 +14,7 @@ static enum {
 	READY,
 	FORKED
 } state;
-static struct CUctx_st contexts[DEVICES];
+static struct CUctx_st contexts[DEVICES_MAX];
 static int faults[STANDIN_FAULTS];
 static bool capturing, capture_spoilt;
 static _Thread_local CUcontext stack[STACK_MAX];
@@ -46,14 +46,11 @@ int device_of(CUcontext context)
 	return (int)(context - contexts);
 }
 
-bool are_peers(int one, int other)
-{
-	return one != other && one != STANDIN_LONE_DEVICE && other != STANDIN_LONE_DEVICE;
-}
-
 CUresult enter(unsigned needs, enum standin_fault fault, const char *call)
 {
 	pthread_mutex_lock(&lock);
+	if (state != READY && (needs & MAY_PROBE))
+		return CUDA_ERROR_NOT_INITIALIZED;
 	if (state != READY)
 		return misuse_in(call, CUDA_ERROR_NOT_INITIALIZED, "before cuInit, or after fork");
 	if (in_callback)
@@ -101,7 +98,8 @@ CUresult cuInit(unsigned Flags)
 	if (visible && !visible[0])
 		return CUDA_ERROR_NO_DEVICE;
 	take_lock();
-	if (state == FRESH && memory_init() && !pthread_atfork(take_lock, drop_lock, in_child))
+	if (state == FRESH && devices_init() && memory_init() &&
+	    !pthread_atfork(take_lock, drop_lock, in_child))
 		state = READY;
 	CUresult result = state == READY ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
 
@@ -123,6 +121,8 @@ CUresult cuGetErrorName(CUresult error, const char **pStr)
 		NAME(CUDA_ERROR_INVALID_VALUE);
 		NAME(CUDA_ERROR_NO_DEVICE);
 		NAME(CUDA_ERROR_NOT_INITIALIZED);
+		NAME(CUDA_ERROR_NOT_SUPPORTED);
+		NAME(CUDA_ERROR_OPERATING_SYSTEM);
 		NAME(CUDA_ERROR_OUT_OF_MEMORY);
 		NAME(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
 		NAME(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
@@ -130,39 +130,6 @@ CUresult cuGetErrorName(CUresult error, const char **pStr)
 		*pStr = NULL;
 		return CUDA_ERROR_INVALID_VALUE;
 	}
-}
-
-static bool exists(CUdevice device)
-{
-	return device >= 0 && device < DEVICES;
-}
-
-CUresult cuDeviceGetCount(int *count)
-{
-	ENTER(0, STANDIN_NO_FAULT);
-	*count = DEVICES;
-	return CUDA_SUCCESS;
-}
-
-CUresult cuDeviceGet(CUdevice *device, int ordinal)
-{
-	ENTER(0, STANDIN_NO_FAULT);
-	*device = ordinal;
-	return exists(ordinal) ? CUDA_SUCCESS : misuse(CUDA_ERROR_INVALID_DEVICE, "no such device");
-}
-
-CUresult cuDeviceGetName(char *name, int len, CUdevice dev)
-{
-	ENTER(0, STANDIN_NO_FAULT);
-	snprintf(name, (size_t)len, "stand-in %d (not a GPU)", dev);
-	return CUDA_SUCCESS;
-}
-
-CUresult cuDeviceCanAccessPeer(int *canAccessPeer, CUdevice dev, CUdevice peerDev)
-{
-	ENTER(0, STANDIN_NO_FAULT);
-	*canAccessPeer = are_peers(dev, peerDev);
-	return CUDA_SUCCESS;
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev)
@@ -186,7 +153,7 @@ CUresult cuDevicePrimaryCtxGetState(CUdevice dev, unsigned *flags, int *active)
 CUresult cuCtxPushCurrent(CUcontext ctx)
 {
 	ENTER(0, STANDIN_NO_FAULT);
-	if (ctx < contexts || ctx >= contexts + DEVICES || !ctx->retained || depth == STACK_MAX)
+	if (ctx < contexts || ctx >= contexts + DEVICES_MAX || !ctx->retained || depth == STACK_MAX)
 		return misuse(CUDA_ERROR_INVALID_CONTEXT, "a bad context, or too many");
 	stack[depth++] = ctx;
 	return CUDA_SUCCESS;
@@ -201,8 +168,17 @@ CUresult cuCtxPopCurrent(CUcontext *pctx)
 
 CUresult cuCtxGetCurrent(CUcontext *pctx)
 {
-	ENTER(0, STANDIN_NO_FAULT);
+	ENTER(MAY_PROBE, STANDIN_NO_FAULT);
 	*pctx = current();
+	return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice(CUdevice *device)
+{
+	ENTER(MAY_PROBE, STANDIN_NO_FAULT);
+	if (!current())
+		return CUDA_ERROR_INVALID_CONTEXT;
+	*device = device_of(current());
 	return CUDA_SUCCESS;
 }
 
@@ -250,5 +226,4 @@ static void set_fault(enum standin_fault fault, int times)
 	drop_lock();
 }
 
-__attribute__((visibility("default")))
-const struct standin_controls standin_controls = {read_counts, set_fault, allow_copies};
+EXPORTED const struct standin_controls standin_controls = {read_counts, set_fault, allow_copies};

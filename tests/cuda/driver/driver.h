@@ -19,7 +19,8 @@
 
 #include "standin.h"
 
-#define DEVICES 3
+#define DEVICES_MAX 16
+#define EXPORTED __attribute__((visibility("default")))
 
 struct CUctx_st {
 	int retained;
@@ -35,6 +36,7 @@ enum need {
 	NEEDS_CONTEXT = 1 << 0,
 	NEEDS_HEALTH = 1 << 1,     /* Of the current context. */
 	NEEDS_NO_CAPTURE = 1 << 2, /* It spoils a graph capture, unless the thread is relaxed. */
+	MAY_PROBE = 1 << 3,        /* It is how a library asks whether CUDA is in use. */
 	USUAL = NEEDS_CONTEXT | NEEDS_HEALTH,
 	UNSAFE = USUAL | NEEDS_NO_CAPTURE
 };
@@ -54,7 +56,14 @@ CUresult misuse_in(const char *call, CUresult result, const char *what);
 bool strikes(enum standin_fault fault);
 CUcontext current(void);
 int device_of(CUcontext context);
+
+/* device.c */
+
+bool devices_init(void);
+bool exists(CUdevice device);
 bool are_peers(int one, int other);
+int compute_major(void);
+bool has_dmabuf(void);
 
 /* memory.c */
 

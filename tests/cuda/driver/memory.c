@@ -10,7 +10,7 @@
 #include "driver.h"
 
 #define RANGE_SIZE ((size_t)8 << 30)
-#define ALIGNMENT 512
+#define SKEW 512
 #define FRONT ((size_t)64 << 10) /* The largest page. */
 #define FRESH_BYTE 0xd5
 
@@ -27,11 +27,11 @@ _Static_assert(sizeof(struct origin) <= sizeof(CUipcMemHandle), "it fits");
 struct block {
 	struct block *next; /* By address. */
 	CUdeviceptr address;
-	char *map;
+	char *map, *bytes;
 	CUcontext context;
 	uint64_t id;
 	struct origin origin;
-	bool managed;
+	bool managed, synchronous;
 	int opens; /* Above 0 for an import. */
 };
 
@@ -41,6 +41,13 @@ struct pin {
 	size_t size;
 };
 
+/* The bytes of a freed allocation. */
+struct remains {
+	struct remains *next;
+	off_t offset, size;
+};
+
+static struct remains *remains;
 static CUdeviceptr range_start;
 static int file;
 static uint64_t file_size, last_id;
@@ -50,6 +57,33 @@ static struct pin *pins;
 static size_t round_up(size_t size, size_t unit)
 {
 	return (size + unit - 1) / unit * unit;
+}
+
+static size_t page_size(void)
+{
+	return (size_t)getpagesize();
+}
+
+/* As on a real GPU, a small allocation need not start a page. Here no other shares its pages. */
+static size_t skew_of(size_t size)
+{
+	return size < FRONT ? SKEW : 0;
+}
+
+/* In the file. */
+static size_t extent_of(size_t size)
+{
+	return FRONT + round_up(skew_of(size) + size, FRONT);
+}
+
+static CUdeviceptr first_page(const struct block *block)
+{
+	return block->address - skew_of(block->origin.size);
+}
+
+static CUdeviceptr end_of_pages(const struct block *block)
+{
+	return round_up(block->address + block->origin.size, page_size());
 }
 
 bool memory_init(void)
@@ -86,24 +120,26 @@ char *backing_of(CUdeviceptr address, size_t size)
 		misuse(CUDA_SUCCESS, "an import is used outside the context that opened it");
 		return NULL;
 	}
-	return block->map + FRONT + (address - block->address);
+	return block->bytes + (address - block->address);
 }
 
 static struct block *add_block(int fd, struct origin origin)
 {
 	struct block **place = &blocks;
 	CUdeviceptr address = range_start;
+	size_t skew = skew_of(origin.size);
 
-	for (; *place && (*place)->address - address < origin.size; place = &(*place)->next)
-		address = (*place)->address + round_up((*place)->origin.size, ALIGNMENT);
-	if (origin.size > range_start + RANGE_SIZE - address)
+	for (; *place && first_page(*place) - address < skew + origin.size; place = &(*place)->next)
+		address = end_of_pages(*place);
+	if (skew + origin.size > range_start + RANGE_SIZE - address)
 		return NULL;
-	char *map = mmap(NULL, FRONT + origin.size, PROT_READ | PROT_WRITE, MAP_SHARED, fd,
+	char *map = mmap(NULL, extent_of(origin.size), PROT_READ | PROT_WRITE, MAP_SHARED, fd,
 			 (off_t)origin.offset);
 	struct block *block = map == MAP_FAILED ? NULL : malloc(sizeof(*block));
 
 	if (block) {
-		*block = (struct block){*place, address, map, current(), ++last_id, origin};
+		*block = (struct block){*place,    address + skew, map,   map + FRONT + skew,
+					current(), ++last_id,      origin};
 		*place = block;
 	}
 	return block;
@@ -116,7 +152,7 @@ static void remove_block(struct block *block)
 	while (*place != block)
 		place = &(*place)->next;
 	*place = block->next;
-	munmap(block->map, FRONT + block->origin.size);
+	munmap(block->map, extent_of(block->origin.size));
 	free(block);
 }
 
@@ -127,14 +163,14 @@ static CUresult allocate(CUdeviceptr *address, size_t size, bool managed)
 
 	if (!size)
 		return misuse(CUDA_ERROR_INVALID_VALUE, "no bytes");
-	file_size += FRONT + round_up(size, FRONT);
+	file_size += extent_of(size);
 	if (ftruncate(file, (off_t)file_size) || !(block = add_block(file, origin)))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	block->managed = managed;
 	block->origin.id = block->id;
 	block->origin.address = *address = block->address;
 	memcpy(block->map, &block->id, sizeof(block->id));
-	memset(block->map + FRONT, FRESH_BYTE, size);
+	memset(block->bytes, FRESH_BYTE, size);
 	return CUDA_SUCCESS;
 }
 
@@ -152,6 +188,27 @@ CUresult cuMemAllocManaged(CUdeviceptr *dptr, size_t bytesize, unsigned flags)
 	return allocate(dptr, bytesize, true);
 }
 
+static void punch(off_t offset, off_t size)
+{
+	fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size);
+}
+
+/* A NIC's descriptor holds a lock on the bytes that it keeps alive. */
+static void release_remains(void)
+{
+	for (struct remains **place = &remains, *one; (one = *place);) {
+		struct flock held = {.l_type = F_WRLCK, .l_start = one->offset, .l_len = one->size};
+
+		if (!fcntl(file, F_OFD_GETLK, &held) && held.l_type != F_UNLCK) {
+			place = &one->next;
+			continue;
+		}
+		punch(one->offset, one->size);
+		*place = one->next;
+		free(one);
+	}
+}
+
 /* Importers keep their mappings, and read zeros. */
 CUresult cuMemFree(CUdeviceptr dptr)
 {
@@ -161,8 +218,15 @@ CUresult cuMemFree(CUdeviceptr dptr)
 
 	if (!block || block->address != dptr || block->opens)
 		return misuse(CUDA_ERROR_INVALID_VALUE, "not the start of an allocation");
-	fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)block->origin.offset,
-		  (off_t)(FRONT + round_up(block->origin.size, FRONT)));
+	struct remains *left = malloc(sizeof(*left));
+
+	if (!left)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	*left = (struct remains){remains, (off_t)block->origin.offset,
+				 (off_t)extent_of(block->origin.size)};
+	remains = left;
+	punch(left->offset, FRONT);
+	release_remains();
 	remove_block(block);
 	return CUDA_SUCCESS;
 }
@@ -199,6 +263,83 @@ CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute *att
 		}
 	}
 	return CUDA_SUCCESS;
+}
+
+CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute, CUdeviceptr ptr)
+{
+	ENTER(USUAL, STANDIN_NO_FAULT);
+	struct block *block = block_at(ptr);
+
+	if (!block || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
+		return misuse(CUDA_ERROR_INVALID_VALUE, "no allocation, or a bad attribute");
+	counts.synchronous += *(const unsigned *)value && !block->synchronous;
+	block->synchronous = *(const unsigned *)value;
+	return CUDA_SUCCESS;
+}
+
+/* The allocation whose pages hold the range. */
+static const struct block *block_around(CUdeviceptr address, size_t size)
+{
+	const struct block *block = blocks;
+
+	while (block && end_of_pages(block) <= address)
+		block = block->next;
+	return block && address >= first_page(block) && size <= end_of_pages(block) - address
+		       ? block
+		       : NULL;
+}
+
+static int open_for_nic(const struct block *block, CUdeviceptr address, size_t size)
+{
+	off_t position = (off_t)(block->origin.offset + FRONT + (address - first_page(block)));
+	struct flock held = {.l_type = F_RDLCK, .l_start = position, .l_len = (off_t)size};
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", file);
+	int fd = open(path, O_RDWR | O_CLOEXEC);
+
+	if (fd >= 0 && (fcntl(fd, F_OFD_SETLK, &held) || lseek(fd, position, SEEK_SET) < 0)) {
+		close(fd);
+		return -1;
+	}
+	return fd;
+}
+
+/* Which platforms take the flag for PCIe is not documented. Here Blackwell does. */
+CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr dptr, size_t size,
+				       CUmemRangeHandleType handleType, unsigned long long flags)
+{
+	ENTER(USUAL, STANDIN_DMABUF_EXPORT);
+	const struct block *block = block_around(dptr, size);
+
+	if (!has_dmabuf())
+		return misuse(CUDA_ERROR_NOT_SUPPORTED, "the device has no dmabuf");
+	if (handleType != CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD || flags > 1)
+		return misuse(CUDA_ERROR_INVALID_VALUE, "a bad type or flag");
+	if (!size || dptr % page_size() || size % page_size())
+		return misuse(CUDA_ERROR_INVALID_VALUE, "not whole host pages");
+	if (!block)
+		return misuse(CUDA_ERROR_INVALID_VALUE, "not all of it is allocated");
+	if (flags && compute_major() < 10)
+		return CUDA_ERROR_NOT_SUPPORTED;
+	if (block->managed || block->opens)
+		return CUDA_ERROR_INVALID_VALUE;
+	if ((*(int *)handle = open_for_nic(block, dptr, size)) < 0)
+		return CUDA_ERROR_OPERATING_SYSTEM;
+	counts.dmabufs++;
+	return CUDA_SUCCESS;
+}
+
+EXPORTED int standin_peer_memory(const void *start, size_t length)
+{
+	pthread_mutex_lock(&lock);
+	const struct block *block = block_around((uintptr_t)start, length);
+	int fd = block && length && !block->managed && !block->opens
+			 ? open_for_nic(block, (uintptr_t)start, length)
+			 : -1;
+
+	pthread_mutex_unlock(&lock);
+	return fd;
 }
 
 CUresult cuIpcGetMemHandle(CUipcMemHandle *pHandle, CUdeviceptr dptr)
@@ -281,7 +422,7 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr dptr)
 
 	if (!block || block->address != dptr || !block->opens || block->context != current())
 		return misuse(CUDA_ERROR_INVALID_VALUE, "not an import of the current context");
-	if (block->opens == 1 && is_being_copied(block->map + FRONT, block->origin.size))
+	if (block->opens == 1 && is_being_copied(block->bytes, block->origin.size))
 		return misuse(CUDA_ERROR_INVALID_VALUE, "a copy still uses it");
 	counts.closes++;
 	if (!--block->opens) {

@@ -2,6 +2,7 @@
 standin = shared_library(
   'cuda',
   'context.c',
+  'device.c',
   'memory.c',
   'stream.c',
   dependencies: [cuda, threads],

@@ -1,9 +1,17 @@
-/* What tests can do to the stand-in driver. They find it by dlsym(), and a real one lacks it. */
+/*
+ * What tests can do to the stand-in driver. They find it by dlsym(), and a real one lacks it.
+ *
+ * STANDIN_PCI lists the GPUs' PCI addresses, with commas; they all reach each other's memory.
+ * STANDIN_COMPUTE is their major compute capability. STANDIN_DMABUF=0 takes dmabuf away.
+ */
 #ifndef TESTS_CUDA_STANDIN_H
 #define TESTS_CUDA_STANDIN_H
 
+#include <stddef.h>
+
 #define STANDIN_SYMBOL "standin_controls"
-/* Devices 0 and 1 reach each other's memory. This one reaches only its own. */
+/* Without STANDIN_PCI there are three. 0 and 1 reach each other's memory. This one reaches only its
+ * own. */
 #define STANDIN_LONE_DEVICE 2
 #define STANDIN_ALWAYS (-1)
 
@@ -20,6 +28,7 @@ enum standin_fault {
 	STANDIN_EVENT_RECORD,
 	STANDIN_EVENT_QUERY, /* Or waiting for one. The stream goes on. */
 	STANDIN_DEVICE,      /* A copy faults as it runs, and its context is lost for good. */
+	STANDIN_DMABUF_EXPORT,
 	STANDIN_FAULTS
 };
 
@@ -30,6 +39,9 @@ struct standin_counts {
 	long pending; /* Copies that are queued or running. */
 	/* So far. */
 	long exports, opens, closes, copies, callbacks;
+	long dmabufs;
+	long synchronous;     /* Allocations that were given SYNC_MEMOPS. */
+	long host_bytes;      /* Copied between host and device, by any call. */
 	long blocking_copies; /* Asynchronous ones on pageable memory. */
 	long misuses;         /* Calls that no correct program makes. Each is printed. */
 };
@@ -41,5 +53,11 @@ struct standin_controls {
 	/* Only this many more copies run, besides those that somebody blocks on. */
 	void (*allow)(int copies);
 };
+
+/*
+ * For a simulated NIC. Like a dmabuf of the stand-in's, the descriptor is of a regular file, is
+ * positioned at the first byte, and keeps the bytes alive. -1 if this is not device memory.
+ */
+int standin_peer_memory(const void *start, size_t length);
 
 #endif

@@ -310,6 +310,7 @@ static CUresult copy_on(CUstream stream, char *to, const char *from, size_t size
 	if (is_device_address(host) || overlap(to, size, from, size))
 		return misuse(CUDA_ERROR_INVALID_VALUE,
 			      "its host side is on a device, or overlaps");
+	counts.host_bytes += host ? (long)size : 0;
 	if (stream && (!host || is_pinned(host, size)))
 		return submit(stream, (struct work){.to = to, .from = from, .size = size});
 	counts.blocking_copies += stream != NULL;
