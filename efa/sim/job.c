@@ -87,6 +87,23 @@ bool prepare_environment(const struct membership *membership, const uint64_t *me
 	       !setenv(NETWORK_VARIABLE, membership->folder, 1);
 }
 
+bool export_gpus(const struct instance *instance)
+{
+	char addresses[GPUS * sizeof("0000:00:00.0")], capability[16];
+	size_t used = 0;
+
+	if (!instance->groups)
+		return true;
+	for (uint32_t gpu = 0; gpu < GPUS; gpu++) {
+		struct pci_place place = place_of_gpu(instance, gpu);
+
+		used += (size_t)snprintf(addresses + used, sizeof(addresses) - used, "%s%s",
+					 gpu ? "," : "", place.address);
+	}
+	snprintf(capability, sizeof(capability), "%u", instance->compute_capability);
+	return !setenv("STANDIN_PCI", addresses, 1) && !setenv("STANDIN_COMPUTE", capability, 1);
+}
+
 static _Noreturn void become_job(char **command, const sigset_t *mask, pid_t launcher)
 {
 	int cause;

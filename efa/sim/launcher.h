@@ -24,6 +24,8 @@ void leave_network(struct membership *membership);
 
 /* job.c */
 bool prepare_environment(const struct membership *membership, const uint64_t *memlock);
+/* Tells the stand-in CUDA driver of the tests which GPUs the layout has. */
+bool export_gpus(const struct instance *instance);
 /* Returns the launcher's exit status. */
 int run_job(char **command, const struct membership *membership);
 

@@ -25,6 +25,7 @@ enum {
 struct plan {
 	const char *network;
 	struct machine machine;
+	size_t numa_count, cpus_count; /* as many as were given */
 	uint64_t memlock;
 	bool has_memlock, prints_counts;
 	struct request cuts[OPTIONS_MAX];
@@ -46,10 +47,12 @@ static const char usage[] =
 	"Each of the rest is also a variable, as --max-rdma is EFASIM_MAX_RDMA.\n"
 	"\n"
 	"  --host N             the host that COMMAND is on\n"
+	"  --layout NAME        the devices and GPUs of p4d, p5, p5en or p6\n"
 	"  --profile NAME       send, read or full\n"
 	"  --without LIST       channel, sgid, rnr-retry, unsolicited, wide-wqe, wide-id\n"
 	"  --part-id N          0xefa0 to 0xefa4\n"
-	"  --max-LIMIT N        sq, rq, cqe, message, rdma, qp, cq, pd, ah, mr, mr-size\n"
+	"  --max-LIMIT N        sq, rq, cqe, message, rdma, qp, cq, pd, ah, mr, mr-size,\n"
+	"                       mr-pages, pages, contexts\n"
 	"  --reuse-qpn 1        reuse QP numbers at once\n"
 	"  --seed N             for every random choice\n"
 	"  --reorder N          shuffle within a window of N; 0 keeps order\n"
@@ -80,27 +83,29 @@ static void list_options(struct option *options)
 							  OPTION_FIRST_SETTING + (int)i};
 }
 
-static bool take_numa_nodes(struct machine *machine, char *list)
+static bool take_numa_nodes(struct plan *plan, char *list)
 {
 	uint64_t node;
 
 	for (size_t i = 0; list; i++) {
 		if (i == DEVICES_MAX || !parse_number(strsep(&list, ","), 0, NUMA_NODE_MAX, &node))
 			return false;
-		machine->numa_node[i] = (uint32_t)node;
+		plan->machine.numa_node[i] = (uint32_t)node;
+		plan->numa_count = i + 1;
 	}
 	return true;
 }
 
-static bool take_cpu_lists(struct machine *machine, char *lists)
+static bool take_cpu_lists(struct plan *plan, char *lists)
 {
 	for (size_t i = 0; lists; i++) {
 		const char *list = strsep(&lists, ":");
 
 		if (i == DEVICES_MAX || list[strspn(list, "0123456789,-")] ||
-		    strlen(list) >= sizeof(machine->cpus[i]))
+		    strlen(list) >= CPU_LIST_MAX)
 			return false;
-		snprintf(machine->cpus[i], sizeof(machine->cpus[i]), "%s", list);
+		snprintf(plan->machine.cpus[i], CPU_LIST_MAX, "%s", list);
+		plan->cpus_count = i + 1;
 	}
 	return true;
 }
@@ -117,14 +122,13 @@ static const char *take_option(struct plan *plan, int option, char *value)
 		return NULL;
 	case OPTION_DEVICES:
 		if (!parse_number(value, 1, DEVICES_MAX, &number))
-			return "a number from 1 to 8";
+			return "a number from 1 to 32";
 		plan->machine.devices = (uint32_t)number;
 		return NULL;
 	case OPTION_NUMA:
-		return take_numa_nodes(&plan->machine, value) ? NULL : "a node per device, as 0,1";
+		return take_numa_nodes(plan, value) ? NULL : "a node per device, as 0,1";
 	case OPTION_CPUS:
-		return take_cpu_lists(&plan->machine, value) ? NULL
-							     : "a list per device, as 0-3:4-7";
+		return take_cpu_lists(plan, value) ? NULL : "a list per device, as 0-3:4-7";
 	case OPTION_MEMLOCK:
 		plan->has_memlock = true;
 		return parse_number(value, 0, UINT64_MAX, &plan->memlock) ? NULL
@@ -147,17 +151,45 @@ static const char *take_option(struct plan *plan, int option, char *value)
 	}
 }
 
+static bool apply_layout(struct plan *plan, const struct instance *instance)
+{
+	struct machine *machine = &plan->machine;
+	uint32_t devices = instance->groups * instance->group_devices;
+
+	if (machine->devices > devices || plan->numa_count || plan->cpus_count > NUMA_NODES) {
+		complain("this layout takes up to %u devices, no --numa, and a list of --cpus for "
+			 "each of its %d NUMA nodes",
+			 devices, NUMA_NODES);
+		return false;
+	}
+	if (!machine->devices)
+		machine->devices = devices;
+	for (size_t i = plan->cpus_count; i < NUMA_NODES; i++)
+		snprintf(machine->cpus[i], CPU_LIST_MAX, "%s", instance->cpus[i]);
+	return true;
+}
+
+/* Fills in what the options have left open. */
+static bool complete_machine(struct plan *plan)
+{
+	struct machine *machine = &plan->machine;
+
+	if (machine->settings.layout)
+		return apply_layout(plan, instance_of(&machine->settings));
+	if (!machine->devices)
+		machine->devices = 1;
+	for (size_t i = plan->cpus_count; i < DEVICES_MAX; i++)
+		snprintf(machine->cpus[i], CPU_LIST_MAX, "0-%ld",
+			 sysconf(_SC_NPROCESSORS_CONF) - 1);
+	return true;
+}
+
 static bool make_plan(int argc, char **argv, struct plan *plan)
 {
 	struct option options[OPTIONS_MAX] = {0};
-	struct settings settings;
 	int option, index;
 
 	list_options(options);
-	plan->machine.devices = 1;
-	for (size_t i = 0; i < DEVICES_MAX; i++)
-		snprintf(plan->machine.cpus[i], sizeof(plan->machine.cpus[i]), "0-%ld",
-			 sysconf(_SC_NPROCESSORS_CONF) - 1);
 	while ((option = getopt_long(argc, argv, "+h", options, &index)) != -1) {
 		const char *wanted;
 
@@ -171,7 +203,7 @@ static bool make_plan(int argc, char **argv, struct plan *plan)
 			return false;
 		}
 	}
-	return settings_read(&settings);
+	return settings_read(&plan->machine.settings) && complete_machine(plan);
 }
 
 static bool ask(const char *folder, const struct request *request, struct reply *reply)
@@ -234,6 +266,7 @@ int main(int argc, char **argv)
 	if (!join_network(plan.network, &plan.machine, &membership))
 		return status;
 	if (apply_cuts(&plan, membership.folder) &&
+	    export_gpus(instance_of(&plan.machine.settings)) &&
 	    prepare_environment(&membership, plan.has_memlock ? &plan.memlock : NULL)) {
 		status = run_job(argv + optind, &membership);
 		if (plan.prints_counts)

@@ -12,7 +12,7 @@ if not efasim_verbs.found()
   subdir_done()
 endif
 
-efasim_shared = files('protocol.c', 'settings.c')
+efasim_shared = files('instance.c', 'protocol.c', 'settings.c')
 efasim_folder = get_option('libdir') / 'weft'
 
 # Never sanitized: it is loaded into every program of a job, whatever that was built with.
@@ -44,6 +44,7 @@ weft_efasim = executable(
   'device/cq.c',
   'device/memory.c',
   'device/object.c',
+  'device/outage.c',
   'device/qp.c',
   'device/query.c',
   'device/queue.c',

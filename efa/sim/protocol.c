@@ -94,3 +94,13 @@ bool gid_parse(const uint8_t gid[GID_SIZE], uint16_t *host, uint8_t *device)
 	gid_of(*host, *device, expected);
 	return *device < DEVICES_MAX && !memcmp(gid, expected, GID_SIZE);
 }
+
+size_t print_identifier(char text[IDENTIFIER_TEXT_MAX], const uint8_t *bytes, size_t size)
+{
+	size_t length = 0;
+
+	for (size_t i = 0; i < size; i += 2)
+		length += (size_t)sprintf(text + length, "%s%02x%02x", i ? ":" : "", bytes[i],
+					  bytes[i + 1]);
+	return length;
+}

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "instance.h"
 #include "settings.h"
 
 /* The launcher sets these for the preload library. */
@@ -17,6 +18,7 @@
 #define NODE_FIRST_MINOR 192
 #define COMMAND_MAX 512
 #define GID_SIZE 16
+#define IDENTIFIER_TEXT_MAX (3 * GID_SIZE)
 
 enum request_kind {
 	REQUEST_JOIN,    /* from a launcher; the reply is the path of its sysfs tree */
@@ -24,7 +26,9 @@ enum request_kind {
 	REQUEST_COMMAND, /* what libibverbs wrote; a new channel's carries the pipe's write end */
 	REQUEST_FAULTS,
 	REQUEST_CUT,
+	REQUEST_HEALTH,
 	REQUEST_COUNTS, /* the reply is a line of "name value" for each */
+	REQUEST_DEVICE_COUNTS,
 };
 
 enum open_descriptor {
@@ -34,10 +38,19 @@ enum open_descriptor {
 	DESCRIPTORS_MAX,
 };
 
+enum health {
+	HEALTH_GOOD,
+	HEALTH_SILENT,
+	HEALTH_BROKEN,
+};
+
+#define CPU_LIST_MAX 128
+
 struct machine {
+	struct settings settings;
 	uint32_t devices;
 	uint32_t numa_node[DEVICES_MAX];
-	char cpus[DEVICES_MAX][128];
+	char cpus[DEVICES_MAX][CPU_LIST_MAX]; /* of each device; with a layout, of each NUMA node */
 };
 
 struct command_request {
@@ -61,6 +74,11 @@ struct request {
 			uint16_t host;
 			bool is_cut;
 		} cut;
+		struct {
+			uint16_t host;
+			uint8_t index;
+			enum health health;
+		} device;
 	};
 };
 
@@ -88,5 +106,7 @@ int network_ask(const char *folder, const struct request *request, struct reply 
 
 void gid_of(uint16_t host, uint8_t device, uint8_t gid[GID_SIZE]);
 bool gid_parse(const uint8_t gid[GID_SIZE], uint16_t *host, uint8_t *device);
+/* A GID or a GUID, as sysfs prints it. Returns the length. */
+size_t print_identifier(char text[IDENTIFIER_TEXT_MAX], const uint8_t *bytes, size_t size);
 
 #endif

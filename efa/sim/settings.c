@@ -8,8 +8,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "instance.h"
+
 #define AT(field) offsetof(struct settings, field)
+#define MIB (UINT64_C(1) << 20)
 #define GIB (UINT64_C(1) << 30)
+#define BY_LAYOUT UINT64_MAX
 
 enum form {
 	NUMBER,
@@ -26,7 +30,8 @@ static const struct setting {
 	const char *words;
 } table[] = {
 	{"host", AT(host), 1, 0, HOSTS_MAX - 1},
-	{"profile", AT(profile), PROFILE_FULL, .form = WORD, "send,read,full"},
+	{"layout", AT(layout), .form = WORD, "none,p4d,p5,p5en,p6"},
+	{"profile", AT(profile), BY_LAYOUT, .form = WORD, "send,read,full"},
 	{"without", AT(without), .form = WORD_SET,
 	 "channel,sgid,rnr-retry,unsolicited,wide-wqe,wide-id"},
 	{"part-id", AT(part_id), 0, 0xefa0, 0xefa4},
@@ -41,6 +46,9 @@ static const struct setting {
 	{"max-ah", AT(max_ah), 1024, 1, AHS_MAX},
 	{"max-mr", AT(max_mr), MRS_MAX, 1, MRS_MAX},
 	{"max-mr-size", AT(max_mr_size), 96 * GIB, 1, 1024 * GIB},
+	{"max-mr-pages", AT(max_mr_pages), MIB, 1, GIB},
+	{"max-pages", AT(max_pages), 24 * MIB, 1, GIB},
+	{"max-contexts", AT(max_contexts), MIB, 1, MIB},
 	{"reuse-qpn", AT(reuse_qpn), 0, 0, 1},
 	{"seed", AT(faults.seed), 1, 0, UINT64_MAX},
 	{"reorder", AT(faults.reorder), 16, 0, 65536},
@@ -125,6 +133,17 @@ static bool parse(const struct setting *setting, const char *text, uint64_t *val
 	return true;
 }
 
+static void follow_layout(struct settings *settings)
+{
+	const struct instance *instance = instance_of(settings);
+
+	if (settings->profile == BY_LAYOUT)
+		settings->profile = instance->profile;
+	if (!settings->part_id)
+		settings->part_id =
+			instance->part_id ? instance->part_id : 0xefa0 + settings->profile;
+}
+
 bool settings_read(struct settings *settings)
 {
 	for (size_t i = 0; i < COUNT(table); i++) {
@@ -148,8 +167,7 @@ bool settings_read(struct settings *settings)
 				 setting->least, setting->most);
 		return false;
 	}
-	if (!settings->part_id)
-		settings->part_id = 0xefa0 + settings->profile;
+	follow_layout(settings);
 	return true;
 }
 

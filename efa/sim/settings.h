@@ -9,7 +9,7 @@
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 #define HOSTS_MAX 65536
-#define DEVICES_MAX 8
+#define DEVICES_MAX 32
 #define QPS_MAX 16384
 #define AHS_MAX 16384
 #define MRS_MAX (1 << 18)
@@ -49,12 +49,14 @@ struct faults {
 
 struct settings {
 	uint64_t host;
+	uint64_t layout;
 	uint64_t profile;
 	uint64_t without;
 	uint64_t part_id;
 	uint64_t max_sq, max_rq, max_cqe;
 	uint64_t max_message, max_rdma;
 	uint64_t max_qp, max_cq, max_pd, max_ah, max_mr, max_mr_size;
+	uint64_t max_mr_pages, max_pages, max_contexts;
 	uint64_t reuse_qpn;
 	struct faults faults;
 };

@@ -4,13 +4,14 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "device.h"
 
-static SLIST_HEAD(, device) devices;
-static LIST_HEAD(, context) contexts;
+struct devices devices;
+static LIST_HEAD(, context) contexts, closed;
 
 struct device *device_at(uint16_t host, uint8_t index)
 {
@@ -26,15 +27,39 @@ struct device *device_at(uint16_t host, uint8_t index)
 	return device;
 }
 
+/*
+ * The kernel keeps a context until the last descriptor and mapping of it are gone. A lock on the
+ * program's opening of the ring file lasts just as long, so the device uses another opening.
+ */
+static int reopen_rings(int theirs)
+{
+	char path[32];
+	int own;
+
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", theirs);
+	own = open(path, O_RDWR | O_CLOEXEC);
+	if (own >= 0) {
+		flock(theirs, LOCK_SH | LOCK_NB);
+		close(theirs);
+	}
+	return own;
+}
+
 struct context *context_open(const struct request *request, pid_t pid, const int *descriptors)
 {
-	struct context *context = must_have(calloc(1, sizeof(*context)));
+	struct context *context;
+	int rings;
 
+	contexts_reap();
+	rings = reopen_rings(descriptors[OPEN_RINGS]);
+	if (rings < 0)
+		return NULL;
+	context = must_have(calloc(1, sizeof(*context)));
 	context->settings = request->open.settings;
 	context->device =
 		device_at((uint16_t)context->settings.host, (uint8_t)request->open.device);
 	context->pid = pid;
-	context->rings = descriptors[OPEN_RINGS];
+	context->rings = rings;
 	context->memory = descriptors[OPEN_MEMORY];
 	context->log = descriptors[OPEN_LOG];
 	context_set_faults(context, &request->open.settings.faults);
@@ -45,8 +70,20 @@ struct context *context_open(const struct request *request, pid_t pid, const int
 void context_set_faults(struct context *context, const struct faults *faults)
 {
 	context->settings.faults = *faults;
-	context->random = faults->seed ^ context->settings.host << 40;
+	context->random = faults->seed ^ context->settings.host << 40 ^
+			  (uint64_t)context->device->index << 32;
 	context->fail_candidates = 0;
+}
+
+int context_allocate(struct context *context)
+{
+	if (context->is_allocated)
+		return -EINVAL;
+	if (context->device->counts[COUNT_LIVE_CONTEXTS] >= context->settings.max_contexts)
+		return -ENOMEM;
+	context->is_allocated = true;
+	tally(context, COUNT_LIVE_CONTEXTS, 1);
+	return 0;
 }
 
 void context_close(struct context *context)
@@ -55,13 +92,27 @@ void context_close(struct context *context)
 		for (uint32_t handle = 0; handle < context->objects.capacity; handle++)
 			object_destroy(context, kind, handle);
 	channels_close(context);
-	close(context->rings);
 	close(context->memory);
 	if (context->log >= 0)
 		close(context->log);
 	LIST_REMOVE(context, link);
 	free(context->objects.owners);
-	free(context);
+	LIST_INSERT_HEAD(&closed, context, link);
+}
+
+void contexts_reap(void)
+{
+	struct context *context, *next;
+
+	for (context = LIST_FIRST(&closed); context; context = next) {
+		next = LIST_NEXT(context, link);
+		if (flock(context->rings, LOCK_EX | LOCK_NB))
+			continue;
+		context->device->counts[COUNT_LIVE_CONTEXTS] -= context->is_allocated;
+		close(context->rings);
+		LIST_REMOVE(context, link);
+		free(context);
+	}
 }
 
 uint64_t process_pinned_pages(pid_t pid)

@@ -8,6 +8,8 @@
 
 /* As many as a pipe holds. */
 #define UNREAD_EVENTS_MAX 8192
+/* Not 0, as on hardware: rdma-core before 56 then fails to unmap the page. */
+#define DOORBELL_OFFSET 64
 
 static LIST_HEAD(, cq) notifying;
 
@@ -125,6 +127,7 @@ int cq_create(struct command *command)
 		.ring_key = area.key + page,
 		.ring_size = area.size - page,
 		.number = (uint16_t)cq->object.handle,
+		.doorbell_offset = DOORBELL_OFFSET,
 		.doorbell_key = area.key,
 	};
 	return 0;
@@ -185,8 +188,8 @@ void cq_release(struct object *object)
 /* Latches an arming, which the program's next successful poll would overwrite. */
 static uint16_t read_doorbell(struct cq *cq)
 {
-	uint32_t word =
-		atomic_load_explicit((_Atomic uint32_t *)cq->area.bytes, memory_order_acquire);
+	_Atomic uint32_t *doorbell = (_Atomic uint32_t *)(cq->area.bytes + DOORBELL_OFFSET);
+	uint32_t word = atomic_load_explicit(doorbell, memory_order_acquire);
 
 	if (word & CQ_DOORBELL_ARMED && CQ_DOORBELL_EVENT(word) == cq->events % 4) {
 		cq->is_armed = true;
@@ -227,7 +230,7 @@ void cqs_notify(void)
 		    post_event(cq->channel, cq->user_handle)) {
 			cq->is_armed = false;
 			cq->events++;
-			counts.events++;
+			tally(cq->object.context, COUNT_EVENTS, 1);
 		}
 	}
 }

@@ -18,6 +18,8 @@
 #include "abi.h"
 #include "layout.h"
 
+#define AMAZON 0x1d0f
+
 #define US UINT64_C(1000)
 #define MS (1000 * US)
 
@@ -38,6 +40,30 @@ struct numbers {
 	uint32_t next;
 };
 
+enum count {
+	/* Two for each operation, in their order. */
+	COUNT_SENDS,
+	COUNT_SEND_BYTES,
+	COUNT_READS,
+	COUNT_READ_BYTES,
+	COUNT_WRITES,
+	COUNT_WRITE_BYTES,
+	COUNT_INLINE,
+	COUNT_IMMEDIATES,
+	COUNT_UNSOLICITED,
+	COUNT_UNKNOWN_SENDERS,
+	COUNT_REORDERED,
+	COUNT_RNR,
+	COUNT_DROPPED,
+	COUNT_EVENTS,
+	COUNT_REGISTRATIONS,
+	COUNT_LIVE_REGISTRATIONS,
+	COUNT_LARGEST_REGISTRATION,
+	COUNT_LIVE_CONTEXTS,
+	COUNT_STATUS, /* plus the status */
+	COUNTS = COUNT_STATUS + STATUS_MAX + 1,
+};
+
 /* What the processes on one host share. */
 struct device {
 	SLIST_ENTRY(device) link;
@@ -46,6 +72,11 @@ struct device {
 	uint32_t population[KINDS];
 	uint32_t key_laps;
 	struct numbers qps, ahs, mrs;
+	uint64_t pages;
+	enum health health;
+	/* Once it is silent: the last request that was in flight, and how much may still arrive. */
+	uint64_t last_serial, last_bytes;
+	uint64_t counts[COUNTS];
 };
 
 struct channel {
@@ -65,7 +96,7 @@ struct context {
 	uint64_t pinned_pages;
 	uint64_t random;
 	uint64_t fail_candidates;
-	bool is_broken;
+	bool is_allocated, is_broken;
 	struct numbers objects;
 	uint32_t object_count;
 	SLIST_HEAD(, channel) channels;
@@ -142,6 +173,7 @@ struct qp {
 	enum ibv_qp_state state;
 	uint32_t qkey, psn;
 	uint32_t in_flight;
+	uint32_t first_phase; /* of the SQ, since the last reset */
 	uint64_t latest_started;
 	uint16_t number;
 	uint8_t rnr_retry;
@@ -154,12 +186,14 @@ struct work {
 	TAILQ_ENTRY(work) link;
 	struct qp *qp;
 	struct wqe wqe;
+	struct device *responder; /* once it has been reached */
 	uint64_t serial, route_serial;
 	uint64_t due, rank, completion_delay;
 	uint64_t silent_since;
 	uint32_t length, moved;
 	uint8_t status, forced_status, refusals;
 	bool has_started, is_finished, is_refused, is_backward;
+	bool may_outrun_failure, outruns_failure;
 };
 
 /* A command from libibverbs. Requests are padded with zeros, and replies cut to the room given. */
@@ -189,10 +223,17 @@ int sysfs_create(const char *root, const struct machine *machine);
 void remove_tree(const char *root);
 
 /* context.c */
+extern SLIST_HEAD(devices, device) devices;
+
 struct device *device_at(uint16_t host, uint8_t index);
+/* Takes the descriptors. Gives NULL if the device process has none to spare. */
 struct context *context_open(const struct request *request, pid_t pid, const int *descriptors);
 void context_set_faults(struct context *context, const struct faults *faults);
+/* Gives the context one of the device's limited number. */
+int context_allocate(struct context *context);
 void context_close(struct context *context);
+/* Frees the closed contexts of which no mapping or descriptor is left. */
+void contexts_reap(void);
 uint64_t process_pinned_pages(pid_t pid);
 /* The program has done what hardware would not survive: say so, and abort it. */
 __attribute__((format(printf, 2, 3))) void context_break(struct context *context,
@@ -240,8 +281,14 @@ int ah_create(struct command *command);
 void ah_release(struct object *object);
 struct route *route_numbered(const struct pd *pd, uint16_t number);
 struct route *route_toward(const struct pd *pd, const struct device *target);
+
+/* outage.c */
 void host_cut(uint16_t host, bool is_cut);
-bool can_reach(const struct device *from, const struct device *to);
+void device_set_health(struct device *device, enum health health);
+bool gets_through(struct work *work, const struct route *route);
+bool is_answer_lost(const struct work *work);
+/* Schedules another try, unless the request has timed out. */
+bool wait_in_silence(struct work *work);
 
 /* cq.c */
 int channel_create(struct command *command);
@@ -262,6 +309,7 @@ bool qps_exist(void);
 /* Looks at every doorbell. Returns whether there was anything new. */
 bool qps_poll(void);
 void qps_unpark(void);
+void qps_break(const struct device *device);
 
 /* queue.c */
 struct receive {
@@ -271,6 +319,8 @@ struct receive {
 };
 
 uint16_t queue_backlog(const struct queue *queue);
+/* The phase of the entry that is @ahead of the next to be taken. */
+uint32_t sq_phase(const struct qp *qp, uint32_t ahead);
 bool sq_fetch(struct qp *qp);
 /* Frees @work. */
 void sq_complete(struct work *work, uint8_t status);
@@ -280,6 +330,7 @@ void rq_flush(struct qp *qp);
 
 /* schedule.c */
 void schedule_new(struct work *work);
+uint64_t schedule_last_serial(void);
 void schedule_after(struct work *work, uint64_t delay);
 void schedule_bulk(struct work *work);
 void schedule_completion(struct work *work, uint8_t status);
@@ -298,13 +349,8 @@ uint64_t schedule_next(void);
 void transfer(struct work *work);
 
 /* counts.c */
-extern struct counts {
-	uint64_t operations[OP_WRITE + 1], bytes[OP_WRITE + 1];
-	uint64_t inlines, immediates, unsolicited, unknown_senders;
-	uint64_t reordered, rnr, dropped, events, registrations;
-	uint64_t statuses[STATUS_MAX + 1];
-} counts;
-
-void counts_print(struct reply *reply);
+void tally(const struct context *context, enum count count, uint64_t amount);
+/* Those of one device, or with NULL those of the network. */
+void counts_print(const struct device *only, struct reply *reply);
 
 #endif

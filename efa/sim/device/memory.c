@@ -63,9 +63,12 @@ int mr_create(struct command *command)
 	if (!pd || !in->length || in->length > context->settings.max_mr_size ||
 	    in->start % page != in->hca_va % page)
 		return -EINVAL;
+	if (in->access_flags & IBV_ACCESS_REMOTE_WRITE && pages > context->settings.max_mr_pages)
+		return -EINVAL;
 	if (!command->request->memlock_limit)
 		return -EPERM;
 	if (device->population[KIND_MR] >= context->settings.max_mr ||
+	    device->pages + pages > context->settings.max_pages ||
 	    process_pinned_pages(context->pid) + pages > command->request->memlock_limit / page)
 		return -ENOMEM;
 	mr = object_new(context, KIND_MR, sizeof(*mr));
@@ -81,7 +84,11 @@ int mr_create(struct command *command)
 	pd->object.users++;
 	device->population[KIND_MR]++;
 	context->pinned_pages += pages;
-	counts.registrations++;
+	device->pages += pages;
+	tally(context, COUNT_REGISTRATIONS, 1);
+	tally(context, COUNT_LIVE_REGISTRATIONS, 1);
+	device->counts[COUNT_LARGEST_REGISTRATION] =
+		MAX(device->counts[COUNT_LARGEST_REGISTRATION], mr->length);
 	out->mr_handle = mr->object.handle;
 	out->lkey = mr->lkey;
 	out->rkey = mr->lkey | KEY_REMOTE;
@@ -95,6 +102,8 @@ void mr_release(struct object *object)
 
 	device->mrs.owners[mr->lkey % MRS_MAX] = NULL;
 	device->population[KIND_MR]--;
+	device->counts[COUNT_LIVE_REGISTRATIONS]--;
+	device->pages -= mr->pages;
 	object->context->pinned_pages -= mr->pages;
 	mr->pd->object.users--;
 }

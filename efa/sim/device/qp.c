@@ -190,9 +190,21 @@ static int check_modify(const struct qp *qp, const struct ib_uverbs_modify_qp *i
 	    (mask & IBV_QP_CUR_STATE && in->cur_qp_state != qp->state) ||
 	    (mask & IBV_QP_RNR_RETRY && in->rnr_retry > RNR_RETRY_FOREVER))
 		return -EINVAL;
+	if (qp->object.context->device->health == HEALTH_BROKEN && to != IBV_QPS_RESET &&
+	    to != IBV_QPS_ERR)
+		return -EIO;
 	if (mask & IBV_QP_PKEY_INDEX && in->pkey_index)
 		return -EOPNOTSUPP;
 	return mask & IBV_QP_QKEY && in->qkey & QKEY_PRIVILEGED ? -EPERM : 0;
+}
+
+static void rewind_queues(struct qp *qp)
+{
+	/* libefa starts again at the first entry, but in the phase that it had reached. */
+	qp->first_phase = sq_phase(qp, queue_backlog(&qp->sq));
+	memset(qp->sq.ring, 0, (size_t)qp->sq.depth * qp->sq.entry_size);
+	*qp->sq.doorbell = *qp->rq.doorbell = 0;
+	qp->sq.taken = qp->rq.taken = 0;
 }
 
 int qp_modify(struct command *command)
@@ -216,10 +228,8 @@ int qp_modify(struct command *command)
 		qp->rnr_retry = in->rnr_retry;
 	if (to == IBV_QPS_RESET || to == IBV_QPS_ERR)
 		halt(qp, to);
-	if (to == IBV_QPS_RESET) {
-		*qp->sq.doorbell = *qp->rq.doorbell = 0;
-		qp->sq.taken = qp->rq.taken = 0;
-	}
+	if (to == IBV_QPS_RESET)
+		rewind_queues(qp);
 	qp->state = to;
 	return 0;
 }
@@ -278,4 +288,13 @@ void qps_unpark(void)
 
 	LIST_FOREACH (qp, &qps, link)
 		schedule_unpark(qp, UINT32_MAX);
+}
+
+void qps_break(const struct device *device)
+{
+	struct qp *qp;
+
+	LIST_FOREACH (qp, &qps, link)
+		if (qp->object.context->device == device && qp->state != IBV_QPS_RESET)
+			halt(qp, IBV_QPS_ERR);
 }

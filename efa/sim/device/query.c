@@ -3,12 +3,13 @@
 
 #include "device.h"
 
-#define AMAZON 0x1d0f
 #define BATCH_MAX 16
 #define SQ_DEPTH_MIN 32
 #define PHYSICAL_LINK_UP 5
 #define WIDTH_4X 2
+#define WIDTH_8X 4
 #define SPEED_25_GBPS 32
+#define SPEED_50_GBPS 64
 
 uint32_t inline_max(const struct settings *settings)
 {
@@ -39,7 +40,7 @@ int get_context(struct command *command)
 		.sq_depth_min = (uint16_t)sq_depth_min(settings),
 		.inline_max = (uint16_t)inline_max(settings),
 	};
-	return 0;
+	return context_allocate(command->context);
 }
 
 static uint32_t capabilities(const struct settings *settings)
@@ -62,7 +63,6 @@ int query_device(struct command *command)
 	const struct device *device = command->context->device;
 	struct ib_uverbs_query_device_resp *out = command->out;
 	bool has_rdma = settings_have(settings, FEATURE_READ);
-	uint8_t gid[GID_SIZE];
 
 	*out = (struct ib_uverbs_query_device_resp){
 		.max_mr_size = settings->max_mr_size,
@@ -82,8 +82,7 @@ int query_device(struct command *command)
 		.max_pkeys = 1,
 		.phys_port_cnt = 1,
 	};
-	gid_of(device->host, device->index, gid);
-	memcpy(&out->node_guid, gid + GID_SIZE / 2, sizeof(out->node_guid));
+	guid_of(settings, device->index, (uint8_t *)&out->node_guid);
 	*(struct device_reply *)command->efa_out = (struct device_reply){
 		.sq_depth_max = (uint32_t)settings->max_sq,
 		.rq_depth_max = (uint32_t)settings->max_rq,
@@ -106,6 +105,7 @@ int query_device_extended(struct command *command)
 int query_port(struct command *command)
 {
 	const struct ib_uverbs_query_port *in = command->in;
+	uint32_t gbps = instance_of(&command->context->settings)->gbps;
 
 	if (in->port_num != 1)
 		return -EINVAL;
@@ -118,8 +118,8 @@ int query_port(struct command *command)
 		.active_mtu = IBV_MTU_4096,
 		.lmc = 1,
 		.max_vl_num = 1,
-		.active_width = WIDTH_4X,
-		.active_speed = SPEED_25_GBPS,
+		.active_width = gbps > 200 ? WIDTH_8X : WIDTH_4X,
+		.active_speed = gbps > 100 ? SPEED_50_GBPS : SPEED_25_GBPS,
 		.phys_state = PHYSICAL_LINK_UP,
 	};
 	return 0;

@@ -15,6 +15,11 @@ static void take(struct queue *queue, void *entry)
 	       queue->entry_size);
 }
 
+uint32_t sq_phase(const struct qp *qp, uint32_t ahead)
+{
+	return (qp->first_phase + (qp->sq.taken + ahead) / qp->sq.depth) % 2;
+}
+
 bool sq_fetch(struct qp *qp)
 {
 	struct context *context = qp->object.context;
@@ -25,7 +30,7 @@ bool sq_fetch(struct qp *qp)
 			      qp->number, qp->in_flight + backlog, qp->sq.depth);
 	for (uint16_t i = 0; i < backlog && !context->is_broken; i++) {
 		struct work *work = must_have(calloc(1, sizeof(*work)));
-		uint32_t phase = qp->sq.taken / qp->sq.depth % 2;
+		uint32_t phase = sq_phase(qp, 0);
 
 		take(&qp->sq, &work->wqe);
 		work->qp = qp;
@@ -54,7 +59,7 @@ void sq_complete(struct work *work, uint8_t status)
 	if (qp->has_wide_ids)
 		memcpy(cqe.id_high, work->wqe.id_high, sizeof(cqe.id_high));
 	if (qp->state != IBV_QPS_RESET) {
-		counts.statuses[status]++;
+		tally(qp->object.context, COUNT_STATUS + status, 1);
 		cq_push(qp->sq.cq, &cqe);
 	}
 	qp->in_flight--;
@@ -92,7 +97,7 @@ void rq_complete(struct qp *qp, struct cqe *cqe)
 {
 	cqe->flags |= CQE_RECEIVE_QUEUE;
 	cqe->qpn = qp->number;
-	counts.statuses[cqe->status]++;
+	tally(qp->object.context, COUNT_STATUS + cqe->status, 1);
 	cq_push(qp->rq.cq, cqe);
 }
 

@@ -1,12 +1,10 @@
-/* Address handles, and which hosts can reach each other. */
+/* Address handles. */
 #include "device.h"
 
 struct ah {
 	struct object object;
 	struct route *route;
 };
-
-static bool is_cut_off[HOSTS_MAX];
 
 struct route *route_numbered(const struct pd *pd, uint16_t number)
 {
@@ -84,15 +82,4 @@ void ah_release(struct object *object)
 	LIST_REMOVE(route, link);
 	free(route);
 	qps_unpark();
-}
-
-void host_cut(uint16_t host, bool is_cut)
-{
-	is_cut_off[host] = is_cut;
-	qps_unpark();
-}
-
-bool can_reach(const struct device *from, const struct device *to)
-{
-	return from->host == to->host || (!is_cut_off[from->host] && !is_cut_off[to->host]);
 }

@@ -9,6 +9,7 @@
 /* A heap, earliest first. */
 static struct work **timed;
 static size_t timed_count, timed_capacity;
+static uint64_t last_serial;
 /* Long transfers take turns, a piece each, so that short ones are not stuck behind them. */
 static struct works bulk = TAILQ_HEAD_INITIALIZER(bulk);
 
@@ -82,18 +83,18 @@ static bool is_to_fail(struct context *context, const struct wqe *wqe)
 /* Every random choice is made here, so that it depends on the seed and the order of posting. */
 void schedule_new(struct work *work)
 {
-	static uint64_t serial;
 	struct context *context = work->qp->object.context;
 	const struct faults *faults = &context->settings.faults;
 	const struct route *route = route_numbered(work->qp->pd, work->wqe.ah);
 	uint64_t delay = straggle(context);
 
 	work->route_serial = route ? route->serial : 0;
-	work->serial = ++serial;
+	work->serial = ++last_serial;
 	work->rank = work->serial + (faults->reorder ? random_below(context, faults->reorder) : 0);
 	work->completion_delay = straggle(context);
 	work->is_backward = faults->reorder;
 	work->is_refused = random_below(context, 100) < faults->rnr_percent;
+	work->may_outrun_failure = random_below(context, 2);
 	if (faults->fail_status && is_to_fail(context, &work->wqe)) {
 		work->forced_status = (uint8_t)faults->fail_status;
 		work->is_finished = !faults->fail_delivered;
@@ -104,8 +105,18 @@ void schedule_new(struct work *work)
 	schedule_after(work, delay);
 }
 
+uint64_t schedule_last_serial(void)
+{
+	return last_serial;
+}
+
 static void complete(struct work *work)
 {
+	if (is_answer_lost(work)) {
+		if (wait_in_silence(work))
+			return;
+		work->status = STATUS_STOPPED_ANSWERING;
+	}
 	sq_complete(work, work->forced_status ? work->forced_status : work->status);
 }
 

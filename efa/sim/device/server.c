@@ -104,6 +104,8 @@ static int open_context(struct client *client, const struct request *request, in
 	if (getsockopt(client->connection, SOL_SOCKET, SO_PEERCRED, &peer, &size))
 		return -errno;
 	client->context = context_open(request, peer.pid, descriptors);
+	if (!client->context)
+		return -ENFILE;
 	memset(descriptors, -1, DESCRIPTORS_MAX * sizeof(int));
 	return 0;
 }
@@ -130,8 +132,15 @@ static int answer(struct client *client, const struct request *request, int *des
 	case REQUEST_CUT:
 		host_cut(request->cut.host, request->cut.is_cut);
 		return 0;
+	case REQUEST_HEALTH:
+		device_set_health(device_at(request->device.host, request->device.index),
+				  request->device.health);
+		return 0;
 	case REQUEST_COUNTS:
-		counts_print(reply);
+		counts_print(NULL, reply);
+		return 0;
+	case REQUEST_DEVICE_COUNTS:
+		counts_print(device_at(request->device.host, request->device.index), reply);
 		return 0;
 	}
 	return -EINVAL;

@@ -9,6 +9,9 @@
 #include "device.h"
 
 #define OPEN_FOLDERS_MAX 8
+#define NVIDIA 0x10de
+#define CLASS_NETWORK 0x020000
+#define CLASS_GPU 0x030200
 
 /* Writing stops at the first error. */
 struct tree {
@@ -61,33 +64,74 @@ static void put_link(struct tree *tree, const char *name, const char *folder)
 		tree->err = -errno;
 }
 
+/* Leaves the tree in the function's own folder. */
+static void put_function(struct tree *tree, const struct pci_place *place, const char *cpus,
+			 uint32_t vendor, uint32_t class)
+{
+	snprintf(tree->folder, sizeof(tree->folder), "bus/pci/devices");
+	put_link(tree, place->address, place->path);
+	snprintf(tree->folder, sizeof(tree->folder), "%s", place->path);
+	put(tree, "vendor", "0x%04x", vendor);
+	put(tree, "class", "0x%06x", class);
+	put(tree, "numa_node", "%u", place->numa_node);
+	put(tree, "local_cpulist", "%s", cpus);
+}
+
+static void put_port(struct tree *tree, const struct settings *settings, uint32_t index)
+{
+	uint32_t gbps = instance_of(settings)->gbps;
+	char text[IDENTIFIER_TEXT_MAX];
+	uint8_t bytes[GID_SIZE];
+
+	put(tree, "ports/1/pkeys/0", "0xffff");
+	put(tree, "ports/1/rate", "%u Gb/sec (%dX %s)", gbps, gbps > 200 ? 8 : 4,
+	    gbps > 100 ? "HDR" : "EDR");
+	/* To open(), the preload library answers for these two, by the reader's host. */
+	guid_of(settings, index, bytes);
+	print_identifier(text, bytes, GUID_SIZE);
+	put(tree, "node_guid", "%s", text);
+	gid_of((uint16_t)settings->host, (uint8_t)index, bytes);
+	print_identifier(text, bytes, GID_SIZE);
+	put(tree, "ports/1/gids/0", "%s", text);
+}
+
 static void put_device(struct tree *tree, const struct machine *machine, uint32_t index)
 {
-	char pci[64];
+	const struct settings *settings = &machine->settings;
+	struct pci_place place = place_of_device(instance_of(settings), index);
 
-	snprintf(pci, sizeof(pci), "devices/pci0000:00/0000:00:%02x.0", 6 + index);
-	snprintf(tree->folder, sizeof(tree->folder), "%s", pci);
+	if (!settings->layout)
+		place.numa_node = machine->numa_node[index];
+	put_function(tree, &place, machine->cpus[settings->layout ? place.numa_node : index],
+		     AMAZON, CLASS_NETWORK);
 	/* This id only selects libefa, so it is one that every release knows. */
 	put(tree, "modalias", "pci:v00001D0Fd0000EFA1sv00001D0Fsd0000EFA1bc02sc00i00");
-	put(tree, "vendor", "0x1d0f");
-	put(tree, "device", "0xefa1");
-	put(tree, "numa_node", "%u", machine->numa_node[index]);
-	put(tree, "local_cpulist", "%s", machine->cpus[index]);
+	put(tree, "device", "0x%04x", (unsigned)settings->part_id);
 	put_link(tree, "driver", "bus/pci/drivers/efa");
 
 	snprintf(tree->folder, sizeof(tree->folder), "class/infiniband_verbs/uverbs%u", index);
 	put(tree, "ibdev", "efa_%u", index);
 	put(tree, "abi_version", "1");
 	put(tree, "dev", "%u:%u", NODE_MAJOR, NODE_FIRST_MINOR + index);
-	put_link(tree, "device", pci);
+	put_link(tree, "device", place.path);
 
 	snprintf(tree->folder, sizeof(tree->folder), "class/infiniband/efa_%u", index);
 	put(tree, "node_type", "7: unspecified");
-	put(tree, "ports/1/pkeys/0", "0xffff");
-	/* The preload library answers for these two, by the reader's host. */
-	put(tree, "node_guid", "0000:0000:0000:0000");
-	put(tree, "ports/1/gids/0", "0000:0000:0000:0000:0000:0000:0000:0000");
-	put_link(tree, "device", pci);
+	put_port(tree, settings, index);
+	put_link(tree, "device", place.path);
+}
+
+static void put_gpus_and_nodes(struct tree *tree, const struct machine *machine)
+{
+	for (uint32_t gpu = 0; gpu < GPUS; gpu++) {
+		struct pci_place place = place_of_gpu(instance_of(&machine->settings), gpu);
+
+		put_function(tree, &place, machine->cpus[place.numa_node], NVIDIA, CLASS_GPU);
+	}
+	for (uint32_t node = 0; node < NUMA_NODES; node++) {
+		snprintf(tree->folder, sizeof(tree->folder), "devices/system/node/node%u", node);
+		put(tree, "cpulist", "%s", machine->cpus[node]);
+	}
 }
 
 int sysfs_create(const char *root, const struct machine *machine)
@@ -98,6 +142,8 @@ int sysfs_create(const char *root, const struct machine *machine)
 	put(&tree, "bus/pci/drivers/efa/uevent", "DRIVER=efa");
 	for (uint32_t index = 0; index < machine->devices; index++)
 		put_device(&tree, machine, index);
+	if (machine->settings.layout)
+		put_gpus_and_nodes(&tree, machine);
 	return tree.err;
 }
 

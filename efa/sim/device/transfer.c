@@ -8,7 +8,6 @@
 /* A longer RDMA operation begins with a piece this short, and then waits among the bulk. */
 #define FIRST_PIECE_MAX (16 << 10)
 #define RNR_PAUSE (100 * US)
-#define SILENCE_PAUSE (5 * MS)
 #define FIRST_GENERATION 0xefa0
 
 /* In place of a status: the request is back with the schedule. */
@@ -89,14 +88,10 @@ static int check_locally(struct work *work, uint64_t addresses[SEND_SGES_MAX])
 
 static int meet_silence(struct work *work, const struct route *route)
 {
-	uint64_t timeout = work->qp->object.context->settings.faults.timeout_ms * MS;
-
-	if (!work->silent_since)
-		work->silent_since = now;
-	if (work->qp->is_datagram || now - work->silent_since >= timeout)
-		return route->has_answered ? STATUS_STOPPED_ANSWERING : STATUS_NEVER_ANSWERED;
-	schedule_after(work, SILENCE_PAUSE);
-	return PENDING;
+	work->responder = NULL;
+	if (wait_in_silence(work))
+		return PENDING;
+	return route->has_answered ? STATUS_STOPPED_ANSWERING : STATUS_NEVER_ANSWERED;
 }
 
 static int claim_receive(struct work *work, struct qp *target, struct receive *receive)
@@ -106,7 +101,13 @@ static int claim_receive(struct work *work, struct qp *target, struct receive *r
 	if (!work->is_refused && (retries != RNR_RETRY_FOREVER || schedule_is_next(target, work)) &&
 	    rq_take(target, receive))
 		return STATUS_OK;
-	counts.rnr += !work->refusals;
+	if (work->outruns_failure) {
+		/* Its next try meets the silence. */
+		work->outruns_failure = work->may_outrun_failure = false;
+		schedule_after(work, RNR_PAUSE);
+		return PENDING;
+	}
+	tally(work->qp->object.context, COUNT_RNR, !work->refusals);
 	if (retries != RNR_RETRY_FOREVER) {
 		if (work->refusals++ == retries)
 			return STATUS_NOT_READY;
@@ -132,7 +133,7 @@ static void announce(const struct work *work, struct qp *target, struct cqe *cqe
 	cqe->length_high = (uint16_t)(length >> 16);
 	cqe->source_qpn = work->qp->number;
 	cqe->ah = back ? back->number : UNKNOWN_AH;
-	counts.unknown_senders += !back;
+	tally(work->qp->object.context, COUNT_UNKNOWN_SENDERS, !back);
 	if (!back && target->rq.cq->has_sgid)
 		gid_of(source->host, source->index, cqe->source_gid);
 	if (work->wqe.kind & WQE_IMMEDIATE) {
@@ -263,7 +264,7 @@ static int carry_rdma(struct work *work, struct qp *target, uint64_t local)
 		return STATUS_OK;
 	if (target->takes_unsolicited) {
 		cqe.flags = CQE_UNSOLICITED;
-		counts.unsolicited++;
+		tally(work->qp->object.context, COUNT_UNSOLICITED, 1);
 	} else if ((status = claim_receive(work, target, &receive))) {
 		return status;
 	}
@@ -281,10 +282,12 @@ static bool is_listening(const struct qp *target, const struct qp *sender)
 
 static void count_carried(const struct work *work)
 {
-	counts.operations[operation_of(work)]++;
-	counts.bytes[operation_of(work)] += work->length;
-	counts.inlines += !!(work->wqe.kind & WQE_INLINE);
-	counts.immediates += !!(work->wqe.kind & WQE_IMMEDIATE);
+	const struct context *context = work->qp->object.context;
+
+	tally(context, COUNT_SENDS + 2 * operation_of(work), 1);
+	tally(context, COUNT_SEND_BYTES + 2 * operation_of(work), work->length);
+	tally(context, COUNT_INLINE, !!(work->wqe.kind & WQE_INLINE));
+	tally(context, COUNT_IMMEDIATES, !!(work->wqe.kind & WQE_IMMEDIATE));
 }
 
 static int carry(struct work *work, struct route *route, const uint64_t *addresses)
@@ -293,14 +296,15 @@ static int carry(struct work *work, struct route *route, const uint64_t *address
 	struct qp *target = number_owner(&route->target->qps, work->wqe.qpn);
 	int status;
 
-	if (!can_reach(context->device, route->target))
+	if (!gets_through(work, route))
 		return meet_silence(work, route);
 	work->silent_since = 0;
+	work->responder = route->target;
 	route->has_answered = true;
 	if (!is_listening(target, work->qp))
 		return STATUS_NO_QP;
 	if (target->qkey != work->wqe.qkey) {
-		counts.dropped += !context->settings.faults.wrong_qkey_status;
+		tally(context, COUNT_DROPPED, !context->settings.faults.wrong_qkey_status);
 		return (int)context->settings.faults.wrong_qkey_status;
 	}
 	status = operation_of(work) == OP_SEND ? carry_send(work, target, addresses)
@@ -319,7 +323,7 @@ void transfer(struct work *work)
 
 	if (!work->has_started) {
 		work->has_started = true;
-		counts.reordered += work->serial < qp->latest_started;
+		tally(qp->object.context, COUNT_REORDERED, work->serial < qp->latest_started);
 		qp->latest_started = MAX(qp->latest_started, work->serial);
 	}
 	if (!status)
@@ -328,7 +332,7 @@ void transfer(struct work *work)
 				 : STATUS_BAD_AH;
 	/* Nobody answers a datagram, so its sender hears of local errors only. */
 	if (qp->is_datagram && status >= STATUS_BAD_RKEY) {
-		counts.dropped++;
+		tally(qp->object.context, COUNT_DROPPED, 1);
 		status = STATUS_OK;
 	}
 	if (status != PENDING)

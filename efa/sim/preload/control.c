@@ -1,10 +1,12 @@
 /* The other side of weft_efasim.h. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "../weft_efasim.h"
 #include "preload.h"
 
 EXPORTED weft_efasim_entry weft_efasim_control;
+EXPORTED weft_efasim_device_entry weft_efasim_control_device;
 
 static int cut(int host, bool is_cut)
 {
@@ -16,13 +18,32 @@ static int cut(int host, bool is_cut)
 	return network_ask(network_folder(), &request, &reply);
 }
 
+/* @text is "HOST:DEVICE". */
+static bool ask_of_device(struct request *request, const char *text)
+{
+	char copy[SETTING_NAME_MAX], *rest = copy;
+	uint64_t host, device;
+
+	snprintf(copy, sizeof(copy), "%s", text);
+	if (!parse_number(strsep(&rest, ":"), 0, HOSTS_MAX - 1, &host) || !rest ||
+	    !parse_number(rest, 0, DEVICES_MAX - 1, &device))
+		return false;
+	request->kind = REQUEST_DEVICE_COUNTS;
+	request->device.host = (uint16_t)host;
+	request->device.index = (uint8_t)device;
+	return true;
+}
+
 static long long count(const char *name)
 {
 	struct request request = {REQUEST_COUNTS};
-	size_t length = strlen(name);
+	size_t length = strcspn(name, ":");
 	struct reply reply;
-	int err = network_ask(network_folder(), &request, &reply);
+	int err;
 
+	if (name[length] && !ask_of_device(&request, name + length + 1))
+		return -EINVAL;
+	err = network_ask(network_folder(), &request, &reply);
 	if (err)
 		return err;
 	for (const char *line = reply.bytes; *line; line += strcspn(line, "\n") + 1)
@@ -46,6 +67,25 @@ long long weft_efasim_control(enum weft_efasim_action action, int host, const ch
 		return settings_read(&settings) ? nodes_set_faults(&settings.faults) : -EINVAL;
 	case WEFT_EFASIM_COUNT:
 		return name ? count(name) : -EINVAL;
+	default:
+		return -EINVAL;
 	}
-	return -EINVAL;
+}
+
+int weft_efasim_control_device(enum weft_efasim_action action, int host, int device)
+{
+	struct request request = {REQUEST_HEALTH, .device = {(uint16_t)host, (uint8_t)device}};
+	struct reply reply;
+
+	if (!network_folder())
+		return -ENOSYS;
+	if (host < 0 || host >= HOSTS_MAX || device < 0 || device >= DEVICES_MAX)
+		return -EINVAL;
+	if (action == WEFT_EFASIM_FAIL_DEVICE)
+		request.device.health = HEALTH_SILENT;
+	else if (action == WEFT_EFASIM_BREAK_DEVICE)
+		request.device.health = HEALTH_BROKEN;
+	else if (action != WEFT_EFASIM_RESTORE_DEVICE)
+		return -EINVAL;
+	return network_ask(network_folder(), &request, &reply);
 }

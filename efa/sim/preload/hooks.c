@@ -67,34 +67,33 @@ static const char *after(const char *text, const char *prefix)
 	return text && !strncmp(text, prefix, length) ? text + length : NULL;
 }
 
-static bool is_device_digit(const char *text)
+/* Steps @text past a device's number. Returns that, or -1. */
+static int take_device(const char **text)
 {
-	return text && *text >= '0' && *text < '0' + DEVICES_MAX;
+	const char *first = *text;
+	int device = 0;
+
+	for (; *text && **text >= '0' && **text <= '9' && device < DEVICES_MAX; ++*text)
+		device = 10 * device + **text - '0';
+	return *text != first && device < DEVICES_MAX ? device : -1;
 }
 
 static int device_at(const char *path)
 {
 	const char *rest = after(path, NODE_PREFIX);
+	int device = take_device(&rest);
 
-	return is_device_digit(rest) && !rest[1] && network_folder() ? *rest - '0' : -1;
+	return device >= 0 && !*rest && network_folder() ? device : -1;
 }
 
-/* The GID from byte @first on, as sysfs prints it. */
-static int open_gid(int device, int first)
+static int open_identifier(const uint8_t *bytes, size_t size)
 {
-	struct settings settings;
-	uint8_t gid[GID_SIZE];
-	char text[GID_SIZE * 3];
-	int length = 0, fd;
+	char text[IDENTIFIER_TEXT_MAX];
+	int fd = memfd_create("efasim-gid", MFD_CLOEXEC);
+	size_t length = print_identifier(text, bytes, size);
 
-	if (!settings_read(&settings))
-		return with_errno(-EINVAL);
-	gid_of((uint16_t)settings.host, (uint8_t)device, gid);
-	for (int i = first; i < GID_SIZE; i += 2)
-		length += sprintf(text + length, "%02x%02x%c", gid[i], gid[i + 1],
-				  i + 2 < GID_SIZE ? ':' : '\n');
-	fd = memfd_create("efasim-gid", MFD_CLOEXEC);
-	if (fd < 0 || pwrite(fd, text, (size_t)length, 0) == length)
+	text[length++] = '\n';
+	if (fd < 0 || pwrite(fd, text, length, 0) == (ssize_t)length)
 		return fd;
 	close(fd);
 	return with_errno(-EIO);
@@ -104,17 +103,25 @@ static int open_gid(int device, int first)
 static int open_host_file(const char *path)
 {
 	const char *rest = path ? strstr(path, DEVICE_PREFIX) : NULL;
+	struct settings settings;
+	uint8_t bytes[GID_SIZE];
+	bool is_guid;
+	int device;
 
 	if (!rest || !network_folder() || !after(path, network_folder()))
 		return NOT_OURS;
 	rest += strlen(DEVICE_PREFIX);
-	if (!is_device_digit(rest))
+	device = take_device(&rest);
+	is_guid = !strcmp(rest, "/node_guid");
+	if (device < 0 || (!is_guid && strcmp(rest, "/ports/1/gids/0") != 0))
 		return NOT_OURS;
-	if (!strcmp(rest + 1, "/ports/1/gids/0"))
-		return open_gid(*rest - '0', 0);
-	if (!strcmp(rest + 1, "/node_guid"))
-		return open_gid(*rest - '0', GID_SIZE / 2);
-	return NOT_OURS;
+	if (!settings_read(&settings))
+		return with_errno(-EINVAL);
+	if (is_guid)
+		guid_of(&settings, (uint32_t)device, bytes);
+	else
+		gid_of((uint16_t)settings.host, (uint8_t)device, bytes);
+	return open_identifier(bytes, is_guid ? GUID_SIZE : GID_SIZE);
 }
 
 static int open_any(int folder, const char *path, int flags, mode_t mode)

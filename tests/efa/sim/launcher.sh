@@ -50,7 +50,10 @@ ends_with 125 'send,read,full' --profile fast -- true
 ends_with 125 'power of two' --max-sq 100 -- true
 ends_with 125 'EFASIM_WITHOUT' --without sgid,wings -- true
 ends_with 125 'from 0 to 65535' --host -1 -- true
-ends_with 125 '1 to 8' --devices 9 -- true
+ends_with 125 '1 to 32' --devices 33 -- true
+ends_with 125 'up to 4 devices' --layout p4d --devices 5 -- true
+ends_with 125 'no --numa' --layout p5 --numa 0 -- true
+ends_with 125 '2 NUMA nodes' --layout p5 --cpus 0:1:2 -- true
 ends_with 125 'node per device' --numa 0,x -- true
 ends_with 125 'without a slash' --network a/b -- true
 ends_with 125 'no network is running' --network absent --cut 1

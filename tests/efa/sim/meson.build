@@ -11,7 +11,7 @@ efasim_rig = declare_dependency(
   dependencies: efasim_test_needs,
 )
 
-efasim_suites = {'faults': [], 'rdma': [], 'rings': [], 'sends': [], 'setup': []}
+efasim_suites = {'faults': [], 'outages': [], 'rdma': [], 'rings': [], 'scale': [], 'sends': [], 'setup': []}
 efasim_fabric = dependency('libfabric', version: '>= 1.17', required: false)
 if efasim_fabric.found()
   efasim_suites += {'libfabric': efasim_fabric}
@@ -21,9 +21,9 @@ efasim_programs = {}
 foreach name, needs : efasim_suites
   program = executable('efasim-' + name, name + '.c', dependencies: [efasim_rig, needs])
   efasim_programs += {name: program}
-  test('efasim-' + name, weft_efasim, args: ['--devices', '2', '--', program], suite: 'efasim', timeout: 300)
+  test('efasim-' + name, weft_efasim, args: ['--devices', name == 'scale' ? '32' : '2', '--', program], suite: 'efasim', timeout: 300)
 endforeach
 
-foreach name : ['independent', 'launcher']
+foreach name : ['independent', 'launcher', 'layouts']
   test('efasim-' + name, find_program(name + '.sh'), args: [weft_efasim, efasim_programs['sends']], suite: 'efasim', timeout: 300)
 endforeach

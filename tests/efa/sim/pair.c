@@ -93,8 +93,10 @@ void run_pair(void (*body)(struct side *me), struct pair pair)
 	if (status[0])
 		kill(pids[1], SIGCONT);
 	check_equal(waitpid(pids[1], &status[1], 0), pids[1]);
-	check_ok(weft_efasim_restore(1));
-	check_ok(weft_efasim_restore(2));
+	for (int host = 1; host <= 2; host++) {
+		check_ok(weft_efasim_restore(host));
+		check_ok(weft_efasim_restore_device(host, 0));
+	}
 	check_equal(status[0] & ~WCOREFLAG, pair.first.ends_by);
 	check_equal(status[1] & ~WCOREFLAG, pair.second.ends_by);
 }

@@ -100,19 +100,26 @@ int move_qp(struct ibv_qp *qp, enum ibv_qp_state state)
 	return ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = state}, IBV_QP_STATE);
 }
 
-void start_qp(struct side *me)
+int ready_qp(struct side *me)
 {
 	struct ibv_qp_attr attr = {
-		.qp_state = IBV_QPS_INIT, .port_num = 1, .qkey = ++me->own.qkey, .rnr_retry = 3};
+		.qp_state = IBV_QPS_INIT, .port_num = 1, .qkey = me->own.qkey, .rnr_retry = 3};
+	int err = ibv_modify_qp(me->qp, &attr,
+				IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
 
-	check(me->qp = make_qp(me, DEPTH, DEPTH));
-	check_ok(ibv_modify_qp(me->qp, &attr,
-			       IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY));
-	check_ok(move_qp(me->qp, IBV_QPS_RTR));
+	if (err || (err = move_qp(me->qp, IBV_QPS_RTR)))
+		return err;
 	attr.qp_state = IBV_QPS_RTS;
-	check_ok(ibv_modify_qp(me->qp, &attr,
-			       IBV_QP_STATE | IBV_QP_SQ_PSN |
-				       (me->shape.bounds_rnr ? IBV_QP_RNR_RETRY : 0)));
+	return ibv_modify_qp(me->qp, &attr,
+			     IBV_QP_STATE | IBV_QP_SQ_PSN |
+				     (me->shape.bounds_rnr ? IBV_QP_RNR_RETRY : 0));
+}
+
+void start_qp(struct side *me)
+{
+	check(me->qp = make_qp(me, DEPTH, me->shape.receives ? me->shape.receives : DEPTH));
+	me->own.qkey++;
+	check_ok(ready_qp(me));
 	me->own.qpn = me->qp->qp_num;
 }
 

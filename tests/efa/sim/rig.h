@@ -43,6 +43,7 @@ struct shape {
 	const char *settings; /* as "PROFILE=send MAX_SQ=8" */
 	int device;
 	int cq_depth;
+	uint32_t receives;
 	uint16_t qp_flags;
 	uint32_t inline_max;
 	bool is_datagram, has_channel;
@@ -132,6 +133,8 @@ void open_side(struct side *me, struct shape shape);
 void close_side(struct side *me);
 /* Makes side.qp, ready to send, with a new QKEY. */
 void start_qp(struct side *me);
+/* Takes side.qp from RESET to RTS. */
+int ready_qp(struct side *me);
 int move_qp(struct ibv_qp *qp, enum ibv_qp_state state);
 
 int try_post(struct side *me, struct request request);
@@ -143,6 +146,8 @@ struct completion await(struct side *me);
 uint32_t status_of(struct side *me, struct request request);
 void check_quiet(struct side *me);
 uint64_t clock_ns(void);
+
+#define BOTH(text) .first.settings = text, .second.settings = text
 
 #define SEND(...) ((struct request){IBV_WR_SEND, __VA_ARGS__})
 #define SEND_IMMEDIATE(...) ((struct request){IBV_WR_SEND_WITH_IMM, __VA_ARGS__})

@@ -5,7 +5,7 @@
 
 #include "rig.h"
 
-#define BOTH(text) .first.settings = text, .second.settings = text
+#define WRITABLE (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)
 
 static struct ibv_device_attr attributes(struct side *me)
 {
@@ -197,4 +197,80 @@ PAIR_TEST(a_bad_variable_keeps_the_device_closed)
 	set_variables("MAX_SQ=3");
 	check(!open_device(0));
 	check_equal(weft_efasim_reload(), -EINVAL);
+}
+
+PAIR_TEST(a_layout_sets_the_part_the_profile_and_the_speed, .first.settings = "LAYOUT=p4d",
+	  .second.settings = "LAYOUT=p6")
+{
+	struct ibv_port_attr port;
+
+	check_equal(attributes(me).vendor_part_id, me->id ? 0xefa3 : 0xefa0);
+	check_ok(ibv_query_port(me->context, 1, &port));
+	check(port.active_width == (me->id ? 4 : 2) && port.active_speed == (me->id ? 64 : 32));
+	if (me->id == 0)
+		check_fails(ibv_reg_mr(me->pd, me->memory, 8, WRITABLE), EOPNOTSUPP);
+}
+
+PAIR_TEST(registrations_are_limited_in_pages, .first.settings = "HOST=20",
+	  .second.settings = "HOST=21")
+{
+	size_t page = (size_t)getpagesize();
+	char *pages =
+		mmap(NULL, 8 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct ibv_mr *first, *second;
+	struct ibv_context *context;
+	struct ibv_pd *pd;
+
+	set_variables("MAX_MR_PAGES=2 MAX_PAGES=7");
+	check((context = open_device(1)) && (pd = ibv_alloc_pd(context)));
+	check_fails(ibv_reg_mr(pd, pages + 1, 2 * page, WRITABLE), EINVAL);
+	check(first = ibv_reg_mr(pd, pages, 2 * page, WRITABLE));
+	check(second = ibv_reg_mr(pd, pages, 5 * page, IBV_ACCESS_REMOTE_READ));
+	check_fails(ibv_reg_mr(pd, pages, 1, 0), ENOMEM);
+	check_equal(
+		weft_efasim_count(me->id ? "live-registrations:21:1" : "live-registrations:20:1"),
+		2);
+	check_ok(ibv_dereg_mr(second));
+	check_equal(
+		weft_efasim_count(me->id ? "live-registrations:21:1" : "live-registrations:20:1"),
+		1);
+	check(ibv_reg_mr(pd, pages, 1, 0));
+	check_equal(weft_efasim_count(me->id ? "largest-registration:21:1"
+					     : "largest-registration:20:1"),
+		    5 * page);
+	check_equal(weft_efasim_count("largest-registration"), MEMORY_SIZE);
+}
+
+PAIR_TEST(a_context_lives_as_long_as_a_mapping_of_it)
+{
+	struct ibv_context *context;
+	void *mapping;
+
+	if (me->id == 1)
+		return;
+	set_variables("HOST=22 MAX_CONTEXTS=1");
+	check(context = open_device(0));
+	check_fails(open_device(0), ENOMEM);
+	mapping = mmap(NULL, 1, PROT_READ, MAP_SHARED, context->cmd_fd, 0);
+	check_ok(ibv_close_device(context));
+	check_equal(weft_efasim_count("live-contexts:22:0"), 1);
+	check_fails(open_device(0), ENOMEM);
+	check_ok(munmap(mapping, 1));
+	check_equal(weft_efasim_count("live-contexts:22:0"), 0);
+	check(open_device(0));
+}
+
+PAIR_TEST(a_cq_doorbell_is_not_at_the_start_of_its_page, .need = NEEDS_CURRENT)
+{
+	/* libefa's efadv_cq_attr, which the headers here may lack. */
+	struct {
+		uint64_t comp_mask, entries;
+		uint32_t entry_size, depth;
+		uint64_t doorbell;
+	} attr;
+	int (*query)(struct ibv_cq *, void *, uint32_t) = dlsym(RTLD_DEFAULT, "efadv_query_cq");
+
+	check(query);
+	check_ok(query(ibv_cq_ex_to_cq(me->cq), &attr, sizeof(attr)));
+	check(attr.doorbell % (uint64_t)getpagesize());
 }
