@@ -44,6 +44,7 @@ static const struct op {
 struct elements {
 	const struct fi_ioc *at;
 	size_t count;
+	void **desc;
 };
 
 struct request {
@@ -190,12 +191,17 @@ static ssize_t post(struct ofi_endpoint *endpoint, const struct request *request
 	return ofi_post_refused(endpoint, err, flags, entry_flags, msg->context);
 }
 
+static bool is_on_gpu(const struct ofi_endpoint *endpoint, struct elements elements)
+{
+	return ofi_names_gpu(endpoint, elements.desc, elements.count);
+}
+
 static ssize_t apply(struct fid_ep *fid, struct request request, uint64_t flags)
 {
 	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
 	const struct fi_msg_atomic *msg = request.msg;
 	bool reads = msg->op == FI_ATOMIC_READ;
-	struct elements operand = {msg->msg_iov, reads ? 0 : msg->iov_count};
+	struct elements operand = {msg->msg_iov, reads ? 0 : msg->iov_count, msg->desc};
 
 	if (!is_supported(msg->datatype, msg->op, request.family))
 		return ofi_fail(-FI_EOPNOTSUPP, FI_LOG_EP_DATA,
@@ -203,6 +209,9 @@ static ssize_t apply(struct fid_ep *fid, struct request request, uint64_t flags)
 				msg->datatype);
 	if (msg->rma_iov_count != 1 || !msg->rma_iov)
 		return ofi_fail(-FI_EINVAL, FI_LOG_EP_DATA, "the peer's side must be one range\n");
+	if (is_on_gpu(endpoint, operand) || is_on_gpu(endpoint, request.result) ||
+	    is_on_gpu(endpoint, request.compare))
+		return ofi_fail(-FI_EOPNOTSUPP, FI_LOG_EP_DATA, "atomics take host memory only\n");
 	size_t size = types[msg->datatype].size;
 	size_t count = count_elements(reads ? request.result : operand, size);
 
@@ -220,8 +229,8 @@ static ssize_t apply(struct fid_ep *fid, struct request request, uint64_t flags)
 /* libfabric's atomic calls, each a wrapper of the general post above. */
 
 #define ONE(buffer, count) (&(struct fi_ioc){(void *)(buffer), count})
-#define MSG(iov, iov_count, context)                                                               \
-	(&(struct fi_msg_atomic){iov, NULL, iov_count, peer,                                       \
+#define MSG(iov, desc, iov_count, context)                                                         \
+	(&(struct fi_msg_atomic){iov, desc, iov_count, peer,                                       \
 				 &(struct fi_rma_ioc){address, 0, key}, 1, type, op, context})
 #define TARGET fi_addr_t peer, uint64_t address, uint64_t key, enum fi_datatype type, enum fi_op op
 
@@ -230,71 +239,73 @@ static ssize_t plain_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg, ui
 	return apply(fid, (struct request){msg, PLAIN}, flags);
 }
 
-static ssize_t plain_vector(struct fid_ep *fid, const struct fi_ioc *iov, void **desc OFI_UNUSED,
-			    size_t count, TARGET, void *context)
+static ssize_t plain_vector(struct fid_ep *fid, const struct fi_ioc *iov, void **desc, size_t count,
+			    TARGET, void *context)
 {
-	return plain_msg(fid, MSG(iov, count, context), ofi_tx_flags(fid));
+	return plain_msg(fid, MSG(iov, desc, count, context), ofi_tx_flags(fid));
 }
 
-static ssize_t plain(struct fid_ep *fid, const void *buffer, size_t count, void *desc OFI_UNUSED,
-		     TARGET, void *context)
+static ssize_t plain(struct fid_ep *fid, const void *buffer, size_t count, void *desc, TARGET,
+		     void *context)
 {
-	return plain_msg(fid, MSG(ONE(buffer, count), 1, context), ofi_tx_flags(fid));
+	return plain_msg(fid, MSG(ONE(buffer, count), &desc, 1, context), ofi_tx_flags(fid));
 }
 
 static ssize_t plain_inject(struct fid_ep *fid, const void *buffer, size_t count, TARGET)
 {
-	return plain_msg(fid, MSG(ONE(buffer, count), 1, NULL), OFI_INJECT_CALL);
+	return plain_msg(fid, MSG(ONE(buffer, count), NULL, 1, NULL), OFI_INJECT_CALL);
 }
 
 static ssize_t fetch_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
-			 struct fi_ioc *results, void **desc OFI_UNUSED, size_t result_count,
-			 uint64_t flags)
+			 struct fi_ioc *results, void **desc, size_t result_count, uint64_t flags)
 {
-	return apply(fid, (struct request){msg, FETCH, {results, result_count}}, flags);
+	return apply(fid, (struct request){msg, FETCH, {results, result_count, desc}}, flags);
 }
 
-static ssize_t fetch_vector(struct fid_ep *fid, const struct fi_ioc *iov, void **desc OFI_UNUSED,
-			    size_t count, struct fi_ioc *results, void **result_desc,
-			    size_t result_count, TARGET, void *context)
+static ssize_t fetch_vector(struct fid_ep *fid, const struct fi_ioc *iov, void **desc, size_t count,
+			    struct fi_ioc *results, void **result_desc, size_t result_count, TARGET,
+			    void *context)
 {
-	return fetch_msg(fid, MSG(iov, count, context), results, result_desc, result_count,
+	return fetch_msg(fid, MSG(iov, desc, count, context), results, result_desc, result_count,
 			 ofi_tx_flags(fid));
 }
 
-static ssize_t fetch(struct fid_ep *fid, const void *buffer, size_t count, void *desc OFI_UNUSED,
-		     void *result, void *result_desc OFI_UNUSED, TARGET, void *context)
+static ssize_t fetch(struct fid_ep *fid, const void *buffer, size_t count, void *desc, void *result,
+		     void *result_desc, TARGET, void *context)
 {
-	return fetch_msg(fid, MSG(ONE(buffer, count), 1, context), ONE(result, count), NULL, 1,
-			 ofi_tx_flags(fid));
+	return fetch_msg(fid, MSG(ONE(buffer, count), &desc, 1, context), ONE(result, count),
+			 &result_desc, 1, ofi_tx_flags(fid));
 }
 
 static ssize_t compare_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
-			   const struct fi_ioc *compares, void **compare_desc OFI_UNUSED,
-			   size_t compare_count, struct fi_ioc *results,
-			   void **result_desc OFI_UNUSED, size_t result_count, uint64_t flags)
+			   const struct fi_ioc *compares, void **compare_desc, size_t compare_count,
+			   struct fi_ioc *results, void **result_desc, size_t result_count,
+			   uint64_t flags)
 {
-	return apply(
-		fid,
-		(struct request){msg, COMPARE, {results, result_count}, {compares, compare_count}},
-		flags);
+	return apply(fid,
+		     (struct request){msg,
+				      COMPARE,
+				      {results, result_count, result_desc},
+				      {compares, compare_count, compare_desc}},
+		     flags);
 }
 
-static ssize_t compare_vector(struct fid_ep *fid, const struct fi_ioc *iov, void **desc OFI_UNUSED,
+static ssize_t compare_vector(struct fid_ep *fid, const struct fi_ioc *iov, void **desc,
 			      size_t count, const struct fi_ioc *compares, void **compare_desc,
 			      size_t compare_count, struct fi_ioc *results, void **result_desc,
 			      size_t result_count, TARGET, void *context)
 {
-	return compare_msg(fid, MSG(iov, count, context), compares, compare_desc, compare_count,
-			   results, result_desc, result_count, ofi_tx_flags(fid));
+	return compare_msg(fid, MSG(iov, desc, count, context), compares, compare_desc,
+			   compare_count, results, result_desc, result_count, ofi_tx_flags(fid));
 }
 
-static ssize_t compare(struct fid_ep *fid, const void *buffer, size_t count, void *desc OFI_UNUSED,
-		       const void *expected, void *compare_desc OFI_UNUSED, void *result,
-		       void *result_desc OFI_UNUSED, TARGET, void *context)
+static ssize_t compare(struct fid_ep *fid, const void *buffer, size_t count, void *desc,
+		       const void *expected, void *compare_desc, void *result, void *result_desc,
+		       TARGET, void *context)
 {
-	return compare_msg(fid, MSG(ONE(buffer, count), 1, context), ONE(expected, count), NULL, 1,
-			   ONE(result, count), NULL, 1, ofi_tx_flags(fid));
+	return compare_msg(fid, MSG(ONE(buffer, count), &desc, 1, context), ONE(expected, count),
+			   &compare_desc, 1, ONE(result, count), &result_desc, 1,
+			   ofi_tx_flags(fid));
 }
 
 static int plain_valid(struct fid_ep *fid OFI_UNUSED, enum fi_datatype type, enum fi_op op,

@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-#include "provider.h"
+#include "hmem.h"
 
 /* Never one of libfabric's flags here: no entry on success, even without selective completion. */
 #define OFI_NO_ENTRY (UINT64_C(1) << 62)
@@ -35,7 +35,7 @@ OFI_INLINE weft_peer_id ofi_peer(fi_addr_t address)
 }
 
 /* The first fields of any of libfabric's messages, for one buffer. */
-#define OFI_ONE(buffer, length) (&(struct iovec){(void *)(buffer), length}), NULL, 1
+#define OFI_ONE(buffer, length, desc) (&(struct iovec){(void *)(buffer), length}), desc, 1
 
 /* For the calls that take no flags. */
 static inline uint64_t ofi_tx_flags(struct fid_ep *fid)

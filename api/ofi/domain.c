@@ -69,6 +69,7 @@ int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_
 		(struct fid_domain){{FI_CLASS_DOMAIN, context, &fid_ops}, &ops, &ofi_region_ops};
 	domain->fabric = (struct ofi_fabric *)fabric;
 	domain->automatic = automatic;
+	domain->hmem = info->caps & FI_HMEM;
 	domain->serial = !automatic && info->domain_attr->threading == FI_THREAD_DOMAIN;
 	domain->mr_mode = info->domain_attr->mr_mode == OFI_MR_BASIC ? OFI_MR_MODES
 								     : info->domain_attr->mr_mode;

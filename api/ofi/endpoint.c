@@ -219,13 +219,15 @@ int ofi_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fi
 	endpoint->min_multi_recv = MIN_MULTI_RECV;
 	if (info->src_addr)
 		memcpy(&endpoint->source, info->src_addr, sizeof(endpoint->source));
-	ofi_choose_tagged_calls(endpoint);
 	ofi_enter(endpoint->domain);
 	endpoint->domain->children++;
 	/* Open MPI 5.0.10 opens its endpoint for windows in a domain that had other hints. */
 	if (info->domain_attr && LIST_EMPTY(&endpoint->domain->regions))
 		endpoint->domain->mr_mode |= info->domain_attr->mr_mode & OFI_MR_MODES;
+	endpoint->domain->hmem |= (info->caps & FI_HMEM) != 0;
+	endpoint->caps |= endpoint->domain->hmem ? FI_HMEM : 0;
 	ofi_leave(endpoint->domain, 0);
+	ofi_choose_tagged_calls(endpoint);
 	*out = &endpoint->fid;
 	return 0;
 }

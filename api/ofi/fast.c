@@ -86,10 +86,34 @@ static OFI_FLATTEN ssize_t tinjectdata(struct fid_ep *fid, const void *buffer, s
 			    : refused(endpoint, err, OFI_INJECT_CALL, FI_SEND, NULL);
 }
 
+/* With FI_HMEM, a GPU buffer takes the general call, and any other the short one. */
+
+static ssize_t trecv_hmem(struct fid_ep *fid, void *buffer, size_t length, void *desc,
+			  fi_addr_t source, uint64_t tag, uint64_t ignore, void *context)
+{
+	return (desc == &ofi_gpu_descriptor ? ofi_tagged_ops.recv : trecv)(
+		fid, buffer, length, desc, source, tag, ignore, context);
+}
+
+static ssize_t tsend_hmem(struct fid_ep *fid, const void *buffer, size_t length, void *desc,
+			  fi_addr_t to, uint64_t tag, void *context)
+{
+	return (desc == &ofi_gpu_descriptor ? ofi_tagged_ops.send : tsend)(fid, buffer, length,
+									   desc, to, tag, context);
+}
+
+static ssize_t tsenddata_hmem(struct fid_ep *fid, const void *buffer, size_t length, void *desc,
+			      uint64_t data, fi_addr_t to, uint64_t tag, void *context)
+{
+	return (desc == &ofi_gpu_descriptor ? ofi_tagged_ops.senddata : tsenddata)(
+		fid, buffer, length, desc, data, to, tag, context);
+}
+
 void ofi_choose_tagged_calls(struct ofi_endpoint *endpoint)
 {
 	struct fi_ops_tagged *calls = &endpoint->tagged;
 	const struct ofi_side *tx = &endpoint->tx, *rx = &endpoint->rx;
+	bool hmem = endpoint->caps & FI_HMEM;
 
 	*calls = ofi_tagged_ops;
 	if (!endpoint->direct || (endpoint->counted & (FI_SEND | FI_RECV)))
@@ -97,10 +121,10 @@ void ofi_choose_tagged_calls(struct ofi_endpoint *endpoint)
 	calls->inject = tinject;
 	calls->injectdata = tinjectdata;
 	if (ofi_wants_entry(rx, rx->op_flags))
-		calls->recv = trecv;
+		calls->recv = hmem ? trecv_hmem : trecv;
 	if (ofi_wants_entry(tx, tx->op_flags) && !ofi_level(tx->op_flags) &&
 	    !(tx->op_flags & FI_INJECT)) {
-		calls->send = tsend;
-		calls->senddata = tsenddata;
+		calls->send = hmem ? tsend_hmem : tsend;
+		calls->senddata = hmem ? tsenddata_hmem : tsenddata;
 	}
 }

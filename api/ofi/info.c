@@ -1,16 +1,16 @@
 /* fi_getinfo(): holding hints against what works, and describing that. */
 #include <inttypes.h>
 
-#include "provider.h"
+#include "hmem.h"
 
 #define PRIMARY_CAPS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)
 #define MESSAGE_MODIFIERS (FI_SEND | FI_RECV)
 #define RMA_MODIFIERS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
-#define TX_CAPS (PRIMARY_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE)
+#define TX_CAPS (PRIMARY_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_HMEM)
 #define RX_CAPS                                                                                    \
 	(PRIMARY_CAPS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV |            \
-	 FI_MULTI_RECV | FI_SOURCE | FI_RMA_EVENT)
+	 FI_MULTI_RECV | FI_SOURCE | FI_RMA_EVENT | FI_HMEM)
 #define ALL_CAPS (TX_CAPS | RX_CAPS | DOMAIN_CAPS)
 
 #define ORDERS                                                                                     \
@@ -107,6 +107,24 @@ static bool address_fits(const char *what, const void *address, size_t size)
 	       refuse("%s has %zu bytes, not %d\n", what, size, WEFT_ADDRESS_SIZE);
 }
 
+#define ASKED(hints, part) ((hints)->part ? (hints)->part : &(__typeof__(*(hints)->part)){0})
+
+static uint64_t asked_caps(const struct fi_info *info)
+{
+	return info->caps | ASKED(info, tx_attr)->caps | ASKED(info, rx_attr)->caps;
+}
+
+static bool hmem_fits(const struct fi_info *info)
+{
+	if (!(asked_caps(info) & FI_HMEM))
+		return true;
+	if (!(ASKED(info, domain_attr)->mr_mode & FI_MR_HMEM))
+		return refuse("FI_HMEM needs FI_MR_HMEM in mr_mode\n");
+	const char *missing = ofi_cuda_missing();
+
+	return !missing || refuse("caps has FI_HMEM, and %s\n", missing);
+}
+
 bool ofi_info_fits(const struct fi_info *info)
 {
 	if (info->ep_attr && !endpoint_fits(info->ep_attr))
@@ -120,14 +138,16 @@ bool ofi_info_fits(const struct fi_info *info)
 	       (!info->tx_attr || tx_fits(info->tx_attr)) &&
 	       (!info->rx_attr || rx_fits(info->rx_attr)) &&
 	       (!info->domain_attr || domain_fits(info->domain_attr)) &&
-	       (!info->fabric_attr || is_ours("fabric", info->fabric_attr->name));
+	       (!info->fabric_attr || is_ours("fabric", info->fabric_attr->name)) &&
+	       hmem_fits(info);
 }
 
 static uint64_t offered_caps(uint64_t caps)
 {
-	/* FI_RMA_EVENT slows RMA down, so it comes only when asked for. */
+	/* FI_RMA_EVENT slows RMA down and FI_HMEM needs a mode, so they come only when asked for.
+	 */
 	if (!caps)
-		return ALL_CAPS & ~FI_RMA_EVENT;
+		return ALL_CAPS & ~(FI_RMA_EVENT | FI_HMEM);
 	if (!(caps & PRIMARY_CAPS))
 		caps |= PRIMARY_CAPS;
 	if ((caps & (FI_MSG | FI_TAGGED)) && !(caps & MESSAGE_MODIFIERS))
@@ -250,8 +270,6 @@ static int set_addresses(struct fi_info *info, const char *node, const char *ser
 				 hints->dest_addr);
 }
 
-#define ASKED(hints, part) ((hints)->part ? (hints)->part : &(__typeof__(*(hints)->part)){0})
-
 int ofi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
 		const struct fi_info *hints, struct fi_info **out)
 {
@@ -268,11 +286,11 @@ int ofi_getinfo(uint32_t version, const char *node, const char *service, uint64_
 
 	if (!info)
 		return -FI_ENOMEM;
-	info->caps = offered_caps(hints->caps | ASKED(hints, tx_attr)->caps |
-				  ASKED(hints, rx_attr)->caps);
+	info->caps = offered_caps(asked_caps(hints));
 	describe_sides(info, ASKED(hints, tx_attr), ASKED(hints, rx_attr));
 	describe_endpoint(info->ep_attr, ASKED(hints, ep_attr));
 	describe_domain(info->domain_attr, ASKED(hints, domain_attr));
+	info->domain_attr->mr_mode |= info->caps & FI_HMEM ? FI_MR_HMEM : 0;
 	info->fabric_attr->fabric = ASKED(hints, fabric_attr)->fabric;
 	info->fabric_attr->name = strdup(OFI_NAME);
 	info->domain_attr->name = strdup(OFI_NAME);

@@ -21,6 +21,7 @@ ofi_provider = shared_library(
   'endpoint.c',
   'eq.c',
   'fast.c',
+  'hmem.c',
   'info.c',
   'lock.c',
   'messages.c',
@@ -30,6 +31,7 @@ ofi_provider = shared_library(
   'region.c',
   'rma.c',
   'wait.c',
+  cuda_found ? 'cuda.c' : 'no_cuda.c',
   c_args: [
     '-DWEFT_VERSION_MAJOR=' + version_parts[0],
     '-DWEFT_VERSION_MINOR=' + version_parts[1],
@@ -38,7 +40,7 @@ ofi_provider = shared_library(
   ],
   include_directories: public_includes,
   link_with: weft_inside,
-  dependencies: [libfabric, threads],
+  dependencies: [libfabric, threads, cuda],
   gnu_symbol_visibility: 'hidden',
   # A progress thread may outlive libfabric's dlclose() at exit.
   link_args: [

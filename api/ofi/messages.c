@@ -61,6 +61,11 @@ static ssize_t send_any(struct fid_ep *fid, const struct fi_msg_tagged *given, u
 			uint32_t untagged)
 {
 	struct ofi_endpoint *endpoint = endpoint_of(fid);
+	int memory = ofi_memory_flag(endpoint, given->msg_iov, given->desc, given->iov_count,
+				     flags & FI_INJECT);
+
+	if (memory < 0)
+		return memory;
 	ssize_t err =
 		ofi_transmit_begin(endpoint, given->addr, flags, SEND_FLAGS, given->iov_count);
 	struct weft_msg msg = {
@@ -69,7 +74,8 @@ static ssize_t send_any(struct fid_ep *fid, const struct fi_msg_tagged *given, u
 		.peer = ofi_peer(given->addr),
 		.tag = given->tag,
 		.imm = given->data,
-		.flags = untagged | ofi_level(flags) | (flags & FI_REMOTE_CQ_DATA ? WEFT_IMM : 0) |
+		.flags = untagged | (uint32_t)memory | ofi_level(flags) |
+			 (flags & FI_REMOTE_CQ_DATA ? WEFT_IMM : 0) |
 			 (flags & FI_MORE ? WEFT_MORE : 0),
 		.context = given->context,
 	};
@@ -164,6 +170,14 @@ static ssize_t receive_any(struct fid_ep *fid, const struct fi_msg_tagged *given
 			   uint32_t untagged)
 {
 	struct ofi_endpoint *endpoint = endpoint_of(fid);
+	/* A peek or a discard has no buffer, whatever its fields hold. */
+	int memory = flags & (FI_PEEK | FI_DISCARD)
+			     ? 0
+			     : ofi_memory_flag(endpoint, given->msg_iov, given->desc,
+					       given->iov_count, false);
+
+	if (memory < 0)
+		return memory;
 	ssize_t err = ofi_post_begin(endpoint, &endpoint->rx, flags,
 				     RECV_FLAGS | (untagged ? 0 : PROBE_FLAGS), given->iov_count);
 	struct weft_msg msg = {
@@ -172,7 +186,7 @@ static ssize_t receive_any(struct fid_ep *fid, const struct fi_msg_tagged *given
 		.peer = ofi_peer(given->addr | endpoint->any_source),
 		.tag = given->tag,
 		.ignore = given->ignore,
-		.flags = untagged,
+		.flags = untagged | (uint32_t)memory,
 		.context = given->context,
 	};
 
@@ -183,7 +197,7 @@ static ssize_t receive_any(struct fid_ep *fid, const struct fi_msg_tagged *given
 						   : post_receive(endpoint, msg, flags));
 }
 
-/* libfabric's calls, which wrap the general send or receive. No buffer needs a descriptor. */
+/* libfabric's calls, which wrap the general send or receive. */
 
 #define MSG(...) (&(struct fi_msg_tagged){__VA_ARGS__})
 
@@ -193,10 +207,10 @@ static uint64_t rx_flags(struct fid_ep *fid, uint32_t untagged)
 	return endpoint_of(fid)->rx.op_flags & (untagged ? OFI_RX_OP_FLAGS : FI_COMPLETION);
 }
 
-static ssize_t trecv(struct fid_ep *fid, void *buffer, size_t length, void *desc OFI_UNUSED,
-		     fi_addr_t source, uint64_t tag, uint64_t ignore, void *context)
+static ssize_t trecv(struct fid_ep *fid, void *buffer, size_t length, void *desc, fi_addr_t source,
+		     uint64_t tag, uint64_t ignore, void *context)
 {
-	return receive_any(fid, MSG(OFI_ONE(buffer, length), source, tag, ignore, context),
+	return receive_any(fid, MSG(OFI_ONE(buffer, length, &desc), source, tag, ignore, context),
 			   rx_flags(fid, 0), 0);
 }
 
@@ -212,11 +226,11 @@ static ssize_t trecvmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uin
 	return receive_any(fid, msg, flags, 0);
 }
 
-static ssize_t tsend(struct fid_ep *fid, const void *buffer, size_t length, void *desc OFI_UNUSED,
+static ssize_t tsend(struct fid_ep *fid, const void *buffer, size_t length, void *desc,
 		     fi_addr_t to, uint64_t tag, void *context)
 {
-	return send_any(fid, MSG(OFI_ONE(buffer, length), to, tag, 0, context), ofi_tx_flags(fid),
-			0);
+	return send_any(fid, MSG(OFI_ONE(buffer, length, &desc), to, tag, 0, context),
+			ofi_tx_flags(fid), 0);
 }
 
 static ssize_t tsendv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
@@ -233,21 +247,20 @@ static ssize_t tsendmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uin
 static ssize_t tinject(struct fid_ep *fid, const void *buffer, size_t length, fi_addr_t to,
 		       uint64_t tag)
 {
-	return send_any(fid, MSG(OFI_ONE(buffer, length), to, tag), OFI_INJECT_CALL, 0);
+	return send_any(fid, MSG(OFI_ONE(buffer, length, NULL), to, tag), OFI_INJECT_CALL, 0);
 }
 
-static ssize_t tsenddata(struct fid_ep *fid, const void *buffer, size_t length,
-			 void *desc OFI_UNUSED, uint64_t data, fi_addr_t to, uint64_t tag,
-			 void *context)
+static ssize_t tsenddata(struct fid_ep *fid, const void *buffer, size_t length, void *desc,
+			 uint64_t data, fi_addr_t to, uint64_t tag, void *context)
 {
-	return send_any(fid, MSG(OFI_ONE(buffer, length), to, tag, 0, context, data),
+	return send_any(fid, MSG(OFI_ONE(buffer, length, &desc), to, tag, 0, context, data),
 			ofi_tx_flags(fid) | FI_REMOTE_CQ_DATA, 0);
 }
 
 static ssize_t tinjectdata(struct fid_ep *fid, const void *buffer, size_t length, uint64_t data,
 			   fi_addr_t to, uint64_t tag)
 {
-	return send_any(fid, MSG(OFI_ONE(buffer, length), to, tag, 0, NULL, data),
+	return send_any(fid, MSG(OFI_ONE(buffer, length, NULL), to, tag, 0, NULL, data),
 			OFI_INJECT_CALL | FI_REMOTE_CQ_DATA, 0);
 }
 
@@ -265,12 +278,13 @@ const struct fi_ops_tagged ofi_tagged_ops = {
 };
 
 #define FROM_UNTAGGED(msg)                                                                         \
-	MSG((msg)->msg_iov, NULL, (msg)->iov_count, (msg)->addr, 0, 0, (msg)->context, (msg)->data)
+	MSG((msg)->msg_iov, (msg)->desc, (msg)->iov_count, (msg)->addr, 0, 0, (msg)->context,      \
+	    (msg)->data)
 
-static ssize_t urecv(struct fid_ep *fid, void *buffer, size_t length, void *desc OFI_UNUSED,
-		     fi_addr_t source, void *context)
+static ssize_t urecv(struct fid_ep *fid, void *buffer, size_t length, void *desc, fi_addr_t source,
+		     void *context)
 {
-	return receive_any(fid, MSG(OFI_ONE(buffer, length), source, 0, 0, context),
+	return receive_any(fid, MSG(OFI_ONE(buffer, length, &desc), source, 0, 0, context),
 			   rx_flags(fid, WEFT_UNTAGGED), WEFT_UNTAGGED);
 }
 
@@ -286,11 +300,11 @@ static ssize_t urecvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t f
 	return receive_any(fid, FROM_UNTAGGED(msg), flags, WEFT_UNTAGGED);
 }
 
-static ssize_t usend(struct fid_ep *fid, const void *buffer, size_t length, void *desc OFI_UNUSED,
+static ssize_t usend(struct fid_ep *fid, const void *buffer, size_t length, void *desc,
 		     fi_addr_t to, void *context)
 {
-	return send_any(fid, MSG(OFI_ONE(buffer, length), to, 0, 0, context), ofi_tx_flags(fid),
-			WEFT_UNTAGGED);
+	return send_any(fid, MSG(OFI_ONE(buffer, length, &desc), to, 0, 0, context),
+			ofi_tx_flags(fid), WEFT_UNTAGGED);
 }
 
 static ssize_t usendv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
@@ -307,20 +321,21 @@ static ssize_t usendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t f
 
 static ssize_t uinject(struct fid_ep *fid, const void *buffer, size_t length, fi_addr_t to)
 {
-	return send_any(fid, MSG(OFI_ONE(buffer, length), to), OFI_INJECT_CALL, WEFT_UNTAGGED);
+	return send_any(fid, MSG(OFI_ONE(buffer, length, NULL), to), OFI_INJECT_CALL,
+			WEFT_UNTAGGED);
 }
 
-static ssize_t usenddata(struct fid_ep *fid, const void *buffer, size_t length,
-			 void *desc OFI_UNUSED, uint64_t data, fi_addr_t to, void *context)
+static ssize_t usenddata(struct fid_ep *fid, const void *buffer, size_t length, void *desc,
+			 uint64_t data, fi_addr_t to, void *context)
 {
-	return send_any(fid, MSG(OFI_ONE(buffer, length), to, 0, 0, context, data),
+	return send_any(fid, MSG(OFI_ONE(buffer, length, &desc), to, 0, 0, context, data),
 			ofi_tx_flags(fid) | FI_REMOTE_CQ_DATA, WEFT_UNTAGGED);
 }
 
 static ssize_t uinjectdata(struct fid_ep *fid, const void *buffer, size_t length, uint64_t data,
 			   fi_addr_t to)
 {
-	return send_any(fid, MSG(OFI_ONE(buffer, length), to, 0, 0, NULL, data),
+	return send_any(fid, MSG(OFI_ONE(buffer, length, NULL), to, 0, 0, NULL, data),
 			OFI_INJECT_CALL | FI_REMOTE_CQ_DATA, WEFT_UNTAGGED);
 }
 

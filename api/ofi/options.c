@@ -1,7 +1,9 @@
 /* An endpoint's options and default flags, and cancelling. */
 #include "provider.h"
 
-/* Options of libfabric 1.21 and later, which the oldest headers lack. Each kind has four. */
+/* Of libfabric 1.18, which the oldest headers lack. */
+#define OPT_CUDA_API_PERMITTED 10
+/* Of libfabric 1.21 and later. Each kind has four. */
 #define OPT_MAX_MSG_SIZE 12
 #define OPT_INJECT_MSG_SIZE 16
 #define OPT_LAST_SIZE 19
@@ -19,10 +21,50 @@ static bool is_known(int level, int name)
 	return level == FI_OPT_ENDPOINT && (name == FI_OPT_MIN_MULTI_RECV || limit_of(name));
 }
 
+static bool has_hmem_options(const struct fid *fid, int level)
+{
+	return level == FI_OPT_ENDPOINT && (((const struct ofi_endpoint *)fid)->caps & FI_HMEM);
+}
+
+static int get_p2p(const struct ofi_endpoint *endpoint, void *out, size_t *size)
+{
+	size_t room = *size;
+
+	*size = sizeof(int);
+	if (room < sizeof(int))
+		return -FI_ETOOSMALL;
+	*(int *)out = endpoint->hmem_p2p;
+	return 0;
+}
+
+static int set_p2p(struct ofi_endpoint *endpoint, const int *mode, size_t size)
+{
+	if (!mode || size != sizeof(*mode) || *mode < 0 || *mode > FI_HMEM_P2P_DISABLED)
+		return ofi_fail(-FI_EINVAL, FI_LOG_EP_CTRL,
+				"FI_OPT_FI_HMEM_P2P is an int, with one of FI_HMEM_P2P_*\n");
+	if (*mode != FI_HMEM_P2P_ENABLED && *mode != FI_HMEM_P2P_PREFERRED)
+		return ofi_fail(-FI_EOPNOTSUPP, FI_LOG_EP_CTRL,
+				"weft chooses for each transfer whether it goes peer to peer\n");
+	endpoint->hmem_p2p = *mode;
+	return 0;
+}
+
+static int permit_cuda_api(const bool *permitted, size_t size)
+{
+	if (!permitted || size != sizeof(*permitted))
+		return ofi_fail(-FI_EINVAL, FI_LOG_EP_CTRL,
+				"FI_OPT_CUDA_API_PERMITTED is a bool\n");
+	return *permitted ? 0
+			  : ofi_fail(-FI_EOPNOTSUPP, FI_LOG_EP_CTRL,
+				     "weft calls the CUDA driver for every GPU buffer\n");
+}
+
 static int endpoint_getopt(struct fid *fid, int level, int name, void *out, size_t *size)
 {
 	size_t room = *size;
 
+	if (name == FI_OPT_FI_HMEM_P2P && has_hmem_options(fid, level))
+		return get_p2p((struct ofi_endpoint *)fid, out, size);
 	if (!is_known(level, name))
 		return -FI_ENOPROTOOPT;
 	*size = sizeof(size_t);
@@ -36,6 +78,10 @@ static int endpoint_getopt(struct fid *fid, int level, int name, void *out, size
 
 static int endpoint_setopt(struct fid *fid, int level, int name, const void *value, size_t size)
 {
+	if (name == FI_OPT_FI_HMEM_P2P && has_hmem_options(fid, level))
+		return set_p2p((struct ofi_endpoint *)fid, value, size);
+	if (name == OPT_CUDA_API_PERMITTED && has_hmem_options(fid, level))
+		return permit_cuda_api(value, size);
 	if (!is_known(level, name))
 		return -FI_ENOPROTOOPT;
 	if (!value || size != sizeof(size_t))

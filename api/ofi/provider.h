@@ -78,6 +78,7 @@ struct ofi_domain {
 	struct ofi_lock lock;
 	bool serial;    /* The application lets only one thread at a time make data calls. */
 	bool automatic; /* Its thread makes progress. */
+	bool hmem;      /* It has FI_HMEM. */
 	bool polled;    /* The application has made progress since the thread last looked. */
 	LIST_HEAD(, ofi_endpoint) endpoints; /* Those that are enabled. */
 	LIST_HEAD(, ofi_region) regions;     /* Those that peers may reach. */
@@ -162,6 +163,7 @@ struct ofi_endpoint {
 	size_t min_multi_recv;
 	size_t send_queue;
 	uint64_t caps;
+	int hmem_p2p;
 	uint64_t counted; /* The flags that counters are bound with. */
 	bool direct;      /* It has no callback: it is its queue's direct endpoint. */
 	bool closing;     /* Completions are dropped. */

@@ -1,7 +1,8 @@
 /* Memory regions. A domain's region is one key, registered with weft on each of its endpoints. */
 #include <inttypes.h>
+#include <unistd.h>
 
-#include "provider.h"
+#include "hmem.h"
 
 #define SHORTAGE_WAIT_MS 1
 
@@ -218,44 +219,118 @@ static int publish(struct ofi_region *region)
 	return err;
 }
 
-static int region_regv(struct fid *fid, const struct iovec *iov, size_t count, uint64_t access,
-		       uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **out,
-		       void *context)
+/*
+ * Registration caches round a range out to whole pages, and weft takes no more than one allocation.
+ * The start can move only if peers name bytes by address.
+ */
+static void trim(struct weft_region_opts *opts, struct iovec allocation)
+{
+	char *start = opts->start, *end = start + opts->length;
+	char *first = allocation.iov_base, *limit = first + allocation.iov_len;
+
+	if (start < first && first < end && (opts->flags & WEFT_REGION_VIRTUAL))
+		start = first;
+	if (end > limit && end - limit < getpagesize())
+		end = limit;
+	opts->start = start;
+	opts->length = (size_t)(end - start);
+}
+
+/* Marks @opts if its memory is on a GPU. The driver's host memory needs no mark. */
+static int classify(struct weft_region_opts *opts, enum fi_hmem_iface iface)
+{
+	struct iovec allocation = {0};
+
+	if (iface != FI_HMEM_SYSTEM && iface != FI_HMEM_CUDA)
+		return ofi_fail(-FI_EOPNOTSUPP, FI_LOG_MR,
+				"iface is %d, and the only device memory is FI_HMEM_CUDA\n", iface);
+	if (!opts->start || !opts->length)
+		return 0;
+	int err = ofi_cuda_find(opts->start, iface == FI_HMEM_CUDA, &allocation);
+
+	if (allocation.iov_len) {
+		opts->flags |= WEFT_REGION_DEVICE;
+		trim(opts, allocation);
+	}
+	return err;
+}
+
+/* All of @opts but the key. The domain is entered. */
+static int describe(const struct ofi_domain *domain, const struct fi_mr_attr *attr, uint64_t flags,
+		    struct weft_region_opts *opts)
+{
+	uint64_t allowed =
+		FI_RMA_EVENT | (domain->hmem ? FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC : 0);
+
+	if (!attr->mr_iov || attr->iov_count != 1 || attr->offset)
+		return ofi_fail(-FI_EINVAL, FI_LOG_MR, "a region is one buffer, with offset 0\n");
+	if (flags & ~allowed)
+		return ofi_fail(-FI_EBADFLAGS, FI_LOG_MR, "flags %#" PRIx64 " are not supported\n",
+				flags & ~allowed);
+	*opts = (struct weft_region_opts){
+		.start = attr->mr_iov->iov_base,
+		.length = attr->mr_iov->iov_len,
+		.flags = WEFT_REGION_KEY | (attr->access & FI_REMOTE_READ ? WEFT_REGION_READ : 0) |
+			 (attr->access & FI_REMOTE_WRITE ? WEFT_REGION_WRITE : 0) |
+			 (domain->mr_mode & FI_MR_VIRT_ADDR ? WEFT_REGION_VIRTUAL : 0),
+	};
+	/* Without FI_HMEM, libfabric has the memory's kind ignored. */
+	return domain->hmem ? classify(opts, attr->iface) : 0;
+}
+
+/* The domain is entered. */
+static int create(struct ofi_domain *domain, const struct fi_mr_attr *attr,
+		  struct weft_region_opts opts, struct fid_mr **out)
 {
 	static struct fi_ops fid_ops = OFI_FID_OPS(region_close, region_bind, region_control);
-	struct ofi_domain *domain = (struct ofi_domain *)fid;
-
-	if (!iov || count != 1 || offset)
-		return ofi_fail(-FI_EINVAL, FI_LOG_MR, "a region is one buffer, with offset 0\n");
-	if (flags & ~FI_RMA_EVENT)
-		return ofi_fail(-FI_EBADFLAGS, FI_LOG_MR, "flags %#llx are not supported\n",
-				flags & ~FI_RMA_EVENT);
 	struct ofi_region *region = calloc(1, sizeof(*region));
 
 	if (!region)
 		return -FI_ENOMEM;
-	ofi_enter(domain);
-	if (domain->mr_mode & FI_MR_PROV_KEY)
-		key = ++domain->last_key;
-	region->fid = (struct fid_mr){{FI_CLASS_MR, context, &fid_ops}, region, key};
+	void *desc = opts.flags & WEFT_REGION_DEVICE ? (void *)&ofi_gpu_descriptor : region;
+
+	opts.key = domain->mr_mode & FI_MR_PROV_KEY ? ++domain->last_key : attr->requested_key;
+	region->fid = (struct fid_mr){{FI_CLASS_MR, attr->context, &fid_ops}, desc, opts.key};
 	region->domain = domain;
-	region->opts = (struct weft_region_opts){
-		.start = iov->iov_base,
-		.length = iov->iov_len,
-		.key = key,
-		.flags = WEFT_REGION_KEY | (access & FI_REMOTE_READ ? WEFT_REGION_READ : 0) |
-			 (access & FI_REMOTE_WRITE ? WEFT_REGION_WRITE : 0) |
-			 (domain->mr_mode & FI_MR_VIRT_ADDR ? WEFT_REGION_VIRTUAL : 0),
-	};
+	region->opts = opts;
 	int err = is_remote(region) ? publish(region) : 0;
 
 	if (err) {
 		free(region);
-	} else {
-		domain->children++;
-		*out = &region->fid;
+		return err;
 	}
-	return (int)ofi_leave(domain, err);
+	domain->children++;
+	*out = &region->fid;
+	return 0;
+}
+
+static int region_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
+			  struct fid_mr **out)
+{
+	struct ofi_domain *domain = (struct ofi_domain *)fid;
+	struct weft_region_opts opts;
+
+	if (!attr || attr->auth_key_size)
+		return ofi_fail(-FI_EINVAL, FI_LOG_MR,
+				"the attributes are NULL, or have an authorization key\n");
+	ofi_enter(domain);
+	int err = describe(domain, attr, flags, &opts);
+
+	return (int)ofi_leave(domain, err ? err : create(domain, attr, opts, out));
+}
+
+static int region_regv(struct fid *fid, const struct iovec *iov, size_t count, uint64_t access,
+		       uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **out,
+		       void *context)
+{
+	struct fi_mr_attr attr = {.mr_iov = iov,
+				  .iov_count = count,
+				  .access = access,
+				  .offset = offset,
+				  .requested_key = key,
+				  .context = context};
+
+	return region_regattr(fid, &attr, flags, out);
 }
 
 static int region_reg(struct fid *fid, const void *buffer, size_t length, uint64_t access,
@@ -264,17 +339,6 @@ static int region_reg(struct fid *fid, const void *buffer, size_t length, uint64
 {
 	return region_regv(fid, &(struct iovec){(void *)buffer, length}, 1, access, offset, key,
 			   flags, out, context);
-}
-
-/* Without FI_HMEM, libfabric has the memory's kind ignored. */
-static int region_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
-			  struct fid_mr **out)
-{
-	if (!attr || attr->auth_key_size)
-		return ofi_fail(-FI_EINVAL, FI_LOG_MR,
-				"the attributes are NULL, or have an authorization key\n");
-	return region_regv(fid, attr->mr_iov, attr->iov_count, attr->access, attr->offset,
-			   attr->requested_key, flags, out, attr->context);
 }
 
 struct fi_ops_mr ofi_region_ops = {

@@ -44,6 +44,11 @@ static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64
 
 	if (msg->rma_iov_count != 1 || !msg->rma_iov)
 		return ofi_fail(-FI_EINVAL, FI_LOG_EP_DATA, "the peer's side must be one range\n");
+	int memory = ofi_memory_flag(endpoint, msg->msg_iov, msg->desc, msg->iov_count,
+				     (flags & FI_INJECT) && direction == FI_WRITE);
+
+	if (memory < 0)
+		return memory;
 	ssize_t err = ofi_transmit_begin(endpoint, msg->addr, flags,
 					 direction == FI_WRITE ? WRITE_FLAGS : READ_FLAGS,
 					 msg->iov_count);
@@ -54,7 +59,7 @@ static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64
 		.key = msg->rma_iov->key,
 		.address = msg->rma_iov->addr,
 		.imm = msg->data,
-		.flags = (flags & FI_REMOTE_CQ_DATA ? WEFT_IMM : 0) |
+		.flags = (uint32_t)memory | (flags & FI_REMOTE_CQ_DATA ? WEFT_IMM : 0) |
 			 (flags & FI_MORE ? WEFT_MORE : 0),
 		.counter = direction == FI_WRITE ? &endpoint->writes.value : &endpoint->reads.value,
 		.context = msg->context,
@@ -68,10 +73,10 @@ static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64
 #define AT(address, key) (&(struct fi_rma_iov){address, 0, key}), 1
 #define MSG(...) (&(struct fi_msg_rma){__VA_ARGS__})
 
-static ssize_t rma_read(struct fid_ep *fid, void *buffer, size_t length, void *desc OFI_UNUSED,
-			fi_addr_t peer, uint64_t address, uint64_t key, void *context)
+static ssize_t rma_read(struct fid_ep *fid, void *buffer, size_t length, void *desc, fi_addr_t peer,
+			uint64_t address, uint64_t key, void *context)
 {
-	return transfer(fid, MSG(OFI_ONE(buffer, length), peer, AT(address, key), context),
+	return transfer(fid, MSG(OFI_ONE(buffer, length, &desc), peer, AT(address, key), context),
 			ofi_tx_flags(fid), FI_READ);
 }
 
@@ -87,11 +92,10 @@ static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uin
 	return transfer(fid, msg, flags, FI_READ);
 }
 
-static ssize_t rma_write(struct fid_ep *fid, const void *buffer, size_t length,
-			 void *desc OFI_UNUSED, fi_addr_t peer, uint64_t address, uint64_t key,
-			 void *context)
+static ssize_t rma_write(struct fid_ep *fid, const void *buffer, size_t length, void *desc,
+			 fi_addr_t peer, uint64_t address, uint64_t key, void *context)
 {
-	return transfer(fid, MSG(OFI_ONE(buffer, length), peer, AT(address, key), context),
+	return transfer(fid, MSG(OFI_ONE(buffer, length, &desc), peer, AT(address, key), context),
 			ofi_tx_flags(fid), FI_WRITE);
 }
 
@@ -110,22 +114,23 @@ static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, ui
 static ssize_t rma_inject(struct fid_ep *fid, const void *buffer, size_t length, fi_addr_t peer,
 			  uint64_t address, uint64_t key)
 {
-	return transfer(fid, MSG(OFI_ONE(buffer, length), peer, AT(address, key)), OFI_INJECT_CALL,
-			FI_WRITE);
+	return transfer(fid, MSG(OFI_ONE(buffer, length, NULL), peer, AT(address, key)),
+			OFI_INJECT_CALL, FI_WRITE);
 }
 
-static ssize_t rma_writedata(struct fid_ep *fid, const void *buffer, size_t length,
-			     void *desc OFI_UNUSED, uint64_t data, fi_addr_t peer, uint64_t address,
-			     uint64_t key, void *context)
+static ssize_t rma_writedata(struct fid_ep *fid, const void *buffer, size_t length, void *desc,
+			     uint64_t data, fi_addr_t peer, uint64_t address, uint64_t key,
+			     void *context)
 {
-	return transfer(fid, MSG(OFI_ONE(buffer, length), peer, AT(address, key), context, data),
+	return transfer(fid,
+			MSG(OFI_ONE(buffer, length, &desc), peer, AT(address, key), context, data),
 			ofi_tx_flags(fid) | FI_REMOTE_CQ_DATA, FI_WRITE);
 }
 
 static ssize_t rma_injectdata(struct fid_ep *fid, const void *buffer, size_t length, uint64_t data,
 			      fi_addr_t peer, uint64_t address, uint64_t key)
 {
-	return transfer(fid, MSG(OFI_ONE(buffer, length), peer, AT(address, key), NULL, data),
+	return transfer(fid, MSG(OFI_ONE(buffer, length, NULL), peer, AT(address, key), NULL, data),
 			OFI_INJECT_CALL | FI_REMOTE_CQ_DATA, FI_WRITE);
 }
 

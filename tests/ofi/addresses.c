@@ -96,15 +96,15 @@ static void open_by_name(struct node *me, struct rank *rank, char service[8])
 
 	unsetenv("WEFT_TRANSPORTS");
 	node_open(me, rank,
-		  (struct setup){.stranger = true,
-				 .node = "127.0.0.1",
-				 .service = rank->id ? "0" : service});
+		  (struct node_setup){.stranger = true,
+				      .node = "127.0.0.1",
+				      .service = rank->id ? "0" : service});
 	close(reserved);
 }
 
 RANKS_TEST(a_client_reaches_a_server_by_node_and_service)
 {
-	struct fi_info *hints = hints_for((struct setup){0}), *info;
+	struct fi_info *hints = hints_for((struct node_setup){0}), *info;
 	struct weft_address found;
 	size_t size = sizeof(found);
 	char service[8];

@@ -46,7 +46,7 @@ static void check_no_data(struct fi_info *hints, const char *node, const char *c
 
 #define check_hint_refused(field, value, cause)                                                    \
 	do {                                                                                       \
-		struct fi_info *hints = hints_for((struct setup){0});                              \
+		struct fi_info *hints = hints_for((struct node_setup){0});                         \
                                                                                                    \
 		hints->field = value;                                                              \
 		check_no_data(hints, NULL, cause);                                                 \
@@ -54,7 +54,7 @@ static void check_no_data(struct fi_info *hints, const char *node, const char *c
 
 TEST(unsupported_hints_are_refused_and_the_log_says_why)
 {
-	check_hint_refused(caps, FI_TAGGED | FI_HMEM, "FI_HMEM");
+	check_hint_refused(caps, FI_TAGGED | FI_HMEM, "FI_HMEM needs FI_MR_HMEM");
 	check_hint_refused(caps, FI_MSG | FI_TRIGGER, "FI_TRIGGER");
 	check_hint_refused(caps, FI_MSG | FI_NAMED_RX_CTX, "FI_NAMED_RX_CTX");
 	check_hint_refused(addr_format, FI_SOCKADDR_IN, "addr_format");
@@ -71,7 +71,7 @@ TEST(unsupported_hints_are_refused_and_the_log_says_why)
 	check_hint_refused(domain_attr->cq_data_size, 9, "cq_data_size");
 	check_hint_refused(domain_attr->name, strdup("eth0"), "no domain \"eth0\"");
 	check_hint_refused(fabric_attr->name, strdup("warp"), "no fabric \"warp\"");
-	check_no_data(hints_for((struct setup){0}), "not a number", "node \"not a number\"");
+	check_no_data(hints_for((struct node_setup){0}), "not a number", "node \"not a number\"");
 }
 
 TEST(with_no_hints_there_is_one_entry_that_requires_no_mode)
@@ -93,10 +93,10 @@ TEST(with_no_hints_there_is_one_entry_that_requires_no_mode)
 
 TEST(the_answer_has_what_was_asked_and_no_other_primary_capability)
 {
-	struct setup setup = {.caps = FI_TAGGED | FI_RECV,
-			      .tx_flags = FI_COMPLETION | FI_DELIVERY_COMPLETE,
-			      .av_type = FI_AV_MAP,
-			      .threading = "auto"};
+	struct node_setup setup = {.caps = FI_TAGGED | FI_RECV,
+				   .tx_flags = FI_COMPLETION | FI_DELIVERY_COMPLETE,
+				   .av_type = FI_AV_MAP,
+				   .threading = "auto"};
 	struct fi_info *info = answer_to(hints_for(setup));
 
 	check_equal(info->caps & (ALL_CAPS | FI_SEND | FI_RECV | FI_READ), setup.caps);
@@ -111,7 +111,7 @@ TEST(the_environment_chooses_progress_for_a_program_that_does_not)
 {
 	setenv("FI_WEFT_AUTO_PROGRESS", "yes", 1);
 	struct fi_info *open = answer_to(NULL);
-	struct fi_info *manual = answer_to(hints_for((struct setup){.threading = "safe"}));
+	struct fi_info *manual = answer_to(hints_for((struct node_setup){.threading = "safe"}));
 
 	unsetenv("FI_WEFT_AUTO_PROGRESS");
 	check(open->domain_attr->data_progress == FI_PROGRESS_AUTO);
@@ -123,14 +123,15 @@ TEST(the_environment_chooses_progress_for_a_program_that_does_not)
 TEST(of_the_region_modes_only_the_old_ones_and_the_providers_keys_are_taken_up)
 {
 	for (int mode = 1; mode <= FI_MR_ENDPOINT; mode *= 2) {
-		struct fi_info *info = answer_to(hints_for((struct setup){.mr_mode = mode}));
+		struct fi_info *info = answer_to(hints_for((struct node_setup){.mr_mode = mode}));
 
 		check_equal(info->domain_attr->mr_mode,
 			    mode < FI_MR_LOCAL ? mode : mode & FI_MR_PROV_KEY);
 		fi_freeinfo(info);
 	}
 	int both = FI_MR_PROV_KEY | FI_MR_VIRT_ADDR;
-	struct fi_info *info = answer_to(hints_for((struct setup){.mr_mode = both | FI_MR_LOCAL}));
+	struct fi_info *info =
+		answer_to(hints_for((struct node_setup){.mr_mode = both | FI_MR_LOCAL}));
 
 	check_equal(info->domain_attr->mr_mode, both);
 	fi_freeinfo(info);
@@ -138,7 +139,7 @@ TEST(of_the_region_modes_only_the_old_ones_and_the_providers_keys_are_taken_up)
 
 TEST(the_provider_accepts_the_running_libfabrics_api_version)
 {
-	struct fi_info *hints = hints_for((struct setup){0}), *info;
+	struct fi_info *hints = hints_for((struct node_setup){0}), *info;
 
 	check_ok(fi_getinfo(fi_version(), NULL, NULL, 0, hints, &info));
 	check_equal(info->fabric_attr->api_version, fi_version());
@@ -148,7 +149,7 @@ TEST(the_provider_accepts_the_running_libfabrics_api_version)
 
 TEST(an_older_api_version_may_list_the_provider_but_not_use_it)
 {
-	struct fi_info *hints = hints_for((struct setup){0}), *info;
+	struct fi_info *hints = hints_for((struct node_setup){0}), *info;
 	struct fid_fabric *fabric;
 
 	check_ok(fi_getinfo(0, NULL, NULL, 0, NULL, &info));
@@ -173,7 +174,7 @@ TEST(an_error_entry_is_as_long_as_the_callers_version_has_it)
 		struct request request;
 		struct node node;
 
-		node_open_alone(&node, (struct setup){.version = version});
+		node_open_alone(&node, (struct node_setup){.version = version});
 		check_ok(fi_trecv(node.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 0, 0, &request));
 		check_ok(fi_cancel(&node.ep->fid, &request));
 		check_equal(fi_cq_sread(node.cq, data, 0, NULL, -1), -FI_EAVAIL);
@@ -195,7 +196,7 @@ TEST(objects_in_use_do_not_close_and_all_descriptors_go_with_them)
 	int descriptors = open_descriptors(), fd;
 	struct node node;
 
-	node_open_alone(&node, (struct setup){.counted = true});
+	node_open_alone(&node, (struct node_setup){.counted = true});
 	check_ok(fi_control(&node.cq->fid, FI_GETWAIT, &fd));
 	check_equal(fi_close(&node.cq->fid), -FI_EBUSY);
 	check_equal(fi_close(&node.av->fid), -FI_EBUSY);
@@ -214,7 +215,7 @@ TEST(an_endpoint_that_is_not_bound_or_enabled_refuses_calls)
 	struct node node;
 	size_t size = 0;
 
-	node_open_alone(&node, (struct setup){0});
+	node_open_alone(&node, (struct node_setup){0});
 	check_ok(fi_endpoint(node.domain, node.info, &ep, NULL));
 	check_equal(fi_getname(&ep->fid, NULL, &size), -FI_ETOOSMALL);
 	check_equal(size, sizeof(name));
@@ -237,7 +238,7 @@ TEST(bad_posts_are_refused_and_leave_no_entry)
 	static char big[4097];
 	struct node node;
 
-	node_open_alone(&node, (struct setup){0});
+	node_open_alone(&node, (struct node_setup){0});
 	struct weft_address name = name_of(node.ep);
 
 	check_ok(insert(&node, &name));
@@ -266,7 +267,7 @@ TEST(an_event_queue_gives_back_what_was_written)
 	uint32_t kind;
 	int fd;
 
-	node_open_alone(&node, (struct setup){0});
+	node_open_alone(&node, (struct node_setup){0});
 	check_ok(fi_eq_open(node.fabric, &attr, &eq, NULL));
 	check_ok(fi_control(&eq->fid, FI_GETWAIT, &fd));
 	check_equal(fi_eq_sread(eq, &kind, &out, sizeof(out), 5, 0), -FI_EAGAIN);

@@ -46,6 +46,29 @@ foreach name : ['addresses', 'info', 'memory', 'messages', 'queues', 'waiting']
   endforeach
 endforeach
 
+if cuda_found
+  hmem = executable('ofi-hmem', 'hmem.c', link_with: gpu_support, dependencies: [node, cuda])
+  foreach variant : variants
+    simulated = variant[0].startswith('efa')
+    test(
+      ' '.join(['ofi-hmem'] + variant),
+      simulated ? weft_efasim : hmem,
+      args: simulated ? ['--', hmem] : [],
+      env: on_standin + {
+        'FI_PROVIDER_PATH': ofi_provider_folder,
+        'FI_PROVIDER': 'weft',
+        'TEST_PROFILE': variant[0],
+        'WEFT_BACKEND': variant[1],
+        'TEST_THREADING': variant[2],
+        'LSAN_OPTIONS': simulated ? 'detect_leaks=0' : '',
+      },
+      depends: [ofi_provider, standin],
+      suite: ['ofi', 'cuda'],
+      timeout: 600,
+    )
+  endforeach
+endif
+
 no_memory = executable('ofi-no_memory', 'no_memory.c', dependencies: node)
 foreach threading : ['domain', 'safe']
   test(

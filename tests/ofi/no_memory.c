@@ -137,7 +137,7 @@ static void live_once(struct fid_fabric *fabric, struct fi_info *info)
 
 TEST(a_call_that_finds_no_memory_says_so_and_can_be_repeated)
 {
-	struct fi_info *hints = hints_for((struct setup){0}), *info;
+	struct fi_info *hints = hints_for((struct node_setup){0}), *info;
 	struct fid_fabric *fabric;
 
 	check_ok(setenv("WEFT_LOG", "off", 1));

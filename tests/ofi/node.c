@@ -4,7 +4,7 @@
 
 #define EXCHANGE_TAG 1
 
-struct fi_info *hints_for(struct setup setup)
+struct fi_info *hints_for(struct node_setup setup)
 {
 	const char *threading = setup.threading ? setup.threading : getenv("TEST_THREADING");
 	struct fi_info *hints = fi_allocinfo();
@@ -57,7 +57,7 @@ struct fid_ep *add_endpoint(struct node *node)
 	return ep;
 }
 
-void node_open_alone(struct node *node, struct setup setup)
+void node_open_alone(struct node *node, struct node_setup setup)
 {
 	struct fi_info *hints = hints_for(setup);
 	struct fi_av_attr av = {.type = setup.av_type};
@@ -138,7 +138,7 @@ void meet(struct node *node)
 	exchange(node, "", all, 1);
 }
 
-void node_open(struct node *node, struct rank *rank, struct setup setup)
+void node_open(struct node *node, struct rank *rank, struct node_setup setup)
 {
 	node_open_alone(node, setup);
 	struct weft_address name = name_of(node->ep);

@@ -19,7 +19,7 @@
 #define ALL_CAPS (FI_MSG | FI_TAGGED | FI_DIRECTED_RECV | FI_RMA | FI_ATOMIC)
 
 /* Zeros are the defaults. */
-struct setup {
+struct node_setup {
 	uint64_t caps;     /* ALL_CAPS */
 	uint64_t tx_flags; /* The default flags. */
 	uint64_t rx_flags;
@@ -48,7 +48,7 @@ enum kind {
 struct node {
 	struct rank *rank;
 	int id;
-	struct setup setup;
+	struct node_setup setup;
 	struct fi_info *info;
 	struct fid_fabric *fabric;
 	struct fid_domain *domain;
@@ -68,12 +68,12 @@ struct request {
 	struct fi_cq_err_entry entry;
 };
 
-struct fi_info *hints_for(struct setup setup);
+struct fi_info *hints_for(struct node_setup setup);
 /* It takes long, so it is done once and not in every rank. */
 void load_providers(void);
 /* All but the addresses, for a test in one process. */
-void node_open_alone(struct node *node, struct setup setup);
-void node_open(struct node *node, struct rank *rank, struct setup setup);
+void node_open_alone(struct node *node, struct node_setup setup);
+void node_open(struct node *node, struct rank *rank, struct node_setup setup);
 /* Those that the node has. */
 void bind_counters(struct node *node, struct fid_ep *ep);
 /* Another endpoint on the same vector and queues. */
@@ -90,7 +90,7 @@ void node_close(struct node *node);
 	{                                                                                          \
 		struct node node;                                                                  \
                                                                                                    \
-		node_open(&node, rank, (struct setup){__VA_ARGS__});                               \
+		node_open(&node, rank, (struct node_setup){__VA_ARGS__});                          \
 		name##_node(&node);                                                                \
 		meet(&node);                                                                       \
 		node_close(&node);                                                                 \

@@ -18,9 +18,10 @@ expect_output 'inject_size: 4096'
 logged fi_info -g WEFT
 expect_output FI_WEFT_KEY
 if FI_LOG_LEVEL=info fi_info -c FI_HMEM >"$log" 2>&1; then
-	fail 'it offers FI_HMEM'
+	[[ $(/sbin/ldconfig -p) == *libcuda.so.1* ]] || fail 'it offers FI_HMEM without a driver'
+else
+	expect_output 'refused: caps has FI_HMEM, and (libcuda.so.1 cannot|this weft was built without)'
 fi
-expect_output 'refused: .*caps has .*FI_HMEM'
 
 for transport in shm tcp; do
 	for mode in msg tagged; do

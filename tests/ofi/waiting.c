@@ -400,10 +400,10 @@ TEST(only_automatic_progress_starts_a_thread)
 	int threads = entries_in("/proc/self/task");
 	struct node node;
 
-	node_open_alone(&node, (struct setup){.threading = "safe"});
+	node_open_alone(&node, (struct node_setup){.threading = "safe"});
 	check_equal(entries_in("/proc/self/task"), threads);
 	node_close(&node);
-	node_open_alone(&node, (struct setup){.threading = "auto"});
+	node_open_alone(&node, (struct node_setup){.threading = "auto"});
 	check(entries_in("/proc/self/task") > threads);
 	node_close(&node);
 }
