@@ -20,6 +20,7 @@ static const struct instance instances[] = {
 		.group_gpus = 2,
 		.root_buses = {0x10, 0x20, 0x90, 0xa0},
 		.first_devfn = DEVFN(0x1b, 0),
+		.needs_gpu_flush = true,
 		.cpus = {"0-23,48-71", "24-47,72-95"},
 	},
 	{

@@ -21,7 +21,7 @@ struct instance {
 	uint8_t first_bus;
 	/* The slot and function of that device's switch port, or else of the device itself. */
 	uint8_t first_devfn;
-	bool has_shared_cards;
+	bool has_shared_cards, needs_gpu_flush;
 	const char *cpus[NUMA_NODES];
 };
 

@@ -53,7 +53,15 @@ struct machine {
 	char cpus[DEVICES_MAX][CPU_LIST_MAX]; /* of each device; with a layout, of each NUMA node */
 };
 
+/* What a registration is of. A GPU's comes with a file, whose position is the memory's start. */
+enum memory {
+	MEMORY_HOST,
+	MEMORY_DMABUF,
+	MEMORY_PEER,
+};
+
 struct command_request {
+	enum memory memory;
 	uint64_t memlock_limit;
 	int32_t descriptor; /* the caller's number for one that the command makes */
 	uint32_t size;

@@ -33,7 +33,7 @@ static const struct setting {
 	{"layout", AT(layout), .form = WORD, "none,p4d,p5,p5en,p6"},
 	{"profile", AT(profile), BY_LAYOUT, .form = WORD, "send,read,full"},
 	{"without", AT(without), .form = WORD_SET,
-	 "channel,sgid,rnr-retry,unsolicited,wide-wqe,wide-id"},
+	 "channel,sgid,rnr-retry,unsolicited,wide-wqe,wide-id,dmabuf,peer-memory"},
 	{"part-id", AT(part_id), 0, 0xefa0, 0xefa4},
 	{"max-sq", AT(max_sq), 4096, 2, 4096, POWER_OF_TWO},
 	{"max-rq", AT(max_rq), 32768, 2, 32768, POWER_OF_TWO},
@@ -50,6 +50,7 @@ static const struct setting {
 	{"max-pages", AT(max_pages), 24 * MIB, 1, GIB},
 	{"max-contexts", AT(max_contexts), MIB, 1, MIB},
 	{"reuse-qpn", AT(reuse_qpn), 0, 0, 1},
+	{"gpu-flush", AT(gpu_flush), BY_LAYOUT, 0, 1},
 	{"seed", AT(faults.seed), 1, 0, UINT64_MAX},
 	{"reorder", AT(faults.reorder), 16, 0, 65536},
 	{"delay", AT(faults.delay_us), 0, 0, 60000000},
@@ -139,6 +140,8 @@ static void follow_layout(struct settings *settings)
 
 	if (settings->profile == BY_LAYOUT)
 		settings->profile = instance->profile;
+	if (settings->gpu_flush == BY_LAYOUT)
+		settings->gpu_flush = instance->needs_gpu_flush;
 	if (!settings->part_id)
 		settings->part_id =
 			instance->part_id ? instance->part_id : 0xefa0 + settings->profile;
@@ -173,7 +176,8 @@ bool settings_read(struct settings *settings)
 
 bool settings_have(const struct settings *settings, enum feature feature)
 {
-	uint64_t features = FEATURE_CHANNEL | FEATURE_SGID | FEATURE_RNR_RETRY;
+	uint64_t features = FEATURE_CHANNEL | FEATURE_SGID | FEATURE_RNR_RETRY | FEATURE_DMABUF |
+			    FEATURE_PEER_MEMORY;
 
 	if (settings->profile >= PROFILE_READ)
 		features |= FEATURE_READ;

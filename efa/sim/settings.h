@@ -29,8 +29,10 @@ enum feature {
 	FEATURE_UNSOLICITED = 1 << 3,
 	FEATURE_WIDE_WQE = 1 << 4,
 	FEATURE_WIDE_ID = 1 << 5,
-	FEATURE_READ = 1 << 6,
-	FEATURE_WRITE = 1 << 7,
+	FEATURE_DMABUF = 1 << 6,
+	FEATURE_PEER_MEMORY = 1 << 7,
+	FEATURE_READ = 1 << 8,
+	FEATURE_WRITE = 1 << 9,
 };
 
 struct faults {
@@ -58,6 +60,7 @@ struct settings {
 	uint64_t max_qp, max_cq, max_pd, max_ah, max_mr, max_mr_size;
 	uint64_t max_mr_pages, max_pages, max_contexts;
 	uint64_t reuse_qpn;
+	uint64_t gpu_flush;
 	struct faults faults;
 };
 

@@ -7,6 +7,9 @@ endif
 subdir('driver')
 on_standin = {'LD_LIBRARY_PATH': standin_folder}
 test('cuda-absent no-device', absent, env: on_standin, depends: standin, suite: 'cuda')
+if not is_disabler(weft_efasim)
+  test('efasim-peer_memory', weft_efasim, args: ['--', efasim_peer_memory], env: on_standin, depends: standin, suite: 'efasim')
+endif
 
 gpu_support = static_library(
   'gpu-support',

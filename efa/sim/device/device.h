@@ -48,6 +48,7 @@ enum count {
 	COUNT_READ_BYTES,
 	COUNT_WRITES,
 	COUNT_WRITE_BYTES,
+	COUNT_GPU_BYTES,
 	COUNT_INLINE,
 	COUNT_IMMEDIATES,
 	COUNT_UNSOLICITED,
@@ -57,6 +58,8 @@ enum count {
 	COUNT_DROPPED,
 	COUNT_EVENTS,
 	COUNT_REGISTRATIONS,
+	COUNT_DMABUF_REGISTRATIONS,
+	COUNT_PEER_REGISTRATIONS,
 	COUNT_LIVE_REGISTRATIONS,
 	COUNT_LARGEST_REGISTRATION,
 	COUNT_LIVE_CONTEXTS,
@@ -126,6 +129,14 @@ struct mr {
 	struct pd *pd;
 	uint64_t start, length, device_address, pages;
 	uint32_t lkey, access;
+	int gpu_file; /* in which @start lies; -1 if it lies in the process */
+	ino_t gpu_inode;
+};
+
+/* Where a buffer lies: at an address in its process, or at an offset in its GPU's file. */
+struct place {
+	const struct mr *mr;
+	uint64_t offset;
 };
 
 /* An entry of the device's address table. A PD's handles for one GID share it. */
@@ -269,12 +280,16 @@ int pd_create(struct command *command);
 void pd_release(struct object *object);
 int mr_create(struct command *command);
 void mr_release(struct object *object);
-/* Finds where @buffer lies in its process, if its key gives @access to all of it. */
+/* Finds where @buffer lies, if its key gives @access to all of it. */
 bool mr_translate(const struct pd *pd, const struct buffer *buffer, uint32_t access,
-		  uint64_t *address);
-/* Both give -ESRCH if the process has ended, and -EFAULT if it has unmapped the range. */
-int memory_read(const struct context *context, uint64_t address, void *bytes, size_t size);
-int memory_write(const struct context *context, uint64_t address, const void *bytes, size_t size);
+		  struct place *place);
+
+/* dma.c. Both give -ESRCH if the process has ended, and -EFAULT if it has unmapped the range. */
+int dma_read(struct place place, uint64_t skip, void *bytes, size_t size);
+int dma_write(struct place place, uint64_t skip, const void *bytes, size_t size);
+/* Lets the GPUs see all that @device has written. */
+void dma_flush(const struct device *device);
+void dma_flush_overdue(void);
 
 /* route.c */
 int ah_create(struct command *command);

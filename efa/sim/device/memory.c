@@ -1,4 +1,5 @@
-/* Protection domains, registrations, and the device's way into a process's memory. */
+/* Protection domains and registrations. */
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "device.h"
@@ -9,6 +10,7 @@
  */
 #define KEY_LAPS 31
 #define KEY_REMOTE (UINT32_C(1) << 23)
+#define GPU_PAGE (UINT64_C(64) << 10)
 #define ACCESS_REMOTE (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)
 
 int pd_create(struct command *command)
@@ -46,49 +48,119 @@ static int check_access(const struct settings *settings, uint32_t access)
 	return access & ~allowed ? -EOPNOTSUPP : 0;
 }
 
+static uint64_t pages_in(const struct mr *mr, uint64_t page)
+{
+	return howmany(mr->start % page + mr->length, page);
+}
+
+static int find_host_pages(const struct command *command, struct mr *wanted)
+{
+	uint64_t page = whole_pages(1), limit = command->request->memlock_limit;
+
+	wanted->pages = pages_in(wanted, page);
+	if (!limit)
+		return -EPERM;
+	return process_pinned_pages(command->context->pid) + wanted->pages > limit / page ? -ENOMEM
+											  : 0;
+}
+
+static int find_gpu_pages(const struct command *command, struct mr *wanted)
+{
+	bool is_dmabuf = command->request->memory == MEMORY_DMABUF;
+	uint64_t offset = is_dmabuf ? wanted->start : 0, room;
+	int file = *command->descriptor;
+	struct stat status;
+	off_t position;
+
+	if (!settings_have(&command->context->settings,
+			   is_dmabuf ? FEATURE_DMABUF : FEATURE_PEER_MEMORY))
+		return is_dmabuf ? -EOPNOTSUPP : -EFAULT;
+	/* The device process had no descriptor left for it. */
+	if (file < 0)
+		return -ENOMEM;
+	position = lseek(file, 0, SEEK_CUR);
+	if (position < 0 || fstat(file, &status) || !S_ISREG(status.st_mode) ||
+	    position > status.st_size)
+		return -EINVAL;
+	room = (uint64_t)(status.st_size - position);
+	if (offset > room || wanted->length > room - offset)
+		return -EINVAL;
+	wanted->start = (uint64_t)position + offset;
+	wanted->pages = pages_in(wanted, GPU_PAGE);
+	wanted->gpu_file = file;
+	wanted->gpu_inode = status.st_ino;
+	return 0;
+}
+
+/* Completes @wanted, if the device can hold it. */
+static int admit(const struct command *command, struct mr *wanted)
+{
+	const struct settings *settings = &command->context->settings;
+	const struct device *device = command->context->device;
+	int err = check_access(settings, wanted->access);
+	uint64_t page = whole_pages(1);
+
+	if (err)
+		return err;
+	if (!wanted->pd || !wanted->length || wanted->length > settings->max_mr_size ||
+	    wanted->start % page != wanted->device_address % page)
+		return -EINVAL;
+	err = command->request->memory == MEMORY_HOST ? find_host_pages(command, wanted)
+						      : find_gpu_pages(command, wanted);
+	if (err)
+		return err;
+	if (wanted->access & IBV_ACCESS_REMOTE_WRITE && wanted->pages > settings->max_mr_pages)
+		return -EINVAL;
+	if (device->population[KIND_MR] >= settings->max_mr ||
+	    device->pages + wanted->pages > settings->max_pages)
+		return -ENOMEM;
+	return 0;
+}
+
+static void count_registration(const struct mr *mr, enum memory memory)
+{
+	uint64_t *counts = mr->object.context->device->counts;
+
+	counts[COUNT_REGISTRATIONS]++;
+	counts[COUNT_DMABUF_REGISTRATIONS] += memory == MEMORY_DMABUF;
+	counts[COUNT_PEER_REGISTRATIONS] += memory == MEMORY_PEER;
+	counts[COUNT_LIVE_REGISTRATIONS]++;
+	counts[COUNT_LARGEST_REGISTRATION] = MAX(counts[COUNT_LARGEST_REGISTRATION], mr->length);
+}
+
 int mr_create(struct command *command)
 {
 	const struct ib_uverbs_reg_mr *in = command->in;
 	struct ib_uverbs_reg_mr_resp *out = command->out;
 	struct context *context = command->context;
 	struct device *device = context->device;
-	struct pd *pd = object_find(context, KIND_PD, in->pd_handle);
-	uint64_t page = whole_pages(1), pages = whole_pages(in->start % page + in->length) / page;
+	struct mr *mr, wanted = {
+			       .pd = object_find(context, KIND_PD, in->pd_handle),
+			       .start = in->start,
+			       .length = in->length,
+			       .device_address = in->hca_va,
+			       .access = in->access_flags,
+			       .gpu_file = -1,
+		       };
 	uint32_t expected = device->mrs.next, number;
-	int err = check_access(&context->settings, in->access_flags);
-	struct mr *mr;
+	int err = admit(command, &wanted);
 
 	if (err)
 		return err;
-	if (!pd || !in->length || in->length > context->settings.max_mr_size ||
-	    in->start % page != in->hca_va % page)
-		return -EINVAL;
-	if (in->access_flags & IBV_ACCESS_REMOTE_WRITE && pages > context->settings.max_mr_pages)
-		return -EINVAL;
-	if (!command->request->memlock_limit)
-		return -EPERM;
-	if (device->population[KIND_MR] >= context->settings.max_mr ||
-	    device->pages + pages > context->settings.max_pages ||
-	    process_pinned_pages(context->pid) + pages > command->request->memlock_limit / page)
-		return -ENOMEM;
 	mr = object_new(context, KIND_MR, sizeof(*mr));
+	wanted.object = mr->object;
+	*mr = wanted;
 	number = (uint32_t)number_take(&device->mrs, MRS_MAX, mr);
 	device->key_laps += number < expected;
 	mr->lkey = number + (1 + device->key_laps % KEY_LAPS) * MRS_MAX;
-	mr->pd = pd;
-	mr->start = in->start;
-	mr->length = in->length;
-	mr->device_address = in->hca_va;
-	mr->pages = pages;
-	mr->access = in->access_flags;
-	pd->object.users++;
+	mr->pd->object.users++;
 	device->population[KIND_MR]++;
-	context->pinned_pages += pages;
-	device->pages += pages;
-	tally(context, COUNT_REGISTRATIONS, 1);
-	tally(context, COUNT_LIVE_REGISTRATIONS, 1);
-	device->counts[COUNT_LARGEST_REGISTRATION] =
-		MAX(device->counts[COUNT_LARGEST_REGISTRATION], mr->length);
+	device->pages += mr->pages;
+	if (mr->gpu_file < 0)
+		context->pinned_pages += mr->pages;
+	else
+		*command->descriptor = -1;
+	count_registration(mr, command->request->memory);
 	out->mr_handle = mr->object.handle;
 	out->lkey = mr->lkey;
 	out->rkey = mr->lkey | KEY_REMOTE;
@@ -100,16 +172,21 @@ void mr_release(struct object *object)
 	struct device *device = object->context->device;
 	struct mr *mr = (struct mr *)object;
 
+	if (mr->gpu_file < 0) {
+		object->context->pinned_pages -= mr->pages;
+	} else {
+		dma_flush(device);
+		close(mr->gpu_file);
+	}
 	device->mrs.owners[mr->lkey % MRS_MAX] = NULL;
 	device->population[KIND_MR]--;
 	device->counts[COUNT_LIVE_REGISTRATIONS]--;
 	device->pages -= mr->pages;
-	object->context->pinned_pages -= mr->pages;
 	mr->pd->object.users--;
 }
 
 bool mr_translate(const struct pd *pd, const struct buffer *buffer, uint32_t access,
-		  uint64_t *address)
+		  struct place *place)
 {
 	const struct mr *mr = number_owner(&pd->object.context->device->mrs, buffer->key % MRS_MAX);
 	uint64_t offset;
@@ -120,23 +197,6 @@ bool mr_translate(const struct pd *pd, const struct buffer *buffer, uint32_t acc
 				   : (buffer->key & KEY_MASK) != mr->lkey)
 		return false;
 	offset = buffer->address - mr->device_address;
-	*address = mr->start + offset;
+	*place = (struct place){mr, mr->start + offset};
 	return offset <= mr->length && buffer->length <= mr->length - offset;
-}
-
-static int outcome(ssize_t moved, size_t size)
-{
-	if ((size_t)moved == size)
-		return 0;
-	return moved ? -EFAULT : -ESRCH;
-}
-
-int memory_read(const struct context *context, uint64_t address, void *bytes, size_t size)
-{
-	return size ? outcome(pread(context->memory, bytes, size, (off_t)address), size) : 0;
-}
-
-int memory_write(const struct context *context, uint64_t address, const void *bytes, size_t size)
-{
-	return size ? outcome(pwrite(context->memory, bytes, size, (off_t)address), size) : 0;
 }

@@ -20,6 +20,8 @@ void device_set_health(struct device *device, enum health health)
 		device->last_bytes = LAST_BYTES;
 	}
 	device->health = health;
+	if (health != HEALTH_GOOD)
+		dma_flush(device);
 	if (health == HEALTH_BROKEN)
 		qps_break(device);
 	qps_unpark();

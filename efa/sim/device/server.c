@@ -269,6 +269,7 @@ void serve(int listener, const char *folder)
 		if (schedule_next() <= now)
 			is_busy |= listen_for(0);
 		is_busy |= schedule_run();
+		dma_flush_overdue();
 		cqs_notify();
 		if (is_busy || listen_for(nap_after(now - last_busy))) {
 			read_clock();

@@ -107,6 +107,7 @@ static void put_device(struct tree *tree, const struct machine *machine, uint32_
 	/* This id only selects libefa, so it is one that every release knows. */
 	put(tree, "modalias", "pci:v00001D0Fd0000EFA1sv00001D0Fsd0000EFA1bc02sc00i00");
 	put(tree, "device", "0x%04x", (unsigned)settings->part_id);
+	put(tree, "p2p", "%s", settings_have(settings, FEATURE_PEER_MEMORY) ? "NVIDIA" : "");
 	put_link(tree, "driver", "bus/pci/drivers/efa");
 
 	snprintf(tree->folder, sizeof(tree->folder), "class/infiniband_verbs/uverbs%u", index);

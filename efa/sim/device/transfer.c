@@ -61,8 +61,8 @@ static uint64_t length_max(const struct work *work)
 	return qp->is_datagram ? MIN(DATAGRAM_MAX, settings->max_message) : settings->max_message;
 }
 
-/* Sets the length of @work, and the address in its process of each local buffer. */
-static int check_locally(struct work *work, uint64_t addresses[SEND_SGES_MAX])
+/* Sets the length of @work, and the place of each local buffer. */
+static int check_locally(struct work *work, struct place places[SEND_SGES_MAX])
 {
 	const struct wqe *wqe = &work->wqe;
 	const struct buffer *buffers = local_buffers(work);
@@ -80,7 +80,7 @@ static int check_locally(struct work *work, uint64_t addresses[SEND_SGES_MAX])
 	if (length > length_max(work) || (is_rdma && length != wqe->buffers[0].length))
 		return STATUS_TOO_LONG;
 	for (uint32_t i = 0; i < count; i++)
-		if (!mr_translate(work->qp->pd, &buffers[i], local_access(work), &addresses[i]))
+		if (!mr_translate(work->qp->pd, &buffers[i], local_access(work), &places[i]))
 			return STATUS_BAD_LKEY;
 	work->length = (uint32_t)length;
 	return STATUS_OK;
@@ -150,7 +150,7 @@ static int remote_status(int err)
 	return err == -ESRCH ? STATUS_NO_QP : STATUS_BAD_RKEY;
 }
 
-static int gather(const struct work *work, const uint64_t *addresses, uint8_t *bytes)
+static int gather(const struct work *work, const struct place *places, uint8_t *bytes)
 {
 	const struct buffer *buffers = local_buffers(work);
 
@@ -159,33 +159,33 @@ static int gather(const struct work *work, const uint64_t *addresses, uint8_t *b
 		return STATUS_OK;
 	}
 	for (uint32_t i = 0; i < work->wqe.count; bytes += buffers[i++].length)
-		if (memory_read(work->qp->object.context, addresses[i], bytes, buffers[i].length))
+		if (dma_read(places[i], 0, bytes, buffers[i].length))
 			return STATUS_BAD_LKEY;
 	return STATUS_OK;
 }
 
 static int scatter(const struct qp *target, const struct receive *receive, uint32_t length)
 {
-	uint64_t addresses[RECEIVE_SGES_MAX];
+	struct place places[RECEIVE_SGES_MAX];
 	uint32_t room = 0, done = 0;
 	int err = 0;
 
 	for (uint32_t i = 0; i < receive->count; room += receive->buffers[i++].length)
 		if (!mr_translate(target->pd, &receive->buffers[i], IBV_ACCESS_LOCAL_WRITE,
-				  &addresses[i]))
+				  &places[i]))
 			return STATUS_BAD_RKEY;
 	if (length > room)
 		return STATUS_RECEIVE_TOO_SMALL;
 	for (uint32_t i = 0; i < receive->count && !err; i++) {
 		uint32_t part = MIN(receive->buffers[i].length, length - done);
 
-		err = memory_write(target->object.context, addresses[i], staging + done, part);
+		err = dma_write(places[i], 0, staging + done, part);
 		done += part;
 	}
 	return remote_status(err);
 }
 
-static int carry_send(struct work *work, struct qp *target, const uint64_t *addresses)
+static int carry_send(struct work *work, struct qp *target, const struct place *places)
 {
 	uint32_t header = target->is_datagram ? DATAGRAM_HEADER_SIZE : 0;
 	struct receive receive;
@@ -193,7 +193,7 @@ static int carry_send(struct work *work, struct qp *target, const uint64_t *addr
 	int status;
 
 	memset(staging, 0, header);
-	if ((status = gather(work, addresses, staging + header)) ||
+	if ((status = gather(work, places, staging + header)) ||
 	    (status = claim_receive(work, target, &receive)))
 		return status;
 	status = scatter(target, &receive, header + work->length);
@@ -205,9 +205,8 @@ static int carry_send(struct work *work, struct qp *target, const uint64_t *addr
 	return status;
 }
 
-static int move_piece(struct work *work, const struct qp *target, uint64_t local, uint64_t remote)
+static int move_piece(struct work *work, struct place local, struct place remote)
 {
-	const struct context *near = work->qp->object.context, *far = target->object.context;
 	uint32_t left = work->length - work->moved;
 	uint32_t size = MIN(left, work->moved ? PIECE_MAX : FIRST_PIECE_MAX);
 	/* Bytes land in any order, so the end goes first: it must not be taken for a signal. */
@@ -216,16 +215,16 @@ static int move_piece(struct work *work, const struct qp *target, uint64_t local
 
 	work->moved += size;
 	if (work->wqe.kind & WQE_INLINE)
-		return remote_status(memory_write(far, remote, local_buffers(work), size));
+		return remote_status(dma_write(remote, 0, local_buffers(work), size));
 	if (operation_of(work) == OP_WRITE) {
-		if (memory_read(near, local + offset, staging, size))
+		if (dma_read(local, offset, staging, size))
 			return STATUS_BAD_LKEY;
-		return remote_status(memory_write(far, remote + offset, staging, size));
+		return remote_status(dma_write(remote, offset, staging, size));
 	}
-	err = memory_read(far, remote + offset, staging, size);
+	err = dma_read(remote, offset, staging, size);
 	if (err)
 		return remote_status(err);
-	return memory_write(near, local + offset, staging, size) ? STATUS_BAD_LKEY : STATUS_OK;
+	return dma_write(local, offset, staging, size) ? STATUS_BAD_LKEY : STATUS_OK;
 }
 
 static bool are_compatible(const struct work *work, const struct qp *target)
@@ -239,13 +238,13 @@ static bool are_compatible(const struct work *work, const struct qp *target)
 	return (near->part_id == FIRST_GENERATION) == (far->part_id == FIRST_GENERATION);
 }
 
-static int carry_rdma(struct work *work, struct qp *target, uint64_t local)
+static int carry_rdma(struct work *work, struct qp *target, struct place local)
 {
 	uint32_t access =
 		operation_of(work) == OP_READ ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
 	struct receive receive = {0};
 	struct cqe cqe = {0};
-	uint64_t remote;
+	struct place remote;
 	int status;
 
 	if (!are_compatible(work, target))
@@ -254,7 +253,7 @@ static int carry_rdma(struct work *work, struct qp *target, uint64_t local)
 		return STATUS_UNKNOWN_REQUESTER;
 	if (!mr_translate(target->pd, &work->wqe.buffers[0], access, &remote))
 		return STATUS_BAD_RKEY;
-	if ((status = move_piece(work, target, local, remote)))
+	if ((status = move_piece(work, local, remote)))
 		return status;
 	if (work->moved < work->length) {
 		schedule_bulk(work);
@@ -290,7 +289,7 @@ static void count_carried(const struct work *work)
 	tally(context, COUNT_IMMEDIATES, !!(work->wqe.kind & WQE_IMMEDIATE));
 }
 
-static int carry(struct work *work, struct route *route, const uint64_t *addresses)
+static int carry(struct work *work, struct route *route, const struct place *places)
 {
 	const struct context *context = work->qp->object.context;
 	struct qp *target = number_owner(&route->target->qps, work->wqe.qpn);
@@ -307,8 +306,8 @@ static int carry(struct work *work, struct route *route, const uint64_t *address
 		tally(context, COUNT_DROPPED, !context->settings.faults.wrong_qkey_status);
 		return (int)context->settings.faults.wrong_qkey_status;
 	}
-	status = operation_of(work) == OP_SEND ? carry_send(work, target, addresses)
-					       : carry_rdma(work, target, addresses[0]);
+	status = operation_of(work) == OP_SEND ? carry_send(work, target, places)
+					       : carry_rdma(work, target, places[0]);
 	if (!status)
 		count_carried(work);
 	return status;
@@ -318,8 +317,8 @@ void transfer(struct work *work)
 {
 	struct qp *qp = work->qp;
 	struct route *route = route_numbered(qp->pd, work->wqe.ah);
-	uint64_t addresses[SEND_SGES_MAX] = {0};
-	int status = check_locally(work, addresses);
+	struct place places[SEND_SGES_MAX] = {0};
+	int status = check_locally(work, places);
 
 	if (!work->has_started) {
 		work->has_started = true;
@@ -327,9 +326,8 @@ void transfer(struct work *work)
 		qp->latest_started = MAX(qp->latest_started, work->serial);
 	}
 	if (!status)
-		status = route && route->serial == work->route_serial
-				 ? carry(work, route, addresses)
-				 : STATUS_BAD_AH;
+		status = route && route->serial == work->route_serial ? carry(work, route, places)
+								      : STATUS_BAD_AH;
 	/* Nobody answers a datagram, so its sender hears of local errors only. */
 	if (qp->is_datagram && status >= STATUS_BAD_RKEY) {
 		tally(qp->object.context, COUNT_DROPPED, 1);

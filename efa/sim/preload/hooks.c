@@ -35,6 +35,7 @@ _Static_assert(sizeof(struct stat) == sizeof(struct stat64), "64-bit machines on
 #define NEXT(name) ((__typeof__(&name))look_up(&next_##name, #name))
 
 static void *_Atomic next_openat, *_Atomic next_write, *_Atomic next_close, *_Atomic next_socket;
+static void *_Atomic next_ioctl;
 
 static void *look_up(void *_Atomic *next, const char *name)
 {
@@ -50,6 +51,7 @@ __attribute__((constructor)) static void look_up_all(void)
 	(void)NEXT(write);
 	(void)NEXT(close);
 	(void)NEXT(socket);
+	(void)NEXT(ioctl);
 }
 
 static int with_errno(int result)
@@ -225,6 +227,18 @@ HOOK(ssize_t, write, int fd, const void *bytes, size_t size)
 	if (!node)
 		return NEXT(write)(fd, bytes, size);
 	return with_errno(node_command(node, bytes, size)) ? -1 : (ssize_t)size;
+}
+
+HOOK(int, ioctl, int fd, unsigned long request, ...)
+{
+	struct node *node = request == RDMA_VERBS_IOCTL ? node_of(fd) : NULL;
+	va_list arguments;
+	void *argument;
+
+	va_start(arguments, request);
+	argument = va_arg(arguments, void *);
+	va_end(arguments);
+	return node ? with_errno(answer_ioctl(node, argument)) : NEXT(ioctl)(fd, request, argument);
 }
 
 HOOK(int, close, int fd)

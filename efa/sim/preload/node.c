@@ -1,7 +1,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <rdma/ib_user_ioctl_verbs.h>
 #include <rdma/ib_user_verbs.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -165,15 +164,12 @@ void node_close(struct node *node)
 	unlock();
 }
 
-static void *pointer_to(uint64_t address)
-{
-	return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
-}
-
-static int forward(struct node *node, const struct request *request, int descriptor)
+int node_forward(struct node *node, const struct request *request, int descriptor)
 {
 	int err;
 
+	if (node->owner != getpid())
+		return -EIO;
 	lock();
 	err = network_call(node->connection, request, &descriptor, descriptor >= 0, &reply);
 	if (!err && reply.size)
@@ -190,33 +186,11 @@ static int forward_making(struct node *node, struct request *request, int kept, 
 	if (kept < 0)
 		return -errno;
 	request->command.descriptor = kept;
-	err = forward(node, request, sent);
+	err = node_forward(node, request, sent);
 	if (err)
 		close(kept);
 	if (sent >= 0)
 		close(sent);
-	return err;
-}
-
-/* The device answers first, so that no page of a request that it refuses is touched. */
-static int register_memory(struct node *node, struct request *request)
-{
-	struct ib_uverbs_cmd_hdr *header = (void *)request->command.bytes;
-	const struct ib_uverbs_reg_mr *wanted = (void *)(header + 1);
-	const struct ib_uverbs_reg_mr_resp *made = pointer_to(wanted->response);
-	int err;
-
-	request->command.memlock_limit = memlock_limit();
-	err = forward(node, request, -1);
-	if (err)
-		return err;
-	err = pin_pages(wanted->start, wanted->length,
-			wanted->access_flags & IB_UVERBS_ACCESS_LOCAL_WRITE);
-	if (err) {
-		header->command = IB_USER_VERBS_CMD_DEREG_MR;
-		memcpy(header + 1, &made->mr_handle, sizeof(made->mr_handle));
-		forward(node, request, -1);
-	}
 	return err;
 }
 
@@ -226,8 +200,6 @@ int node_command(struct node *node, const void *bytes, size_t size)
 	struct ib_uverbs_cmd_hdr header;
 	int ends[2] = {-1, -1};
 
-	if (node->owner != getpid())
-		return -EIO;
 	if (size < sizeof(header) || size > COMMAND_MAX)
 		return -EINVAL;
 	memset(&request, 0, sizeof(request));
@@ -246,7 +218,7 @@ int node_command(struct node *node, const void *bytes, size_t size)
 	case IB_USER_VERBS_CMD_REG_MR:
 		return register_memory(node, &request);
 	default:
-		return forward(node, &request, -1);
+		return node_forward(node, &request, -1);
 	}
 }
 

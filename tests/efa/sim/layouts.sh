@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # The sysfs tree of each layout of the launcher in $1.
+# shellcheck disable=SC2016 # The inner shells expand their own variables.
 set -euo pipefail
 
 # Prints how many of each kind of line it reads, on one line.
@@ -58,7 +59,8 @@ prints --layout p6 --cpus 0:1 -- "$0" describe <<END
 8 400 Gb/sec (8X HDR)
 10
 END
-# shellcheck disable=SC2016 # The inner shell expands its own variables.
+prints -- sh -c 'cat "$SYSFS_PATH/class/infiniband/efa_0/device/p2p"' <<<NVIDIA
+prints --without peer-memory -- sh -c 'cat "$SYSFS_PATH/class/infiniband/efa_0/device/p2p"' <<<''
 prints --layout p5 --devices 4 --host 3 -- sh -c 'cd "$SYSFS_PATH" && cat class/infiniband/*/node_guid &&
 	realpath --relative-to=. class/infiniband/efa_3/device bus/pci/devices/0000:53:00.0' <<END
 00ef:0003:0000:0000

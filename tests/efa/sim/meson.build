@@ -11,7 +11,7 @@ efasim_rig = declare_dependency(
   dependencies: efasim_test_needs,
 )
 
-efasim_suites = {'faults': [], 'outages': [], 'rdma': [], 'rings': [], 'scale': [], 'sends': [], 'setup': []}
+efasim_suites = {'faults': [], 'gpu': [], 'outages': [], 'rdma': [], 'rings': [], 'scale': [], 'sends': [], 'setup': []}
 efasim_fabric = dependency('libfabric', version: '>= 1.17', required: false)
 if efasim_fabric.found()
   efasim_suites += {'libfabric': efasim_fabric}
@@ -23,6 +23,9 @@ foreach name, needs : efasim_suites
   efasim_programs += {name: program}
   test('efasim-' + name, weft_efasim, args: ['--devices', name == 'scale' ? '32' : '2', '--', program], suite: 'efasim', timeout: 300)
 endforeach
+
+# It runs where the stand-in CUDA driver is built.
+efasim_peer_memory = executable('efasim-peer_memory', 'peer_memory.c', dependencies: efasim_rig)
 
 foreach name : ['independent', 'launcher', 'layouts']
   test('efasim-' + name, find_program(name + '.sh'), args: [weft_efasim, efasim_programs['sends']], suite: 'efasim', timeout: 300)

@@ -15,6 +15,12 @@ struct later_qp_attr {
 	uint16_t flags, reserved;
 };
 
+/* rdma-core 59.0 and 60.0 refuse a shorter one. */
+struct later_cq_attr {
+	uint64_t comp_mask, wc_flags;
+	uint64_t rest[5];
+};
+
 struct later_cq {
 	uint64_t comp_mask;
 	void *read_sgid;
@@ -57,13 +63,13 @@ struct ibv_cq_ex *make_cq(struct side *me, int depth)
 {
 	struct ibv_cq_init_attr_ex attr = {
 		.cqe = (uint32_t)depth, .channel = me->channel, .wc_flags = IBV_WC_STANDARD_FLAGS};
-	struct efadv_cq_init_attr efa = {0};
+	struct later_cq_attr efa = {0};
 
 	if (me->limits.device_caps & EFADV_DEVICE_ATTR_CAPS_CQ_WITH_SGID)
 		efa.wc_flags |= EFADV_WC_EX_WITH_SGID;
 	if (me->shape.qp_flags & QP_UNSOLICITED)
 		efa.wc_flags |= WC_IS_UNSOLICITED;
-	return efadv_create_cq(me->context, &attr, &efa, sizeof(efa));
+	return efadv_create_cq(me->context, &attr, (void *)&efa, sizeof(efa));
 }
 
 struct ibv_qp *make_qp(struct side *me, uint32_t sends, uint32_t receives)
