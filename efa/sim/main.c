@@ -56,6 +56,7 @@ static const char usage[] =
 	"                       mr-pages, pages, contexts\n"
 	"  --reuse-qpn 1        reuse QP numbers at once\n"
 	"  --gpu-flush 1        hide what a device writes to a GPU until it reads from one\n"
+	"  --timing SLOWDOWN    model link rate, latency and registration, this much slower\n"
 	"  --seed N             for every random choice\n"
 	"  --reorder N          shuffle within a window of N; 0 keeps order\n"
 	"  --delay US           hold each request back\n"

@@ -54,6 +54,7 @@ weft_efasim = executable(
   'device/schedule.c',
   'device/server.c',
   'device/sysfs.c',
+  'device/timing.c',
   'device/transfer.c',
   c_args: [
     '-DLIBRARY_NAME="libweft-efasim.so"',

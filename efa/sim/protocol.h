@@ -93,7 +93,8 @@ struct request {
 struct reply {
 	int32_t error;
 	uint32_t size;
-	uint64_t address; /* where a command's caller wants the bytes */
+	uint64_t address;  /* where a command's caller wants the bytes */
+	uint64_t duration; /* for which a command keeps its caller, in nanoseconds */
 	char bytes[8192];
 };
 

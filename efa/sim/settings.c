@@ -51,6 +51,7 @@ static const struct setting {
 	{"max-contexts", AT(max_contexts), MIB, 1, MIB},
 	{"reuse-qpn", AT(reuse_qpn), 0, 0, 1},
 	{"gpu-flush", AT(gpu_flush), BY_LAYOUT, 0, 1},
+	{"timing", AT(slowdown), 0, 0, 100000},
 	{"seed", AT(faults.seed), 1, 0, UINT64_MAX},
 	{"reorder", AT(faults.reorder), 16, 0, 65536},
 	{"delay", AT(faults.delay_us), 0, 0, 60000000},

@@ -61,6 +61,7 @@ struct settings {
 	uint64_t max_mr_pages, max_pages, max_contexts;
 	uint64_t reuse_qpn;
 	uint64_t gpu_flush;
+	uint64_t slowdown; /* 0 without the timing model */
 	struct faults faults;
 };
 

@@ -19,7 +19,7 @@ static const struct handler {
 	{IB_USER_VERBS_CMD_CREATE_AH, ah_create, CORE(create_ah), CORE(create_ah_resp)},
 	{IB_USER_VERBS_CMD_DESTROY_AH, .kind = KIND_AH},
 	{IB_USER_VERBS_CMD_REG_MR, mr_create, CORE(reg_mr), CORE(reg_mr_resp)},
-	{IB_USER_VERBS_CMD_DEREG_MR, .kind = KIND_MR},
+	{IB_USER_VERBS_CMD_DEREG_MR, mr_destroy, CORE(dereg_mr)},
 	{IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL, channel_create, CORE(create_comp_channel),
 	 CORE(create_comp_channel_resp)},
 	{IB_USER_VERBS_CMD_CREATE_CQ, cq_create, CORE(create_cq), CORE(create_cq_resp)},
@@ -69,6 +69,7 @@ int command_run(struct context *context, const struct command_request *request, 
 		return err;
 	/* Both forms of command begin with the reply's address. */
 	reply->address = extension->response;
+	reply->duration = command.duration;
 	reply->size = (uint32_t)size;
 	memcpy(reply->bytes, out, command.out_size);
 	memcpy(reply->bytes + command.out_size, efa_out, size - command.out_size);

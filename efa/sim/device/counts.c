@@ -19,6 +19,7 @@ static const char *const names[COUNT_STATUS] = {
 	[COUNT_REORDERED] = "reordered",
 	[COUNT_RNR] = "rnr",
 	[COUNT_DROPPED] = "dropped",
+	[COUNT_BATCH_OVERRUNS] = "batch-overruns",
 	[COUNT_EVENTS] = "events",
 	[COUNT_REGISTRATIONS] = "registrations",
 	[COUNT_DMABUF_REGISTRATIONS] = "dmabuf-registrations",

@@ -19,6 +19,8 @@
 #include "layout.h"
 
 #define AMAZON 0x1d0f
+/* Narrow WQEs to a doorbell. */
+#define BATCH_MAX 16
 
 #define US UINT64_C(1000)
 #define MS (1000 * US)
@@ -56,6 +58,7 @@ enum count {
 	COUNT_REORDERED,
 	COUNT_RNR,
 	COUNT_DROPPED,
+	COUNT_BATCH_OVERRUNS,
 	COUNT_EVENTS,
 	COUNT_REGISTRATIONS,
 	COUNT_DMABUF_REGISTRATIONS,
@@ -79,6 +82,7 @@ struct device {
 	enum health health;
 	/* Once it is silent: the last request that was in flight, and how much may still arrive. */
 	uint64_t last_serial, last_bytes;
+	uint64_t sends_until, receives_until; /* its port is booked, on the timing model */
 	uint64_t counts[COUNTS];
 };
 
@@ -184,11 +188,13 @@ struct qp {
 	enum ibv_qp_state state;
 	uint32_t qkey, psn;
 	uint32_t in_flight;
+	uint32_t overrun_at;  /* one past where its last batch overrun was counted */
 	uint32_t first_phase; /* of the SQ, since the last reset */
 	uint64_t latest_started;
 	uint16_t number;
 	uint8_t rnr_retry;
 	bool is_datagram, takes_unsolicited, has_wide_ids;
+	LIST_HEAD(, flow) flows;
 	struct works parked; /* other QPs' requests, waiting here for a receive */
 };
 
@@ -202,6 +208,10 @@ struct work {
 	uint64_t due, rank, completion_delay;
 	uint64_t silent_since;
 	uint32_t length, moved;
+	/* On the timing model: its next bytes, and their flow while they cross the link. */
+	uint32_t piece;
+	struct flow *flow;
+	bool has_crossed;
 	uint8_t status, forced_status, refusals;
 	bool has_started, is_finished, is_refused, is_backward;
 	bool may_outrun_failure, outruns_failure;
@@ -217,6 +227,7 @@ struct command {
 	const void *efa_in;
 	void *efa_out;
 	size_t out_size;
+	uint64_t duration;
 };
 
 /* The time at which this turn of the loop began, in nanoseconds. */
@@ -226,6 +237,7 @@ extern uint64_t now;
 
 /* server.c: serves until the last launcher has left, then removes @folder. */
 _Noreturn void serve(int listener, const char *folder);
+void read_clock(void);
 /* Memory for the device's own books. Without it the network ends, loudly. */
 void *must_have(void *memory);
 
@@ -279,6 +291,7 @@ uint32_t sq_depth_min(const struct settings *settings);
 int pd_create(struct command *command);
 void pd_release(struct object *object);
 int mr_create(struct command *command);
+int mr_destroy(struct command *command);
 void mr_release(struct object *object);
 /* Finds where @buffer lies, if its key gives @access to all of it. */
 bool mr_translate(const struct pd *pd, const struct buffer *buffer, uint32_t access,
@@ -346,6 +359,7 @@ void rq_flush(struct qp *qp);
 /* schedule.c */
 void schedule_new(struct work *work);
 uint64_t schedule_last_serial(void);
+void schedule_at(struct work *work, uint64_t due);
 void schedule_after(struct work *work, uint64_t delay);
 void schedule_bulk(struct work *work);
 void schedule_completion(struct work *work, uint8_t status);
@@ -362,6 +376,19 @@ uint64_t schedule_next(void);
 
 /* transfer.c: takes @work one step further, and hands it back to the schedule. */
 void transfer(struct work *work);
+
+/* timing.c. The times are 0 without the timing model. */
+uint64_t timing_latency(const struct context *context);
+uint64_t timing_registration(const struct mr *mr);
+uint64_t timing_deregistration(const struct mr *mr);
+/* Schedules @work for when its next piece has crossed the link. */
+void flow_join(struct work *work, const struct context *from, const struct context *to);
+/* That time has come. */
+void flow_deliver(struct work *work);
+/* Has the requests that wait for their turn checked afresh. */
+void flows_unpark(struct qp *qp);
+/* Once @qp has no requests. */
+void flows_free(struct qp *qp);
 
 /* counts.c */
 void tally(const struct context *context, enum count count, uint64_t amount);

@@ -161,10 +161,21 @@ int mr_create(struct command *command)
 	else
 		*command->descriptor = -1;
 	count_registration(mr, command->request->memory);
+	command->duration = timing_registration(mr);
 	out->mr_handle = mr->object.handle;
 	out->lkey = mr->lkey;
 	out->rkey = mr->lkey | KEY_REMOTE;
 	return 0;
+}
+
+int mr_destroy(struct command *command)
+{
+	const struct ib_uverbs_dereg_mr *in = command->in;
+	const struct mr *mr = object_find(command->context, KIND_MR, in->mr_handle);
+
+	if (mr)
+		command->duration = timing_deregistration(mr);
+	return object_destroy(command->context, KIND_MR, in->mr_handle);
 }
 
 void mr_release(struct object *object)

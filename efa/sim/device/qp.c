@@ -123,6 +123,7 @@ static void halt(struct qp *qp, enum ibv_qp_state state)
 	qp->state = state;
 	qps_unpark();
 	schedule_withdraw(qp);
+	flows_free(qp);
 }
 
 int qp_destroy(struct command *command)
@@ -204,7 +205,7 @@ static void rewind_queues(struct qp *qp)
 	qp->first_phase = sq_phase(qp, queue_backlog(&qp->sq));
 	memset(qp->sq.ring, 0, (size_t)qp->sq.depth * qp->sq.entry_size);
 	*qp->sq.doorbell = *qp->rq.doorbell = 0;
-	qp->sq.taken = qp->rq.taken = 0;
+	qp->sq.taken = qp->rq.taken = qp->overrun_at = 0;
 }
 
 int qp_modify(struct command *command)
@@ -286,8 +287,10 @@ void qps_unpark(void)
 {
 	struct qp *qp;
 
-	LIST_FOREACH (qp, &qps, link)
+	LIST_FOREACH (qp, &qps, link) {
 		schedule_unpark(qp, UINT32_MAX);
+		flows_unpark(qp);
+	}
 }
 
 void qps_break(const struct device *device)

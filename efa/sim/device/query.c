@@ -3,7 +3,6 @@
 
 #include "device.h"
 
-#define BATCH_MAX 16
 #define SQ_DEPTH_MIN 32
 #define PHYSICAL_LINK_UP 5
 #define WIDTH_4X 2

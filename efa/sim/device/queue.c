@@ -20,11 +20,38 @@ uint32_t sq_phase(const struct qp *qp, uint32_t ahead)
 	return (qp->first_phase + (qp->sq.taken + ahead) / qp->sq.depth) % 2;
 }
 
+/*
+ * Counts a batch that is longer than a doorbell may announce, if the device happens to look before
+ * it is rung. Afterwards one doorbell looks the same as several.
+ */
+static void check_batch(struct qp *qp)
+{
+	const struct queue *sq = &qp->sq;
+	uint32_t most = MIN(BATCH_MAX * NARROW_WQE_SIZE / sq->entry_size, sq->depth - 1);
+	uint8_t *entry = sq->ring + (size_t)((sq->taken + most) % sq->depth) * sq->entry_size;
+	/* Acquire, so that the doorbell is read after the entry. */
+	uint8_t control = atomic_load_explicit(
+		(_Atomic uint8_t *)entry + offsetof(struct wqe, control), memory_order_acquire);
+
+	if (!(control & WQE_WHOLE_AND_SIGNALLED) || (control & WQE_PHASE) != sq_phase(qp, most) ||
+	    queue_backlog(sq) || qp->overrun_at == sq->taken + 1)
+		return;
+	qp->overrun_at = sq->taken + 1;
+	tally(qp->object.context, COUNT_BATCH_OVERRUNS, 1);
+}
+
 bool sq_fetch(struct qp *qp)
 {
 	struct context *context = qp->object.context;
 	uint16_t backlog = queue_backlog(&qp->sq);
 
+	if (!backlog) {
+		check_batch(qp);
+		return false;
+	}
+	/* No request may start before its doorbell, which may be later than this turn's start. */
+	if (context->settings.slowdown)
+		read_clock();
 	if (qp->in_flight + backlog > qp->sq.depth)
 		context_break(context, "SQ overrun: QP %u has %u requests in a queue of %u",
 			      qp->number, qp->in_flight + backlog, qp->sq.depth);
@@ -43,7 +70,7 @@ bool sq_fetch(struct qp *qp)
 		else
 			schedule_new(work);
 	}
-	return backlog && !context->is_broken;
+	return !context->is_broken;
 }
 
 void sq_complete(struct work *work, uint8_t status)

@@ -50,10 +50,15 @@ static struct work *pop(void)
 	return first;
 }
 
+void schedule_at(struct work *work, uint64_t due)
+{
+	work->due = due;
+	push(work);
+}
+
 void schedule_after(struct work *work, uint64_t delay)
 {
-	work->due = now + delay;
-	push(work);
+	schedule_at(work, now + delay);
 }
 
 void schedule_bulk(struct work *work)
@@ -86,12 +91,15 @@ void schedule_new(struct work *work)
 	struct context *context = work->qp->object.context;
 	const struct faults *faults = &context->settings.faults;
 	const struct route *route = route_numbered(work->qp->pd, work->wqe.ah);
-	uint64_t delay = straggle(context);
+	uint64_t latency = timing_latency(context);
+	/* A read's bytes arrive with its answer; the others' arrive half way. */
+	bool is_read = (work->wqe.kind & WQE_OPERATION) == OP_READ;
+	uint64_t delay = straggle(context) + (is_read ? 2 * latency : latency);
 
 	work->route_serial = route ? route->serial : 0;
 	work->serial = ++last_serial;
 	work->rank = work->serial + (faults->reorder ? random_below(context, faults->reorder) : 0);
-	work->completion_delay = straggle(context);
+	work->completion_delay = straggle(context) + (is_read ? 0 : latency);
 	work->is_backward = faults->reorder;
 	work->is_refused = random_below(context, 100) < faults->rnr_percent;
 	work->may_outrun_failure = random_below(context, 2);
@@ -192,6 +200,8 @@ bool schedule_run(void)
 		work = pop();
 		if (work->is_finished)
 			complete(work);
+		else if (work->flow)
+			flow_deliver(work);
 		else
 			transfer(work);
 	}

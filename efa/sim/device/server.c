@@ -168,6 +168,7 @@ static void attend(struct client *client)
 	if (message.msg_controllen)
 		memcpy(descriptors, CMSG_DATA(&space.header), space.header.cmsg_len - CMSG_LEN(0));
 	reply.size = 0;
+	reply.duration = 0;
 	reply.error =
 		size == sizeof(request) ? -answer(client, &request, descriptors, &reply) : EPROTO;
 	for (int i = 0; i < DESCRIPTORS_MAX; i++)
@@ -199,7 +200,7 @@ static void admit(void)
 		drop(client);
 } /* NOLINT(clang-analyzer-unix.Malloc): the poller holds the client */
 
-static void read_clock(void)
+void read_clock(void)
 {
 	struct timespec time;
 

@@ -84,8 +84,8 @@ static void put_port(struct tree *tree, const struct settings *settings, uint32_
 	uint8_t bytes[GID_SIZE];
 
 	put(tree, "ports/1/pkeys/0", "0xffff");
-	put(tree, "ports/1/rate", "%u Gb/sec (%dX %s)", gbps, gbps > 200 ? 8 : 4,
-	    gbps > 100 ? "HDR" : "EDR");
+	put(tree, "ports/1/rate", "%g Gb/sec (%dX %s)", gbps / (double)MAX(settings->slowdown, 1),
+	    gbps > 200 ? 8 : 4, gbps > 100 ? "HDR" : "EDR");
 	/* To open(), the preload library answers for these two, by the reader's host. */
 	guid_of(settings, index, bytes);
 	print_identifier(text, bytes, GUID_SIZE);

@@ -94,6 +94,25 @@ static int meet_silence(struct work *work, const struct route *route)
 	return route->has_answered ? STATUS_STOPPED_ANSWERING : STATUS_NEVER_ANSWERED;
 }
 
+static bool is_timed(const struct work *work)
+{
+	return work->qp->object.context->settings.slowdown;
+}
+
+static int cross_link(struct work *work, const struct qp *target)
+{
+	if (operation_of(work) == OP_READ)
+		flow_join(work, target->object.context, work->qp->object.context);
+	else
+		flow_join(work, work->qp->object.context, target->object.context);
+	return PENDING;
+}
+
+static void retry_for_receive(struct work *work)
+{
+	schedule_after(work, RNR_PAUSE + 2 * timing_latency(work->qp->object.context));
+}
+
 static int claim_receive(struct work *work, struct qp *target, struct receive *receive)
 {
 	uint8_t retries = work->qp->is_datagram ? 0 : work->qp->rnr_retry;
@@ -104,18 +123,18 @@ static int claim_receive(struct work *work, struct qp *target, struct receive *r
 	if (work->outruns_failure) {
 		/* Its next try meets the silence. */
 		work->outruns_failure = work->may_outrun_failure = false;
-		schedule_after(work, RNR_PAUSE);
+		retry_for_receive(work);
 		return PENDING;
 	}
 	tally(work->qp->object.context, COUNT_RNR, !work->refusals);
 	if (retries != RNR_RETRY_FOREVER) {
 		if (work->refusals++ == retries)
 			return STATUS_NOT_READY;
-		schedule_after(work, RNR_PAUSE);
+		retry_for_receive(work);
 		return PENDING;
 	}
 	if (work->is_refused)
-		schedule_after(work, RNR_PAUSE);
+		retry_for_receive(work);
 	else
 		schedule_park(target, work);
 	work->is_refused = false;
@@ -205,10 +224,17 @@ static int carry_send(struct work *work, struct qp *target, const struct place *
 	return status;
 }
 
+static uint32_t piece_max(const struct work *work)
+{
+	if (is_timed(work))
+		return work->piece;
+	return work->moved ? PIECE_MAX : FIRST_PIECE_MAX;
+}
+
 static int move_piece(struct work *work, struct place local, struct place remote)
 {
 	uint32_t left = work->length - work->moved;
-	uint32_t size = MIN(left, work->moved ? PIECE_MAX : FIRST_PIECE_MAX);
+	uint32_t size = MIN(left, piece_max(work));
 	/* Bytes land in any order, so the end goes first: it must not be taken for a signal. */
 	uint32_t offset = work->is_backward ? left - size : work->moved;
 	int err;
@@ -256,6 +282,8 @@ static int carry_rdma(struct work *work, struct qp *target, struct place local)
 	if ((status = move_piece(work, local, remote)))
 		return status;
 	if (work->moved < work->length) {
+		if (is_timed(work))
+			return cross_link(work, target);
 		schedule_bulk(work);
 		return PENDING;
 	}
@@ -306,6 +334,8 @@ static int carry(struct work *work, struct route *route, const struct place *pla
 		tally(context, COUNT_DROPPED, !context->settings.faults.wrong_qkey_status);
 		return (int)context->settings.faults.wrong_qkey_status;
 	}
+	if (is_timed(work) && !work->has_crossed)
+		return cross_link(work, target);
 	status = operation_of(work) == OP_SEND ? carry_send(work, target, places)
 					       : carry_rdma(work, target, places[0]);
 	if (!status)

@@ -8,11 +8,13 @@
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "preload.h"
 
 #define NODES_MAX 4096
+#define SECOND 1000000000
 
 struct node {
 	atomic_int rings; /* what the caller holds; -1 in a free entry */
@@ -164,8 +166,20 @@ void node_close(struct node *node)
 	unlock();
 }
 
+/* As in the driver, neither a signal nor a cancellation cuts this short. */
+static void block_for(uint64_t duration)
+{
+	struct timespec left = {(time_t)(duration / SECOND), (long)(duration % SECOND)};
+	int before;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before);
+	TEMP_FAILURE_RETRY(nanosleep(&left, &left));
+	pthread_setcancelstate(before, NULL);
+}
+
 int node_forward(struct node *node, const struct request *request, int descriptor)
 {
+	uint64_t duration;
 	int err;
 
 	if (node->owner != getpid())
@@ -174,7 +188,10 @@ int node_forward(struct node *node, const struct request *request, int descripto
 	err = network_call(node->connection, request, &descriptor, descriptor >= 0, &reply);
 	if (!err && reply.size)
 		memcpy(pointer_to(reply.address), reply.bytes, reply.size);
+	duration = err ? 0 : reply.duration;
 	unlock();
+	if (duration)
+		block_for(duration);
 	return err;
 }
 

@@ -76,6 +76,7 @@ static int register_host_memory(struct node *node, struct request *request)
 			wanted->access_flags & IB_UVERBS_ACCESS_LOCAL_WRITE);
 	if (err) {
 		header_of(request)->command = IB_USER_VERBS_CMD_DEREG_MR;
+		header_of(request)->out_words = 0;
 		memcpy(wanted, &made->mr_handle, sizeof(made->mr_handle));
 		node_forward(node, request, -1);
 	}

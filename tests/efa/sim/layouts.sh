@@ -61,6 +61,8 @@ prints --layout p6 --cpus 0:1 -- "$0" describe <<END
 END
 prints -- sh -c 'cat "$SYSFS_PATH/class/infiniband/efa_0/device/p2p"' <<<NVIDIA
 prints --without peer-memory -- sh -c 'cat "$SYSFS_PATH/class/infiniband/efa_0/device/p2p"' <<<''
+prints --timing 125 -- sh -c 'cat "$SYSFS_PATH/class/infiniband/efa_0/ports/1/rate"' \
+	<<<'0.8 Gb/sec (4X EDR)'
 prints --layout p5 --devices 4 --host 3 -- sh -c 'cd "$SYSFS_PATH" && cat class/infiniband/*/node_guid &&
 	realpath --relative-to=. class/infiniband/efa_3/device bus/pci/devices/0000:53:00.0' <<END
 00ef:0003:0000:0000

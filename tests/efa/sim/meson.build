@@ -11,7 +11,7 @@ efasim_rig = declare_dependency(
   dependencies: efasim_test_needs,
 )
 
-efasim_suites = {'faults': [], 'gpu': [], 'outages': [], 'rdma': [], 'rings': [], 'scale': [], 'sends': [], 'setup': []}
+efasim_suites = {'faults': [], 'gpu': [], 'outages': [], 'rdma': [], 'rings': [], 'scale': [], 'sends': [], 'setup': [], 'timing': []}
 efasim_fabric = dependency('libfabric', version: '>= 1.17', required: false)
 if efasim_fabric.found()
   efasim_suites += {'libfabric': efasim_fabric}

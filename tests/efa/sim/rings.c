@@ -2,6 +2,8 @@
 #include "rig.h"
 
 #define WQE_SIZE 64
+#define BATCH_MAX 16
+#define PHASE 0x01
 #define META 0x80
 #define INLINE 0x20
 #define WHOLE_AND_SIGNALLED 0x1c
@@ -72,4 +74,21 @@ PAIR_TEST(a_doorbell_for_too_many_entries_aborts, .first.ends_by = SIGABRT,
 		write_entry(me, i, META, WHOLE_AND_SIGNALLED, 0);
 	ring(me, me->id == 0 ? DEPTH + 1 : 1);
 	pause();
+}
+
+PAIR_TEST(a_batch_too_long_for_one_doorbell_is_counted, .need = NEEDS_CURRENT)
+{
+	long long before = weft_efasim_count("batch-overruns:1:0");
+
+	if (me->id == 1)
+		return;
+	/* libefa keeps the rule, on every lap. */
+	for (int i = 0; i < 3 * DEPTH; i++)
+		check_ok(status_of(me, READ(.length = 8)));
+	for (uint32_t i = 0; i < BATCH_MAX; i++)
+		write_entry(me, i, META, WHOLE_AND_SIGNALLED | PHASE, 0);
+	check_equal(weft_efasim_count("batch-overruns:1:0"), before);
+	write_entry(me, BATCH_MAX, META, WHOLE_AND_SIGNALLED | PHASE, 0);
+	check_equal(weft_efasim_count("batch-overruns:1:0"), before + 1);
+	check_equal(weft_efasim_count("batch-overruns:1:0"), before + 1);
 }
