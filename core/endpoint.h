@@ -80,7 +80,7 @@ struct weft_endpoint {
 	struct weft_list attention;
 	struct weft_transport *transports[WEFT_TRANSPORT_COUNT];
 	char refusals[WEFT_TRANSPORT_COUNT][160];      /* Why each of the others is not open. */
-	char details[WEFT_TRANSPORT_COUNT][256];       /* What those that are open run on. */
+	char details[WEFT_TRANSPORT_COUNT][512];       /* What those that are open run on. */
 	struct weft_counts past[WEFT_TRANSPORT_COUNT]; /* What no peer's counts hold any more. */
 	size_t links;
 	uint64_t link_serial;      /* Of the newest link. */

@@ -49,7 +49,7 @@ struct weft_settings {
 	uint64_t connect_timeout_ns;
 	uint64_t tcp_timeout_ns;
 	char tcp_interfaces[128];
-	char efa_device[64];
+	char efa_device[256];
 };
 
 /* Defaults, then the WEFT_* variables of @environment. */

@@ -1,8 +1,7 @@
-/* Finding the host's EFA devices, and which of them suits an endpoint. */
+/* Listing the host's EFA devices, and reading the setting that chooses among them. */
 #include "efa/choose.h"
 
 #include <glob.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -10,12 +9,15 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
+#include "efa/share.h"
 #include "efa/sysfs.h"
+#include "mem/gpudirect.h"
 #include "reactor/fork.h"
 
-/* Amazon's PCI vendor id, and the start of every EFA device id. */
-#define ALIAS "pci:v00001D0Fd0000EFA"
 #define DESCRIPTORS_TO_LIST 3
+#define OTHERS_NAMED_MAX 4
+#define NAMES_SIZE 512
+#define SEPARATORS ", \t\r\n"
 
 /* Without a few descriptors to spare, rdma-core lists no device and does not say why. */
 static int check_descriptors(int needed)
@@ -32,9 +34,7 @@ static int check_descriptors(int needed)
 
 static void class_path(const char *name, char path[IBV_SYSFS_PATH_MAX])
 {
-	const char *sysfs = secure_getenv("SYSFS_PATH"); /* rdma-core's own variable. */
-
-	snprintf(path, IBV_SYSFS_PATH_MAX, "%s/class/%s", sysfs ? sysfs : "/sys", name);
+	snprintf(path, IBV_SYSFS_PATH_MAX, "%s/class/%s", weft_sysfs_root(), name);
 }
 
 int weft_efa_list_devices(struct ibv_device ***all)
@@ -59,15 +59,6 @@ int weft_efa_list_devices(struct ibv_device ***all)
 	return err;
 }
 
-/* By sysfs, because opening another maker's device takes milliseconds. */
-static bool is_efa(const char *folder)
-{
-	char alias[sizeof(ALIAS)];
-
-	return weft_sysfs_read(folder, "device/modalias", alias, sizeof(alias)) &&
-	       !strcmp(alias, ALIAS);
-}
-
 /* rdma-core passes over a device that it cannot use, and says nothing. The kernel still has it. */
 static int explain_absence(void)
 {
@@ -79,7 +70,7 @@ static int explain_absence(void)
 	size_t count = glob(pattern, 0, NULL, &found) ? 0 : found.gl_pathc;
 
 	for (size_t i = 0; i < count && err == -ENODEV; i++)
-		if (is_efa(found.gl_pathv[i]))
+		if (weft_efa_is_efa(found.gl_pathv[i]))
 			err = weft_fail(-ENXIO,
 					"rdma-core cannot use the EFA device %s: give a container "
 					"/dev/infiniband, load ib_uverbs, or update rdma-core",
@@ -88,123 +79,206 @@ static int explain_absence(void)
 	return err;
 }
 
-static bool is_near(const struct ibv_device *device, long cpu)
+/* Appends to the string @text as much as fits. */
+WEFT_PRINTF(3) static void append(char *text, size_t size, const char *format, ...)
 {
-	char list[1024];
+	size_t used = strlen(text);
+	va_list arguments;
 
-	if (!weft_sysfs_read(device->ibdev_path, "device/local_cpulist", list, sizeof(list)))
-		return false;
-	for (char *at = list;; at++) {
-		long first = strtol(at, &at, 10);
-		long last = *at == '-' ? strtol(at + 1, &at, 10) : first;
+	va_start(arguments, format);
+	vsnprintf(text + used, size - used, format, arguments);
+	va_end(arguments);
+}
 
-		if (first <= cpu && cpu <= last)
+static const char *join_names(const struct weft_efa_host *host, weft_efa_set devices,
+			      char names[NAMES_SIZE])
+{
+	*names = '\0';
+	for (unsigned i = 0; i < host->device_count; i++)
+		if (weft_efa_set_has(devices, i))
+			append(names, NAMES_SIZE, "%s%s", *names ? ", " : "",
+			       host->devices[i].device->name);
+	return names;
+}
+
+static bool is_rail(const struct weft_efa_choice *choice, const struct ibv_device *device)
+{
+	for (unsigned i = 0; i < choice->rails; i++)
+		if (choice->ranked[i] == device)
 			return true;
-		if (*at != ',')
-			return false;
+	return false;
+}
+
+static int add_named(const struct weft_efa_host *host, struct weft_text name,
+		     struct weft_efa_choice *choice)
+{
+	struct ibv_device *device = NULL;
+	char names[NAMES_SIZE];
+
+	for (unsigned i = 0; i < host->device_count; i++)
+		if (weft_text_is(name, host->devices[i].device->name))
+			device = host->devices[i].device;
+	if (!device)
+		return weft_fail(-EINVAL, "efa_device: there is no \"%.*s\"; this host has %s",
+				 WEFT_TEXT_ARGS(name),
+				 host->device_count ? join_names(host, UINT64_MAX, names)
+						    : "no EFA device");
+	if (is_rail(choice, device))
+		return weft_fail(-EINVAL, "efa_device: %s is named twice", device->name);
+	if (choice->rails == WEFT_EFA_RAILS_MAX)
+		return weft_fail(-EINVAL, "efa_device: an endpoint can use at most %u devices",
+				 WEFT_EFA_RAILS_MAX);
+	choice->ranked[choice->rails++] = device;
+	choice->count = choice->rails;
+	return 0;
+}
+
+static int choose_named(const struct weft_efa_host *host, struct weft_text list,
+			struct weft_efa_choice *choice)
+{
+	while (list.length) {
+		struct weft_text name = weft_text_cut(&list, SEPARATORS);
+		int err = name.length ? add_named(host, name, choice) : 0;
+
+		if (err)
+			return err;
 	}
+	append(choice->why, sizeof(choice->why), "named by efa_device");
+	return choice->rails ? 0 : weft_fail_plain(-EINVAL, "efa_device: the list names no device");
 }
 
-static int by_name(const void *a, const void *b)
+/* @what is how the reason calls the GPU. Fails if sysfs has none at @address. */
+static bool choose_for_gpu(const struct weft_efa_host *host, struct weft_text address,
+			   const char *what, struct weft_efa_choice *choice)
 {
-	return strverscmp((*(struct ibv_device *const *)a)->name,
-			  (*(struct ibv_device *const *)b)->name);
-}
+	for (unsigned gpu = 0; gpu < host->gpu_count; gpu++) {
+		const char *theirs = weft_efa_pci_address(&host->gpus[gpu]);
 
-static size_t list_efa(struct ibv_device **all, struct ibv_device *found[WEFT_EFA_DEVICES_MAX])
-{
-	size_t count = 0;
+		if (!weft_text_is(address, theirs))
+			continue;
+		struct weft_efa_share share = weft_efa_share_of_gpu(host, gpu);
 
-	for (; all && *all && count < WEFT_EFA_DEVICES_MAX; all++)
-		if (is_efa((*all)->ibdev_path))
-			found[count++] = *all;
-	qsort(found, count, sizeof(void *), by_name);
-	return count;
-}
-
-static void join_names(struct ibv_device **all, const struct ibv_device *but, char *text,
-		       size_t size)
-{
-	struct ibv_device *found[WEFT_EFA_DEVICES_MAX];
-	size_t count = list_efa(all, found), used = 0;
-
-	*text = '\0';
-	for (size_t i = 0; i < count && used < size; i++)
-		if (found[i] != but)
-			used += (size_t)snprintf(text + used, size - used, "%s%s", used ? ", " : "",
-						 found[i]->name);
-}
-
-/* Processes on different CPUs start at different places, and so spread over equal devices. */
-static size_t add_rotated(struct ibv_device **to, struct ibv_device **from, size_t count, long cpu)
-{
-	for (size_t i = 0; i < count; i++)
-		to[i] = from[(i + (size_t)cpu) % count];
-	return count;
-}
-
-static int rank(struct ibv_device **all, const char *wanted,
-		struct ibv_device *best[WEFT_EFA_DEVICES_MAX])
-{
-	struct ibv_device *found[WEFT_EFA_DEVICES_MAX], *groups[2][WEFT_EFA_DEVICES_MAX];
-	size_t count = list_efa(all, found), sizes[2] = {0};
-	long cpu = sched_getcpu();
-	char names[512];
-	int absence = count ? 0 : explain_absence();
-
-	if (absence == -ENXIO)
-		return absence;
-	if (!weft_text_is(weft_text_of(wanted), "auto")) {
-		for (size_t i = 0; i < count; i++) {
-			best[0] = found[i];
-			if (weft_text_is(weft_text_of(wanted), found[i]->name))
-				return 1;
-		}
-		join_names(all, NULL, names, sizeof(names));
-		return weft_fail(-EINVAL, "efa_device: there is no \"%s\"; this host has %s",
-				 wanted, count ? names : "no EFA device");
+		weft_efa_order(host, &share, choice);
+		append(choice->why, sizeof(choice->why), "nearest to %s at %s", what, theirs);
+		return true;
 	}
+	return false;
+}
+
+static int choose_by_address(const struct weft_efa_host *host, struct weft_text address,
+			     struct weft_efa_choice *choice)
+{
+	if (choose_for_gpu(host, address, "the GPU", choice))
+		return 0;
+	return weft_fail(-EINVAL,
+			 "efa_device: sysfs has no GPU at \"%.*s\"; `weft info` lists them",
+			 WEFT_TEXT_ARGS(address));
+}
+
+static int choose_by_ordinal(const struct weft_efa_host *host, struct weft_text ordinal,
+			     struct weft_efa_choice *choice)
+{
+	char address[WEFT_PCI_ADDRESS_SIZE];
+
+	if (!ordinal.length || ordinal.length > 4 ||
+	    strspn(ordinal.at, "0123456789") < ordinal.length)
+		return weft_fail(-EINVAL,
+				 "efa_device: \"%.*s\" is not a GPU's number, as in cuda:0",
+				 WEFT_TEXT_ARGS(ordinal));
+	int gpu = (int)strtol(ordinal.at, NULL, 10);
+
+	if (!weft_gpu_pci_address(gpu, address))
+		return choose_by_address(host, weft_text_of(address), choice);
+	return weft_fail(-EINVAL, "efa_device: cuda:%d: %s", gpu, weft_error_text());
+}
+
+static void choose_automatically(const struct weft_efa_host *host, struct weft_efa_choice *choice)
+{
+	char address[WEFT_PCI_ADDRESS_SIZE];
+	int gpu = host->gpu_count ? weft_gpu_current() : -1;
+
+	if (gpu >= 0 && !weft_gpu_pci_address(gpu, address) &&
+	    choose_for_gpu(host, weft_text_of(address), "the current GPU", choice))
+		return;
+	struct weft_efa_share share = weft_efa_share_of_process(host);
+
+	weft_efa_order(host, &share, choice);
+	if (host->device_count > 1)
+		append(choice->why, sizeof(choice->why), "%s", share.why);
+}
+
+static int choose(struct weft_efa_host *host, struct weft_text wanted,
+		  struct weft_efa_choice *choice)
+{
+	struct weft_text rest = wanted, kind = weft_text_cut(&rest, ":");
+	bool by_ordinal = weft_text_is(kind, "cuda"), by_address = weft_text_is(kind, "gpu");
+	int absence = host->device_count ? 0 : explain_absence();
+
+	if (absence != -ENXIO && !by_ordinal && !by_address && !weft_text_is(wanted, "auto"))
+		return choose_named(host, wanted, choice);
 	if (absence)
 		return absence;
-	for (size_t i = 0; i < count; i++) {
-		bool far = count > 1 && !is_near(found[i], cpu);
+	weft_efa_find_gpus(host);
+	if (by_ordinal)
+		return choose_by_ordinal(host, rest, choice);
+	if (by_address)
+		return choose_by_address(host, rest, choice);
+	choose_automatically(host, choice);
+	return 0;
+}
 
-		groups[far][sizes[far]++] = found[i];
-	}
-	add_rotated(best + add_rotated(best, groups[0], sizes[0], cpu), groups[1], sizes[1], cpu);
-	return (int)count;
+static void mention_others(const struct weft_efa_host *host, struct weft_efa_choice *choice)
+{
+	unsigned count = host->device_count - choice->rails;
+	weft_efa_set others = 0;
+	char names[NAMES_SIZE];
+
+	for (unsigned i = 0; i < host->device_count; i++)
+		if (!is_rail(choice, host->devices[i].device))
+			others |= UINT64_C(1) << i;
+	if (count > OTHERS_NAMED_MAX)
+		append(choice->why, sizeof(choice->why), "; %u more here", count);
+	else if (count)
+		append(choice->why, sizeof(choice->why), "; also here: %s",
+		       join_names(host, others, names));
 }
 
 int weft_efa_choose(struct ibv_device **all, const char *wanted, struct weft_efa_choice *choice)
 {
-	int count = rank(all, wanted, choice->ranked);
-	char others[128];
+	struct weft_efa_host *host = malloc(sizeof(*host));
 
-	if (count < 0)
-		return count;
-	choice->count = (unsigned)count;
-	choice->rails = 1;
-	join_names(all, choice->ranked[0], others, sizeof(others));
-	snprintf(choice->why, sizeof(choice->why), "%s%s", *others ? "also here: " : "", others);
-	return 0;
+	if (!host)
+		return weft_fail_memory();
+	*choice = (struct weft_efa_choice){0};
+	weft_efa_find_devices(host, all);
+	int err = choose(host, weft_text_of(wanted), choice);
+
+	if (!err)
+		mention_others(host, choice);
+	free(host);
+	return err;
 }
 
 void weft_efa_describe_devices(const struct weft_efa_choice *choice,
 			       const struct weft_efa_device *const *opened, unsigned count,
 			       char *text, size_t size)
 {
-	const struct weft_efa_device *device = opened[0];
-	char names[WEFT_EFA_RAILS_MAX * (IBV_SYSFS_NAME_MAX + 2)], raw[sizeof(names) + 256];
-	size_t used = 0;
+	const struct weft_efa_device *first = opened[0];
+	char raw[1024] = "";
 
 	for (unsigned i = 0; i < count; i++)
-		used += (size_t)snprintf(names + used, sizeof(names) - used, "%s%s", i ? ", " : "",
-					 weft_efa_device_name(opened[i]));
-	snprintf(raw, sizeof(raw), "%s (%#x; send%s%s%s%s)%s%s", names, device->part,
-		 device->abilities & WEFT_EFA_READS ? ", RDMA read" : "",
-		 device->abilities & WEFT_EFA_WRITES ? ", RDMA write" : "",
-		 device->inline_writes ? ", inline write" : "",
-		 device->channel ? "" : "; no completion channel", *choice->why ? "; " : "",
-		 choice->why);
+		append(raw, sizeof(raw), "%s%s", i ? ", " : "", weft_efa_device_name(opened[i]));
+	append(raw, sizeof(raw), " (%#x; send%s%s%s%s)", first->part,
+	       first->abilities & WEFT_EFA_READS ? ", RDMA read" : "",
+	       first->abilities & WEFT_EFA_WRITES ? ", RDMA write" : "",
+	       first->inline_writes ? ", inline write" : "",
+	       first->channel ? "" : "; no completion channel");
+	if (!is_rail(choice, first->context->device))
+		append(raw, sizeof(raw), "; a spare, since no chosen device would open");
+	else if (*choice->why)
+		append(raw, sizeof(raw), "; %s", choice->why);
+	if (is_rail(choice, first->context->device) && count < choice->rails)
+		append(raw, sizeof(raw), "; %u of the %u chosen would not open",
+		       choice->rails - count, choice->rails);
 	weft_escape(text, size, raw);
 }

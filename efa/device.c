@@ -4,12 +4,10 @@
 #include <fcntl.h>
 #include <infiniband/efadv.h>
 #include <sched.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
+#include "efa/rdma_core.h"
 #include "efa/sysfs.h"
 #include "reactor/clock.h"
 #include "reactor/fork.h"
@@ -135,8 +133,10 @@ int weft_efa_device_open(struct weft_efa_device *device, struct ibv_device *whic
 	device->pd = ibv_alloc_pd(device->context);
 	if (!device->pd)
 		return fail_verb(device, "ibv_alloc_pd", errno);
-	/* One thread at a time owns an endpoint. Before release 59, rdma-core locks anyway. */
-	device->thread_domain = ibv_alloc_td(device->context, &(struct ibv_td_init_attr){0});
+	/* One thread at a time owns an endpoint, so the queues need no locks. */
+	if (!weft_efa_faults_of(device->context).lacks_barrier)
+		device->thread_domain =
+			ibv_alloc_td(device->context, &(struct ibv_td_init_attr){0});
 	if (device->thread_domain)
 		device->lockless_pd = ibv_alloc_parent_domain(
 			device->context, &(struct ibv_parent_domain_init_attr){
@@ -155,7 +155,6 @@ static void close_channel(struct weft_efa_device *device)
 
 static struct ibv_cq_ex *try_cq(const struct weft_efa_device *device, uint32_t depth)
 {
-	struct efadv_cq_init_attr efa = {0};
 	struct ibv_cq_init_attr_ex attr = {
 		.cqe = depth,
 		.channel = device->channel,
@@ -165,7 +164,8 @@ static struct ibv_cq_ex *try_cq(const struct weft_efa_device *device, uint32_t d
 		.parent_domain = device->lockless_pd,
 	};
 
-	return efadv_create_cq(device->context, &attr, &efa, sizeof(efa));
+	/* Not efadv_create_cq(): rdma-core 59.0 and 60.0 refuse the struct of earlier headers. */
+	return ibv_create_cq_ex(device->context, &attr);
 }
 
 static int make_cq(struct weft_efa_device *device, uint32_t depth)
@@ -244,44 +244,20 @@ static int make_qp(struct weft_efa_device *device, uint32_t sends, uint32_t rece
 	return start_qp(device, qkey);
 }
 
-/*
- * A forked child that kept the queues mapped would keep them alive, and so hide its parent's death.
- * rdma-core does not say where it has mapped them.
- */
-static void keep_queues_from_children(const struct weft_efa_device *device)
-{
-	char link[32], path[256], *line = NULL;
-	size_t size = 0;
-
-	snprintf(link, sizeof(link), "/proc/self/fd/%d", device->context->cmd_fd);
-	ssize_t length = readlink(link, path, sizeof(path) - 2);
-	FILE *maps = length > 0 ? fopen("/proc/self/maps", "re") : NULL;
-
-	if (!maps)
-		return;
-	memcpy(path + length, "\n", 2);
-	while (getline(&line, &size, maps) > 0) {
-		char *rest;
-
-		if (!strstr(line, path))
-			continue;
-		uintptr_t start = strtoull(line, &rest, 16), end = strtoull(rest + 1, NULL, 16);
-
-		// NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel names it by a number
-		madvise((void *)start, end - start, MADV_DONTFORK);
-	}
-	free(line);
-	fclose(maps);
-}
-
 int weft_efa_device_start(struct weft_efa_device *device, uint32_t sends, uint32_t receives,
 			  uint32_t qkey)
 {
 	weft_fork_lock();
+	char *mapped_before = weft_efa_faults_of(device->context).leaks_doorbell
+				      ? weft_efa_list_mappings(device->context)
+				      : NULL;
 	int err = make_cq(device, sends + receives);
 
+	if (!err && mapped_before)
+		device->doorbell = weft_efa_find_new_doorbell(device->context, mapped_before);
+	free(mapped_before);
 	if (!err && !(err = make_qp(device, sends, receives, qkey)))
-		keep_queues_from_children(device);
+		weft_efa_keep_queues_from_children(device->context);
 	weft_fork_unlock();
 	return err;
 }
@@ -322,7 +298,8 @@ static int await_fillers(struct weft_efa_device *device, uint64_t deadline)
 
 /*
  * Requests carry a phase bit, which flips with each lap of the send queue. RESET takes rdma-core
- * back to the queue's start but leaves its phase, so an odd lap has to be completed first.
+ * back to the queue's start but leaves its phase, and no source says what the device expects then.
+ * On an even lap, both answers agree.
  */
 static int finish_odd_lap(struct weft_efa_device *device)
 {
@@ -353,13 +330,23 @@ int weft_efa_device_restart(struct weft_efa_device *device, uint32_t qkey)
 	return start_qp(device, qkey);
 }
 
+static void destroy_cq(struct weft_efa_device *device)
+{
+	weft_fork_lock();
+	if (!ibv_destroy_cq(ibv_cq_ex_to_cq(device->cq)) && device->doorbell)
+		weft_efa_unmap_if_left(device->context, device->doorbell);
+	weft_fork_unlock();
+	free(device->doorbell);
+	device->doorbell = NULL;
+}
+
 /* Destroys both: rdma-core would give a leftover completion to the QP number's next owner. */
 void weft_efa_device_stop(struct weft_efa_device *device)
 {
 	if (device->qp)
 		ibv_destroy_qp(device->qp);
 	if (device->cq)
-		ibv_destroy_cq(ibv_cq_ex_to_cq(device->cq));
+		destroy_cq(device);
 	device->qp = NULL;
 	device->cq = NULL;
 }

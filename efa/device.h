@@ -41,6 +41,7 @@ struct weft_efa_device {
 	struct ibv_td *thread_domain; /* These two spare the queues their locks; or NULL. */
 	struct ibv_pd *lockless_pd;
 	struct ibv_context *context;
+	char *doorbell; /* Where the CQ's is mapped, if rdma-core may leave it so; or NULL. */
 	struct weft_list ahs;
 
 	union ibv_gid gid;

@@ -7,6 +7,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+static inline const char *weft_sysfs_root(void)
+{
+	const char *root = secure_getenv("SYSFS_PATH"); /* rdma-core's own variable. */
+
+	return root ? root : "/sys";
+}
+
 /* The first line of the file @name in @folder, or as much of it as fits. */
 static inline bool weft_sysfs_read(const char *folder, const char *name, char *text, int size)
 {

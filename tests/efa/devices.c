@@ -32,6 +32,25 @@ RANKS_TEST(an_endpoint_takes_the_device_that_is_named_or_else_a_near_one, .ranks
 		      "no \"efa_7\"; this host has efa_0, efa_1, efa_2");
 }
 
+RANKS_TEST(a_bad_choice_of_devices_is_refused_with_its_cause, .ranks = 1)
+{
+	static const char *const cases[][2] = {
+		{"efa_device=efa_0, efa_2 EFA_0", "efa_0 is named twice"},
+		{"efa_device=efa_0,efa_9", "there is no \"efa_9\""},
+		{"efa_device=auto,efa_1", "there is no \"auto\""},
+		{"efa_device=, ,", "names no device"},
+		{"efa_device=cuda", "not a GPU's number"},
+		{"efa_device=cuda:-1", "\"-1\" is not a GPU's number"},
+		{"efa_device=cuda:0,cuda:1", "not a GPU's number"},
+		{"efa_device=cuda:9999", "efa_device: cuda:9999: "},
+		{"efa_device=gpu:0000:53:00.0", "no GPU at \"0000:53:00.0\""},
+	};
+	struct weft_endpoint *endpoint;
+
+	for (size_t i = 0; i < COUNT(cases); i++)
+		check_refused(open_with(me, cases[i][0], &endpoint), -EINVAL, cases[i][1]);
+}
+
 static void one_queue_pair_each(struct rank *me)
 {
 	(void)me;
@@ -45,6 +64,7 @@ RANKS_TEST(when_a_device_is_full_the_next_is_taken, .ranks = 1, .before_open = o
 	for (int i = 0; i < 2; i++) {
 		check_ok(open_with(me, NULL, &endpoint));
 		check(!strstr(efa_of(endpoint).detail, "efa_1 ("));
+		check_mentions(efa_of(endpoint).detail, "a spare");
 	}
 	check_refused(open_with(me, NULL, &endpoint), -ENOMEM, "used up its queues");
 }

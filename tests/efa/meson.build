@@ -36,6 +36,7 @@ efa_suites = {
   'memory': {},
   'not_ready': {},
   'order': {},
+  'rdma_core': {'internal': true},
   'regions': {},
   'senders': {},
 }
@@ -53,6 +54,26 @@ foreach name, traits : efa_suites
     env: {'TEST_PROFILE': 'efa-full'},
     suite: ['efa', 'efa-own'],
     timeout: 600,
+  )
+endforeach
+
+efa_choice = executable(
+  'efa-choice',
+  'choice.c',
+  cuda_found ? '../cuda/load.c' : [],
+  c_args: cuda_found ? '-DHAVE_CUDA' : [],
+  dependencies: [support, internals, efa_dependencies, cuda_found ? cuda : []],
+  include_directories: weft_efasim_includes,
+)
+foreach layout : ['p4d', 'p5', 'p5en', 'p6']
+  test(
+    'efa-choice ' + layout,
+    weft_efasim,
+    args: ['--layout', layout, '--', efa_choice],
+    env: {'TEST_PROFILE': 'efa-full', 'TEST_LAYOUT': layout} + (cuda_found ? on_standin : {}),
+    depends: cuda_found ? standin : [],
+    suite: ['efa', 'efa-choice'],
+    timeout: 300,
   )
 endforeach
 
