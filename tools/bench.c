@@ -39,7 +39,7 @@ static const struct test {
 	 "CPU time of cancels, drops, removals and departures on a busy endpoint"},
 	{"crowd", bench_crowd, "more processes than cores, beside bare eventfds"},
 	{"pauses", bench_pauses, "random pauses and sleeps with no timeout; fails if one is stuck"},
-	{"efa", bench_efa, "check messages and RMA over EFA byte for byte, then as messages"},
+	{"efa", bench_efa, "check EFA byte for byte; then messages, and the share of line rate"},
 };
 
 static void print_usage(void)
@@ -52,7 +52,8 @@ static void print_usage(void)
 	     "  --verify       messages: write and check every byte\n"
 	     "  --completions  messages: send small ones with completions, not by inject\n"
 	     "  --mappable     messages, pages: use buffers from weft_mem_alloc()\n"
-	     "  --time MS      messages, access, idle: how long each measurement runs\n"
+	     "  --bulk SIZE    efa: the size of its large transfers; 64M, or 0 for none\n"
+	     "  --time MS      messages, access, idle, efa: how long each measurement runs\n"
 	     "  --count N      the others: how many repetitions; for turns, bytes\n"
 	     "  --json         print JSON instead of a table\n"
 	     "  --transport T  shm, the default; efa; or tcp on loopback\n"
@@ -111,6 +112,13 @@ static int parse_positive(const char *option, const char *text, uint64_t *value)
 	return usage_error(COMMAND, "%s needs a positive whole number, not \"%s\"", option, text);
 }
 
+static int parse_bulk(const char *text, uint64_t *size)
+{
+	if (parse_number(text, BULK_SIZE_MAX, size) && *size % BULK_PAGE == 0)
+		return 0;
+	return usage_error(COMMAND, "--bulk needs a multiple of 64k up to 4G, not \"%s\"", text);
+}
+
 /* Returns an exit status, or -1 to go on. */
 static int parse_options(int argc, char **argv, struct bench_options *options)
 {
@@ -119,6 +127,7 @@ static int parse_options(int argc, char **argv, struct bench_options *options)
 		{"verify", no_argument, NULL, 'v'},
 		{"completions", no_argument, NULL, 'c'},
 		{"mappable", no_argument, NULL, 'm'},
+		{"bulk", required_argument, NULL, 'b'},
 		{"time", required_argument, NULL, 't'},
 		{"count", required_argument, NULL, 'n'},
 		{"transport", required_argument, NULL, 'T'},
@@ -145,6 +154,9 @@ static int parse_options(int argc, char **argv, struct bench_options *options)
 			break;
 		case 'm':
 			options->mappable = true;
+			break;
+		case 'b':
+			status = parse_bulk(optarg, &options->bulk_size);
 			break;
 		case 't':
 			status = parse_positive("--time", optarg, &options->duration_ns);
@@ -184,7 +196,7 @@ static int parse_options(int argc, char **argv, struct bench_options *options)
 int command_bench(int argc, char **argv)
 {
 	char sizes[] = "0,8,64,256,1k,4k,16k,64k,256k,1M,16M";
-	struct bench_options options = {0};
+	struct bench_options options = {.bulk_size = BULK_SIZE};
 
 	parse_sizes(sizes, &options);
 	int status = parse_options(argc, argv, &options);

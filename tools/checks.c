@@ -114,13 +114,10 @@ static void check_io_uring(struct weft_reactor *reactor)
 /* Returns whether the host has a device. */
 static bool check_efa(struct weft_endpoint *endpoint)
 {
-	struct weft_transport_info info;
+	struct weft_transport_info info = efa_transport_of(endpoint);
 
-	for (unsigned i = 0; !must(weft_transport_query(endpoint, i, &info)); i++)
-		if (!strcmp(info.name, "efa"))
-			break;
 	if (!info.refusal)
-		report("EFA", "ok", info.detail, NULL);
+		report("EFA", "ok", "an endpoint opens; `weft bench efa` checks two hosts", NULL);
 	else if (access("/sys/module/efa", F_OK) || strstr(info.refusal, "transports setting"))
 		report("EFA", "absent", info.refusal, "Other hosts are reached over TCP.");
 	else

@@ -3,6 +3,11 @@ harness = declare_dependency(
   include_directories: 'bench',
 )
 node_source = files('bench/node.c', 'bench/node_pages.c')
+bulk = declare_dependency(
+  sources: files('efa/bulk.c', 'efa/gpu.c'),
+  include_directories: weft_efasim_includes,
+  dependencies: dependency('dl'),
+)
 
 weft_command = executable(
   'weft',
@@ -31,10 +36,11 @@ weft_command = executable(
   'bench/waiting.c',
   'bench/wake.c',
   'efa/check.c',
+  'efa/rails.c',
   node_source,
   libev.found() ? 'bench/libev.c' : [],
   c_args: libev.found() ? '-DHAVE_LIBEV' : [],
-  dependencies: [libev.found() ? weft_ev_dep : weft_dep, harness, threads],
+  dependencies: [libev.found() ? weft_ev_dep : weft_dep, bulk, harness, threads],
   install: true,
   install_rpath: '$ORIGIN' / '..' / get_option('libdir'),
 )

@@ -28,23 +28,27 @@ meet() {
 	done
 	# shellcheck disable=SC2086
 	timeout 250 "$simulator" --network pair --host 2 $2 -- \
-		"$weft" bench efa --connect "127.0.0.1:$port" --key k --sizes 8,1M --time 2 \
+		"$weft" bench efa --connect "127.0.0.1:$port" --key k --sizes 8,1M --time 2 --bulk 1M \
 		>"$work/caller" 2>&1 || status=$?
 	wait "$listener" || status=$((status ? status : 3))
 	listener=
 	return "$status"
 }
 
-"$simulator" --devices 2 -- "$weft" info >"$work/caller"
-grep -Eq 'efa +available: efa_[01] \(.*RDMA read.*also here: efa_[01]' "$work/caller" ||
-	fail 'weft info does not show the devices'
+"$simulator" --layout p5 -- "$weft" info >"$work/caller"
+grep -Eq 'efa +available: efa_.* \(.*RDMA read' "$work/caller" || fail 'weft info does not show the devices'
+grep -Eq '^ +.*NUMA node.*; 28 more here' "$work/caller" || fail 'weft info does not say why'
+grep -q '^  gpu:0000:64:00.0  efa_4\b' "$work/caller" || fail "weft info does not show a GPU's devices"
 
 meet '' '' || fail 'the check failed'
 grep -q 'ok  a busy receiver' "$work/caller" || fail 'the check did not finish'
 grep -Eq '^ *1048576 .*efa-read' "$work/caller" || fail 'there are no figures'
+grep -Eq '^registered host +page reads +1 .* 0  efa-rdma-read' "$work/caller" || fail 'no pages were measured'
+grep -q '^SIMULATED' "$work/caller" || fail 'the figures are not said to be simulated'
 
 meet '--profile send' '' || fail 'the check failed between unlike devices'
 grep -q 'rma-messages, rma-messages' "$work/caller" || fail 'RMA did not go by messages'
+grep -Eq '^malloc +messages .* [1-9][0-9]*  efa-long' "$work/caller" || fail 'staged bytes are not shown'
 
 ! meet '' '--fail 15 --fail-count 0' || fail 'the check passed without EFA'
 grep -q 'not reached over EFA.*security group' "$work/caller" || fail 'the cause is not named'

@@ -18,6 +18,7 @@ allowed_for() {
 	api/weft*.h) echo "$public" ;;
 	api/ev/* | api/ofi/* | api/ompi/*) echo "$public|${1%/*}/.*" ;;
 	api/*) echo '(core|reactor|mem)/.*|(api|self|shm|tcp|efa)/[^/]*' ;;
+	tools/efa/*) echo "$public|tools/.*|efa/sim/weft_efasim.h" ;;
 	tools/* | examples/*) echo "$public|${1%%/*}/.*" ;;
 	esac
 }

@@ -33,6 +33,7 @@ expect 2 'unknown option "--fast"' "$weft" bench --fast
 expect 2 'unknown test "luck"' "$weft" bench luck
 expect 2 '"8x" is not a message size' "$weft" bench --sizes 1,8x
 expect 2 'needs a value' "$weft" bench --sizes
+expect 2 'multiple of 64k' "$weft" bench efa --bulk 100k
 expect 2 'positive' "$weft" bench --time -1
 
 expect 0 'shm +available' "$weft" info

@@ -6,6 +6,10 @@
 #include "report.h"
 
 #define SIZES_MAX 64
+/* The large transfers of `weft bench efa`. */
+#define BULK_SIZE ((size_t)64 << 20)
+#define BULK_SIZE_MAX (UINT64_C(4) << 30)
+#define BULK_PAGE ((size_t)64 << 10)
 
 struct bench_options {
 	const char *transport;
@@ -17,6 +21,7 @@ struct bench_options {
 	size_t size_count;
 	uint64_t duration_ns; /* 0 is the test's own. */
 	uint64_t count;       /* The same. */
+	uint64_t bulk_size;
 	bool verify;
 	bool mappable;
 	enum send_style style;
@@ -49,9 +54,11 @@ void bench_crowd(const struct bench_options *options);
 void bench_pauses(const struct bench_options *options);
 void bench_efa(const struct bench_options *given);
 
-/* messages.c. The partner is on another host or is started here, and the second call parts. */
+/* messages.c. The partner is on another host or is started here. */
 void meet_partner(struct bench_options *options, struct team *team, struct node *node);
 void measure_messages(const struct bench_options *options, struct team *team, struct node *node);
+/* Closes the node, and ends the team and the report. */
+void leave_partner(struct team *team, struct node *node);
 
 /* connections.c: 8 B latency on two nodes in turn. Valid in rank 0. */
 struct latencies {

@@ -45,6 +45,10 @@ void measure_messages(const struct bench_options *options, struct team *team, st
 						   {(double)job.size / stream.mean_ns},
 						   {.text = protocol}});
 	}
+}
+
+void leave_partner(struct team *team, struct node *node)
+{
 	node_close(node, team);
 	team_finish(team);
 	report_end();
@@ -58,4 +62,5 @@ void bench_messages(const struct bench_options *given)
 
 	meet_partner(&options, &team, &node);
 	measure_messages(&options, &team, &node);
+	leave_partner(&team, &node);
 }

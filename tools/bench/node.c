@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <string.h>
 
 static struct {
 	struct weft_endpoint *endpoint;
@@ -23,7 +24,7 @@ void node_open_alone(struct node *node, const char *settings)
 void node_open(struct node *node, struct team *team, const char *transport)
 {
 	struct weft_address own, all[TEAM_MAX];
-	char settings[128];
+	char settings[512];
 
 	snprintf(settings, sizeof(settings), "transports=%s; tcp_interfaces=lo", transport);
 	node_open_alone(node, settings);
@@ -37,6 +38,16 @@ void node_close(struct node *node, struct team *team)
 {
 	team_barrier(team);
 	must(weft_reactor_close(node->reactor));
+}
+
+struct weft_transport_info efa_transport_of(struct weft_endpoint *endpoint)
+{
+	struct weft_transport_info info;
+
+	for (unsigned i = 0; !must(weft_transport_query(endpoint, i, &info)); i++)
+		if (!strcmp(info.name, "efa"))
+			break;
+	return info;
 }
 
 static void *allocate_mappable(size_t size)

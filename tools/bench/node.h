@@ -21,8 +21,10 @@ static inline int must(int result)
 }
 
 void node_open_alone(struct node *node, const char *settings);
+/* More settings may follow the name of the @transport, after a semicolon. */
 void node_open(struct node *node, struct team *team, const char *transport);
 void node_close(struct node *node, struct team *team);
+struct weft_transport_info efa_transport_of(struct weft_endpoint *endpoint);
 
 extern const struct memory mappable_memory;
 

@@ -9,13 +9,18 @@
 #define NUMBER_WIDTH 10
 #define TEXT_WIDTH 22
 
-static bool json;
+static bool json, simulated;
 static const struct column *table;
 static size_t rows;
 
 void report_use_json(void)
 {
 	json = true;
+}
+
+void report_simulated(void)
+{
+	simulated = true;
 }
 
 /* Negative, to align text to the left; nothing pads the end of a line. */
@@ -28,21 +33,41 @@ static int width_of(const struct column *column)
 	return title > NUMBER_WIDTH ? title : NUMBER_WIDTH;
 }
 
+static void print_titles(void)
+{
+	if (simulated)
+		puts("SIMULATED: this ran on the software device, and says nothing of hardware.");
+	for (const struct column *column = table; column->key; column++)
+		printf("%*s%s", width_of(column), column->title, column[1].key ? "  " : "\n");
+	fflush(stdout);
+}
+
 void report_begin(const char *test, bool verified, const struct column *columns)
 {
 	table = columns;
 	rows = 0;
 	if (json) {
 		printf("{\"format\": %d, \"weft\": \"%s\", \"test\": \"%s\", \"verified\": %s, "
-		       "\"rows\": [",
-		       JSON_FORMAT, weft_version(), test, verified ? "true" : "false");
+		       "%s\"rows\": [",
+		       JSON_FORMAT, weft_version(), test, verified ? "true" : "false",
+		       simulated ? "\"simulated\": true, " : "");
 		return;
 	}
 	if (verified)
 		puts("Every byte is written and checked, which the times include.");
-	for (const struct column *column = table; column->key; column++)
-		printf("%*s%s", width_of(column), column->title, column[1].key ? "  " : "\n");
-	fflush(stdout);
+	print_titles();
+}
+
+void report_next(const char *key, const char *title, const struct column *columns)
+{
+	table = columns;
+	rows = 0;
+	if (json) {
+		printf("\n], \"%s\": [", key);
+		return;
+	}
+	printf("\n%s\n", title);
+	print_titles();
 }
 
 static void print_json_text(const char *text)

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bench.h"
+#include "bulk.h"
 
 #define KIB ((size_t)1024)
 #define MIB (1024 * KIB)
@@ -70,7 +70,6 @@ static void verify(const struct trial *trial, const char *bytes, size_t size, co
 
 static void check_path(struct trial *trial)
 {
-	struct weft_transport_info transport;
 	struct weft_peer_info info;
 
 	meet(trial);
@@ -78,9 +77,7 @@ static void check_path(struct trial *trial)
 	if (!info.transport || strcmp(info.transport, "efa") != 0)
 		die("the other side is not reached over EFA: %s",
 		    *info.reasons ? info.reasons : "see what it says");
-	for (unsigned i = 0; !weft_transport_query(trial->node.endpoint, i, &transport); i++)
-		if (!strcmp(transport.name, "efa"))
-			passed(trial, "device", transport.detail);
+	passed(trial, "devices", efa_transport_of(trial->node.endpoint).detail);
 	passed(trial, "connected", info.route);
 }
 
@@ -195,14 +192,29 @@ static void check_busy_receiver(struct trial *trial)
 	passed(trial, "a busy receiver", "");
 }
 
+static void meet_over_efa(struct bench_options *options, struct trial *trial)
+{
+	if (options->listen || options->connect) {
+		/* Two hosts meet by name, which takes TCP. */
+		options->transport = "efa,tcp";
+		meet_remote(options, &trial->team, &trial->node);
+	} else {
+		team_start(&trial->team, 2);
+		/* Before it is bound to one CPU, which would narrow its choice of devices. */
+		node_open(&trial->node, &trial->team, "efa");
+		run_on_cpus(trial->team.rank, 1);
+	}
+	/* Only a simulated device reaches another. */
+	if (is_simulated())
+		report_simulated();
+}
+
 void bench_efa(const struct bench_options *given)
 {
 	struct bench_options options = *given;
 	struct trial trial = {.region = allocate(MEMORY), .local = allocate(MEMORY)};
 
-	/* Two hosts meet by name, which takes TCP. */
-	options.transport = options.listen || options.connect ? "efa,tcp" : "efa";
-	meet_partner(&options, &trial.team, &trial.node);
+	meet_over_efa(&options, &trial);
 	check_path(&trial);
 	check_messages(&trial);
 	open_region(&trial, KEY);
@@ -213,6 +225,8 @@ void bench_efa(const struct bench_options *given)
 	check_stale_key(&trial);
 	check_busy_receiver(&trial);
 	measure_messages(&options, &trial.team, &trial.node);
+	measure_rails(&options, &trial.team, &trial.node);
+	leave_partner(&trial.team, &trial.node);
 	free(trial.region);
 	free(trial.local);
 }

@@ -1,0 +1,16 @@
+/* The little of CUDA that a benchmark needs. The driver is loaded at run time, if there is one. */
+#ifndef TOOLS_EFA_GPU_H
+#define TOOLS_EFA_GPU_H
+
+#include <stddef.h>
+
+/* Makes GPU 0 current in this thread. Returns NULL, or why it cannot. */
+const char *gpu_open(void);
+
+/* These die on failure. A copy has ended when it returns. */
+void *gpu_allocate(size_t size);
+void gpu_release(void *start);
+void gpu_copy_in(void *to, const void *from, size_t size);
+void gpu_copy_out(void *to, const void *from, size_t size);
+
+#endif
