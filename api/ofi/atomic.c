@@ -193,7 +193,14 @@ static ssize_t post(struct ofi_endpoint *endpoint, const struct request *request
 
 static bool is_on_gpu(const struct ofi_endpoint *endpoint, struct elements elements)
 {
-	return ofi_names_gpu(endpoint, elements.desc, elements.count);
+	/* count_elements() refuses the last two. */
+	if (likely(!(endpoint->caps & FI_HMEM)) || !elements.at || elements.count > WEFT_IOV_MAX)
+		return false;
+	for (size_t i = 0; i < elements.count; i++)
+		if (ofi_is_on_gpu(endpoint, elements.at[i].addr, elements.at[i].count,
+				  elements.desc ? elements.desc[i] : NULL))
+			return true;
+	return false;
 }
 
 static ssize_t apply(struct fid_ep *fid, struct request request, uint64_t flags)

@@ -226,6 +226,7 @@ int ofi_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fi
 		endpoint->domain->mr_mode |= info->domain_attr->mr_mode & OFI_MR_MODES;
 	endpoint->domain->hmem |= (info->caps & FI_HMEM) != 0;
 	endpoint->caps |= endpoint->domain->hmem ? FI_HMEM : 0;
+	endpoint->asks_driver = endpoint->domain->hmem && !(endpoint->domain->mr_mode & FI_MR_HMEM);
 	ofi_leave(endpoint->domain, 0);
 	ofi_choose_tagged_calls(endpoint);
 	*out = &endpoint->fid;

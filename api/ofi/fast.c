@@ -88,25 +88,39 @@ static OFI_FLATTEN ssize_t tinjectdata(struct fid_ep *fid, const void *buffer, s
 
 /* With FI_HMEM, a GPU buffer takes the general call, and any other the short one. */
 
+#define CALL_FOR(desc, general, short_)                                                            \
+	(ofi_is_on_gpu((struct ofi_endpoint *)fid, buffer, length, desc) ? ofi_tagged_ops.general  \
+									 : (short_))
+
 static ssize_t trecv_hmem(struct fid_ep *fid, void *buffer, size_t length, void *desc,
 			  fi_addr_t source, uint64_t tag, uint64_t ignore, void *context)
 {
-	return (desc == &ofi_gpu_descriptor ? ofi_tagged_ops.recv : trecv)(
-		fid, buffer, length, desc, source, tag, ignore, context);
+	return CALL_FOR(desc, recv, trecv)(fid, buffer, length, desc, source, tag, ignore, context);
 }
 
 static ssize_t tsend_hmem(struct fid_ep *fid, const void *buffer, size_t length, void *desc,
 			  fi_addr_t to, uint64_t tag, void *context)
 {
-	return (desc == &ofi_gpu_descriptor ? ofi_tagged_ops.send : tsend)(fid, buffer, length,
-									   desc, to, tag, context);
+	return CALL_FOR(desc, send, tsend)(fid, buffer, length, desc, to, tag, context);
 }
 
 static ssize_t tsenddata_hmem(struct fid_ep *fid, const void *buffer, size_t length, void *desc,
 			      uint64_t data, fi_addr_t to, uint64_t tag, void *context)
 {
-	return (desc == &ofi_gpu_descriptor ? ofi_tagged_ops.senddata : tsenddata)(
-		fid, buffer, length, desc, data, to, tag, context);
+	return CALL_FOR(desc, senddata, tsenddata)(fid, buffer, length, desc, data, to, tag,
+						   context);
+}
+
+static ssize_t tinject_hmem(struct fid_ep *fid, const void *buffer, size_t length, fi_addr_t to,
+			    uint64_t tag)
+{
+	return CALL_FOR(NULL, inject, tinject)(fid, buffer, length, to, tag);
+}
+
+static ssize_t tinjectdata_hmem(struct fid_ep *fid, const void *buffer, size_t length,
+				uint64_t data, fi_addr_t to, uint64_t tag)
+{
+	return CALL_FOR(NULL, injectdata, tinjectdata)(fid, buffer, length, data, to, tag);
 }
 
 void ofi_choose_tagged_calls(struct ofi_endpoint *endpoint)
@@ -118,8 +132,8 @@ void ofi_choose_tagged_calls(struct ofi_endpoint *endpoint)
 	*calls = ofi_tagged_ops;
 	if (!endpoint->direct || (endpoint->counted & (FI_SEND | FI_RECV)))
 		return;
-	calls->inject = tinject;
-	calls->injectdata = tinjectdata;
+	calls->inject = endpoint->asks_driver ? tinject_hmem : tinject;
+	calls->injectdata = endpoint->asks_driver ? tinjectdata_hmem : tinjectdata;
 	if (ofi_wants_entry(rx, rx->op_flags))
 		calls->recv = hmem ? trecv_hmem : trecv;
 	if (ofi_wants_entry(tx, tx->op_flags) && !ofi_level(tx->op_flags) &&

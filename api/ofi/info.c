@@ -116,11 +116,7 @@ static uint64_t asked_caps(const struct fi_info *info)
 
 static bool hmem_fits(const struct fi_info *info)
 {
-	if (!(asked_caps(info) & FI_HMEM))
-		return true;
-	if (!(ASKED(info, domain_attr)->mr_mode & FI_MR_HMEM))
-		return refuse("FI_HMEM needs FI_MR_HMEM in mr_mode\n");
-	const char *missing = ofi_cuda_missing();
+	const char *missing = asked_caps(info) & FI_HMEM ? ofi_cuda_missing() : NULL;
 
 	return !missing || refuse("caps has FI_HMEM, and %s\n", missing);
 }
@@ -144,7 +140,7 @@ bool ofi_info_fits(const struct fi_info *info)
 
 static uint64_t offered_caps(uint64_t caps)
 {
-	/* FI_RMA_EVENT slows RMA down and FI_HMEM needs a mode, so they come only when asked for.
+	/* FI_RMA_EVENT and FI_HMEM slow posts down, so they come only when asked for.
 	 */
 	if (!caps)
 		return ALL_CAPS & ~(FI_RMA_EVENT | FI_HMEM);
@@ -213,6 +209,16 @@ static int offered_mr_mode(int asked)
 	if (asked == OFI_MR_BASIC || asked == OFI_MR_SCALABLE)
 		return asked;
 	return asked & FI_MR_PROV_KEY ? asked & OFI_MR_MODES : 0;
+}
+
+/*
+ * With FI_MR_HMEM, no post asks the driver. That suits an Open MPI without CUDA, which offers the
+ * mode too. One with CUDA has loaded the driver, and its registration cache would crash on
+ * MPI_Bsend() and on addresses that are used again.
+ */
+static int hmem_mr_mode(uint64_t caps, int asked)
+{
+	return (caps & FI_HMEM) && !ofi_cuda_was_loaded() ? asked & FI_MR_HMEM : 0;
 }
 
 static void describe_domain(struct fi_domain_attr *attr, const struct fi_domain_attr *asked)
@@ -290,7 +296,7 @@ int ofi_getinfo(uint32_t version, const char *node, const char *service, uint64_
 	describe_sides(info, ASKED(hints, tx_attr), ASKED(hints, rx_attr));
 	describe_endpoint(info->ep_attr, ASKED(hints, ep_attr));
 	describe_domain(info->domain_attr, ASKED(hints, domain_attr));
-	info->domain_attr->mr_mode |= info->caps & FI_HMEM ? FI_MR_HMEM : 0;
+	info->domain_attr->mr_mode |= hmem_mr_mode(info->caps, ASKED(hints, domain_attr)->mr_mode);
 	info->fabric_attr->fabric = ASKED(hints, fabric_attr)->fabric;
 	info->fabric_attr->name = strdup(OFI_NAME);
 	info->domain_attr->name = strdup(OFI_NAME);

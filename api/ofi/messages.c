@@ -57,15 +57,9 @@ static ssize_t post_send(struct ofi_endpoint *endpoint, struct weft_msg msg, uin
 	return ofi_post_refused(endpoint, err, flags, entry_flags, context);
 }
 
-static ssize_t send_any(struct fid_ep *fid, const struct fi_msg_tagged *given, uint64_t flags,
-			uint32_t untagged)
+OFI_INLINE ssize_t send_from(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *given,
+			     uint64_t flags, uint32_t weft_flags)
 {
-	struct ofi_endpoint *endpoint = endpoint_of(fid);
-	int memory = ofi_memory_flag(endpoint, given->msg_iov, given->desc, given->iov_count,
-				     flags & FI_INJECT);
-
-	if (memory < 0)
-		return memory;
 	ssize_t err =
 		ofi_transmit_begin(endpoint, given->addr, flags, SEND_FLAGS, given->iov_count);
 	struct weft_msg msg = {
@@ -74,13 +68,37 @@ static ssize_t send_any(struct fid_ep *fid, const struct fi_msg_tagged *given, u
 		.peer = ofi_peer(given->addr),
 		.tag = given->tag,
 		.imm = given->data,
-		.flags = untagged | (uint32_t)memory | ofi_level(flags) |
+		.flags = weft_flags | ofi_level(flags) |
 			 (flags & FI_REMOTE_CQ_DATA ? WEFT_IMM : 0) |
 			 (flags & FI_MORE ? WEFT_MORE : 0),
 		.context = given->context,
 	};
 
 	return err ? err : ofi_leave(endpoint->domain, post_send(endpoint, msg, flags));
+}
+
+static OFI_NOINLINE ssize_t inject_from_gpu(struct ofi_endpoint *endpoint, struct fi_msg_tagged msg,
+					    uint64_t flags, uint32_t untagged)
+{
+	struct ofi_bounce bounce;
+	int err = ofi_bounce_fill(&bounce, msg.msg_iov, msg.iov_count);
+
+	msg.msg_iov = &bounce.iov;
+	msg.iov_count = 1;
+	return err ? err : send_from(endpoint, &msg, flags, untagged);
+}
+
+static ssize_t send_any(struct fid_ep *fid, const struct fi_msg_tagged *given, uint64_t flags,
+			uint32_t untagged)
+{
+	struct ofi_endpoint *endpoint = endpoint_of(fid);
+	int memory = ofi_memory_flag(endpoint, given->msg_iov, given->desc, given->iov_count);
+
+	if (memory < 0)
+		return memory;
+	if (memory && (flags & FI_INJECT))
+		return inject_from_gpu(endpoint, *given, flags, untagged);
+	return send_from(endpoint, given, flags, untagged | (uint32_t)memory);
 }
 
 static ssize_t post_receive(struct ofi_endpoint *endpoint, struct weft_msg msg, uint64_t flags)
@@ -171,10 +189,10 @@ static ssize_t receive_any(struct fid_ep *fid, const struct fi_msg_tagged *given
 {
 	struct ofi_endpoint *endpoint = endpoint_of(fid);
 	/* A peek or a discard has no buffer, whatever its fields hold. */
-	int memory = flags & (FI_PEEK | FI_DISCARD)
-			     ? 0
-			     : ofi_memory_flag(endpoint, given->msg_iov, given->desc,
-					       given->iov_count, false);
+	int memory =
+		flags & (FI_PEEK | FI_DISCARD)
+			? 0
+			: ofi_memory_flag(endpoint, given->msg_iov, given->desc, given->iov_count);
 
 	if (memory < 0)
 		return memory;

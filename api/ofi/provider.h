@@ -163,6 +163,7 @@ struct ofi_endpoint {
 	size_t min_multi_recv;
 	size_t send_queue;
 	uint64_t caps;
+	bool asks_driver; /* It has FI_HMEM without FI_MR_HMEM. */
 	int hmem_p2p;
 	uint64_t counted; /* The flags that counters are bound with. */
 	bool direct;      /* It has no callback: it is its queue's direct endpoint. */

@@ -37,18 +37,9 @@ static ssize_t post(struct ofi_endpoint *endpoint, struct weft_rma rma, uint64_t
 	return ofi_post_refused(endpoint, err, flags, FI_RMA | direction, context);
 }
 
-static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags,
-			uint64_t direction)
+OFI_INLINE ssize_t begin(struct ofi_endpoint *endpoint, const struct fi_msg_rma *msg,
+			 uint64_t flags, uint64_t direction, uint32_t memory)
 {
-	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
-
-	if (msg->rma_iov_count != 1 || !msg->rma_iov)
-		return ofi_fail(-FI_EINVAL, FI_LOG_EP_DATA, "the peer's side must be one range\n");
-	int memory = ofi_memory_flag(endpoint, msg->msg_iov, msg->desc, msg->iov_count,
-				     (flags & FI_INJECT) && direction == FI_WRITE);
-
-	if (memory < 0)
-		return memory;
 	ssize_t err = ofi_transmit_begin(endpoint, msg->addr, flags,
 					 direction == FI_WRITE ? WRITE_FLAGS : READ_FLAGS,
 					 msg->iov_count);
@@ -59,13 +50,40 @@ static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64
 		.key = msg->rma_iov->key,
 		.address = msg->rma_iov->addr,
 		.imm = msg->data,
-		.flags = (uint32_t)memory | (flags & FI_REMOTE_CQ_DATA ? WEFT_IMM : 0) |
+		.flags = memory | (flags & FI_REMOTE_CQ_DATA ? WEFT_IMM : 0) |
 			 (flags & FI_MORE ? WEFT_MORE : 0),
 		.counter = direction == FI_WRITE ? &endpoint->writes.value : &endpoint->reads.value,
 		.context = msg->context,
 	};
 
 	return err ? err : ofi_leave(endpoint->domain, post(endpoint, rma, flags, direction));
+}
+
+static OFI_NOINLINE ssize_t inject_from_gpu(struct ofi_endpoint *endpoint, struct fi_msg_rma msg,
+					    uint64_t flags)
+{
+	struct ofi_bounce bounce;
+	int err = ofi_bounce_fill(&bounce, msg.msg_iov, msg.iov_count);
+
+	msg.msg_iov = &bounce.iov;
+	msg.iov_count = 1;
+	return err ? err : begin(endpoint, &msg, flags, FI_WRITE, 0);
+}
+
+static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags,
+			uint64_t direction)
+{
+	struct ofi_endpoint *endpoint = (struct ofi_endpoint *)fid;
+
+	if (msg->rma_iov_count != 1 || !msg->rma_iov)
+		return ofi_fail(-FI_EINVAL, FI_LOG_EP_DATA, "the peer's side must be one range\n");
+	int memory = ofi_memory_flag(endpoint, msg->msg_iov, msg->desc, msg->iov_count);
+
+	if (memory < 0)
+		return memory;
+	if (memory && (flags & FI_INJECT) && direction == FI_WRITE)
+		return inject_from_gpu(endpoint, *msg, flags);
+	return begin(endpoint, msg, flags, direction, (uint32_t)memory);
 }
 
 /* libfabric's calls, each a wrapper of the general post. The local buffers give the length. */

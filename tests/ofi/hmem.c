@@ -8,8 +8,20 @@
 #define OPT_CUDA_API_PERMITTED 10
 
 #define WITH_HMEM .caps = ALL_CAPS | FI_HMEM, .mr_mode = FI_MR_HMEM
+#define ON_THE_STANDIN ((struct plan){.before_open = use_gpu})
+/* Each runs twice: with FI_MR_HMEM and descriptors, and with neither. */
 #define HMEM_TEST(name, ...)                                                                       \
-	NODES_TEST_WITH(name, (struct plan){.before_open = use_gpu}, WITH_HMEM, __VA_ARGS__)
+	static void name(struct node *me);                                                         \
+	NODES_TEST_WITH(name##_by_descriptor, ON_THE_STANDIN, WITH_HMEM,                           \
+			.kept_mr_mode = FI_MR_HMEM, __VA_ARGS__)                                   \
+	{                                                                                          \
+		name(me);                                                                          \
+	}                                                                                          \
+	NODES_TEST_WITH(name##_by_discovery, ON_THE_STANDIN, WITH_HMEM, __VA_ARGS__)               \
+	{                                                                                          \
+		name(me);                                                                          \
+	}                                                                                          \
+	static void name(struct node *me)
 
 struct registered {
 	struct buffer buffer;
@@ -35,7 +47,8 @@ static struct registered enrol(struct node *me, struct buffer buffer, uint64_t a
 
 	check_ok(try_register(me, buffer, buffer.flag ? FI_HMEM_CUDA : FI_HMEM_SYSTEM, access,
 			      &region));
-	return (struct registered){buffer, region, fi_mr_desc(region)};
+	return (struct registered){buffer, region,
+				   me->setup.kept_mr_mode ? fi_mr_desc(region) : NULL};
 }
 
 static void discard(struct registered it)
@@ -78,7 +91,9 @@ static void ask_with_and_without(struct rank *me)
 	check_ok(getinfo((struct node_setup){.mr_mode = FI_MR_HMEM}, &info));
 	check(!(info->caps & FI_HMEM) && !info->domain_attr->mr_mode && !driver_is_loaded());
 	fi_freeinfo(info);
-	check_equal(getinfo((struct node_setup){.caps = FI_MSG | FI_HMEM}, &info), -FI_ENODATA);
+	check_ok(getinfo((struct node_setup){.caps = FI_MSG | FI_HMEM}, &info));
+	check((info->caps & FI_HMEM) && !info->domain_attr->mr_mode);
+	fi_freeinfo(info);
 	check_ok(getinfo((struct node_setup){WITH_HMEM}, &info));
 	check(info->caps & info->tx_attr->caps & info->rx_attr->caps & FI_HMEM);
 	check_equal(info->domain_attr->mr_mode, FI_MR_HMEM);
@@ -88,10 +103,15 @@ static void ask_with_and_without(struct rank *me)
 	check_text(load_driver(), "CUDA_ERROR_NO_DEVICE");
 }
 
-TEST(hmem_goes_only_to_those_who_ask_and_take_its_mode)
+TEST(hmem_goes_only_to_those_who_ask)
 {
 	load_providers();
 	run_ranks(ask_with_and_without, (struct plan){.ranks = 1});
+}
+
+NODES_TEST_WITH(a_program_that_has_loaded_the_driver_needs_no_mode, ON_THE_STANDIN, WITH_HMEM)
+{
+	check((me->info->caps & FI_HMEM) && !me->info->domain_attr->mr_mode);
 }
 
 #define MESSAGE_CALLS 8
@@ -278,22 +298,65 @@ HMEM_TEST(every_write_and_read_takes_gpu_memory_at_either_end)
 	}
 }
 
+/* With FI_MR_HMEM the inject calls, which have no descriptor, take host memory only. */
+HMEM_TEST(an_inject_leaves_its_gpu_buffer_free_at_once, .counted = true, .selective = true,
+	  .rx_flags = FI_COMPLETION)
+{
+	struct registered it = enrol(me, patterned_buffer(ON_GPU, 4097, 1), LOCAL);
+	struct registered target = enrol(me, blank_buffer(ON_HOST, 4096), REMOTE);
+	struct vector v =
+		vector_of((struct registered){part_of(it.buffer, 0, 4096), NULL, it.desc});
+	struct fi_msg_tagged msg = {v.iov, v.desc, PIECES, me->other, 1};
+	struct fi_msg_rma rma = {v.iov, v.desc, PIECES, me->other, &(struct fi_rma_iov){0, 0, KEY},
+				 1};
+
+	meet(me);
+	post(me, fi_tsendmsg(me->ep, &msg, FI_INJECT));
+	post(me, fi_writemsg(me->ep, &rma, FI_INJECT));
+	fill_buffer(it.buffer, 2);
+	receive_tagged(me, me->other, 4096, 1);
+	while (!fi_cntr_read(me->counters[WRITES]))
+		collect(me);
+	meet(me);
+	check_whole(target.buffer, 1);
+	v = vector_of(it);
+	check_equal(fi_tsendmsg(me->ep, &msg, FI_INJECT), -FI_EMSGSIZE);
+	discard(it);
+	discard(target);
+}
+
+NODES_TEST_WITH(without_the_mode_the_inject_calls_take_gpu_memory, ON_THE_STANDIN, WITH_HMEM)
+{
+	struct buffer buffer = patterned_buffer(ON_GPU, 100, 1);
+
+	post(me, fi_tinject(me->ep, buffer.at, 100, me->other, 1));
+	post(me, fi_tinjectdata(me->ep, buffer.at, 100, 9, me->other, 2));
+	free_buffer(buffer);
+	receive_tagged(me, me->other, 100, 1);
+	char *in = blank(100);
+	struct request request;
+
+	post(me, fi_trecv(me->ep, in, 100, NULL, me->other, 2, 0, fresh(&request)));
+	check(!finish(me, &request) && request.entry.data == 9 && has_pattern(in, 100, 1));
+	free(in);
+}
+
 static void refuse_messages_and_rma(struct node *me, struct registered it)
 {
 	char host[8];
 	struct iovec iov[] = {{it.buffer.at, 8}, {host, 8}};
 	void *desc[] = {it.desc, NULL};
-	struct fi_msg_rma rma = {iov, desc, 1, me->other, &(struct fi_rma_iov){0, 8, KEY}, 1};
 
 	check_equal(fi_sendv(me->ep, iov, desc, 2, me->other, NULL), -FI_EOPNOTSUPP);
 	check_equal(fi_trecvv(me->ep, iov, desc, 2, me->other, 0, 0, NULL), -FI_EOPNOTSUPP);
 	check_equal(fi_readv(me->ep, iov, desc, 2, me->other, 0, KEY, NULL), -FI_EOPNOTSUPP);
-	check_equal(fi_sendmsg(me->ep, &(struct fi_msg){iov, desc, 1, me->other}, FI_INJECT),
-		    -FI_EOPNOTSUPP);
-	check_equal(fi_writemsg(me->ep, &rma, FI_INJECT), -FI_EOPNOTSUPP);
-	/* A descriptor of other memory, and a buffer that runs past its allocation. */
-	check_equal(fi_tsend(me->ep, host, 8, it.desc, me->other, 0, NULL), -FI_EINVAL);
+	/* A descriptor of other memory, and buffers that run past their allocation. */
+	check_equal(fi_tsend(me->ep, host, 8, fi_mr_desc(it.region), me->other, 0, NULL),
+		    -FI_EINVAL);
 	check_equal(fi_trecv(me->ep, it.buffer.at, 100, it.desc, me->other, 0, 0, NULL),
+		    -FI_EINVAL);
+	iov->iov_len = 100;
+	check_equal(fi_sendmsg(me->ep, &(struct fi_msg){iov, desc, 1, me->other}, FI_INJECT),
 		    -FI_EINVAL);
 }
 
@@ -316,7 +379,7 @@ static void refuse_atomics(struct node *me, struct registered it)
 	check_equal(finish(me, &request), FI_EOPNOTSUPP);
 }
 
-HMEM_TEST(what_cannot_take_gpu_memory_is_refused_and_an_inject_may_target_it, .counted = true)
+HMEM_TEST(what_cannot_take_gpu_memory_is_refused_and_a_host_inject_may_target_it, .counted = true)
 {
 	struct registered it = enrol(me, blank_buffer(ON_GPU, 8), LOCAL | REMOTE);
 	char *out = patterned(8, 1);
@@ -351,8 +414,8 @@ HMEM_TEST(a_region_must_be_the_memory_that_its_iface_names)
 }
 
 /* As Open MPI registers a small buffer, which it may then take for host memory. */
-NODES_TEST_WITH(a_region_that_is_rounded_out_to_a_page_is_its_gpu_allocation,
-		(struct plan){.before_open = use_gpu}, .caps = ALL_CAPS | FI_HMEM,
+NODES_TEST_WITH(a_region_that_is_rounded_out_to_a_page_is_its_gpu_allocation, ON_THE_STANDIN,
+		.caps = ALL_CAPS | FI_HMEM,
 		.mr_mode = FI_MR_HMEM | FI_MR_PROV_KEY | FI_MR_VIRT_ADDR)
 {
 	struct buffer buffer = blank_buffer(ON_GPU, 100), page = buffer;

@@ -54,7 +54,6 @@ static void check_no_data(struct fi_info *hints, const char *node, const char *c
 
 TEST(unsupported_hints_are_refused_and_the_log_says_why)
 {
-	check_hint_refused(caps, FI_TAGGED | FI_HMEM, "FI_HMEM needs FI_MR_HMEM");
 	check_hint_refused(caps, FI_MSG | FI_TRIGGER, "FI_TRIGGER");
 	check_hint_refused(caps, FI_MSG | FI_NAMED_RX_CTX, "FI_NAMED_RX_CTX");
 	check_hint_refused(addr_format, FI_SOCKADDR_IN, "addr_format");

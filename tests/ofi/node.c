@@ -73,6 +73,7 @@ void node_open_alone(struct node *node, struct node_setup setup)
 	check_ok(fi_getinfo(setup.version ? setup.version : API, setup.node, setup.service,
 			    FI_SOURCE, hints, &node->info));
 	fi_freeinfo(hints);
+	node->info->domain_attr->mr_mode |= setup.kept_mr_mode;
 	check_ok(fi_fabric(node->info->fabric_attr, &node->fabric, NULL));
 	check_ok(fi_domain(node->fabric, node->info, &node->domain, NULL));
 	check_ok(fi_av_open(node->domain, &av, &node->av, NULL));

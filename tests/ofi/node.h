@@ -28,6 +28,7 @@ struct node_setup {
 	enum fi_cq_format format; /* Tagged. */
 	enum fi_av_type av_type;
 	int mr_mode;
+	int kept_mr_mode; /* Set in the answer, whether the provider requires it or not. */
 	bool selective;
 	bool split;                 /* Receives have a queue of their own. */
 	bool counted;               /* Each kind of operation has a counter. */
