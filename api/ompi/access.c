@@ -174,14 +174,19 @@ INLINE int post_locked(const struct access *access, weft_peer_id peer, struct pi
 			       .key = window->exposures[access->rank].memory.key,
 			       .address = piece.theirs,
 			       .flags = (request ? 0 : WEFT_SILENT) |
-					(piece.is_last ? 0 : WEFT_MORE),
+					(piece.is_last ? 0 : WEFT_MORE) |
+					(piece.is_on_gpu ? WEFT_DEVICE : 0),
 			       .counter = &target->finished,
 			       .callback = request ? NULL : note_failure,
 			       .context = request ? (void *)request : target};
-	int err = unlikely(target->attachments) ? find_attached(target, piece, &rma.key) : 0;
 
-	if (unlikely(err))
-		return err;
+	if (unlikely(target->attachments)) {
+		const struct range *attached = find_attached(target, piece);
+
+		if (!attached)
+			return -ERANGE;
+		rma.key = attached->key;
+	}
 	if (atomic) {
 		atomic->peer = peer;
 		atomic->key = rma.key;
@@ -194,9 +199,10 @@ INLINE int post_locked(const struct access *access, weft_peer_id peer, struct pi
 	mark_used(window, access->rank);
 	/* First, so that another thread's flush never sees more finished than posted. */
 	__atomic_store_n(&target->posted, target->posted + 1, __ATOMIC_RELAXED);
-	err = atomic    ? weft_atomicmsg(endpoint, atomic)
-	      : writing ? weft_writemsg(endpoint, &rma)
-			: weft_readmsg(endpoint, &rma);
+	int err = atomic    ? weft_atomicmsg(endpoint, atomic)
+		  : writing ? weft_writemsg(endpoint, &rma)
+			    : weft_readmsg(endpoint, &rma);
+
 	if (unlikely(err))
 		__atomic_store_n(&target->posted, target->posted - 1, __ATOMIC_RELAXED);
 	else if (request)
@@ -218,14 +224,23 @@ int post_atomic(const struct access *access, struct piece piece, struct weft_ato
 	return post(access, piece, false, &atomic);
 }
 
-static int transfer_piece(const struct access *access, struct piece piece, const void *writing)
+struct direction {
+	bool writing;
+	bool is_on_gpu;
+};
+
+static int transfer_piece(const struct access *access, struct piece piece, const void *context)
 {
-	return post(access, piece, *(const bool *)writing, NULL);
+	const struct direction *direction = context;
+
+	piece.is_on_gpu = has_accelerator && direction->is_on_gpu;
+	return post(access, piece, direction->writing, NULL);
 }
 
 int transfer(const struct access *access, struct data ours, bool writing)
 {
-	return each_piece(access, ours, transfer_piece, &writing);
+	return each_piece(access, ours, transfer_piece,
+			  &(struct direction){writing, is_on_gpu(ours)});
 }
 
 static NOINLINE int transfer_any(ompi_win_t *win, bool writing, struct data ours, int rank,
@@ -247,7 +262,7 @@ INLINE char *mapped_at(ompi_win_t *win, struct data ours, int rank, ptrdiff_t di
 	uint64_t offset = (uint64_t)displacement * exposure->unit + ours.type->super.true_lb;
 
 	if (unlikely(!memory || ours.type != theirs.type || ours.count != theirs.count ||
-		     length_of(ours) - 1 >= MAPPED_MAX || !is_contiguous(ours) ||
+		     length_of(ours) - 1 >= MAPPED_MAX || !is_plain(ours) ||
 		     !is_open(window, rank) || __atomic_load_n(&losses, __ATOMIC_RELAXED) ||
 		     !holds((struct range){0, exposure->memory.length}, offset, length_of(ours))))
 		return NULL;

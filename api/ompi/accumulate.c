@@ -1,7 +1,8 @@
 /*
  * Accumulates. Those that are weft's atomics go as such. Any other takes the target's guard, reads,
  * computes here and writes. That is atomic among operations of one kind and MPI_NO_OP, as MPI asks.
- * Taking the guard is an atomic, and so keeps its place behind earlier ones.
+ * Taking the guard is an atomic, and so keeps its place behind earlier ones. weft has no atomics
+ * on a GPU, so every accumulate to one takes the guard.
  */
 #include "window.h"
 
@@ -55,18 +56,32 @@ static int atomic_op_of(const struct accumulate *job)
 	return NONE;
 }
 
-static int check_alignment(const struct access *access, struct piece piece, const void *element)
+static bool targets_gpu(const struct access *access, struct piece piece)
+{
+	const struct window *window = access->window;
+
+	if (window->flavor != MPI_WIN_FLAVOR_DYNAMIC)
+		return window->exposures[access->rank].memory.is_on_gpu;
+	enter();
+	const struct range *attached = find_attached(&window->targets[access->rank], piece);
+	bool on_gpu = attached && attached->is_on_gpu;
+
+	leave();
+	return on_gpu;
+}
+
+static int check_piece(const struct access *access, struct piece piece, const void *element)
 {
 	size_t width = ((const ompi_datatype_t *)element)->super.size;
 
-	(void)access;
-	return (piece.theirs | piece.length) & (width - 1) ? NONE : 0;
+	return ((piece.theirs | piece.length) & (width - 1)) || targets_gpu(access, piece) ? NONE
+											   : 0;
 }
 
 static bool takes_atomics(const struct access *access, ompi_datatype_t *element)
 {
 	return atomic_type_of(element) != NONE &&
-	       !each_piece(access, access->theirs, check_alignment, element);
+	       !each_piece(access, access->theirs, check_piece, element);
 }
 
 /* The side that the pieces are of. */
@@ -145,21 +160,30 @@ static int apply_to_arrays(const struct access *access, struct accumulate job, b
 	return error ? error : released;
 }
 
-/* Goes through arrays of elements, and blocks. */
+static bool compares_on_gpu(const struct accumulate *job)
+{
+	return job->compare && is_on_gpu((struct data){(void *)job->compare, 1, job->element});
+}
+
+/* Goes through arrays of elements in host memory, and blocks. */
 static int apply_slowly(struct access access, const struct accumulate *job, bool is_atomic)
 {
 	size_t count = length_of(leading_side(job)) / job->element->super.size;
 	size_t extent = job->element->super.ub - job->element->super.lb;
+	max_align_t compare;
 	struct accumulate arrays = {{calloc(count, extent), count, job->element},
 				    {calloc(count, extent), count, job->element},
 				    job->op,
-				    job->compare,
+				    job->compare ? &compare : NULL,
 				    job->element};
 	int error = arrays.operand.buffer && arrays.result.buffer ? MPI_SUCCESS : MPI_ERR_NO_MEM;
 
 	access.request = NULL;
 	if (!error && job->op != MPI_NO_OP)
 		error = copy(job->operand, arrays.operand);
+	if (!error && job->compare)
+		error = copy((struct data){(void *)job->compare, 1, job->element},
+			     (struct data){&compare, 1, job->element});
 	if (!error)
 		error = apply_to_arrays(&access, arrays, is_atomic);
 	if (!error && job->result.type)
@@ -188,8 +212,8 @@ static int apply(const struct access *access, struct accumulate job)
 		return MPI_ERR_TYPE;
 	bool is_atomic = takes_atomics(access, job.element);
 
-	if (is_atomic && atomic_op_of(&job) != NONE && is_contiguous(ours) &&
-	    (!job.result.type || is_contiguous(job.result)))
+	if (is_atomic && atomic_op_of(&job) != NONE && is_plain(ours) &&
+	    (!job.result.type || is_plain(job.result)) && !compares_on_gpu(&job))
 		return apply_atomics(access, &job);
 	return apply_slowly(*access, &job, is_atomic);
 }

@@ -140,6 +140,21 @@ INLINE bool has_lost_rank(ompi_communicator_t *comm)
 	return unlikely(__atomic_load_n(&losses, __ATOMIC_RELAXED)) && look_for_lost_rank(comm);
 }
 
+/* gpu.c */
+
+#if OMPI_MAJOR_VERSION >= 5
+/* Has Open MPI chosen a component for GPUs? If not, no buffer is asked about. */
+extern bool has_accelerator;
+
+void look_for_accelerator(void);
+/* It also gives the thread a current context, if it has none. */
+bool accelerator_holds(const void *address);
+#else
+#define has_accelerator false
+#define look_for_accelerator() ((void)0)
+#define accelerator_holds(address) false
+#endif
+
 /* The user's buffer. */
 struct data {
 	void *buffer;
@@ -166,6 +181,18 @@ INLINE void *start_of(struct data data)
 {
 	// NOLINTNEXTLINE(performance-no-int-to-ptr)
 	return (void *)((uintptr_t)data.buffer + (uintptr_t)data.type->super.true_lb);
+}
+
+/* As in Open MPI's own components, the first byte speaks for all. */
+INLINE bool is_on_gpu(struct data data)
+{
+	return unlikely(has_accelerator) && length_of(data) && accelerator_holds(start_of(data));
+}
+
+/* Can the CPU take it as one block of bytes? */
+INLINE bool is_plain(struct data data)
+{
+	return is_contiguous(data) && !is_on_gpu(data);
 }
 
 #endif

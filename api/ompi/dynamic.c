@@ -119,15 +119,13 @@ int fetch_attachments(struct window *window, int rank)
 	return error ? error : released;
 }
 
-int find_attached(const struct target *target, struct piece piece, uint64_t *key)
+const struct range *find_attached(const struct target *target, struct piece piece)
 {
 	for (size_t i = 0; i < target->attachments->count; i++) {
 		const struct range *range = &target->attachments->ranges[i];
 
-		if (holds(*range, piece.theirs, piece.length)) {
-			*key = range->key;
-			return 0;
-		}
+		if (holds(*range, piece.theirs, piece.length))
+			return range;
 	}
-	return -ERANGE;
+	return NULL;
 }

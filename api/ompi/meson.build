@@ -30,11 +30,11 @@ feature = feature.require(
   ompi_version.startswith('4.'),
   error_message: 'Open MPI was built for threads other than those of POSIX',
 )
-# Its programs may pass GPU memory, which the provider is given copies of.
+# The others get the provider, to which Open MPI passes copies of their GPU buffers.
 feature = feature.require(
-  cc.get_define('OPAL_CUDA_SUPPORT', kwargs: configured) != '1' and
+  (cc.get_define('OPAL_CUDA_SUPPORT', kwargs: configured) != '1' or ompi_version.startswith('5.')) and
   cc.get_define('OPAL_ROCM_SUPPORT', kwargs: configured) != '1',
-  error_message: 'Open MPI was built for GPU memory, which the components do not take',
+  error_message: 'the components take GPU memory only from an Open MPI 5.0 for CUDA',
 )
 if not feature.allowed()
   subdir_done()
@@ -53,6 +53,7 @@ ompi_library = shared_module(
   'dynamic.c',
   'endpoint.c',
   'flush.c',
+  'gpu.c',
   'losses.c',
   'mpool.c',
   'packer.c',

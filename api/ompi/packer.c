@@ -1,4 +1,4 @@
-/* Noncontiguous datatypes: Open MPI's convertor as a struct weft_packer. */
+/* Data that is noncontiguous or on a GPU, and Open MPI's convertor as a struct weft_packer. */
 #include "request.h"
 
 #include <opal/datatype/opal_convertor.h>
@@ -13,6 +13,16 @@ struct packer {
 	size_t carried;
 	char carry[64];
 };
+
+/* weft may call a packer on any thread that makes progress, and that may have no GPU context. */
+static void ensure_context(const struct packer *packer)
+{
+#if OMPI_MAJOR_VERSION >= 5
+	if (packer->convertor.flags & CONVERTOR_ACCELERATOR)
+		accelerator_holds(packer->convertor.pBaseBuf + packer->type->super.true_lb);
+#endif
+	(void)packer;
+}
 
 /* Returns how much has been packed. */
 static size_t pack_some(opal_convertor_t *convertor, void *to, size_t room)
@@ -30,6 +40,7 @@ static void pack(struct weft_packer *base, size_t offset, void *start, size_t le
 	struct packer *packer = (struct packer *)base;
 	opal_convertor_t *convertor = &packer->convertor;
 
+	ensure_context(packer);
 	for (char *to = start; length;) {
 		size_t next = convertor->bConverted, done = 0;
 
@@ -57,6 +68,7 @@ static void unpack(struct weft_packer *base, size_t offset, const void *from, si
 	struct iovec iov = {(void *)from, length};
 	uint32_t count = 1;
 
+	ensure_context((struct packer *)base);
 	opal_convertor_set_position(convertor, &offset);
 	opal_convertor_unpack(convertor, &iov, &count, &length);
 }
@@ -96,15 +108,19 @@ void prepare_convertor(opal_convertor_t *convertor, struct data data, bool sendi
 	(sending ? opal_convertor_copy_and_prepare_for_send
 		 : opal_convertor_copy_and_prepare_for_recv)(
 		ompi_mpi_local_convertor, &data.type->super, data.count, data.buffer, 0, convertor);
+#if OMPI_MAJOR_VERSION >= 5
+	/* Open MPI has asked about the buffer's address, which may be MPI_BOTTOM. */
+	if (data.type->super.true_lb && is_on_gpu(data))
+		convertor->flags |= CONVERTOR_ACCELERATOR;
+#endif
 }
 
-int attach_packer(struct request *request, struct data data, bool sending, struct weft_msg *msg,
-		  struct iovec *iov)
+static struct packer *attach_packer(struct request *request, struct data data, bool sending)
 {
 	struct packer *packer = malloc(sizeof(*packer));
 
 	if (!packer)
-		return -ENOMEM;
+		return NULL;
 	bool is_wide = data.type->super.bdt_used & 1U << OPAL_DATATYPE_LONG_DOUBLE_COMPLEX;
 
 	packer->base = (struct weft_packer){pack, is_wide ? unpack_whole_elements : unpack};
@@ -114,9 +130,30 @@ int attach_packer(struct request *request, struct data data, bool sending, struc
 	prepare_convertor(&packer->convertor, data, sending);
 	request->packer = &packer->base;
 	request->flags |= REQUEST_PACKED;
-	iov->iov_base = packer;
-	msg->flags |= WEFT_PACKED;
-	return 0;
+	return packer;
+}
+
+static int post_as(uint32_t flag, struct iovec iov, bool sending, struct weft_msg msg)
+{
+	msg.iov = &iov;
+	msg.iov_count = 1;
+	msg.flags |= flag;
+	return POST(sending ? weft_sendmsg(endpoint, &msg) : weft_recvmsg(endpoint, &msg));
+}
+
+int post_special(struct request *request, struct data data, bool sending, struct weft_msg msg)
+{
+	struct iovec iov = {start_of(data), length_of(data)};
+
+	if (is_contiguous(data)) {
+		int err = post_as(WEFT_DEVICE, iov, sending, msg);
+
+		/* weft lacks CUDA, or refuses this memory. Open MPI can still copy it. */
+		if (err != -ENODEV && err != -EINVAL)
+			return err;
+	}
+	iov.iov_base = attach_packer(request, data, sending);
+	return iov.iov_base ? post_as(WEFT_PACKED, iov, sending, msg) : -ENOMEM;
 }
 
 void free_packer(struct weft_packer *base)

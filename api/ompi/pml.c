@@ -108,6 +108,7 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mp
 		finalize();
 		return NULL;
 	}
+	look_for_accelerator();
 	take_over_waits();
 	return &module;
 }

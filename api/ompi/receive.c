@@ -1,25 +1,25 @@
 /* Receives. */
 #include "request.h"
 
-static int post(struct request *request, struct data data, struct weft_msg msg)
+static int post_claimed(struct request *request, struct data data, weft_claim claim)
 {
 	struct iovec iov = {start_of(data), length_of(data)};
-	int err = is_contiguous(data) ? 0 : attach_packer(request, data, false, &msg, &iov);
+	struct weft_msg msg = {.iov = &iov, .iov_count = 1, .claim = claim, .context = request};
 
-	msg.iov = &iov;
-	msg.iov_count = 1;
-	msg.context = request;
-	return err ? err : POST(weft_recvmsg(endpoint, &msg));
+	return is_plain(data) ? POST(weft_recvmsg(endpoint, &msg))
+			      : post_special(request, data, false, msg);
 }
 
 INLINE int post_pattern(struct request *request, struct data data, struct pattern pattern)
 {
-	if (is_contiguous(data))
+	if (is_plain(data))
 		return POST(weft_recv(endpoint, pattern.peer, start_of(data), length_of(data),
 				      pattern.tag, pattern.ignore, request));
-	return post(request, data,
-		    (struct weft_msg){
-			    .peer = pattern.peer, .tag = pattern.tag, .ignore = pattern.ignore});
+	return post_special(request, data, false,
+			    (struct weft_msg){.peer = pattern.peer,
+					      .tag = pattern.tag,
+					      .ignore = pattern.ignore,
+					      .context = request});
 }
 
 static NOINLINE void start(struct request *request, struct data data, int source, int tag)
@@ -54,7 +54,7 @@ FLATTEN int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int sou
 
 	if (unlikely(opal_using_threads() || losses || !(request = free_requests) ||
 		     source == MPI_ANY_SOURCE || !comm->c_pml_comm->peers[source].place ||
-		     !is_contiguous(data)))
+		     !is_plain(data)))
 		return irecv_any(buffer, count, type, source, tag, comm, out);
 	struct pattern pattern = pattern_for(comm, comm->c_pml_comm->peers[source].id, source, tag);
 
@@ -110,8 +110,8 @@ int pml_imrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t
 
 	if (!request)
 		return MPI_ERR_NO_MEM;
-	int err = post(request, (struct data){buffer, count, type},
-		       (struct weft_msg){.claim = (uintptr_t)(*message)->req_ptr});
+	int err = post_claimed(request, (struct data){buffer, count, type},
+			       (uintptr_t)(*message)->req_ptr);
 
 	if (err)
 		complete_request(request, mpi_error(err));

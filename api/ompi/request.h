@@ -118,9 +118,8 @@ void give_back_waits(void);
 
 /* packer.c */
 
-/* Gives @request a packer for @data, and @msg what names that. Returns 0 or -ENOMEM. */
-int attach_packer(struct request *request, struct data data, bool sending, struct weft_msg *msg,
-		  struct iovec *iov);
+/* Posts @msg for @data that is not plain. Returns a status of weft's. */
+int post_special(struct request *request, struct data data, bool sending, struct weft_msg msg);
 void free_packer(struct weft_packer *base);
 void prepare_convertor(opal_convertor_t *convertor, struct data data, bool sending);
 /* Packs all of @data at once. */

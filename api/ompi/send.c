@@ -21,7 +21,7 @@ INLINE struct send send_of(const void *buffer, size_t count, ompi_datatype_t *ty
 INLINE bool inject(struct send send)
 {
 	if (unlikely(send.mode == MCA_PML_BASE_SEND_SYNCHRONOUS) ||
-	    length_of(send.data) > WEFT_INJECT_MAX || !is_contiguous(send.data))
+	    length_of(send.data) > WEFT_INJECT_MAX || !is_plain(send.data))
 		return false;
 	enter();
 	int err = weft_inject(endpoint, send.peer.id, start_of(send.data), length_of(send.data),
@@ -47,10 +47,9 @@ static int post(struct request *request, const struct send *send)
 			       .flags = send->mode == MCA_PML_BASE_SEND_SYNCHRONOUS ? WEFT_MATCHED
 										    : 0,
 			       .context = request};
-	int err = is_contiguous(send->data) ? 0
-					    : attach_packer(request, send->data, true, &msg, &iov);
 
-	return mpi_error(err ? err : POST(weft_sendmsg(endpoint, &msg)));
+	return mpi_error(is_plain(send->data) ? POST(weft_sendmsg(endpoint, &msg))
+					      : post_special(request, send->data, true, msg));
 }
 
 /* A request of its own sends the copy, and nobody waits for that one. */

@@ -9,14 +9,17 @@
 
 int register_range(void *start, size_t length, struct range *range)
 {
-	struct weft_region_opts opts = {.start = start, .length = length, .flags = REGION_FLAGS};
+	bool on_gpu = is_on_gpu((struct data){start, length, MPI_BYTE});
+	struct weft_region_opts opts = {.start = start,
+					.length = length,
+					.flags = REGION_FLAGS | (on_gpu ? WEFT_REGION_DEVICE : 0)};
 	uint64_t key;
 
 	if (POST(weft_region_register(endpoint, &opts, &key))) {
 		complain("a window's memory: %s", weft_last_error());
 		return MPI_ERR_RMA_ATTACH;
 	}
-	*range = (struct range){(uintptr_t)start, length, key};
+	*range = (struct range){(uintptr_t)start, length, key, on_gpu};
 	return MPI_SUCCESS;
 }
 

@@ -16,6 +16,7 @@ struct range {
 	uint64_t start;
 	uint64_t length;
 	uint64_t key;
+	uint64_t is_on_gpu;
 };
 
 static inline bool holds(struct range range, uint64_t start, uint64_t length)
@@ -118,6 +119,7 @@ struct piece {
 	uint64_t theirs;
 	size_t length;
 	bool is_last;
+	bool is_on_gpu; /* Our side. Only a put or a get sets this. */
 };
 
 /* Checks the epoch and the range. Unless @out is NULL, the access gets a request. */
@@ -177,8 +179,8 @@ int osc_detach(ompi_win_t *win, const void *start);
 void detach_all(struct window *window);
 /* Brings our copy of the target's attachments up to date. */
 int fetch_attachments(struct window *window, int rank);
-/* Under the lock. Returns 0 or -ERANGE. */
-int find_attached(const struct target *target, struct piece piece, uint64_t *key);
+/* Under the lock. Returns the attachment that holds @piece, or NULL. */
+const struct range *find_attached(const struct target *target, struct piece piece);
 
 /* passive.c */
 

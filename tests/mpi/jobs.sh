@@ -31,6 +31,12 @@ use_build() {
 	log=$scratch/log
 }
 
+# Sets the array $on_standin to what starts a rank with GPU memory, from the build folder $1.
+use_standin() {
+	# shellcheck disable=SC2034 # For the scripts that source this.
+	on_standin=(env "LD_LIBRARY_PATH=$1/tests/cuda/driver" "LD_PRELOAD=$1/tests/mpi/gpu/libmpi-device.so")
+}
+
 # Runs a command with its output in $log, which is shown if it fails.
 logged() {
 	timeout -k 5 "${TEST_JOB_SECONDS:-200}" "$@" >"$log" 2>&1 </dev/null && return

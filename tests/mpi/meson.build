@@ -13,12 +13,13 @@ mpi_check = executable(
   'check/datatypes.c',
   'check/death.c',
   'check/epochs.c',
+  'check/gpu.c',
   'check/groups.c',
   'check/main.c',
   'check/messages.c',
   'check/modes.c',
   'check/windows.c',
-  dependencies: [open_mpi, threads],
+  dependencies: [open_mpi, threads, dependency('dl')],
 )
 job = [meson.project_build_root(), mpirun.full_path()]
 plug_ins = [weft_command, plug_in_links, ompi_components, libfabric.found() ? ofi_provider : []]
@@ -35,6 +36,19 @@ foreach path : paths
     )
   endforeach
 endforeach
+if cuda_found
+  subdir('gpu')
+  foreach transport : accelerator.length() > 0 ? ['shm', 'tcp'] : []
+    test(
+      'mpi-gpu ' + transport,
+      find_program('gpu.sh'),
+      args: [job, mpi_check, transport],
+      depends: [plug_ins, standin, accelerator],
+      suite: 'mpi',
+      timeout: 600,
+    )
+  endforeach
+endif
 if paths.length() == 3
   other_version = shared_module('other_version', 'other_version.c', dependencies: open_mpi)
   test(

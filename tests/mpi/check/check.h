@@ -68,4 +68,10 @@ void check_busy_target(void);
 void check_accumulates(void);
 void check_threads_on_a_window(void);
 
+/* gpu.c */
+void check_gpu_messages(void);
+void check_gpu_datatypes(void);
+void check_gpu_windows(void);
+void check_gpu_accumulates(void);
+
 #endif
