@@ -19,7 +19,10 @@ struct weft_memory_kind {
 	int (*locate)(const void *start, size_t length, struct weft_allocation *found);
 	/* Fills in what the handle has besides the allocation's own fields. */
 	int (*export)(const struct weft_allocation *allocation, struct weft_mem_handle *handle);
-	/* @heap_fd is the owner's heap, or negative. -ENXIO: @gpu will never reach it. */
+	/*
+	 * @heap_fd is the owner's heap, or negative. -ENXIO: @gpu will never reach it. -EEXIST: a
+	 * freed allocation at its addresses is still mapped.
+	 */
 	int (*map)(const struct weft_mem_handle *handle, int heap_fd, int gpu, void **start);
 	int (*unmap)(void *start, size_t size, int gpu);
 	/* If weft does not see its frees: does an allocation that was located still exist? */

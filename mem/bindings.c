@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "mem/handle.h"
+
 static struct weft_cache_entry *entry_of(struct weft_list *link)
 {
 	return &weft_container_of(link, struct weft_cached_binding, binding.link)->entry;
@@ -14,7 +16,11 @@ static struct weft_binding_cache *cache_of(const struct weft_cache_entry *entry)
 
 static struct weft_key key_of(const struct weft_allocation *allocation)
 {
-	return (struct weft_key){.tag = (uintptr_t)allocation->base, .source = allocation->kind};
+	/* Ranges of extents that start alike and end differently are all in use at once. */
+	return (struct weft_key){.tag = (uintptr_t)allocation->base,
+				 .ignore = allocation->kind->id == WEFT_MEM_VMM ? allocation->size
+										: 0,
+				 .source = allocation->kind};
 }
 
 static int release(struct weft_cache_entry *entry)
@@ -70,6 +76,12 @@ void weft_binding_cache_fini(struct weft_binding_cache *cache)
 {
 	weft_cache_fini(&cache->entries);
 	weft_list_unlink(&cache->watcher.link);
+}
+
+void *weft_binding_cache_find(const struct weft_binding_cache *cache,
+			      const struct weft_allocation *allocation)
+{
+	return weft_cache_find(&cache->entries, key_of(allocation));
 }
 
 void *weft_binding_cache_use(struct weft_binding_cache *cache,

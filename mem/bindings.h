@@ -27,6 +27,9 @@ void weft_binding_cache_fini(struct weft_binding_cache *cache);
 /* Drops the entries of memory that has been freed without weft's seeing it. */
 void weft_binding_cache_sweep(struct weft_binding_cache *cache);
 
+/* The entry at that place, of whatever generation; or NULL. */
+void *weft_binding_cache_find(const struct weft_binding_cache *cache,
+			      const struct weft_allocation *allocation);
 /* Both start a use, which weft_cache_put() ends. The first returns NULL if there is no entry. */
 void *weft_binding_cache_use(struct weft_binding_cache *cache,
 			     const struct weft_allocation *allocation);

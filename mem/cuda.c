@@ -120,45 +120,78 @@ int weft_cuda_leave(int result)
 	return result;
 }
 
-static int cuda_locate(const void *start, size_t length, struct weft_allocation *found)
+int weft_cuda_describe(uint64_t address, struct weft_cuda_pointer *pointer)
 {
-	CUpointer_attribute asked[] = {
-		CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-		CU_POINTER_ATTRIBUTE_BUFFER_ID, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-		CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+	CUpointer_attribute asked[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+				       CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+				       CU_POINTER_ATTRIBUTE_BUFFER_ID,
+				       CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+				       CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+				       CU_POINTER_ATTRIBUTE_IS_MANAGED,
+				       CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE};
 	unsigned type = 0;
 	int gpu = -1;
 	unsigned long long id = 0;
 	CUdeviceptr base = 0;
 	size_t size = 0;
-	void *answers[] = {&type, &gpu, &id, &base, &size};
+	uint64_t managed = 0, has_handle = 0; /* cuda.h does not say how wide a boolean is. */
+	void *answers[] = {&type, &gpu, &id, &base, &size, &managed, &has_handle};
+	int err = WEFT_CUDA(cuPointerGetAttributes, WEFT_COUNT(asked), asked, answers, address);
+
+	*pointer = (struct weft_cuda_pointer){type == CU_MEMORYTYPE_DEVICE && gpu >= 0,
+					      !managed && !has_handle,
+					      gpu,
+					      id,
+					      base,
+					      size};
+	return err;
+}
+
+int weft_cuda_find_buffer(const void *start, size_t length, struct weft_cuda_pointer *pointer)
+{
 	int err = weft_cuda_load();
 
-	if (err || (err = WEFT_CUDA(cuPointerGetAttributes, WEFT_COUNT(asked), asked, answers,
-				    (uintptr_t)start)))
+	if (err || (err = weft_cuda_describe((uintptr_t)start, pointer)))
 		return err;
-	if (type != CU_MEMORYTYPE_DEVICE)
+	if (!pointer->is_on_gpu)
 		return weft_fail(-EINVAL, "%p is not CUDA device memory", start);
-	if (!weft_within(size, (uintptr_t)start - base, length))
+	if (!weft_within(pointer->size, (uintptr_t)start - pointer->base, length))
 		return weft_fail(-EINVAL, "%zu bytes at %p run past their GPU allocation", length,
 				 start);
-	if (gpu < 0 || gpu >= WEFT_GPUS_MAX)
-		return weft_fail(-EINVAL, "%p is on GPU %d; weft uses the first %d", start, gpu,
-				 WEFT_GPUS_MAX);
-	*found = (struct weft_allocation){(char *)start - ((uintptr_t)start - base), size, id,
-					  (uint64_t)gpu, &weft_cuda_kind};
-	if (last_gpu != gpu)
-		last_gpu = gpu;
+	if (pointer->gpu >= WEFT_GPUS_MAX)
+		return weft_fail(-EINVAL, "%p is on GPU %d; weft uses the first %d", start,
+				 pointer->gpu, WEFT_GPUS_MAX);
+	if (last_gpu != pointer->gpu)
+		last_gpu = pointer->gpu;
 	return 0;
 }
 
-/* Creating a context takes seconds and much memory, so a process that has none gets none. */
-static int cuda_choose_gpu(const void *buffer)
+int weft_cuda_whole(const struct weft_cuda_pointer *pointer, struct weft_allocation *found)
 {
-	struct weft_allocation ours;
+	// NOLINTNEXTLINE(performance-no-int-to-ptr)
+	*found = (struct weft_allocation){(char *)pointer->base, pointer->size, pointer->id,
+					  (uint64_t)pointer->gpu, &weft_cuda_kind};
+	return 0;
+}
 
-	if (buffer && !cuda_locate(buffer, 0, &ours))
-		return (int)ours.place;
+static int cuda_locate(const void *start, size_t length, struct weft_allocation *found)
+{
+	struct weft_cuda_pointer pointer;
+	int err = weft_cuda_find_buffer(start, length, &pointer);
+
+	if (err)
+		return err;
+	return pointer.has_extents ? weft_cuda_locate_extents(start, length, &pointer, found)
+				   : weft_cuda_whole(&pointer, found);
+}
+
+/* Creating a context takes seconds and much memory, so a process that has none gets none. */
+int weft_cuda_choose_gpu(const void *buffer)
+{
+	struct weft_cuda_pointer ours;
+
+	if (buffer && !weft_cuda_find_buffer(buffer, 0, &ours))
+		return ours.gpu;
 	int gpu = atomic_load_explicit(&last_gpu, memory_order_acquire);
 
 	return gpu >= 0 && loaded_in == weft_fork_generation() ? gpu : -1;
@@ -169,6 +202,8 @@ static bool cuda_lives(uint64_t base, uint64_t generation)
 	CUpointer_attribute asked = CU_POINTER_ATTRIBUTE_BUFFER_ID;
 	unsigned long long id = ~generation;
 
+	if (generation & WEFT_CUDA_OF_EXTENTS)
+		return weft_cuda_extents_live(base, generation);
 	return !weft_cuda.cuPointerGetAttributes(1, &asked, (void *[]){&id}, base) &&
 	       id == generation;
 }
@@ -198,7 +233,10 @@ static int cuda_map(const struct weft_mem_handle *handle, int heap_fd, int gpu, 
 	CUresult result =
 		weft_cuda.cuIpcOpenMemHandle(&address, ipc, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
 
-	if ((err = weft_cuda_leave(weft_cuda_check(result, "cuIpcOpenMemHandle"))))
+	err = weft_cuda_leave(weft_cuda_check(result, "cuIpcOpenMemHandle"));
+	if (result == CUDA_ERROR_ALREADY_MAPPED)
+		return -EEXIST;
+	if (err)
 		return result == CUDA_ERROR_PEER_ACCESS_UNSUPPORTED ? -ENXIO : err;
 	*start = (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
 	return 0;
@@ -219,4 +257,4 @@ const struct weft_memory_kind weft_cuda_kind = {.engine = &weft_cuda_engine,
 						.map = cuda_map,
 						.unmap = cuda_unmap,
 						.lives = cuda_lives,
-						.choose_gpu = cuda_choose_gpu};
+						.choose_gpu = weft_cuda_choose_gpu};

@@ -36,6 +36,17 @@ CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr start, size_t s
 	X(cuIpcGetMemHandle)                                                                       \
 	X(cuIpcOpenMemHandle)                                                                      \
 	X(cuIpcCloseMemHandle)                                                                     \
+	X(cuMemGetAddressRange)                                                                    \
+	X(cuMemRetainAllocationHandle)                                                             \
+	X(cuMemGetAllocationPropertiesFromHandle)                                                  \
+	X(cuMemExportToShareableHandle)                                                            \
+	X(cuMemImportFromShareableHandle)                                                          \
+	X(cuMemRelease)                                                                            \
+	X(cuMemAddressReserve)                                                                     \
+	X(cuMemAddressFree)                                                                        \
+	X(cuMemMap)                                                                                \
+	X(cuMemSetAccess)                                                                          \
+	X(cuMemUnmap)                                                                              \
 	X(cuMemHostAlloc)                                                                          \
 	X(cuMemFreeHost)                                                                           \
 	X(cuMemcpyDtoDAsync)                                                                       \
@@ -87,5 +98,31 @@ int weft_cuda_check(CUresult result, const char *call);
  */
 int weft_cuda_enter(int gpu);
 int weft_cuda_leave(int result);
+
+/* What the driver says of an address. */
+struct weft_cuda_pointer {
+	bool is_on_gpu;
+	bool has_extents; /* The range is only reserved, and may have gaps. */
+	int gpu;
+	uint64_t id;
+	uint64_t base, size;
+};
+
+int weft_cuda_describe(uint64_t address, struct weft_cuda_pointer *pointer);
+/* The same for a buffer, which must be within the range of a GPU. It loads the driver. */
+int weft_cuda_find_buffer(const void *start, size_t length, struct weft_cuda_pointer *pointer);
+/* For one without extents. Returns 0. */
+int weft_cuda_whole(const struct weft_cuda_pointer *pointer, struct weft_allocation *found);
+int weft_cuda_choose_gpu(const void *buffer);
+
+/* mem/cuda_vmm.c: weft_cuda_kind's locate() and lives() for a range of extents. */
+
+/* In the generation of such a range. */
+#define WEFT_CUDA_OF_EXTENTS (UINT64_C(1) << 63)
+
+int weft_cuda_locate_extents(const void *start, size_t length,
+			     const struct weft_cuda_pointer *pointer,
+			     struct weft_allocation *found);
+bool weft_cuda_extents_live(uint64_t base, uint64_t generation);
 
 #endif

@@ -178,12 +178,12 @@ static int report(const struct weft_copy *copy, int err)
 
 static int cuda_start(struct weft_copy *copy, void *to, const void *from, bool urgent)
 {
-	struct weft_allocation found;
+	struct weft_cuda_pointer found;
 	int err = 0;
 
 	if (!copy->gpu_hint &&
-	    !(err = weft_cuda_kind.locate(copy->to.kind->cpu_access ? from : to, 1, &found)))
-		copy->gpu_hint = (int)found.place + 1;
+	    !(err = weft_cuda_find_buffer(copy->to.kind->cpu_access ? from : to, 1, &found)))
+		copy->gpu_hint = found.gpu + 1;
 	if (!err && !urgent && channel_of(copy) && !channel_of(copy)->free)
 		return -EAGAIN;
 	if (!err && !(err = weft_cuda_enter(copy->gpu_hint - 1)))

@@ -7,6 +7,7 @@
 enum weft_mem_kind_id {
 	WEFT_MEM_HEAP,
 	WEFT_MEM_CUDA,
+	WEFT_MEM_VMM, /* From cuMemCreate(). It needs WEFT_SHM_FEATURE_EXTENTS. */
 	WEFT_MEM_KINDS
 };
 

@@ -10,6 +10,8 @@
 #define WEFT_GPUS_MAX 16
 
 extern const struct weft_memory_kind weft_memfd_kind, weft_cuda_kind;
+/* Its locate() finds what to give a peer of any GPU buffer, which may be of weft_cuda_kind. */
+extern const struct weft_memory_kind weft_vmm_kind;
 
 /* Could a local receiver have a view of this send's buffer? */
 static inline bool weft_op_is_lendable(const struct weft_op *op)
@@ -24,6 +26,8 @@ int weft_readable_map(const struct weft_mem_handle *handle, int heap_fd,
 
 static inline const struct weft_memory_kind *weft_memory_kind(uint64_t kind)
 {
+	if (kind == WEFT_MEM_VMM)
+		return &weft_vmm_kind;
 	return kind == WEFT_MEM_CUDA ? &weft_cuda_kind : &weft_memfd_kind;
 }
 

@@ -3,8 +3,10 @@ mem_sources = files(
   'bindings.c',
   'heap.c',
   'ipc.c',
+  'mapping.c',
   'memfd.c',
   'segment.c',
+  'stale.c',
 )
 
 # Only the header is needed: the driver is loaded at run time, on first use.
@@ -19,4 +21,4 @@ foreach folder : get_option('cuda').disabled() ? [] : ['', get_option('gpu_inclu
 endforeach
 get_option('cuda').require(cuda_found, error_message: 'cuda.h is missing; set -Dgpu_include')
 cuda = declare_dependency(compile_args: cuda_args, dependencies: cuda_found ? dependency('dl') : [])
-mem_sources += cuda_found ? files('cuda.c', 'cuda_copy.c', 'cuda_gpudirect.c') : files('no_cuda.c')
+mem_sources += cuda_found ? files('cuda.c', 'cuda_copy.c', 'cuda_gpudirect.c', 'cuda_vmm.c') : files('no_cuda.c')

@@ -1,6 +1,7 @@
 /* In place of the CUDA files, in a build without them: every GPU buffer is refused. */
 #include "mem/gpudirect.h"
 #include "mem/kind.h"
+#include "mem/vmm.h"
 
 static int refuse(void)
 {
@@ -14,6 +15,19 @@ static int locate(const void *start, size_t length, struct weft_allocation *foun
 }
 
 const struct weft_memory_kind weft_cuda_kind = {.locate = locate};
+const struct weft_memory_kind weft_vmm_kind = {.locate = locate};
+
+int weft_vmm_export(int gpu, uint64_t address, struct weft_extent *extent)
+{
+	(void)gpu, (void)address, (void)extent;
+	return refuse();
+}
+
+int weft_vmm_import(struct weft_vmm_import *import, const struct weft_extent *extent, int fd)
+{
+	(void)import, (void)extent, (void)fd;
+	return refuse();
+}
 
 int weft_gpu_current(void)
 {

@@ -7,11 +7,12 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "shm/extents.h"
 #include "shm/ring.h"
 #include "shm/single_copy.h"
 #include "shm/socket.h"
 
-/* A peer has no more than one of each kind to send, and the heap twice. */
+/* Extents aside, a peer has no more than one of each kind to send, and the heap twice. */
 #define PACKETS_PER_CALL (WEFT_SHM_PACKET_KINDS + 1)
 
 static void socket_ready(struct weft_watch *watch, uint32_t events);
@@ -280,6 +281,12 @@ static int take_packet(struct weft_shm_link *link, struct weft_shm_inbox *inbox)
 			link->packets_due |= WEFT_SHM_BIT(WEFT_SHM_HEAP);
 		link->asked = true;
 		return 0;
+	case WEFT_SHM_WANT_EXTENTS:
+		return weft_shm_take_want_extents(link, &inbox->packet);
+	case WEFT_SHM_EXTENT:
+		return weft_shm_take_extent(link, inbox);
+	case WEFT_SHM_EXTENTS_END:
+		return weft_shm_take_extents_end(link, &inbox->packet);
 	default:
 		return 0;
 	}
@@ -314,7 +321,7 @@ static bool read_packet(struct weft_shm_socket *socket)
 	struct weft_shm_inbox inbox;
 	int fd = socket->watch.fd, err = weft_shm_socket_peek(fd, &inbox);
 
-	if (!err)
+	if (!err || (weft_is_shortage(err) && inbox.packet.kind == WEFT_SHM_EXTENT))
 		err = take_packet(link, &inbox);
 	weft_shm_inbox_close(&inbox);
 	if (inbox.nudged) {

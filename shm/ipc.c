@@ -106,16 +106,42 @@ static void cancel_gpu_copy(struct weft_link *link, struct weft_op *op, int stat
 static const struct weft_protocol by_gpu = {
 	.name = "shm-ipc", .tally = WEFT_TALLY(WEFT_SHM_IPC), .rx.cancel = cancel_gpu_copy};
 
+static size_t go_on_if_imported(struct weft_link *link, struct weft_op *op);
+
+static void stop_waiting(struct weft_link *link, struct weft_op *op, int status)
+{
+	weft_shm_fetch_leave(op);
+	weft_rx_stop(link, op, status);
+}
+
+/* What a receive is while the sender's extents are being mapped. */
+static const struct weft_protocol importing = {
+	.name = "shm-ipc",
+	.tally = WEFT_TALLY(WEFT_SHM_IPC),
+	.rx = {.advance = go_on_if_imported, .cancel = stop_waiting}};
+
 static int fetch_by_gpu(struct weft_shm_link *link, struct weft_op *op,
 			const struct weft_shm_command *command)
 {
 	struct weft_mem_handle handle = weft_shm_read_handle(&command->source_handle);
 	struct weft_view *view = &weft_shm_transfer_of(op)->view;
 
-	if (command->source.count != 1 ||
-	    weft_shm_map(link, &handle, command->source.at[0].address, op->transfer.length,
-			 weft_op_is_on_gpu(op) ? op->buffer.iov_base : NULL, view))
+	if (command->source.count != 1)
 		return -EOPNOTSUPP;
+	/* After a wait, the first use ends only once the second has begun. */
+	struct weft_cache_entry *awaited = view->mapping;
+
+	view->mapping = NULL;
+	int err = weft_shm_map(link, &handle, command->source.at[0].address, op->transfer.length,
+			       weft_op_is_on_gpu(op) ? op->buffer.iov_base : NULL, view);
+
+	weft_cache_put(awaited);
+	if (err == -EINPROGRESS) {
+		op->protocol = &importing;
+		return 0;
+	}
+	if (err)
+		return err;
 	op->protocol = &by_gpu;
 	weft_copy_start(&(struct weft_copy){.to = weft_op_span(op, 0),
 					    .from = weft_span_at(view->start, view->kind),
@@ -141,6 +167,26 @@ static int fetch_by_cpu(struct weft_shm_link *link, struct weft_op *op,
 	return err;
 }
 
+static void fall_back(struct weft_op *op)
+{
+	weft_shm_fetch_leave(op);
+	weft_rx_start(op, &weft_shm_iov.base);
+}
+
+static size_t go_on_if_imported(struct weft_link *base, struct weft_op *op)
+{
+	struct weft_shm_link *link = weft_shm_link_of(base);
+	const struct weft_shm_transfer *transfer = weft_shm_transfer_of(op);
+
+	if (weft_view_is_importing(&transfer->view))
+		return 0;
+	if (weft_rts_is_withdrawn(op->recv.rts))
+		stop_waiting(base, op, -ECANCELED);
+	else if (fetch_by_gpu(link, op, &link->in->commands[transfer->slot]))
+		fall_back(op);
+	return 1;
+}
+
 static void ipc_fetch(struct weft_link *base, struct weft_op *op)
 {
 	struct weft_shm_link *link = weft_shm_link_of(base);
@@ -150,8 +196,7 @@ static void ipc_fetch(struct weft_link *base, struct weft_op *op)
 								: !fetch_by_cpu(link, op, command)))
 		return;
 	/* The sender's memory cannot be mapped, or a packer needs the bytes in order. */
-	weft_shm_fetch_leave(op);
-	weft_rx_start(op, &weft_shm_iov.base);
+	fall_back(op);
 }
 
 const struct weft_shm_sliced_protocol weft_shm_ipc = {

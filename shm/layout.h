@@ -1,6 +1,7 @@
 /*
- * All that two processes share. docs/wire-formats.md explains it. Any change here is a new version.
- * The other process can write any field at any time, so each is read once and then checked.
+ * All that two processes share. docs/wire-formats.md explains it. A change here is a new version,
+ * unless it is an addition with a feature bit. The other process can write any field at any time,
+ * so each is read once and then checked.
  */
 #ifndef WEFT_SHM_LAYOUT_H
 #define WEFT_SHM_LAYOUT_H
@@ -10,6 +11,7 @@
 #include <stdint.h>
 
 #include "mem/segment.h"
+#include "mem/vmm.h"
 #include "shm/cells.h"
 
 #define WEFT_SHM_MAGIC UINT32_C(0x74666577) /* "weft" */
@@ -26,6 +28,9 @@
 #define WEFT_SHM_EAGER_MAX (16U * 1024)
 #define WEFT_SHM_CREDIT (1024U * 1024)
 
+/* In a hello's features, above the bits of enum weft_feature. */
+#define WEFT_SHM_FEATURE_EXTENTS (UINT32_C(1) << 16)
+
 /* Two lines, because processors fetch lines in pairs. */
 #define WEFT_SHM_APART _Alignas(128)
 
@@ -38,7 +43,16 @@ enum weft_shm_packet_kind {
 	WEFT_SHM_SEGMENT,      /* Brings the segment that was asked for. */
 	WEFT_SHM_BELL,         /* Brings the commons, and an eventfd to use instead of nudges. */
 	WEFT_SHM_HEAP, /* Comes before the first handle into the heap. Optionally brings that. */
+	/* These follow a handle of the kind WEFT_MEM_VMM. One request is open at a time. */
+	WEFT_SHM_WANT_EXTENTS,
+	WEFT_SHM_EXTENT,      /* Brings the next one. */
+	WEFT_SHM_EXTENTS_END, /* No more come for this request. */
 	WEFT_SHM_PACKET_KINDS
+};
+
+struct weft_shm_wanted {
+	uint64_t base, size; /* As in the handle. */
+	uint64_t offset;     /* Of the first extent to send. */
 };
 
 struct weft_shm_packet {
@@ -52,7 +66,12 @@ struct weft_shm_packet {
 	uint32_t features;
 	uint16_t bell_group;
 	uint16_t kind;
-	struct weft_file_name file;
+	union {
+		struct weft_file_name file;
+		struct weft_shm_wanted wanted;
+		struct weft_extent extent;
+		uint64_t error; /* At the end of extents: the errno for which none came, or 0. */
+	};
 };
 
 /*

@@ -3,6 +3,7 @@
 
 #include "mem/segment.h"
 #include "shm/bulk.h"
+#include "shm/extents.h"
 #include "shm/sharing.h"
 #include "shm/socket.h"
 
@@ -46,6 +47,8 @@ static int create(struct weft_shm *shm, void *map, int fd, struct weft_shm_link 
 	weft_list_init(&link->in_unfinished);
 	weft_list_init(&link->in_passing);
 	weft_list_init(&link->in_sharing);
+	weft_list_init(&link->extents.imports);
+	weft_list_init(&link->extents.ended);
 	weft_shm_lending_init(link);
 	*out = link;
 	return 0;
@@ -88,6 +91,7 @@ void weft_shm_link_release(struct weft_link *base)
 	weft_list_unlink(&link->in_unfinished);
 	weft_list_unlink(&link->in_sharing);
 	weft_shm_forget_descriptors(link);
+	weft_shm_abandon_imports(link);
 	weft_cache_drop_source(&link->shm->ipc.mappings, &link->base);
 	weft_fd_close(&link->peer_heap_fd);
 	weft_shm_socket_close(link->shm->reactor, &link->made.watch,

@@ -70,6 +70,13 @@ struct weft_shm_socket {
 	struct weft_shm_link *link;
 };
 
+struct weft_shm_extents {
+	struct weft_list imports; /* The first is being asked for. */
+	struct weft_list ended;
+	bool asking;
+	int error; /* For the end of our answer. */
+};
+
 struct weft_shm_link {
 	struct weft_link base;
 	struct weft_shm_segment *out;
@@ -118,15 +125,15 @@ struct weft_shm_link {
 	unsigned peer_group;
 	struct weft_shm_commons *peer_commons;
 	int peer_wake_fd;
-	int out_fd;           /* Until the peer has our segment, or it is in flight. */
-	bool dialled;         /* The socket that we made is connected. */
-	bool reconnects;      /* The peer may not have taken an earlier link's hello yet. */
-	bool welcomed;        /* The user has been told of the peer's arrival. */
-	int refusal;          /* Why the peer has turned our hello down, or 0. */
-	uint8_t packets_due;  /* A bit for each kind. */
-	uint8_t packets_sent; /* A bit for each kind. */
-	bool nudged;          /* The peer has had to do without our bell. */
-	bool asked;           /* The peer cannot open our files through /proc. */
+	int out_fd;            /* Until the peer has our segment, or it is in flight. */
+	bool dialled;          /* The socket that we made is connected. */
+	bool reconnects;       /* The peer may not have taken an earlier link's hello yet. */
+	bool welcomed;         /* The user has been told of the peer's arrival. */
+	int refusal;           /* Why the peer has turned our hello down, or 0. */
+	uint16_t packets_due;  /* A bit for each kind. */
+	uint16_t packets_sent; /* A bit for each kind. */
+	bool nudged;           /* The peer has had to do without our bell. */
+	bool asked;            /* The peer cannot open our files through /proc. */
 	struct weft_shm_socket made;
 	struct weft_shm_socket accepted;
 	struct weft_list in_unfinished;
@@ -135,6 +142,8 @@ struct weft_shm_link {
 
 	struct weft_list in_sharing;
 	int peer_heap_fd;
+	struct weft_shm_extents extents;
+	bool is_this_process; /* The peer is. It is known once `in` is. */
 
 	bool peer_silent; /* It will write to our memory no more. */
 };
@@ -266,6 +275,9 @@ static inline int weft_shm_main_socket(const struct weft_shm_link *link)
 
 /* Sends one now. A bell is left out if too many descriptors are in flight. */
 int weft_shm_send_packet(struct weft_shm_link *link, enum weft_shm_packet_kind kind);
+int weft_shm_send_extent(struct weft_shm_link *link, const struct weft_extent *extent, int fd);
+/* Is the endpoint's share of descriptors in flight good for one more? */
+bool weft_shm_may_pass_file(struct weft_shm *shm);
 /* The link's descriptors no longer count as in flight. */
 void weft_shm_forget_descriptors(struct weft_shm_link *link);
 

@@ -5,6 +5,7 @@ shm_sources = files(
   'control.c',
   'deferred.c',
   'dial.c',
+  'extents.c',
   'fill.c',
   'handshake.c',
   'inject.c',

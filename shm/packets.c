@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "mem/heap.h"
+#include "shm/extents.h"
 #include "shm/single_copy.h"
 #include "shm/socket.h"
 
@@ -62,6 +63,11 @@ static bool may_pass(struct weft_shm *shm, size_t count, size_t share)
 	return shm->descriptors_in_flight <= most;
 }
 
+bool weft_shm_may_pass_file(struct weft_shm *shm)
+{
+	return may_pass(shm, 1, SHARE_FOR_FILE);
+}
+
 /*
  * A hello without its descriptor has sends wait for the answer. So one endpoint may go past its
  * share for as long as its user has no more than a quarter of the limit in flight.
@@ -98,25 +104,30 @@ static bool needs_descriptors(const struct weft_shm_link *link)
 	return link->asked || !link->pid || prctl(PR_GET_DUMPABLE) != 1;
 }
 
-static int send_with(struct weft_shm_link *link, enum weft_shm_packet_kind kind, const int *fds,
-		     size_t count)
+static struct weft_shm_packet packet_of(const struct weft_shm_link *link,
+					enum weft_shm_packet_kind kind)
+{
+	return (struct weft_shm_packet){.magic = WEFT_SHM_MAGIC,
+					.version = WEFT_SHM_VERSION,
+					.from = link->shm->transport.endpoint->contact.identity,
+					.to = link->base.peer->contact.identity,
+					.segment_address = (uintptr_t)link->out,
+					.cookie = link->cookie,
+					.serial = link->base.serial,
+					.features = WEFT_FEATURES | WEFT_SHM_FEATURE_EXTENTS,
+					.bell_group = (uint16_t)link->group,
+					.kind = kind};
+}
+
+static int send_counted(struct weft_shm_link *link, const struct weft_shm_packet *packet,
+			const int *fds, size_t count)
 {
 	struct weft_shm *shm = link->shm;
-	struct weft_shm_packet packet = {.magic = WEFT_SHM_MAGIC,
-					 .version = WEFT_SHM_VERSION,
-					 .from = shm->transport.endpoint->contact.identity,
-					 .to = link->base.peer->contact.identity,
-					 .segment_address = (uintptr_t)link->out,
-					 .cookie = link->cookie,
-					 .serial = link->base.serial,
-					 .features = WEFT_FEATURES,
-					 .bell_group = (uint16_t)link->group,
-					 .kind = kind};
-	int err = fds && !count ? weft_file_describe(*fds, &packet.file) : 0;
+	int err = weft_shm_socket_send(weft_shm_main_socket(link), packet, fds, count);
 
-	if (err || (err = weft_shm_socket_send(weft_shm_main_socket(link), &packet, fds, count)))
+	if (err)
 		return err;
-	link->packets_sent |= WEFT_SHM_BIT(kind);
+	link->packets_sent |= WEFT_SHM_BIT(packet->kind);
 	link->descriptors_in_flight += count;
 	shm->descriptors_in_flight += count;
 	if (count)
@@ -125,6 +136,27 @@ static int send_with(struct weft_shm_link *link, enum weft_shm_packet_kind kind,
 	if (count && fds == &link->out_fd)
 		weft_fd_close(&link->out_fd);
 	return 0;
+}
+
+static int send_with(struct weft_shm_link *link, enum weft_shm_packet_kind kind, const int *fds,
+		     size_t count)
+{
+	struct weft_shm_packet packet = packet_of(link, kind);
+	int err = fds && !count ? weft_file_describe(*fds, &packet.file) : 0;
+
+	if (kind == WEFT_SHM_WANT_EXTENTS)
+		packet.wanted = weft_shm_extents_wanted(link);
+	if (kind == WEFT_SHM_EXTENTS_END)
+		packet.error = (uint64_t)link->extents.error;
+	return err ? err : send_counted(link, &packet, fds, count);
+}
+
+int weft_shm_send_extent(struct weft_shm_link *link, const struct weft_extent *extent, int fd)
+{
+	struct weft_shm_packet packet = packet_of(link, WEFT_SHM_EXTENT);
+
+	packet.extent = *extent;
+	return send_counted(link, &packet, &fd, 1);
 }
 
 static int pass_or_name(struct weft_shm_link *link, enum weft_shm_packet_kind kind, const int *fd,

@@ -54,8 +54,12 @@ static int map(struct weft_link *link, const struct weft_native_rkey *native,
 	if (weft_memory_kind(handle.kind)->cpu_access !=
 	    weft_region_kind(link->peer->endpoint, attr)->cpu_access)
 		handle.kind = WEFT_MEM_KINDS;
-	return weft_shm_map(weft_shm_link_of(link), &handle, attr->start, attr->length, gpu_buffer,
-			    view);
+	int err = weft_shm_map(weft_shm_link_of(link), &handle, attr->start, attr->length,
+			       gpu_buffer, view);
+
+	if (err == -EINPROGRESS)
+		weft_cache_put(view->mapping);
+	return err;
 }
 
 static void await(struct weft_link *base)

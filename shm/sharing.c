@@ -1,5 +1,6 @@
 #include "shm/sharing.h"
 
+#include "shm/extents.h"
 #include "shm/ring.h"
 
 static void send_drop(struct weft_shm_link *link, const struct weft_mem_handle *handle)
@@ -47,6 +48,18 @@ void weft_shm_sharing_init(struct weft_shm *shm)
 	weft_list_init(&shm->sharing);
 }
 
+/* Before its hello, a peer that lacks the feature takes the handle for a bad one, and stages. */
+static int prepare_peer(struct weft_shm_link *link, uint64_t kind)
+{
+	if (kind == WEFT_MEM_HEAP && !(link->packets_sent & WEFT_SHM_BIT(WEFT_SHM_HEAP)))
+		return weft_shm_send_packet(link, WEFT_SHM_HEAP);
+	if (kind == WEFT_MEM_VMM && link->base.peer_serial &&
+	    !(link->base.features & WEFT_SHM_FEATURE_EXTENTS))
+		return weft_fail(-EOPNOTSUPP,
+				 "its weft is too old to map memory from cuMemCreate()");
+	return 0;
+}
+
 int weft_shm_share(struct weft_shm_link *link, struct weft_iov iov,
 		   const struct weft_memory_kind *kind, struct weft_mem_handle *handle,
 		   struct weft_cache_entry **entry)
@@ -54,9 +67,7 @@ int weft_shm_share(struct weft_shm_link *link, struct weft_iov iov,
 	struct weft_export *export;
 	int err = weft_ipc_export(&link->shm->ipc, iov, kind, &export);
 
-	if (!err && export->handle.kind == WEFT_MEM_HEAP &&
-	    !(link->packets_sent & WEFT_SHM_BIT(WEFT_SHM_HEAP)) &&
-	    (err = weft_shm_send_packet(link, WEFT_SHM_HEAP)))
+	if (!err && (err = prepare_peer(link, export->handle.kind)))
 		weft_cache_put(&export->cached.entry);
 	if (err && err != -ENOENT)
 		weft_peer_note(link->base.peer, "ipc: %s", weft_error_text());
@@ -77,5 +88,9 @@ int weft_shm_map(struct weft_shm_link *link, const struct weft_mem_handle *handl
 	/* A cell may overtake the wake-up for the socket. */
 	if (handle->kind == WEFT_MEM_HEAP && link->peer_heap_fd < 0)
 		weft_shm_read_sockets(link);
-	return weft_ipc_map(weft_shm_exporter(link), handle, address, length, gpu_buffer, view);
+	int err = weft_ipc_map(weft_shm_exporter(link), handle, address, length, gpu_buffer, view);
+
+	if (err == -EINPROGRESS)
+		weft_shm_ask_for_extents(link);
+	return err;
 }

@@ -25,7 +25,8 @@ extern const struct weft_rma_ops weft_shm_rma;
 
 static inline struct weft_exporter weft_shm_exporter(struct weft_shm_link *link)
 {
-	return (struct weft_exporter){&link->base, link->pid, link->peer_heap_fd};
+	return (struct weft_exporter){&link->base, link->pid, link->is_this_process,
+				      link->peer_heap_fd, &link->extents.imports};
 }
 
 /* The peer can write a command at any time. */

@@ -1,6 +1,8 @@
 #include "shm/single_copy.h"
 
+#include <linux/futex.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 _Static_assert(WEFT_IOV_MAX == WEFT_SHM_IOV_MAX, "a command holds any operation's buffers");
@@ -95,6 +97,28 @@ ssize_t weft_shm_copy_lists(struct weft_shm_link *link, enum weft_shm_method met
 	return refused(link, WEFT_SHM_WRITES, "process_vm_writev", strerror(errno));
 }
 
+/* The kernel compares, so a bad address is no crash. This wakes and moves nobody. */
+static bool holds(uint64_t address, uint32_t value)
+{
+	uint32_t unused = 0;
+
+	return !syscall(SYS_futex, address, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0L, &unused, value);
+}
+
+/*
+ * Some kernels give a socket's own pid as its peer's. Only if the peer is this process does its own
+ * mapping of its segment lie in our memory, besides the one that we have made.
+ */
+static bool is_this_process(const struct weft_shm_link *link)
+{
+	uint64_t place = link->peer_segment + offsetof(struct weft_shm_segment, cookie);
+	uint32_t halves[2];
+
+	memcpy(halves, &link->peer_cookie, sizeof(halves));
+	return link->pid == getpid() && link->peer_segment != (uintptr_t)link->in &&
+	       holds(place, halves[0]) && holds(place + sizeof(*halves), halves[1]);
+}
+
 void weft_shm_probe(struct weft_shm_link *link)
 {
 	uint64_t word = 0;
@@ -102,12 +126,16 @@ void weft_shm_probe(struct weft_shm_link *link)
 	struct iovec ours[] = {{0}, {&word, sizeof(word)}};
 	struct iovec theirs[] = {{0}, weft_iovec_in_peer(place, sizeof(word))};
 
+	link->is_this_process = is_this_process(link);
 	link->methods = WEFT_SHM_READS | WEFT_SHM_WRITES;
 	if (!link->shm->transport.endpoint->settings.single_copy) {
 		weft_peer_note(link->base.peer, "single copy: the single_copy setting is off");
 		link->methods = 0;
 	} else if (!link->pid) {
 		refused(link, link->methods, "the peer's pid", "it is in another pid namespace");
+	} else if (link->pid == getpid() && !link->is_this_process) {
+		weft_peer_note(link->base.peer, "single copy: the kernel does not tell its pid");
+		link->methods = 0;
 	} else if (weft_shm_copy_lists(link, WEFT_SHM_WRITES, ours, 1, theirs, 1) != sizeof(word)) {
 		link->methods &= ~(uint32_t)WEFT_SHM_WRITES;
 	}

@@ -1,4 +1,5 @@
 /* A link's work besides reading cells: its return queue, its transfers and its gates. */
+#include "shm/extents.h"
 #include "shm/ring.h"
 #include "shm/sharing.h"
 
@@ -46,6 +47,10 @@ int weft_shm_link_work(struct weft_shm_link *link)
 	}
 	if (link->lending.viewed.token)
 		weft_shm_tend_viewed(link);
+	if (!weft_list_empty(&link->extents.ended)) {
+		weft_shm_finish_imports(link);
+		work++;
+	}
 	if (link->drop_all_due)
 		weft_shm_send_drop_all(link);
 	if (link->gates_awaited) {

@@ -10,6 +10,9 @@ static int map(struct weft_op *op, struct weft_rkey *rkey, struct weft_view *vie
 	int err = link->ops->rma->map(link, &rkey->packed.native, &rkey->packed.attr,
 				      op->memory->cpu_access ? NULL : op->buffer.iov_base, view);
 
+	/* The transport resumes the queue once it has made the mapping. */
+	if (err == -EINPROGRESS)
+		return -EAGAIN;
 	/* The transport has reported it. After -ENODEV, a later access may still find a GPU. */
 	if (err && err != -ENODEV)
 		rkey->packed.path = WEFT_PATH_MESSAGES;

@@ -113,6 +113,58 @@ GPU_TEST(freed_allocations_are_unmapped_before_one_that_overlaps_them_is_mapped)
 	free_buffer(whole);
 }
 
+/* A second endpoint in each rank. They are each other's `other`. */
+static struct rank open_second(struct rank *me, struct weft_reactor *reactor)
+{
+	struct rank second = {.id = me->id, .reactor = reactor};
+	struct weft_address ours, theirs;
+	struct op op;
+
+	check_ok(weft_endpoint_open(reactor, NULL, &second.endpoint));
+	check_ok(weft_endpoint_address(second.endpoint, &ours));
+	post_send(me, &op, (struct weft_msg){.peer = me->other}, &ours, sizeof(ours));
+	check_ok(weft_recv_wait(me->endpoint, me->other, &theirs, sizeof(theirs), 0, 0, -1, NULL));
+	check_ok(await(me, &op));
+	check_ok(weft_table_insert(weft_endpoint_table(second.endpoint), &theirs, &second.other));
+	return second;
+}
+
+GPU_TEST(a_freed_allocation_that_another_endpoint_maps_makes_way)
+{
+	struct rank second = open_second(me, me->reactor);
+	struct buffer buffer = blank_buffer(ON_GPU, SIZE);
+
+	by_ipc(&second, buffer, 1);
+	free_buffer(buffer);
+	buffer = blank_buffer(ON_GPU, 2 * SIZE);
+	by_ipc(me, buffer, 2);
+	check_equal(stats_of(me).map_failures, 0);
+	free_buffer(buffer);
+}
+
+GPU_TEST(a_freed_allocation_that_another_reactor_maps_makes_way_at_that_ones_next_turn)
+{
+	need_standin();
+	struct buffer buffer = blank_buffer(ON_GPU, SIZE);
+	struct weft_reactor *reactor;
+
+	check_ok(weft_reactor_open(&(struct weft_reactor_opts){.settings = me->settings}, &reactor));
+	struct rank second = open_second(me, reactor);
+
+	by_ipc(&second, buffer, 1);
+	free_buffer(buffer);
+	buffer = blank_buffer(ON_GPU, SIZE);
+	for (uint64_t i = 0; i < 3; i++)
+		check_text(transfer(me, buffer, i), "staged");
+	while (stats_of(&second).mappings)
+		pump(&second, 1);
+	by_ipc(me, buffer, 3);
+	check_equal(stats_of(me).map_failures, 0);
+	barrier(me);
+	check_ok(weft_reactor_close(reactor));
+	free_buffer(buffer);
+}
+
 GPU_TEST(allocating_and_freeing_mixed_sizes_does_not_grow_the_caches)
 {
 	struct buffer live[4] = {0};
@@ -284,6 +336,34 @@ GPU_TEST(a_failed_export_or_open_is_reported_and_the_message_is_staged)
 	}
 	check_equal(stats_of(me).map_failures, me->id);
 	check_equal(occurrences(me->log, "cannot map"), me->id);
+}
+
+GPU_TEST(a_lasting_failure_is_seldom_tried_again_and_is_logged_once)
+{
+	need_standin();
+	struct buffer buffers[2] = {blank_buffer(ON_GPU, 20 * KIB), blank_buffer(ON_GPU, 20 * KIB)};
+
+	standin->inject(STANDIN_OPEN, STANDIN_ALWAYS);
+	for (uint64_t i = 0; i < 20; i++)
+		check_text(transfer(me, buffers[i % 2], i), "staged");
+	check_equal(stats_of(me).map_failures, me->id ? 4 : 0);
+	check_equal(occurrences(me->log, "cannot map"), me->id);
+	standin->inject(STANDIN_OPEN, 0);
+	for (uint64_t i = 0; i < 256; i++)
+		transfer(me, buffers[0], i);
+	by_ipc(me, buffers[0], 0);
+	free_buffer(buffers[0]);
+	free_buffer(buffers[1]);
+}
+
+GPU_TEST(memory_without_a_handle_is_not_offered_to_the_driver_for_each_message)
+{
+	struct buffer buffer = blank_buffer(NO_HANDLE, 20 * KIB);
+
+	for (uint64_t i = 0; i < 10; i++)
+		check_text(transfer(me, buffer, i), "staged");
+	check_equal(stats_of(me).handle_misses, me->id ? 0 : 2);
+	free_buffer(buffer);
 }
 
 GPU_TEST(rma_goes_by_messages_after_a_failed_open)

@@ -13,6 +13,8 @@ static void check_the_books(void)
 	check_equal(counts.events, 0);
 	check_equal(counts.pinned, 0);
 	check_equal(counts.imports, 0);
+	check_equal(counts.reservations, 0);
+	check_equal(counts.references, 0);
 }
 
 void use_gpu(struct rank *me)
@@ -167,6 +169,63 @@ void free_buffer(struct buffer buffer)
 	}
 }
 
+struct buffer reserve_extents(size_t count)
+{
+	CUdeviceptr address;
+
+	check_cuda(cuMemAddressReserve, &address, count * EXTENT, 0, 0, 0);
+	// NOLINTNEXTLINE(performance-no-int-to-ptr)
+	return (struct buffer){(char *)(uintptr_t)address, count * EXTENT, ON_GPU, WEFT_DEVICE};
+}
+
+void map_extents(struct buffer range, size_t first, size_t count, bool exportable)
+{
+	CUmemAllocationProp properties = {
+		.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+		.requestedHandleTypes = exportable ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0,
+		.location = {CU_MEM_LOCATION_TYPE_DEVICE, 0},
+		.allocFlags.gpuDirectRDMACapable = 1};
+	CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+
+	enter_gpu(0);
+	for (size_t i = first; i < first + count; i++) {
+		CUdeviceptr address = (uintptr_t)range.at + i * EXTENT;
+		CUmemGenericAllocationHandle physical;
+
+		check_cuda(cuMemCreate, &physical, EXTENT, &properties, 0);
+		check_cuda(cuMemMap, address, EXTENT, 0, physical, 0);
+		check_cuda(cuMemRelease, physical);
+		check_cuda(cuMemSetAccess, address, EXTENT, &access, 1);
+	}
+	leave_gpu();
+	store(part_of(range, first * EXTENT, count * EXTENT), blank(count * EXTENT));
+}
+
+void unmap_extents(struct buffer range, size_t first, size_t count)
+{
+	for (size_t i = first; i < first + count; i++)
+		check_cuda(cuMemUnmap, (uintptr_t)range.at + i * EXTENT, EXTENT);
+}
+
+struct buffer mapped_extents(size_t count)
+{
+	struct buffer range = reserve_extents(count);
+
+	map_extents(range, 0, count, true);
+	return range;
+}
+
+struct buffer across(struct buffer range, size_t first, size_t last)
+{
+	return part_of(range, first * EXTENT + MIB - 1, (last - first) * EXTENT + 100 * KIB);
+}
+
+void free_extents(struct buffer range, size_t mapped)
+{
+	unmap_extents(range, 0, mapped);
+	check_cuda(cuMemAddressFree, (uintptr_t)range.at, range.size);
+}
+
 struct buffer part_of(struct buffer buffer, size_t offset, size_t size)
 {
 	buffer.at += offset;
@@ -238,6 +297,11 @@ void start_recv(struct rank *me, struct op *op, struct weft_msg msg, struct buff
 	msg.peer = me->other;
 	msg.flags |= buffer.flag;
 	post_recv(me, op, msg, buffer.at, buffer.size);
+}
+
+void start_transfer(struct rank *me, struct op *op, struct buffer buffer)
+{
+	(me->id ? start_recv : start_send)(me, op, (struct weft_msg){0}, buffer);
 }
 
 const char *transfer(struct rank *me, struct buffer buffer, uint64_t seed)

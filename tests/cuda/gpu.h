@@ -57,6 +57,17 @@ struct buffer patterned_buffer(enum memory memory, size_t size, uint64_t seed);
 void free_buffer(struct buffer buffer);
 struct buffer part_of(struct buffer buffer, size_t offset, size_t size);
 
+/* A range that is only reserved, and blank memory from cuMemCreate() in it, on GPU 0. */
+#define EXTENT (2 * MIB)
+struct buffer reserve_extents(size_t count);
+void map_extents(struct buffer range, size_t first, size_t count, bool exportable);
+void unmap_extents(struct buffer range, size_t first, size_t count);
+struct buffer mapped_extents(size_t count);
+/* From the middle of the extent @first to the middle of @last. */
+struct buffer across(struct buffer range, size_t first, size_t last);
+/* The first @mapped are all that is mapped. */
+void free_extents(struct buffer range, size_t mapped);
+
 void fill_buffer(struct buffer buffer, uint64_t seed);
 /* A copy on the host, to be freed. */
 char *contents_of(struct buffer buffer);
@@ -72,6 +83,8 @@ void cut_up(struct buffer buffer, struct iovec pieces[PIECES]);
 /* Post to or from me->other, and add the buffer's flag. */
 void start_send(struct rank *me, struct op *op, struct weft_msg msg, struct buffer buffer);
 void start_recv(struct rank *me, struct op *op, struct weft_msg msg, struct buffer buffer);
+/* Rank 0 sends, and rank 1 receives. */
+void start_transfer(struct rank *me, struct op *op, struct buffer buffer);
 /*
  * Rank 0 sends the pattern @seed from its buffer, and rank 1 receives it into its own and checks
  * it. Returns the protocol.

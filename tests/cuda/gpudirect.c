@@ -79,6 +79,63 @@ GPU_TEST(a_dmabuf_starts_at_the_buffers_page_with_or_without_the_pcie_flag, .ran
 	check_equal(standin->counts().dmabufs, 2);
 }
 
+static struct weft_allocation allocation_of(struct buffer buffer)
+{
+	struct weft_allocation found;
+
+	check_ok(weft_cuda_kind.locate(buffer.at, buffer.size, &found));
+	check(found.base <= buffer.at && buffer.at + buffer.size <= found.base + found.size);
+	return found;
+}
+
+static bool lives(struct weft_allocation allocation)
+{
+	return weft_cuda_kind.lives((uintptr_t)allocation.base, allocation.generation);
+}
+
+GPU_TEST(a_range_of_extents_keeps_its_generation_until_one_of_them_changes, .ranks = 1)
+{
+	struct buffer range = reserve_extents(8);
+
+	(void)me;
+	map_extents(range, 0, 4, true);
+	struct weft_allocation narrow = allocation_of(across(range, 1, 1));
+	struct weft_allocation wide = allocation_of(across(range, 1, 3));
+
+	map_extents(range, 4, 1, true);
+	check(wide.base == range.at + EXTENT && wide.size == 3 * EXTENT);
+	check_equal(allocation_of(across(range, 1, 1)).generation, wide.generation);
+	check(lives(narrow) && lives(wide));
+	unmap_extents(range, 2, 1);
+	check(lives(narrow) && !lives(wide));
+	check_equal(allocation_of(across(range, 1, 1)).size, EXTENT);
+	map_extents(range, 2, 1, true);
+	check(!lives(wide) && allocation_of(across(range, 1, 3)).generation != wide.generation);
+	free_extents(range, 5);
+	check(!lives(narrow));
+}
+
+GPU_TEST(a_dmabuf_spans_extents_and_follows_a_replaced_one, .ranks = 1)
+{
+	struct buffer range = mapped_extents(3);
+	char *bytes = blank(range.size);
+
+	(void)me;
+	for (uint64_t seed = 0; seed < 2; seed++) {
+		fill_buffer(range, seed);
+		int fd = weft_gpu_open_dmabuf(0, allocation_of(range).base, range.size);
+
+		weft_gpu_make_copies_synchronous(0, range.at);
+		check_equal(read(fd, bytes, range.size), range.size);
+		check(has_pattern(bytes, range.size, seed));
+		weft_fd_close(&fd);
+		unmap_extents(range, 1, 1);
+		map_extents(range, 1, 1, true);
+	}
+	free(bytes);
+	free_extents(range, 3);
+}
+
 GPU_TEST(a_refused_dmabuf_names_the_remedy, .ranks = 1)
 {
 	struct buffer buffer = located(MIB, 1);

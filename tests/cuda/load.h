@@ -20,6 +20,13 @@
 	X(cuMemAlloc)                                                                              \
 	X(cuMemAllocManaged)                                                                       \
 	X(cuMemFree)                                                                               \
+	X(cuMemAddressReserve)                                                                     \
+	X(cuMemAddressFree)                                                                        \
+	X(cuMemCreate)                                                                             \
+	X(cuMemRelease)                                                                            \
+	X(cuMemMap)                                                                                \
+	X(cuMemSetAccess)                                                                          \
+	X(cuMemUnmap)                                                                              \
 	X(cuMemHostAlloc)                                                                          \
 	X(cuMemFreeHost)                                                                           \
 	X(cuMemcpyHtoD)                                                                            \

@@ -36,10 +36,11 @@ for profile in shm tcp; do
 done
 
 for profile; do
-	for suite in messages rma ending errors guest waking mix; do
+	for suite in messages rma ending errors extents guest waking mix; do
 		run "$profile" "$suite"
 	done
 	[[ $profile == tcp ]] || run "$profile" caches
+	[[ $profile == tcp ]] || run "$profile" imports
 done
 echo "$passed tests passed, $skipped skipped, $failed programs failed"
 ((!failed))

@@ -98,7 +98,7 @@ CUresult cuInit(unsigned Flags)
 	if (visible && !visible[0])
 		return CUDA_ERROR_NO_DEVICE;
 	take_lock();
-	if (state == FRESH && devices_init() && memory_init() &&
+	if (state == FRESH && devices_init() && memory_init() && vmm_init() &&
 	    !pthread_atfork(take_lock, drop_lock, in_child))
 		state = READY;
 	CUresult result = state == READY ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
@@ -117,6 +117,7 @@ CUresult cuGetErrorName(CUresult error, const char **pStr)
 		NAME(CUDA_ERROR_ALREADY_MAPPED);
 		NAME(CUDA_ERROR_ILLEGAL_ADDRESS);
 		NAME(CUDA_ERROR_INVALID_CONTEXT);
+		NAME(CUDA_ERROR_INVALID_DEVICE);
 		NAME(CUDA_ERROR_INVALID_HANDLE);
 		NAME(CUDA_ERROR_INVALID_VALUE);
 		NAME(CUDA_ERROR_NO_DEVICE);

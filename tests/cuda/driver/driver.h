@@ -41,6 +41,20 @@ enum need {
 	UNSAFE = USUAL | NEEDS_NO_CAPTURE
 };
 
+/* What the driver says of a device address. */
+struct facts {
+	uint64_t id; /* 0 if nothing is mapped there. */
+	int device;
+	CUdeviceptr start, range; /* Of the mapping, and of the reserved range around it. */
+	size_t size, range_size;
+	bool managed, has_ipc_handle;
+};
+
+static inline size_t round_up(size_t size, size_t unit)
+{
+	return (size + unit - 1) / unit * unit;
+}
+
 /* context.c */
 
 CUresult enter(unsigned needs, enum standin_fault fault, const char *call);
@@ -68,10 +82,21 @@ bool has_dmabuf(void);
 /* memory.c */
 
 bool memory_init(void);
+uint64_t new_id(void);
+/* A descriptor of the same file, with a position of its own; or -1. */
+int reopen_at(int fd, off_t position);
 /* Where the bytes at a device address really are, or NULL if they are not all in one block. */
 char *backing_of(CUdeviceptr address, size_t size);
 bool is_device_address(const void *pointer);
 bool is_pinned(const void *pointer, size_t size);
+
+/* vmm.c */
+
+bool vmm_init(void);
+bool is_vmm_address(CUdeviceptr address);
+char *vmm_backing_of(CUdeviceptr address, size_t size);
+struct facts vmm_facts(CUdeviceptr address);
+CUresult vmm_open_for_nic(CUdeviceptr address, size_t size, int *fd);
 
 /* stream.c */
 

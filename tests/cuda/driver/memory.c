@@ -54,9 +54,9 @@ static uint64_t file_size, last_id;
 static struct block *blocks;
 static struct pin *pins;
 
-static size_t round_up(size_t size, size_t unit)
+uint64_t new_id(void)
 {
-	return (size + unit - 1) / unit * unit;
+	return ++last_id;
 }
 
 static size_t page_size(void)
@@ -98,7 +98,7 @@ bool memory_init(void)
 
 bool is_device_address(const void *pointer)
 {
-	return (uintptr_t)pointer - range_start < RANGE_SIZE;
+	return (uintptr_t)pointer - range_start < RANGE_SIZE || is_vmm_address((uintptr_t)pointer);
 }
 
 static struct block *block_at(CUdeviceptr address)
@@ -114,6 +114,8 @@ char *backing_of(CUdeviceptr address, size_t size)
 {
 	struct block *block = block_at(address);
 
+	if (is_vmm_address(address))
+		return vmm_backing_of(address, size);
 	if (!block || size > block->address + block->origin.size - address)
 		return NULL;
 	if (block->opens && block->context != current()) {
@@ -139,7 +141,7 @@ static struct block *add_block(int fd, struct origin origin)
 
 	if (block) {
 		*block = (struct block){*place,    address + skew, map,   map + FRONT + skew,
-					current(), ++last_id,      origin};
+					current(), new_id(),       origin};
 		*place = block;
 	}
 	return block;
@@ -231,31 +233,67 @@ CUresult cuMemFree(CUdeviceptr dptr)
 	return CUDA_SUCCESS;
 }
 
+static struct facts facts_of(CUdeviceptr address)
+{
+	const struct block *block = block_at(address);
+
+	if (!block)
+		return vmm_facts(address);
+	return (struct facts){.id = block->id,
+			      .device = block->origin.device,
+			      .start = block->address,
+			      .size = block->origin.size,
+			      .range = block->address,
+			      .range_size = block->origin.size,
+			      .managed = block->managed,
+			      .has_ipc_handle = !block->managed};
+}
+
+CUresult cuMemGetAddressRange(CUdeviceptr *pbase, size_t *psize, CUdeviceptr dptr)
+{
+	ENTER(NEEDS_CONTEXT, STANDIN_NO_FAULT);
+	struct facts facts = facts_of(dptr);
+
+	if (!facts.id)
+		return CUDA_ERROR_NOT_FOUND;
+	if (pbase)
+		*pbase = facts.start;
+	if (psize)
+		*psize = facts.size;
+	return CUDA_SUCCESS;
+}
+
 /* An unknown pointer is no error: it gets empty answers. */
 CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute *attributes,
 				void **data, CUdeviceptr ptr)
 {
 	ENTER(0, STANDIN_NO_FAULT);
-	const struct block *block = block_at(ptr);
+	struct facts facts = facts_of(ptr);
 	// NOLINTNEXTLINE(performance-no-int-to-ptr)
 	unsigned host_type = is_pinned((void *)(uintptr_t)ptr, 1) ? CU_MEMORYTYPE_HOST : 0;
 
 	for (unsigned i = 0; i < numAttributes; i++) {
 		switch (attributes[i]) {
 		case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-			*(unsigned *)data[i] = block ? CU_MEMORYTYPE_DEVICE : host_type;
+			*(unsigned *)data[i] = facts.id ? CU_MEMORYTYPE_DEVICE : host_type;
 			break;
 		case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-			*(int *)data[i] = block ? block->origin.device : CU_DEVICE_INVALID;
+			*(int *)data[i] = facts.id ? facts.device : CU_DEVICE_INVALID;
 			break;
 		case CU_POINTER_ATTRIBUTE_BUFFER_ID:
-			*(unsigned long long *)data[i] = block ? block->id : 0;
+			*(unsigned long long *)data[i] = facts.id;
 			break;
 		case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
-			*(CUdeviceptr *)data[i] = block ? block->address : 0;
+			*(CUdeviceptr *)data[i] = facts.range;
 			break;
 		case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
-			*(size_t *)data[i] = block ? block->origin.size : 0;
+			*(size_t *)data[i] = facts.range_size;
+			break;
+		case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+			*(bool *)data[i] = facts.managed;
+			break;
+		case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
+			*(bool *)data[i] = facts.has_ipc_handle;
 			break;
 		default:
 			return misuse(CUDA_ERROR_INVALID_VALUE,
@@ -270,6 +308,8 @@ CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
 	ENTER(USUAL, STANDIN_NO_FAULT);
 	struct block *block = block_at(ptr);
 
+	if (vmm_facts(ptr).id)
+		return CUDA_ERROR_NOT_SUPPORTED;
 	if (!block || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
 		return misuse(CUDA_ERROR_INVALID_VALUE, "no allocation, or a bad attribute");
 	counts.synchronous += *(const unsigned *)value && !block->synchronous;
@@ -289,20 +329,33 @@ static const struct block *block_around(CUdeviceptr address, size_t size)
 		       : NULL;
 }
 
-static int open_for_nic(const struct block *block, CUdeviceptr address, size_t size)
+int reopen_at(int fd, off_t position)
 {
-	off_t position = (off_t)(block->origin.offset + FRONT + (address - first_page(block)));
-	struct flock held = {.l_type = F_RDLCK, .l_start = position, .l_len = (off_t)size};
 	char path[64];
 
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", file);
-	int fd = open(path, O_RDWR | O_CLOEXEC);
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	int copy = open(path, O_RDWR | O_CLOEXEC);
 
-	if (fd >= 0 && (fcntl(fd, F_OFD_SETLK, &held) || lseek(fd, position, SEEK_SET) < 0)) {
-		close(fd);
-		return -1;
-	}
-	return fd;
+	if (copy >= 0)
+		lseek(copy, position, SEEK_SET);
+	return copy;
+}
+
+static CUresult open_for_nic(CUdeviceptr address, size_t size, int *fd)
+{
+	const struct block *block = block_around(address, size);
+
+	if (is_vmm_address(address))
+		return vmm_open_for_nic(address, size, fd);
+	if (!block || !size || block->managed || block->opens)
+		return CUDA_ERROR_INVALID_VALUE;
+	off_t position = (off_t)(block->origin.offset + FRONT + (address - first_page(block)));
+	struct flock held = {.l_type = F_RDLCK, .l_start = position, .l_len = (off_t)size};
+
+	if ((*fd = reopen_at(file, position)) < 0)
+		return CUDA_ERROR_OPERATING_SYSTEM;
+	fcntl(*fd, F_OFD_SETLK, &held);
+	return CUDA_SUCCESS;
 }
 
 /* Which platforms take the flag for PCIe is not documented. Here Blackwell does. */
@@ -310,34 +363,28 @@ CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr dptr, size_t si
 				       CUmemRangeHandleType handleType, unsigned long long flags)
 {
 	ENTER(USUAL, STANDIN_DMABUF_EXPORT);
-	const struct block *block = block_around(dptr, size);
-
 	if (!has_dmabuf())
 		return misuse(CUDA_ERROR_NOT_SUPPORTED, "the device has no dmabuf");
 	if (handleType != CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD || flags > 1)
 		return misuse(CUDA_ERROR_INVALID_VALUE, "a bad type or flag");
 	if (!size || dptr % page_size() || size % page_size())
 		return misuse(CUDA_ERROR_INVALID_VALUE, "not whole host pages");
-	if (!block)
+	if (!block_around(dptr, size) && !vmm_backing_of(dptr, size))
 		return misuse(CUDA_ERROR_INVALID_VALUE, "not all of it is allocated");
 	if (flags && compute_major() < 10)
 		return CUDA_ERROR_NOT_SUPPORTED;
-	if (block->managed || block->opens)
-		return CUDA_ERROR_INVALID_VALUE;
-	if ((*(int *)handle = open_for_nic(block, dptr, size)) < 0)
-		return CUDA_ERROR_OPERATING_SYSTEM;
-	counts.dmabufs++;
-	return CUDA_SUCCESS;
+	CUresult result = open_for_nic(dptr, size, handle);
+
+	counts.dmabufs += !result;
+	return result;
 }
 
 EXPORTED int standin_peer_memory(const void *start, size_t length)
 {
-	pthread_mutex_lock(&lock);
-	const struct block *block = block_around((uintptr_t)start, length);
-	int fd = block && length && !block->managed && !block->opens
-			 ? open_for_nic(block, (uintptr_t)start, length)
-			 : -1;
+	int fd = -1;
 
+	pthread_mutex_lock(&lock);
+	open_for_nic((uintptr_t)start, length, &fd);
 	pthread_mutex_unlock(&lock);
 	return fd;
 }
@@ -347,6 +394,8 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *pHandle, CUdeviceptr dptr)
 	ENTER(USUAL, STANDIN_EXPORT);
 	const struct block *block = block_at(dptr);
 
+	if (is_vmm_address(dptr))
+		return CUDA_ERROR_INVALID_VALUE;
 	if (!block || block->address != dptr)
 		return misuse(CUDA_ERROR_INVALID_VALUE, "not the start of an allocation");
 	if (block->context != current())

@@ -5,6 +5,7 @@ standin = shared_library(
   'device.c',
   'memory.c',
   'stream.c',
+  'vmm.c',
   dependencies: [cuda, threads],
   gnu_symbol_visibility: 'hidden',
   soversion: '1',

@@ -29,6 +29,9 @@ enum standin_fault {
 	STANDIN_EVENT_QUERY, /* Or waiting for one. The stream goes on. */
 	STANDIN_DEVICE,      /* A copy faults as it runs, and its context is lost for good. */
 	STANDIN_DMABUF_EXPORT,
+	STANDIN_RESERVE,
+	STANDIN_MAP,
+	STANDIN_ACCESS,
 	STANDIN_FAULTS
 };
 
@@ -36,7 +39,8 @@ enum standin_fault {
 struct standin_counts {
 	/* There now. */
 	long contexts, streams, events, pinned, imports;
-	long pending; /* Copies that are queued or running. */
+	long reservations, references; /* To physical allocations. */
+	long pending;                  /* Copies that are queued or running. */
 	/* So far. */
 	long exports, opens, closes, copies, callbacks;
 	long dmabufs;
