@@ -133,12 +133,14 @@ void weft_shm_probe(struct weft_shm_link *link)
 		link->methods = 0;
 	} else if (!link->pid) {
 		refused(link, link->methods, "the peer's pid", "it is in another pid namespace");
-	} else if (link->pid == getpid() && !link->is_this_process) {
-		weft_peer_note(link->base.peer, "single copy: the kernel does not tell its pid");
+	} else if (link->pid == getpid() && link->peer_segment == (uintptr_t)link->in) {
+		/* The pid is wrong, and our own mapping would pass the check of the cookie. */
 		link->methods = 0;
 	} else if (weft_shm_copy_lists(link, WEFT_SHM_WRITES, ours, 1, theirs, 1) != sizeof(word)) {
 		link->methods &= ~(uint32_t)WEFT_SHM_WRITES;
 	}
+	if (!link->methods && link->pid == getpid() && !link->is_this_process)
+		weft_peer_note(link->base.peer, "single copy: the kernel does not tell its pid");
 	publish_methods(link);
 }
 

@@ -148,7 +148,8 @@ GPU_TEST(a_freed_allocation_that_another_reactor_maps_makes_way_at_that_ones_nex
 	struct buffer buffer = blank_buffer(ON_GPU, SIZE);
 	struct weft_reactor *reactor;
 
-	check_ok(weft_reactor_open(&(struct weft_reactor_opts){.settings = me->settings}, &reactor));
+	check_ok(
+		weft_reactor_open(&(struct weft_reactor_opts){.settings = me->settings}, &reactor));
 	struct rank second = open_second(me, reactor);
 
 	by_ipc(&second, buffer, 1);

@@ -74,7 +74,8 @@ GPU_TEST(a_buffer_may_lie_beside_a_gap_but_not_across_one)
 {
 	struct buffer range = reserve_extents(4), bad = across(range, 0, 2);
 	struct iovec iov = {bad.at, bad.size};
-	struct weft_msg msg = {.iov = &iov, .iov_count = 1, .peer = me->other, .flags = WEFT_DEVICE};
+	struct weft_msg msg = {
+		.iov = &iov, .iov_count = 1, .peer = me->other, .flags = WEFT_DEVICE};
 
 	map_extents(range, 0, 1, true);
 	map_extents(range, 2, 2, true);

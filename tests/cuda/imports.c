@@ -57,6 +57,8 @@ static void fill_flight(int ends[2])
 	while (sendmsg(ends[0], &message, 0) > 0)
 		;
 	check_equal(errno, ETOOMANYREFS);
+	/* Some of those in flight may be a handshake's, which land soon. */
+	limit_descriptors(LIMIT / 2);
 }
 
 RANKS_TEST(a_message_is_staged_while_the_user_has_too_many_descriptors_in_flight,

@@ -28,6 +28,13 @@ TEST(shared_memory_keeps_its_layout_and_numbers)
 	check_field(weft_shm_packet, file.fd, 56, 8);
 	check_field(weft_shm_packet, file.device, 64, 8);
 	check_field(weft_shm_packet, file.inode, 72, 8);
+	check_field(weft_shm_packet, wanted.base, 56, 8);
+	check_field(weft_shm_packet, wanted.size, 64, 8);
+	check_field(weft_shm_packet, wanted.offset, 72, 8);
+	check_field(weft_shm_packet, extent.address, 56, 8);
+	check_field(weft_shm_packet, extent.size, 64, 8);
+	check_field(weft_shm_packet, extent.id, 72, 8);
+	check_field(weft_shm_packet, error, 56, 8);
 
 	check_equal(sizeof(struct weft_shm_cell), 128);
 	check_field(weft_shm_cell, word, 0, 8);
@@ -108,6 +115,10 @@ TEST(shared_memory_keeps_its_layout_and_numbers)
 	check_equal(WEFT_SHM_SEGMENT, 4);
 	check_equal(WEFT_SHM_BELL, 5);
 	check_equal(WEFT_SHM_HEAP, 6);
+	check_equal(WEFT_SHM_WANT_EXTENTS, 7);
+	check_equal(WEFT_SHM_EXTENT, 8);
+	check_equal(WEFT_SHM_EXTENTS_END, 9);
+	check_equal(WEFT_SHM_FEATURE_EXTENTS, 0x10000);
 	check_equal(WEFT_SHM_BELL_GROUPS, 64);
 	check_equal(WEFT_SHM_EAGER_MAX, 16384);
 	check_equal(WEFT_SHM_CREDIT, 1048576);
@@ -126,6 +137,7 @@ TEST(shared_memory_keeps_its_layout_and_numbers)
 	check_equal(WEFT_HELP_ONE_FAILED, 0x10000);
 	check_equal(WEFT_HELP_ONE_SERVED, 0x1000000000000);
 	check_equal(WEFT_MEM_CUDA, 1);
+	check_equal(WEFT_MEM_VMM, 2);
 	check_equal(WEFT_SHM_WANTS_NEWS, 1);
 	check_equal(WEFT_SHM_WANTS_ROOM, 2);
 	check_equal(WEFT_SHM_WANTS_WAKE, 4);

@@ -90,6 +90,15 @@ SEED(shm_files_that_proc_does_not_lead_to_are_asked_for, &shm_wire, 0)
 	expect_end(0, 0);
 }
 
+SEED(shm_gpu_memory_that_was_not_asked_for_is_refused, &shm_wire, 0)
+{
+	shm_wire.join();
+	add_packet(0, WEFT_SHM_WANT_EXTENTS, NO_FILE, NO_FILE);
+	expect(!victim.lost);
+	add_packet(0, WEFT_SHM_EXTENT, HEAP, NO_FILE);
+	expect_loss("not asked for");
+}
+
 SEED(shm_a_hello_that_was_taken_before_is_refused, &shm_wire, 0)
 {
 	shm_wire.join();
