@@ -188,8 +188,7 @@ struct qp {
 	enum ibv_qp_state state;
 	uint32_t qkey, psn;
 	uint32_t in_flight;
-	uint32_t overrun_at;  /* one past where its last batch overrun was counted */
-	uint32_t first_phase; /* of the SQ, since the last reset */
+	uint32_t overrun_at; /* one past where its last batch overrun was counted */
 	uint64_t latest_started;
 	uint16_t number;
 	uint8_t rnr_retry;
@@ -347,8 +346,6 @@ struct receive {
 };
 
 uint16_t queue_backlog(const struct queue *queue);
-/* The phase of the entry that is @ahead of the next to be taken. */
-uint32_t sq_phase(const struct qp *qp, uint32_t ahead);
 bool sq_fetch(struct qp *qp);
 /* Frees @work. */
 void sq_complete(struct work *work, uint8_t status);

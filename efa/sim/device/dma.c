@@ -76,10 +76,11 @@ static const struct device *earlier_writer(const struct mr *mr, uint64_t offset,
 {
 	const struct unflushed *write;
 
-	TAILQ_FOREACH(write, &unflushed, link)
-	if (write->offset < offset + size && offset < write->offset + write->size &&
-	    write->mr->gpu_inode == mr->gpu_inode && device_of(write->mr) != device_of(mr))
-		return device_of(write->mr);
+	for (write = TAILQ_FIRST(&unflushed); write; write = TAILQ_NEXT(write, link))
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misreads TAILQ_REMOVE() */
+		if (write->offset < offset + size && offset < write->offset + write->size &&
+		    write->mr->gpu_inode == mr->gpu_inode && device_of(write->mr) != device_of(mr))
+			return device_of(write->mr);
 	return NULL;
 }
 

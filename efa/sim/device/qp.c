@@ -201,8 +201,6 @@ static int check_modify(const struct qp *qp, const struct ib_uverbs_modify_qp *i
 
 static void rewind_queues(struct qp *qp)
 {
-	/* libefa starts again at the first entry, but in the phase that it had reached. */
-	qp->first_phase = sq_phase(qp, queue_backlog(&qp->sq));
 	memset(qp->sq.ring, 0, (size_t)qp->sq.depth * qp->sq.entry_size);
 	*qp->sq.doorbell = *qp->rq.doorbell = 0;
 	qp->sq.taken = qp->rq.taken = qp->overrun_at = 0;

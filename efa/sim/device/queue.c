@@ -15,9 +15,10 @@ static void take(struct queue *queue, void *entry)
 	       queue->entry_size);
 }
 
-uint32_t sq_phase(const struct qp *qp, uint32_t ahead)
+/* The phase of the entry that is @ahead of the next to be taken. */
+static uint32_t sq_phase(const struct qp *qp, uint32_t ahead)
 {
-	return (qp->first_phase + (qp->sq.taken + ahead) / qp->sq.depth) % 2;
+	return (qp->sq.taken + ahead) / qp->sq.depth % 2;
 }
 
 /*
@@ -63,7 +64,9 @@ bool sq_fetch(struct qp *qp)
 		work->qp = qp;
 		qp->in_flight++;
 		if ((work->wqe.control & WQE_PHASE) != phase || !(work->wqe.kind & WQE_META))
-			context_break(context, "QP %u rang for an entry that it has not written",
+			context_break(context,
+				      "QP %u rang for an entry that it has not written, or was "
+				      "reset on an odd lap of its SQ",
 				      qp->number);
 		if (qp->state == IBV_QPS_ERR || context->is_broken)
 			sq_complete(work, STATUS_FLUSHED);

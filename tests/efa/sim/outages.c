@@ -125,10 +125,10 @@ static void break_and_revive(struct side *me)
 
 PAIR_TEST(a_qp_of_a_broken_device_is_revived_with_its_number)
 {
-	/* Each round ends on another lap of the send queue, and so in another phase. */
+	/* Each round ends on an even lap of the send queue. */
 	for (int round = 0; round < 3; round++) {
 		break_and_revive(me);
-		for (int i = 0; i < DEPTH; i++)
+		for (int i = 0; i < 2 * DEPTH; i++)
 			check_ok(status_of(me, READ(.length = 8)));
 		if (me->id == 0)
 			post_receive(me, 7, 0, 8);
@@ -137,6 +137,19 @@ PAIR_TEST(a_qp_of_a_broken_device_is_revived_with_its_number)
 		check_equal(await(me).id, 7);
 		meet(me);
 	}
+}
+
+PAIR_TEST(a_reset_on_an_odd_lap_puts_libefa_out_of_phase, .first.ends_by = SIGABRT)
+{
+	for (int i = 0; i < DEPTH; i++)
+		check_ok(status_of(me, READ(.length = 8)));
+	meet(me);
+	if (me->id == 1)
+		return;
+	check_ok(move_qp(me->qp, IBV_QPS_RESET));
+	check_ok(ready_qp(me));
+	post(me, READ(.length = 8));
+	pause();
 }
 
 PAIR_TEST(each_device_counts_what_it_has_posted, .first = {"HOST=30", .device = 1},
