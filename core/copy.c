@@ -126,7 +126,7 @@ void weft_copy_now(struct weft_copy *copy)
 	copy->finished(copy, status);
 }
 
-void weft_copy_start(const struct weft_copy *model)
+struct weft_copy *weft_copy_start(const struct weft_copy *model)
 {
 	struct weft_endpoint *endpoint = model->endpoint;
 	struct weft_scheduler *scheduler = endpoint->scheduler;
@@ -139,7 +139,7 @@ void weft_copy_start(const struct weft_copy *model)
 		struct weft_copy at_once = *model;
 
 		weft_copy_now(&at_once);
-		return;
+		return NULL;
 	}
 	*copy = *model;
 	copy->engine = engine;
@@ -156,6 +156,7 @@ void weft_copy_start(const struct weft_copy *model)
 	copy->by_partner.key = (struct weft_key){.tag = PARTNER, .source = copy->partner};
 	weft_keyq_add(&scheduler->copy_parties, &copy->by_owner);
 	weft_keyq_add(&scheduler->copy_parties, &copy->by_partner);
+	return copy;
 }
 
 static void finish(struct weft_copy *copy, int status)
@@ -191,6 +192,15 @@ static struct weft_copy *find(const struct weft_scheduler *scheduler, const void
 	return weft_keyq_find(parties, struct weft_copy, by_partner, .tag = PARTNER, .source = who);
 }
 
+struct weft_copy *weft_copies_newest(const struct weft_scheduler *scheduler, const void *owner)
+{
+	struct weft_copy *oldest = find(scheduler, owner);
+
+	if (!oldest || oldest->owner != owner)
+		return NULL;
+	return weft_container_of(oldest->by_owner.link.prev, struct weft_copy, by_owner.link);
+}
+
 /* The chunks of one write must leave and land in order, since its target counts it by the last. */
 static bool is_behind_another(const struct weft_copy *copy)
 {
@@ -202,8 +212,9 @@ bool weft_copy_advance(struct weft_copy *copy, size_t *cpu_budget)
 	size_t before = copy->length;
 	int status = 0;
 
-	if (!copy->engine && !*cpu_budget)
+	if ((!copy->engine && !*cpu_budget) || (copy->may_grow && is_behind_another(copy)))
 		return false;
+	copy->may_grow = false;
 	while (!status && copy->length && (copy->engine || before - copy->length < *cpu_budget))
 		status = step(copy, false);
 	if (!copy->engine)
@@ -211,13 +222,15 @@ bool weft_copy_advance(struct weft_copy *copy, size_t *cpu_budget)
 	if (status == -EINPROGRESS ||
 	    (!status && (copy->length || (copy->engine && is_behind_another(copy)))))
 		return copy->length != before;
-	finish(copy, status);
+	finish(copy, status ? status : copy->status);
 	return true;
 }
 
 bool weft_copy_arm(struct weft_copy *copy)
 {
-	return copy->length ? copy->engine && copy->engine->arm(copy) : is_behind_another(copy);
+	if (copy->may_grow || !copy->length)
+		return is_behind_another(copy);
+	return copy->engine && copy->engine->arm(copy);
 }
 
 void weft_copies_abandon(struct weft_scheduler *scheduler, const void *who, int status)

@@ -39,6 +39,11 @@ struct weft_copy {
 	const struct weft_copy_engine *engine; /* NULL: the CPU does it. */
 	size_t slice;                          /* The bytes that the engine is copying, or 0. */
 	void *job;                             /* The engine's. */
+
+	/* For core/bundle.c. */
+	bool may_grow; /* It has not started, and waits while its owner has an earlier copy. */
+	struct weft_copy *leader; /* An earlier copy that moves its bytes, or NULL. */
+	int status;               /* How that one has ended. */
 };
 
 struct weft_copy_engine {
@@ -53,8 +58,9 @@ struct weft_copy_engine {
 	bool (*arm)(struct weft_copy *copy);
 };
 
-/* The caller sets the fields above `link`. The hook may run before either of these returns. */
-void weft_copy_start(const struct weft_copy *model);
+/* The caller sets the fields above `link`. Returns the copy, or NULL if its hook has run already.
+ */
+struct weft_copy *weft_copy_start(const struct weft_copy *model);
 /* Blocks until it is done. For a source that will not last, when there is no memory to keep it. */
 void weft_copy_now(struct weft_copy *copy);
 
@@ -63,6 +69,9 @@ void weft_copy_now(struct weft_copy *copy);
  * this waits for a slice that it has begun.
  */
 void weft_copies_abandon(struct weft_scheduler *scheduler, const void *who, int status);
+
+/* The last that @owner has started, of those that are pending; or NULL. */
+struct weft_copy *weft_copies_newest(const struct weft_scheduler *scheduler, const void *owner);
 
 /* For the reactor's list: does a share of @copy, and may end it. Returns whether it moved. */
 bool weft_copy_advance(struct weft_copy *copy, size_t *cpu_budget);

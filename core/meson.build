@@ -6,6 +6,7 @@ core_sources = files(
   'base/iov.c',
   'base/keyq.c',
   'borrow.c',
+  'bundle.c',
   'cancel.c',
   'connection.c',
   'copy.c',

@@ -6,12 +6,18 @@
 #include "core/send.h"
 #include "core/staging.h"
 
-#define PART_MAX (64 * WEFT_KIB)
+/* What the GPU's copy engine moves to or from the host in one call. A longer part would save none.
+ */
+#define PART_MAX (256 * WEFT_KIB)
+/* For a peer without WEFT_FEATURE_LARGE_PARTS. */
+#define SMALL_PART_MAX (64 * WEFT_KIB)
 /* The longest part that release 0.1.0 serves. */
 #define PULL_MAX (32 * WEFT_KIB)
 #define INCOMING_MAX 16
 /* Far above INCOMING_MAX, since a part may arrive before its sender learns that it has. */
 #define OUTGOING_MAX (16 * INCOMING_MAX)
+
+_Static_assert(PART_MAX <= WEFT_BLOCK_MAX, "a part is one block");
 
 static struct weft_op *create_part(struct weft_op *parent, const struct weft_header *cts)
 {
@@ -123,15 +129,21 @@ static void end_receive(struct weft_link *link, struct weft_op *op, int status)
 	weft_rx_stop(link, op, status);
 }
 
+static size_t part_max(const struct weft_link *link)
+{
+	if (!(link->features & WEFT_FEATURE_PARTS))
+		return PULL_MAX;
+	return link->features & WEFT_FEATURE_LARGE_PARTS ? PART_MAX : SMALL_PART_MAX;
+}
+
 static int ask_for_part(struct weft_link *link, struct weft_op *op)
 {
 	size_t *asked = &weft_protocol_state(struct staged_receive, op)->asked;
 	bool pulls = !(link->features & WEFT_FEATURE_PARTS);
-	struct weft_header cts = {
-		.kind = WEFT_FRAME_CTS,
-		.imm = *asked + 1,
-		.length = weft_min(op->transfer.length - *asked, pulls ? PULL_MAX : PART_MAX),
-		.token = weft_rts_token(op->recv.rts)};
+	struct weft_header cts = {.kind = WEFT_FRAME_CTS,
+				  .imm = *asked + 1,
+				  .length = weft_min(op->transfer.length - *asked, part_max(link)),
+				  .token = weft_rts_token(op->recv.rts)};
 	struct weft_op *part = create_part(op, &cts);
 
 	if (!part)

@@ -12,7 +12,8 @@
 #define SMALLEST_SHIFT 6
 #define KEPT_PER_CLASS (2 * WEFT_MIB)
 
-_Static_assert(1 << (SMALLEST_SHIFT + WEFT_BLOCK_CLASSES - 1) == WEFT_ACTIVE_MAX,
+_Static_assert(1 << (SMALLEST_SHIFT + WEFT_BLOCK_CLASSES - 1) == WEFT_BLOCK_MAX &&
+		       WEFT_BLOCK_MAX >= WEFT_ACTIVE_MAX,
 	       "the largest block holds an active message");
 
 static unsigned class_of(size_t payload)

@@ -6,7 +6,8 @@
 
 /* Room in front of every block's payload, for the struct that describes it. */
 #define WEFT_BLOCK_HEADROOM 192
-#define WEFT_BLOCK_CLASSES 11 /* Payloads of 64 B to 64 KiB. */
+#define WEFT_BLOCK_MAX (256 * WEFT_KIB)
+#define WEFT_BLOCK_CLASSES 13 /* Payloads of 64 B to WEFT_BLOCK_MAX. */
 
 struct weft_blocks {
 	struct weft_block_class {
@@ -15,7 +16,7 @@ struct weft_blocks {
 	} classes[WEFT_BLOCK_CLASSES];
 };
 
-/* The memory that a block with @payload bytes, at most WEFT_ACTIVE_MAX, takes. */
+/* The memory that a block with @payload bytes, at most WEFT_BLOCK_MAX, takes. */
 size_t weft_block_size(size_t payload);
 
 /* With NULL for @blocks, both go straight to the heap; any thread may do that. */

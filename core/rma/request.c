@@ -1,4 +1,5 @@
 /* The path by messages, at the initiator: a bounded number of chunks await their replies. */
+#include "core/bundle.h"
 #include "core/rma/batch.h"
 #include "core/rma/direct.h"
 
@@ -85,7 +86,7 @@ static void stage_chunk(struct weft_op *op, struct weft_op *frame, const struct 
 		.owner = op,
 		.baggage = frame};
 
-	weft_copy_start(&copy);
+	weft_bundle_start(&copy);
 }
 
 struct chunk {
@@ -232,7 +233,7 @@ static int land_on_gpu(struct weft_op *op, size_t offset, struct iovec data)
 				 .baggage = kept};
 
 	kept->peer = op->peer;
-	weft_copy_start(&copy);
+	weft_bundle_start(&copy);
 	return 0;
 }
 

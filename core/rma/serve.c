@@ -2,6 +2,7 @@
  * The path by messages, at the target. Whatever a request needs is allocated before it takes
  * effect, so that one which finds no memory can be handed in again.
  */
+#include "core/bundle.h"
 #include "core/rendezvous.h"
 #include "core/rma/rma.h"
 
@@ -171,7 +172,7 @@ static void start_copy(struct task *task, struct weft_op *reply, struct weft_spa
 
 	if (task->region)
 		task->region->holds++;
-	weft_copy_start(&copy);
+	weft_bundle_start(&copy);
 }
 
 /* With ESTALE the initiator makes the write another way. */

@@ -45,6 +45,7 @@ gpu_suites = {
   'mix': {'tags': ['threaded']},
   'no_memory': {'only': ['shm', 'tcp']},
   'rma': {},
+  'staging': {},
   'standin': {'only': ['shm']},
   'waking': {'tags': ['threaded']},
 }
