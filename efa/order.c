@@ -56,6 +56,7 @@ static void rotate(const struct weft_efa_place **at, unsigned count, unsigned by
 /* Successive turns take other rails while the share has any, and then another first rail. */
 static void take_turn(struct order *order, unsigned rails, unsigned turn)
 {
+	// NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a share is never empty
 	unsigned groups = order->count / rails, step = order->at[0]->position < 0 ? 1 : 2;
 
 	rotate(order->at, order->count, turn % groups * rails);

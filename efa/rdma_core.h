@@ -15,13 +15,11 @@ struct weft_efa_faults {
 
 struct weft_efa_faults weft_efa_faults_of(const struct ibv_context *context);
 
-/* The rest are called with the fork lock held, so that no other endpoint maps or unmaps meanwhile.
- */
+/* The rest need the fork lock, so that no other endpoint maps or unmaps meanwhile. */
 
 /* The lines of /proc/self/maps for @context's device, whoever opened it; to be freed. Or NULL. */
 char *weft_efa_list_mappings(const struct ibv_context *context);
-/* The line of the one doorbell that has been mapped since the list @before; to be freed. Or NULL.
- */
+/* The line of the one doorbell that the list @before lacks; to be freed. Or NULL. */
 char *weft_efa_find_new_doorbell(const struct ibv_context *context, const char *before);
 void weft_efa_unmap_if_left(const struct ibv_context *context, const char *line);
 /* A forked child that kept the queues mapped would keep them alive, and hide its parent's death. */

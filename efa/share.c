@@ -138,8 +138,7 @@ static unsigned count_gpus_on(const struct weft_efa_host *host, const struct nod
 	return count;
 }
 
-/* Fails unless @allowed is a part of one node. The share lies among its devices as the part does.
- */
+/* Takes the same part of a node's devices as @allowed is of its cores, if it is a part. */
 static bool share_by_cpus(const struct weft_efa_host *host, const cpu_set_t *allowed,
 			  struct weft_efa_share *share)
 {

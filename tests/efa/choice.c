@@ -19,6 +19,7 @@ static const struct layout {
 static const struct layout *layout;
 static cpu_set_t binding;
 
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): glibc's are reserved
 int sched_getaffinity(pid_t pid, size_t size, cpu_set_t *cpus)
 {
 	(void)pid;
