@@ -81,7 +81,8 @@ test('efa-no_device', executable('efa-no_device', 'no_device.c', dependencies: [
 test(
   'efa-two_hosts',
   find_program('two_hosts.sh'),
-  args: [weft_efasim, weft_command],
+  args: [weft_efasim, weft_command] + (cuda_found ? [standin_folder] : []),
+  depends: cuda_found ? standin : [],
   suite: ['efa', 'efa-own'],
   # Both sides poll without a pause. Beside other tests, each packet would wait for a time slice.
   is_parallel: false,
