@@ -106,7 +106,7 @@ static void cancel_gpu_copy(struct weft_link *link, struct weft_op *op, int stat
 static const struct weft_protocol by_gpu = {
 	.name = "shm-ipc", .tally = WEFT_TALLY(WEFT_SHM_IPC), .rx.cancel = cancel_gpu_copy};
 
-static size_t go_on_if_imported(struct weft_link *link, struct weft_op *op);
+static size_t go_on_if_imported(struct weft_link *base, struct weft_op *op);
 
 static void stop_waiting(struct weft_link *link, struct weft_op *op, int status)
 {

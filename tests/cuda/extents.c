@@ -149,6 +149,39 @@ TEST(a_region_across_extents_is_mapped_with_or_without_the_caches)
 		  (struct plan){.settings = "ipc_cache_entries=0", .before_open = use_gpu});
 }
 
+GPU_TEST(a_batch_waits_for_the_mapping_and_reaches_each_extent)
+{
+	struct buffer range = mapped_extents(4);
+	struct gpu_target target = open_region_in(me, range);
+	struct weft_segment segments[3];
+	struct op op = {0};
+
+	for (size_t i = 0; is_initiator(me) && i < COUNT(segments); i++) {
+		struct buffer part = part_of(range, (i + 1) * EXTENT - KIB, 64 * KIB);
+
+		fill_buffer(part, i);
+		segments[i] = (struct weft_segment){part.at, (3 - i) * EXTENT - KIB, part.size};
+	}
+	struct weft_rma rma = {.peer = target.base.peer,
+			       .key = target.base.key,
+			       .address = target.base.start,
+			       .flags = WEFT_DEVICE | WEFT_DELIVERED,
+			       .context = &op};
+	long before = host_bytes();
+
+	if (is_initiator(me)) {
+		check_ok(weft_write_batch(me->endpoint, &rma,
+					  &(struct weft_batch_opts){COUNT(segments), segments}));
+		check_ok(await(me, &op));
+	}
+	barrier(me);
+	check(!on_shm() || host_bytes() == before);
+	for (size_t i = 0; is_target(me) && i < COUNT(segments); i++)
+		check(holds_pattern(part_of(range, (3 - i) * EXTENT - KIB, 64 * KIB), i));
+	close_target(me, &target.base);
+	free_extents(range, 4);
+}
+
 GPU_TEST(many_messages_wait_for_their_mappings_at_once_in_both_directions)
 {
 	struct buffer from = mapped_extents(MANY), to = blank_buffer(ON_GPU, MANY * EXTENT);
