@@ -17,6 +17,7 @@
 /* Far above INCOMING_MAX, since a part may arrive before its sender learns that it has. */
 #define OUTGOING_MAX (16 * INCOMING_MAX)
 
+// NOLINTNEXTLINE(misc-redundant-expression): the first is part of the wire format
 _Static_assert(PART_MAX <= WEFT_BLOCK_MAX, "a part is one block");
 
 static struct weft_op *create_part(struct weft_op *parent, const struct weft_header *cts)

@@ -319,7 +319,7 @@ HMEM_TEST(an_inject_leaves_its_gpu_buffer_free_at_once, .counted = true, .select
 		collect(me);
 	meet(me);
 	check_whole(target.buffer, 1);
-	v = vector_of(it);
+	cut_up(it.buffer, v.iov);
 	check_equal(fi_tsendmsg(me->ep, &msg, FI_INJECT), -FI_EMSGSIZE);
 	discard(it);
 	discard(target);

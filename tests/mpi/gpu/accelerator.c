@@ -2,6 +2,9 @@
  * An accelerator component on the tests' GPU memory. The only Open MPI 5 at hand that has headers
  * for components was built without CUDA, and so has the framework but no component for it.
  */
+/* The linter reads this file with the headers of 4.1 too. */
+#if __has_include(<opal/mca/accelerator/accelerator.h>)
+
 #include <opal_config.h>
 
 #include <opal/constants.h>
@@ -45,3 +48,5 @@ opal_accelerator_base_component_t mca_accelerator_standin_component = {
 	.accelerator_init = init,
 	.accelerator_finalize = finalize,
 };
+
+#endif
