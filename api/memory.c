@@ -26,6 +26,9 @@ int weft_cache_flush(struct weft_endpoint *endpoint)
 	if (err)
 		return err;
 	weft_cache_empty(&endpoint->rkeys);
+	for (int id = 0; id < WEFT_TRANSPORT_COUNT; id++)
+		if (endpoint->transports[id] && endpoint->transports[id]->ops->flush_cache)
+			endpoint->transports[id]->ops->flush_cache(endpoint->transports[id]);
 	if (endpoint->ipc) {
 		weft_cache_empty(&endpoint->ipc->handles.entries);
 		err = weft_cache_empty(&endpoint->ipc->mappings);

@@ -55,6 +55,7 @@ struct weft_endpoint {
 		struct weft_keyq by_address;
 		uint64_t orders; /* A bit for each size of block that `by_address` has had. */
 		struct weft_list all;
+		struct weft_list lookups; /* Peers' lookups that wait for a registration. */
 		uint32_t serial;
 	} regions;
 	struct {

@@ -31,6 +31,7 @@ core_sources = files(
   'rma/gate.c',
   'rma/help.c',
   'rma/hooks.c',
+  'rma/lookup.c',
   'rma/mapped.c',
   'rma/notice.c',
   'rma/overlap.c',

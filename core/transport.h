@@ -47,8 +47,10 @@ struct weft_transport_ops {
 	/* Optional. Fills in the copy methods. */
 	void (*describe)(struct weft_link *link, struct weft_peer_info *info);
 
-	/* Optional. Registers a region with its NIC now. It logs a failure, and copies instead. */
+	/* Optional. Starts to register a region. It logs a failure, and copies instead. */
 	void (*pin)(struct weft_transport *transport, struct weft_region *region);
+	/* Optional. Drops the registrations that it keeps of allocations. */
+	void (*flush_cache)(struct weft_transport *transport);
 
 	const struct weft_protocol *direct; /* Optional; see core/rma/direct.h. */
 	const struct weft_rma_ops *rma;     /* Optional. */
@@ -100,6 +102,7 @@ struct weft_link {
 	uint64_t serial;
 	uint64_t peer_serial; /* From the peer's hello, where that has one; or 0. */
 	uint32_t features;    /* From the peer's hello. */
+	uint32_t extra_rails; /* How many it has beyond the first. */
 
 	uint32_t announced;       /* The peer's RTSs that we hold. */
 	uint32_t fetching;        /* Those of them that a receive has matched. */

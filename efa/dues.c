@@ -1,26 +1,26 @@
 /* Unnumbered packets: hellos, acknowledgements and probes. They are due until there is room. */
 #include "efa/send.h"
 
-void weft_efa_send_loose(struct weft_efa_link *link, enum weft_efa_kind kind,
-			 void (*done)(struct weft_efa_work *work, unsigned status))
+struct weft_efa_work *weft_efa_send_loose(struct weft_efa_link *link, enum weft_efa_kind kind,
+					  void (*done)(struct weft_efa_work *work, unsigned status))
 {
-	bool hello = kind <= WEFT_EFA_BYE;
-	size_t size = hello ? sizeof(struct weft_efa_hello) : sizeof(struct weft_efa_head);
-	struct weft_efa_head *head = &weft_efa_post(link, WEFT_EFA_SEND, size, done)->packet->head;
+	struct weft_efa_work *work =
+		weft_efa_post(link, WEFT_EFA_SEND, sizeof(struct weft_efa_head), done);
 
-	weft_efa_write_head(link, head, kind, 0);
-	if (hello)
-		weft_efa_write_hello(link, (struct weft_efa_hello *)head);
+	weft_efa_write_head(link, &work->packet->head, kind, 0);
+	if (kind <= WEFT_EFA_BYE)
+		work->size = (uint32_t)weft_efa_write_hello(link, (void *)work->packet);
+	return work;
 }
 
-/* After an RNR the packet is built again, not resent, since it reports the current state. */
+/* One that comes back is built again, not resent, since it reports the current state. */
 static void due_done(struct weft_efa_work *work, unsigned status)
 {
 	struct weft_efa_link *link = work->owner;
 
 	if (!link->base.peer || link->base.stage >= WEFT_LINK_DRAINING)
 		return;
-	if (status == WEFT_EFA_RNR) {
+	if (status == WEFT_EFA_RNR || (status && weft_efa_pair_failed(link, work->pair, status))) {
 		weft_efa_link_owe(link, work->packet->head.kind);
 	} else if (status) {
 		weft_efa_link_faulted(link, status);

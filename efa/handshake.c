@@ -14,14 +14,27 @@
 _Static_assert(sizeof(((struct weft_efa_hello *)0)->secret) == WEFT_SECRET_SIZE, "a secret fits");
 _Static_assert(WEFT_FEATURES <= UINT16_MAX, "the features fit");
 
-void weft_efa_write_hello(const struct weft_efa_link *link, struct weft_efa_hello *hello)
+static void name_rails(const struct weft_efa *efa, struct weft_efa_rail_name *names)
 {
-	const struct weft_efa_device *device = &link->efa->device;
+	for (uint32_t i = 0; i < efa->memory.rails; i++) {
+		const struct weft_efa_device *device = &efa->rails[i].device;
+		const struct ibv_mr *words = efa->memory.word_mrs[i];
+
+		names[i] = (struct weft_efa_rail_name){.qpn = device->qp->qp_num,
+						       .validity_key = words ? words->rkey : 0,
+						       .rate = device->rate};
+		memcpy(names[i].gid, device->gid.raw, sizeof(names[i].gid));
+	}
+}
+
+size_t weft_efa_write_hello(const struct weft_efa_link *link, struct weft_efa_hello *hello)
+{
+	const struct weft_efa_device *device = &link->efa->rails[0].device;
 
 	*hello = (struct weft_efa_hello){
 		.head = hello->head,
 		.magic = WEFT_EFA_MAGIC,
-		.version = WEFT_EFA_VERSION,
+		.version = link->speaks_version_1 ? 1 : WEFT_EFA_VERSION,
 		.qpn = (uint16_t)device->qp->qp_num,
 		.identity = link->efa->transport.endpoint->contact.identity,
 		.link = link->name,
@@ -32,11 +45,14 @@ void weft_efa_write_hello(const struct weft_efa_link *link, struct weft_efa_hell
 		.part = device->part,
 		.rdma_max = device->rdma_max,
 		.validity = link->validity,
+		.rail_count = link->speaks_version_1 ? 0 : link->efa->memory.rails,
 	};
+	name_rails(link->efa, hello->rails);
 	memcpy(hello->gid, device->gid.raw, sizeof(hello->gid));
 	/* Only the intended peer gets the secret, since the qkey is derived from its identity. */
 	if (hello->head.kind == WEFT_EFA_JOIN)
 		memcpy(hello->secret, link->base.peer->contact.secret, sizeof(hello->secret));
+	return weft_efa_hello_size(hello->rail_count);
 }
 
 static int make_link(struct weft_efa *efa, struct weft_peer *peer, const uint8_t gid[16],
@@ -78,6 +94,7 @@ static void turn_down(struct weft_efa *efa, const struct weft_efa_hello *hello, 
 		return;
 	link->name = hello->head.link;
 	link->peer_name = hello->link;
+	link->speaks_version_1 = hello->version == 1;
 	link->goodbye = code;
 	link->base.status = -code;
 	link->base.stage = WEFT_LINK_DOWN;
@@ -86,7 +103,7 @@ static void turn_down(struct weft_efa *efa, const struct weft_efa_hello *hello, 
 
 static void learn(struct weft_efa_link *link, const struct weft_efa_hello *hello)
 {
-	const struct weft_efa_device *device = &link->efa->device;
+	const struct weft_efa_device *device = &link->efa->rails[0].device;
 
 	link->peer_name = hello->link;
 	link->base.peer_serial = hello->serial;
@@ -105,6 +122,7 @@ static void learn(struct weft_efa_link *link, const struct weft_efa_hello *hello
 		weft_peer_note(link->base.peer, "efa: its device has no RDMA %s",
 			       link->abilities & WEFT_EFA_READS ? "write" : "at all");
 	}
+	weft_efa_pairs_learn(link, hello);
 	link->liveness.heard = true;
 }
 
@@ -159,7 +177,8 @@ static int admit(struct weft_efa *efa, const struct weft_efa_hello *hello)
 		return 0;
 	}
 	link = link_of(peer);
-	if (link->base.status || hello->serial < link->base.peer_serial || link->qpn != hello->qpn)
+	if (link->base.status || hello->serial < link->base.peer_serial ||
+	    link->pairs[0].qpn != hello->qpn)
 		return 0;
 	if (!link->confirmed)
 		learn(link, hello);
@@ -250,7 +269,7 @@ static struct weft_efa_link *link_for(struct weft_efa *efa, const struct weft_ef
 	for (uint32_t slot = 0; !hello->head.link && !link && slot < efa->table_size; slot++)
 		if (efa->table[slot] && efa->table[slot]->peer_name == hello->link)
 			link = efa->table[slot];
-	return link && link->qpn == hello->qpn &&
+	return link && link->pairs[0].qpn == hello->qpn &&
 			       link->base.peer->contact.identity == hello->identity
 		       ? link
 		       : NULL;
@@ -264,15 +283,28 @@ static void take_other_version(struct weft_efa *efa, const struct weft_efa_hello
 	weft_error_record("it speaks version %u of the EFA protocol, and we speak version %u",
 			  hello->version, WEFT_EFA_VERSION);
 	if (link) {
-		weft_efa_link_broken(link, -EPROTONOSUPPORT);
+		weft_efa_link_broken(link, link->confirmed ? -EPROTO : -EHOSTUNREACH);
 		link->goodbye = 0;
 	} else if (hello->head.kind == WEFT_EFA_JOIN) {
 		weft_log(&weft_efa_scheduler(efa)->log,
 			 efa->version_warned ? WEFT_LOG_INFO : WEFT_LOG_WARN,
 			 "turned an EFA caller down: %s", weft_error_text());
 		efa->version_warned = true;
-		turn_down(efa, hello, EPROTONOSUPPORT);
+		/* Release 0.1.0 goes on to TCP after this answer, and not after the plainer one. */
+		turn_down(efa, hello, hello->version == 1 ? EISCONN : EPROTONOSUPPORT);
 	}
+}
+
+static bool is_sound(const struct weft_efa_hello *hello, size_t size, uint32_t qpn)
+{
+	if (size < weft_efa_hello_size(1) || hello->rail_count > WEFT_EFA_RAILS_MAX ||
+	    size != weft_efa_hello_size(hello->rail_count) ||
+	    (!hello->link && hello->head.kind != WEFT_EFA_BYE) || hello->rails[0].qpn != hello->qpn)
+		return false;
+	for (uint32_t i = 0; i < hello->rail_count; i++)
+		if (hello->rails[i].qpn == qpn)
+			return true;
+	return false;
 }
 
 void weft_efa_take_hello(struct weft_efa *efa, const struct weft_efa_hello *hello, size_t size,
@@ -280,11 +312,11 @@ void weft_efa_take_hello(struct weft_efa *efa, const struct weft_efa_hello *hell
 {
 	struct weft_efa_link *link;
 
-	if (size < LASTING_SIZE || hello->magic != WEFT_EFA_MAGIC || hello->qpn != qpn)
+	if (size < LASTING_SIZE || hello->magic != WEFT_EFA_MAGIC)
 		return;
 	if (hello->version != WEFT_EFA_VERSION)
 		take_other_version(efa, hello);
-	else if (size != sizeof(*hello) || (!hello->link && hello->head.kind != WEFT_EFA_BYE))
+	else if (!is_sound(hello, size, qpn))
 		return;
 	else if (hello->head.kind == WEFT_EFA_JOIN)
 		take_join(efa, hello);

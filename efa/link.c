@@ -9,21 +9,23 @@ int weft_efa_link_create(struct weft_efa *efa, const uint8_t gid[16], uint16_t q
 			 uint64_t identity, struct weft_efa_link **out)
 {
 	struct weft_efa_link *link = calloc(1, sizeof(*link));
-	int err = link ? weft_efa_ah_get(&efa->device, gid, &link->ah) : weft_fail_memory();
+
+	if (!link)
+		return weft_fail_memory();
+	link->efa = efa;
+	int err = weft_efa_pairs_open(link, gid, qpn, weft_efa_qkey(identity));
 
 	if (err) {
 		free(link);
 		return err;
 	}
-	struct weft_list *lists[] = {&link->returned, &link->in_scheduled, &link->in_waiting,
-				     &link->transfers, &link->started};
+	struct weft_list *lists[] = {&link->returned,       &link->in_scheduled, &link->in_waiting,
+				     &link->in_registering, &link->transfers,    &link->started,
+				     &link->unready};
 
 	for (size_t i = 0; i < WEFT_COUNT(lists); i++)
 		weft_list_init(lists[i]);
 	link->base = (struct weft_link){&weft_efa_ops, NULL, WEFT_EFA_EAGER_MAX, WEFT_EFA_CREDIT};
-	link->efa = efa;
-	link->qpn = qpn;
-	link->qkey = weft_efa_qkey(identity);
 	weft_efa_backoff_init(link);
 	weft_list_append(&efa->links, &link->in_all);
 	efa->link_count++;
@@ -65,6 +67,7 @@ int weft_efa_link_adopt(struct weft_efa_link *link, struct weft_peer *peer)
 	efa->table[slot] = link;
 	efa->lowest_free_slot = slot + 1;
 	efa->orphan_count--;
+	weft_efa_receives_grow(efa);
 	weft_efa_validity_take(&efa->memory, &link->validity);
 	weft_link_attach(&link->base, peer);
 	peer->endpoint->awaits = true;
@@ -93,13 +96,15 @@ static void unclaim_sender(struct weft_efa_link *link)
 
 void weft_efa_link_claim_sender(struct weft_efa_link *link)
 {
-	struct weft_efa_link *earlier = weft_efa_link_from(link->efa, link->ah->number, link->qpn);
+	const struct weft_efa_pair *first = link->pairs;
+	struct weft_efa_link *earlier =
+		weft_efa_link_from(link->efa, first->ah->number, first->qpn);
 
 	if (earlier) {
 		unclaim_sender(earlier);
 		weft_efa_link_faulted(earlier, WEFT_EFA_NO_QP);
 	}
-	link->as_sender.key = sender_key(link->efa, link->ah->number, link->qpn);
+	link->as_sender.key = sender_key(link->efa, first->ah->number, first->qpn);
 	weft_keyq_add(&link->efa->by_sender, &link->as_sender);
 }
 
@@ -111,7 +116,8 @@ void weft_efa_link_destroy(struct weft_efa_link *link)
 	weft_list_unlink(&link->in_all);
 	weft_list_unlink(&link->in_scheduled);
 	weft_list_unlink(&link->in_waiting);
-	weft_efa_ah_put(link->ah);
+	weft_list_unlink(&link->in_registering);
+	weft_efa_pairs_close(link);
 	efa->link_count--;
 	efa->orphan_count--;
 	free(link);
@@ -137,7 +143,14 @@ void weft_efa_link_fail(struct weft_efa_link *link, int status)
 	if (link->base.stage >= WEFT_LINK_DRAINING)
 		return;
 	link->goodbye = 0;
-	link->drained_at = efa->completions + efa->memory.sends + efa->memory.receives;
+	link->drained_at = efa->completions;
+	/* Rails that are not lively have not been looked at. */
+	weft_efa_rails_each (rail, efa) {
+		link->drained_at +=
+			(uint64_t)(efa->memory.sends + rail->receives) * efa->memory.rails;
+		efa->backlogged |= rail->bit & ~efa->lively;
+		efa->lively |= rail->bit;
+	}
 	weft_link_end(&link->base, WEFT_LINK_DRAINING,
 		      !link->confirmed && status == -ECONNRESET ? -EHOSTUNREACH : status);
 }
@@ -160,21 +173,12 @@ void weft_efa_link_faulted(struct weft_efa_link *link, unsigned status)
 		weft_efa_link_fail(link, -ECONNRESET);
 		return;
 	}
+	/* The last pair to fail may be one that was never used. */
+	if (status == WEFT_EFA_UNREACHABLE && link->confirmed && link->pair_count > 1)
+		status = WEFT_EFA_SILENT;
 	weft_efa_link_broken(link, weft_efa_fail_status(status));
 	if (status == WEFT_EFA_NO_QP || status == WEFT_EFA_SILENT || status == WEFT_EFA_UNREACHABLE)
 		link->goodbye = 0;
-}
-
-void weft_efa_out_of_order(struct weft_efa *efa, unsigned status)
-{
-	if (efa->fault)
-		return;
-	efa->fault = status;
-	weft_efa_fail_status(status);
-	weft_log(&weft_efa_scheduler(efa)->log, WEFT_LOG_ERROR, "%s is out of use: %s",
-		 weft_efa_device_name(&efa->device), weft_error_text());
-	weft_list_each_entry (struct weft_efa_link, link, &efa->links, in_all)
-		weft_efa_link_faulted(link, status);
 }
 
 static void fail_operations(struct weft_efa_link *link)
@@ -230,7 +234,7 @@ void weft_efa_link_conclude(struct weft_efa_link *link)
 static void part(struct weft_efa_link *link)
 {
 	fail_operations(link);
-	if (!link->busy && !link->dues && weft_list_empty(&link->returned))
+	if (!weft_efa_link_busy(link) && !link->dues && weft_list_empty(&link->returned))
 		link->dues = 1 << WEFT_EFA_BYE;
 	weft_efa_send_backlog(link);
 }
@@ -250,7 +254,7 @@ void weft_efa_link_serve(struct weft_efa_link *link)
 		weft_efa_deliver(link);
 	if (link->base.stage >= WEFT_LINK_DRAINING) {
 		/* What the peer sent before it went may still be in the completion queue. */
-		if (efa->drained || efa->completions >= link->drained_at)
+		if (!efa->backlogged || efa->completions >= link->drained_at)
 			weft_efa_link_conclude(link);
 		else
 			weft_efa_link_schedule(link);
@@ -261,6 +265,7 @@ void weft_efa_link_serve(struct weft_efa_link *link)
 		weft_efa_send_backlog(link);
 		weft_efa_send_probes(link);
 		weft_efa_transfers_advance(link);
+		weft_efa_sources_advance(link);
 		weft_tx_resume(link->base.peer);
 		weft_efa_push(link);
 	}

@@ -4,14 +4,11 @@
 
 #include "core/rendezvous.h"
 #include "core/rma/native.h"
-#include "efa/memory.h"
-#include "reactor/reactor.h"
+#include "efa/pins.h"
+#include "efa/rail.h"
 
-#define WEFT_EFA_POLL_BATCH 64
 /* A link's name is its place in the table, under random bits. */
 #define WEFT_EFA_SLOT_MASK UINT64_C(0xffffff)
-/* Set in the id of a receive's work request. */
-#define WEFT_EFA_RECEIVE_MARK 1
 
 enum weft_efa_verb {
 	WEFT_EFA_SEND,
@@ -23,6 +20,7 @@ enum weft_efa_verb {
 /* A place in the send queue, with its buffer. Or the copy of one that has to wait. */
 struct weft_efa_work {
 	struct weft_efa_link *owner;
+	struct weft_efa_pair *pair;
 	struct weft_efa_packet *packet; /* The buffer. */
 	/* Gets an enum weft_efa_status. NULL for a numbered packet. */
 	void (*done)(struct weft_efa_work *work, unsigned status);
@@ -30,6 +28,7 @@ struct weft_efa_work {
 	uint8_t verb;
 	bool direct; /* The bytes are at `local`, and not in the buffer. */
 	bool copy;
+	bool needs_flush;
 	struct weft_list link;
 
 	uint64_t local, remote;
@@ -39,34 +38,13 @@ struct weft_efa_work {
 	size_t offset;
 };
 
-/* A place in the receive queue, with its buffer. Or the copy of one that has to wait. */
-struct weft_efa_arrival {
-	struct weft_efa_packet *packet;
-	uint32_t size;
-	bool copy;
-	struct weft_list in_held;
-	struct weft_efa_arrival **place; /* In its link's window. */
-	struct ibv_recv_wr request;
-	struct ibv_sge buffer;
-};
-
-/* What is read of a completion. A send has only the first two, and so has a failure. */
-struct weft_efa_completion {
-	uint64_t id;
-	uint32_t status; /* An enum weft_efa_status. */
-	uint32_t size;
-	uint32_t qpn;
-	bool is_write; /* Only a write has the rest. */
-	uint16_t ah;
-	uint32_t imm;
-};
-
 struct weft_efa {
 	struct weft_transport transport;
 	struct weft_reactor *reactor;
 	struct weft_source source;
-	struct weft_efa_device device;
-	struct weft_efa_memory memory;
+	uint32_t lively;     /* A bit for each rail that a turn polls. The first is always set. */
+	uint32_t backlogged; /* A bit for each one whose completion queue may not be empty. */
+	uint32_t rotation;
 
 	struct weft_efa_link **table; /* Those that have a peer, by slot. */
 	uint32_t table_size, lowest_free_slot;
@@ -77,14 +55,13 @@ struct weft_efa {
 
 	struct weft_task task; /* Serves links, and rings the doorbell. */
 	struct weft_list scheduled;
-	struct weft_list waiting; /* Links that wait for a place in the send queue. */
-	bool batching;            /* The task is sure to run before the turn ends. */
-	bool room_freed;          /* A link has given places back without using them. */
-	bool armed;
-	bool drained; /* The last poll emptied the completion queue. */
+	struct weft_list waiting;     /* Links that wait for a place in the send queue. */
+	struct weft_list registering; /* Links that wait for a registration. */
+	bool batching;                /* The task is sure to run before the turn ends. */
+	bool room_freed;              /* A link has given places back without using them. */
 	bool stopped;
-	unsigned fault; /* The status that took the queue pair out of use, or 0. */
-	bool version_warned;
+	unsigned fault; /* The status that took the last rail out of use, or 0. */
+	bool version_warned, rail_warned;
 	uint64_t completions; /* How many there have been. */
 
 	uint32_t free_count, posted_count;
@@ -92,23 +69,21 @@ struct weft_efa {
 	struct weft_efa_work *posted[WEFT_EFA_SENDS_MAX]; /* Until the doorbell rings. */
 	struct weft_list rejected;                        /* By rdma-core. */
 
-	struct ibv_recv_wr *spent; /* Receives to post again. */
-	uint32_t spent_count, held_count;
-	struct weft_list held; /* Receive buffers that wait in windows, oldest first. */
-
-	struct weft_watch channel;
-	struct weft_alarm nap; /* Instead, on a device with no channel. */
+	struct weft_alarm nap; /* For devices with no channel. */
 	struct weft_alarm survey;
 	bool survey_soon;
 	uint32_t polls;
 	uint64_t surveyed_at;
 
-	int found_count; /* Completions that were found on the way to sleep. */
-	struct weft_efa_completion found[WEFT_EFA_POLL_BATCH];
+	struct weft_efa_memory memory;
 	struct weft_efa_work works[WEFT_EFA_SENDS_MAX];
-	struct weft_efa_arrival arrivals[WEFT_EFA_RECEIVES_MAX];
 	_Alignas(8) char whole[WEFT_EFA_EAGER_MAX]; /* Where segments are joined. */
+	struct weft_efa_rail rails[];
 };
+
+#define weft_efa_rails_each(rail, efa)                                                             \
+	for (struct weft_efa_rail *rail = (efa)->rails;                                            \
+	     (rail) < (efa)->rails + (efa)->memory.rails; (rail)++)
 
 struct weft_efa_liveness {
 	bool heard;    /* A packet has come since the last survey. */
@@ -125,8 +100,7 @@ struct weft_efa_liveness {
 struct weft_efa_link {
 	struct weft_link base;
 	struct weft_efa *efa;
-	struct weft_efa_ah *ah;
-	uint32_t qpn, qkey;
+	struct weft_efa_pair *lead; /* The pair that packets take. It changes only when it fails. */
 	uint64_t name, peer_name;
 	bool confirmed; /* Each side has seen the other use its name. */
 	bool blocked;   /* Something waits for the window. */
@@ -139,20 +113,21 @@ struct weft_efa_link {
 	uint16_t acked_in;
 	uint32_t busy;             /* Requests that the device has. */
 	uint32_t allowance;        /* How many it may have: fewer after an RNR. */
-	struct weft_list returned; /* Requests that got an RNR, and wait to be sent again. */
+	struct weft_list returned; /* Requests to repeat, after an RNR or a failed pair. */
 	struct weft_efa_liveness liveness;
 
 	uint64_t backoff;
 	struct weft_alarm retry;
-	struct weft_list in_all, in_scheduled, in_waiting;
+	struct weft_list in_all, in_scheduled, in_waiting, in_registering;
 	struct weft_keyq_node as_sender; /* Its source is set while it is in the table. */
 
 	struct weft_list transfers; /* Those that have more to start. */
 	struct weft_list started;
+	struct weft_list unready; /* Sends whose buffers are being registered. */
 
 	uint32_t abilities; /* What works between the two devices. */
 	uint32_t rdma_max;
-	bool copying_noted;
+	uint8_t noted; /* The kinds of fallback whose reason the peer has. */
 	struct weft_efa_validity validity, peer_validity;
 
 	bool undelivered; /* The next packet waits for memory. */
@@ -161,6 +136,22 @@ struct weft_efa_link {
 	uint16_t peer_goodbye_at;
 	uint64_t drained_at; /* The count of completions by which all that it sent has been seen. */
 	uint64_t parted_at;
+	bool speaks_version_1; /* For a caller that is turned down. */
+
+	uint32_t pair_count;
+	uint32_t peer_rails; /* 0 until its hello has named them. */
+	/* Masks of pairs. One is always up. */
+	uint32_t up, to_test, testing;
+	uint32_t unreported;  /* Those that have failed since a test last succeeded. */
+	unsigned pair_status; /* What the last one failed with. */
+	uint64_t retest_at, retest_period;
+	struct weft_efa_ah
+		*calling_ah; /* The second pair's before that hello. A JOIN may have it. */
+	struct weft_efa_pair pairs[WEFT_EFA_RAILS_MAX];
+	uint64_t loads[WEFT_EFA_RAILS_MAX]; /* The link's RDMA in flight, in bytes, by our rail. */
+	uint64_t peer_loads[WEFT_EFA_RAILS_MAX]; /* These three are by the peer's. */
+	uint64_t peer_rates[WEFT_EFA_RAILS_MAX];
+	uint32_t validity_keys[WEFT_EFA_RAILS_MAX];
 
 	bool landed[WEFT_EFA_WINDOW];
 	struct weft_op *senders[WEFT_EFA_WINDOW]; /* The send that each packet is the last of. */
@@ -225,8 +216,6 @@ void weft_efa_link_broken(struct weft_efa_link *link, int status);
 void weft_efa_link_faulted(struct weft_efa_link *link, unsigned status);
 /* In progress only: takes a failed link from its peer now, unless something holds it up. */
 void weft_efa_link_conclude(struct weft_efa_link *link);
-/* Fails every link. */
-void weft_efa_out_of_order(struct weft_efa *efa, unsigned status);
 
 WEFT_INLINE struct weft_efa_link *weft_efa_link_named(const struct weft_efa *efa, uint64_t name)
 {
@@ -248,6 +237,64 @@ static inline void weft_efa_link_owe(struct weft_efa_link *link, enum weft_efa_k
 	weft_efa_link_schedule(link);
 }
 
+/* The requests in flight, but for tests of pairs, which nothing waits for. */
+static inline uint32_t weft_efa_link_busy(const struct weft_efa_link *link)
+{
+	return link->busy - (uint32_t)__builtin_popcount(link->testing);
+}
+
+/* Does a key table of @table_size bytes, from the peer, have every key that @span needs? */
+static inline bool weft_efa_has_keys(const struct weft_efa_link *link,
+				     const struct weft_efa_span *span, size_t table_size)
+{
+	size_t count = table_size / sizeof(uint32_t);
+	uint64_t last;
+
+	return span->order < 64 && span->first_key <= count &&
+	       !__builtin_add_overflow(span->lead, span->length - 1, &last) &&
+	       last >> span->order < (count - span->first_key) / link->peer_rails;
+}
+
+/* efa/pairs.c */
+
+/* With the one rail that the peer's address names. Needs the third even if it fails. */
+int weft_efa_pairs_open(struct weft_efa_link *link, const uint8_t gid[16], uint16_t qpn,
+			uint32_t qkey);
+void weft_efa_pairs_learn(struct weft_efa_link *link, const struct weft_efa_hello *hello);
+void weft_efa_pairs_close(struct weft_efa_link *link);
+/* Is this the number of one of the peer's queue pairs? */
+bool weft_efa_pairs_have(const struct weft_efa_link *link, uint32_t qpn);
+/*
+ * For an RDMA request: the pair with the least to do that is up, and has none of our rails @lacking
+ * or of the peer's @peer_lacking. NULL if there is none.
+ */
+struct weft_efa_pair *weft_efa_pair_for(struct weft_efa_link *link, size_t size, uint32_t lacking,
+					uint32_t peer_lacking);
+/* Takes a request's failure. Returns true if another pair is to repeat it. It may have arrived. */
+bool weft_efa_pair_failed(struct weft_efa_link *link, struct weft_efa_pair *pair, unsigned status);
+void weft_efa_link_lose_rail(struct weft_efa_link *link, const struct weft_efa_rail *rail,
+			     unsigned status);
+/* A test of the pair has succeeded. */
+void weft_efa_pair_answered(struct weft_efa_link *link, struct weft_efa_pair *pair);
+/* Has the pairs that are down tested, if that is due. */
+void weft_efa_pairs_retest(struct weft_efa_link *link, uint64_t now);
+void weft_efa_pairs_describe(const struct weft_efa_link *link, struct weft_peer_info *info);
+
+/* efa/pinning.c */
+
+/*
+ * weft_efa_pin() and weft_efa_link_want(). -EOPNOTSUPP: copying costs less. Only after 0 and
+ * -EINPROGRESS is anything pinned.
+ */
+int weft_efa_link_pin(struct weft_efa_link *link, struct weft_span buffers, size_t length,
+		      unsigned access, struct weft_efa_pins *pins);
+/* weft_efa_pins_want(). After -EINPROGRESS the link is served when that may have changed. */
+int weft_efa_link_want(struct weft_efa_link *link, const struct weft_efa_pins *pins);
+void weft_efa_note_peer_memory(struct weft_efa_link *link,
+			       const struct weft_efa_registration *registration);
+/* For memory->registered. */
+void weft_efa_take_registered(struct weft_efa_memory *memory);
+
 /* efa/handshake.c */
 
 int weft_efa_connect(struct weft_transport *transport, struct weft_peer *peer);
@@ -255,20 +302,10 @@ int weft_efa_connect(struct weft_transport *transport, struct weft_peer *peer);
 void weft_efa_take_hello(struct weft_efa *efa, const struct weft_efa_hello *hello, size_t size,
 			 uint32_t qpn);
 void weft_efa_link_confirm(struct weft_efa_link *link);
-/* Fills in all but the head. */
-void weft_efa_write_hello(const struct weft_efa_link *link, struct weft_efa_hello *hello);
+/* Fills in all but the head, and returns its size. */
+size_t weft_efa_write_hello(const struct weft_efa_link *link, struct weft_efa_hello *hello);
 
 /* efa/receive.c */
-
-int weft_efa_receives_start(struct weft_efa *efa);
-/* Posts spent buffers again, and frees those that windows have held too many of. */
-void weft_efa_replenish(struct weft_efa *efa);
-
-/* A sixteenth of the buffers go back to the device with one doorbell. */
-WEFT_INLINE bool weft_efa_needs_replenishing(const struct weft_efa *efa)
-{
-	return efa->spent_count + efa->held_count > efa->memory.receives / 16;
-}
 
 void weft_efa_take_arrival(struct weft_efa *efa, const struct weft_efa_completion *completion);
 /* Hands up what is next in the window. */
@@ -279,6 +316,7 @@ void weft_efa_drop_window(struct weft_efa_link *link);
 
 int weft_efa_pack_rkey(struct weft_link *base, struct weft_region *region,
 		       struct weft_native_rkey *native);
+struct iovec weft_efa_key_table(struct weft_link *base, struct weft_region *region);
 void weft_efa_pin_region(struct weft_transport *transport, struct weft_region *region);
 
 /* efa/rma.c */

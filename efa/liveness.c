@@ -19,18 +19,17 @@
  * taken and none answered, they are going to another owner of the queue pair's number.
  */
 #define UNANSWERED_MAX (2 * WEFT_EFA_RECEIVES_MAX)
-#define PROBES_IN_A_HURRY 16
+#define PROBES_IN_A_HURRY (UNANSWERED_MAX / 64)
 
 static bool has_validity(const struct weft_efa_link *link)
 {
-	return link->confirmed && (link->abilities & WEFT_EFA_READS) &&
-	       link->peer_validity.span.length == sizeof(link->peer_validity.value);
+	return link->confirmed && (link->abilities & WEFT_EFA_READS) && link->peer_validity.address;
 }
 
 /* A read of the validity word was refused: the peer may have dropped the link. Probe by packet. */
 static void doubt(struct weft_efa_link *link)
 {
-	link->peer_validity.span.length = 0;
+	link->peer_validity.address = 0;
 	link->liveness.doubted = true;
 }
 
@@ -40,7 +39,8 @@ static void validity_read(struct weft_efa_work *work, unsigned status)
 	uint64_t value;
 
 	memcpy(&value, work->packet, sizeof(value));
-	if (link->base.stage >= WEFT_LINK_DRAINING)
+	if (link->base.stage >= WEFT_LINK_DRAINING ||
+	    (status && weft_efa_pair_failed(link, work->pair, status)))
 		return;
 	if (!status && value != link->peer_validity.value)
 		weft_efa_link_broken(link, weft_fail_plain(-ECONNRESET, "it has dropped the link"));
@@ -54,6 +54,8 @@ static void probe_sent(struct weft_efa_work *work, unsigned status)
 
 	if (link->base.stage >= WEFT_LINK_DRAINING || status == WEFT_EFA_RNR)
 		return;
+	if (status && weft_efa_pair_failed(link, work->pair, status))
+		return;
 	if (status)
 		weft_efa_link_faulted(link, status);
 	else if (++link->liveness.unanswered > UNANSWERED_MAX && !link->liveness.heard)
@@ -63,15 +65,21 @@ static void probe_sent(struct weft_efa_work *work, unsigned status)
 }
 
 /* A read takes none of the peer's receives, and does not wake it. */
+static void read_validity(struct weft_efa_link *link, struct weft_efa_pair *pair,
+			  void (*done)(struct weft_efa_work *work, unsigned status))
+{
+	struct weft_efa_work *work = weft_efa_post(link, WEFT_EFA_READ, sizeof(uint64_t), done);
+
+	memset(work->packet, 0, sizeof(uint64_t));
+	work->pair = pair;
+	work->remote = link->peer_validity.address;
+	work->remote_key = link->validity_keys[pair->peer_rail];
+}
+
 static void probe(struct weft_efa_link *link)
 {
 	if (has_validity(link)) {
-		struct weft_efa_work *work =
-			weft_efa_post(link, WEFT_EFA_READ, sizeof(uint64_t), validity_read);
-
-		memset(work->packet, 0, sizeof(uint64_t));
-		work->remote = link->peer_validity.span.address;
-		work->remote_key = link->peer_validity.span.key;
+		read_validity(link, link->lead, validity_read);
 	} else if (link->confirmed) {
 		weft_efa_send_loose(link, WEFT_EFA_PROBE, probe_sent);
 	} else if (!link->base.status) {
@@ -80,8 +88,39 @@ static void probe(struct weft_efa_link *link)
 	}
 }
 
+static void pair_tested(struct weft_efa_work *work, unsigned status)
+{
+	struct weft_efa_link *link = work->owner;
+
+	link->testing &= ~work->pair->bit;
+	if (link->base.stage >= WEFT_LINK_DRAINING)
+		return;
+	/* Even a refusal is an answer. */
+	if (!status || status == WEFT_EFA_RNR || status == WEFT_EFA_BAD_REMOTE_KEY)
+		weft_efa_pair_answered(link, work->pair);
+	else if (!weft_efa_pair_failed(link, work->pair, status) && (link->up & work->pair->bit))
+		weft_efa_rdma_refused(link, status);
+}
+
+static void test_pairs(struct weft_efa_link *link)
+{
+	for (link->to_test &= ~link->testing; link->to_test && weft_efa_has_room(link, 1);
+	     link->to_test &= link->to_test - 1) {
+		struct weft_efa_pair *pair = &link->pairs[__builtin_ctz(link->to_test)];
+
+		if (pair->rail->fault)
+			continue;
+		link->testing |= pair->bit;
+		if (has_validity(link))
+			read_validity(link, pair, pair_tested);
+		else
+			weft_efa_send_loose(link, WEFT_EFA_ACK, pair_tested)->pair = pair;
+	}
+}
+
 void weft_efa_send_probes(struct weft_efa_link *link)
 {
+	test_pairs(link);
 	for (; link->liveness.probes_due && weft_efa_has_room(link, 1); link->liveness.probes_due--)
 		probe(link);
 }
@@ -121,11 +160,11 @@ static void check_device(struct weft_efa_link *link, uint64_t now)
 	const struct weft_settings *settings = &link->efa->transport.endpoint->settings;
 	struct weft_efa_liveness *liveness = &link->liveness;
 
-	if (liveness->answered || !link->busy || !liveness->stuck_since)
-		liveness->stuck_since = link->busy ? now : 0;
+	if (liveness->answered || !weft_efa_link_busy(link) || !liveness->stuck_since)
+		liveness->stuck_since = weft_efa_link_busy(link) ? now : 0;
 	liveness->answered = false;
 	/* With endless RNR retries, a peer that is out of receives looks just as silent. */
-	if (!liveness->stuck_since || !link->efa->device.gives_up || !link->efa->drained)
+	if (!liveness->stuck_since || !link->efa->rails[0].device.gives_up || link->efa->backlogged)
 		return;
 	/* By the last survey's time: the queue has been polled since, even if we were held up. */
 	if (link->efa->surveyed_at <
@@ -170,6 +209,7 @@ static uint64_t survey_link(struct weft_efa_link *link, uint64_t now)
 						       .probed_at = now,
 						       .stuck_since = liveness->stuck_since};
 	check_device(link, now);
+	weft_efa_pairs_retest(link, now);
 	if (link->base.status)
 		check_parting(link, now);
 
@@ -183,7 +223,7 @@ static uint64_t survey_link(struct weft_efa_link *link, uint64_t now)
 
 	if (hurry || link->base.status)
 		period = TICK;
-	if (!link->busy && now - liveness->probed_at >= period) {
+	if (!weft_efa_link_busy(link) && now - liveness->probed_at >= period) {
 		if (!liveness->unanswered)
 			liveness->first_probe_at = now;
 		liveness->probed_at = now;
@@ -206,6 +246,7 @@ static void survey(struct weft_alarm *alarm)
 
 	efa->transport.endpoint->awaits = false;
 	efa->survey_soon = false;
+	weft_efa_rails_restart(efa, now);
 	mark_awaited(efa->transport.endpoint);
 	weft_list_each_entry (struct weft_efa_link, link, &efa->links, in_all)
 		if (link->base.stage < WEFT_LINK_DRAINING)

@@ -1,87 +1,170 @@
 /*
- * Registering users' buffers. weft cannot see free(), so an ordinary buffer is registered for one
- * transfer only. Regions, and memory from weft_mem_alloc(), stay registered until they end.
+ * weft cannot see free(), so an ordinary buffer is registered for one transfer only. Regions,
+ * memory from weft_mem_alloc() and allocations on a GPU stay registered until they end.
  */
+#include "efa/pins.h"
+
 #include <linux/futex.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "efa/memory.h"
-
 /* Below this, copying is taken to cost less than registering. */
 #define REGISTER_MIN WEFT_MIB
 #define KEPT_MAX 4096
+/* A dmabuf keeps freed GPU memory in use, and nothing tells of the free. */
+#define SWEEP_PERIOD (250 * WEFT_MS)
 
 struct kept {
 	struct weft_cached_binding cached;
-	struct ibv_mr *mr; /* NULL if it was refused, so that it is not tried each time. */
+	struct weft_efa_registration *registration; /* Even if refused, so as not to try again. */
 };
 
-static void deregister(struct weft_cached_binding *cached)
+static void drop_kept(struct weft_cached_binding *cached)
 {
-	struct kept *kept = weft_container_of(cached, struct kept, cached);
-
-	if (kept->mr)
-		ibv_dereg_mr(kept->mr);
+	weft_efa_registration_put(weft_container_of(cached, struct kept, cached)->registration);
 }
 
-void weft_efa_pins_init(struct weft_efa_memory *memory)
+static void schedule_sweep(struct weft_efa_memory *memory)
 {
-	weft_binding_cache_init(&memory->kept, memory->scheduler, KEPT_MAX, UINT64_MAX, deregister);
+	if (!weft_list_empty(&memory->kept.unwatched) && !memory->sweep.place)
+		weft_alarm_start(memory->endpoint->scheduler, &memory->sweep, SWEEP_PERIOD);
 }
 
-int weft_efa_register_evicting(struct weft_efa_memory *memory, struct iovec bytes, uint64_t as,
-			       unsigned access, struct ibv_mr **out)
+static void sweep(struct weft_alarm *alarm)
 {
-	int err = weft_efa_register(memory, bytes, as, access, out);
+	struct weft_efa_memory *memory = weft_container_of(alarm, struct weft_efa_memory, sweep);
 
-	if (err != -ENOMEM || weft_list_empty(&memory->kept.entries.idle))
-		return err;
-	weft_cache_empty(&memory->kept.entries);
-	return weft_efa_register(memory, bytes, as, access, out);
+	weft_binding_cache_sweep(&memory->kept);
+	schedule_sweep(memory);
+}
+
+void weft_efa_pins_start(struct weft_efa_memory *memory)
+{
+	weft_efa_registrar_start(memory);
+	weft_binding_cache_init(&memory->kept, memory->endpoint->scheduler, KEPT_MAX, UINT64_MAX,
+				drop_kept);
+	weft_alarm_init(&memory->sweep, sweep);
+}
+
+void weft_efa_pins_stop(struct weft_efa_memory *memory)
+{
+	weft_alarm_stop(memory->endpoint->scheduler, &memory->sweep);
+	weft_binding_cache_fini(&memory->kept);
+	weft_efa_registrar_stop(memory);
 }
 
 static struct kept *keep(struct weft_efa_memory *memory, const struct weft_allocation *allocation)
 {
 	struct kept *kept = calloc(1, sizeof(*kept));
 
-	if (!kept)
+	if (kept)
+		kept->registration = weft_efa_registration_create((struct weft_efa_registration){
+			.memory = memory,
+			.bytes = {allocation->base, allocation->size},
+			.iova = (uintptr_t)allocation->base,
+			.access = weft_efa_any_access(memory),
+			.gpu = allocation->kind->cpu_access ? -1 : (int)allocation->place});
+	if (!kept || !kept->registration) {
+		free(kept);
 		return NULL;
-	if (weft_efa_register(memory, (struct iovec){allocation->base, allocation->size},
-			      (uintptr_t)allocation->base, weft_efa_any_access(memory), &kept->mr))
-		weft_efa_warn_unregistered(memory, "that allocation is treated as ordinary memory");
+	}
 	weft_binding_cache_add(&memory->kept, allocation, &kept->cached);
+	schedule_sweep(memory);
 	return kept;
 }
 
-/* Starts a use of the registration that is kept for @piece, if there can be one. */
-static struct kept *use_kept(struct weft_efa_memory *memory, struct iovec piece)
+/* Starts a use of the allocation's registration. NULL: no memory. */
+static struct weft_efa_registration *use_kept(struct weft_efa_memory *memory,
+					      const struct weft_allocation *allocation)
+{
+	struct kept *kept = weft_binding_cache_use(&memory->kept, allocation);
+
+	if (!kept && !(kept = keep(memory, allocation)))
+		return NULL;
+	struct weft_efa_registration *registration = kept->registration;
+
+	registration->users++;
+	weft_cache_put(&kept->cached.entry);
+	return registration;
+}
+
+static int find_on_gpu(struct weft_efa_memory *memory, struct iovec piece,
+		       const struct weft_memory_kind *kind, struct weft_efa_registration **found)
+{
+	struct weft_allocation allocation;
+
+	if (kind->locate(piece.iov_base, piece.iov_len, &allocation))
+		return -EIO;
+	*found = use_kept(memory, &allocation);
+	return *found ? 0 : weft_fail_memory();
+}
+
+static struct weft_efa_registration *find_in_heap(struct weft_efa_memory *memory,
+						  struct iovec piece)
 {
 	const struct weft_allocation *allocation =
 		weft_allocation_find(piece.iov_base, piece.iov_len);
+	struct weft_efa_registration *found =
+		allocation && !allocation->is_private ? use_kept(memory, allocation) : NULL;
 
-	if (!allocation || allocation->is_private)
-		return NULL;
-	struct kept *kept = weft_binding_cache_use(&memory->kept, allocation);
-
-	if (!kept)
-		kept = keep(memory, allocation);
-	if (!kept || kept->mr)
-		return kept;
-	weft_cache_put(&kept->cached.entry);
+	if (!found || !found->error)
+		return found;
+	weft_efa_registration_put(found);
 	return NULL;
+}
+
+/* Starts a use of *@found, which stays NULL for ordinary memory. */
+static int find(struct weft_efa_memory *memory, struct iovec piece,
+		const struct weft_memory_kind *kind, unsigned access,
+		struct weft_efa_registration **found)
+{
+	if ((*found = weft_efa_region_around(memory, piece, kind, access))) {
+		(*found)->users++;
+		return 0;
+	}
+	if (!kind->cpu_access)
+		return find_on_gpu(memory, piece, kind, found);
+	*found = find_in_heap(memory, piece);
+	return 0;
+}
+
+int weft_efa_pin(struct weft_efa_memory *memory, struct weft_span buffers, size_t length,
+		 unsigned access, uint32_t rail, struct weft_efa_pins *pins)
+{
+	struct iovec pieces[WEFT_IOV_MAX];
+	size_t count = weft_iov_slice(buffers.iov, buffers.offset, length, pieces);
+
+	pins->written = access & IBV_ACCESS_LOCAL_WRITE;
+	for (pins->count = 0; pins->count < count; pins->count++) {
+		struct iovec piece = pieces[pins->count];
+		struct weft_efa_registration *found;
+		int err = find(memory, piece, buffers.kind, access, &found);
+
+		if (!err && !found && length >= REGISTER_MIN)
+			found = weft_efa_registration_create(
+				(struct weft_efa_registration){.memory = memory,
+							       .bytes = piece,
+							       .iova = (uintptr_t)piece.iov_base,
+							       .access = access,
+							       .lacking = ~(1U << rail),
+							       .gpu = -1,
+							       .evicts = true});
+		if (!found) {
+			weft_efa_unpin(pins);
+			return err;
+		}
+		pins->at[pins->count] = (struct weft_efa_pin){
+			found, (uintptr_t)piece.iov_base - (uintptr_t)found->bytes.iov_base,
+			piece.iov_len};
+	}
+	return 0;
 }
 
 void weft_efa_unpin(struct weft_efa_pins *pins)
 {
-	for (; pins->count; pins->count--) {
-		if (pins->holds[pins->count - 1].own)
-			ibv_dereg_mr(pins->holds[pins->count - 1].own);
-		weft_cache_put(pins->holds[pins->count - 1].kept);
-		if (pins->holds[pins->count - 1].region)
-			weft_efa_region_put(pins->holds[pins->count - 1].region);
-	}
+	while (pins->count)
+		weft_efa_registration_put(pins->at[--pins->count].registration);
 }
 
 /*
@@ -103,41 +186,30 @@ static bool cpu_can_touch(struct iovec bytes, bool writing)
 	return true;
 }
 
-int weft_efa_pin(struct weft_efa_memory *memory, struct weft_iov iov, size_t length,
-		 unsigned access, struct weft_efa_pins *pins)
+static int explain(const struct weft_efa_pin *pin, int err, bool writing)
 {
-	struct iovec pieces[WEFT_IOV_MAX];
-	size_t count = weft_iov_slice(iov, 0, length, pieces);
+	const struct weft_efa_registration *registration = pin->registration;
+	struct iovec piece = {(char *)registration->bytes.iov_base + pin->offset, pin->length};
 
-	for (pins->count = 0; pins->count < count; pins->count++) {
-		struct iovec piece = pieces[pins->count];
+	if (err == -EFAULT && !cpu_can_touch(piece, writing))
+		return err;
+	weft_efa_warn_unregistered(registration->memory, registration->gpu < 0
+								 ? "large transfers are copied"
+								 : "GPU memory is staged");
+	return err == -EFAULT ? -EIO : err;
+}
 
-		memset(&pins->holds[pins->count], 0, sizeof(*pins->holds));
-		if (weft_efa_region_use(memory, piece, access, &pins->spans[pins->count],
-					&pins->holds[pins->count].region))
-			continue;
-		struct kept *kept = use_kept(memory, piece);
-		struct ibv_mr *own = NULL;
-		int err = kept || length < REGISTER_MIN
-				  ? 0
-				  : weft_efa_register_evicting(
-					    memory, piece, (uintptr_t)piece.iov_base, access, &own);
+int weft_efa_pins_want(const struct weft_efa_pins *pins)
+{
+	int status = 0;
 
-		if (err == -EFAULT && cpu_can_touch(piece, access & IBV_ACCESS_LOCAL_WRITE))
-			err = -EIO;
-		if (err && err != -EFAULT)
-			weft_efa_warn_unregistered(memory, "large transfers are copied");
-		if (!kept && !own) {
-			weft_efa_unpin(pins);
-			return err;
-		}
-		const struct ibv_mr *mr = kept ? kept->mr : own;
+	for (const struct weft_efa_pin *pin = pins->at; pin < pins->at + pins->count; pin++) {
+		int err = weft_efa_registration_want(pin->registration, pin->offset, pin->length);
 
-		pins->holds[pins->count].own = own;
-		pins->holds[pins->count].kept = kept ? &kept->cached.entry : NULL;
-		pins->spans[pins->count] = (struct weft_efa_span){
-			(uintptr_t)piece.iov_base, piece.iov_len,
-			access & IBV_ACCESS_REMOTE_READ ? mr->rkey : mr->lkey};
+		if (err && err != -EINPROGRESS)
+			return explain(pin, err, pins->written);
+		if (err)
+			status = err;
 	}
-	return 0;
+	return status;
 }

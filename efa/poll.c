@@ -1,4 +1,7 @@
-/* The transport's part in a turn, and in sleep. */
+/*
+ * The transport's part in a turn, and in sleep. A turn polls the lively rails. The others are
+ * armed, and their channels tell when they have something.
+ */
 #include <poll.h>
 
 #include "efa/send.h"
@@ -6,6 +9,7 @@
 /* How long a sleep lasts on a device that cannot wake the reactor. */
 #define NAP WEFT_MS
 #define POLLS_PER_CLOCK_READ 4096
+#define IDLE_POLLS_MAX 4096
 
 static struct weft_efa *efa_of(struct weft_source *source)
 {
@@ -28,79 +32,121 @@ WEFT_INLINE void read_completion(struct ibv_cq_ex *cq, struct weft_efa_completio
 }
 
 /* They are acted on afterwards, because nothing may be posted while the queue is being read. */
-static WEFT_NOINLINE int read_completions(struct weft_efa *efa)
+static WEFT_NOINLINE int read_completions(struct weft_efa_rail *rail)
 {
-	struct ibv_cq_ex *cq = efa->device.cq;
+	struct ibv_cq_ex *cq = rail->device.cq;
 	int count = 0;
 
 	do
-		read_completion(cq, &efa->found[count]);
+		read_completion(cq, &rail->found[count]);
 	while (++count < WEFT_EFA_POLL_BATCH && !ibv_next_poll(cq));
 	ibv_end_poll(cq);
 	/* Taking any may disarm the queue. */
-	efa->armed = false;
+	rail->armed = false;
+	if (count == WEFT_EFA_POLL_BATCH)
+		rail->efa->backlogged |= rail->bit;
 	return count;
 }
 
-WEFT_INLINE int find_completions(struct weft_efa *efa)
+WEFT_INLINE int find_completions(struct weft_efa *efa, struct weft_efa_rail *rail)
 {
-	int count = ibv_start_poll(efa->device.cq, &(struct ibv_poll_cq_attr){0})
-			    ? 0
-			    : read_completions(efa);
-
-	efa->drained = count < WEFT_EFA_POLL_BATCH;
-	return count;
+	efa->backlogged &= ~rail->bit;
+	return ibv_start_poll(rail->device.cq, &(struct ibv_poll_cq_attr){0})
+		       ? 0
+		       : read_completions(rail);
 }
 
-static WEFT_NOINLINE void take_completions(struct weft_efa *efa, int count)
+static WEFT_NOINLINE void take_completions(struct weft_efa_rail *rail, int count)
 {
+	struct weft_efa *efa = rail->efa;
+
+	rail->found_count = 0;
 	efa->batching = true;
 	efa->completions += (uint64_t)count;
-	for (const struct weft_efa_completion *at = efa->found; at < efa->found + count; at++) {
-		if (at->id & WEFT_EFA_RECEIVE_MARK)
+	for (const struct weft_efa_completion *at = rail->found; at < rail->found + count; at++) {
+		if (at->id & WEFT_EFA_RECEIVE_MARK) {
 			weft_efa_take_arrival(efa, at);
-		else // NOLINTNEXTLINE(performance-no-int-to-ptr): the device hands our pointer back
+		} else if (unlikely(!at->id)) {
+			rail->device.fillers--; /* Of a restart that gave up waiting. */
+		} else {
+			rail->busy--;
+			// NOLINTNEXTLINE(performance-no-int-to-ptr): the device hands our pointer
+			// back
 			weft_efa_take_result((void *)at->id, at->status);
+		}
 	}
 	efa->batching = false;
-	if (weft_efa_needs_replenishing(efa))
-		weft_efa_replenish(efa);
+	if (weft_efa_needs_replenishing(rail))
+		weft_efa_replenish(rail);
 	if (unlikely(!weft_list_empty(&efa->waiting)))
 		weft_efa_schedule(efa);
 }
 
 /* Returns false if something came before the queue was armed. */
-static bool arm_queue(struct weft_efa *efa)
+static bool arm_rail(struct weft_efa *efa, struct weft_efa_rail *rail)
 {
-	if (efa->armed || efa->found_count)
-		return !efa->found_count;
-	efa->armed = efa->device.channel && !ibv_req_notify_cq(ibv_cq_ex_to_cq(efa->device.cq), 0);
-	efa->found_count = find_completions(efa);
-	return !efa->found_count;
+	if (!rail->armed && !rail->found_count) {
+		rail->armed = rail->device.channel &&
+			      !ibv_req_notify_cq(ibv_cq_ex_to_cq(rail->device.cq), 0);
+		rail->found_count = find_completions(efa, rail);
+	} else if (!rail->found_count && (efa->backlogged & rail->bit)) {
+		rail->found_count = find_completions(efa, rail);
+	}
+	if (rail->armed && rail->index)
+		efa->lively &= ~rail->bit;
+	rail->idle_polls = 0;
+	return !rail->found_count;
 }
 
-static int poll_device(struct weft_source *source)
+static bool arm_rails(struct weft_efa *efa)
+{
+	bool quiet = true;
+
+	for (uint32_t left = efa->lively; left; left &= left - 1)
+		quiet &= arm_rail(efa, &efa->rails[__builtin_ctz(left)]);
+	return quiet;
+}
+
+WEFT_INLINE int poll_rail(struct weft_efa *efa, struct weft_efa_rail *rail)
+{
+	int count = unlikely(rail->found_count) ? rail->found_count : find_completions(efa, rail);
+
+	if (count)
+		take_completions(rail, count);
+	return count;
+}
+
+static WEFT_NOINLINE int poll_later_rails(struct weft_efa *efa)
+{
+	int total = 0;
+
+	for (uint32_t left = efa->lively & ~1U; left; left &= left - 1) {
+		struct weft_efa_rail *rail = &efa->rails[__builtin_ctz(left)];
+		int count = poll_rail(efa, rail);
+
+		total += count;
+		if (count || rail->busy)
+			rail->idle_polls = 0;
+		else if (++rail->idle_polls >= IDLE_POLLS_MAX)
+			arm_rail(efa, rail);
+	}
+	return total;
+}
+
+static int poll_rails(struct weft_source *source)
 {
 	struct weft_efa *efa = efa_of(source);
-	int count = efa->found_count;
 
-	/* With no links, the channel tells of the first caller, so a turn need not poll. */
-	if (!efa->link_count) {
-		if (arm_queue(efa))
-			return 0;
-		count = efa->found_count;
-	}
+	/* With no links, a channel tells of the first caller, so a turn need not poll. */
+	if (!efa->link_count && arm_rails(efa))
+		return 0;
 	if (unlikely(efa->transport.endpoint->awaits) && !efa->survey_soon)
 		weft_efa_survey_soon(efa);
 	if (unlikely(++efa->polls % POLLS_PER_CLOCK_READ == 0))
 		weft_efa_survey_in_passing(efa);
-	if (likely(!count))
-		count = find_completions(efa);
-	if (count) {
-		efa->found_count = 0;
-		take_completions(efa, count);
-	}
-	return count;
+	int count = poll_rail(efa, efa->rails);
+
+	return unlikely(efa->lively > 1) ? count + poll_later_rails(efa) : count;
 }
 
 static bool arm(struct weft_source *source)
@@ -112,23 +158,24 @@ static bool arm(struct weft_source *source)
 			weft_efa_survey_soon(efa);
 		weft_efa_survey_in_passing(efa);
 	}
-	if (!arm_queue(efa))
+	if (!arm_rails(efa))
 		return false;
-	if (!efa->armed && !efa->nap.place)
+	if ((!efa->rails[0].armed || efa->lively > 1) && !efa->nap.place)
 		weft_alarm_start(weft_efa_scheduler(efa), &efa->nap, NAP);
 	return true;
 }
 
 static void channel_ready(struct weft_watch *watch, uint32_t events)
 {
-	struct weft_efa *efa = weft_container_of(watch, struct weft_efa, channel);
+	struct weft_efa_rail *rail = weft_container_of(watch, struct weft_efa_rail, channel);
 	struct ibv_cq *cq;
 	void *context;
 
 	(void)events;
-	if (!ibv_get_cq_event(efa->device.channel, &cq, &context))
+	if (!ibv_get_cq_event(rail->device.channel, &cq, &context))
 		ibv_ack_cq_events(cq, 1);
-	efa->armed = false;
+	rail->armed = false;
+	rail->efa->lively |= rail->bit;
 }
 
 static void end_nap(struct weft_alarm *alarm)
@@ -178,30 +225,43 @@ static void run(struct weft_task *task)
 		weft_task_cancel(task);
 	efa->room_freed = false;
 	weft_efa_ring(efa, false);
-	weft_efa_replenish(efa);
+	weft_efa_rails_each (rail, efa)
+		if (weft_efa_needs_replenishing(rail))
+			weft_efa_replenish(rail);
+}
+
+static void stop_watching(struct weft_efa *efa, uint32_t count)
+{
+	for (uint32_t i = 0; i < count; i++)
+		weft_watch_stop(efa->reactor, &efa->rails[i].channel);
 }
 
 int weft_efa_poll_start(struct weft_efa *efa)
 {
-	weft_list_init(&efa->scheduled);
-	weft_list_init(&efa->waiting);
 	weft_task_init(&efa->task, run);
 	weft_alarm_init(&efa->nap, end_nap);
-	efa->source = (struct weft_source){.poll = poll_device, .arm = arm};
-	efa->channel = (struct weft_watch){.fd = efa->device.channel ? efa->device.channel->fd : -1,
-					   .events = POLLIN,
-					   .ready = channel_ready};
-	int err = efa->device.channel ? weft_watch_start(efa->reactor, &efa->channel) : 0;
+	efa->source = (struct weft_source){.poll = poll_rails, .arm = arm};
+	weft_efa_rails_each (rail, efa) {
+		struct ibv_comp_channel *channel = rail->device.channel;
 
-	if (!err)
-		weft_source_add(efa->reactor, &efa->source);
-	return err;
+		rail->channel = (struct weft_watch){
+			.fd = channel ? channel->fd : -1, .events = POLLIN, .ready = channel_ready};
+		int err = channel ? weft_watch_start(efa->reactor, &rail->channel) : 0;
+
+		if (err) {
+			stop_watching(efa, rail->index);
+			return err;
+		}
+		efa->lively |= rail->bit;
+	}
+	weft_source_add(efa->reactor, &efa->source);
+	return 0;
 }
 
 void weft_efa_poll_stop(struct weft_efa *efa)
 {
 	weft_source_remove(efa->reactor, &efa->source);
-	weft_watch_stop(efa->reactor, &efa->channel);
+	stop_watching(efa, efa->memory.rails);
 	weft_task_cancel(&efa->task);
 	weft_alarm_stop(weft_efa_scheduler(efa), &efa->nap);
 }

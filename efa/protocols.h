@@ -52,8 +52,12 @@ WEFT_INLINE bool weft_efa_launch(struct weft_efa_link *link, struct weft_op *op)
 void weft_efa_announce(struct weft_efa_link *link, struct weft_op *op, struct iovec source);
 void weft_efa_push(struct weft_efa_link *link);
 
-/* efa/read.c */
+/* efa/source.c */
 
+/* The read protocol's tx.start. */
+bool weft_efa_source_start(struct weft_link *base, struct weft_op *op);
+/* Goes on with the sends whose buffers were being registered. */
+void weft_efa_sources_advance(struct weft_efa_link *link);
 /* A tx.release. Harmless on a send that has pinned nothing. */
 void weft_efa_unpin_source(struct weft_link *link, struct weft_op *op);
 

@@ -1,4 +1,4 @@
-/* The receive queue, and putting each link's packets back in order. */
+/* Taking what arrives, and putting each link's packets back in order. */
 #include <stdlib.h>
 
 #include "efa/protocols.h"
@@ -15,97 +15,25 @@ static const struct weft_protocol *const protocols[WEFT_EFA_KINDS] = {
 	[WEFT_EFA_DATA] = &weft_efa_long,
 	[WEFT_EFA_STOP] = &weft_efa_control,
 	[WEFT_EFA_WITHDRAW] = &weft_efa_control,
+	[WEFT_EFA_SOURCE] = &weft_efa_read,
 };
 
-WEFT_INLINE void spend(struct weft_efa *efa, struct weft_efa_arrival *arrival)
+WEFT_INLINE void release(struct weft_efa_arrival *arrival)
 {
-	arrival->request.next = efa->spent;
-	efa->spent = &arrival->request;
-	efa->spent_count++;
-}
-
-static int post_spent(struct weft_efa *efa)
-{
-	struct ibv_recv_wr *first = efa->spent, *refused;
-
-	efa->spent = NULL;
-	efa->spent_count = 0;
-	return ibv_post_recv(efa->device.qp, first, &refused);
-}
-
-int weft_efa_receives_start(struct weft_efa *efa)
-{
-	weft_list_init(&efa->held);
-	for (uint32_t i = 0; i < efa->memory.receives; i++) {
-		struct weft_efa_arrival *arrival = &efa->arrivals[i];
-		char *buffer = efa->memory.buffers + (efa->memory.sends + i) * WEFT_EFA_BUFFER_SIZE;
-
-		*arrival = (struct weft_efa_arrival){
-			.packet = (void *)buffer,
-			.request = {(uintptr_t)arrival | WEFT_EFA_RECEIVE_MARK,
-				    .sg_list = &arrival->buffer, .num_sge = 1},
-			.buffer = {(uintptr_t)buffer, WEFT_EFA_PACKET_MAX, efa->memory.key},
-		};
-		spend(efa, arrival);
-	}
-	int code = post_spent(efa);
-
-	return code ? weft_fail(-EIO, "ibv_post_recv: %s", strerror(code)) : 0;
-}
-
-static void stop_holding(struct weft_efa *efa, struct weft_efa_arrival *arrival)
-{
-	arrival->place = NULL;
-	weft_list_unlink(&arrival->in_held);
-	efa->held_count--;
-}
-
-WEFT_INLINE void release(struct weft_efa *efa, struct weft_efa_arrival *arrival)
-{
-	if (unlikely(arrival->copy)) {
+	if (unlikely(!arrival->rail)) {
 		free(arrival);
 		return;
 	}
 	if (unlikely(arrival->place))
-		stop_holding(efa, arrival);
-	spend(efa, arrival);
-}
-
-static bool copy_out_oldest(struct weft_efa *efa)
-{
-	struct weft_efa_arrival *held =
-		weft_list_first(&efa->held, struct weft_efa_arrival, in_held);
-	struct weft_efa_arrival *copy = malloc(sizeof(*copy) + held->size);
-
-	if (!copy)
-		return false;
-	*copy = (struct weft_efa_arrival){memcpy(copy + 1, held->packet, held->size), held->size,
-					  .copy = true};
-	// NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it misses the unlinking
-	*held->place = copy;
-	stop_holding(efa, held);
-	spend(efa, held);
-	return true;
-}
-
-void weft_efa_replenish(struct weft_efa *efa)
-{
-	/* If windows held them all, the packets that they wait for could never come. */
-	while (unlikely(efa->held_count > efa->memory.receives / 2)) {
-		if (!copy_out_oldest(efa)) {
-			weft_efa_schedule(efa);
-			break;
-		}
-	}
-	if (efa->spent_count && weft_efa_needs_replenishing(efa) && !efa->fault && post_spent(efa))
-		weft_efa_out_of_order(efa, WEFT_EFA_QP_FAULT);
+		weft_efa_arrival_unhold(arrival);
+	weft_efa_arrival_spend(arrival);
 }
 
 void weft_efa_drop_window(struct weft_efa_link *link)
 {
 	for (size_t i = 0; i < WEFT_EFA_WINDOW; i++) {
 		if (link->window[i])
-			release(link->efa, link->window[i]);
+			release(link->window[i]);
 		link->window[i] = NULL;
 	}
 }
@@ -146,7 +74,7 @@ WEFT_INLINE void deliver(struct weft_efa_link *link)
 					 : 1;
 
 		do {
-			release(link->efa, link->window[link->next_in % WEFT_EFA_WINDOW]);
+			release(link->window[link->next_in % WEFT_EFA_WINDOW]);
 			link->window[link->next_in++ % WEFT_EFA_WINDOW] = NULL;
 		} while (--count);
 	}
@@ -171,6 +99,14 @@ WEFT_INLINE void take_ack(struct weft_efa_link *link, uint16_t ack)
 		weft_efa_link_schedule(link);
 }
 
+/* A packet whose pair failed is sent again on another, though it may have arrived. */
+static WEFT_NOINLINE void take_unwanted(struct weft_efa_link *link, uint16_t sequence)
+{
+	if (link->pair_count == 1 || (int16_t)(sequence - link->next_in) >= (int)WEFT_EFA_WINDOW)
+		stop_delivering(
+			link, weft_fail(-EPROTO, "it sent a packet twice, or outside its window"));
+}
+
 /* Returns whether the link's window has taken the buffer. */
 WEFT_INLINE bool take_packet(struct weft_efa_link *link, struct weft_efa_arrival *arrival)
 {
@@ -192,18 +128,32 @@ WEFT_INLINE bool take_packet(struct weft_efa_link *link, struct weft_efa_arrival
 		return false;
 	}
 	if (unlikely((uint16_t)(head->sequence - link->next_in) >= WEFT_EFA_WINDOW || *place)) {
-		stop_delivering(link, weft_fail(-EPROTO, "it sent a packet twice, or outside its "
-							 "window"));
+		take_unwanted(link, head->sequence);
 		return false;
 	}
 	*place = arrival;
 	deliver(link);
-	if (unlikely(*place)) {
-		arrival->place = place;
-		weft_list_append(&link->efa->held, &arrival->in_held);
-		link->efa->held_count++;
+	if (unlikely(*place))
+		weft_efa_arrival_hold(arrival, place);
+	return true;
+}
+
+static WEFT_NOINLINE bool is_from_later_pair(const struct weft_efa_link *link,
+					     struct weft_efa_rail *rail, uint32_t qpn)
+{
+	if (!weft_efa_pairs_have(link, qpn))
+		return false;
+	if (!rail->takes_packets) {
+		rail->takes_packets = true;
+		weft_efa_receives_grow(link->efa);
 	}
 	return true;
+}
+
+WEFT_INLINE bool is_from(const struct weft_efa_link *link, struct weft_efa_rail *rail, uint32_t qpn)
+{
+	return likely(qpn == link->pairs[0].qpn && rail->takes_packets) ||
+	       is_from_later_pair(link, rail, qpn);
 }
 
 void weft_efa_take_arrival(struct weft_efa *efa, const struct weft_efa_completion *completion)
@@ -218,9 +168,10 @@ void weft_efa_take_arrival(struct weft_efa *efa, const struct weft_efa_completio
 		if (completion->status == WEFT_EFA_FLUSHED ||
 		    completion->status == WEFT_EFA_QP_FAULT ||
 		    completion->status == WEFT_EFA_BAD_LOCAL_KEY)
-			weft_efa_out_of_order(efa, completion->status);
+			weft_efa_rail_fail(arrival->rail, completion->status);
 	} else if (unlikely(completion->is_write)) {
-		weft_efa_take_notice(efa, completion);
+		if (!arrival->rail->index)
+			weft_efa_take_notice(efa, completion);
 	} else if (unlikely(arrival->size < sizeof(*head))) {
 		/* No packet of weft's. */
 	} else if (unlikely(head->kind <= WEFT_EFA_BYE)) {
@@ -229,13 +180,13 @@ void weft_efa_take_arrival(struct weft_efa *efa, const struct weft_efa_completio
 		/* A packet for an earlier link or owner of our QP number finds none. */
 		struct weft_efa_link *link = weft_efa_link_named(efa, head->link);
 
-		if (likely(link && link->qpn == completion->qpn &&
-			   link->base.stage < WEFT_LINK_CLOSED)) {
+		if (likely(link && link->base.stage < WEFT_LINK_CLOSED &&
+			   is_from(link, arrival->rail, completion->qpn))) {
 			if (unlikely(!link->confirmed))
 				weft_efa_link_confirm(link);
 			if (likely(link->confirmed) && take_packet(link, arrival))
 				return;
 		}
 	}
-	spend(efa, arrival);
+	weft_efa_arrival_spend(arrival);
 }

@@ -1,5 +1,7 @@
 /* Registering regions: for the peer's device to reach them, and for our own transfers. */
 #include <stdlib.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
 
 #include "core/rma/region.h"
 #include "efa/link.h"
@@ -12,49 +14,27 @@ _Static_assert(sizeof(struct weft_efa_rkey) <= sizeof(struct weft_native_rkey), 
 /* An address that agrees with the real one below this lets the device use huge pages. */
 #define HUGE_PAGE (2 * WEFT_MIB)
 
-struct exposure {
-	struct ibv_mr *mr;
-	uint64_t address;
-	bool refused; /* Our own transfers do not try again. */
-};
-
-/* A region, as one device has registered it. */
+/* A region, as the endpoint's rails have registered it. */
 struct weft_efa_region {
 	struct weft_binding binding;
-	struct weft_region *region;
-	struct exposure for_peers; /* With the region's rights. It serves us too, where they do. */
-	struct exposure for_us;
-	uint32_t users; /* Transfers that our device is making. Each holds the region. */
-	bool revoked;
+	/* With the region's rights. It serves us too, where they do. */
+	struct weft_efa_registration *for_peers;
+	struct weft_efa_registration *for_us;
 };
 
-static void destroy_if_unused(struct weft_efa_region *bound)
-{
-	if (!bound->revoked || bound->users)
-		return;
-	if (bound->for_peers.mr)
-		ibv_dereg_mr(bound->for_peers.mr);
-	if (bound->for_us.mr)
-		ibv_dereg_mr(bound->for_us.mr);
-	free(bound);
-}
-
-static void revoke(struct weft_binding *binding)
+static void unbind(struct weft_binding *binding)
 {
 	struct weft_efa_region *bound = weft_container_of(binding, struct weft_efa_region, binding);
 
-	bound->revoked = true;
-	destroy_if_unused(bound);
+	weft_efa_registration_put(bound->for_peers);
+	weft_efa_registration_put(bound->for_us);
+	free(bound);
 }
 
 static struct weft_efa_region *bind(struct weft_efa_memory *memory, struct weft_region *region)
 {
-	struct weft_efa_region *bound =
-		weft_registration_bind(&region->memory, memory->device, sizeof(*bound), revoke);
-
-	if (bound)
-		bound->region = region;
-	return bound;
+	return weft_registration_bind(&region->memory, memory, sizeof(struct weft_efa_region),
+				      unbind);
 }
 
 static uint32_t abilities_for(uint32_t region_flags)
@@ -66,7 +46,7 @@ static uint32_t abilities_for(uint32_t region_flags)
 static unsigned access_for_peers(const struct weft_efa_memory *memory,
 				 const struct weft_region *region)
 {
-	uint32_t abilities = abilities_for(region->attr.flags) & memory->device->abilities;
+	uint32_t abilities = abilities_for(region->attr.flags) & memory->devices[0]->abilities;
 
 	return (abilities & WEFT_EFA_READS ? IBV_ACCESS_REMOTE_READ : 0) |
 	       (abilities & WEFT_EFA_WRITES ? IBV_ACCESS_REMOTE_WRITE : 0) |
@@ -74,23 +54,51 @@ static unsigned access_for_peers(const struct weft_efa_memory *memory,
 }
 
 /* Keys and virtual addresses get reused, so each region has a new IOVA that no stale rkey hits. */
-static int expose(struct weft_efa_memory *memory, const struct weft_region *region, unsigned access,
-		  struct exposure *exposure)
+static int expose(struct weft_efa_memory *memory, struct weft_region *region, unsigned access,
+		  struct weft_efa_registration **registration)
 {
-	struct iovec whole = {region->memory.start, region->memory.length};
+	const struct weft_registration *whole = &region->memory;
+	uint64_t offset = (uintptr_t)whole->start % HUGE_PAGE;
+	struct weft_allocation allocation = {.place = (uint64_t)-1};
 
-	if (exposure->mr)
+	if (*registration)
 		return 0;
+	if (!whole->start || !whole->length)
+		return weft_fail_plain(-EIO, "it is empty, or starts at NULL");
+	/* A sparse mapping would be filled in, slice by slice, until something ran out. */
+	if (whole->kind->cpu_access &&
+	    whole->length / (size_t)getpagesize() > (size_t)get_phys_pages())
+		return weft_fail_plain(-EIO, "it is larger than this host's memory");
+	if (!whole->kind->cpu_access && whole->kind->locate(whole->start, 1, &allocation))
+		return -EIO;
 	if (memory->exposed >= EXPOSED_ROOM)
 		memory->exposed = 0;
-	uint64_t offset = (uintptr_t)whole.iov_base % HUGE_PAGE;
+	*registration = weft_efa_registration_create(
+		(struct weft_efa_registration){.memory = memory,
+					       .bytes = {whole->start, whole->length},
+					       .iova = EXPOSED_FIRST + memory->exposed + offset,
+					       .access = access,
+					       .gpu = (int)allocation.place,
+					       .evicts = true,
+					       .region = region});
+	memory->exposed += weft_round_up(offset + whole->length, HUGE_PAGE);
+	return *registration ? 0 : weft_fail_memory();
+}
 
-	exposure->address = EXPOSED_FIRST + memory->exposed + offset;
-	int err =
-		weft_efa_register_evicting(memory, whole, exposure->address, access, &exposure->mr);
+static int register_for_peers(struct weft_efa_memory *memory, struct weft_region *region,
+			      struct weft_efa_region *bound)
+{
+	int err = expose(memory, region, access_for_peers(memory, region), &bound->for_peers);
 
 	if (!err)
-		memory->exposed += weft_round_up(offset + whole.iov_len, HUGE_PAGE);
+		err = weft_efa_registration_want(bound->for_peers, 0, region->memory.length);
+	if (!err || err == -EINPROGRESS)
+		return err;
+	if (err == -ENOMEM || !region->memory.kind->cpu_access)
+		weft_efa_warn_unregistered(memory, "RMA to it goes by messages");
+	/* Its first slices are of no use alone. The next lookup tries again. */
+	weft_efa_registration_put(bound->for_peers);
+	bound->for_peers = NULL;
 	return err;
 }
 
@@ -98,83 +106,72 @@ int weft_efa_pack_rkey(struct weft_link *base, struct weft_region *region,
 		       struct weft_native_rkey *native)
 {
 	struct weft_efa_link *link = weft_efa_link_of(base);
-	struct weft_efa_memory *memory = &link->efa->memory;
 	struct weft_efa_rkey rkey = {.abilities =
 					     abilities_for(region->attr.flags) & link->abilities};
 
 	if (!rkey.abilities)
 		return weft_fail_plain(-EOPNOTSUPP, "the two EFA devices have no RDMA for it");
-	if (!region->memory.length || !region->memory.kind->nic_access)
-		return weft_fail_plain(-EOPNOTSUPP, "it is empty, or in GPU memory");
-	struct weft_efa_region *bound = bind(memory, region);
+	struct weft_efa_region *bound = bind(&link->efa->memory, region);
+	int err =
+		bound ? register_for_peers(&link->efa->memory, region, bound) : weft_fail_memory();
 
-	if (!bound)
-		return weft_fail_memory();
-	int err = expose(memory, region, access_for_peers(memory, region), &bound->for_peers);
-
-	if (err == -ENOMEM)
-		weft_efa_warn_unregistered(memory, "RMA to it goes by messages");
 	if (err)
 		return err;
-	rkey.span = (struct weft_efa_span){bound->for_peers.address, region->memory.length,
-					   bound->for_peers.mr->rkey};
-	memcpy(native, &rkey, offsetof(struct weft_efa_rkey, abilities) + sizeof(rkey.abilities));
+	rkey.needs_flush = bound->for_peers->needs_flush;
+	if (rkey.needs_flush && !(rkey.abilities & WEFT_EFA_READS))
+		return weft_fail_plain(-EOPNOTSUPP, "writes to this GPU are flushed by a read, and "
+						    "the region lacks WEFT_REGION_READ");
+	weft_efa_note_peer_memory(link, bound->for_peers);
+	weft_efa_registration_describe(bound->for_peers, 0, region->memory.length, &rkey.span);
+	memcpy(native, &rkey, sizeof(rkey));
 	return 0;
 }
 
-/* Returns NULL if the device refuses the region. */
-static const struct exposure *expose_for_us(struct weft_efa_memory *memory,
-					    struct weft_efa_region *bound, unsigned needed)
+struct iovec weft_efa_key_table(struct weft_link *base, struct weft_region *region)
 {
-	unsigned rights = access_for_peers(memory, bound->region);
-	bool shares = rights && !(needed & ~rights);
-	struct exposure *exposure = shares ? &bound->for_peers : &bound->for_us;
+	struct weft_efa_region *bound = bind(&weft_efa_link_of(base)->efa->memory, region);
 
-	if (!exposure->refused && expose(memory, bound->region,
-					 shares ? rights : weft_efa_any_access(memory), exposure)) {
-		exposure->refused = true;
-		weft_efa_warn_unregistered(memory, "that region is treated as ordinary memory");
-	}
-	return exposure->mr ? exposure : NULL;
+	return weft_efa_registration_describe(bound->for_peers, 0, region->memory.length,
+					      &(struct weft_efa_span){0});
+}
+
+static struct weft_efa_registration *for_us(struct weft_efa_memory *memory,
+					    struct weft_region *region, unsigned needed)
+{
+	struct weft_efa_region *bound = bind(memory, region);
+	unsigned rights = access_for_peers(memory, region);
+
+	if (!bound)
+		return NULL;
+	/* A flush is a read by our own device. */
+	if (!region->memory.kind->cpu_access)
+		needed |= IBV_ACCESS_REMOTE_READ;
+	bool shares = rights && !(needed & ~rights);
+	struct weft_efa_registration **registration = shares ? &bound->for_peers : &bound->for_us;
+
+	if (expose(memory, region, shares ? rights : weft_efa_any_access(memory), registration))
+		return NULL;
+	return (*registration)->error ? NULL : *registration;
 }
 
 void weft_efa_pin_region(struct weft_transport *transport, struct weft_region *region)
 {
 	struct weft_efa_memory *memory = &weft_efa_of(transport)->memory;
-	struct weft_efa_region *bound = memory->device->abilities ? bind(memory, region) : NULL;
+	struct weft_efa_registration *registration =
+		memory->devices[0]->abilities ? for_us(memory, region, 0) : NULL;
+	int err = registration ? weft_efa_registration_want(registration, 0, region->memory.length)
+			       : 0;
 
-	if (bound)
-		expose_for_us(memory, bound, 0);
+	if (err && err != -EINPROGRESS)
+		weft_efa_warn_unregistered(memory, "that region is treated as ordinary memory");
 }
 
-bool weft_efa_region_use(struct weft_efa_memory *memory, struct iovec bytes, unsigned access,
-			 struct weft_efa_span *span, struct weft_efa_region **held)
+struct weft_efa_registration *weft_efa_region_around(struct weft_efa_memory *memory,
+						     struct iovec bytes,
+						     const struct weft_memory_kind *kind,
+						     unsigned access)
 {
-	struct weft_region *region = weft_region_around(
-		weft_container_of(memory, struct weft_efa, memory)->transport.endpoint, bytes);
-	struct weft_efa_region *bound = region ? bind(memory, region) : NULL;
-	const struct exposure *exposure = bound ? expose_for_us(memory, bound, access) : NULL;
-	bool by_peer = access & IBV_ACCESS_REMOTE_READ;
+	struct weft_region *region = weft_region_around(memory->endpoint, bytes, kind);
 
-	if (!exposure)
-		return false;
-	*span = (struct weft_efa_span){
-		exposure->address + ((uintptr_t)bytes.iov_base - region->attr.start), bytes.iov_len,
-		by_peer ? exposure->mr->rkey : exposure->mr->lkey};
-	/* A send may wait for ever. If its region goes, the receiver asks for packets instead. */
-	if (by_peer)
-		return true;
-	bound->users++;
-	region->holds++;
-	*held = bound;
-	return true;
-}
-
-void weft_efa_region_put(struct weft_efa_region *held)
-{
-	struct weft_region *region = held->region;
-
-	held->users--;
-	destroy_if_unused(held);
-	weft_region_release(region);
+	return region ? for_us(memory, region, access) : NULL;
 }

@@ -1,4 +1,4 @@
-/* RNR (receiver not ready): keeping the requests that got one, and sending them again later. */
+/* Keeping the requests that got an RNR (receiver not ready) or lost their pair, to repeat them. */
 #include "efa/send.h"
 
 #define BACKOFF_FIRST (50 * WEFT_US)
@@ -37,6 +37,10 @@ void weft_efa_resend(struct weft_efa_link *link)
 			continue;
 		weft_list_unlink(&work->link);
 		link->base.peer->counts.retries++;
+		work->pair = link->lead;
+		/* After a long wait, its old acknowledgement could pass for a new one. */
+		if (!work->done)
+			work->packet->head.ack = link->next_in;
 		if (work->copy) {
 			move_work(weft_efa_post(link, work->verb, work->size, work->done), work);
 			free(work);

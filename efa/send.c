@@ -4,10 +4,12 @@
 
 void weft_efa_sends_start(struct weft_efa *efa)
 {
-	weft_list_init(&efa->rejected);
+	weft_efa_rails_each (rail, efa)
+		rail->send_key = efa->memory.buffer_mrs[rail->index]->lkey;
 	for (uint32_t i = efa->memory.sends; i--;) {
 		efa->works[i] = (struct weft_efa_work){
-			.packet = (void *)(efa->memory.buffers + i * WEFT_EFA_BUFFER_SIZE)};
+			.packet = (void *)((char *)efa->memory.buffers.iov_base +
+					   i * WEFT_EFA_BUFFER_SIZE)};
 		efa->free[efa->free_count++] = &efa->works[i];
 	}
 }
@@ -19,16 +21,17 @@ void weft_efa_wait_for_room(struct weft_efa_link *link)
 		weft_list_append_once(&link->efa->waiting, &link->in_waiting);
 }
 
-WEFT_INLINE void describe(struct weft_efa *efa, struct weft_efa_work *work)
+WEFT_INLINE void describe(struct weft_efa_rail *rail, struct weft_efa_work *work)
 {
-	struct ibv_qp_ex *poster = efa->device.poster;
+	struct ibv_qp_ex *poster = rail->device.poster;
 	bool may_inline = true;
 
 	poster->wr_id = (uintptr_t)work;
 	if (likely(work->verb == WEFT_EFA_SEND)) {
 		ibv_wr_send(poster);
 	} else {
-		may_inline = work->verb != WEFT_EFA_READ && efa->device.inline_writes && work->size;
+		may_inline =
+			work->verb != WEFT_EFA_READ && rail->device.inline_writes && work->size;
 		if (work->verb == WEFT_EFA_READ)
 			ibv_wr_rdma_read(poster, work->remote_key, work->remote);
 		else if (work->verb == WEFT_EFA_WRITE)
@@ -39,29 +42,66 @@ WEFT_INLINE void describe(struct weft_efa *efa, struct weft_efa_work *work)
 	}
 	if (unlikely(work->direct))
 		ibv_wr_set_sge(poster, work->local_key, work->local, work->size);
-	else if (may_inline && work->size <= efa->device.inline_max)
+	else if (may_inline && work->size <= rail->device.inline_max)
 		ibv_wr_set_inline_data(poster, work->packet, work->size);
 	else
-		ibv_wr_set_sge(poster, efa->memory.key, (uintptr_t)work->packet, work->size);
-	ibv_wr_set_ud_addr(poster, work->owner->ah->handle, work->owner->qpn, work->owner->qkey);
+		ibv_wr_set_sge(poster, rail->send_key, (uintptr_t)work->packet, work->size);
+	ibv_wr_set_ud_addr(poster, work->pair->ah->handle, work->pair->qpn, work->pair->qkey);
+}
+
+/* The task fails them, as the device would have. */
+static WEFT_NOINLINE void reject(struct weft_efa *efa, uint32_t from, uint32_t to)
+{
+	for (uint32_t i = from; i < to; i++)
+		weft_list_append(&efa->rejected, &efa->posted[i]->link);
+	weft_efa_schedule(efa);
+}
+
+/* Moves the requests for the rail of the one at @first up to it. Returns where they end. */
+static WEFT_NOINLINE uint32_t gather(struct weft_efa *efa, uint32_t first, uint32_t count)
+{
+	struct weft_efa_work **posted = efa->posted;
+	uint32_t end = first + 1;
+
+	for (uint32_t i = end; i < count; i++) {
+		struct weft_efa_work *work = posted[i];
+
+		if (work->pair->rail == posted[first]->pair->rail) {
+			posted[i] = posted[end];
+			posted[end++] = work;
+		}
+	}
+	return end;
+}
+
+/* They are all for one rail. If rdma-core refuses any, all are void. */
+WEFT_INLINE void ring_rail(struct weft_efa *efa, uint32_t from, uint32_t to)
+{
+	struct weft_efa_rail *rail = efa->posted[from]->pair->rail;
+	struct ibv_qp_ex *poster = rail->device.poster;
+
+	ibv_wr_start(poster);
+	poster->wr_flags = IBV_SEND_SIGNALED;
+	for (uint32_t i = from; i < to; i++)
+		describe(rail, efa->posted[i]);
+	if (unlikely(ibv_wr_complete(poster))) {
+		reject(efa, from, to);
+		return;
+	}
+	rail->device.posted += to - from;
+	rail->busy += to - from;
+	efa->lively |= rail->bit;
 }
 
 void weft_efa_ring_now(struct weft_efa *efa)
 {
-	struct ibv_qp_ex *poster = efa->device.poster;
 	uint32_t count = efa->posted_count;
 
 	efa->posted_count = 0;
-	ibv_wr_start(poster);
-	poster->wr_flags = IBV_SEND_SIGNALED;
-	for (uint32_t i = 0; i < count; i++)
-		describe(efa, efa->posted[i]);
-	if (likely(!ibv_wr_complete(poster)))
-		return;
-	/* The whole batch is void. The task fails it, as the device would have. */
-	for (uint32_t i = 0; i < count; i++)
-		weft_list_append(&efa->rejected, &efa->posted[i]->link);
-	weft_efa_schedule(efa);
+	for (uint32_t from = 0, to; from < count; from = to) {
+		to = count == 1 || efa->memory.rails == 1 ? count : gather(efa, from, count);
+		ring_rail(efa, from, to);
+	}
 }
 
 void weft_efa_end_flights(struct weft_efa_link *link, uint16_t sequence, int status)
@@ -107,6 +147,10 @@ static WEFT_NOINLINE void take_other_result(struct weft_efa_work *work, unsigned
 			weft_efa_keep_returned(work);
 			return;
 		}
+	}
+	if (!work->done && weft_efa_pair_failed(link, work->pair, status)) {
+		weft_efa_keep_returned(work);
+		return;
 	}
 	if (work->done)
 		work->done(work, status);

@@ -45,6 +45,7 @@ weft_efa_post(struct weft_efa_link *link, enum weft_efa_verb verb, size_t size,
 	struct weft_efa_work *work = efa->free[--efa->free_count];
 
 	work->owner = link;
+	work->pair = link->lead;
 	work->done = done;
 	work->size = (uint32_t)size;
 	work->verb = (uint8_t)verb;
@@ -140,9 +141,10 @@ void weft_efa_cancel_flight(struct weft_link *base, struct weft_op *op, int stat
 /* efa/dues.c */
 
 /* An unnumbered packet, for which there is room. */
-void weft_efa_send_loose(struct weft_efa_link *link, enum weft_efa_kind kind,
-			 void (*done)(struct weft_efa_work *work, unsigned status));
-/* Sends the requests that got an RNR and the unnumbered packets, as far as there is room. */
+struct weft_efa_work *weft_efa_send_loose(struct weft_efa_link *link, enum weft_efa_kind kind,
+					  void (*done)(struct weft_efa_work *work,
+						       unsigned status));
+/* Sends the requests that came back and the unnumbered packets, as far as there is room. */
 void weft_efa_send_backlog(struct weft_efa_link *link);
 
 /* efa/retry.c */
@@ -150,7 +152,7 @@ void weft_efa_send_backlog(struct weft_efa_link *link);
 void weft_efa_backoff_init(struct weft_efa_link *link);
 /* Nothing goes to the peer for a while. Then one request does, and each success doubles that. */
 void weft_efa_back_off(struct weft_efa_link *link);
-/* Keeps a request that got an RNR; in a copy if possible, so that it frees its send buffer. */
+/* Keeps a request that is to be repeated; in a copy if possible, to free its send buffer. */
 void weft_efa_keep_returned(struct weft_efa_work *work);
 void weft_efa_resend(struct weft_efa_link *link);
 /* Gives up on the returned write of @transfer, which ends that. Returns false if there is none. */

@@ -9,6 +9,7 @@ static void open_rma(struct weft_endpoint *endpoint)
 	weft_keyq_init(&endpoint->regions.by_key);
 	weft_keyq_init(&endpoint->regions.by_address);
 	weft_list_init(&endpoint->regions.all);
+	weft_list_init(&endpoint->regions.lookups);
 	weft_list_init(&endpoint->flushes.pending);
 }
 
@@ -19,9 +20,15 @@ static void close_rma(struct weft_endpoint *endpoint)
 	weft_keyq_fini(&endpoint->regions.by_address);
 }
 
+static void tend(struct weft_endpoint *endpoint)
+{
+	weft_notices_relieve(endpoint);
+	weft_lookups_answer(endpoint);
+}
+
 const struct weft_rma_hooks weft_rma_hooks = {
 	.open = open_rma,
-	.tend = weft_notices_relieve,
+	.tend = tend,
 	.stop = weft_regions_remove_all,
 	.close = close_rma,
 	.resume = weft_rma_attend,

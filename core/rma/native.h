@@ -14,6 +14,9 @@ struct weft_native_rkey {
 	uint64_t words[12];
 };
 
+/* The most bytes that may follow an rkey. */
+#define WEFT_KEY_TABLE_MAX (32 * WEFT_KIB)
+
 /* What a link with single copy keeps for core/rma. */
 struct weft_help {
 	_Atomic uint64_t *our_gate, *their_gate; /* For our requests, and for the peer's. */
@@ -37,10 +40,13 @@ struct weft_help {
 struct weft_rma_ops {
 	/*
 	 * At the target: fills in the rkey, or records with weft_fail() why there is none. An
-	 * rkey must never reach a later region, not even one at the same address.
+	 * rkey must never reach a later region, not even one at the same address. Or it returns
+	 * -EINPROGRESS, and calls weft_lookups_review() later.
 	 */
 	int (*pack_rkey)(struct weft_link *link, struct weft_region *region,
 			 struct weft_native_rkey *native);
+	/* Optional, with start: what goes with the rkey that has just been packed. */
+	struct iovec (*key_table)(struct weft_link *link, struct weft_region *region);
 
 	const struct weft_protocol *mapped;
 	/* Reports a failure itself. @gpu_buffer is our side of the access, if on a GPU. */
@@ -61,7 +67,7 @@ struct weft_rma_ops {
 	uint64_t (*now)(void); /* Real time, which the reactor's clock need not be. */
 
 	/*
-	 * Takes a read or a write (op->rma.kind) of op->done.length bytes of host memory, at
+	 * Takes a read or a write (op->rma.kind) of op->done.length bytes, at
 	 * @offset in the region. It sets the protocol, whose tx.cancel cancels, and calls
 	 * weft_rma_done() now or later. Or it returns -EOPNOTSUPP; or -EAGAIN, and calls
 	 * weft_tx_resume() later. With WEFT_INJECT, all of it must leave now.
@@ -72,9 +78,13 @@ struct weft_rma_ops {
 	 * all.
 	 */
 	int (*start)(struct weft_link *link, struct weft_op *op,
-		     const struct weft_native_rkey *native, uint64_t offset);
+		     const struct weft_native_rkey *native, struct iovec key_table,
+		     uint64_t offset);
+	bool reaches_gpus; /* Unless this is set, start is given host memory only. */
 };
 
+/* Has the lookups that wait for a registration tried again. */
+void weft_lookups_review(struct weft_endpoint *endpoint);
 /* -ESTALE: the rkey was refused. The core asks for a new one, and starts @op again. */
 void weft_rma_done(struct weft_op *op, int status);
 /* In progress only: a write's data is here with its imm. Returns what rx.take does. */

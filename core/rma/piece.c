@@ -13,8 +13,10 @@ struct window {
 
 static struct window window_for(const struct weft_run *run, enum weft_rma_path path)
 {
-	if (path == WEFT_PATH_RDMA && !weft_op_is_on_gpu(run->op))
-		return (struct window){WEFT_MIB, 4 * WEFT_MIB, 128};
+	const struct weft_link *link = run->op->peer->link;
+
+	if (path == WEFT_PATH_RDMA && weft_rdma_reaches(link, run->op))
+		return (struct window){WEFT_MIB, 4 * WEFT_MIB * (1 + link->extra_rails), 128};
 	if (path == WEFT_PATH_MAPPED)
 		return (struct window){WEFT_MIB, 4 * WEFT_MIB, WEFT_MAPPED_COPIES_MAX / 2};
 	return (struct window){WEFT_RMA_CHUNK, WEFT_RMA_IN_FLIGHT_MAX / 4 * 3, 256};

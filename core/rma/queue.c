@@ -174,10 +174,10 @@ static int go_by_rdma(struct weft_op *op, const struct weft_rkey *rkey)
 	struct weft_link *link = op->peer->link;
 	uint64_t offset = weft_region_offset(&rkey->packed.attr, op->rma.address);
 
-	if (op->rma.kind == WEFT_RMA_ATOMIC || weft_op_is_on_gpu(op) || keep_inputs(op))
+	if (op->rma.kind == WEFT_RMA_ATOMIC || !weft_rdma_reaches(link, op) || keep_inputs(op))
 		return -EOPNOTSUPP;
 	weft_rma_begin(op, WEFT_PATH_RDMA, true);
-	int err = link->ops->rma->start(link, op, &rkey->packed.native, offset);
+	int err = link->ops->rma->start(link, op, &rkey->packed.native, rkey->key_table, offset);
 
 	if (err)
 		requeue(op, 0);
@@ -513,6 +513,7 @@ void weft_rma_fail(struct weft_peer *peer, int status)
 	if (peer->link && !peer->rma.stopped)
 		peer->rma.stopped = status;
 	peer->rma.hot = NULL;
+	weft_lookups_drop(peer);
 	weft_copies_abandon(endpoint->scheduler, peer, -ECANCELED);
 	weft_peer_end_ops(peer, fail_access, status);
 }
@@ -532,6 +533,7 @@ void weft_rma_reset(struct weft_peer *peer, int status)
 	if (peer->phase != WEFT_PHASE_LEAVING)
 		weft_rma_fail(peer, status);
 	weft_cache_drop_source(&peer->endpoint->rkeys, peer);
+	weft_lookups_drop(peer);
 	peer->rma.stopped = 0;
 	peer->rma.revocable = peer->rma.direct_reads = peer->rma.direct_requests = 0;
 	peer->rma.in_flight = peer->rma.atomics = peer->rma.notices = peer->rma.notices_owed = 0;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "core/rma/direct.h"
+#include "core/rma/native.h"
 
 struct weft_region *weft_region_find(const struct weft_endpoint *endpoint, uint64_t key)
 {
@@ -20,8 +21,7 @@ int weft_region_find_for_peer(const struct weft_endpoint *endpoint, uint64_t key
 
 static bool suits_a_nic(const struct weft_registration *memory)
 {
-	return memory->kind->nic_access && memory->start && memory->length &&
-	       memory->length <= WEFT_MESSAGE_MAX;
+	return memory->start && memory->length && memory->length <= WEFT_MESSAGE_MAX;
 }
 
 /*
@@ -43,7 +43,8 @@ static bool is_bound(const struct weft_region *region)
 }
 
 static void search_block(const struct weft_endpoint *endpoint, struct weft_key block,
-			 struct iovec bytes, struct weft_region **best)
+			 struct iovec bytes, const struct weft_memory_kind *kind,
+			 struct weft_region **best)
 {
 	struct weft_keyq_node *first = weft_keyq_oldest(&endpoint->regions.by_address, &block);
 
@@ -52,6 +53,7 @@ static void search_block(const struct weft_endpoint *endpoint, struct weft_key b
 			weft_container_of(node, struct weft_region, by_address);
 
 		if ((!*best || is_bound(region)) &&
+		    region->memory.kind->cpu_access == kind->cpu_access &&
 		    weft_within(region->memory.length,
 				(uintptr_t)bytes.iov_base - region->attr.start, bytes.iov_len))
 			*best = region;
@@ -62,7 +64,8 @@ static void search_block(const struct weft_endpoint *endpoint, struct weft_key b
 }
 
 /* The largest that a transport has registered already; or else the largest of all. */
-struct weft_region *weft_region_around(const struct weft_endpoint *endpoint, struct iovec bytes)
+struct weft_region *weft_region_around(const struct weft_endpoint *endpoint, struct iovec bytes,
+				       const struct weft_memory_kind *kind)
 {
 	struct weft_region *best = NULL;
 
@@ -70,8 +73,8 @@ struct weft_region *weft_region_around(const struct weft_endpoint *endpoint, str
 		unsigned order = 63 - (unsigned)__builtin_clzll(orders);
 		uint64_t block = (uintptr_t)bytes.iov_base >> order;
 
-		search_block(endpoint, (struct weft_key){block, order}, bytes, &best);
-		search_block(endpoint, (struct weft_key){block - 1, order}, bytes, &best);
+		search_block(endpoint, (struct weft_key){block, order}, bytes, kind, &best);
+		search_block(endpoint, (struct weft_key){block - 1, order}, bytes, kind, &best);
 		orders ^= UINT64_C(1) << order;
 	}
 	return best;
@@ -144,6 +147,7 @@ static void revoke(struct weft_region *region)
 	weft_gates_close(region);
 	weft_direct_revoke(region);
 	weft_registration_end(&region->memory);
+	weft_lookups_review(region->endpoint);
 	weft_region_release(region);
 }
 

@@ -31,8 +31,9 @@ struct weft_region *weft_region_find(const struct weft_endpoint *endpoint, uint6
 /* The same. Returns what a peer's access is refused with if there is none. */
 int weft_region_find_for_peer(const struct weft_endpoint *endpoint, uint64_t key,
 			      struct weft_region **region);
-/* A region that holds all of @bytes and that a NIC could register, or NULL. */
-struct weft_region *weft_region_around(const struct weft_endpoint *endpoint, struct iovec bytes);
+/* A region that holds all of @bytes, which are of @kind, and that a NIC could register, or NULL. */
+struct weft_region *weft_region_around(const struct weft_endpoint *endpoint, struct iovec bytes,
+				       const struct weft_memory_kind *kind);
 void weft_region_release(struct weft_region *region);
 
 /* May direct frames reach it? */

@@ -20,6 +20,7 @@ int weft_rkey_release(struct weft_cache_entry *entry)
 
 	if (peer->rma.hot == rkey)
 		peer->rma.hot = NULL;
+	free(rkey->key_table.iov_base);
 	free(rkey);
 	return 0;
 }
@@ -88,6 +89,15 @@ static bool can_take(const struct weft_link *link, const struct weft_packed_rkey
 	       (packed->path == WEFT_PATH_RDMA && link->ops->rma && link->ops->rma->start);
 }
 
+static bool keep_key_table(struct weft_rkey *rkey, const void *table, size_t size)
+{
+	void *copy = malloc(size);
+
+	if (copy)
+		rkey->key_table = (struct iovec){memcpy(copy, table, size), size};
+	return copy;
+}
+
 int weft_rkey_take_answer(struct weft_peer *peer, uint64_t key, uint64_t question, int status,
 			  struct iovec data)
 {
@@ -96,10 +106,17 @@ int weft_rkey_take_answer(struct weft_peer *peer, uint64_t key, uint64_t questio
 
 	if (!rkey || rkey->status != -EINPROGRESS || rkey->question != question)
 		return 0;
-	if (!status && data.iov_len == sizeof(packed))
+	if (!status && data.iov_len >= sizeof(packed))
 		memcpy(&packed, data.iov_base, sizeof(packed));
-	if (!status && (data.iov_len != sizeof(packed) || !can_take(peer->link, &packed)))
+	size_t table_max = packed.path == WEFT_PATH_RDMA ? WEFT_KEY_TABLE_MAX : 0;
+
+	if (!status &&
+	    (data.iov_len - sizeof(packed) > table_max || !can_take(peer->link, &packed)))
 		return weft_fail(-EPROTO, "its answer about a key is malformed");
+	if (!status && data.iov_len > sizeof(packed) &&
+	    !keep_key_table(rkey, (char *)data.iov_base + sizeof(packed),
+			    data.iov_len - sizeof(packed)))
+		packed.path = WEFT_PATH_MESSAGES;
 	if (!status && packed.path == WEFT_PATH_MESSAGES && peer->link->ops->rma)
 		weft_peer_note(peer,
 			       "RMA to a region of its goes by messages: it has no native path");

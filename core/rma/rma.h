@@ -28,7 +28,8 @@ struct weft_access {
 struct weft_rkey {
 	struct weft_cache_entry entry;
 	struct weft_packed_rkey packed;
-	int status; /* -EINPROGRESS until it has answered. */
+	struct iovec key_table; /* From malloc(), or empty. */
+	int status;             /* -EINPROGRESS until it has answered. */
 	uint32_t question;
 	struct weft_remote_gate gate;
 	/* The last mapping of a host region. It holds while `unmappings` is the endpoint's. */
@@ -36,6 +37,11 @@ struct weft_rkey {
 	uint64_t unmappings;
 	const struct weft_protocol *protocol;
 };
+
+static inline bool weft_rdma_reaches(const struct weft_link *link, const struct weft_op *op)
+{
+	return !weft_op_is_on_gpu(op) || link->ops->rma->reaches_gpus;
+}
 
 static inline enum weft_flag weft_rma_completion_flag(enum weft_rma_kind kind)
 {
@@ -202,6 +208,13 @@ int weft_frame_take(struct weft_peer *peer, const struct weft_header *header, ch
 /* core/rma/serve.c */
 
 int weft_rma_serve(struct weft_peer *peer, const struct weft_header *header, char *payload);
+
+/* core/rma/lookup.c */
+
+int weft_lookup_serve(struct weft_peer *peer, uint64_t key, const struct weft_reply *reply);
+/* Answers the waiting lookups that can be answered now. */
+void weft_lookups_answer(struct weft_endpoint *endpoint);
+void weft_lookups_drop(struct weft_peer *peer);
 
 /* core/rma/notice.c */
 

@@ -288,46 +288,9 @@ static int serve_atomic(struct task *task)
 	return 0;
 }
 
-static enum weft_rma_path choose_path(struct task *task, struct weft_packed_rkey *packed)
-{
-	struct weft_link *link = task->peer->link;
-	const struct weft_rma_ops *ops = link->ops->rma;
-
-	if (weft_link_is_direct(link) && weft_region_is_direct(task->region))
-		return WEFT_PATH_DIRECT;
-	/* A counter sees only what passes through here. */
-	if (!ops || (task->region->attr.flags & WEFT_REGION_IS_COUNTED))
-		return WEFT_PATH_MESSAGES;
-	int err = ops->pack_rkey(link, task->region, &packed->native);
-	enum weft_rma_path path = ops->map ? WEFT_PATH_MAPPED : WEFT_PATH_RDMA;
-
-	if (err == -ENOENT && ops->copy && task->region->memory.kind->cpu_access &&
-	    task->peer->endpoint->settings.single_copy) {
-		path = WEFT_PATH_SINGLE_COPY;
-		err = 0;
-	}
-	if (!err && ops->map)
-		err = weft_gate_open(task->peer, task->region, packed);
-	if (!err)
-		return path;
-	weft_peer_note(task->peer, "its RMA to a region goes by messages: %s", weft_error_text());
-	packed->native = (struct weft_native_rkey){0};
-	return WEFT_PATH_MESSAGES;
-}
-
 static int serve_lookup(struct task *task)
 {
-	struct weft_packed_rkey packed = {0};
-	struct iovec data = {&packed, sizeof(packed)};
-	int status = find_region(task);
-
-	if (status)
-		return answer(task, status);
-	packed.attr = task->region->attr;
-	packed.path = (uint16_t)choose_path(task, &packed);
-	task->frame.data = (struct weft_iov){&data, 1};
-	task->frame.length = sizeof(packed);
-	return answer(task, 0);
+	return weft_lookup_serve(task->peer, task->key, &task->reply);
 }
 
 static int serve_notice(struct task *task)

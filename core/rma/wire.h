@@ -112,7 +112,7 @@ enum weft_rma_path {
 	WEFT_PATH_BATCH
 };
 
-/* The data of the reply to a lookup, whose token is the key. */
+/* The data of the reply to a lookup, whose token is the key. A key table may follow. */
 struct weft_packed_rkey {
 	struct weft_region_attr attr;
 	uint16_t path;

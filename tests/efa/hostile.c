@@ -126,7 +126,9 @@ static struct weft_efa_hello hello_of(struct forger *forger)
 				       .serial = forger->serial,
 				       .abilities = WEFT_EFA_READS,
 				       .part = forger->device.part,
-				       .rdma_max = 1 << 30};
+				       .rdma_max = 1 << 30,
+				       .rail_count = 1,
+				       .rails = {{.qpn = forger->device.qp->qp_num}}};
 
 	memcpy(hello.gid, forger->device.gid.raw, sizeof(hello.gid));
 	memcpy(hello.secret, address_of(forger->me, 0)->bytes + SECRET_AT, sizeof(hello.secret));
@@ -143,7 +145,7 @@ static void await_kind(struct forger *forger, enum weft_efa_kind kind)
 static struct weft_efa_hello answer_to(struct forger *forger, struct weft_efa_hello hello,
 				       enum weft_efa_kind kind)
 {
-	forge(forger, &hello, sizeof(hello), sizeof(hello));
+	forge(forger, &hello, sizeof(hello), weft_efa_hello_size(hello.rail_count));
 	do
 		await_kind(forger, kind);
 	while (forger->last[kind].hello.head.link != hello.link);
@@ -205,6 +207,11 @@ FORGER_TEST(a_caller_needs_the_secret_and_the_version)
 	check(hello.code == EPROTONOSUPPORT && hello.version == WEFT_EFA_VERSION);
 	check_mentions(me->log, "version 9");
 	check(!hello.secret[0] && !memcmp(hello.secret, hello.secret + 1, 15));
+	/* The one answer after which release 0.1.0 tries TCP. */
+	hello = hello_of(forger);
+	hello.version = 1;
+	hello = answer_to(forger, hello, WEFT_EFA_BYE);
+	check(hello.code == EISCONN && hello.version == 1);
 	check_equal(stats_of(me).implicit_peers, 0);
 }
 
@@ -241,7 +248,7 @@ FORGER_TEST(a_listener_of_another_version_is_named_as_such)
 					    .kind = WEFT_EFA_BYE};
 	hello.version = 9;
 	forge(forger, &hello, sizeof(hello), offsetof(struct weft_efa_hello, serial));
-	check_equal(await(me, &op), -EPROTONOSUPPORT);
+	check_equal(await(me, &op), -EHOSTUNREACH);
 	check_mentions(info_of(me, peer).reasons, "version 9 of the EFA protocol, and we speak");
 }
 
@@ -364,7 +371,7 @@ FORGER_TEST(random_packets_on_a_live_link_do_no_harm)
 				{.sequence = i ^ 1,
 				 .ack = (uint16_t)random_below(&random, 3),
 				 .flags = (uint16_t)(1 << random_below(&random, 14) >> 4),
-				 .kind = (uint8_t)(WEFT_EFA_ACK + random_below(&random, 11))},
+				 .kind = (uint8_t)(WEFT_EFA_ACK + random_below(&random, 12))},
 				random_below(&random, 3),
 				random_below(&random, 3),
 				random_below(&random, 2) ? size : size * 16,
@@ -377,7 +384,7 @@ FORGER_TEST(random_packets_on_a_live_link_do_no_harm)
 		bye.head = (struct weft_efa_head){forger->link, .kind = WEFT_EFA_BYE};
 		bye.link--;
 		bye.code = EPROTO;
-		forge(forger, &bye, sizeof(bye), sizeof(bye));
+		forge(forger, &bye, sizeof(bye), weft_efa_hello_size(1));
 		while (me->event_count < 2)
 			step(forger);
 		check_equal(info_of(me, peer).status, -EPROTO);

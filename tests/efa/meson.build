@@ -30,6 +30,7 @@ foreach profile, backend : efa_profiles
 endforeach
 
 efa_suites = {
+  'all_to_all': {},
   'devices': {'launcher': ['--devices', '3', '--cpus', '4000:0-3999:4001']},
   'failures': {},
   'hostile': {'internal': true},
@@ -37,7 +38,9 @@ efa_suites = {
   'not_ready': {},
   'order': {},
   'rdma_core': {'internal': true},
+  'rails': {'launcher': ['--devices', '4']},
   'regions': {},
+  'registering': {},
   'senders': {},
 }
 foreach name, traits : efa_suites
@@ -76,6 +79,28 @@ foreach layout : ['p4d', 'p5', 'p5en', 'p6']
     timeout: 300,
   )
 endforeach
+if cuda_found
+  test(
+    'efa-gpudirect',
+    weft_efasim,
+    args: [
+      '--devices',
+      '2',
+      '--',
+      executable(
+        'efa-gpudirect',
+        'gpudirect.c',
+        link_with: gpu_support,
+        dependencies: [support, weft_dep, cuda],
+        include_directories: weft_efasim_includes,
+      ),
+    ],
+    env: on_standin + {'TEST_PROFILE': 'efa-full'},
+    depends: standin,
+    suite: ['efa', 'efa-own'],
+    timeout: 600,
+  )
+endif
 
 test('efa-no_device', executable('efa-no_device', 'no_device.c', dependencies: [support, weft_dep]), suite: 'efa')
 test(

@@ -1,5 +1,5 @@
 /*
- * EFA packets of version 1, given to a live endpoint on the device of tests/rubbish. If these
+ * EFA packets of version 2, given to a live endpoint on the device of tests/rubbish. If these
  * bytes must change, so must the version.
  */
 #include "../rubbish/efa_device.h"
@@ -12,8 +12,10 @@
 /* The receiver's name for the link, a sequence number, an acknowledgement, flags and a kind. */
 #define HEAD(sequence, flags, kind) ANY8 sequence "00 0000 " flags " " kind " 00"
 /* A magic number, a version, a queue pair, a GID, an identity, a link and a serial. */
-#define HELLO "77656674 0100 0200" ZERO8 ZERO8 WORD("07") WORD("09") WORD("01")
-#define NO_VALIDITY ZERO8 ZERO8 ZERO8 ZERO8
+#define HELLO "77656674 0200 0200" ZERO8 ZERO8 WORD("07") WORD("09") WORD("01")
+#define NO_VALIDITY_ONE_RAIL ZERO8 ZERO8 WORD("01") ZERO8
+/* A GID, a queue pair, a key and a rate. */
+#define RAIL ZERO8 ZERO8 WORD("02") ZERO8
 
 static void deliver_with_zeros(const char *text, size_t zeros)
 {
@@ -31,13 +33,13 @@ static void deliver(const char *text)
 
 static void join(void)
 {
-	struct bytes hello = hex(ZERO8 ZERO8 HELLO ZERO8 ZERO8 NO_VALIDITY ANY8 ANY8);
+	struct bytes hello = hex(ZERO8 ZERO8 HELLO ZERO8 ZERO8 NO_VALIDITY_ONE_RAIL ANY8 ANY8 RAIL);
 
 	script_begin(&efa_wire, STRANGER | NO_SINGLE_COPY);
-	memcpy(hello.at + hello.size - 16, victim.address.bytes + ADDRESS_SECRET, 16);
+	memcpy(hello.at + 112, victim.address.bytes + ADDRESS_SECRET, 16);
 	device_deliver(hello.at, hello.size, IMPOSTOR_QPN);
 	victim_turn();
-	check_bytes(&fake_device.last, WORD("09") "0000 0000 0000 01 00  77656674 0100 0100");
+	check_bytes(&fake_device.last, WORD("09") "0000 0000 0000 01 00  77656674 0200 0100");
 	check_ok(
 		memcmp((char *)&fake_device.last + 40, victim.address.bytes + ADDRESS_IDENTITY, 8));
 	deliver(HEAD("00", "0000", "04"));
@@ -98,7 +100,8 @@ TEST(golden_packets_of_an_rts_its_withdrawal_and_a_bye_are_understood)
 	deliver(HEAD("01", "0000", "0d") ZERO8 ZERO8 ZERO8 WORD("05"));
 	check_equal(weft_peek(victim.endpoint, &any, &found, NULL), -ENOMSG);
 
-	deliver(HEAD("02", "0000", "02") HELLO WORD("6c") ZERO8 NO_VALIDITY ZERO8 ZERO8);
+	deliver(HEAD("02", "0000", "02") HELLO WORD("6c")
+			ZERO8 NO_VALIDITY_ONE_RAIL ZERO8 ZERO8 RAIL);
 	check_equal(victim.lost, -ESHUTDOWN);
 	script_end();
 }

@@ -148,33 +148,47 @@ TEST(shared_memory_keeps_its_layout_and_numbers)
 
 TEST(efa_keeps_its_layouts_and_numbers)
 {
-	check_equal(sizeof(struct weft_efa_span), 24);
+	check_equal(sizeof(struct weft_efa_span), 32);
 	check_field(weft_efa_span, address, 0, 8);
 	check_field(weft_efa_span, length, 8, 8);
-	check_field(weft_efa_span, key, 16, 4);
+	check_field(weft_efa_span, lead, 16, 8);
+	check_field(weft_efa_span, order, 24, 2);
+	check_field(weft_efa_span, lacking, 26, 2);
+	check_field(weft_efa_span, first_key, 28, 4);
 
-	check_equal(sizeof(struct weft_efa_validity), 32);
-	check_field(weft_efa_validity, span, 0, 24);
-	check_field(weft_efa_validity, value, 24, 8);
+	check_field(weft_efa_validity, address, 0, 8);
+	check_field(weft_efa_validity, value, 8, 8);
 
-	check_equal(sizeof(struct weft_efa_source), 416);
-	check_field(weft_efa_source, validity, 0, 32);
-	check_field(weft_efa_source, spans, 32, 384);
+	check_equal(offsetof(struct weft_efa_source, spans), 24);
+	check_field(weft_efa_source, validity, 0, 16);
+	check_field(weft_efa_source, span_count, 16, 8);
 
-	check_equal(sizeof(struct weft_efa_hello), 128);
+	check_field(weft_efa_rkey, abilities, 32, 4);
+	check_field(weft_efa_rkey, needs_flush, 36, 4);
+
+	check_equal(sizeof(struct weft_efa_rail_name), 32);
+	check_field(weft_efa_rail_name, qpn, 16, 4);
+	check_field(weft_efa_rail_name, validity_key, 20, 4);
+	check_field(weft_efa_rail_name, rate, 24, 8);
+
+	check_equal(weft_efa_hello_size(0), 128);
 	check_field(weft_efa_hello, serial, 56, 8);
 	check_field(weft_efa_hello, code, 64, 4);
 	check_field(weft_efa_hello, abilities, 68, 2);
 	check_field(weft_efa_hello, features, 70, 2);
 	check_field(weft_efa_hello, part, 72, 4);
 	check_field(weft_efa_hello, rdma_max, 76, 4);
-	check_field(weft_efa_hello, validity, 80, 32);
+	check_field(weft_efa_hello, validity, 80, 16);
+	check_field(weft_efa_hello, rail_count, 96, 4);
 	check_field(weft_efa_hello, secret, 112, 16);
 
 	check_equal(WEFT_EFA_ACK, 3);
 	check_equal(WEFT_EFA_CTS, 10);
 	check_equal(WEFT_EFA_DATA, 11);
 	check_equal(WEFT_EFA_STOP, 12);
+	check_equal(WEFT_EFA_SOURCE, 14);
+	check_equal(WEFT_EFA_RAILS_MAX, 16);
+	check_equal(WEFT_EFA_REQUEST_MAX, 1048576);
 	check_equal(WEFT_EFA_READS, 1);
 	check_equal(WEFT_EFA_WRITES, 2);
 	check_equal(WEFT_EFA_INLINE_MAX, 8);

@@ -34,7 +34,7 @@ static void send_packet(void *bytes, size_t size, uint32_t from)
 	head->ack += fake_device.sent;
 	if (head->kind <= WEFT_EFA_BYE) {
 		memset(hello->gid, 0, sizeof(hello->gid));
-		hello->qpn = IMPOSTOR_QPN;
+		hello->qpn = hello->rails[0].qpn = IMPOSTOR_QPN;
 		hello->identity ^= play.identity;
 		stamp(hello->secret, victim.address.bytes + ADDRESS_SECRET, sizeof(hello->secret));
 	}
@@ -97,9 +97,10 @@ static void add_hello(enum weft_efa_kind kind, uint32_t code)
 				       .code = code,
 				       .abilities = WEFT_EFA_READS | WEFT_EFA_WRITES,
 				       .rdma_max = RDMA_MAX,
-				       .validity.span.length = 8};
+				       .validity.address = 8,
+				       .rail_count = 1};
 
-	STEP_WITH(PACKET, 0, sizeof(hello), &hello);
+	script_add_bytes(PACKET, 0, weft_efa_hello_size(1), &hello, weft_efa_hello_size(1));
 }
 
 #define ADD_PACKET(kind_, payload, ...)                                                            \
@@ -122,17 +123,26 @@ static void announce(struct weft_header header)
 const struct wire efa_wire = {"efa", VERBS,         open_device, act,     put,
 			      hear,  stop_stalling, join,        announce};
 
-static void add_rts_with_source(uint64_t token, size_t spans)
+/* With no spans, the RTS only promises them. */
+static void add_source(enum weft_efa_kind kind, uint64_t token, size_t spans, size_t keys)
 {
 	struct {
 		struct weft_efa_packet front;
 		struct weft_efa_validity validity;
+		uint64_t span_count;
 		struct weft_efa_span spans[2];
-	} rts = {{.head.kind = WEFT_EFA_RTS, .length = LARGE, .token = token},
-		 {.span.length = 8},
-		 {{.length = 100}, {.length = LARGE - 100}}};
+	} source = {{.head.kind = (uint8_t)kind,
+		     .tag = kind == WEFT_EFA_SOURCE ? token : 0,
+		     .length = LARGE,
+		     .token = token},
+		    {8},
+		    spans,
+		    {{.length = 100, .order = 16},
+		     {.length = LARGE - 100, .order = 16, .first_key = 1}}};
 
-	STEP_WITH(PACKET, 0, sizeof(rts) + (spans - 2) * sizeof(*rts.spans), &rts);
+	STEP_WITH(PACKET, 0,
+		  sizeof(source) + (spans - 2) * sizeof(*source.spans) + keys * sizeof(uint32_t),
+		  &source);
 }
 
 SEED(efa_the_victim_calls_and_is_left, &efa_wire, 0)
@@ -157,10 +167,13 @@ SEED(efa_the_victim_calls_again_and_is_refused, &efa_wire, 0)
 
 SEED(efa_a_caller_needs_the_secret, &efa_wire, STRANGER)
 {
-	struct weft_efa_hello hello = {
-		.magic = WEFT_EFA_MAGIC, .version = WEFT_EFA_VERSION, .link = 7, .secret = {1}};
+	struct weft_efa_hello hello = {.magic = WEFT_EFA_MAGIC,
+				       .version = WEFT_EFA_VERSION,
+				       .link = 7,
+				       .rail_count = 1,
+				       .secret = {1}};
 
-	STEP_WITH(PACKET, 0, sizeof(hello), &hello);
+	script_add_bytes(PACKET, 0, weft_efa_hello_size(1), &hello, weft_efa_hello_size(1));
 	check(!fake_device.last.link);
 	join();
 }
@@ -201,11 +214,11 @@ SEED(efa_read_both_ways, &efa_wire, 0)
 	join();
 	STEP(RECEIVE, MAPPABLE | VECTOR, .size = LARGE);
 	STEP(RECEIVE, .size = LARGE);
-	add_rts_with_source(8, 2);
+	add_source(WEFT_EFA_RTS, 8, 2, 3);
 	expect_end(0, 0);
 	check_equal(fake_device.rdma_bytes, LARGE + 8);
 	STEP(STALL);
-	add_rts_with_source(9, 2);
+	add_source(WEFT_EFA_RTS, 9, 2, 3);
 	ADD_PACKET(WEFT_EFA_WITHDRAW, 0, .token = 9);
 	STEP(STALL);
 	expect_end(1, -ECANCELED);
@@ -214,15 +227,29 @@ SEED(efa_read_both_ways, &efa_wire, 0)
 	expect_end(2, 0);
 }
 
+SEED(efa_a_source_follows_its_rts, &efa_wire, 0)
+{
+	join();
+	STEP(RECEIVE, MAPPABLE, .size = LARGE);
+	add_source(WEFT_EFA_RTS, 8, 0, 0);
+	check_equal(fake_device.rdma_bytes, 0);
+	add_source(WEFT_EFA_SOURCE, token_of(0), 2, 3);
+	expect_end(0, 0);
+	check_equal(fake_device.rdma_bytes, LARGE + 8);
+}
+
 SEED(efa_the_victim_reaches_a_region_by_rdma, &efa_wire, 0)
 {
-	struct weft_packed_rkey rkey = {{0, MIB, WEFT_REGION_READ | WEFT_REGION_WRITE},
-					WEFT_PATH_RDMA,
-					.native = {{0, MIB, 0, WEFT_EFA_READS | WEFT_EFA_WRITES}}};
+	struct weft_packed_rkey rkey = {
+		{0, MIB, WEFT_REGION_READ | WEFT_REGION_WRITE},
+		WEFT_PATH_RDMA,
+		.native = {{0, MIB, 0, 20, WEFT_EFA_READS | WEFT_EFA_WRITES}}};
+	char with_key[sizeof(rkey) + sizeof(uint32_t)] = {0};
 
 	join();
 	STEP(WRITE, .size = 64, .flags = WEFT_NATIVE | WEFT_IMM);
-	add_reply(0, (struct weft_reply){.request = WEFT_RMA_LOOKUP}, &rkey, sizeof(rkey));
+	add_reply(0, (struct weft_reply){.request = WEFT_RMA_LOOKUP},
+		  memcpy(with_key, &rkey, sizeof(rkey)), sizeof(with_key));
 	STEP(READ, MAPPABLE, .size = LARGE, .flags = WEFT_NATIVE);
 	STEP(NOTIFY, .size = 8);
 	expect_end(0, 0);
@@ -236,6 +263,8 @@ REFUSED_PACKET(efa_an_inline_message_past_the_limit_is_refused, "inline message 
 	       STEP_WITH(PACKET, 0, WEFT_EFA_INLINE_HEAD + WEFT_EFA_INLINE_MAX + 1,
 			 &(struct weft_efa_head){.kind = WEFT_EFA_INLINE}))
 REFUSED_PACKET(efa_an_rts_with_too_many_spans_is_refused, "for other bytes",
-	       add_rts_with_source(1, WEFT_IOV_MAX + 1))
+	       add_source(WEFT_EFA_RTS, 1, WEFT_IOV_MAX + 1, 3))
+REFUSED_PACKET(efa_an_rts_with_too_few_keys_is_refused, "for other bytes",
+	       add_source(WEFT_EFA_RTS, 1, 2, 2))
 REFUSED_PACKET(efa_a_sequence_number_past_the_window_is_refused, "outside its window",
 	       ADD_PACKET(WEFT_EFA_EAGER, 0, .head.sequence = WEFT_EFA_WINDOW))

@@ -187,7 +187,7 @@ RANKS_TEST(a_peer_cannot_write_to_the_pool)
 	check(total_of("weft-commons", " rw-s ", "Size:") < 3 * MIB);
 }
 
-RANKS_TEST(links_keep_little_memory_after_an_all_to_all, .ranks = RANKS_MAX)
+RANKS_TEST(links_keep_little_memory_after_an_all_to_all, .ranks = 8)
 {
 	size_t page = (size_t)sysconf(_SC_PAGESIZE);
 

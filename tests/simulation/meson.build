@@ -1,3 +1,11 @@
+# host.c has a GPU of its own. The rest of the CUDA code must not be linked in beside it.
+no_cuda = static_library(
+  'no-cuda',
+  '../../mem/no_cuda.c',
+  c_args: '-Dweft_cuda_kind=unused_kind',
+  dependencies: internals.partial_dependency(compile_args: true, includes: true),
+)
+
 simulation = executable(
   'simulation',
   'accesses.c',
@@ -13,6 +21,7 @@ simulation = executable(
   'views.c',
   'wire.c',
   'world.c',
+  link_whole: no_cuda,
   dependencies: [support, internals],
   link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=reallocarray',
 )

@@ -146,10 +146,11 @@ static void cancel(struct weft_link *link, struct weft_op *op, int status)
 static const struct weft_protocol by_device = {.name = "wire-device", .tx.cancel = cancel};
 
 static int start(struct weft_link *link, struct weft_op *op, const struct weft_native_rkey *native,
-		 uint64_t offset)
+		 struct iovec key_table, uint64_t offset)
 {
 	struct end *end = end_of(link);
 
+	(void)key_table;
 	if (op->done.length % 16 == 1 ||
 	    ((op->flags & WEFT_INJECT) && (op->flags & WEFT_IMM) && (op->flags & WEFT_DELIVERED)))
 		return -EOPNOTSUPP;

@@ -7,7 +7,7 @@
 #include "profile.h"
 #include "test.h"
 
-#define RANKS_MAX 8
+#define RANKS_MAX 32
 #define EVENTS_MAX 16
 
 struct rank;

@@ -1,0 +1,46 @@
+/* The receives grow with the peers, so that a window from each of them finds room. */
+#include "simulated.h"
+
+#define RANKS 32
+#define WINDOW 128
+
+static void send_to_all(struct rank *me, struct op *ops, const void *buffer, size_t size)
+{
+	for (int i = 1; i < RANKS; i++)
+		post_send(me, &ops[i],
+			  (struct weft_msg){.peer = me->peers[(me->id + i) % RANKS], .tag = 1},
+			  buffer, size);
+}
+
+static void exchange(struct rank *me, size_t size, int count)
+{
+	static struct op ops[WINDOW][RANKS];
+	char *buffer = patterned(size, 1);
+
+	for (int round = 0; round < count; round++)
+		send_to_all(me, ops[round], buffer, size);
+	for (int i = 1; i < RANKS; i++) {
+		for (int round = 0; round < count; round++) {
+			receive_pattern(me, me->peers[(me->id + i) % RANKS], size, 1);
+			check_ok(await(me, &ops[round][i]));
+		}
+	}
+	free(buffer);
+	barrier(me);
+}
+
+RANKS_TEST(thirty_two_ranks_meet_no_rnr_with_default_settings, .ranks = RANKS)
+{
+	exchange(me, 8, 1);
+	exchange(me, 64 * KIB, 1);
+	exchange(me, 8, 32);
+	/* The worst case: one rank is away while each of the others sends it most of a window. */
+	barrier_without_progress(me);
+	for (uint64_t i = 0; me->id && i < WINDOW * 3 / 4 - 4; i++)
+		send_pattern(me, me->peers[0], 8, 2);
+	barrier_without_progress(me);
+	if (!me->id)
+		await_unexpected(me, (uint64_t)(RANKS - 1) * (WINDOW * 3 / 4 - 4));
+	barrier(me);
+	check_equal(counted("rnr"), 0);
+}
