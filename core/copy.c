@@ -95,7 +95,7 @@ static int copy_directly(const struct weft_copy *whole, struct weft_span to, str
 static int step_with_packer(struct weft_copy *copy)
 {
 	char bytes[PACKED_SLICE];
-	struct weft_span between = weft_span_at(bytes, &weft_host_memory);
+	struct weft_span between = {.start = bytes, .kind = &weft_host_memory};
 	size_t length = weft_min(copy->length, sizeof(bytes));
 	int status = 0;
 
