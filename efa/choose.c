@@ -147,6 +147,15 @@ static int choose_named(const struct weft_efa_host *host, struct weft_text list,
 	return choice->rails ? 0 : weft_fail_plain(-EINVAL, "efa_device: the list names no device");
 }
 
+/* nvidia-smi gives the domain eight digits, and lspci leaves out a domain of 0. */
+static bool is_address(struct weft_text typed, const char *in_sysfs)
+{
+	if (typed.length == strlen(in_sysfs) + 4 && !strncmp(typed.at, "0000", 4))
+		return weft_text_is(weft_text_trim(typed.at + 4, typed.length - 4), in_sysfs);
+	return weft_text_is(typed, in_sysfs) ||
+	       (!strncmp(in_sysfs, "0000:", 5) && weft_text_is(typed, in_sysfs + 5));
+}
+
 /* @what is how the reason calls the GPU. Fails if sysfs has none at @address. */
 static bool choose_for_gpu(const struct weft_efa_host *host, struct weft_text address,
 			   const char *what, struct weft_efa_choice *choice)
@@ -154,7 +163,7 @@ static bool choose_for_gpu(const struct weft_efa_host *host, struct weft_text ad
 	for (unsigned gpu = 0; gpu < host->gpu_count; gpu++) {
 		const char *theirs = weft_efa_pci_address(&host->gpus[gpu]);
 
-		if (!weft_text_is(address, theirs))
+		if (!is_address(address, theirs))
 			continue;
 		struct weft_efa_share share = weft_efa_share_of_gpu(host, gpu);
 
@@ -168,11 +177,15 @@ static bool choose_for_gpu(const struct weft_efa_host *host, struct weft_text ad
 static int choose_by_address(const struct weft_efa_host *host, struct weft_text address,
 			     struct weft_efa_choice *choice)
 {
+	char known[NAMES_SIZE] = "";
+
 	if (choose_for_gpu(host, address, "the GPU", choice))
 		return 0;
-	return weft_fail(-EINVAL,
-			 "efa_device: sysfs has no GPU at \"%.*s\"; `weft info` lists them",
-			 WEFT_TEXT_ARGS(address));
+	for (unsigned gpu = 0; gpu < host->gpu_count; gpu++)
+		append(known, sizeof(known), "%s%s", gpu ? ", " : "",
+		       weft_efa_pci_address(&host->gpus[gpu]));
+	return weft_fail(-EINVAL, "efa_device: sysfs has no GPU at \"%.*s\"; this host has %s",
+			 WEFT_TEXT_ARGS(address), *known ? known : "none");
 }
 
 static int choose_by_ordinal(const struct weft_efa_host *host, struct weft_text ordinal,

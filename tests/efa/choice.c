@@ -152,6 +152,20 @@ LAYOUT_TEST(each_gpu_gets_its_own_devices_and_then_its_nodes_as_spares)
 	}
 }
 
+LAYOUT_TEST(an_address_may_be_copied_from_nvidia_smi_or_lspci)
+{
+	const char *address = address_of_gpu(5) + strlen("gpu:");
+	struct weft_endpoint_opts opts = {.settings = "efa_device=gpu:5"};
+	struct weft_endpoint *endpoint;
+	char typed[32];
+
+	snprintf(typed, sizeof(typed), "gpu:0000%s", address);
+	check_equal(choose(typed).set, slice(5, GPUS));
+	snprintf(typed, sizeof(typed), "gpu:%s", address + strlen("0000:"));
+	check_equal(choose(typed).set, slice(5, GPUS));
+	check_refused(weft_endpoint_open(me->reactor, &opts, &endpoint), -EINVAL, address);
+}
+
 LAYOUT_TEST(with_a_rank_for_each_gpu_each_gets_its_gpus_however_it_is_bound)
 {
 	(void)me;
