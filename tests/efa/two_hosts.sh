@@ -55,9 +55,15 @@ expect_json "[.rails[] | select(.memory == \"registered host\" and .transfer == 
 	.staged_bytes == 0) | .rails] == [range(1; $rails + 1)]" 'pages were not read on each number of rails'
 [[ -z $cuda_driver ]] || expect_json 'any(.rails[]; .memory == "GPU")' 'GPU memory was not measured'
 
+if [[ $cuda_driver ]]; then
+	WEFT_EFA_DEVICE=cuda:3 meet '--layout p4d' '--layout p4d' || fail "the check failed on a GPU's devices"
+	grep -q '^for the memory of GPU 3: efa_1 ' "$work/caller" || fail 'the memory is not on the chosen GPU'
+fi
+
 meet '--profile send' '' || fail 'the check failed between unlike devices'
 grep -q 'rma-messages, rma-messages' "$work/caller" || fail 'RMA did not go by messages'
 grep -Eq '^malloc +messages .* [1-9][0-9]*  efa-long' "$work/figures" || fail 'staged bytes are not shown'
+grep -q '^page writes are not measured' "$work/caller" || fail 'rows are left out in silence'
 grep -q '^SIMULATED' "$work/figures" || fail 'the table is not said to be simulated'
 
 ! meet '' '--fail 15 --fail-count 0' || fail 'the check passed without EFA'

@@ -8,6 +8,8 @@
 /* Declared here, so that the command builds without cuda.h. Device pointers have 64 bits. */
 static struct {
 	int (*init)(unsigned flags);
+	int (*get_count)(int *count);
+	int (*get_address)(char *text, int size, int device);
 	int (*retain_context)(void **context, int device);
 	int (*push_context)(void *context);
 	int (*allocate)(void **start, size_t size);
@@ -25,13 +27,32 @@ static bool find(void *library, const char *name, void *function)
 	return symbol;
 }
 
-const char *gpu_open(void)
+static int gpu_named_in(const char *detail)
+{
+	char address[32];
+	int count = 0;
+
+	driver.get_count(&count);
+	for (int gpu = 0; gpu < count && !driver.get_address(address, sizeof(address), gpu);
+	     gpu++) {
+		/* The domain may have more digits here than in sysfs. */
+		const char *colon = strchr(address, ':');
+
+		if (colon && colon - address >= 4 && strcasestr(detail, colon - 4))
+			return gpu;
+	}
+	return 0;
+}
+
+const char *gpu_open(const char *detail, int *gpu)
 {
 	void *library = dlopen("libcuda.so.1", RTLD_NOW), *context;
 
 	if (!library)
 		return "there is no CUDA driver";
 	if (!find(library, "cuInit", &driver.init) ||
+	    !find(library, "cuDeviceGetCount", &driver.get_count) ||
+	    !find(library, "cuDeviceGetPCIBusId", &driver.get_address) ||
 	    !find(library, "cuDevicePrimaryCtxRetain", &driver.retain_context) ||
 	    !find(library, "cuCtxPushCurrent_v2", &driver.push_context) ||
 	    !find(library, "cuMemAlloc_v2", &driver.allocate) ||
@@ -40,7 +61,8 @@ const char *gpu_open(void)
 	    !find(library, "cuMemcpyDtoH_v2", &driver.copy_out) ||
 	    !find(library, "cuStreamSynchronize", &driver.synchronize))
 		return "the CUDA driver is too old";
-	if (driver.init(0) || driver.retain_context(&context, 0) || driver.push_context(context))
+	if (driver.init(0) || driver.retain_context(&context, *gpu = gpu_named_in(detail)) ||
+	    driver.push_context(context))
 		return "the CUDA driver has no GPU to use";
 	return NULL;
 }

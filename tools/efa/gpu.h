@@ -4,8 +4,11 @@
 
 #include <stddef.h>
 
-/* Makes GPU 0 current in this thread. Returns NULL, or why it cannot. */
-const char *gpu_open(void);
+/*
+ * Makes current in this thread the GPU whose PCI address @detail mentions, or else GPU 0. Returns
+ * NULL, or why it cannot.
+ */
+const char *gpu_open(const char *detail, int *gpu);
 
 /* These die on failure. A copy has ended when it returns. */
 void *gpu_allocate(size_t size);

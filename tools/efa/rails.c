@@ -60,6 +60,11 @@ static void measure_on(struct sweep *sweep, enum bulk_memory memory, unsigned ra
 	for (enum bulk_kind kind = BULK_MESSAGES; kind <= last; kind++)
 		if (bulk_can(&sweep->bulk, kind))
 			measure_row(sweep, rails, kind);
+		else if (rails == 1 && !sweep->bulk.team->rank)
+			fprintf(stderr,
+				"%s are not measured: a side has no RDMA write, in its device or "
+				"its rdma-core\n",
+				bulk_kind_name(kind));
 	bulk_close(&sweep->bulk);
 }
 
@@ -70,9 +75,11 @@ static void sweep_rails(struct sweep *sweep, enum bulk_memory memory)
 	measure_on(sweep, memory, sweep->rails_max);
 }
 
-static void sweep_gpu(struct sweep *sweep)
+/* If the devices of @endpoint were chosen for a GPU, the memory has to be on that one. */
+static void sweep_gpu(struct sweep *sweep, struct weft_endpoint *endpoint)
 {
-	const char *refusal = gpu_open();
+	int gpu = 0;
+	const char *refusal = gpu_open(efa_transport_of(endpoint).detail, &gpu);
 	struct node node;
 
 	if (!least_of(sweep->bulk.team, !refusal)) {
@@ -85,7 +92,8 @@ static void sweep_gpu(struct sweep *sweep)
 	node_open_alone(&node, "transports=efa");
 	use_devices_of(sweep, node.endpoint);
 	if (!sweep->bulk.team->rank)
-		fprintf(stderr, "for GPU memory: %s\n", efa_transport_of(node.endpoint).detail);
+		fprintf(stderr, "for the memory of GPU %d: %s\n", gpu,
+			efa_transport_of(node.endpoint).detail);
 	must(weft_reactor_close(node.reactor));
 	sweep_rails(sweep, BULK_GPU);
 }
@@ -118,5 +126,5 @@ void measure_rails(const struct bench_options *options, struct team *team, struc
 	use_devices_of(&sweep, node->endpoint);
 	sweep_rails(&sweep, BULK_REGISTERED);
 	measure_on(&sweep, BULK_MALLOC, sweep.rails_max);
-	sweep_gpu(&sweep);
+	sweep_gpu(&sweep, node->endpoint);
 }
