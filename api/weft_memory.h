@@ -29,8 +29,8 @@ WEFT_API int weft_mem_alloc(size_t size, void **out);
 WEFT_API int weft_mem_free(void *memory);
 
 /**
- * Empty the endpoint's caches of handles, mappings and peers' keys, but for entries that are in
- * use.
+ * Empty the endpoint's caches of handles, mappings, NIC registrations and peers' keys, but for
+ * entries that are in use.
  * @return 0, or the error of the first unmap that failed. All entries go either way.
  */
 WEFT_API int weft_cache_flush(struct weft_endpoint *endpoint);

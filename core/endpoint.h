@@ -179,6 +179,29 @@ WEFT_INLINE struct weft_matcher *weft_matcher_for(struct weft_endpoint *endpoint
 	return &endpoint->matchers[flags & WEFT_UNTAGGED];
 }
 
+WEFT_INLINE void weft_op_count_pending(const struct weft_op *op, int change)
+{
+	struct weft_peer *peer = op->peer;
+
+	if (op->quota == WEFT_QUOTA_SEND) {
+		weft_shared_count_add(&peer->pending.sends, change);
+		weft_shared_count_add(&op->endpoint->pending_sends, change);
+		peer->pending.bytes += (uint64_t)change * op->buffer.iov_len;
+	} else if (op->quota == WEFT_QUOTA_RECV || (op->flags & WEFT_OP_CHILD)) {
+		peer->pending.receives += change;
+	}
+}
+
+/* weft_op_join(), for one that has no peer yet. */
+WEFT_INLINE void weft_op_join_first(struct weft_op *op, struct weft_peer *peer)
+{
+	op->peer = peer;
+	op->flags |= WEFT_OP_JOINED;
+	op->endpoint->awaits = true;
+	weft_list_append(&peer->ops, &op->in_owner);
+	weft_op_count_pending(op, 1);
+}
+
 /* Queues the completion of an idle operation whose `done` is filled in. */
 WEFT_INLINE void weft_op_report(struct weft_endpoint *endpoint, struct weft_op *op)
 {

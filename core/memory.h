@@ -9,7 +9,7 @@ struct weft_mem_handle;
 
 struct weft_memory_kind {
 	bool cpu_access; /* Loads, stores, atomics and system calls reach it. */
-	bool nic_access; /* A NIC can register it by its address. */
+	bool nic_access; /* A NIC can register it by its address alone. */
 	const struct weft_copy_engine *engine; /* Copies it; NULL if the CPU can. */
 
 	/* The rest is for kinds that a local peer can map. Each hook records why it fails. */

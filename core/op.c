@@ -110,35 +110,18 @@ void weft_op_release_owned(struct weft_op *op)
 		weft_op_pool_unsee(op);
 }
 
-WEFT_INLINE void count_pending(const struct weft_op *op, int change)
-{
-	struct weft_peer *peer = op->peer;
-
-	if (op->quota == WEFT_QUOTA_SEND) {
-		weft_shared_count_add(&peer->pending.sends, change);
-		weft_shared_count_add(&op->endpoint->pending_sends, change);
-		peer->pending.bytes += (uint64_t)change * op->buffer.iov_len;
-	} else if (op->quota == WEFT_QUOTA_RECV || (op->flags & WEFT_OP_CHILD)) {
-		peer->pending.receives += change;
-	}
-}
-
 WEFT_INLINE void leave_peer(struct weft_op *op)
 {
 	if (!(op->flags & WEFT_OP_JOINED))
 		return;
 	weft_list_unlink(&op->in_owner);
-	count_pending(op, -1);
+	weft_op_count_pending(op, -1);
 }
 
 void weft_op_join(struct weft_op *op, struct weft_peer *peer)
 {
 	leave_peer(op);
-	op->peer = peer;
-	op->flags |= WEFT_OP_JOINED;
-	op->endpoint->awaits = true;
-	weft_list_append(&peer->ops, &op->in_owner);
-	count_pending(op, 1);
+	weft_op_join_first(op, peer);
 }
 
 void weft_op_complete(struct weft_op *op, int status)

@@ -35,9 +35,14 @@ bool weft_tx_has_reserve(struct weft_endpoint *endpoint, weft_peer_id id)
 		       reserve;
 }
 
-bool weft_tx_has_credit(const struct weft_peer *peer, const struct weft_header *header)
+WEFT_INLINE bool has_credit(const struct weft_peer *peer, const struct weft_header *header)
 {
 	return peer->phase == WEFT_PHASE_UP && peer->credit >= cost_of(peer->link, header);
+}
+
+bool weft_tx_has_credit(const struct weft_peer *peer, const struct weft_header *header)
+{
+	return has_credit(peer, header);
 }
 
 /* Is it a user's message, and not a control or RMA frame? */
@@ -62,7 +67,7 @@ static bool is_next(const struct weft_peer *peer, const struct weft_header *head
 bool weft_tx_try_inject(struct weft_peer *peer, const struct weft_header *header,
 			struct weft_iov payload)
 {
-	if (!is_next(peer, header) || !weft_tx_has_credit(peer, header))
+	if (!is_next(peer, header) || !has_credit(peer, header))
 		return false;
 	struct weft_link *link = peer->link;
 	const struct weft_protocol *protocol = link->ops->choose(link, header, NULL);
@@ -107,7 +112,7 @@ static WEFT_NOINLINE bool start_rendezvous(struct weft_link *link, struct weft_o
 /* @op is in no lane, and may be finished and reused by the time this returns true. */
 WEFT_INLINE bool try_send(struct weft_peer *peer, struct weft_op *op)
 {
-	if (!weft_tx_has_credit(peer, &op->header) || (op->flags & WEFT_OP_STAGING))
+	if (!has_credit(peer, &op->header) || (op->flags & WEFT_OP_STAGING))
 		return false;
 	struct weft_link *link = peer->link;
 	uint32_t cost = cost_of(link, &op->header);
@@ -217,6 +222,21 @@ WEFT_INLINE void describe_send(struct weft_op *op)
 	op->done.flags = WEFT_SENT | (op->flags & WEFT_WIRE_REPORTED);
 }
 
+/* weft_tx_submit() for a new, matched and eager message, on an open link that has credit for it. */
+WEFT_INLINE void submit_eager(struct weft_peer *peer, struct weft_op *op, uint32_t cost)
+{
+	weft_op_join_first(op, peer);
+	op->send = (struct weft_send_op){0};
+	op->done.status = 0;
+	peer->endpoint->sending++;
+	if (likely(start(peer->open, op))) {
+		peer->credit -= cost;
+		return;
+	}
+	peer->counts.delays++;
+	hold(op, &peer->lanes[WEFT_LANE_MATCHED]);
+}
+
 bool weft_tx_post_plain(struct weft_peer *peer, const struct weft_msg *msg)
 {
 	struct weft_endpoint *endpoint = peer->endpoint;
@@ -240,7 +260,11 @@ bool weft_tx_post_plain(struct weft_peer *peer, const struct weft_msg *msg)
 	op->buffer = *msg->iov;
 	op->header = header;
 	describe_send(op);
-	weft_tx_submit(peer, op);
+	if (header.flags & WEFT_ACTIVE || header.length > peer->open->eager_max ||
+	    peer->credit < weft_credit_cost(header.length))
+		weft_tx_submit(peer, op);
+	else
+		submit_eager(peer, op, weft_credit_cost(header.length));
 	return true;
 }
 
@@ -304,7 +328,7 @@ void weft_tx_unsent(struct weft_op *op, int status)
 	weft_tx_done(op, status);
 }
 
-void weft_tx_done(struct weft_op *op, int status)
+static WEFT_NOINLINE void end_send(struct weft_op *op, int status)
 {
 	struct weft_peer *peer = op->peer;
 
@@ -334,6 +358,31 @@ void weft_tx_done(struct weft_op *op, int status)
 	op->done.length = status ? 0 : op->header.length;
 	op->done.protocol = op->protocol ? op->protocol->name : NULL;
 	weft_op_complete(op, status);
+}
+
+/* Is it a user's eager message that asks for nothing but a completion? */
+WEFT_INLINE bool is_plain(const struct weft_op *op)
+{
+	return (op->flags & ~(uint32_t)(WEFT_UNTAGGED | WEFT_IMM | WEFT_MORE)) == WEFT_OP_JOINED &&
+	       op->header.kind == WEFT_FRAME_MESSAGE && op->protocol && !op->endpoint->closing;
+}
+
+void weft_tx_done(struct weft_op *op, int status)
+{
+	if (status || !is_plain(op)) {
+		end_send(op, status);
+		return;
+	}
+	op->endpoint->sending--;
+	weft_count_sent(op->peer, op->protocol, op->header.length);
+	weft_list_unlink(&op->in_owner);
+	weft_op_count_pending(op, -1);
+	op->flags &= ~(uint32_t)WEFT_OP_JOINED;
+	op->state = WEFT_OP_IDLE;
+	op->done.length = op->header.length;
+	op->done.protocol = op->protocol->name;
+	op->done.buffer = op->buffer.iov_base;
+	weft_op_report(op->endpoint, op);
 }
 
 void weft_tx_take_ack(struct weft_peer *peer, uint64_t token, int status)

@@ -48,6 +48,7 @@ struct weft_settings {
 	uint64_t ipc_cache_bytes;
 	uint64_t connect_timeout_ns;
 	uint64_t tcp_timeout_ns;
+	uint64_t efa_receives;
 	char tcp_interfaces[128];
 	char efa_device[256];
 };

@@ -125,28 +125,37 @@ void weft_efa_send_probes(struct weft_efa_link *link)
 		probe(link);
 }
 
-static const struct weft_peer *awaited_by(const struct weft_op *op)
+static void mark_source(const struct weft_posted *posted)
 {
-	switch (op->state) {
-	case WEFT_OP_POSTED:
-		return op->posted.entry.node.key.source;
-	case WEFT_OP_IDLE:
-	case WEFT_OP_RETIRED:
-	case WEFT_OP_CLAIM:
-		return NULL;
-	default:
-		return op->peer;
-	}
+	const struct weft_peer *peer = posted->node.key.source;
+
+	if (peer && peer->link && peer->link->ops == &weft_efa_ops)
+		weft_efa_link_of(peer->link)->liveness.awaited = true;
 }
 
+/* Marks the links that a receive names. Other operations are on their peers' lists. */
 static void mark_awaited(struct weft_endpoint *endpoint)
 {
-	weft_ops_each (op, &endpoint->ops) {
-		const struct weft_peer *peer = awaited_by(op);
-
-		if (peer && peer->link && peer->link->ops == &weft_efa_ops)
-			weft_efa_link_of(peer->link)->liveness.awaited = true;
+	if (endpoint->matchers[0].posted_shapes.count ||
+	    endpoint->matchers[1].posted_shapes.count) {
+		weft_ops_each (op, &endpoint->ops)
+			if (op->state == WEFT_OP_POSTED)
+				mark_source(&op->posted.entry);
+		return;
 	}
+	for (size_t i = 0; i < WEFT_COUNT(endpoint->matchers); i++)
+		weft_list_each_entry (struct weft_posted, posted, &endpoint->matchers[i].unhashed,
+				      node.link)
+			mark_source(posted);
+}
+
+static bool has_ops(const struct weft_peer *peer)
+{
+	weft_list_each_entry (struct weft_op, op, &peer->ops, in_owner)
+		if (op->state != WEFT_OP_IDLE && op->state != WEFT_OP_RETIRED &&
+		    op->state != WEFT_OP_CLAIM)
+			return true;
+	return false;
 }
 
 static uint64_t clamp(uint64_t value, uint64_t min, uint64_t max)
@@ -199,8 +208,9 @@ static uint64_t survey_link(struct weft_efa_link *link, uint64_t now)
 {
 	const struct weft_settings *settings = &link->efa->transport.endpoint->settings;
 	struct weft_efa_liveness *liveness = &link->liveness;
-	bool awaited = liveness->awaited || !link->confirmed || link->base.status ||
-		       link->peer_goodbye || link->oldest_out != link->next_out;
+	bool awaited = liveness->awaited || has_ops(link->base.peer) || !link->confirmed ||
+		       link->base.status || link->peer_goodbye ||
+		       link->oldest_out != link->next_out;
 
 	liveness->awaited = false;
 	if (liveness->heard || !liveness->heard_at)

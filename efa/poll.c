@@ -32,7 +32,7 @@ WEFT_INLINE void read_completion(struct ibv_cq_ex *cq, struct weft_efa_completio
 }
 
 /* They are acted on afterwards, because nothing may be posted while the queue is being read. */
-static WEFT_NOINLINE int read_completions(struct weft_efa_rail *rail)
+WEFT_INLINE int read_completions(struct weft_efa_rail *rail)
 {
 	struct ibv_cq_ex *cq = rail->device.cq;
 	int count = 0;
@@ -48,17 +48,16 @@ static WEFT_NOINLINE int read_completions(struct weft_efa_rail *rail)
 	return count;
 }
 
-WEFT_INLINE int find_completions(struct weft_efa *efa, struct weft_efa_rail *rail)
+WEFT_INLINE bool has_completions(struct weft_efa *efa, struct weft_efa_rail *rail)
 {
 	efa->backlogged &= ~rail->bit;
-	return ibv_start_poll(rail->device.cq, &(struct ibv_poll_cq_attr){0})
-		       ? 0
-		       : read_completions(rail);
+	return !ibv_start_poll(rail->device.cq, &(struct ibv_poll_cq_attr){0});
 }
 
-static WEFT_NOINLINE void take_completions(struct weft_efa_rail *rail, int count)
+/* Takes those that were found on the way to sleep, or else those of the poll that has begun. */
+WEFT_INLINE int take_completions(struct weft_efa *efa, struct weft_efa_rail *rail)
 {
-	struct weft_efa *efa = rail->efa;
+	int count = unlikely(rail->found_count) ? rail->found_count : read_completions(rail);
 
 	rail->found_count = 0;
 	efa->batching = true;
@@ -80,17 +79,16 @@ static WEFT_NOINLINE void take_completions(struct weft_efa_rail *rail, int count
 		weft_efa_replenish(rail);
 	if (unlikely(!weft_list_empty(&efa->waiting)))
 		weft_efa_schedule(efa);
+	return count;
 }
 
 /* Returns false if something came before the queue was armed. */
 static bool arm_rail(struct weft_efa *efa, struct weft_efa_rail *rail)
 {
-	if (!rail->armed && !rail->found_count) {
+	if (!rail->found_count && (!rail->armed || (efa->backlogged & rail->bit))) {
 		rail->armed = rail->device.channel &&
 			      !ibv_req_notify_cq(ibv_cq_ex_to_cq(rail->device.cq), 0);
-		rail->found_count = find_completions(efa, rail);
-	} else if (!rail->found_count && (efa->backlogged & rail->bit)) {
-		rail->found_count = find_completions(efa, rail);
+		rail->found_count = has_completions(efa, rail) ? read_completions(rail) : 0;
 	}
 	if (rail->armed && rail->index)
 		efa->lively &= ~rail->bit;
@@ -98,7 +96,7 @@ static bool arm_rail(struct weft_efa *efa, struct weft_efa_rail *rail)
 	return !rail->found_count;
 }
 
-static bool arm_rails(struct weft_efa *efa)
+static WEFT_NOINLINE bool arm_rails(struct weft_efa *efa)
 {
 	bool quiet = true;
 
@@ -107,16 +105,14 @@ static bool arm_rails(struct weft_efa *efa)
 	return quiet;
 }
 
-WEFT_INLINE int poll_rail(struct weft_efa *efa, struct weft_efa_rail *rail)
+static WEFT_NOINLINE int poll_rail(struct weft_efa *efa, struct weft_efa_rail *rail)
 {
-	int count = unlikely(rail->found_count) ? rail->found_count : find_completions(efa, rail);
-
-	if (count)
-		take_completions(rail, count);
-	return count;
+	return unlikely(rail->found_count) || has_completions(efa, rail)
+		       ? take_completions(efa, rail)
+		       : 0;
 }
 
-static WEFT_NOINLINE int poll_later_rails(struct weft_efa *efa)
+static int poll_later_rails(struct weft_efa *efa)
 {
 	int total = 0;
 
@@ -133,20 +129,28 @@ static WEFT_NOINLINE int poll_later_rails(struct weft_efa *efa)
 	return total;
 }
 
+static WEFT_NOINLINE int poll_and_tend(struct weft_efa *efa)
+{
+	/* With no links, a channel tells of the first caller, so a turn need not poll. */
+	if (!efa->link_count && arm_rails(efa))
+		return 0;
+	if (efa->transport.endpoint->awaits && !efa->survey_soon)
+		weft_efa_survey_soon(efa);
+	if (efa->polls % POLLS_PER_CLOCK_READ == 0)
+		weft_efa_survey_in_passing(efa);
+	int count = poll_rail(efa, efa->rails);
+
+	return efa->lively > 1 ? count + poll_later_rails(efa) : count;
+}
+
 static int poll_rails(struct weft_source *source)
 {
 	struct weft_efa *efa = efa_of(source);
 
-	/* With no links, a channel tells of the first caller, so a turn need not poll. */
-	if (!efa->link_count && arm_rails(efa))
-		return 0;
-	if (unlikely(efa->transport.endpoint->awaits) && !efa->survey_soon)
-		weft_efa_survey_soon(efa);
-	if (unlikely(++efa->polls % POLLS_PER_CLOCK_READ == 0))
-		weft_efa_survey_in_passing(efa);
-	int count = poll_rail(efa, efa->rails);
-
-	return unlikely(efa->lively > 1) ? count + poll_later_rails(efa) : count;
+	if (unlikely(++efa->polls % POLLS_PER_CLOCK_READ == 0 || !efa->link_count ||
+		     efa->lively > 1 || (!efa->survey_soon && efa->transport.endpoint->awaits)))
+		return poll_and_tend(efa);
+	return poll_rail(efa, efa->rails);
 }
 
 static bool arm(struct weft_source *source)

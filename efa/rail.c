@@ -22,6 +22,8 @@ static int check_likeness(const struct weft_efa_device *device, const struct wef
 static int make_queues(struct weft_efa_rail *rail)
 {
 	struct weft_efa_device *device = &rail->device;
+	size_t wanted = weft_min(rail->efa->transport.endpoint->settings.efa_receives,
+				 WEFT_EFA_RECEIVES_MAX);
 	uint32_t sends = WEFT_EFA_SENDS_MAX;
 
 	while (sends > device->sends_max ||
@@ -31,9 +33,8 @@ static int make_queues(struct weft_efa_rail *rail)
 		return weft_fail(-ENOSPC, "%s: its queues are too short",
 				 weft_efa_device_name(device));
 	rail->efa->memory.sends = sends;
-	rail->receives_max =
-		(uint32_t)weft_min(weft_min(WEFT_EFA_RECEIVES_MAX, device->receives_max),
-				   device->completions_max - sends);
+	rail->receives_max = (uint32_t)weft_min(weft_min(wanted, device->receives_max),
+						device->completions_max - sends);
 	return weft_efa_device_start(device, sends, rail->receives_max, qkey_of(rail->efa));
 }
 

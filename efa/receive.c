@@ -55,7 +55,15 @@ static WEFT_NOINLINE void stop_delivering(struct weft_efa_link *link, int err)
 	}
 }
 
-WEFT_INLINE void deliver(struct weft_efa_link *link)
+WEFT_INLINE void end_delivery(struct weft_efa_link *link)
+{
+	if (unlikely((uint16_t)(link->next_in - link->acked_in) >= ACK_EVERY))
+		weft_efa_link_owe(link, WEFT_EFA_ACK);
+	if (unlikely(link->peer_goodbye) && link->next_in == link->peer_goodbye_at)
+		weft_efa_link_fail(link, link->peer_goodbye);
+}
+
+void weft_efa_deliver(struct weft_efa_link *link)
 {
 	struct weft_efa_arrival *next;
 
@@ -78,15 +86,7 @@ WEFT_INLINE void deliver(struct weft_efa_link *link)
 			link->window[link->next_in++ % WEFT_EFA_WINDOW] = NULL;
 		} while (--count);
 	}
-	if (unlikely((uint16_t)(link->next_in - link->acked_in) >= ACK_EVERY))
-		weft_efa_link_owe(link, WEFT_EFA_ACK);
-	if (unlikely(link->peer_goodbye) && link->next_in == link->peer_goodbye_at)
-		weft_efa_link_fail(link, link->peer_goodbye);
-}
-
-void weft_efa_deliver(struct weft_efa_link *link)
-{
-	deliver(link);
+	end_delivery(link);
 }
 
 WEFT_INLINE void take_ack(struct weft_efa_link *link, uint16_t ack)
@@ -99,19 +99,37 @@ WEFT_INLINE void take_ack(struct weft_efa_link *link, uint16_t ack)
 		weft_efa_link_schedule(link);
 }
 
-/* A packet whose pair failed is sent again on another, though it may have arrived. */
-static WEFT_NOINLINE void take_unwanted(struct weft_efa_link *link, uint16_t sequence)
+/* @err is what its protocol has said of it already, or 0. Returns false if it is unwanted. */
+static WEFT_NOINLINE bool put_in_window(struct weft_efa_link *link,
+					struct weft_efa_arrival *arrival, int err)
 {
-	if (link->pair_count == 1 || (int16_t)(sequence - link->next_in) >= (int)WEFT_EFA_WINDOW)
+	const struct weft_efa_head *head = &arrival->packet->head;
+	struct weft_efa_arrival **place = &link->window[head->sequence % WEFT_EFA_WINDOW];
+	int ahead = (int16_t)(head->sequence - link->next_in);
+	bool is_repeat = ahead < 0 || *place;
+
+	/* A packet whose pair failed is sent again on another, though it may have arrived. */
+	if (ahead >= (int)WEFT_EFA_WINDOW || (is_repeat && link->pair_count == 1)) {
 		stop_delivering(
 			link, weft_fail(-EPROTO, "it sent a packet twice, or outside its window"));
+		return false;
+	}
+	if (is_repeat)
+		return false;
+	*place = arrival;
+	if (err)
+		stop_delivering(link, err);
+	else
+		weft_efa_deliver(link);
+	if (*place)
+		weft_efa_arrival_hold(arrival, place);
+	return true;
 }
 
 /* Returns whether the link's window has taken the buffer. */
 WEFT_INLINE bool take_packet(struct weft_efa_link *link, struct weft_efa_arrival *arrival)
 {
 	const struct weft_efa_head *head = &arrival->packet->head;
-	struct weft_efa_arrival **place = &link->window[head->sequence % WEFT_EFA_WINDOW];
 
 	link->liveness.heard = true;
 	take_ack(link, head->ack);
@@ -127,15 +145,19 @@ WEFT_INLINE bool take_packet(struct weft_efa_link *link, struct weft_efa_arrival
 					  head->kind, arrival->size));
 		return false;
 	}
-	if (unlikely((uint16_t)(head->sequence - link->next_in) >= WEFT_EFA_WINDOW || *place)) {
-		take_unwanted(link, head->sequence);
-		return false;
-	}
-	*place = arrival;
-	deliver(link);
-	if (unlikely(*place))
-		weft_efa_arrival_hold(arrival, place);
-	return true;
+	if (unlikely(head->sequence != link->next_in ||
+		     link->window[link->next_in % WEFT_EFA_WINDOW] || head->kind > WEFT_EFA_EAGER))
+		return put_in_window(link, arrival, 0);
+	/* A whole message that is next has no need of the window. */
+	int err = protocols[head->kind]->rx.take(&link->base, arrival);
+
+	if (unlikely(err))
+		return put_in_window(link, arrival, err);
+	if (unlikely(link->window[++link->next_in % WEFT_EFA_WINDOW]))
+		weft_efa_deliver(link);
+	else
+		end_delivery(link);
+	return false;
 }
 
 static WEFT_NOINLINE bool is_from_later_pair(const struct weft_efa_link *link,

@@ -58,7 +58,7 @@ static WEFT_NOINLINE void reject(struct weft_efa *efa, uint32_t from, uint32_t t
 }
 
 /* Moves the requests for the rail of the one at @first up to it. Returns where they end. */
-static WEFT_NOINLINE uint32_t gather(struct weft_efa *efa, uint32_t first, uint32_t count)
+static uint32_t gather(struct weft_efa *efa, uint32_t first, uint32_t count)
 {
 	struct weft_efa_work **posted = efa->posted;
 	uint32_t end = first + 1;
@@ -93,15 +93,23 @@ WEFT_INLINE void ring_rail(struct weft_efa *efa, uint32_t from, uint32_t to)
 	efa->lively |= rail->bit;
 }
 
+static WEFT_NOINLINE void ring_rails(struct weft_efa *efa, uint32_t count)
+{
+	for (uint32_t from = 0, to; from < count; from = to) {
+		to = efa->memory.rails == 1 ? count : gather(efa, from, count);
+		ring_rail(efa, from, to);
+	}
+}
+
 void weft_efa_ring_now(struct weft_efa *efa)
 {
 	uint32_t count = efa->posted_count;
 
 	efa->posted_count = 0;
-	for (uint32_t from = 0, to; from < count; from = to) {
-		to = count == 1 || efa->memory.rails == 1 ? count : gather(efa, from, count);
-		ring_rail(efa, from, to);
-	}
+	if (likely(count == 1))
+		ring_rail(efa, 0, 1);
+	else
+		ring_rails(efa, count);
 }
 
 void weft_efa_end_flights(struct weft_efa_link *link, uint16_t sequence, int status)

@@ -74,9 +74,10 @@ int weft_reactor_service(struct weft_reactor *reactor)
 		reactor->backend->collect(reactor);
 		weft_reactor_checked(reactor, now);
 	}
-	int work =
-		weft_watches_dispatch(reactor) + weft_alarms_fire(scheduler, now, ALARMS_PER_TURN);
+	int work = weft_list_empty(&reactor->ready) ? 0 : weft_watches_dispatch(reactor);
 
+	if (weft_alarms_next(scheduler) <= now)
+		work += weft_alarms_fire(scheduler, now, ALARMS_PER_TURN);
 	if (work)
 		reactor->service_due = true;
 	return work;

@@ -175,7 +175,7 @@ enum weft_region_flag {
 	WEFT_REGION_KEY = 1 << 3,
 	/** It is CUDA device memory. */
 	WEFT_REGION_DEVICE = 1 << 4,
-	/** Register it with the NIC now, and not at its first use. */
+	/** Start to register it with the NIC now, and not at its first use. */
 	WEFT_REGION_PINNED = 1 << 5
 };
 

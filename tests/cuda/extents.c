@@ -5,7 +5,7 @@
 
 static const char *usual_protocol(void)
 {
-	return on_shm() ? "shm-ipc" : "staged";
+	return on_shm() ? "shm-ipc" : unmapped_protocol();
 }
 
 static void pass(struct rank *me, struct buffer buffer, uint64_t seed)
@@ -93,7 +93,7 @@ GPU_TEST(one_extent_that_cannot_be_exported_has_its_buffers_staged_with_the_reas
 
 	map_extents(range, 0, 1, true);
 	map_extents(range, 1, 1, false);
-	check_text(transfer(me, across(range, 0, 1), 1), "staged");
+	check_text(transfer(me, across(range, 0, 1), 1), unmapped_protocol());
 	if (!me->id && on_shm())
 		check_mentions(info_of(me, me->other).reasons, "POSIX_FILE_DESCRIPTOR");
 	pass(me, across(range, 0, 0), 2);

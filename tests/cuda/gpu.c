@@ -49,6 +49,16 @@ bool on_shm(void)
 	return !strcmp(profile()->transport, "shm");
 }
 
+bool nic_reaches_gpus(void)
+{
+	return !strcmp(protocol_for(LARGE), "efa-read") && !getenv("EFASIM_WITHOUT");
+}
+
+const char *unmapped_protocol(void)
+{
+	return nic_reaches_gpus() ? "efa-read" : "staged";
+}
+
 void need_standin(void)
 {
 	if (!standin)

@@ -23,6 +23,9 @@ void need_standin(void);
 void need_peer_gpus(void);
 
 bool on_shm(void);
+bool nic_reaches_gpus(void);
+/* What carries a large message from a GPU where no peer maps it. */
+const char *unmapped_protocol(void);
 bool driver_is_loaded(void);
 
 /* No context is current between the helpers, so weft cannot lean on the application's. */

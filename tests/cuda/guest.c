@@ -11,7 +11,7 @@ RANKS_TEST(a_host_only_peer_of_a_gpu_never_loads_the_driver, .before_open = use_
 	uint64_t key;
 
 	transfer(me, part_of(buffer, 0, SMALL), 1);
-	check_text(transfer(me, buffer, 2), "staged");
+	check_text(transfer(me, buffer, 2), unmapped_protocol());
 	region.flags |= me->id ? 0 : WEFT_REGION_DEVICE;
 	check_ok(weft_region_register(me->endpoint, &region, &key));
 	barrier(me);
@@ -118,7 +118,7 @@ static _Noreturn void receive_in_child(struct rank *parent, struct buffer inheri
 				   &me.other));
 	check_refused(weft_sendmsg(me.endpoint, &msg), -ENODEV, "fork");
 	send_pattern(&me, me.other, 8, 1);
-	check_text(receive_pattern(&me, me.other, LARGE, 2).protocol, "staged");
+	check_text(receive_pattern(&me, me.other, LARGE, 2).protocol, unmapped_protocol());
 	check_equal(stats_of(&me).map_failures, 0);
 	check_ok(weft_reactor_close(me.reactor));
 	_exit(0);

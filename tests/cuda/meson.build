@@ -36,8 +36,8 @@ gpu_suites = {
   'bandwidth': {'only': ['shm', 'tcp']},
   'caches': {'only': ['shm', 'shm-sar']},
   'ending': {},
-  'errors': {},
-  'extents': {'only': ['shm', 'tcp']},
+  'errors': {'staged': true},
+  'extents': {'only': ['shm', 'tcp', 'efa-read']},
   'guest': {},
   'identity': {'only': ['shm']},
   'imports': {'only': ['shm', 'shm-sar']},
@@ -45,7 +45,7 @@ gpu_suites = {
   'mix': {'tags': ['threaded']},
   'no_memory': {'only': ['shm', 'tcp']},
   'rma': {},
-  'staging': {},
+  'staging': {'staged': true},
   'standin': {'only': ['shm']},
   'waking': {'tags': ['threaded']},
 }
@@ -62,10 +62,11 @@ foreach name, traits : gpu_suites
       continue
     endif
     on_efa = profile.startswith('efa')
+    lacks = traits.get('staged', false) ? ['--without', 'dmabuf,peer-memory'] : []
     test(
       ' '.join(['cuda-' + name, profile, backend]),
       on_efa ? weft_efasim : program,
-      args: on_efa ? ['--', program] : [],
+      args: on_efa ? lacks + ['--', program] : [],
       env: on_standin + {'TEST_PROFILE': profile, 'WEFT_BACKEND': backend, 'TEST_BRIEFLY': '1'},
       depends: standin,
       suite: ['cuda'] + traits.get('tags', []),

@@ -26,6 +26,8 @@ static const char *expected_protocol(enum memory from, size_t size)
 {
 	if (size <= (on_shm() ? 16 : 64) * KIB)
 		return protocol_for(size);
+	if (nic_reaches_gpus() && (from != ON_HOST || size >= MIB))
+		return "efa-read";
 	return on_shm() && from != ON_HOST ? "shm-ipc" : "staged";
 }
 
@@ -362,7 +364,7 @@ GPU_TEST(two_endpoints_of_one_process_need_no_ipc_mapping, .ranks = 1)
 {
 	struct rank twin = open_twin(me, me->reactor);
 
-	pass_within(me, &twin, on_shm() ? "shm-ipc" : "staged");
+	pass_within(me, &twin, on_shm() ? "shm-ipc" : unmapped_protocol());
 	check_equal(stats_of(&twin).map_failures, 0);
 }
 

@@ -29,8 +29,34 @@ static void exchange(struct rank *me, size_t size, int count)
 	barrier(me);
 }
 
+RANKS_TEST(a_setting_bounds_the_receives, .ranks = 3, .settings = "efa_receives=32")
+{
+	long long before = counted("rnr");
+	static struct op ops[WINDOW / 2];
+
+	for (int rank = 1; rank < me->count; rank++) {
+		if (me->id == rank)
+			send_pattern(me, me->peers[0], 8, 1);
+		else if (!me->id)
+			receive_pattern(me, me->peers[rank], 8, 1);
+	}
+	barrier(me);
+	barrier_without_progress(me);
+	for (size_t i = 0; me->id && i < COUNT(ops); i++)
+		post_send(me, &ops[i], (struct weft_msg){.peer = me->peers[0]}, NULL, 0);
+	while (me->id && counted("rnr") == before)
+		pump(me, 1);
+	barrier_without_progress(me);
+	for (size_t i = 0; me->id && i < COUNT(ops); i++)
+		check_ok(await(me, &ops[i]));
+	if (!me->id)
+		await_unexpected(me, 2 * COUNT(ops));
+}
+
 RANKS_TEST(thirty_two_ranks_meet_no_rnr_with_default_settings, .ranks = RANKS)
 {
+	long long before = counted("rnr");
+
 	exchange(me, 8, 1);
 	exchange(me, 64 * KIB, 1);
 	exchange(me, 8, 32);
@@ -42,5 +68,5 @@ RANKS_TEST(thirty_two_ranks_meet_no_rnr_with_default_settings, .ranks = RANKS)
 	if (!me->id)
 		await_unexpected(me, (uint64_t)(RANKS - 1) * (WINDOW * 3 / 4 - 4));
 	barrier(me);
-	check_equal(counted("rnr"), 0);
+	check_equal(counted("rnr"), before);
 }

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Counts the instructions that the calling thread spends on one 8 B tagged message, from posting its
 # receive and its send to taking both completions: for weft and for libfabric's efa provider, on the
-# software device. Fails if weft needs more than 0.6 of libfabric's.
+# software device. Fails if weft needs more than half of libfabric's.
 set -euo pipefail
 
 if (($# < 1 || $# > 2)); then
@@ -36,7 +36,7 @@ for style in send inject; do
 		theirs=$(count libfabric "$style" "$burst")
 		printf '%-22s %6d %14d %6s\n' "$style, $burst at a time" "$ours" "$theirs" \
 			"$(awk "BEGIN { printf \"%.2f\", $ours / $theirs }")"
-		((ours > 0 && ours * 10 <= theirs * 6)) || status=1
+		((ours > 0 && ours * 10 <= theirs * 5)) || status=1
 	done
 done
 exit "$status"
