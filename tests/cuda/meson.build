@@ -35,7 +35,7 @@ endif
 gpu_suites = {
   'bandwidth': {'only': ['shm', 'tcp']},
   'caches': {'only': ['shm', 'shm-sar']},
-  'ending': {},
+  'ending': {'staged': true},
   'errors': {'staged': true},
   'extents': {'only': ['shm', 'tcp', 'efa-read']},
   'guest': {},
