@@ -265,6 +265,8 @@ int weft_efa_device_start(struct weft_efa_device *device, uint32_t sends, uint32
 /* Empty sends, which a queue pair in the error state flushes. */
 static int post_fillers(struct weft_efa_device *device, uint32_t count)
 {
+	/* rdma-core posts nothing to a queue pair that it knows to be in the error state. */
+	device->qp->state = IBV_QPS_RTS;
 	ibv_wr_start(device->poster);
 	device->poster->wr_id = 0;
 	device->poster->wr_flags = IBV_SEND_SIGNALED;

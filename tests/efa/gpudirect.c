@@ -197,6 +197,31 @@ RANKS_TEST(flushing_the_cache_ends_the_registrations_at_once, .before_open = set
 	free_buffer(buffer);
 }
 
+RANKS_TEST(bytes_written_to_a_cancelled_sends_buffer_are_never_delivered, .before_open = set_up)
+{
+	struct buffer buffer = blank_buffer(ON_GPU, LARGE);
+	struct op op;
+
+	move_directly(me, buffer, 1);
+	if (me->id)
+		await_unexpected(me, 1);
+	else
+		start_send(me, &op, (struct weft_msg){0}, buffer);
+	barrier_without_progress(me);
+	if (!me->id) {
+		check_ok(weft_cancel(me->endpoint, &op, 0));
+		check_equal(await(me, &op), -ECANCELED);
+		fill_buffer(buffer, 2);
+	}
+	barrier_without_progress(me);
+	if (me->id) {
+		start_recv(me, &op, (struct weft_msg){0}, buffer);
+		check_equal(await(me, &op), -ECANCELED);
+	}
+	barrier(me);
+	free_buffer(buffer);
+}
+
 static void read_through_a_failure(struct rank *me)
 {
 	struct buffer buffer = blank_buffer(ON_GPU, 16 * MIB);
