@@ -42,6 +42,7 @@ efa_suites = {
   'regions': {},
   'registering': {},
   'senders': {},
+  'weather': {'launcher': ['--devices', '4']},
 }
 foreach name, traits : efa_suites
   program = executable(
