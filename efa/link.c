@@ -67,10 +67,10 @@ int weft_efa_link_adopt(struct weft_efa_link *link, struct weft_peer *peer)
 	efa->table[slot] = link;
 	efa->lowest_free_slot = slot + 1;
 	efa->orphan_count--;
-	weft_efa_receives_grow(efa);
 	weft_efa_validity_take(&efa->memory, &link->validity);
 	weft_link_attach(&link->base, peer);
 	peer->endpoint->awaits = true;
+	weft_efa_receives_grow(efa);
 	return 0;
 }
 

@@ -60,6 +60,7 @@ struct weft_efa {
 	bool batching;                /* The task is sure to run before the turn ends. */
 	bool room_freed;              /* A link has given places back without using them. */
 	bool stopped;
+	bool growing;   /* A rail is to get more receives. */
 	unsigned fault; /* The status that took the last rail out of use, or 0. */
 	bool version_warned, rail_warned;
 	uint64_t completions; /* How many there have been. */
@@ -257,7 +258,7 @@ static inline bool weft_efa_has_keys(const struct weft_efa_link *link,
 
 /* efa/pairs.c */
 
-/* With the one rail that the peer's address names. Needs the third even if it fails. */
+/* With the one rail that the peer's address names. */
 int weft_efa_pairs_open(struct weft_efa_link *link, const uint8_t gid[16], uint16_t qpn,
 			uint32_t qkey);
 void weft_efa_pairs_learn(struct weft_efa_link *link, const struct weft_efa_hello *hello);
@@ -280,7 +281,7 @@ void weft_efa_pair_answered(struct weft_efa_link *link, struct weft_efa_pair *pa
 void weft_efa_pairs_retest(struct weft_efa_link *link, uint64_t now);
 void weft_efa_pairs_describe(const struct weft_efa_link *link, struct weft_peer_info *info);
 
-/* efa/pinning.c */
+/* efa/link_pins.c */
 
 /*
  * weft_efa_pin() and weft_efa_link_want(). -EOPNOTSUPP: copying costs less. Only after 0 and

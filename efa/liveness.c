@@ -175,6 +175,13 @@ static void check_device(struct weft_efa_link *link, uint64_t now)
 	/* With endless RNR retries, a peer that is out of receives looks just as silent. */
 	if (!liveness->stuck_since || !link->efa->rails[0].device.gives_up || link->efa->backlogged)
 		return;
+	/* If another pair answers, only a rail is silent, and its device will give up in the end.
+	 */
+	if (link->pair_count > 1 && link->confirmed &&
+	    now - liveness->stuck_since >= settings->tcp_timeout_ns / 2) {
+		link->to_test |= link->up;
+		weft_efa_link_schedule(link);
+	}
 	/* By the last survey's time: the queue has been polled since, even if we were held up. */
 	if (link->efa->surveyed_at <
 	    liveness->stuck_since +
@@ -256,7 +263,6 @@ static void survey(struct weft_alarm *alarm)
 
 	efa->transport.endpoint->awaits = false;
 	efa->survey_soon = false;
-	weft_efa_rails_restart(efa, now);
 	mark_awaited(efa->transport.endpoint);
 	weft_list_each_entry (struct weft_efa_link, link, &efa->links, in_all)
 		if (link->base.stage < WEFT_LINK_DRAINING)

@@ -119,7 +119,7 @@ struct weft_efa_pair *weft_efa_pair_for(struct weft_efa_link *link, size_t size,
 	return best;
 }
 
-static bool may_be_a_rails(const struct weft_efa_link *link, unsigned status)
+static bool may_be_rail_failure(const struct weft_efa_link *link, unsigned status)
 {
 	switch (status) {
 	case WEFT_EFA_NO_QP:
@@ -151,7 +151,7 @@ static uint32_t worth_trying(const struct weft_efa_link *link)
 bool weft_efa_pair_failed(struct weft_efa_link *link, struct weft_efa_pair *pair, unsigned status)
 {
 	if (!link->base.peer || link->base.stage >= WEFT_LINK_DRAINING ||
-	    !may_be_a_rails(link, status))
+	    !may_be_rail_failure(link, status))
 		return false;
 	/* Those that failed before the peer last answered may have mended since. */
 	if (link->up == pair->bit)

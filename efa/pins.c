@@ -97,7 +97,11 @@ static int find_on_gpu(struct weft_efa_memory *memory, struct iovec piece,
 	if (kind->locate(piece.iov_base, piece.iov_len, &allocation))
 		return -EIO;
 	*found = use_kept(memory, &allocation);
-	return *found ? 0 : weft_fail_memory();
+	if (!*found)
+		return weft_fail_memory();
+	/* A refusal that stands is reported, with its reason, when the bytes are wanted. */
+	weft_efa_registration_is_refused(*found);
+	return 0;
 }
 
 static struct weft_efa_registration *find_in_heap(struct weft_efa_memory *memory,
@@ -108,7 +112,7 @@ static struct weft_efa_registration *find_in_heap(struct weft_efa_memory *memory
 	struct weft_efa_registration *found =
 		allocation && !allocation->is_private ? use_kept(memory, allocation) : NULL;
 
-	if (!found || !found->error)
+	if (!found || !weft_efa_registration_is_refused(found))
 		return found;
 	weft_efa_registration_put(found);
 	return NULL;
@@ -149,7 +153,7 @@ int weft_efa_pin(struct weft_efa_memory *memory, struct weft_span buffers, size_
 							       .access = access,
 							       .lacking = ~(1U << rail),
 							       .gpu = -1,
-							       .evicts = true});
+							       .for_one_transfer = true});
 		if (!found) {
 			weft_efa_unpin(pins);
 			return err;

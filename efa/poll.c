@@ -69,8 +69,7 @@ WEFT_INLINE int take_completions(struct weft_efa *efa, struct weft_efa_rail *rai
 			rail->device.fillers--; /* Of a restart that gave up waiting. */
 		} else {
 			rail->busy--;
-			// NOLINTNEXTLINE(performance-no-int-to-ptr): the device hands our pointer
-			// back
+			// NOLINTNEXTLINE(performance-no-int-to-ptr): it is our own pointer
 			weft_efa_take_result((void *)at->id, at->status);
 		}
 	}
@@ -229,6 +228,8 @@ static void run(struct weft_task *task)
 		weft_task_cancel(task);
 	efa->room_freed = false;
 	weft_efa_ring(efa, false);
+	if (unlikely(efa->growing))
+		weft_efa_receives_grow(efa);
 	weft_efa_rails_each (rail, efa)
 		if (weft_efa_needs_replenishing(rail))
 			weft_efa_replenish(rail);

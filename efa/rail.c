@@ -1,7 +1,8 @@
 /* Opening a rail, and taking it out of use and back when its queue pair fails. */
 #include "efa/link.h"
 
-#define RESTART_DELAY (250 * WEFT_MS)
+#define RESTART_FIRST (50 * WEFT_MS)
+#define RESTART_MAX (5 * WEFT_SECOND)
 
 static uint32_t qkey_of(const struct weft_efa *efa)
 {
@@ -38,6 +39,36 @@ static int make_queues(struct weft_efa_rail *rail)
 	return weft_efa_device_start(device, sends, rail->receives_max, qkey_of(rail->efa));
 }
 
+/* rdma-core would take a completion from before the restart for a later request's. */
+static bool is_flushed(const struct weft_efa_rail *rail)
+{
+	return !rail->busy && !rail->found_count &&
+	       rail->spent_count + rail->held_count == rail->receives;
+}
+
+static void try_restart(struct weft_alarm *alarm)
+{
+	struct weft_efa_rail *rail = weft_container_of(alarm, struct weft_efa_rail, restart);
+	struct weft_efa *efa = rail->efa;
+	const struct weft_log *log = &weft_efa_scheduler(efa)->log;
+	int err = is_flushed(rail) ? weft_efa_device_restart(&rail->device, qkey_of(efa))
+				   : weft_fail(-EBUSY, "%s has not handed back its requests",
+					       weft_efa_device_name(&rail->device));
+
+	/* A restart polls the queue, which may disarm it. */
+	rail->armed = false;
+	efa->lively |= rail->bit;
+	if (err) {
+		weft_log(log, WEFT_LOG_INFO, "efa: no restart yet: %s", weft_error_text());
+		rail->restart_delay = weft_min(2 * rail->restart_delay, RESTART_MAX);
+		weft_alarm_start(weft_efa_scheduler(efa), alarm, rail->restart_delay);
+		return;
+	}
+	weft_log(log, WEFT_LOG_INFO, "%s is in use again", weft_efa_device_name(&rail->device));
+	rail->fault = efa->fault = 0;
+	weft_efa_replenish(rail);
+}
+
 int weft_efa_rail_open(struct weft_efa *efa, struct ibv_device *which)
 {
 	uint32_t index = efa->memory.rails;
@@ -47,6 +78,7 @@ int weft_efa_rail_open(struct weft_efa *efa, struct ibv_device *which)
 	*rail = (struct weft_efa_rail){.efa = efa, .index = index, .bit = 1U << index};
 	weft_list_init(&rail->slabs);
 	weft_list_init(&rail->held);
+	weft_alarm_init(&rail->restart, try_restart);
 	if ((err = weft_efa_device_open(&rail->device, which)) ||
 	    (err = check_likeness(&rail->device, &efa->rails[0].device)) ||
 	    (err = make_queues(rail))) {
@@ -68,40 +100,18 @@ void weft_efa_rail_fail(struct weft_efa_rail *rail, unsigned status)
 	if (rail->fault)
 		return;
 	rail->fault = status;
-	rail->restart_at = weft_efa_now(efa) + RESTART_DELAY;
+	rail->restart_delay = RESTART_FIRST;
+	weft_alarm_start(weft_efa_scheduler(efa), &rail->restart, RESTART_FIRST);
+	/* So that the device hands back every request and receive. */
+	ibv_modify_qp(rail->device.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
+		      IBV_QP_STATE);
 	weft_efa_rails_each (other, efa)
 		is_last &= other->fault != 0;
 	if (is_last)
 		efa->fault = status;
-	else /* So that the device hands back every request and receive. */
-		ibv_modify_qp(rail->device.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
-			      IBV_QP_STATE);
 	weft_efa_fail_status(status);
 	weft_log(&weft_efa_scheduler(efa)->log, is_last ? WEFT_LOG_ERROR : WEFT_LOG_WARN,
 		 "%s is out of use: %s", weft_efa_device_name(&rail->device), weft_error_text());
 	weft_list_each_entry (struct weft_efa_link, link, &efa->links, in_all)
 		weft_efa_link_lose_rail(link, rail, status);
-}
-
-/* rdma-core would take a completion from before the restart for a later request's. */
-static bool is_flushed(const struct weft_efa_rail *rail)
-{
-	return !rail->busy && !rail->found_count &&
-	       rail->spent_count + rail->held_count == rail->receives;
-}
-
-void weft_efa_rails_restart(struct weft_efa *efa, uint64_t now)
-{
-	weft_efa_rails_each (rail, efa) {
-		if (!rail->fault || efa->fault || now < rail->restart_at || !is_flushed(rail))
-			continue;
-		rail->restart_at = now + RESTART_DELAY;
-		/* A restart polls the queue, which may disarm it. */
-		rail->armed = false;
-		efa->lively |= rail->bit;
-		if (weft_efa_device_restart(&rail->device, qkey_of(efa)))
-			continue;
-		rail->fault = 0;
-		weft_efa_replenish(rail);
-	}
 }

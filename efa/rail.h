@@ -47,7 +47,8 @@ struct weft_efa_rail {
 	uint32_t send_key;
 	uint32_t busy;  /* Requests that the device has. */
 	unsigned fault; /* The status that took the queue pair out of use, or 0. */
-	uint64_t restart_at;
+	struct weft_alarm restart;
+	uint64_t restart_delay;
 	struct weft_efa_pair loopback; /* It has no address handle until it is needed. */
 
 	struct weft_list slabs;
@@ -69,10 +70,8 @@ struct weft_efa_rail {
 
 /* Opens the device and its queues as the next rail. Tidies up if it fails. */
 int weft_efa_rail_open(struct weft_efa *efa, struct ibv_device *which);
-/* Its queue pair has failed. The links go on without it if they can. */
+/* Its queue pair has failed. The links go on without it if they can, until it has restarted. */
 void weft_efa_rail_fail(struct weft_efa_rail *rail, unsigned status);
-/* Puts the failed rails that are due back in use. */
-void weft_efa_rails_restart(struct weft_efa *efa, uint64_t now);
 
 /* efa/receive_queue.c */
 

@@ -1,8 +1,8 @@
 /*
  * The read protocol: the RTS says where the sender's buffers are, and the receiver's devices read
  * them. It then reads the send's validity word, which proves that the send had not been withdrawn
- * and its buffer reused. So a cancel waits for nobody, and a receive does not need the sender to
- * run. efa/source.c has the sending side.
+ * and its buffer reused. So a cancel waits for nobody, and once the sender has registered its
+ * buffers, a receive does not need it to run. efa/source.c has the sending side.
  */
 #include <stdlib.h>
 

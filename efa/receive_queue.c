@@ -7,6 +7,7 @@
 /* A window, and room for the unnumbered packets that go with it. */
 #define RECEIVES_PER_LINK (WEFT_EFA_WINDOW + WEFT_EFA_WINDOW / 8)
 #define GROWTH 256
+#define GROWTH_MAX 1024 /* In one turn. */
 /* So many buffers go back to the device with one doorbell. */
 #define REPLENISH_BATCH 32
 
@@ -75,15 +76,20 @@ static void grow(struct weft_efa_rail *rail, size_t links)
 
 	if (wanted <= rail->receives)
 		return;
-	if (weft_efa_receives_add(rail, (uint32_t)wanted - rail->receives)) {
+	if (weft_efa_receives_add(rail, (uint32_t)weft_min(wanted - rail->receives, GROWTH_MAX))) {
 		weft_efa_warn_unregistered(&rail->efa->memory, "many senders will have to wait");
-		rail->receives_max = rail->receives;
+		return;
+	}
+	if (rail->receives < wanted) {
+		rail->efa->growing = true;
+		weft_efa_schedule(rail->efa);
 	}
 	weft_efa_replenish(rail);
 }
 
 void weft_efa_receives_grow(struct weft_efa *efa)
 {
+	efa->growing = false;
 	weft_efa_rails_each (rail, efa)
 		if (rail->takes_packets)
 			grow(rail, efa->link_count - efa->orphan_count);

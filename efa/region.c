@@ -79,7 +79,6 @@ static int expose(struct weft_efa_memory *memory, struct weft_region *region, un
 					       .iova = EXPOSED_FIRST + memory->exposed + offset,
 					       .access = access,
 					       .gpu = (int)allocation.place,
-					       .evicts = true,
 					       .region = region});
 	memory->exposed += weft_round_up(offset + whole->length, HUGE_PAGE);
 	return *registration ? 0 : weft_fail_memory();
@@ -151,7 +150,7 @@ static struct weft_efa_registration *for_us(struct weft_efa_memory *memory,
 
 	if (expose(memory, region, shares ? rights : weft_efa_any_access(memory), registration))
 		return NULL;
-	return (*registration)->error ? NULL : *registration;
+	return weft_efa_registration_is_refused(*registration) ? NULL : *registration;
 }
 
 void weft_efa_pin_region(struct weft_transport *transport, struct weft_region *region)

@@ -8,6 +8,7 @@
 #include "core/rma/region.h"
 #include "mem/gpudirect.h"
 #include "reactor/fork.h"
+#include "reactor/reactor.h"
 
 /* Pinning 32 MiB is reported to take 1.5 ms. A turn starts on no more once it has done so much. */
 #define SLICE_ORDER 25
@@ -15,6 +16,7 @@
 /* The firmware's part of a command, in bytes that take as long to pin. */
 #define COMMAND_COST WEFT_MIB
 #define REASON_SIZE 384
+#define SHORTAGE_LASTS WEFT_SECOND
 
 static struct iovec slice_at(const struct weft_efa_registration *registration, uint32_t index)
 {
@@ -23,6 +25,19 @@ static struct iovec slice_at(const struct weft_efa_registration *registration, u
 	return (struct iovec){(char *)registration->bytes.iov_base + offset,
 			      weft_min(registration->bytes.iov_len - offset,
 				       ((size_t)1 << registration->order) + WEFT_EFA_REQUEST_MAX)};
+}
+
+static uint64_t now(const struct weft_efa_memory *memory)
+{
+	return memory->endpoint->scheduler->now(memory->endpoint->scheduler);
+}
+
+/* How far memory->spent may go before the rest waits. A call between turns has its own share. */
+static size_t budget_of(const struct weft_efa_memory *memory)
+{
+	return weft_reactor_runs_here(weft_reactor_of(memory->endpoint->scheduler))
+		       ? TURN_BUDGET
+		       : memory->spent + TURN_BUDGET;
 }
 
 struct weft_efa_registration *weft_efa_registration_create(struct weft_efa_registration settings)
@@ -64,13 +79,13 @@ static void set_wanted(struct weft_efa_registration *registration, uint32_t inde
 	if (registration->slices[index].wanted == wanted)
 		return;
 	registration->slices[index].wanted = wanted;
-	registration->wanted += wanted ? 1 : -1U;
+	registration->wanted_count += wanted ? 1 : -1U;
 	*total += wanted ? size : -size;
 }
 
 static void stop_registering(struct weft_efa_registration *registration)
 {
-	for (uint32_t i = 0; registration->wanted; i++)
+	for (uint32_t i = 0; registration->wanted_count; i++)
 		set_wanted(registration, i, false);
 	weft_list_detach(&registration->in_queue);
 }
@@ -116,7 +131,13 @@ void weft_efa_registration_put(struct weft_efa_registration *registration)
 
 	stop_registering(registration);
 	weft_list_append(&memory->to_deregister, &registration->in_queue);
-	while (memory->spent < TURN_BUDGET && deregister_next(registration))
+	/* On older kernels a forked child lacks registered pages, and this buffer is the user's
+	 * again. */
+	bool is_urgent =
+		registration->for_one_transfer && ibv_is_fork_initialized() == IBV_FORK_ENABLED;
+	size_t budget = is_urgent ? SIZE_MAX : budget_of(memory);
+
+	while (memory->spent < budget && deregister_next(registration))
 		;
 	weft_task_schedule(memory->endpoint->scheduler, &memory->registrar);
 }
@@ -134,9 +155,11 @@ static int register_dmabuf(const struct weft_efa_registration *registration,
 	int code = errno;
 
 	weft_fd_close(&fd);
-	return *out ? 0
-		    : weft_fail(-EIO, "%s refused it: %s (it needs Linux 5.12 and EFA driver 1.16)",
-				weft_efa_device_name(device), strerror(code));
+	if (*out)
+		return 0;
+	return weft_fail(code == ENOMEM ? -ENOMEM : -EIO, "%s refused it: %s%s",
+			 weft_efa_device_name(device), strerror(code),
+			 code == ENOMEM ? "" : " (it needs Linux 5.12 and EFA driver 1.16)");
 }
 
 /* The driver's peer memory is reached by registering the GPU's address as if it were the host's. */
@@ -147,9 +170,12 @@ static int register_on_gpu(struct weft_efa_registration *registration,
 	char why[REASON_SIZE];
 
 	if (!registration->by_peer_memory) {
-		if (!register_dmabuf(registration, device, bytes, as, out))
-			return 0;
+		int err = register_dmabuf(registration, device, bytes, as, out);
+
+		if (!err || err == -ENOMEM)
+			return err;
 		snprintf(why, sizeof(why), "no dmabuf: %s", weft_error_text());
+		free(registration->reason);
 		registration->reason = strdup(why);
 		registration->by_peer_memory = true;
 	}
@@ -160,22 +186,30 @@ static int register_on_gpu(struct weft_efa_registration *registration,
 			 registration->reason ? registration->reason : "no dmabuf", why);
 }
 
-static int register_on_host(struct weft_efa_registration *registration,
-			    const struct weft_efa_device *device, struct iovec bytes, uint64_t as,
-			    struct ibv_mr **out)
+static int register_once(struct weft_efa_registration *registration,
+			 const struct weft_efa_device *device, struct iovec bytes, uint64_t as,
+			 struct ibv_mr **out)
+{
+	return registration->gpu < 0
+		       ? weft_efa_register(device, bytes, as, registration->access, out)
+		       : register_on_gpu(registration, device, bytes, as, out);
+}
+
+static int register_evicting(struct weft_efa_registration *registration,
+			     const struct weft_efa_device *device, struct iovec bytes, uint64_t as,
+			     struct ibv_mr **out)
 {
 	struct weft_efa_memory *memory = registration->memory;
-	int err = weft_efa_register(device, bytes, as, registration->access, out);
+	int err = register_once(registration, device, bytes, as, out);
 	size_t spent = memory->spent;
 
 	if (err != -ENOMEM)
 		return err;
-	if (registration->evicts)
+	/* Two allocations that did not fit together would keep evicting each other. */
+	if (registration->region || registration->for_one_transfer)
 		weft_cache_empty(&memory->kept.entries);
 	deregister_up_to(memory, SIZE_MAX);
-	return memory->spent == spent
-		       ? err
-		       : weft_efa_register(device, bytes, as, registration->access, out);
+	return memory->spent == spent ? err : register_once(registration, device, bytes, as, out);
 }
 
 /* Registers a wanted slice with one more rail. */
@@ -191,14 +225,15 @@ static void register_next(struct weft_efa_registration *registration)
 	uint32_t rail = (uint32_t)__builtin_ctz(registration->rails & ~slice->rails);
 	size_t key = index * memory->rails + rail;
 
-	registration->error = (registration->gpu < 0 ? register_on_host : register_on_gpu)(
-		registration, memory->devices[rail], bytes,
-		registration->iova + ((uint64_t)index << registration->order),
-		&registration->mrs[key]);
+	registration->error =
+		register_evicting(registration, memory->devices[rail], bytes,
+				  registration->iova + ((uint64_t)index << registration->order),
+				  &registration->mrs[key]);
 	memory->spent += bytes.iov_len + COMMAND_COST;
 	if (registration->error) {
 		free(registration->reason);
 		registration->reason = strdup(weft_error_text());
+		registration->refused_at = now(memory);
 		stop_registering(registration);
 		memory->registered(memory);
 		return;
@@ -207,11 +242,19 @@ static void register_next(struct weft_efa_registration *registration)
 	slice->rails |= 1U << rail;
 	if (slice->rails != registration->rails)
 		return;
-	registration->whole++;
+	registration->whole_count++;
 	set_wanted(registration, index, false);
-	if (!registration->wanted)
+	if (!registration->wanted_count)
 		weft_list_detach(&registration->in_queue);
 	memory->registered(memory);
+}
+
+bool weft_efa_registration_is_refused(struct weft_efa_registration *registration)
+{
+	if (registration->error == -ENOMEM &&
+	    now(registration->memory) - registration->refused_at >= SHORTAGE_LASTS)
+		registration->error = 0;
+	return registration->error;
 }
 
 static bool has_all(const struct weft_efa_registration *registration, uint32_t first, uint32_t last)
@@ -229,7 +272,7 @@ int weft_efa_registration_want(struct weft_efa_registration *registration, size_
 	uint32_t first = (uint32_t)(offset >> registration->order);
 	uint32_t last = (uint32_t)((offset + length - 1) >> registration->order);
 
-	if (likely(registration->whole == registration->slice_count) ||
+	if (likely(registration->whole_count == registration->slice_count) ||
 	    has_all(registration, first, last))
 		return 0;
 	if (!registration->error) {
@@ -240,7 +283,8 @@ int weft_efa_registration_want(struct weft_efa_registration *registration, size_
 		weft_list_append_once(&memory->to_register, &registration->in_queue);
 		weft_task_schedule(memory->endpoint->scheduler, &memory->registrar);
 	}
-	while (registration->wanted && memory->spent < TURN_BUDGET)
+	for (size_t budget = budget_of(memory);
+	     registration->wanted_count && memory->spent < budget;)
 		register_next(registration);
 	if (has_all(registration, first, last))
 		return 0;

@@ -19,20 +19,21 @@ struct weft_efa_registration {
 	struct iovec bytes;
 	uint64_t iova;
 	unsigned access;
-	uint32_t lacking;           /* A bit for each rail that is to be left out. */
-	int gpu;                    /* -1 for host memory. */
-	bool evicts;                /* In a shortage, the cached registrations make way for it. */
+	uint32_t lacking; /* A bit for each rail that is to be left out. */
+	int gpu;          /* -1 for host memory. */
+	bool for_one_transfer;
 	struct weft_region *region; /* Held until the devices have let go; or NULL. */
 
 	bool needs_flush;
 	bool by_peer_memory;
 	int error;    /* Of weft_efa_register(). It registers no more slices. */
 	char *reason; /* For either of those two; or NULL. */
+	uint64_t refused_at;
 	uint32_t users;
-	uint32_t rails; /* The others. */
+	uint32_t rails; /* A bit for each one that is not lacking. */
 	uint32_t order, slice_count;
-	uint32_t wanted; /* How many slices are, and some rail lacks. */
-	uint32_t whole;  /* How many all its rails have. */
+	uint32_t wanted_count; /* How many slices are, and some rail lacks. */
+	uint32_t whole_count;  /* How many all its rails have. */
 	uint32_t cursor;
 	struct weft_list in_queue;
 	struct weft_efa_slice *slices;
@@ -55,6 +56,9 @@ void weft_efa_registration_put(struct weft_efa_registration *registration);
  */
 int weft_efa_registration_want(struct weft_efa_registration *registration, size_t offset,
 			       size_t length);
+
+/* Has a device refused it? A shortage is forgotten after a while, so that it is tried again. */
+bool weft_efa_registration_is_refused(struct weft_efa_registration *registration);
 
 static inline bool weft_efa_registration_has(const struct weft_efa_registration *registration,
 					     size_t offset)

@@ -33,7 +33,8 @@ void weft_efa_keep_returned(struct weft_efa_work *work)
 void weft_efa_resend(struct weft_efa_link *link)
 {
 	weft_list_each_entry (struct weft_efa_work, work, &link->returned, link) {
-		if (work->copy ? !weft_efa_has_room(link, 1) : link->busy >= link->allowance)
+		if (work->copy ? !weft_efa_has_room(link, 1)
+			       : weft_efa_link_busy(link) >= link->allowance)
 			continue;
 		weft_list_unlink(&work->link);
 		link->base.peer->counts.retries++;
@@ -83,7 +84,7 @@ void weft_efa_back_off(struct weft_efa_link *link)
 			 link->backoff + random % link->backoff);
 }
 
-static void give_up(struct weft_efa_work *work)
+static void drop(struct weft_efa_work *work)
 {
 	struct weft_efa *efa = work->owner->efa;
 
@@ -101,7 +102,7 @@ bool weft_efa_drop_returned(struct weft_efa_link *link, const struct weft_efa_tr
 {
 	weft_list_each_entry (struct weft_efa_work, work, &link->returned, link) {
 		if (work->done && work->transfer == transfer) {
-			give_up(work);
+			drop(work);
 			return true;
 		}
 	}
@@ -111,5 +112,5 @@ bool weft_efa_drop_returned(struct weft_efa_link *link, const struct weft_efa_tr
 void weft_efa_drop_all_returned(struct weft_efa_link *link)
 {
 	weft_list_each_entry (struct weft_efa_work, work, &link->returned, link)
-		give_up(work);
+		drop(work);
 }

@@ -37,8 +37,8 @@ static bool may_carry_imm(const struct weft_efa_link *link, const struct weft_op
 }
 
 /* Copies what it needs of the rkey, which may leave the core's cache. */
-static bool aim(const struct weft_efa_link *link, struct weft_efa_transfer *transfer,
-		const struct weft_efa_span *region, const char *key_table, uint64_t offset)
+static bool copy_keys(const struct weft_efa_link *link, struct weft_efa_transfer *transfer,
+		      const struct weft_efa_span *region, const char *key_table, uint64_t offset)
 {
 	/* An empty access still needs an address that is inside. */
 	uint64_t from = transfer->length ? offset : 0,
@@ -93,7 +93,7 @@ static int start(struct weft_link *base, struct weft_op *op, const struct weft_n
 	transfer->length = op->done.length;
 	transfer->imm = (uint32_t)op->done.imm;
 	transfer->end = end_access;
-	if (!aim(link, transfer, &rkey.span, key_table.iov_base, offset) ||
+	if (!copy_keys(link, transfer, &rkey.span, key_table.iov_base, offset) ||
 	    !weft_efa_transfer_prepare(link, transfer)) {
 		weft_efa_transfer_put(link, transfer);
 		return -EOPNOTSUPP;

@@ -14,11 +14,16 @@ void weft_efa_sends_start(struct weft_efa *efa)
 	}
 }
 
-void weft_efa_wait_for_room(struct weft_efa_link *link)
+bool weft_efa_has_room_slow(struct weft_efa_link *link, uint32_t count)
 {
+	bool is_allowed = weft_efa_link_busy(link) < link->allowance;
+
+	if (is_allowed && link->busy + count <= link->efa->free_count)
+		return true;
 	/* Otherwise the end of the back-off, or the next success, serves it. */
-	if (link->busy < link->allowance || link->allowance >= WEFT_EFA_SENDS_MAX)
+	if (is_allowed || link->allowance >= WEFT_EFA_SENDS_MAX)
 		weft_list_append_once(&link->efa->waiting, &link->in_waiting);
+	return false;
 }
 
 WEFT_INLINE void describe(struct weft_efa_rail *rail, struct weft_efa_work *work)

@@ -7,16 +7,15 @@
 #include "efa/link.h"
 
 void weft_efa_sends_start(struct weft_efa *efa);
-/* Notes that @link is to be served once there may be room. */
-void weft_efa_wait_for_room(struct weft_efa_link *link);
+/* If it returns false, @link is served once there may be room. */
+bool weft_efa_has_room_slow(struct weft_efa_link *link, uint32_t count);
 
 /* A link takes no more of the send queue than it leaves free, so a few peers cannot fill it. */
 WEFT_INLINE bool weft_efa_has_room(struct weft_efa_link *link, uint32_t count)
 {
-	if (likely(link->busy < link->allowance && link->busy + count <= link->efa->free_count))
-		return true;
-	weft_efa_wait_for_room(link);
-	return false;
+	return likely(link->busy < link->allowance &&
+		      link->busy + count <= link->efa->free_count) ||
+	       weft_efa_has_room_slow(link, count);
 }
 
 WEFT_INLINE uint32_t weft_efa_window_left(const struct weft_efa_link *link)

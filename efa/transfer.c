@@ -54,7 +54,6 @@ static void set_stage(struct weft_efa_link *link, struct weft_efa_transfer *tran
 static void lose(struct weft_efa_link *link, struct weft_efa_transfer *transfer, size_t from,
 		 size_t to)
 {
-	/* One more than the end, so that an empty request counts. */
 	transfer->lost_from = transfer->lost_to ? weft_min(transfer->lost_from, from) : from;
 	transfer->lost_to = weft_max(transfer->lost_to, to + 1);
 	link->base.peer->counts.retries++;

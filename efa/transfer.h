@@ -36,8 +36,9 @@ struct weft_efa_transfer {
 	struct weft_list link;
 	size_t part_max;
 	size_t issued, issue_to;
-	size_t lost_from, lost_to; /* What failed pairs have dropped lies between these. */
-	uint32_t unflushed;        /* The pairs that have written to a GPU that needs a flush. */
+	size_t lost_from,
+		lost_to;    /* What failed pairs dropped. The second is its end plus 1, or 0. */
+	uint32_t unflushed; /* The pairs that have written to a GPU that needs a flush. */
 	uint32_t flying;
 	enum weft_efa_transfer_stage {
 		WEFT_EFA_MOVING,

@@ -61,8 +61,10 @@ static void drop_buffers(struct weft_efa *efa)
 
 static void close_rails(struct weft_efa *efa)
 {
-	weft_efa_rails_each (rail, efa)
+	weft_efa_rails_each (rail, efa) {
+		weft_alarm_stop(weft_efa_scheduler(efa), &rail->restart);
 		weft_efa_device_stop(&rail->device);
+	}
 	weft_list_each_entry (struct weft_efa_link, link, &efa->links, in_all)
 		weft_efa_link_destroy(link);
 	weft_efa_pins_stop(&efa->memory);
