@@ -162,7 +162,10 @@ void weft_efa_pin_region(struct weft_transport *transport, struct weft_region *r
 			       : 0;
 
 	if (err && err != -EINPROGRESS)
-		weft_efa_warn_unregistered(memory, "that region is treated as ordinary memory");
+		weft_efa_warn_unregistered(memory,
+					   region->memory.kind->cpu_access
+						   ? "that region is treated as ordinary memory"
+						   : "that region may be staged");
 }
 
 struct weft_efa_registration *weft_efa_region_around(struct weft_efa_memory *memory,

@@ -32,6 +32,7 @@ endforeach
 efa_suites = {
   'all_to_all': {},
   'devices': {'launcher': ['--devices', '3', '--cpus', '4000:0-3999:4001']},
+  'failover': {'launcher': ['--devices', '4']},
   'failures': {},
   'hostile': {'internal': true},
   'memory': {},

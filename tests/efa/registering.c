@@ -1,4 +1,6 @@
 /* Large memory is registered in slices: within the devices' limits, and a little in each turn. */
+#include <sys/wait.h>
+
 #include "simulated.h"
 
 #define HUGE (160 * MIB)
@@ -148,6 +150,41 @@ RANKS_TEST(a_huge_send_holds_up_no_later_message_while_it_is_registered)
 	check_ok(await(me, &op));
 	check_text(op.done.protocol, "efa-read");
 	check(has_pattern(buffer, HUGE, 1));
+	free(buffer);
+}
+
+RANKS_TEST(a_child_that_is_forked_after_the_completion_has_the_buffer)
+{
+	char *buffer = me->id ? blank(HUGE) : patterned(HUGE, 1);
+	struct op op;
+	int verdict;
+
+	me->id ? post_recv(me, &op, (struct weft_msg){.peer = me->other}, buffer, HUGE)
+	       : post_send(me, &op, (struct weft_msg){.peer = me->other}, buffer, HUGE);
+	check_ok(await(me, &op));
+	pid_t child = fork();
+
+	if (!child)
+		_exit(!has_pattern(buffer, HUGE, 1));
+	check_equal(waitpid(child, &verdict, 0), child);
+	check_equal(verdict, 0);
+	free(buffer);
+}
+
+RANKS_TEST(sends_that_each_fit_a_slice_need_no_progress_of_their_sender)
+{
+	char *buffer = patterned(4 * MIB, 1);
+	struct op ops[20];
+
+	shake_hands(me);
+	for (size_t i = 0; !me->id && i < COUNT(ops); i++)
+		post_send(me, &ops[i], (struct weft_msg){.peer = me->other, .tag = 1}, buffer,
+			  4 * MIB);
+	for (size_t i = 0; me->id && i < COUNT(ops); i++)
+		receive_pattern(me, me->other, 4 * MIB, 1);
+	barrier_without_progress(me);
+	for (size_t i = 0; !me->id && i < COUNT(ops); i++)
+		check_ok(await(me, &ops[i]));
 	free(buffer);
 }
 
