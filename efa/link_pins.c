@@ -55,8 +55,8 @@ int weft_efa_link_pin(struct weft_efa_link *link, struct weft_span buffers, size
 	int err =
 		weft_efa_pin(&link->efa->memory, buffers, length, access, first->rail->index, pins);
 
-	if (err && !buffers.kind->cpu_access)
-		note_failure(link, true);
+	if (err)
+		note_failure(link, !buffers.kind->cpu_access);
 	if (err || !pins->count)
 		return err ? err : -EOPNOTSUPP;
 	err = weft_efa_link_want(link, pins);

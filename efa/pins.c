@@ -85,6 +85,7 @@ static struct weft_efa_registration *use_kept(struct weft_efa_memory *memory,
 	struct weft_efa_registration *registration = kept->registration;
 
 	registration->users++;
+	weft_efa_registration_renew(registration);
 	weft_cache_put(&kept->cached.entry);
 	return registration;
 }
@@ -97,25 +98,19 @@ static int find_on_gpu(struct weft_efa_memory *memory, struct iovec piece,
 	if (kind->locate(piece.iov_base, piece.iov_len, &allocation))
 		return -EIO;
 	*found = use_kept(memory, &allocation);
-	if (!*found)
-		return weft_fail_memory();
-	/* A refusal that stands is reported, with its reason, when the bytes are wanted. */
-	weft_efa_registration_is_refused(*found);
-	return 0;
+	return *found ? 0 : weft_fail_memory();
 }
 
-static struct weft_efa_registration *find_in_heap(struct weft_efa_memory *memory,
-						  struct iovec piece)
+/* Ends the use of one that a device has refused. Its memory may yet be registered in part. */
+static int pass_over(struct weft_efa_registration **found)
 {
-	const struct weft_allocation *allocation =
-		weft_allocation_find(piece.iov_base, piece.iov_len);
-	struct weft_efa_registration *found =
-		allocation && !allocation->is_private ? use_kept(memory, allocation) : NULL;
-
-	if (!found || !weft_efa_registration_is_refused(found))
-		return found;
-	weft_efa_registration_put(found);
-	return NULL;
+	if (!*found || !(*found)->error)
+		return 0;
+	weft_efa_registration_fail(*found);
+	weft_efa_warn_unregistered((*found)->memory, "transfers in that memory are slower");
+	weft_efa_registration_put(*found);
+	*found = NULL;
+	return -EIO;
 }
 
 /* Starts a use of *@found, which stays NULL for ordinary memory. */
@@ -123,14 +118,21 @@ static int find(struct weft_efa_memory *memory, struct iovec piece,
 		const struct weft_memory_kind *kind, unsigned access,
 		struct weft_efa_registration **found)
 {
-	if ((*found = weft_efa_region_around(memory, piece, kind, access))) {
+	if ((*found = weft_efa_region_around(memory, piece, kind, access)))
 		(*found)->users++;
+	int err = pass_over(found);
+
+	if (*found)
 		return 0;
-	}
 	if (!kind->cpu_access)
 		return find_on_gpu(memory, piece, kind, found);
-	*found = find_in_heap(memory, piece);
-	return 0;
+	const struct weft_allocation *allocation =
+		weft_allocation_find(piece.iov_base, piece.iov_len);
+
+	if (!allocation || allocation->is_private)
+		return err;
+	*found = use_kept(memory, allocation);
+	return pass_over(found);
 }
 
 int weft_efa_pin(struct weft_efa_memory *memory, struct weft_span buffers, size_t length,
@@ -145,7 +147,7 @@ int weft_efa_pin(struct weft_efa_memory *memory, struct weft_span buffers, size_
 		struct weft_efa_registration *found;
 		int err = find(memory, piece, buffers.kind, access, &found);
 
-		if (!err && !found && length >= REGISTER_MIN)
+		if (!found && buffers.kind->cpu_access && length >= REGISTER_MIN)
 			found = weft_efa_registration_create(
 				(struct weft_efa_registration){.memory = memory,
 							       .bytes = piece,

@@ -22,7 +22,8 @@ void weft_efa_pins_start(struct weft_efa_memory *memory);
 void weft_efa_pins_stop(struct weft_efa_memory *memory);
 
 /*
- * Finds registrations for the first @length bytes; or none, if copying them costs less. Ordinary
+ * Finds registrations for the first @length bytes; or none, if copying them costs less, or with
+ * the error of the one that they lie in. Ordinary
  * memory is registered with @rail alone, since each further rail would take longer than it saves.
  */
 int weft_efa_pin(struct weft_efa_memory *memory, struct weft_span buffers, size_t length,
@@ -36,7 +37,7 @@ void weft_efa_unpin(struct weft_efa_pins *pins);
 
 /* efa/region.c */
 
-/* The registration of a region that holds @bytes and that no device has refused; or NULL. */
+/* The registration of a region that holds @bytes, or NULL. */
 struct weft_efa_registration *weft_efa_region_around(struct weft_efa_memory *memory,
 						     struct iovec bytes,
 						     const struct weft_memory_kind *kind,

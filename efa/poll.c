@@ -258,6 +258,7 @@ int weft_efa_poll_start(struct weft_efa *efa)
 			return err;
 		}
 		efa->lively |= rail->bit;
+		rail->idle_polls = IDLE_POLLS_MAX; /* The first poll arms it. */
 	}
 	weft_source_add(efa->reactor, &efa->source);
 	return 0;

@@ -150,7 +150,8 @@ static struct weft_efa_registration *for_us(struct weft_efa_memory *memory,
 
 	if (expose(memory, region, shares ? rights : weft_efa_any_access(memory), registration))
 		return NULL;
-	return weft_efa_registration_is_refused(*registration) ? NULL : *registration;
+	weft_efa_registration_renew(*registration);
+	return *registration;
 }
 
 void weft_efa_pin_region(struct weft_transport *transport, struct weft_region *region)

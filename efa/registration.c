@@ -15,6 +15,8 @@
 #define TURN_BUDGET ((size_t)1 << SLICE_ORDER)
 /* The firmware's part of a command, in bytes that take as long to pin. */
 #define COMMAND_COST WEFT_MIB
+/* Enough for one message to start while the next is registered. A huge one then makes way. */
+#define STEPS_IN_A_ROW 8
 #define REASON_SIZE 384
 #define SHORTAGE_LASTS WEFT_SECOND
 
@@ -249,12 +251,17 @@ static void register_next(struct weft_efa_registration *registration)
 	memory->registered(memory);
 }
 
-bool weft_efa_registration_is_refused(struct weft_efa_registration *registration)
+void weft_efa_registration_renew(struct weft_efa_registration *registration)
 {
 	if (registration->error == -ENOMEM &&
 	    now(registration->memory) - registration->refused_at >= SHORTAGE_LASTS)
 		registration->error = 0;
-	return registration->error;
+}
+
+int weft_efa_registration_fail(const struct weft_efa_registration *registration)
+{
+	return weft_fail(registration->error, "%s",
+			 registration->reason ? registration->reason : "cannot register it");
 }
 
 static bool has_all(const struct weft_efa_registration *registration, uint32_t first, uint32_t last)
@@ -288,10 +295,7 @@ int weft_efa_registration_want(struct weft_efa_registration *registration, size_
 		register_next(registration);
 	if (has_all(registration, first, last))
 		return 0;
-	if (!registration->error)
-		return -EINPROGRESS;
-	return weft_fail(registration->error, "%s",
-			 registration->reason ? registration->reason : "cannot register it");
+	return registration->error ? weft_efa_registration_fail(registration) : -EINPROGRESS;
 }
 
 struct iovec weft_efa_registration_describe(const struct weft_efa_registration *registration,
@@ -314,13 +318,14 @@ static void run(struct weft_task *task)
 
 	memory->spent = 0;
 	deregister_up_to(memory, TURN_BUDGET / 2);
-	/* They take turns, so that a huge one holds up no other for long. */
 	for (size_t before = memory->spent;
 	     !weft_list_empty(&memory->to_register) && memory->spent - before < TURN_BUDGET;) {
-		struct weft_list *next = memory->to_register.next;
+		struct weft_efa_registration *first = weft_list_first(
+			&memory->to_register, struct weft_efa_registration, in_queue);
 
-		weft_list_move(&memory->to_register, next);
-		register_next(weft_container_of(next, struct weft_efa_registration, in_queue));
+		if (++first->steps % STEPS_IN_A_ROW == 0)
+			weft_list_move(&memory->to_register, &first->in_queue);
+		register_next(first);
 	}
 	if (memory->spent)
 		weft_task_schedule(memory->endpoint->scheduler, task);

@@ -34,7 +34,7 @@ struct weft_efa_registration {
 	uint32_t order, slice_count;
 	uint32_t wanted_count; /* How many slices are, and some rail lacks. */
 	uint32_t whole_count;  /* How many all its rails have. */
-	uint32_t cursor;
+	uint32_t cursor, steps;
 	struct weft_list in_queue;
 	struct weft_efa_slice *slices;
 	uint32_t *rkeys;
@@ -57,8 +57,10 @@ void weft_efa_registration_put(struct weft_efa_registration *registration);
 int weft_efa_registration_want(struct weft_efa_registration *registration, size_t offset,
 			       size_t length);
 
-/* Has a device refused it? A shortage is forgotten after a while, so that it is tried again. */
-bool weft_efa_registration_is_refused(struct weft_efa_registration *registration);
+/* Before a new use. Forgets a shortage that was a while ago, so that it is tried again. */
+void weft_efa_registration_renew(struct weft_efa_registration *registration);
+/* Records the reason for its error, and returns that. */
+int weft_efa_registration_fail(const struct weft_efa_registration *registration);
 
 static inline bool weft_efa_registration_has(const struct weft_efa_registration *registration,
 					     size_t offset)

@@ -130,6 +130,29 @@ RANKS_TEST(a_device_that_fills_up_half_way_gives_a_slower_path_and_says_so,
 	free(buffer);
 }
 
+RANKS_TEST(a_buffer_in_a_region_that_was_refused_ahead_is_copied_with_a_reason,
+	   .before_open = fill_device)
+{
+	char *memory = patterned(HUGE, 1);
+	uint64_t key = add_region(me, memory, WEFT_REGION_PINNED);
+	struct op op;
+
+	while (stats_of(me).registering_bytes)
+		take_turn(me);
+	shake_hands(me);
+	me->id ? post_send(me, &op, (struct weft_msg){.peer = me->other}, memory + 4 * SLICE,
+			   100000)
+	       : post_recv(me, &op, (struct weft_msg){.peer = me->other}, memory, 100000);
+	check_ok(await(me, &op));
+	check_text(op.done.protocol, "efa-long");
+	if (me->id) {
+		check_mentions(info_of(me, me->other).reasons, "copying, since we cannot register");
+		check_mentions(me->log, "cannot register");
+	}
+	deregister(me, key);
+	free(memory);
+}
+
 RANKS_TEST(a_huge_send_holds_up_no_later_message_while_it_is_registered)
 {
 	char *buffer = me->id ? blank(HUGE) : patterned(HUGE, 1);
