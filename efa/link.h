@@ -277,6 +277,8 @@ void weft_efa_link_lose_rail(struct weft_efa_link *link, const struct weft_efa_r
 			     unsigned status);
 /* A test of the pair has succeeded. */
 void weft_efa_pair_answered(struct weft_efa_link *link, struct weft_efa_pair *pair);
+/* The pairs that are up, and have neither packets nor RDMA in flight. */
+uint32_t weft_efa_pairs_idle(const struct weft_efa_link *link);
 /* Has the pairs that are down tested, if that is due. */
 void weft_efa_pairs_retest(struct weft_efa_link *link, uint64_t now);
 void weft_efa_pairs_describe(const struct weft_efa_link *link, struct weft_peer_info *info);

@@ -47,6 +47,21 @@ int weft_efa_link_want(struct weft_efa_link *link, const struct weft_efa_pins *p
 	return err;
 }
 
+/* A transfer's flush reads from its first buffer only. */
+static int check_flushable(struct weft_efa_pins *pins)
+{
+	for (size_t i = 1; pins->written && i < pins->count; i++) {
+		const struct weft_efa_registration *other = pins->at[i].registration;
+
+		if (other->needs_flush && other->gpu != pins->at[0].registration->gpu) {
+			weft_efa_unpin(pins);
+			return weft_fail_plain(-EIO,
+					       "the buffers are on several GPUs that need a flush");
+		}
+	}
+	return 0;
+}
+
 int weft_efa_link_pin(struct weft_efa_link *link, struct weft_span buffers, size_t length,
 		      unsigned access, struct weft_efa_pins *pins)
 {
@@ -55,7 +70,7 @@ int weft_efa_link_pin(struct weft_efa_link *link, struct weft_span buffers, size
 	int err =
 		weft_efa_pin(&link->efa->memory, buffers, length, access, first->rail->index, pins);
 
-	if (err)
+	if (err || (err = check_flushable(pins)))
 		note_failure(link, !buffers.kind->cpu_access);
 	if (err || !pins->count)
 		return err ? err : -EOPNOTSUPP;

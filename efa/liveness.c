@@ -104,7 +104,7 @@ static void pair_tested(struct weft_efa_work *work, unsigned status)
 
 static void test_pairs(struct weft_efa_link *link)
 {
-	for (link->to_test &= ~link->testing; link->to_test && weft_efa_has_room(link, 1);
+	for (link->to_test &= ~link->testing; link->to_test && link->efa->free_count;
 	     link->to_test &= link->to_test - 1) {
 		struct weft_efa_pair *pair = &link->pairs[__builtin_ctz(link->to_test)];
 
@@ -116,6 +116,8 @@ static void test_pairs(struct weft_efa_link *link)
 		else
 			weft_efa_send_loose(link, WEFT_EFA_ACK, pair_tested)->pair = pair;
 	}
+	if (link->to_test)
+		weft_list_append_once(&link->efa->waiting, &link->in_waiting);
 }
 
 void weft_efa_send_probes(struct weft_efa_link *link)
@@ -179,7 +181,7 @@ static void check_device(struct weft_efa_link *link, uint64_t now)
 	 */
 	if (link->pair_count > 1 && link->confirmed &&
 	    now - liveness->stuck_since >= settings->tcp_timeout_ns / 2) {
-		link->to_test |= link->up;
+		link->to_test |= weft_efa_pairs_idle(link);
 		weft_efa_link_schedule(link);
 	}
 	/* By the last survey's time: the queue has been polled since, even if we were held up. */

@@ -213,6 +213,17 @@ void weft_efa_pair_answered(struct weft_efa_link *link, struct weft_efa_pair *pa
 		 weft_efa_device_name(&pair->rail->device), pair->peer_rail);
 }
 
+uint32_t weft_efa_pairs_idle(const struct weft_efa_link *link)
+{
+	uint32_t idle = link->oldest_out == link->next_out ? link->up : link->up & ~link->lead->bit;
+
+	for (const struct weft_efa_pair *pair = link->pairs; pair < link->pairs + link->pair_count;
+	     pair++)
+		if (link->loads[pair->rail->index] && link->peer_loads[pair->peer_rail])
+			idle &= ~pair->bit;
+	return idle;
+}
+
 void weft_efa_pairs_retest(struct weft_efa_link *link, uint64_t now)
 {
 	if (link->up + 1 == 1U << link->pair_count || !link->confirmed || link->base.status ||

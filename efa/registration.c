@@ -7,6 +7,7 @@
 #include "core/rma/native.h"
 #include "core/rma/region.h"
 #include "mem/gpudirect.h"
+#include "mem/kind.h"
 #include "reactor/fork.h"
 #include "reactor/reactor.h"
 
@@ -34,12 +35,15 @@ static uint64_t now(const struct weft_efa_memory *memory)
 	return memory->endpoint->scheduler->now(memory->endpoint->scheduler);
 }
 
-/* How far memory->spent may go before the rest waits. A call between turns has its own share. */
+/*
+ * How far memory->spent may go before the rest waits. Between turns each call has a share of its
+ * own for a while, so that a burst of sends needs no progress of its sender.
+ */
 static size_t budget_of(const struct weft_efa_memory *memory)
 {
-	return weft_reactor_runs_here(weft_reactor_of(memory->endpoint->scheduler))
-		       ? TURN_BUDGET
-		       : memory->spent + TURN_BUDGET;
+	if (weft_reactor_runs_here(weft_reactor_of(memory->endpoint->scheduler)))
+		return TURN_BUDGET;
+	return weft_min(memory->spent + TURN_BUDGET, 4 * TURN_BUDGET);
 }
 
 struct weft_efa_registration *weft_efa_registration_create(struct weft_efa_registration settings)
@@ -169,11 +173,13 @@ static int register_on_gpu(struct weft_efa_registration *registration,
 			   const struct weft_efa_device *device, struct iovec bytes, uint64_t as,
 			   struct ibv_mr **out)
 {
+	int err = weft_gpu_check_resident(bytes.iov_base);
 	char why[REASON_SIZE];
 
+	if (err)
+		return err;
 	if (!registration->by_peer_memory) {
-		int err = register_dmabuf(registration, device, bytes, as, out);
-
+		err = register_dmabuf(registration, device, bytes, as, out);
 		if (!err || err == -ENOMEM)
 			return err;
 		snprintf(why, sizeof(why), "no dmabuf: %s", weft_error_text());
@@ -181,10 +187,10 @@ static int register_on_gpu(struct weft_efa_registration *registration,
 		registration->reason = strdup(why);
 		registration->by_peer_memory = true;
 	}
-	if (!weft_efa_register(device, bytes, as, registration->access, out))
+	if (!(err = weft_efa_register(device, bytes, as, registration->access, out)))
 		return 0;
 	snprintf(why, sizeof(why), "%s", weft_error_text());
-	return weft_fail(-EIO, "%s; no peer memory: %s",
+	return weft_fail(err == -ENOMEM ? err : -EIO, "%s; no peer memory: %s",
 			 registration->reason ? registration->reason : "no dmabuf", why);
 }
 
@@ -209,7 +215,8 @@ static int register_evicting(struct weft_efa_registration *registration,
 		return err;
 	/* Two allocations that did not fit together would keep evicting each other. */
 	if (registration->region || registration->for_one_transfer)
-		weft_cache_empty(&memory->kept.entries);
+		weft_cache_drop_source(&memory->kept.entries,
+				       registration->gpu < 0 ? &weft_memfd_kind : &weft_cuda_kind);
 	deregister_up_to(memory, SIZE_MAX);
 	return memory->spent == spent ? err : register_once(registration, device, bytes, as, out);
 }
@@ -253,9 +260,12 @@ static void register_next(struct weft_efa_registration *registration)
 
 void weft_efa_registration_renew(struct weft_efa_registration *registration)
 {
-	if (registration->error == -ENOMEM &&
-	    now(registration->memory) - registration->refused_at >= SHORTAGE_LASTS)
-		registration->error = 0;
+	/* The GPU's driver does not say which of its refusals will pass. */
+	if (!registration->error || (registration->error != -ENOMEM && registration->gpu < 0) ||
+	    now(registration->memory) - registration->refused_at < SHORTAGE_LASTS)
+		return;
+	registration->error = 0;
+	registration->by_peer_memory = false;
 }
 
 int weft_efa_registration_fail(const struct weft_efa_registration *registration)

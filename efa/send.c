@@ -18,7 +18,7 @@ bool weft_efa_has_room_slow(struct weft_efa_link *link, uint32_t count)
 {
 	bool is_allowed = weft_efa_link_busy(link) < link->allowance;
 
-	if (is_allowed && link->busy + count <= link->efa->free_count)
+	if (is_allowed && link->busy + count < link->efa->free_count)
 		return true;
 	/* Otherwise the end of the back-off, or the next success, serves it. */
 	if (is_allowed || link->allowance >= WEFT_EFA_SENDS_MAX)

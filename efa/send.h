@@ -10,11 +10,13 @@ void weft_efa_sends_start(struct weft_efa *efa);
 /* If it returns false, @link is served once there may be room. */
 bool weft_efa_has_room_slow(struct weft_efa_link *link, uint32_t count);
 
-/* A link takes no more of the send queue than it leaves free, so a few peers cannot fill it. */
+/*
+ * A link takes no more of the send queue than it leaves free, so a few peers cannot fill it. The
+ * last place is for testing pairs.
+ */
 WEFT_INLINE bool weft_efa_has_room(struct weft_efa_link *link, uint32_t count)
 {
-	return likely(link->busy < link->allowance &&
-		      link->busy + count <= link->efa->free_count) ||
+	return likely(link->busy < link->allowance && link->busy + count < link->efa->free_count) ||
 	       weft_efa_has_room_slow(link, count);
 }
 

@@ -143,7 +143,8 @@ int weft_cuda_describe(uint64_t address, struct weft_cuda_pointer *pointer)
 					      gpu,
 					      id,
 					      base,
-					      size};
+					      size,
+					      managed};
 	return err;
 }
 

@@ -106,6 +106,7 @@ struct weft_cuda_pointer {
 	int gpu;
 	uint64_t id;
 	uint64_t base, size;
+	bool is_managed;
 };
 
 int weft_cuda_describe(uint64_t address, struct weft_cuda_pointer *pointer);

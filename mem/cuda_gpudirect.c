@@ -124,6 +124,16 @@ int weft_gpu_open_dmabuf(int gpu, const void *start, size_t length)
 	return err ? err : weft_cuda_leave(export_pages(first, end - first));
 }
 
+int weft_gpu_check_resident(const void *start)
+{
+	struct weft_cuda_pointer pointer;
+	int err = weft_cuda_describe((uintptr_t)start, &pointer);
+
+	if (!err && pointer.is_managed)
+		return weft_fail_plain(-EIO, "it is managed memory, whose pages move");
+	return err;
+}
+
 void weft_gpu_make_copies_synchronous(int gpu, const void *start)
 {
 	unsigned on = 1;

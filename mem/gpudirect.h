@@ -14,6 +14,8 @@ int weft_gpu_pci_address(int gpu, char address[WEFT_PCI_ADDRESS_SIZE]);
 
 /* The rest are for memory that weft_cuda_kind has located on @gpu. */
 
+/* Fails for managed memory, whose pages may move away from under a registration. */
+int weft_gpu_check_resident(const void *start);
 /* Returns a descriptor for weft_fd_close(), whose offset 0 is the host page that holds @start. */
 int weft_gpu_open_dmabuf(int gpu, const void *start, size_t length);
 /* Has the application's copies to this allocation end before they return, where that can be set. */

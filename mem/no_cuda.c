@@ -48,6 +48,12 @@ int weft_gpu_open_dmabuf(int gpu, const void *start, size_t length)
 	return refuse();
 }
 
+int weft_gpu_check_resident(const void *start)
+{
+	(void)start;
+	return refuse();
+}
+
 void weft_gpu_make_copies_synchronous(int gpu, const void *start)
 {
 	(void)gpu, (void)start;

@@ -20,8 +20,9 @@ static struct window window_for(const struct weft_run *run, enum weft_rma_path p
 	if (path == WEFT_PATH_MAPPED)
 		return (struct window){WEFT_MIB, 4 * WEFT_MIB, WEFT_MAPPED_COPIES_MAX / 2};
 	/* The chunks of one piece share their copies to and from a GPU. */
-	return (struct window){(weft_op_is_on_gpu(run->op) ? 8 : 1) * WEFT_RMA_CHUNK,
-			       WEFT_RMA_IN_FLIGHT_MAX / 4 * 3, 256};
+	if (weft_op_is_on_gpu(run->op))
+		return (struct window){WEFT_RMA_IN_FLIGHT_MAX / 4, WEFT_RMA_IN_FLIGHT_MAX / 2, 256};
+	return (struct window){WEFT_RMA_CHUNK, WEFT_RMA_IN_FLIGHT_MAX / 4 * 3, 256};
 }
 
 struct weft_op *weft_piece_create(struct weft_run *run, struct weft_segment part)

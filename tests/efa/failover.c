@@ -266,12 +266,19 @@ RANKS_TEST(an_endpoint_with_no_link_restarts_every_rail_that_broke, .settings = 
 RANKS_TEST(a_rail_may_take_longer_than_the_timeout_to_give_up, .settings = "tcp_timeout=3s",
 	   .before_open = use_two_rails)
 {
+	static struct op ops[200];
+
 	failure = (struct failure){0, 0, weft_efasim_fail_device};
 	shake_hands(me);
 	set_device("TIMEOUT", 4000);
 	barrier(me);
 	strike();
-	pass(me, SMALL, 1);
+	barrier_without_progress(me);
+	/* More than a window, so that the link's share of the send queue is used up. */
+	for (size_t i = 0; !me->id && i < COUNT(ops); i++)
+		post_send(me, &ops[i], (struct weft_msg){.peer = me->other}, NULL, 0);
+	for (size_t i = 0; i < COUNT(ops); i++)
+		me->id ? (void)receive_pattern(me, me->other, 0, 0) : check_ok(await(me, &ops[i]));
 	barrier(me);
 	restore();
 }

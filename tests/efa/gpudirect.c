@@ -154,6 +154,41 @@ TEST(with_neither_on_one_side_it_is_staged_and_the_reasons_are_kept)
 		run_ranks(stage, (struct plan){.before_open = set_up_one_unable});
 }
 
+RANKS_TEST(managed_memory_is_never_registered, .before_open = set_up)
+{
+	struct buffer buffer = blank_buffer(NO_HANDLE, LARGE);
+
+	check_text(transfer(me, buffer, 1), "staged");
+	check(me->id || strstr(info_of(me, me->other).reasons, "it is managed memory"));
+	free_buffer(buffer);
+}
+
+static void fill_two_gpus(struct rank *me)
+{
+	struct buffer halves[2] = {blank_buffer(ON_GPU, MIB), blank_buffer(ON_GPU_1, MIB)};
+	struct iovec iov[2] = {{halves[0].at, MIB}, {halves[1].at, MIB}};
+	struct op op = {0};
+	struct weft_msg msg = {iov, 2, me->other, .flags = WEFT_DEVICE, .context = &op};
+
+	for (uint64_t i = 0; !me->id && i < 2; i++)
+		fill_buffer(halves[i], i);
+	check_ok(me->id ? weft_recvmsg(me->endpoint, &msg) : weft_sendmsg(me->endpoint, &msg));
+	check_ok(await(me, &op));
+	check_text(op.done.protocol, needs_flush ? "staged" : "efa-read");
+	for (uint64_t i = 0; i < 2; i++) {
+		check(holds_pattern(halves[i], i));
+		free_buffer(halves[i]);
+	}
+}
+
+TEST(a_receive_on_two_gpus_is_staged_only_if_they_need_a_flush)
+{
+	for (int i = 1; i >= 0; i--) {
+		needs_flush = i;
+		run_lacking(fill_two_gpus, "");
+	}
+}
+
 static long long live(struct rank *me)
 {
 	char name[64];
