@@ -6,6 +6,7 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "efa/rdma_core.h"
 #include "efa/sysfs.h"
@@ -251,8 +252,13 @@ int weft_efa_device_start(struct weft_efa_device *device, uint32_t sends, uint32
 	char *mapped_before = weft_efa_faults_of(device->context).leaks_doorbell
 				      ? weft_efa_list_mappings(device->context)
 				      : NULL;
-	int err = make_cq(device, sends + receives);
+	/* Listing the mappings again takes a descriptor, which the channel must leave. */
+	int spare = fcntl(device->context->cmd_fd, F_DUPFD_CLOEXEC, 0);
+	int err = spare < 0 ? fail_verb(device, "creating its queues", errno)
+			    : make_cq(device, sends + receives);
 
+	if (spare >= 0)
+		close(spare);
 	if (!err && mapped_before)
 		device->doorbell = weft_efa_find_new_doorbell(device->context, mapped_before);
 	free(mapped_before);
@@ -335,7 +341,11 @@ int weft_efa_device_restart(struct weft_efa_device *device, uint32_t qkey)
 static void destroy_cq(struct weft_efa_device *device)
 {
 	weft_fork_lock();
-	if (!ibv_destroy_cq(ibv_cq_ex_to_cq(device->cq)) && device->doorbell)
+	bool destroyed = !ibv_destroy_cq(ibv_cq_ex_to_cq(device->cq));
+
+	/* First, so that there is a descriptor for listing the mappings. */
+	close_channel(device);
+	if (destroyed && device->doorbell)
 		weft_efa_unmap_if_left(device->context, device->doorbell);
 	weft_fork_unlock();
 	free(device->doorbell);
