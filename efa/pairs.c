@@ -58,7 +58,7 @@ void weft_efa_pairs_learn(struct weft_efa_link *link, const struct weft_efa_hell
 {
 	uint32_t count = (uint32_t)weft_max(link->efa->memory.rails, hello->rail_count);
 
-	if (link->peer_rails)
+	if (link->peer_rails || !hello->rail_count)
 		return;
 	link->peer_rails = hello->rail_count;
 	link->base.extra_rails = count - 1;

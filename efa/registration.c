@@ -122,11 +122,18 @@ static bool deregister_next(struct weft_efa_registration *registration)
 	return true;
 }
 
+static void deregister_within(struct weft_efa_registration *registration, size_t budget)
+{
+	const struct weft_efa_memory *memory = registration->memory;
+
+	while (memory->spent < budget && deregister_next(registration))
+		;
+}
+
 static void deregister_up_to(struct weft_efa_memory *memory, size_t budget)
 {
-	while (!weft_list_empty(&memory->to_deregister) && memory->spent < budget)
-		deregister_next(weft_list_first(&memory->to_deregister,
-						struct weft_efa_registration, in_queue));
+	weft_list_each_entry (struct weft_efa_registration, dying, &memory->to_deregister, in_queue)
+		deregister_within(dying, budget);
 }
 
 void weft_efa_registration_put(struct weft_efa_registration *registration)
@@ -141,10 +148,8 @@ void weft_efa_registration_put(struct weft_efa_registration *registration)
 	 * again. */
 	bool is_urgent =
 		registration->for_one_transfer && ibv_is_fork_initialized() == IBV_FORK_ENABLED;
-	size_t budget = is_urgent ? SIZE_MAX : budget_of(memory);
 
-	while (memory->spent < budget && deregister_next(registration))
-		;
+	deregister_within(registration, is_urgent ? SIZE_MAX : budget_of(memory));
 	weft_task_schedule(memory->endpoint->scheduler, &memory->registrar);
 }
 
