@@ -3,6 +3,8 @@
 
 #define RANKS 32
 #define WINDOW 128
+/* Less what the receiver may not have acknowledged yet. */
+#define MOST_OF_A_WINDOW (WINDOW * 3 / 4 - 4)
 
 static void send_to_all(struct rank *me, struct op *ops, const void *buffer, size_t size)
 {
@@ -62,11 +64,18 @@ RANKS_TEST(thirty_two_ranks_meet_no_rnr_with_default_settings, .ranks = RANKS)
 	exchange(me, 8, 32);
 	/* The worst case: one rank is away while each of the others sends it most of a window. */
 	barrier_without_progress(me);
-	for (uint64_t i = 0; me->id && i < WINDOW * 3 / 4 - 4; i++)
-		send_pattern(me, me->peers[0], 8, 2);
+	for (int i = 0; me->id && i < MOST_OF_A_WINDOW; i++) {
+		struct op op;
+
+		post_send(me, &op, (struct weft_msg){.peer = me->peers[0], .tag = 2}, NULL, 0);
+		while (!op.finished) {
+			pump(me, 100);
+			check_equal(counted("rnr"), before);
+		}
+	}
 	barrier_without_progress(me);
 	if (!me->id)
-		await_unexpected(me, (uint64_t)(RANKS - 1) * (WINDOW * 3 / 4 - 4));
+		await_unexpected(me, (uint64_t)(RANKS - 1) * MOST_OF_A_WINDOW);
 	barrier(me);
 	check_equal(counted("rnr"), before);
 }
