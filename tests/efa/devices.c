@@ -47,6 +47,7 @@ RANKS_TEST(a_bad_choice_of_devices_is_refused_with_its_cause, .ranks = 1)
 	};
 	struct weft_endpoint *endpoint;
 
+	me->keeps_descriptors = true; /* Naming a GPU loads the CUDA driver, if there is one. */
 	for (size_t i = 0; i < COUNT(cases); i++)
 		check_refused(open_with(me, cases[i][0], &endpoint), -EINVAL, cases[i][1]);
 }
