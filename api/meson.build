@@ -41,7 +41,7 @@ weft_recipe = {
     api_sources,
   ],
   'include_directories': [private_includes, public_includes],
-  'dependencies': [liburing, threads, cuda, efa_dependencies],
+  'dependencies': [liburing, openssl, threads, cuda, efa_dependencies],
   'gnu_symbol_visibility': 'hidden',
 }
 

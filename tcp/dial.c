@@ -207,7 +207,7 @@ static int take_verdict(struct attempt *attempt)
 		return take_address(attempt);
 	weft_watch_stop(link->tcp->reactor, &attempt->watch);
 	attempt->watch.fd = -1;
-	weft_tcp_link_start(link, fd, &verdict);
+	weft_tcp_link_start(link, (struct weft_tcp_connection){fd}, &verdict);
 	return 0;
 }
 

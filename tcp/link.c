@@ -240,11 +240,12 @@ void weft_tcp_link_release(struct weft_link *base)
 	free(link);
 }
 
-void weft_tcp_link_start(struct weft_tcp_link *link, int fd, const struct weft_tcp_hello *hello)
+void weft_tcp_link_start(struct weft_tcp_link *link, struct weft_tcp_connection connection,
+			 const struct weft_tcp_hello *hello)
 {
-	link->watch.fd = fd;
+	link->watch.fd = connection.fd;
 	link->base.features = (uint32_t)hello->features;
-	weft_tcp_keep_alive(link->tcp, fd, hello->timeout_ms);
+	weft_tcp_keep_alive(link->tcp, connection.fd, hello->timeout_ms);
 	weft_tcp_dial_stop(link);
 	weft_tcp_expect_ack(link);
 	update_watch(link);

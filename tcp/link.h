@@ -125,8 +125,9 @@ void weft_tcp_poll_init(struct weft_tcp *tcp);
 /* Not yet attached to a peer. Returns NULL when out of memory. */
 struct weft_tcp_link *weft_tcp_link_create(struct weft_tcp *tcp);
 void weft_tcp_link_release(struct weft_link *base);
-/* The handshake on @fd is done. Runs the user's peer callback. */
-void weft_tcp_link_start(struct weft_tcp_link *link, int fd, const struct weft_tcp_hello *hello);
+/* Takes a connection whose handshake is done. Runs the user's peer callback. */
+void weft_tcp_link_start(struct weft_tcp_link *link, struct weft_tcp_connection connection,
+			 const struct weft_tcp_hello *hello);
 void weft_tcp_link_attend(struct weft_link *base);
 /* Closes the link, keeping the message that weft_fail() recorded as the reason. */
 void weft_tcp_link_broken(struct weft_tcp_link *link, int status);

@@ -1,4 +1,5 @@
 tcp_sources = files(
+  'answer.c',
   'dial.c',
   'direct.c',
   'eager.c',
@@ -12,3 +13,10 @@ tcp_sources = files(
   'transport.c',
   'write.c',
 )
+
+openssl = dependency('openssl', version: '>= 1.1.1', required: get_option('tls'))
+if openssl.found()
+  tcp_sources += files('tls/records.c')
+else
+  tcp_sources += files('tls/absent.c')
+endif

@@ -5,6 +5,7 @@
 #include <netinet/in.h>
 
 #include "core/address.h"
+#include "tcp/tls/tls.h"
 #include "tcp/wire.h"
 
 #define WEFT_INET_TEXT_SIZE 56
@@ -36,6 +37,12 @@ int weft_inet_list_choose(const char *wanted, struct weft_inet_list *inets);
 /* These return a descriptor. Listening at port 0 fills in the port that it got. */
 int weft_tcp_socket_listen(struct weft_inet *inet);
 int weft_tcp_socket_dial(const struct weft_inet *inet);
+
+/* A connected socket, and its TLS session or NULL. */
+struct weft_tcp_connection {
+	int fd;
+	struct weft_tls *tls;
+};
 
 /* A handshake message as it comes in. */
 struct weft_tcp_inbox {
