@@ -8,6 +8,7 @@ support = declare_dependency(
   link_whole: static_library(
     'support',
     'support/access.c',
+    'support/hosts.c',
     'support/pages.c',
     'support/processes.c',
     'support/profile.c',

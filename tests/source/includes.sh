@@ -14,7 +14,8 @@ allowed_for() {
 	reactor/*) echo '(core|reactor)/.*' ;;
 	mem/*) echo '(core|reactor|mem)/.*' ;;
 	efa/sim/*) echo 'efa/sim/.*' ;;
-	self/* | shm/* | tcp/* | efa/*) echo "(core|reactor|mem)/.*|${1%%/*}/[^/]*" ;;
+	tcp/*) echo '(core|reactor|mem|tcp)/.*' ;;
+	self/* | shm/* | efa/*) echo "(core|reactor|mem)/.*|${1%%/*}/[^/]*" ;;
 	api/weft*.h) echo "$public" ;;
 	api/ev/* | api/ofi/* | api/ompi/*) echo "$public|${1%/*}/.*" ;;
 	api/*) echo '(core|reactor|mem)/.*|(api|self|shm|tcp|efa)/[^/]*' ;;

@@ -1,60 +1,9 @@
 /* Two hosts: each rank has a network namespace of its own, and a veth pair joins them. */
-#include <sched.h>
-#include <spawn.h>
 #include <stdio.h>
-#include <sys/wait.h>
 
-#include "ranks.h"
+#include "hosts.h"
 
 #define TIMEOUT "tcp_timeout=3s"
-
-static bool __attribute__((format(printf, 1, 2))) shell(const char *format, ...)
-{
-	char command[512] = "PATH=$PATH:/usr/sbin:/sbin; set -e; ";
-	char *arguments[] = {"sh", "-c", command, NULL};
-	va_list values;
-	pid_t child;
-	int status;
-
-	va_start(values, format);
-	vsnprintf(command + strlen(command), sizeof(command) - strlen(command), format, values);
-	va_end(values);
-	return !posix_spawnp(&child, "sh", NULL, NULL, arguments, environ) &&
-	       waitpid(child, &status, 0) == child && !status;
-}
-
-static void make_host(struct rank *me)
-{
-	if (unshare(CLONE_NEWNET) || !shell("ip link set lo up; nft add table inet faults")) {
-		check(!getenv("CI"));
-		skip_ranks("network namespaces need root, iproute2 and nftables");
-	}
-	check(shell("nft add chain inet faults in '{ type filter hook input priority 0; }'"));
-	add_setting(me, "transports=auto; tcp_interfaces=auto");
-}
-
-static void join_hosts(struct rank *me)
-{
-	barrier_without_progress(me);
-	if (!me->id)
-		check(shell("ip link add wire type veth peer name wire netns %d", pid_of(me, 1)));
-	barrier_without_progress(me);
-	check(shell(
-		"ip addr add 10.7.0.%1$d/24 dev wire; ip addr add fd07::%1$d/64 dev wire nodad; "
-		"ip link set wire up",
-		me->id + 1));
-}
-
-static void two_hosts(struct rank *me)
-{
-	make_host(me);
-	join_hosts(me);
-}
-
-static void drop(const char *which)
-{
-	check(shell("nft add rule inet faults in %s drop", which));
-}
 
 static void check_route(struct rank *me, const char *start)
 {
@@ -89,7 +38,7 @@ static void two_hosts_with_decoys(struct rank *me)
 		    "ip link set docker0 up"));
 	join_hosts(me);
 	check(shell("ip addr add 10.8.0.%d/24 dev wire", me->id + 1));
-	drop("ip daddr 10.8.0.0/24");
+	drop_packets("ip daddr 10.8.0.0/24");
 	add_setting(me, "tcp_interfaces=docker0, 10.8.0.0/24, 10.7.0.0/24");
 }
 
@@ -114,7 +63,7 @@ RANKS_TEST(a_failure_lists_what_was_tried, .before_open = two_hosts_with_decoys,
 {
 	struct op op;
 
-	drop("iifname wire");
+	drop_packets("iifname wire");
 	barrier_without_progress(me);
 	post_send(me, &op, (struct weft_msg){.peer = me->other}, NULL, 0);
 	check_equal(await(me, &op), -EHOSTUNREACH);
@@ -145,14 +94,14 @@ RANKS_TEST(loss_and_a_short_partition_lose_nothing, .before_open = two_hosts)
 {
 	size_t sizes[] = {0, 7, SMALL, 60000, 70000, LARGE};
 
-	drop("iifname wire meta l4proto tcp numgen inc mod 37 == 5");
+	drop_packets("iifname wire meta l4proto tcp numgen inc mod 37 == 5");
 	for (uint64_t tag = 0; tag < 4 * COUNT(sizes); tag++) {
 		if (tag == 9 && me->id) {
-			drop("iifname wire");
+			drop_packets("iifname wire");
 			for (int i = 0; i < 10; i++)
 				settle(me);
 			check(shell("nft flush chain inet faults in"));
-			drop("iifname wire meta l4proto tcp numgen inc mod 41 == 5");
+			drop_packets("iifname wire meta l4proto tcp numgen inc mod 41 == 5");
 		}
 		me->id ? (void)receive_pattern(me, me->other, sizes[tag % COUNT(sizes)], tag)
 		       : send_pattern(me, me->other, sizes[tag % COUNT(sizes)], tag);
@@ -169,7 +118,7 @@ RANKS_TEST(a_silent_host_fails_senders_and_waiting_receivers, .before_open = two
 	shake_hands(me);
 	barrier(me);
 	settle(me);
-	drop("iifname wire");
+	drop_packets("iifname wire");
 	barrier_without_progress(me);
 	me->id ? post_recv(me, &op, msg, NULL, 0)
 	       : post_send(me, &op,
@@ -204,7 +153,7 @@ RANKS_TEST(a_stopped_peer_with_full_buffers_lives_until_its_host_goes_silent,
 	post_recv(me, &pause, (struct weft_msg){.peer = me->other, .timeout_ms = 8000}, NULL, 0);
 	check_equal(await(me, &pause), -ETIMEDOUT);
 	check(!ops[SENDS - 1].finished);
-	drop("iifname wire");
+	drop_packets("iifname wire");
 	check_equal(await(me, &ops[SENDS - 1]), -ECONNRESET);
 	kill_rank(me, 1);
 }
@@ -236,7 +185,7 @@ RANKS_TEST(a_lost_name_stays_gone_when_its_owner_calls_back, .before_open = two_
 	me->id ? (void)receive_pattern(me, WEFT_PEER_ANY, 8, 1) : send_pattern(me, id, 8, 1);
 	post_recv(me, &op, (struct weft_msg){.peer = id}, NULL, 0);
 	barrier(me);
-	drop("iifname wire");
+	drop_packets("iifname wire");
 	check_equal(await(me, &op), -ECONNRESET);
 	check(shell("nft flush chain inet faults in"));
 	barrier(me);

@@ -1,0 +1,54 @@
+#include "hosts.h"
+
+#include <sched.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <sys/wait.h>
+
+bool shell(const char *format, ...)
+{
+	char command[512] = "PATH=$PATH:/usr/sbin:/sbin; set -e; ";
+	char *arguments[] = {"sh", "-c", command, NULL};
+	va_list values;
+	pid_t child;
+	int status;
+
+	va_start(values, format);
+	vsnprintf(command + strlen(command), sizeof(command) - strlen(command), format, values);
+	va_end(values);
+	return !posix_spawnp(&child, "sh", NULL, NULL, arguments, environ) &&
+	       waitpid(child, &status, 0) == child && !status;
+}
+
+void make_host(struct rank *me)
+{
+	if (unshare(CLONE_NEWNET) || !shell("ip link set lo up; nft add table inet faults")) {
+		check(!getenv("CI"));
+		skip_ranks("network namespaces need root, iproute2 and nftables");
+	}
+	check(shell("nft add chain inet faults in '{ type filter hook input priority 0; }'"));
+	add_setting(me, "transports=auto; tcp_interfaces=auto");
+}
+
+void join_hosts(struct rank *me)
+{
+	barrier_without_progress(me);
+	if (!me->id)
+		check(shell("ip link add wire type veth peer name wire netns %d", pid_of(me, 1)));
+	barrier_without_progress(me);
+	check(shell(
+		"ip addr add 10.7.0.%1$d/24 dev wire; ip addr add fd07::%1$d/64 dev wire nodad; "
+		"ip link set wire up",
+		me->id + 1));
+}
+
+void two_hosts(struct rank *me)
+{
+	make_host(me);
+	join_hosts(me);
+}
+
+void drop_packets(const char *which)
+{
+	check(shell("nft add rule inet faults in %s drop", which));
+}

@@ -1,0 +1,19 @@
+/* Ranks as hosts: each has a network namespace of its own. */
+#ifndef TESTS_HOSTS_H
+#define TESTS_HOSTS_H
+
+#include "ranks.h"
+
+/* Returns whether the commands succeeded. */
+bool shell(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* These three are for before_open. A host starts with loopback alone. */
+void make_host(struct rank *me);
+/* A veth pair, "wire", joins ranks 0 and 1, as 10.7.0.1 and 2, and as fd07::1 and 2. */
+void join_hosts(struct rank *me);
+void two_hosts(struct rank *me);
+
+/* This host drops the incoming packets that the nftables expression matches. */
+void drop_packets(const char *which);
+
+#endif
