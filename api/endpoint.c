@@ -80,6 +80,7 @@ static int open_endpoint(struct weft_reactor *reactor, const struct weft_endpoin
 		return weft_fail_memory();
 	endpoint->callback = opts->callback;
 	endpoint->on_peer = opts->on_peer;
+	endpoint->on_caller = opts->on_caller;
 	endpoint->context = opts->context;
 	if (opts->queue)
 		endpoint->completions = &opts->queue->pending;

@@ -392,7 +392,8 @@ struct weft_endpoint_opts {
 	weft_callback callback;
 	struct weft_queue *queue; /**< Not together with @c callback. */
 	weft_peer_callback on_peer;
-	void *context; /**< For @c on_peer and weft_endpoint_context(). */
+	void *context; /**< For @c on_peer, @c on_caller and weft_endpoint_context(). */
+	weft_caller_callback on_caller; /**< NULL lets in all who have the address or a key. */
 };
 
 WEFT_API int weft_endpoint_open_sized(struct weft_reactor *reactor,

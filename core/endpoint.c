@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "core/admit.h"
 #include "core/borrow.h"
 #include "core/credit.h"
 
@@ -96,6 +97,7 @@ static void do_chores(struct weft_task *task)
 	    !endpoint->copies) {
 		endpoint->closing = WEFT_CLOSE_REPORTED;
 		weft_counts_log(endpoint);
+		weft_log_suppressed_refusals(endpoint);
 		destroy_transports(endpoint);
 		weft_op_complete(endpoint->last, endpoint->last->done.status);
 	}

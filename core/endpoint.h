@@ -100,6 +100,13 @@ struct weft_endpoint {
 	weft_peer_callback on_peer;
 	void *context;
 	struct weft_handler handlers[WEFT_ACTIVE_IDS];
+
+	weft_caller_callback on_caller;
+	struct {
+		uint64_t period_ends;
+		uint32_t logged; /* In this period. */
+		uint64_t suppressed;
+	} refused;
 };
 
 _Static_assert(WEFT_UNTAGGED == 1, "the flag indexes the matchers");

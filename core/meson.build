@@ -1,5 +1,6 @@
 core_sources = files(
   'address.c',
+  'admit.c',
   'base/blocks.c',
   'base/cache.c',
   'base/error.c',

@@ -153,7 +153,7 @@ static void free_an_implicit_id(struct weft_peers *peers)
 	}
 }
 
-static struct weft_peer *find(const struct weft_peers *peers, uint64_t identity)
+struct weft_peer *weft_peer_find(const struct weft_peers *peers, uint64_t identity)
 {
 	return weft_keyq_find(&peers->by_identity, struct weft_peer, by_identity, .tag = identity);
 }
@@ -180,7 +180,7 @@ static int in_use_as(struct weft_peer *peer)
 static struct weft_peer *find_or_create(struct weft_endpoint *endpoint, uint64_t identity)
 {
 	struct weft_peers *peers = &endpoint->peers;
-	struct weft_peer *peer = find(peers, identity);
+	struct weft_peer *peer = weft_peer_find(peers, identity);
 
 	if (peer)
 		return peer;
@@ -232,7 +232,7 @@ static int bind_id(struct weft_peer *peer, weft_peer_id id, const struct weft_co
 int weft_peer_identify(struct weft_peer *peer, const struct weft_contact *contact,
 		       struct weft_peer **heir)
 {
-	struct weft_peer *other = find(&peer->endpoint->peers, contact->identity);
+	struct weft_peer *other = weft_peer_find(&peer->endpoint->peers, contact->identity);
 
 	if (other && (other->phase < WEFT_PHASE_LEAVING || other->wanted)) {
 		if (!(weft_peer_public_id(other) & WEFT_PEER_IMPLICIT))
@@ -306,7 +306,7 @@ weft_peer_id weft_peer_id_slow(struct weft_peer *peer)
 int weft_peer_for_identity(struct weft_endpoint *endpoint, uint64_t identity,
 			   struct weft_peer **peer)
 {
-	*peer = find(&endpoint->peers, identity);
+	*peer = weft_peer_find(&endpoint->peers, identity);
 	bool expected = *peer && ((*peer)->link || (*peer)->phase == WEFT_PHASE_CONNECTING);
 	int err = expected ? 0 : weft_budget_admit(endpoint);
 

@@ -160,6 +160,8 @@ void weft_peers_fini(struct weft_peers *peers);
 /* Any thread: how many sends to the peer are pending. */
 int32_t weft_peer_pending_sends(struct weft_peers *peers, weft_peer_id id);
 
+/* Or NULL. */
+struct weft_peer *weft_peer_find(const struct weft_peers *peers, uint64_t identity);
 int weft_peer_resolve_slow(struct weft_endpoint *endpoint, weft_peer_id id,
 			   struct weft_peer **peer);
 

@@ -4,6 +4,7 @@
  * at once just answer each other. Any hello may be repeated, and that is how a slow answer is
  * probed for.
  */
+#include "core/admit.h"
 #include "efa/send.h"
 
 #define FIRST_GENERATION 0xefa0
@@ -144,6 +145,13 @@ static struct weft_efa_link *link_of(const struct weft_peer *peer)
 	return peer->link && peer->link->ops == &weft_efa_ops ? weft_efa_link_of(peer->link) : NULL;
 }
 
+static bool is_repeated(const struct weft_endpoint *endpoint, const struct weft_efa_hello *hello)
+{
+	const struct weft_peer *peer = weft_peer_find(&endpoint->peers, hello->identity);
+
+	return peer && link_of(peer) && link_of(peer)->peer_name == hello->link;
+}
+
 /* Returns the errno to turn the caller down with, or 0. It asks again if it gets no answer. */
 static int admit(struct weft_efa *efa, const struct weft_efa_hello *hello)
 {
@@ -155,6 +163,9 @@ static int admit(struct weft_efa *efa, const struct weft_efa_hello *hello)
 		return EKEYREJECTED;
 	if (efa->stopped)
 		return ESHUTDOWN;
+	if (!is_repeated(endpoint, hello) &&
+	    weft_admit(endpoint, &(struct weft_caller_info){"efa"}))
+		return EACCES;
 	int err = weft_peer_for_identity(endpoint, hello->identity, &peer);
 
 	if (err)
@@ -190,9 +201,10 @@ static void take_join(struct weft_efa *efa, const struct weft_efa_hello *hello)
 {
 	int code = admit(efa, hello);
 
-	if (code == EKEYREJECTED)
-		weft_log(&weft_efa_scheduler(efa)->log, WEFT_LOG_INFO,
-			 "turned an EFA caller down: it does not have the address's secret");
+	if (code == EKEYREJECTED || code == EACCES)
+		weft_log_refusal(efa->transport.endpoint, "an EFA caller",
+				 code == EACCES ? weft_error_text()
+						: "it does not have the address's secret");
 	if (code)
 		turn_down(efa, hello, code);
 }
@@ -218,6 +230,8 @@ static int explain_refusal(uint32_t code)
 	switch (code) {
 	case EKEYREJECTED:
 		return weft_fail_plain(-EKEYREJECTED, "it refused the address's secret");
+	case EACCES:
+		return weft_fail_plain(-EKEYREJECTED, WEFT_NOT_ADMITTED);
 	case EISCONN:
 		return weft_fail_plain(-EHOSTUNREACH, "it has come to another transport for us");
 	case ENOSPC:

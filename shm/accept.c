@@ -2,9 +2,11 @@
  * Taking in the links that peers start. One peer's hellos are taken in the order sent, and each
  * waits until the link before it is down. So nothing from an earlier link follows a later one.
  */
+#include <stdio.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "core/admit.h"
 #include "shm/link.h"
 #include "shm/socket.h"
 
@@ -37,7 +39,12 @@ static int vouch(struct weft_caller *base)
 	caller->foreign = first_user != geteuid() &&
 			  !weft_shm_socket_vouch(base->watch.fd, first_user, &caller->pid) &&
 			  has_gone(caller);
-	return caller->foreign ? 0 : weft_shm_socket_vouch(base->watch.fd, geteuid(), &caller->pid);
+	uid_t user = caller->foreign ? first_user : geteuid();
+	int err = caller->foreign ? 0 : weft_shm_socket_vouch(base->watch.fd, user, &caller->pid);
+
+	return err ? err
+		   : weft_admit(shm_of(base)->transport.endpoint,
+				&(struct weft_caller_info){"shm", .uid = user, .pid = caller->pid});
 }
 
 static bool follows_its_own_call(const struct caller *caller)
@@ -189,14 +196,23 @@ static int hear(struct weft_caller *base)
 	return -EINPROGRESS;
 }
 
+static void log_refusal(const struct caller *caller)
+{
+	char who[64] = "a local connection";
+
+	if (caller->pid)
+		snprintf(who, sizeof(who), "a local connection from process %d", caller->pid);
+	weft_log_refusal(shm_of(&caller->base)->transport.endpoint, who, weft_error_text());
+}
+
 static void refuse(struct weft_caller *caller, int err)
 {
 	struct weft_shm *shm = shm_of(caller);
-	bool is_understood = weft_shm_refusal_text(-err) || weft_shm_goodbye_for(err) == -err;
+	bool is_understood = err == -EKEYREJECTED || weft_shm_refusal_text(-err) ||
+			     weft_shm_goodbye_for(err) == -err;
 
 	if (err != -EPIPE && err != -ESHUTDOWN && err != -ECONNABORTED)
-		weft_log(&shm->reactor->scheduler.log, WEFT_LOG_WARN,
-			 "refused a local connection: %s", weft_error_text());
+		log_refusal(weft_container_of(caller, struct caller, base));
 	weft_shm_socket_say(caller->watch.fd, is_understood ? -err : ECONNREFUSED);
 	/* A later hello of the same peer may have waited for this one. */
 	if (weft_container_of(caller, struct caller, base)->identity)

@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "core/admit.h"
 #include "shm/extents.h"
 #include "shm/ring.h"
 #include "shm/single_copy.h"
@@ -305,6 +306,12 @@ static void take_goodbye(struct weft_shm_socket *socket, int goodbye)
 		goodbye = ECONNABORTED;
 	}
 	link->peer_silent = true;
+	/* Unlike the refusals to share memory, this one rules out the other transports too. */
+	if (goodbye == EKEYREJECTED) {
+		weft_peer_note(link->base.peer, "shm: " WEFT_NOT_ADMITTED);
+		weft_link_end(&link->base, WEFT_LINK_ENDING, -EKEYREJECTED);
+		return;
+	}
 	if (refusal && !link->base.status)
 		end_as_refused(link, weft_fail_plain(-goodbye, refusal));
 	else if (weft_shm_refusal_text(goodbye))

@@ -1,6 +1,7 @@
 /* Answering a caller, and deciding whether it gets in. */
 #include <sys/socket.h>
 
+#include "core/admit.h"
 #include "tcp/link.h"
 #include "tcp/port.h"
 
@@ -14,19 +15,19 @@ static struct weft_tcp *tcp_of(const struct weft_caller *caller)
 	return weft_container_of(caller->socket->listener, struct weft_tcp, listener);
 }
 
-/* Anybody can cause these, so only the one that an operator must act on is a warning. */
+/* Health checks and port scans come and go all day, so only refusals are warnings. */
 static void log_refusal(struct weft_caller *caller, int err)
 {
 	struct weft_inet from = weft_inet_of_peer(caller->watch.fd);
 	struct weft_tcp *tcp = tcp_of(caller);
-	bool warn = err == -EPROTONOSUPPORT && !tcp->version_warned;
 	char text[WEFT_INET_TEXT_SIZE];
 
-	tcp->version_warned |= warn;
-	if (err != -ESHUTDOWN)
-		weft_log(&tcp->reactor->scheduler.log, warn ? WEFT_LOG_WARN : WEFT_LOG_INFO,
-			 "dropped a connection from %s: %s", weft_inet_format(&from, text),
-			 weft_error_text());
+	weft_inet_format(&from, text);
+	if (err == -EKEYREJECTED || err == -EPROTONOSUPPORT)
+		weft_log_refusal(tcp->transport.endpoint, text, weft_error_text());
+	else if (err != -ESHUTDOWN)
+		weft_log(&tcp->reactor->scheduler.log, WEFT_LOG_INFO,
+			 "dropped a connection from %s: %s", text, weft_error_text());
 }
 
 static int answer(struct weft_caller *caller, enum weft_tcp_hello_kind kind)
@@ -45,6 +46,24 @@ static int deny(struct weft_caller *caller, const char *why)
 	return weft_fail_plain(-EKEYREJECTED, why);
 }
 
+static int ask_user(struct weft_caller *caller)
+{
+	struct weft_tcp_hello denial = weft_tcp_hello_of(tcp_of(caller), WEFT_TCP_DENIED);
+	struct weft_inet from = weft_inet_of_peer(caller->watch.fd);
+	char ip[INET6_ADDRSTRLEN];
+
+	if (!from.port)
+		return weft_fail_plain(-ECONNRESET, "it closed the connection");
+	int err = weft_admit(tcp_of(caller)->transport.endpoint,
+			     &(struct weft_caller_info){"tcp", weft_inet_format_ip(&from, ip)});
+
+	if (!err)
+		return 0;
+	denial.body[0] = WEFT_TCP_NOT_ADMITTED;
+	weft_tcp_hello_send(caller->watch.fd, denial);
+	return err;
+}
+
 static int tell_address(struct weft_caller *caller, const struct weft_tcp_hello *ask)
 {
 	struct weft_tcp_port *port = weft_container_of(caller->socket, struct weft_tcp_port, base);
@@ -53,6 +72,10 @@ static int tell_address(struct weft_caller *caller, const struct weft_tcp_hello 
 
 	if (!port->named || !weft_secrets_equal(ask->body, port->keys[0], WEFT_LISTEN_KEY_MAX))
 		return deny(caller, "it does not have the key");
+	int err = ask_user(caller);
+
+	if (err)
+		return err;
 	weft_address_encode(&tcp_of(caller)->transport.endpoint->contact, &address);
 	memcpy(hello.body, &address, sizeof(address));
 	return weft_tcp_hello_send(caller->watch.fd, hello);
@@ -80,9 +103,9 @@ static int admit(struct weft_caller *caller, struct weft_tcp_hello hello)
 	/* It gave this connection up for one of ours, which may have come and gone since. */
 	if (recv(caller->watch.fd, &unused, sizeof(unused), MSG_PEEK) >= 0 || errno != EAGAIN)
 		return weft_fail_plain(-ECONNRESET, "it did not wait for the answer");
-	int err = weft_peer_for_identity(endpoint, hello.identity, &peer);
+	int err = ask_user(caller);
 
-	if (err)
+	if (err || (err = weft_peer_for_identity(endpoint, hello.identity, &peer)))
 		return err;
 	if (peer->link && !takes_over(peer)) {
 		answer(caller, WEFT_TCP_BUSY);

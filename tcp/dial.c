@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
+#include "core/admit.h"
 #include "tcp/link.h"
 
 #define STAGGER (200 * WEFT_MS)
@@ -198,6 +199,8 @@ static int take_verdict(struct attempt *attempt)
 
 	if (verdict.kind == WEFT_TCP_BUSY)
 		return weft_fail_plain(-EBUSY, "it has another link to us");
+	if (verdict.kind == WEFT_TCP_DENIED && verdict.body[0] == WEFT_TCP_NOT_ADMITTED)
+		return weft_fail_plain(-EKEYREJECTED, WEFT_NOT_ADMITTED);
 	if (verdict.kind == WEFT_TCP_DENIED)
 		return weft_fail(-EKEYREJECTED, "it refused the %s",
 				 by_name ? "key" : "address's secret");

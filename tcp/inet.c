@@ -57,12 +57,20 @@ bool weft_inet_from_sockaddr(const struct sockaddr *address, struct weft_inet *i
 	return true;
 }
 
+const char *weft_inet_format_ip(const struct weft_inet *inet, char text[INET6_ADDRSTRLEN])
+{
+	bool v4 = is_v4(inet);
+
+	return inet_ntop(v4 ? AF_INET : AF_INET6, inet->ip + (v4 ? V4_AT : 0), text,
+			 INET6_ADDRSTRLEN);
+}
+
 const char *weft_inet_format(const struct weft_inet *inet, char text[WEFT_INET_TEXT_SIZE])
 {
 	char ip[INET6_ADDRSTRLEN];
 	bool v4 = is_v4(inet);
 
-	inet_ntop(v4 ? AF_INET : AF_INET6, inet->ip + (v4 ? V4_AT : 0), ip, sizeof(ip));
+	weft_inet_format_ip(inet, ip);
 	snprintf(text, WEFT_INET_TEXT_SIZE, "%s%s%s:%u", v4 ? "" : "[", ip, v4 ? "" : "]",
 		 inet->port);
 	return text;

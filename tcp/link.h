@@ -21,7 +21,6 @@ struct weft_tcp {
 	unsigned hot_count;
 
 	struct weft_listener listener;
-	bool version_warned;
 	struct weft_tcp_pace pace;
 
 	/* All links share these buffers. A link keeps only the start of an unfinished frame. */

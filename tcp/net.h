@@ -23,6 +23,8 @@ bool weft_inet_from_sockaddr(const struct sockaddr *address, struct weft_inet *i
 
 /* Returns @text. */
 const char *weft_inet_format(const struct weft_inet *inet, char text[WEFT_INET_TEXT_SIZE]);
+/* The same without port or brackets. */
+const char *weft_inet_format_ip(const struct weft_inet *inet, char text[INET6_ADDRSTRLEN]);
 bool weft_inet_is_loopback(const struct weft_inet *inet);
 /* The far end of a connected socket. */
 struct weft_inet weft_inet_of_peer(int fd);

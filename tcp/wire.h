@@ -23,6 +23,9 @@ enum weft_tcp_hello_kind {
 	WEFT_TCP_DENIED
 };
 
+/* As the first byte of a DENIED's body: the key was right, and the application said no. */
+#define WEFT_TCP_NOT_ADMITTED 1
+
 /* Each message of the handshake. */
 struct weft_tcp_hello {
 	uint32_t magic; /* These two keep their place in every version. */

@@ -90,7 +90,7 @@ const char *weft_status_text(int status)
 	case -EPROTONOSUPPORT:
 		return "the peer speaks another version of the protocol";
 	case -EKEYREJECTED:
-		return "the peer refused our key or secret";
+		return "the peer refused us, or our key or secret";
 	case -EEXIST:
 		return "the same endpoint is in use under another peer id";
 	case -ENOMSG:

@@ -280,6 +280,25 @@ enum weft_peer_event {
 typedef void (*weft_peer_callback)(struct weft_endpoint *endpoint, weft_peer_id peer,
 				   enum weft_peer_event event, int status, void *context);
 
+#define WEFT_UID_UNKNOWN UINT32_MAX
+
+/** Who is calling. It may grow at the end. No string is NULL. */
+struct weft_caller_info {
+	const char *transport;        /**< "shm", "efa" or "tcp". */
+	const char *ip;               /**< Over TCP, such as "10.0.0.7" or "fd00::7"; or "". */
+	const char *certificate_name; /**< From a certificate that has been verified, or "". */
+	uint32_t uid;                 /**< Over shm; or WEFT_UID_UNKNOWN. */
+	int32_t pid;                  /**< Over shm, if it is in our pid namespace; or 0. */
+};
+
+/**
+ * Returns 0 to let a caller in; otherwise its operations fail with -EKEYREJECTED. Runs inside
+ * progress until the endpoint has closed, for each connection that has shown its key or secret, so
+ * one peer may be asked about more than once. @p caller is valid until it returns.
+ */
+typedef int (*weft_caller_callback)(struct weft_endpoint *endpoint,
+				    const struct weft_caller_info *caller, void *context);
+
 enum weft_peer_state {
 	WEFT_PEER_UNUSED, /**< The next operation connects. */
 	WEFT_PEER_CONNECTING,
@@ -335,6 +354,7 @@ struct weft_endpoint_info {
 	uint64_t views;        /**< From borrowed receives, and not released yet. */
 	uint64_t view_bytes;   /**< Those in weft's own buffers. They count against the budget. */
 	uint64_t registering_bytes; /**< What its EFA devices have yet to register. */
+	uint64_t refused_callers;   /**< Whether or not they were logged. */
 };
 
 /**

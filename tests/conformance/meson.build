@@ -8,6 +8,7 @@ suites += {
   'conformance/budget': {},
   'conformance/bursts': {},
   'conformance/bystanders': {},
+  'conformance/callers': {},
   'conformance/churn': {},
   'conformance/completions': {},
   'conformance/ending': {},

@@ -172,7 +172,8 @@ static _Noreturn void run_rank(struct rank *me, void (*body)(struct rank *me),
 	int descriptors = open_descriptors();
 	struct weft_reactor_opts reactor = {
 		.settings = me->settings, .log = keep_log, .context = me};
-	struct weft_endpoint_opts endpoint = {.on_peer = keep_event, .context = me};
+	struct weft_endpoint_opts endpoint = {
+		.on_peer = keep_event, .context = me, .on_caller = plan->on_caller};
 
 	check_ok(weft_reactor_open(&reactor, &me->reactor));
 	check_ok(weft_endpoint_open(me->reactor, &endpoint, &me->endpoint));

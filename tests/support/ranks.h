@@ -18,6 +18,7 @@ struct plan {
 	unsigned strangers; /* A bit for each rank that inserts nobody. */
 	unsigned may_die;   /* A bit for each rank that may end by SIGKILL. */
 	void (*before_open)(struct rank *me);
+	weft_caller_callback on_caller; /* Its context is the rank. */
 };
 
 struct peer_event {
