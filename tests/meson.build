@@ -14,6 +14,7 @@ support = declare_dependency(
     'support/profile.c',
     'support/test.c',
     'support/traffic.c',
+    '../tools/bench/path.c',
     dependencies: [cmocka, seccomp],
     include_directories: public_includes,
   ),

@@ -48,6 +48,19 @@ void two_hosts(struct rank *me)
 	join_hosts(me);
 }
 
+void two_hosts_on_path(struct rank *me, struct path_shape shape)
+{
+	make_host(me);
+	if (access("/dev/net/tun", R_OK | W_OK)) {
+		check(!getenv("CI"));
+		skip_ranks("an emulated path needs /dev/net/tun");
+	}
+	barrier_without_progress(me);
+	if (!me->id)
+		check(path_start(pid_of(me, 1), shape) > 0);
+	barrier_without_progress(me);
+}
+
 void drop_packets(const char *which)
 {
 	check(shell("nft add rule inet faults in %s drop", which));

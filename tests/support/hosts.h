@@ -2,6 +2,7 @@
 #ifndef TESTS_HOSTS_H
 #define TESTS_HOSTS_H
 
+#include "../../tools/bench/path.h"
 #include "ranks.h"
 
 /* Returns whether the commands succeeded. */
@@ -12,6 +13,8 @@ void make_host(struct rank *me);
 /* A veth pair, "wire", joins ranks 0 and 1, as 10.7.0.1 and 2, and as fd07::1 and 2. */
 void join_hosts(struct rank *me);
 void two_hosts(struct rank *me);
+/* As two_hosts(), with IPv4 alone, over a path with a round trip or a limit for each flow. */
+void two_hosts_on_path(struct rank *me, struct path_shape shape);
 
 /* This host drops the incoming packets that the nftables expression matches. */
 void drop_packets(const char *which);

@@ -2,5 +2,6 @@ suites += {
   'tcp/direct': {},
   'tcp/hosts': {},
   'tcp/listeners': {'includes': private_includes},
+  'tcp/paths': {},
   'tcp/stream': {},
 }
