@@ -33,6 +33,8 @@ static const struct test {
 #endif
 	{"connections", bench_connections,
 	 "what idle TCP connections cost in memory and shm latency"},
+	{"paths", bench_paths,
+	 "TCP over long paths and capped flows, beside a bare socket; needs root"},
 	{"scale", bench_scale,
 	 "256 idle local peers; a million addresses; a table that threads share"},
 	{"endings", bench_endings,
@@ -53,7 +55,7 @@ static void print_usage(void)
 	     "  --completions  messages: send small ones with completions, not by inject\n"
 	     "  --mappable     messages, pages: use buffers from weft_mem_alloc()\n"
 	     "  --bulk SIZE    efa: the size of its large transfers; 64M, or 0 for none\n"
-	     "  --time MS      messages, access, idle, efa: how long each measurement runs\n"
+	     "  --time MS      messages, access, idle, paths, efa: how long each measurement runs\n"
 	     "  --count N      the others: how many repetitions; for turns, bytes\n"
 	     "  --json         print JSON instead of a table\n"
 	     "  --transport T  shm, the default; efa; or tcp on loopback\n"

@@ -27,6 +27,8 @@ weft_command = executable(
   'bench/matching.c',
   'bench/messages.c',
   'bench/pages.c',
+  'bench/path.c',
+  'bench/paths.c',
   'bench/pauses.c',
   'bench/remote.c',
   'bench/report.c',

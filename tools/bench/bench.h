@@ -51,6 +51,7 @@ void bench_connections(const struct bench_options *options);
 void bench_scale(const struct bench_options *options);
 void bench_endings(const struct bench_options *options);
 void bench_crowd(const struct bench_options *options);
+void bench_paths(const struct bench_options *options);
 void bench_pauses(const struct bench_options *options);
 void bench_efa(const struct bench_options *given);
 

@@ -26,7 +26,7 @@ void node_open(struct node *node, struct team *team, const char *transport)
 	struct weft_address own, all[TEAM_MAX];
 	char settings[512];
 
-	snprintf(settings, sizeof(settings), "transports=%s; tcp_interfaces=lo", transport);
+	snprintf(settings, sizeof(settings), "tcp_interfaces=lo; transports=%s", transport);
 	node_open_alone(node, settings);
 	must(weft_endpoint_address(node->endpoint, &own));
 	team_gather(team, &own, all, sizeof(own));
