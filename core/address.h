@@ -6,12 +6,16 @@
 
 #define WEFT_SECRET_SIZE 16
 
-#define WEFT_INET_LIST_MAX 4
+#define WEFT_INET_LIST_MAX 8
+#define WEFT_HOST_SIZE 256
 
 /* An IP address, with IPv4 in its IPv6-mapped form, and a port. */
 struct weft_inet {
 	uint8_t ip[16];
 	uint16_t port;
+	bool is_extra; /* An endpoint's address has it where EFA's GID would be. */
+	bool v6_only;  /* For listening at [::], beside a socket at 0.0.0.0. */
+	uint32_t zone; /* The interface of a link-local IPv6 address, or 0. */
 };
 
 struct weft_inet_list {
@@ -19,9 +23,11 @@ struct weft_inet_list {
 	struct weft_inet at[WEFT_INET_LIST_MAX];
 };
 
-/* What "host:port" was looked up to, and the key that goes with it, padded with zeros. */
+/* "host:port", and the key that goes with it, padded with zeros. */
 struct weft_name {
-	struct weft_inet_list inets;
+	char host[WEFT_HOST_SIZE]; /* Without brackets or a zone. */
+	uint16_t port;
+	struct weft_inet_list inets; /* Empty if the host has to be looked up. */
 	uint8_t key[WEFT_LISTEN_KEY_MAX];
 };
 
@@ -43,6 +49,9 @@ enum weft_contact_flag {
 	WEFT_CONTACT_IPV4 = 1 << 1,
 	WEFT_CONTACT_IPV6 = 1 << 2,
 	WEFT_CONTACT_EFA = 1 << 3,
+	/* Without EFA: `gid` holds more IP addresses, and `qpn` their places in the order. */
+	WEFT_CONTACT_EXTRA_IPV4 = 1 << 4,
+	WEFT_CONTACT_EXTRA_IPV6 = 1 << 5,
 	/* Never in an address: added as host:port, with a made-up identity until it answers. */
 	WEFT_CONTACT_NAMED = 1 << 7
 };

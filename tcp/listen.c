@@ -80,7 +80,9 @@ int weft_tcp_listen_for_peers(struct weft_tcp *tcp)
 
 	weft_listener_init(&tcp->listener, &weft_tcp_answering, tcp->reactor,
 			   weft_tcp_settings(tcp)->connect_timeout_ns);
-	int err = weft_inet_list_choose(weft_tcp_settings(tcp)->tcp_interfaces, &wanted);
+	int err = weft_inet_list_choose(weft_tcp_settings(tcp)->tcp_interfaces,
+					tcp->transport.endpoint->contact.flags & WEFT_CONTACT_EFA,
+					&wanted);
 
 	if (err || (err = listen_somewhere(tcp, &wanted, NULL, &bound)))
 		return err;

@@ -18,23 +18,29 @@ union weft_sockaddr {
 
 /* Returns the size. */
 socklen_t weft_inet_to_sockaddr(const struct weft_inet *inet, union weft_sockaddr *address);
-/* Returns false for an address that weft cannot use. */
+/* These two return false for what is not an IP address. */
 bool weft_inet_from_sockaddr(const struct sockaddr *address, struct weft_inet *inet);
+bool weft_inet_parse(const char *text, struct weft_inet *inet);
 
 /* Returns @text. */
 const char *weft_inet_format(const struct weft_inet *inet, char text[WEFT_INET_TEXT_SIZE]);
 /* The same without port or brackets. */
 const char *weft_inet_format_ip(const struct weft_inet *inet, char text[INET6_ADDRSTRLEN]);
+bool weft_inet_equal(const struct weft_inet *a, const struct weft_inet *b);
+bool weft_inet_is_v4(const struct weft_inet *inet);
 bool weft_inet_is_loopback(const struct weft_inet *inet);
+bool weft_inet_is_link_local(const struct weft_inet *inet);
 /* The far end of a connected socket. */
 struct weft_inet weft_inet_of_peer(int fd);
 
-/* An address holds one port, and four IPv4 addresses or one IPv6. */
+/* An address holds one port, and four IPv4 addresses or one IPv6; without EFA, as much again. */
 void weft_inet_list_store(const struct weft_inet_list *inets, struct weft_contact *contact);
 struct weft_inet_list weft_inet_list_load(const struct weft_contact *contact);
 
 /* This host's addresses that the tcp_interfaces setting @wanted chooses, as many as fit. */
-int weft_inet_list_choose(const char *wanted, struct weft_inet_list *inets);
+int weft_inet_list_choose(const char *wanted, bool with_efa, struct weft_inet_list *inets);
+/* Could a socket listen there? */
+bool weft_inet_is_ours(const struct weft_inet *inet);
 
 /* These return a descriptor. Listening at port 0 fills in the port that it got. */
 int weft_tcp_socket_listen(struct weft_inet *inet);

@@ -36,11 +36,13 @@ int weft_tcp_socket_listen(struct weft_inet *inet)
 	/* A restarted server must not have to wait for its old connections to expire. */
 	if (inet->port)
 		setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+	if (inet->v6_only)
+		setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){1}, sizeof(int));
 	weft_inet_format(inet, text);
 	if (bind(fd, &address.any, size) || listen(fd, INT_MAX) ||
 	    getsockname(fd, &address.any, &size))
 		return close_for(fd, text);
-	weft_inet_from_sockaddr(&address.any, inet);
+	inet->port = ntohs(weft_inet_is_v4(inet) ? address.v4.sin_port : address.v6.sin6_port);
 	return fd;
 }
 

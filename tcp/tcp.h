@@ -6,7 +6,9 @@
 
 int weft_tcp_open(struct weft_endpoint *endpoint, struct weft_transport **transport);
 
-/* Looks "host:port" up, which may block. @key may be NULL. */
+/* Reads "host:port", to connect to. Nothing is looked up. @key may be NULL. */
+int weft_tcp_parse_name(const char *text, const char *key, struct weft_name *name);
+/* The same to listen at. It looks the host up, which may block. */
 int weft_tcp_resolve(const char *text, const char *key, struct weft_name *name);
 
 /* Returns the port. Without a key, @open allows more than loopback. */

@@ -45,6 +45,22 @@ static inline bool weft_text_is(struct weft_text text, const char *word)
 	return true;
 }
 
+/* Decimal digits, and nothing else. */
+static inline bool weft_text_to_number(struct weft_text text, uint32_t max, uint32_t *value)
+{
+	uint64_t number = 0;
+
+	for (size_t i = 0; i < text.length; i++) {
+		if (text.at[i] < '0' || text.at[i] > '9')
+			return false;
+		number = 10 * number + (uint64_t)(text.at[i] - '0');
+		if (number > max)
+			return false;
+	}
+	*value = (uint32_t)number;
+	return text.length;
+}
+
 /* Takes what stands before the first of @separators off @rest. */
 static inline struct weft_text weft_text_cut(struct weft_text *rest, const char *separators)
 {

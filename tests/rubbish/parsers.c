@@ -82,7 +82,7 @@ static void check_settings(const struct weft_settings *settings)
 	check(strnlen(settings->efa_device, sizeof(settings->efa_device)) <
 	      sizeof(settings->efa_device));
 	if (strcmp(settings->tcp_interfaces, "auto") != 0 &&
-	    !weft_inet_list_choose(settings->tcp_interfaces, &places))
+	    !weft_inet_list_choose(settings->tcp_interfaces, false, &places))
 		check(places.count && places.count <= WEFT_INET_LIST_MAX);
 	check_printable(weft_last_error());
 }

@@ -142,7 +142,7 @@ RANKS_TEST(a_wrong_key_or_secret_is_refused, .strangers = 3, .settings = TCP)
 
 TEST(bad_names_and_missing_transports_are_named)
 {
-	static const char *const malformed[] = {"",           "localhost",       ":80",
+	static const char *const malformed[] = {"",           "localhost",       "[]:80",
 						"localhost:", "localhost:65536", "::1:80",
 						"[::1:80",    "localhost:http"};
 	struct rank me = solo_open(NULL, NULL);
