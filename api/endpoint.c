@@ -25,6 +25,13 @@ const char *weft_transport_name(unsigned id)
 	return transports[id].name;
 }
 
+/* Whoever has set a transport up does not want to do without it in silence. */
+static bool is_set_up(const struct weft_settings *settings, int id)
+{
+	return (id == WEFT_TRANSPORT_SHM && weft_settings_shm_directory(settings)) ||
+	       (id == WEFT_TRANSPORT_TCP && settings->tcp_ports);
+}
+
 static int open_transports(struct weft_endpoint *endpoint)
 {
 	uint64_t required = endpoint->settings.transports;
@@ -38,7 +45,7 @@ static int open_transports(struct weft_endpoint *endpoint)
 		if (!err)
 			continue;
 		/* A bad setting is an error even where the transport is optional. */
-		if (needed || err == -EINVAL)
+		if (needed || err == -EINVAL || (!required && is_set_up(&endpoint->settings, id)))
 			return weft_fail(err, "the %s transport is unavailable: %s",
 					 transports[id].name, weft_error_text());
 		snprintf(endpoint->refusals[id], sizeof(endpoint->refusals[id]), "%s",

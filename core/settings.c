@@ -136,6 +136,24 @@ static bool parse_transports(const struct setting *setting, struct weft_text tex
 	return *value;
 }
 
+static bool parse_ports(const struct setting *setting, struct weft_text text, uint64_t *value)
+{
+	bool is_range = memchr(text.at, '-', text.length);
+	uint32_t first, last;
+
+	(void)setting;
+	*value = 0;
+	if (weft_text_is(text, "auto"))
+		return true;
+	struct weft_text start = weft_text_cut(&text, "-");
+
+	if (!weft_text_to_number(start, UINT16_MAX, &first) ||
+	    !weft_text_to_number(is_range ? text : start, UINT16_MAX, &last))
+		return false;
+	*value = first | last << 16;
+	return first ? first <= last : !is_range;
+}
+
 #define FIELD(name) .offset = offsetof(struct weft_settings, name)
 
 static const struct setting table[] = {
@@ -175,6 +193,12 @@ static const struct setting table[] = {
 	{"WEFT_IPC_CACHE_BYTES", "ipc_cache_bytes", "256GiB", parse_size,
 	 "a size such as 64GiB, or unlimited", 0, UINT64_MAX, FIELD(ipc_cache_bytes),
 	 .help = "The most that the allocations in each of those caches may add up to"},
+	{"WEFT_SHM_DIRECTORY", "shm_directory", "off", NULL, "a path of at most 1023 bytes, or off", 0,
+	 sizeof(((struct weft_settings *)0)->shm_directory) - 1, FIELD(shm_directory),
+	 .help = "A directory that containers on one host share, so that they can use shm; or off"},
+	{"WEFT_TCP_PORTS", "tcp_ports", "auto", parse_ports,
+	 "a port, a range such as 4000-4099, or auto", FIELD(tcp_ports),
+	 .help = "The ports at which peers reach us by address, such as 4000-4099; or auto"},
 	{"WEFT_TCP_INTERFACES", "tcp_interfaces", "auto", NULL,
 	 "names or subnets with commas between, in at most 127 characters", 1,
 	 sizeof(((struct weft_settings *)0)->tcp_interfaces) - 1, FIELD(tcp_interfaces),
@@ -272,6 +296,13 @@ int weft_settings_apply(struct weft_settings *settings, const char *string, bool
 			return err;
 	}
 	return 0;
+}
+
+const char *weft_settings_shm_directory(const struct weft_settings *settings)
+{
+	struct weft_text path = weft_text_of(settings->shm_directory);
+
+	return !path.length || weft_text_is(path, "off") ? NULL : settings->shm_directory;
 }
 
 void weft_settings_warn_unknown(char *const *environment, const struct weft_log *log)

@@ -49,7 +49,9 @@ struct weft_settings {
 	uint64_t connect_timeout_ns;
 	uint64_t tcp_timeout_ns;
 	uint64_t efa_receives;
+	uint64_t tcp_ports; /* The first, and the last << 16; 0 leaves it to the kernel. */
 	char tcp_interfaces[128];
+	char shm_directory[1024];
 	char efa_device[256];
 };
 
@@ -58,6 +60,9 @@ int weft_settings_load(struct weft_settings *settings, char *const *environment)
 
 /* Applies "name=value; name=value". An endpoint may not change its reactor's settings. */
 int weft_settings_apply(struct weft_settings *settings, const char *string, bool for_reactor);
+
+/* NULL if there is none. */
+const char *weft_settings_shm_directory(const struct weft_settings *settings);
 
 void weft_settings_warn_unknown(char *const *environment, const struct weft_log *log);
 int weft_settings_describe(unsigned index, char *const *environment,

@@ -20,14 +20,14 @@ struct caller {
 
 static struct weft_shm *shm_of(const struct weft_caller *caller)
 {
-	return weft_container_of(caller->socket, struct weft_shm, socket);
+	return weft_container_of(caller->socket->listener, struct weft_shm, listener);
 }
 
 /* io_uring can keep the socket of a dead process open for some milliseconds. */
 static bool has_gone(const struct caller *caller)
 {
 	return weft_shm_socket_has_hung_up(caller->base.watch.fd) ||
-	       (getpgid(caller->pid) < 0 && errno == ESRCH);
+	       (caller->pid && getpgid(caller->pid) < 0 && errno == ESRCH);
 }
 
 static int vouch(struct weft_caller *base)
@@ -221,20 +221,41 @@ static void refuse(struct weft_caller *caller, int err)
 
 static const struct weft_listener_ops listener_ops = {sizeof(struct caller), vouch, hear, refuse};
 
+/* Takes @fd, or passes its error on. */
+static int add_socket(struct weft_shm *shm, int fd)
+{
+	int err = fd < 0 ? fd
+			 : weft_listener_add(&shm->listener, &shm->sockets[shm->socket_count], fd);
+
+	shm->socket_count += !err;
+	return err;
+}
+
 int weft_shm_listen(struct weft_shm *shm)
 {
 	const struct weft_endpoint *endpoint = shm->transport.endpoint;
-	int fd = weft_shm_socket_listen(endpoint->contact.identity);
+	const char *directory = weft_settings_shm_directory(&endpoint->settings);
+	uint64_t identity = endpoint->contact.identity;
 
 	shm->first_user = geteuid();
+	shm->directory.fd = -1;
 	weft_listener_init(&shm->listener, &listener_ops, shm->reactor,
 			   endpoint->settings.connect_timeout_ns);
-	return fd < 0 ? fd : weft_listener_add(&shm->listener, &shm->socket, fd);
+	int err = add_socket(shm, weft_shm_socket_listen(identity));
+
+	if (!err && directory)
+		err = add_socket(shm, weft_shm_directory_join(&shm->directory, directory, identity));
+	if (err)
+		weft_shm_unlisten(shm);
+	return err;
 }
 
 void weft_shm_accept_all(struct weft_transport *transport)
 {
-	weft_listener_accept_all(&weft_shm_of(transport)->socket);
+	struct weft_shm *shm = weft_shm_of(transport);
+
+	for (unsigned i = 0; i < shm->socket_count; i++)
+		weft_listener_accept_all(&shm->sockets[i]);
 }
 
 void weft_shm_stop(struct weft_transport *transport)
@@ -242,7 +263,8 @@ void weft_shm_stop(struct weft_transport *transport)
 	struct weft_shm *shm = weft_shm_of(transport);
 
 	/* Those who have dialled already get a link, so that they can tell this from a crash. */
-	shutdown(shm->socket.watch.fd, SHUT_RD);
+	for (unsigned i = 0; i < shm->socket_count; i++)
+		shutdown(shm->sockets[i].watch.fd, SHUT_RD);
 	weft_shm_accept_all(transport);
 	weft_shm_unlisten(shm);
 }
@@ -250,5 +272,7 @@ void weft_shm_stop(struct weft_transport *transport)
 void weft_shm_unlisten(struct weft_shm *shm)
 {
 	weft_listener_dismiss_all(&shm->listener);
-	weft_listener_remove(&shm->socket);
+	weft_shm_directory_leave(&shm->directory, shm->transport.endpoint->contact.identity);
+	while (shm->socket_count)
+		weft_listener_remove(&shm->sockets[--shm->socket_count]);
 }

@@ -5,9 +5,9 @@
 #include "shm/link.h"
 #include "shm/socket.h"
 
-static int dial(int fd, uint64_t identity, pid_t *pid)
+static int dial(const struct weft_shm *shm, int fd, uint64_t identity, pid_t *pid)
 {
-	int err = weft_shm_socket_dial(fd, identity);
+	int err = weft_shm_socket_dial(fd, &shm->directory, identity);
 
 	return err ? err : weft_shm_socket_vouch(fd, geteuid(), pid);
 }
@@ -16,7 +16,7 @@ static int finish_dial(struct weft_shm_link *link)
 {
 	if (link->dialled)
 		return 0;
-	int err = dial(link->made.watch.fd, link->base.peer->contact.identity, &link->pid);
+	int err = dial(link->shm, link->made.watch.fd, link->base.peer->contact.identity, &link->pid);
 
 	link->dialled = !err;
 	return err;
@@ -44,8 +44,11 @@ int weft_shm_choose_socket(struct weft_shm_link *link)
 
 static bool has_callers(struct weft_shm *shm)
 {
-	return !weft_list_empty(&shm->listener.callers) ||
-	       poll(&(struct pollfd){.fd = shm->socket.watch.fd, .events = POLLIN}, 1, 0) > 0;
+	struct pollfd sockets[WEFT_COUNT(shm->sockets)];
+
+	for (unsigned i = 0; i < shm->socket_count; i++)
+		sockets[i] = (struct pollfd){.fd = shm->sockets[i].watch.fd, .events = POLLIN};
+	return !weft_list_empty(&shm->listener.callers) || poll(sockets, shm->socket_count, 0) > 0;
 }
 
 int weft_shm_connect(struct weft_transport *transport, struct weft_peer *peer)
@@ -60,7 +63,7 @@ int weft_shm_connect(struct weft_transport *transport, struct weft_peer *peer)
 	if (fd < 0)
 		return fd;
 	/* Before the link is made, because every peer on another host is refused here. */
-	int dial_err = dial(fd, peer->contact.identity, &pid);
+	int dial_err = dial(weft_shm_of(transport), fd, peer->contact.identity, &pid);
 	int err = dial_err && dial_err != -EAGAIN
 			  ? dial_err
 			  : weft_shm_link_create(weft_shm_of(transport), &link);

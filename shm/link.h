@@ -8,6 +8,7 @@
 #include "core/rma/native.h"
 #include "mem/ipc.h"
 #include "reactor/listener.h"
+#include "shm/directory.h"
 #include "shm/fill.h"
 #include "shm/layout.h"
 #include "shm/protocols.h"
@@ -52,7 +53,9 @@ struct weft_shm {
 	void *bounce; /* Holds one payload from a peer's pool. */
 
 	struct weft_listener listener;
-	struct weft_listener_socket socket;
+	struct weft_listener_socket sockets[2]; /* The abstract one, and the directory's. */
+	unsigned socket_count;
+	struct weft_shm_directory directory;
 	uid_t first_user;            /* Whom callers take us for, even after a change of user. */
 	struct weft_list unfinished; /* Links whose handshake waits for the alarm. */
 	struct weft_alarm retry;

@@ -5,6 +5,7 @@ shm_sources = files(
   'control.c',
   'deferred.c',
   'dial.c',
+  'directory.c',
   'extents.c',
   'fill.c',
   'handshake.c',

@@ -13,8 +13,6 @@
 #define NUDGE_SIZE 1
 #define NUDGES_PER_CALL 16
 
-/* Each version has names of its own, so that processes of two never meet. */
-#define PREFIX "weft2-"
 #define PREFIX_OF_VERSION_1 "weft-"
 
 /* The kernel gives the initial user namespace this inode on every host. */
@@ -48,7 +46,7 @@ int weft_shm_socket_open(void)
 int weft_shm_socket_listen(uint64_t identity)
 {
 	struct sockaddr_un name;
-	socklen_t size = name_for(PREFIX, identity, &name);
+	socklen_t size = name_for(WEFT_SHM_SOCKET_PREFIX, identity, &name);
 	int fd = weft_shm_socket_open();
 
 	if (fd < 0 || (!bind(fd, (struct sockaddr *)&name, size) && !listen(fd, INT_MAX)))
@@ -67,10 +65,15 @@ static int connect_to(int fd, const char *prefix, uint64_t identity)
 	return connect(fd, (struct sockaddr *)&name, size);
 }
 
-int weft_shm_socket_dial(int fd, uint64_t identity)
+int weft_shm_socket_dial(int fd, const struct weft_shm_directory *directory, uint64_t identity)
 {
-	if (!connect_to(fd, PREFIX, identity))
+	if (!connect_to(fd, WEFT_SHM_SOCKET_PREFIX, identity))
 		return 0;
+	if (errno == ECONNREFUSED && directory->fd >= 0 &&
+	    !weft_shm_directory_connect(directory, fd, identity))
+		return 0;
+	if (errno == EACCES)
+		return weft_fail(-EACCES, "we may not use its socket: it belongs to another user");
 	if (errno != ECONNREFUSED)
 		return weft_fail_errno("connect");
 	/* Probing is harmless: version 1 ignores a caller that hangs up without a hello. */
@@ -78,7 +81,8 @@ int weft_shm_socket_dial(int fd, uint64_t identity)
 		return weft_fail(-EPROTONOSUPPORT, "it has shm layout version 1, and we have %u",
 				 WEFT_SHM_VERSION);
 	return weft_fail(-ECONNREFUSED,
-			 "the endpoint is not on this host: it has ended, or is elsewhere");
+			 "the endpoint is not on this host%s: it has ended, or is elsewhere",
+			 directory->fd < 0 ? "" : " or in shm_directory");
 }
 
 bool weft_shm_in_first_user_namespace(void)

@@ -5,9 +5,12 @@
 #include <sys/types.h>
 
 #include "reactor/reactor.h"
+#include "shm/directory.h"
 #include "shm/layout.h"
 
 #define WEFT_SHM_FDS_MAX 2
+/* Each version has names of its own, so that processes of two never meet. */
+#define WEFT_SHM_SOCKET_PREFIX "weft2-"
 
 struct weft_shm_inbox {
 	struct weft_shm_packet packet;
@@ -24,7 +27,7 @@ int weft_shm_socket_open(void);
 int weft_shm_socket_listen(uint64_t identity);
 
 /* -EAGAIN: the listener's backlog is full. After another failure, @fd is of no more use. */
-int weft_shm_socket_dial(int fd, uint64_t identity);
+int weft_shm_socket_dial(int fd, const struct weft_shm_directory *directory, uint64_t identity);
 /* -EACCES unless the other end belonged to @user when it dialled or began to listen. */
 int weft_shm_socket_vouch(int fd, uid_t user, pid_t *pid);
 bool weft_shm_in_first_user_namespace(void);

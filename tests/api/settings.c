@@ -71,6 +71,11 @@ TEST(a_bad_value_or_an_unknown_name_is_reported)
 		"buffer_after=sometimes",
 		"transports=pigeon",
 		"single_copy=2",
+		"tcp_ports=4099-4000",
+		"tcp_ports=4000-",
+		"tcp_ports=0-10",
+		"tcp_ports=65536",
+		"tcp_ports=4000,4001",
 		"unexpected_budget=99999999999999999999",
 		"unexpected_budget=17000000t",
 	};

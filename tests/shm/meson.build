@@ -1,4 +1,5 @@
 suites += {
+  'shm/containers': {},
   'shm/descriptors': {},
   'shm/handshake': {'includes': private_includes},
   'shm/ipc': {},

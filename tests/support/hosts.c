@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <spawn.h>
 #include <stdio.h>
+#include <sys/mount.h>
 #include <sys/wait.h>
 
 bool shell(const char *format, ...)
@@ -59,6 +60,12 @@ void two_hosts_on_path(struct rank *me, struct path_shape shape)
 	if (!me->id)
 		check(path_start(pid_of(me, 1), shape) > 0);
 	barrier_without_progress(me);
+}
+
+void make_mounts_private(void)
+{
+	check_ok(unshare(CLONE_NEWNS));
+	check_ok(mount("none", "/", "none", MS_REC | MS_PRIVATE, NULL));
 }
 
 void drop_packets(const char *which)

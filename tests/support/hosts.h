@@ -16,6 +16,9 @@ void two_hosts(struct rank *me);
 /* As two_hosts(), with IPv4 alone, over a path with a round trip or a limit for each flow. */
 void two_hosts_on_path(struct rank *me, struct path_shape shape);
 
+/* What this process mounts from here on, no other sees. It follows make_host(). */
+void make_mounts_private(void);
+
 /* This host drops the incoming packets that the nftables expression matches. */
 void drop_packets(const char *which);
 
