@@ -30,6 +30,8 @@ enum weft_ptracer_choice {
 #define WEFT_SEND_QUEUE_MAX (1 << 20)
 
 #define WEFT_PUSH_MAX_AUTO UINT64_MAX
+#define WEFT_TCP_STRIPES_AUTO UINT64_MAX
+#define WEFT_TCP_STRIPES_MAX 8
 
 struct weft_settings {
 	uint64_t backend;
@@ -48,6 +50,7 @@ struct weft_settings {
 	uint64_t ipc_cache_bytes;
 	uint64_t connect_timeout_ns;
 	uint64_t tcp_timeout_ns;
+	uint64_t tcp_stripes;
 	uint64_t efa_receives;
 	uint64_t tcp_ports; /* The first, and the last << 16; 0 leaves it to the kernel. */
 	char tcp_interfaces[128];

@@ -4,6 +4,8 @@
 
 #include "reactor/reactor.h"
 
+#define WEFT_SOCKET_SENDS_MAX 64
+
 struct weft_backend {
 	const char *name;
 	int (*open)(struct weft_reactor *reactor);
@@ -16,6 +18,8 @@ struct weft_backend {
 	bool (*set_timer)(struct weft_reactor *reactor, uint64_t due);
 	/* Optional. See weft_reactor_rest(). */
 	void (*rest)(struct weft_reactor *reactor);
+	/* Optional. Makes the sends in one system call, and returns how many it got to. */
+	size_t (*send)(struct weft_reactor *reactor, struct weft_socket_send *sends, size_t count);
 };
 
 extern const struct weft_backend weft_backend_uring;

@@ -135,6 +135,7 @@ int weft_reactor_init(struct weft_reactor *reactor)
 	reactor->lock = (struct weft_lock){.mutex = PTHREAD_MUTEX_INITIALIZER};
 	weft_list_init(&reactor->lock.sleepers);
 	weft_copies_init(reactor);
+	weft_senders_init(reactor);
 	reactor->news_head = reactor->news_tail = reactor->news_flags = &no_news;
 	reactor->tick_stride = reactor->clock ? 0 : weft_ticks_stride();
 	reactor->timer_due = WEFT_NEVER;
@@ -171,6 +172,7 @@ void weft_reactor_fini(struct weft_reactor *reactor)
 	weft_fd_close(&reactor->wake_fd);
 	weft_fd_close(&reactor->fd);
 	free(reactor->watches);
+	weft_senders_fini(reactor);
 }
 
 const char *weft_reactor_backend_name(const struct weft_reactor *reactor)

@@ -7,6 +7,7 @@
 #include "reactor/clock.h"
 #include "reactor/fork.h"
 #include "reactor/lock.h"
+#include "reactor/senders.h"
 
 /* Something that is polled in every turn. */
 struct weft_source {
@@ -65,6 +66,8 @@ struct weft_reactor {
 	struct weft_list ready;
 	uint64_t next_check; /* When quiet descriptors are looked at again. */
 	uint64_t timer_due;  /* What the back end's timer is set to. */
+
+	struct weft_senders senders;
 
 	unsigned spin_skips;
 	unsigned spin_backoff;
@@ -166,8 +169,11 @@ WEFT_INLINE int weft_reactor_turn(struct weft_reactor *reactor)
 		work += weft_reactor_service(reactor);
 	if (unlikely(!weft_list_empty(&scheduler->tasks)))
 		work += weft_tasks_run(scheduler);
-	if (scheduler->callbacks.first)
+	if (scheduler->callbacks.first) {
 		work += weft_callbacks_run(scheduler);
+		if (unlikely(!weft_list_empty(&reactor->senders.due)))
+			weft_senders_flush(reactor);
+	}
 	weft_reactor_mark_turn(reactor, NULL);
 	return work;
 }

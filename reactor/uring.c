@@ -2,42 +2,32 @@
  * The io_uring back end. A turn sees completions in shared memory, with no system call. Polls are
  * one-shot and armed again after their callback, which makes them level-triggered like epoll's.
  */
-#include <liburing.h>
+#include "reactor/uring.h"
+
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 
-#include "reactor/backend.h"
+#define SUBMISSIONS WEFT_SOCKET_SENDS_MAX
+/* A receive ends when this overflows, and is made again. It counts against ulimit -l. */
+#define COMPLETIONS 1024
+#define COMPLETIONS_PER_TURN 256
+#define SERIAL_MAX (UINT32_MAX >> (64 - WEFT_URING_KIND_SHIFT))
 
-#define SUBMISSIONS 64
-#define COMPLETIONS_PER_TURN 64
-
-/* A request's user data is a serial number over a descriptor, or over this for the timer. */
+/* The timer has this in place of a descriptor. */
 #define TIMER_FD (-1)
 
-struct uring {
-	struct io_uring ring;
-	struct weft_reactor *reactor;
-	struct weft_list unarmed;
-	/* Requests belong to the thread that submits them, so polls are armed only in turns. */
-	struct weft_task arm_task;
-	uint32_t serial;
-	uint32_t timer_request; /* 0 is none, as in a watch. */
-	struct __kernel_timespec timer_due;
-	size_t in_flight;
-};
-
-static uint64_t user_data(uint32_t request, int fd)
+static uint64_t poll_data(uint32_t request, int fd)
 {
-	return (uint64_t)request << 32 | (uint32_t)fd;
+	return weft_uring_user_data(WEFT_URING_POLL, (uint64_t)request << 32 | (uint32_t)fd);
 }
 
-static uint32_t next_request(struct uring *uring)
+static uint32_t next_request(struct weft_uring *uring)
 {
-	return ++uring->serial ? uring->serial : ++uring->serial;
+	return uring->serial = uring->serial % SERIAL_MAX + 1;
 }
 
-static struct io_uring_sqe *next_sqe(struct uring *uring)
+struct io_uring_sqe *weft_uring_next_sqe(struct weft_uring *uring)
 {
 	if (!io_uring_sq_space_left(&uring->ring))
 		io_uring_submit(&uring->ring);
@@ -48,8 +38,7 @@ static struct io_uring_sqe *next_sqe(struct uring *uring)
 	return sqe;
 }
 
-/* What the kernel has no memory for now stays in the ring, and the task tries again. */
-static bool submit(struct uring *uring)
+bool weft_uring_submit(struct weft_uring *uring)
 {
 	io_uring_submit(&uring->ring);
 	if (!io_uring_sq_ready(&uring->ring))
@@ -58,30 +47,37 @@ static bool submit(struct uring *uring)
 	return false;
 }
 
-/* From here on the completion of *@request is stale, whether or not the kernel finds it. */
-static void cancel(struct uring *uring, uint32_t *request, int fd)
+bool weft_uring_cancel(struct weft_uring *uring, uint64_t user_data)
 {
-	struct io_uring_sqe *sqe = *request ? next_sqe(uring) : NULL;
+	struct io_uring_sqe *sqe = weft_uring_next_sqe(uring);
 
 	if (sqe) {
-		io_uring_prep_cancel64(sqe, user_data(*request, fd), 0);
+		io_uring_prep_cancel64(sqe, user_data, 0);
 		io_uring_sqe_set_data64(sqe, 0);
 	}
+	return sqe;
+}
+
+/* From here on the completion of *@request is stale, whether or not the kernel finds it. */
+static void cancel(struct weft_uring *uring, uint32_t *request, int fd)
+{
+	if (*request)
+		weft_uring_cancel(uring, poll_data(*request, fd));
 	*request = 0;
 }
 
-static void arm_later(struct uring *uring, struct weft_watch *watch)
+static void arm_later(struct weft_uring *uring, struct weft_watch *watch)
 {
 	weft_list_append_once(&uring->unarmed, &watch->in_unarmed);
 	weft_task_schedule(&uring->reactor->scheduler, &uring->arm_task);
 }
 
-static void arm_watches(struct weft_task *task)
+static void arm_requests(struct weft_task *task)
 {
-	struct uring *uring = weft_container_of(task, struct uring, arm_task);
+	struct weft_uring *uring = weft_container_of(task, struct weft_uring, arm_task);
 
 	weft_list_each_entry (struct weft_watch, watch, &uring->unarmed, in_unarmed) {
-		struct io_uring_sqe *sqe = next_sqe(uring);
+		struct io_uring_sqe *sqe = weft_uring_next_sqe(uring);
 
 		if (!sqe) {
 			arm_later(uring, watch);
@@ -93,12 +89,15 @@ static void arm_watches(struct weft_task *task)
 			io_uring_prep_poll_multishot(sqe, watch->fd, watch->events);
 		else
 			io_uring_prep_poll_add(sqe, watch->fd, watch->events);
-		io_uring_sqe_set_data64(sqe, user_data(watch->request, watch->fd));
+		io_uring_sqe_set_data64(sqe, poll_data(watch->request, watch->fd));
 	}
-	submit(uring);
+	if (!weft_intakes_arm(uring))
+		weft_task_schedule(&uring->reactor->scheduler, task);
+	weft_uring_submit(uring);
 }
 
-static void take_poll(struct uring *uring, struct weft_watch *watch, const struct io_uring_cqe *cqe)
+static void take_poll(struct weft_uring *uring, struct weft_watch *watch,
+		      const struct io_uring_cqe *cqe)
 {
 	uint32_t events =
 		cqe->res < 0 ? POLLERR : (uint32_t)cqe->res & (watch->events | POLLERR | POLLHUP);
@@ -116,12 +115,11 @@ static void take_poll(struct uring *uring, struct weft_watch *watch, const struc
 		arm_later(uring, watch);
 }
 
-static void take_completion(struct uring *uring, const struct io_uring_cqe *cqe)
+static void take_poll_or_timer(struct weft_uring *uring, const struct io_uring_cqe *cqe)
 {
 	uint32_t request = (uint32_t)(cqe->user_data >> 32);
 	struct weft_watch *watch = weft_watch_of(uring->reactor, (int)(uint32_t)cqe->user_data);
 
-	uring->in_flight -= !(cqe->flags & IORING_CQE_F_MORE);
 	if (!request)
 		return;
 	if (request == uring->timer_request) {
@@ -133,9 +131,26 @@ static void take_completion(struct uring *uring, const struct io_uring_cqe *cqe)
 	}
 }
 
-static void uring_collect(struct weft_reactor *reactor)
+static void take_completion(struct weft_uring *uring, const struct io_uring_cqe *cqe)
 {
-	struct uring *uring = reactor->backend_state;
+	uint64_t kind = cqe->user_data >> WEFT_URING_KIND_SHIFT;
+	uint64_t rest = cqe->user_data - (kind << WEFT_URING_KIND_SHIFT);
+
+	uring->in_flight -= !(cqe->flags & IORING_CQE_F_MORE);
+	if (kind == WEFT_URING_RECEIVE) {
+		// NOLINTNEXTLINE(performance-no-int-to-ptr)
+		weft_intake_take((struct weft_intake *)(uintptr_t)rest, cqe);
+	} else if (kind == WEFT_URING_SEND) {
+		uring->sends[rest].result = cqe->res;
+		uring->sends_pending--;
+	} else {
+		take_poll_or_timer(uring, cqe);
+	}
+}
+
+void weft_uring_collect(struct weft_reactor *reactor)
+{
+	struct weft_uring *uring = reactor->backend_state;
 	struct io_uring_cqe *cqe;
 
 	/* Peeking enters the kernel only when that has said that it holds completions back. */
@@ -143,6 +158,34 @@ static void uring_collect(struct weft_reactor *reactor)
 		take_completion(uring, cqe);
 		io_uring_cqe_seen(&uring->ring, cqe);
 	}
+}
+
+/* With MSG_DONTWAIT, each has completed by the time that the submission returns. */
+static size_t uring_send(struct weft_reactor *reactor, struct weft_socket_send *sends, size_t count)
+{
+	struct weft_uring *uring = reactor->backend_state;
+	struct io_uring_sqe *sqes[WEFT_SOCKET_SENDS_MAX];
+
+	if (io_uring_sq_space_left(&uring->ring) < count && !weft_uring_submit(uring))
+		return 0;
+	for (size_t i = 0; i < count; i++) {
+		sqes[i] = weft_uring_next_sqe(uring);
+		io_uring_prep_send(sqes[i], sends[i].fd, sends[i].bytes, sends[i].size,
+				   sends[i].flags | MSG_DONTWAIT);
+		io_uring_sqe_set_data64(sqes[i], weft_uring_user_data(WEFT_URING_SEND, i));
+	}
+	weft_uring_submit(uring);
+	/* Those that the kernel had no memory for must not run later, when their bytes have gone.
+	 */
+	for (size_t left = io_uring_sq_ready(&uring->ring); left && count; left--) {
+		io_uring_prep_nop(sqes[--count]);
+		io_uring_sqe_set_data64(sqes[count], 0);
+	}
+	uring->sends = sends;
+	uring->sends_pending = count;
+	while (uring->sends_pending)
+		weft_uring_collect(reactor);
+	return count;
 }
 
 static int uring_watch(struct weft_reactor *reactor, struct weft_watch *watch)
@@ -156,23 +199,23 @@ static int uring_watch(struct weft_reactor *reactor, struct weft_watch *watch)
 
 static void uring_unwatch(struct weft_reactor *reactor, struct weft_watch *watch)
 {
-	struct uring *uring = reactor->backend_state;
+	struct weft_uring *uring = reactor->backend_state;
 
 	weft_list_detach(&watch->in_unarmed);
 	if (!watch->request)
 		return;
 	/* Submit the cancel now, because the pending poll keeps the file open. */
 	cancel(uring, &watch->request, watch->fd);
-	submit(uring);
+	weft_uring_submit(uring);
 }
 
 static bool uring_set_timer(struct weft_reactor *reactor, uint64_t due)
 {
-	struct uring *uring = reactor->backend_state;
+	struct weft_uring *uring = reactor->backend_state;
 
 	cancel(uring, &uring->timer_request, TIMER_FD);
 	if (due != WEFT_NEVER) {
-		struct io_uring_sqe *sqe = next_sqe(uring);
+		struct io_uring_sqe *sqe = weft_uring_next_sqe(uring);
 
 		if (!sqe)
 			return false;
@@ -180,14 +223,14 @@ static bool uring_set_timer(struct weft_reactor *reactor, uint64_t due)
 							      (long long)(due % WEFT_SECOND)};
 		uring->timer_request = next_request(uring);
 		io_uring_prep_timeout(sqe, &uring->timer_due, 0, IORING_TIMEOUT_ABS);
-		io_uring_sqe_set_data64(sqe, user_data(uring->timer_request, TIMER_FD));
+		io_uring_sqe_set_data64(sqe, poll_data(uring->timer_request, TIMER_FD));
 	}
-	return submit(uring);
+	return weft_uring_submit(uring);
 }
 
 static void uring_rest(struct weft_reactor *reactor)
 {
-	struct uring *uring = reactor->backend_state;
+	struct weft_uring *uring = reactor->backend_state;
 
 	for (size_t fd = 0; fd < reactor->watch_limit; fd++) {
 		struct weft_watch *watch = reactor->watches[fd];
@@ -199,12 +242,13 @@ static void uring_rest(struct weft_reactor *reactor)
 	}
 	cancel(uring, &uring->timer_request, TIMER_FD);
 	reactor->timer_due = WEFT_NEVER;
+	weft_intakes_rest(uring);
 	while (uring->in_flight) {
 		int result = io_uring_submit_and_wait(&uring->ring, 1);
 
 		if (result < 0 && result != -EINTR && result != -EBUSY)
 			break;
-		uring_collect(reactor);
+		weft_uring_collect(reactor);
 	}
 }
 
@@ -212,7 +256,9 @@ static int create_ring(struct io_uring *ring)
 {
 	/* Completions wait for this thread to ask, instead of interrupting it. Linux 5.19. */
 	struct io_uring_params params = {
-		.flags = IORING_SETUP_COOP_TASKRUN | IORING_SETUP_TASKRUN_FLAG,
+		.flags = IORING_SETUP_COOP_TASKRUN | IORING_SETUP_TASKRUN_FLAG |
+			 IORING_SETUP_SUBMIT_ALL | IORING_SETUP_CQSIZE,
+		.cq_entries = COMPLETIONS,
 	};
 	int err = io_uring_queue_init_params(SUBMISSIONS, ring, &params);
 
@@ -237,25 +283,26 @@ static int create_ring(struct io_uring *ring)
 	return weft_fail(err, "io_uring is refused (%s) after its set-up", strerror(-err));
 }
 
-static void destroy(struct uring *uring)
+static void destroy(struct weft_uring *uring)
 {
 	weft_task_cancel(&uring->arm_task);
 	weft_fork_lock();
 	weft_fd_untrack(uring->ring.ring_fd);
 	io_uring_queue_exit(&uring->ring);
 	weft_fork_unlock();
+	weft_intakes_free(uring->intakes);
 	free(uring);
 }
 
 static int uring_open(struct weft_reactor *reactor)
 {
-	struct uring *uring = calloc(1, sizeof(*uring));
+	struct weft_uring *uring = calloc(1, sizeof(*uring));
 
 	if (!uring)
 		return weft_fail_memory();
 	uring->reactor = reactor;
 	weft_list_init(&uring->unarmed);
-	weft_task_init(&uring->arm_task, arm_watches);
+	weft_task_init(&uring->arm_task, arm_requests);
 	weft_fork_lock();
 	int err = create_ring(&uring->ring);
 
@@ -289,7 +336,8 @@ const struct weft_backend weft_backend_uring = {
 	.close = uring_close,
 	.watch = uring_watch,
 	.unwatch = uring_unwatch,
-	.collect = uring_collect,
+	.collect = weft_uring_collect,
 	.set_timer = uring_set_timer,
 	.rest = uring_rest,
+	.send = uring_send,
 };

@@ -7,9 +7,12 @@
 #include "reactor/listener.h"
 #include "tcp/net.h"
 #include "tcp/pace.h"
+#include "tcp/stripes.h"
 
 #define WEFT_TCP_READ_SIZE (256 * WEFT_KIB)
 #define WEFT_TCP_BATCH_SIZE (64 * WEFT_KIB)
+/* The least data that a frame is striped for. */
+#define WEFT_TCP_STRIPED_MIN (128 * WEFT_KIB)
 
 struct weft_tcp {
 	struct weft_transport transport;
@@ -22,12 +25,15 @@ struct weft_tcp {
 
 	struct weft_listener listener;
 	struct weft_tcp_pace pace;
+	unsigned striped_links;
 
 	/* All links share these buffers. A link keeps only the start of an unfinished frame. */
 	struct weft_tcp_link *reader; /* Its bytes from `start` to `end` wait for memory. */
 	size_t start, end;
 	_Alignas(8) char in[WEFT_TCP_READ_SIZE];
 	_Alignas(8) char out[WEFT_TCP_FRAME_SIZE(WEFT_TCP_BATCH_SIZE)];
+	char record[WEFT_TLS_RECORD_MAX]; /* Plaintext that had to be gathered. */
+	char records[WEFT_TCP_SEALED_SIZE(WEFT_TCP_SEAL_MAX)];
 };
 
 /* The frame that is half written. */
@@ -43,25 +49,34 @@ struct weft_tcp_incoming {
 	struct weft_op *op; /* NULL drops the rest. */
 	size_t payload_left;
 	size_t tail_left; /* 0 if there is no such frame. */
+	uint8_t stripes;  /* While its data is coming on those. Nothing else is read meanwhile. */
 };
 
 struct weft_tcp_link {
 	struct weft_link base;
 	struct weft_tcp *tcp;
 	struct weft_tcp_dial *dial; /* Until there is a connection. */
-	struct weft_watch watch;    /* Its events are 0 while it is not running. */
-	struct weft_task task;      /* Writes, and ends the link. */
+	struct weft_tcp_stream stream;
+	struct weft_task task; /* Writes, and ends the link. */
 
 	struct weft_list queue; /* Frames to write, in order. */
 	size_t queued_bytes;
 	struct weft_tcp_outgoing outgoing;
 	uint64_t last_post; /* In ticks. */
-	bool blocked;       /* The socket is full. */
+	struct weft_sender sender;
+	size_t packed, taken; /* For the sender: bytes of the queue, and those that it was given. */
 
 	struct weft_tcp_incoming incoming;
 	void *kept; /* A block with the start of a frame. */
 	size_t kept_size;
 	unsigned direct_expected; /* Counts down with each other frame. */
+	unsigned bulk;            /* Counts down with each short read after a long one. */
+	bool unread;              /* Bytes wait that no poll would report. */
+
+	struct weft_tcp_stripes *stripes; /* Or NULL. */
+	uint64_t bulk_bytes;
+	bool stripes_considered;
+	bool dialled; /* This side made the connection. */
 
 	struct weft_list in_hot;
 	uint64_t last_read; /* In ticks. */
@@ -118,9 +133,62 @@ static inline struct weft_header weft_tcp_header_of(const struct weft_tcp_head *
 				    head->token, head->flags, head->kind};
 }
 
-/* tcp/link.c */
+/* Is it a shortage that a later write may not meet? */
+static inline bool weft_tcp_is_passing(ssize_t err)
+{
+	return err == -EAGAIN || err == -ENOBUFS || err == -ENOMEM;
+}
+
+/* The bytes of a frame's payload that come before its data. */
+static inline size_t weft_tcp_prefix_size(const struct weft_tcp_head *head)
+{
+	return head->kind == WEFT_TCP_DIRECT ? head->length : 0;
+}
+
+static inline void weft_tcp_incoming_advance(struct weft_tcp_incoming *incoming, size_t size)
+{
+	incoming->payload_left -= size;
+	if (incoming->op)
+		incoming->op->transfer.moved += size;
+}
+
+static inline struct weft_tcp_stream *weft_tcp_stream_after(struct weft_tcp_stream *stream)
+{
+	struct weft_tcp_stripes *stripes = stream->link->stripes;
+
+	if (!stripes)
+		return NULL;
+	struct weft_tcp_stripe *next =
+		stream == &stream->link->stream
+			? stripes->at
+			: weft_container_of(stream, struct weft_tcp_stripe, stream) + 1;
+
+	for (; next < stripes->at + stripes->count; next++)
+		if (next->stream.watch.fd >= 0)
+			return &next->stream;
+	return NULL;
+}
+
+/* The first connection, and the stripes that are connected. */
+#define weft_tcp_each_stream(each, link)                                                           \
+	for (struct weft_tcp_stream *each = &(link)->stream; each;                                 \
+	     each = weft_tcp_stream_after(each))
+
+/* tcp/poll.c */
 
 void weft_tcp_poll_init(struct weft_tcp *tcp);
+void weft_tcp_stream_ready(struct weft_watch *watch, uint32_t events);
+/* In progress only. Waits for what the link's state calls for. */
+void weft_tcp_update_watches(struct weft_tcp_link *link);
+void weft_tcp_cool(struct weft_tcp_link *link);
+
+static inline bool weft_tcp_is_hot(const struct weft_tcp_link *link)
+{
+	return !weft_list_empty(&link->in_hot);
+}
+
+/* tcp/link.c */
+
 /* Not yet attached to a peer. Returns NULL when out of memory. */
 struct weft_tcp_link *weft_tcp_link_create(struct weft_tcp *tcp);
 void weft_tcp_link_release(struct weft_link *base);
@@ -143,6 +211,12 @@ static inline void weft_tcp_link_schedule(struct weft_tcp_link *link)
 	weft_task_schedule(&link->tcp->reactor->scheduler, &link->task);
 }
 
+static inline void weft_tcp_read_later(struct weft_tcp_link *link)
+{
+	link->unread = true;
+	weft_tcp_link_schedule(link);
+}
+
 /* tcp/dial.c */
 
 int weft_tcp_connect(struct weft_transport *transport, struct weft_peer *peer);
@@ -156,13 +230,18 @@ void weft_tcp_dial_stop(struct weft_tcp_link *link);
 int weft_tcp_listen_for_peers(struct weft_tcp *tcp);
 void weft_tcp_unlisten(struct weft_transport *transport);
 
-/* tcp/write.c */
+/* tcp/post.c */
 
 /* A tx.inject and a tx.start, for the frame that the header describes. */
 bool weft_tcp_inject(struct weft_link *base, const struct weft_header *header,
 		     struct weft_iov payload);
 bool weft_tcp_post(struct weft_link *base, struct weft_op *op);
-void weft_tcp_post_bye(struct weft_tcp_link *link);
+void weft_tcp_sender_init(struct weft_tcp_link *link);
+
+/* tcp/write.c */
+
+/* Queues a frame of the transport's own, which has no payload. */
+void weft_tcp_post_own(struct weft_tcp_link *link, const struct weft_header *header);
 /* Starts a frame whose payload is at @offset in @op. No other frame is half written. */
 void weft_tcp_write_frame(struct weft_tcp_link *link, struct weft_op *op, struct weft_tcp_head head,
 			  size_t offset);
@@ -170,7 +249,9 @@ void weft_tcp_write_frame(struct weft_tcp_link *link, struct weft_op *op, struct
 bool weft_tcp_retract(struct weft_tcp_link *link, struct weft_op *op);
 /* Writes a bounded share. */
 void weft_tcp_write(struct weft_tcp_link *link);
-bool weft_tcp_has_output(const struct weft_tcp_link *link);
+bool weft_tcp_has_output(struct weft_tcp_link *link);
+/* Is there no room for what must go next? */
+bool weft_tcp_is_blocked(const struct weft_tcp_link *link);
 
 /* tcp/read.c */
 
@@ -196,5 +277,6 @@ void weft_tcp_liveness_init(struct weft_tcp_link *link);
 /* Something has been written. */
 void weft_tcp_expect_ack(struct weft_tcp_link *link);
 size_t weft_tcp_unacknowledged(int fd);
+size_t weft_tcp_link_unacknowledged(struct weft_tcp_link *link);
 
 #endif

@@ -14,6 +14,8 @@
 #define FIRST_CHECK (50 * WEFT_MS)
 #define PARTING_CHECK WEFT_MS
 #define CHECKS_PER_TIMEOUT 8
+/* In units of weft_ticks_stride(): about 25 milliseconds. */
+#define JUST_NOW_STRIDES 8192
 #define KEEP_ALIVE_PROBES_MAX 127
 
 static void set_option(int fd, int level, int name, uint64_t value)
@@ -41,17 +43,40 @@ size_t weft_tcp_unacknowledged(int fd)
 	return ioctl(fd, SIOCOUTQ, &bytes) ? 0 : (size_t)bytes;
 }
 
+size_t weft_tcp_link_unacknowledged(struct weft_tcp_link *link)
+{
+	size_t bytes = 0;
+
+	weft_tcp_each_stream (stream, link)
+		bytes += weft_tcp_unacknowledged(stream->watch.fd);
+	return bytes;
+}
+
 static uint64_t silence(struct weft_tcp_link *link, uint64_t now)
 {
-	struct tcp_info info = {0};
-	socklen_t size = sizeof(info);
+	uint32_t segments = 0;
 
-	getsockopt(link->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &size);
 	/* Count segments, not acknowledgements: a full peer may send only keep-alives. */
-	if (!link->heard_at || info.tcpi_segs_in != link->segments_seen)
+	weft_tcp_each_stream (stream, link) {
+		struct tcp_info info = {0};
+
+		getsockopt(stream->watch.fd, IPPROTO_TCP, TCP_INFO, &info,
+			   &(socklen_t){sizeof(info)});
+		segments += info.tcpi_segs_in;
+	}
+	if (!link->heard_at || segments != link->segments_seen)
 		link->heard_at = now;
-	link->segments_seen = info.tcpi_segs_in;
+	link->segments_seen = segments;
 	return now - link->heard_at;
+}
+
+/* Among many busy links, asking the kernel about each would cost more calls than their traffic. */
+static bool has_just_spoken(const struct weft_tcp_link *link)
+{
+	uint64_t now = weft_ticks();
+
+	return weft_senders_are_crowded(&link->tcp->reactor->senders, now) && !link->base.status &&
+	       now - link->last_read < JUST_NOW_STRIDES * weft_ticks_stride();
 }
 
 static void check(struct weft_alarm *alarm)
@@ -63,7 +88,11 @@ static void check(struct weft_alarm *alarm)
 
 	if (link->base.stage == WEFT_LINK_PARTING)
 		weft_tcp_link_schedule(link);
-	if (!weft_tcp_unacknowledged(link->watch.fd))
+	if (has_just_spoken(link)) {
+		weft_tcp_expect_ack(link);
+		return;
+	}
+	if (!weft_tcp_link_unacknowledged(link))
 		return;
 	/* A segment is seen up to a step late, and so is the end of the silence. */
 	if (silence(link, now) >= (CHECKS_PER_TIMEOUT - 2) * step) {

@@ -7,10 +7,12 @@
 /* While DATA is expected, no more than this of it lands in the shared buffer. */
 #define READ_AHEAD (4 * WEFT_KIB)
 #define DIRECT_READ_AHEAD (WEFT_TCP_FRAME_SIZE(WEFT_DIRECT_PREFIX_MAX) + WEFT_KIB)
+/* After a read this long, a link leaves the ring for so many shorter ones. */
+#define BULK_READ (16 * WEFT_KIB)
+#define BULK_FOR 16
 #define PAGE_MIN (4 * WEFT_KIB)
 
-_Static_assert(WEFT_TCP_FRAME_SIZE(WEFT_TCP_EAGER_MAX) <= WEFT_BLOCK_HEADROOM + WEFT_ACTIVE_MAX,
-	       "a block holds any unfinished frame");
+_Static_assert(WEFT_TCP_READ_SIZE <= WEFT_BLOCK_MAX, "a block holds whatever is left of a read");
 _Static_assert(WEFT_ACTIVE_MAX <= WEFT_TCP_EAGER_MAX, "an active message is one frame");
 
 static int take_bye(struct weft_link *link, void *frame)
@@ -21,7 +23,7 @@ static int take_bye(struct weft_link *link, void *frame)
 	return 0;
 }
 
-static const struct weft_protocol *const protocols[WEFT_TCP_DIRECT + 1] = {
+static const struct weft_protocol *const protocols[] = {
 	[WEFT_FRAME_MESSAGE] = &weft_tcp_eager.base,
 	[WEFT_FRAME_RTS] = &weft_tcp_rendezvous.base,
 	[WEFT_FRAME_CTS] = &weft_tcp_rendezvous.base,
@@ -30,7 +32,14 @@ static const struct weft_protocol *const protocols[WEFT_TCP_DIRECT + 1] = {
 	[WEFT_FRAME_WITHDRAW] = &weft_tcp_rendezvous.base,
 	[WEFT_TCP_BYE] = &(const struct weft_protocol){.rx.take = take_bye},
 	[WEFT_TCP_DIRECT] = &weft_tcp_direct.base,
+	[WEFT_TCP_STRIPES] = &(const struct weft_protocol){.rx.take = weft_tcp_stripes_take},
 };
+
+/* Its data does not have to be in the buffer before it is taken. */
+static bool is_large(const struct weft_tcp_head *head)
+{
+	return head->kind == WEFT_FRAME_DATA || head->kind == WEFT_TCP_DIRECT;
+}
 
 static int check_head(const struct weft_tcp_head *head)
 {
@@ -42,19 +51,13 @@ static int check_head(const struct weft_tcp_head *head)
 		limit = WEFT_TCP_DATA_MAX;
 	else if (head->kind == WEFT_TCP_DIRECT)
 		limit = (uint32_t)head->length + WEFT_DIRECT_DATA_MAX;
-	if (head->kind >= WEFT_COUNT(protocols) || head->size > limit || head->zero ||
+	if (head->kind >= WEFT_COUNT(protocols) || head->size > limit ||
+	    (head->stripes && !is_large(head)) ||
 	    (head->kind == WEFT_TCP_DIRECT &&
 	     (head->length > weft_min(head->size, WEFT_DIRECT_PREFIX_MAX) || head->length % 8)))
 		return weft_fail(-EPROTO, "it sent a frame of kind %u with %u bytes", head->kind,
 				 head->size);
 	return 0;
-}
-
-static void advance_data(struct weft_tcp_incoming *data, size_t size)
-{
-	data->payload_left -= size;
-	if (data->op)
-		data->op->transfer.moved += size;
 }
 
 /*
@@ -69,7 +72,7 @@ static bool is_unwritable(const struct weft_tcp_link *link, const struct weft_op
 		char *at = pieces[i].iov_base, *end = at + pieces[i].iov_len;
 
 		for (; at + sizeof(int) <= end; at += PAGE_MIN - (uintptr_t)at % PAGE_MIN)
-			if (ioctl(link->watch.fd, FIONREAD, at) && errno == EFAULT)
+			if (ioctl(link->stream.watch.fd, FIONREAD, at) && errno == EFAULT)
 				return true;
 	}
 	return false;
@@ -84,12 +87,13 @@ static void take_data_bytes(struct weft_tcp_link *link)
 	size_t tail = weft_min(data->tail_left, tcp->end - tcp->start - payload);
 
 	/* Others may be reading a region meanwhile, and must not see the probes. */
-	if (data->op && !link->base.arriving && is_unwritable(link, data->op, payload))
+	if (data->op && !link->base.arriving && !link->stream.tls &&
+	    is_unwritable(link, data->op, payload))
 		weft_op_cancel(data->op, -EFAULT);
 	if (data->op)
 		weft_iov_scatter(weft_op_iov(data->op), data->op->transfer.moved,
 				 tcp->in + tcp->start, payload);
-	advance_data(data, payload);
+	weft_tcp_incoming_advance(data, payload);
 	data->tail_left -= tail;
 	tcp->start += payload + tail;
 	if (data->tail_left)
@@ -110,9 +114,8 @@ static int take_frame(struct weft_tcp_link *link)
 
 	if (tcp->end - tcp->start < sizeof(*head))
 		return -EAGAIN;
-	bool is_large = head->kind == WEFT_FRAME_DATA || head->kind == WEFT_TCP_DIRECT;
-	size_t prefix = head->kind == WEFT_TCP_DIRECT ? head->length : 0;
-	size_t size = is_large ? sizeof(*head) + prefix : WEFT_TCP_FRAME_SIZE(head->size);
+	size_t size = is_large(head) ? sizeof(*head) + weft_tcp_prefix_size(head)
+				     : WEFT_TCP_FRAME_SIZE(head->size);
 	int err = check_head(head);
 
 	if (err)
@@ -120,11 +123,16 @@ static int take_frame(struct weft_tcp_link *link)
 	if (tcp->end - tcp->start < size)
 		return -EAGAIN;
 	link->direct_expected -= link->direct_expected > 0;
-	if (is_large || tcp->in[tcp->start + size - 1])
+	if (is_large(head) || tcp->in[tcp->start + size - 1])
 		err = protocols[head->kind]->rx.take(&link->base, head);
-	if (!err)
-		tcp->start += size;
-	return err;
+	if (err)
+		return err;
+	tcp->start += size;
+	weft_tcp_stripes_consider(link, link->incoming.payload_left);
+	if (!head->stripes)
+		return 0;
+	weft_tcp_read_later(link);
+	return weft_tcp_pieces_plan_read(link, head->stripes);
 }
 
 static size_t block_payload(size_t size)
@@ -161,7 +169,9 @@ static void take_frames(struct weft_tcp_link *link)
 	int err = 0;
 
 	while (!err && link->base.stage < WEFT_LINK_CLOSED && tcp->start < tcp->end) {
-		if (link->incoming.tail_left)
+		if (link->incoming.stripes)
+			err = -EAGAIN;
+		else if (link->incoming.tail_left)
 			take_data_bytes(link);
 		else
 			err = take_frame(link);
@@ -171,23 +181,49 @@ static void take_frames(struct weft_tcp_link *link)
 		weft_tcp_link_broken(link, err);
 	} else if (err == -ENOMEM || (err == -EAGAIN && !keep_rest(link))) {
 		tcp->reader = link;
-		weft_tcp_link_schedule(link);
+		weft_tcp_read_later(link);
 	}
 }
 
-/* Prepares the shared buffer so that every frame in it starts at a multiple of eight. */
+/* Leaves room for what was kept, so that every frame starts at a multiple of eight. */
+static void prepare_buffer(struct weft_tcp_link *link, size_t direct)
+{
+	struct weft_tcp *tcp = link->tcp;
+
+	tcp->start = -(link->incoming.payload_left - direct + link->incoming.tail_left) % 8;
+	tcp->end = tcp->start + (link->kept ? link->kept_size : 0);
+}
+
+/* The shared buffer has got @size new bytes. */
+static void take_buffer(struct weft_tcp_link *link, size_t size)
+{
+	struct weft_tcp *tcp = link->tcp;
+
+	if (link->kept)
+		memcpy(tcp->in + tcp->start, link->kept, link->kept_size);
+	weft_tcp_drop_input(link);
+	tcp->end += size;
+	take_frames(link);
+}
+
+/* Only the kernel's copy tells of a bad buffer, so bytes from the ring do not go straight there. */
+static bool goes_straight(const struct weft_tcp_link *link)
+{
+	return link->incoming.op && !weft_op_is_packed(link->incoming.op) &&
+	       (link->stream.tls || !weft_tcp_stream_is_on_ring(&link->stream));
+}
+
 static size_t plan_read(struct weft_tcp_link *link, struct iovec *iov, size_t *direct)
 {
 	const struct weft_tcp_incoming *data = &link->incoming;
 	struct weft_tcp *tcp = link->tcp;
 	size_t count = 0;
 
-	*direct = data->op && !weft_op_is_packed(data->op) ? data->payload_left : 0;
+	*direct = goes_straight(link) ? data->payload_left : 0;
 	if (*direct)
 		count = weft_iov_slice(weft_op_iov(data->op), data->op->transfer.moved, *direct,
 				       iov);
-	tcp->start = -(data->payload_left - *direct + data->tail_left) % 8;
-	tcp->end = tcp->start + (link->kept ? link->kept_size : 0);
+	prepare_buffer(link, *direct);
 	iov[count] = (struct iovec){tcp->in + tcp->end, sizeof(tcp->in) - tcp->end};
 	if (data->payload_left != *direct)
 		return count + 1;
@@ -199,45 +235,55 @@ static size_t plan_read(struct weft_tcp_link *link, struct iovec *iov, size_t *d
 	return count + 1;
 }
 
-static void connection_ended(struct weft_tcp_link *link, int code)
+static bool read_stream(struct weft_tcp_link *link)
 {
-	if (code == ETIMEDOUT)
-		weft_peer_note(link->base.peer, "tcp: its host has gone silent (WEFT_TCP_TIMEOUT)");
-	else if (code && code != ECONNRESET)
-		weft_peer_note(link->base.peer, "tcp: %s", strerror(code));
-	weft_link_end(&link->base, WEFT_LINK_CLOSED, -ECONNRESET);
+	struct iovec iov[WEFT_TCP_IOV_MAX];
+	size_t direct, count = plan_read(link, iov, &direct);
+	ssize_t size = weft_tcp_stream_read(&link->stream, (struct weft_iov){iov, count}, direct);
+
+	if (size < 0 && errno == EFAULT && direct) {
+		weft_op_cancel(link->incoming.op, -EFAULT);
+		return true;
+	}
+	if (size <= 0)
+		return weft_tcp_stream_has_ended(&link->stream, size);
+	direct = weft_min(direct, (size_t)size);
+	weft_tcp_incoming_advance(&link->incoming, direct);
+	take_buffer(link, (size_t)size - direct);
+	if ((size_t)size >= BULK_READ || link->incoming.tail_left)
+		link->bulk = BULK_FOR;
+	else
+		link->bulk -= link->bulk > 0;
+	return true;
+}
+
+static bool read_pieces(struct weft_tcp_link *link)
+{
+	bool came = weft_tcp_pieces_read(link);
+
+	if (!link->incoming.stripes) {
+		prepare_buffer(link, 0);
+		take_buffer(link, 0);
+	}
+	return came;
 }
 
 bool weft_tcp_read(struct weft_tcp_link *link)
 {
 	struct weft_tcp *tcp = link->tcp;
-	struct iovec iov[WEFT_DIRECT_IOV_MAX + 1];
-	size_t direct;
 
+	link->unread = false;
 	if (tcp->reader)
 		take_frames(tcp->reader);
-	if (tcp->reader || link->base.stage >= WEFT_LINK_CLOSED)
+	if (link->base.stage >= WEFT_LINK_CLOSED)
 		return false;
-	struct msghdr message = {.msg_iov = iov, .msg_iovlen = plan_read(link, iov, &direct)};
-	ssize_t size = direct ? recvmsg(link->watch.fd, &message, 0)
-			      : recv(link->watch.fd, iov->iov_base, iov->iov_len, 0);
+	if (tcp->reader) {
+		weft_tcp_read_later(link);
+		return false;
+	}
+	bool came = link->incoming.stripes ? read_pieces(link) : read_stream(link);
 
-	if (size < 0 && (errno == EAGAIN || errno == ENOMEM))
-		return false;
-	if (size < 0 && errno == EFAULT && direct) {
-		weft_op_cancel(link->incoming.op, -EFAULT);
-		return true;
-	}
-	if (size <= 0) {
-		connection_ended(link, size ? errno : 0);
-		return true;
-	}
-	if (link->kept)
-		memcpy(tcp->in + tcp->start, link->kept, link->kept_size);
-	weft_tcp_drop_input(link);
-	direct = weft_min(direct, (size_t)size);
-	advance_data(&link->incoming, direct);
-	tcp->end += (size_t)size - direct;
-	take_frames(link);
-	return true;
+	if (!link->incoming.stripes && weft_tcp_stream_has_input(&link->stream))
+		weft_tcp_read_later(link);
+	return came;
 }

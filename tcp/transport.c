@@ -16,7 +16,7 @@ tcp_choose(struct weft_link *link, const struct weft_header *header, const struc
 
 static void tcp_describe(struct weft_link *base, struct weft_peer_info *info)
 {
-	struct weft_inet inet = weft_inet_of_peer(weft_tcp_link_of(base)->watch.fd);
+	struct weft_inet inet = weft_inet_of_peer(weft_tcp_link_of(base)->stream.watch.fd);
 
 	if (inet.port)
 		weft_inet_format(&inet, info->route);

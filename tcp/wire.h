@@ -47,6 +47,14 @@ struct weft_tcp_hello {
 #define WEFT_TCP_BYE WEFT_FRAME_KINDS
 /* Or this: a direct frame of RMA. The first `length` bytes of its payload are the prefix. */
 #define WEFT_TCP_DIRECT (WEFT_TCP_BYE + 1)
+/* Or this: `tag` is a step of agreeing on stripes, and `imm` its value. */
+#define WEFT_TCP_STRIPES (WEFT_TCP_DIRECT + 1)
+
+enum weft_tcp_stripes_step {
+	WEFT_TCP_STRIPES_WANTED,  /* How many the side that dialled asks for. */
+	WEFT_TCP_STRIPES_GRANTED, /* How many it may dial. */
+	WEFT_TCP_STRIPES_USABLE   /* A bit for each that it has connected. */
+};
 
 /*
  * A frame is a head, `size` bytes of payload, and one to eight bytes that pad it to a multiple of
@@ -54,7 +62,7 @@ struct weft_tcp_hello {
  */
 struct weft_tcp_head {
 	uint8_t kind;
-	uint8_t zero;
+	uint8_t stripes; /* A bit for each that has a piece of the data, which is then not here. */
 	uint16_t flags;
 	uint32_t size;
 	uint64_t tag;

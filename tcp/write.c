@@ -1,24 +1,10 @@
-/*
- * Writing frames. A send completes once the kernel has all of its frame, so sends that follow each
- * other closely can wait for the next turn and share one system call.
- */
-#include <sys/socket.h>
-
-#include "tcp/link.h"
-
-/* Payloads up to this long are copied into a batch; longer ones go from the user's buffer. */
-#define COPY_MAX (8 * WEFT_KIB)
-/* Only a payload up to this long ever waits for a turn unasked. */
-#define WAITING_MAX (4 * WEFT_KIB)
-/*
- * Each write starts a new kernel buffer, and a small one that starts is taken whole. That is what
- * lets an inject leave entirely or not at all.
- */
-#define SEND_FLAGS (MSG_NOSIGNAL | MSG_EOR)
+/* Writing frames: small ones copied together, and large ones straight from the users' buffers. */
+#include "tcp/write.h"
 
 _Static_assert(WEFT_TCP_FRAME_SIZE(WEFT_ACTIVE_MAX) <= sizeof(((struct weft_tcp *)0)->out),
 	       "any inject fits the buffer");
 _Static_assert(WEFT_TCP_EAGER_MAX <= WEFT_TCP_BATCH_SIZE, "so does any frame of a packer's");
+_Static_assert(WEFT_TCP_SEALED_SIZE(WEFT_TCP_BATCH_SIZE) <= WEFT_SOCKET_SEND_MAX, "a batch fits");
 _Static_assert(WEFT_DIRECT_DATA_MAX <= WEFT_TCP_DATA_MAX, "there are zeros for any frame");
 
 static const uint8_t valid_tail[8] = {[7] = 1};
@@ -57,28 +43,11 @@ static size_t pack(char *to, const struct weft_tcp_head *head, struct weft_iov p
 	return size;
 }
 
-/* Returns how much of @size the kernel took, given the system call's result. */
-static size_t note_write(struct weft_tcp_link *link, ssize_t result, size_t size)
-{
-	if (result < 0 && errno != EAGAIN && errno != ENOBUFS && errno != ENOMEM &&
-	    errno != EFAULT) {
-		/* What the peer sent before it went is still to be read, and may say why. */
-		weft_link_end(&link->base, WEFT_LINK_DRAINING, 0);
-		if (errno != EPIPE && errno != ECONNRESET)
-			weft_peer_note(link->base.peer, "tcp: %s", strerror(errno));
-	}
-	link->blocked = result != (ssize_t)size;
-	if (link->blocked)
-		weft_tcp_link_schedule(link);
-	if (result <= 0)
-		return 0;
-	weft_tcp_expect_ack(link);
-	return (size_t)result;
-}
-
 static size_t write_batch(struct weft_tcp_link *link, size_t size)
 {
-	return note_write(link, send(link->watch.fd, link->tcp->out, size, SEND_FLAGS), size);
+	return (size_t)weft_tcp_stream_write(
+		&link->stream, (struct weft_iov){&(struct iovec){link->tcp->out, size}, 1}, 0,
+		size);
 }
 
 static bool unqueue(struct weft_tcp_link *link, struct weft_op *op)
@@ -131,11 +100,39 @@ static size_t describe_payload(struct weft_tcp_link *link, struct iovec *out)
 	return 1;
 }
 
+/* Writes the frame as far as @end on the first connection. False: the kernel refused a buffer. */
+static bool write_until(struct weft_tcp_link *link, struct weft_iov whole, size_t end)
+{
+	size_t done = WEFT_TCP_FRAME_SIZE(link->outgoing.head.size) - link->outgoing.left;
+	ssize_t written =
+		done < end ? weft_tcp_stream_write(&link->stream, whole, done, end - done) : 0;
+
+	if (written > 0)
+		link->outgoing.left -= (size_t)written;
+	return written >= 0;
+}
+
+/* The tail says whether the frame is void, so it waits for every piece. */
+static bool write_striped(struct weft_tcp_link *link, struct weft_iov whole)
+{
+	struct weft_tcp_outgoing *frame = &link->outgoing;
+	size_t size = WEFT_TCP_FRAME_SIZE(frame->head.size), written = 0;
+	size_t data_at = sizeof(frame->head) + weft_tcp_prefix_size(&frame->head);
+	bool sound = write_until(link, whole, data_at);
+
+	if (sound && size - frame->left >= data_at)
+		sound = weft_tcp_pieces_write(link, whole, data_at, &written);
+	frame->left -= written;
+	if (frame->left > WEFT_TCP_TAIL(frame->head.size) || link->stream.blocked)
+		return sound;
+	return write_until(link, whole, size);
+}
+
 /* Goes on with the half-written frame, straight from its operation's buffers. */
 static void write_outgoing(struct weft_tcp_link *link)
 {
 	struct weft_tcp_outgoing *frame = &link->outgoing;
-	struct iovec whole[WEFT_DIRECT_IOV_MAX + 2], rest[WEFT_COUNT(whole)];
+	struct iovec whole[WEFT_TCP_IOV_MAX];
 	size_t size = frame->head.size, tail = WEFT_TCP_TAIL(size), count = 1;
 	struct weft_op *op = frame->op;
 
@@ -148,18 +145,11 @@ static void write_outgoing(struct weft_tcp_link *link)
 	} else {
 		whole[count++] = (struct iovec){zeros, size + tail};
 	}
-	struct msghdr message = {
-		.msg_iov = rest,
-		.msg_iovlen =
-			weft_iov_slice((struct weft_iov){whole, count},
-				       WEFT_TCP_FRAME_SIZE(size) - frame->left, frame->left, rest),
-	};
+	bool sound = frame->head.stripes ? write_striped(link, (struct weft_iov){whole, count})
+					 : write_until(link, (struct weft_iov){whole, count},
+						       WEFT_TCP_FRAME_SIZE(size));
 
-	ssize_t result = sendmsg(link->watch.fd, &message, SEND_FLAGS);
-	bool bad_buffer = result < 0 && errno == EFAULT && op;
-
-	frame->left -= note_write(link, result, frame->left);
-	if (bad_buffer)
+	if (!sound && op)
 		weft_op_cancel(op, -EFAULT);
 	if (frame->left)
 		return;
@@ -171,30 +161,33 @@ static void write_outgoing(struct weft_tcp_link *link)
 void weft_tcp_write_frame(struct weft_tcp_link *link, struct weft_op *op, struct weft_tcp_head head,
 			  size_t offset)
 {
+	size_t data_size = head.size - weft_tcp_prefix_size(&head);
+
+	head.stripes = weft_tcp_pieces_plan_write(link, data_size);
 	link->outgoing =
 		(struct weft_tcp_outgoing){head, op, offset, WEFT_TCP_FRAME_SIZE(head.size)};
+	weft_tcp_stripes_consider(link, data_size);
 	write_outgoing(link);
 }
 
-/* One system call's worth from the front of the queue. */
-static void write_queued(struct weft_tcp_link *link)
+size_t weft_tcp_pack_queued(struct weft_tcp_link *link, char *to)
 {
 	size_t size = 0;
 
 	weft_list_each (node, &link->queue) {
 		struct weft_tcp_head head = head_of(&weft_op_of(node)->header);
 
-		if (head.size > COPY_MAX ||
+		if (head.size > WEFT_TCP_COPY_MAX ||
 		    size + WEFT_TCP_FRAME_SIZE(head.size) > WEFT_TCP_BATCH_SIZE)
 			break;
-		size += pack(link->tcp->out + size, &head, weft_op_iov(weft_op_of(node)));
+		size += pack(to + size, &head, weft_op_iov(weft_op_of(node)));
 	}
-	if (!size) {
-		begin_queued_frame(link, weft_op_of(link->queue.next), 0);
-		write_outgoing(link);
-		return;
-	}
-	for (size_t written = write_batch(link, size); written;) {
+	return size;
+}
+
+void weft_tcp_queued_written(struct weft_tcp_link *link, size_t written)
+{
+	while (written) {
 		struct weft_op *op = weft_op_of(link->queue.next);
 		struct weft_tcp_head head = head_of(&op->header);
 
@@ -207,21 +200,43 @@ static void write_queued(struct weft_tcp_link *link)
 	}
 }
 
+/* One system call's worth from the front of the queue. */
+static void write_queued(struct weft_tcp_link *link)
+{
+	size_t size = weft_tcp_pack_queued(link, link->tcp->out);
+
+	if (size) {
+		weft_tcp_queued_written(link, write_batch(link, size));
+		return;
+	}
+	begin_queued_frame(link, weft_op_of(link->queue.next), 0);
+	write_outgoing(link);
+}
+
+bool weft_tcp_is_blocked(const struct weft_tcp_link *link)
+{
+	return link->stream.blocked || (link->stripes && weft_tcp_pieces_are_blocked(link));
+}
+
 static bool can_write(const struct weft_tcp_link *link)
 {
-	return !link->blocked && link->base.stage < WEFT_LINK_DRAINING;
+	return !weft_tcp_is_blocked(link) && link->base.stage < WEFT_LINK_DRAINING;
+}
+
+bool weft_tcp_can_begin_frame(const struct weft_tcp_link *link)
+{
+	return !link->outgoing.left && can_write(link);
 }
 
 static void write_small_frames(struct weft_tcp_link *link)
 {
 	if (link->outgoing.left && can_write(link))
 		write_outgoing(link);
-	if (!weft_list_empty(&link->queue) && can_write(link))
+	if (!weft_list_empty(&link->queue) && weft_tcp_can_begin_frame(link))
 		write_queued(link);
 }
 
-/* For a post, after which no turn may come for long. */
-static void write_whole_queue(struct weft_tcp_link *link)
+void weft_tcp_write_queue(struct weft_tcp_link *link)
 {
 	do
 		write_small_frames(link);
@@ -230,92 +245,74 @@ static void write_whole_queue(struct weft_tcp_link *link)
 
 void weft_tcp_write(struct weft_tcp_link *link)
 {
+	weft_tcp_each_stream (stream, link)
+		if (stream->backlog && !stream->blocked && link->base.stage < WEFT_LINK_DRAINING) {
+			weft_tcp_stream_note_write(stream, weft_tcp_sealed_flush(stream), 0);
+			weft_tcp_expect_ack(link);
+		}
 	write_small_frames(link);
-	if (can_write(link))
+	if (weft_tcp_can_begin_frame(link))
 		weft_tx_advance(&link->base);
 }
 
-bool weft_tcp_has_output(const struct weft_tcp_link *link)
+bool weft_tcp_has_output(struct weft_tcp_link *link)
 {
-	return link->base.stage < WEFT_LINK_DRAINING &&
-	       (link->outgoing.left || !weft_list_empty(&link->queue) ||
-		!weft_list_empty(&link->base.pushing));
+	if (link->base.stage >= WEFT_LINK_DRAINING)
+		return false;
+	if (link->outgoing.left || !weft_list_empty(&link->queue) ||
+	    !weft_list_empty(&link->base.pushing))
+		return true;
+	weft_tcp_each_stream (stream, link)
+		if (stream->backlog)
+			return true;
+	return false;
 }
 
-static void enqueue(struct weft_tcp_link *link, struct weft_op *op)
+void weft_tcp_enqueue(struct weft_tcp_link *link, struct weft_op *op)
 {
 	weft_protocol_state(struct frame_state, op)->queued = true;
 	link->queued_bytes += queued_size(op);
 	weft_list_append(&link->queue, &op->link);
 }
 
-/* For a frame that follows the link's last one closely. Inside progress, a turn is at hand. */
-static bool may_wait(struct weft_tcp_link *link, const struct weft_op *op)
-{
-	if (weft_reactor_runs_here(link->tcp->reactor))
-		return true;
-	if (weft_header_payload(&op->header) > WAITING_MAX)
-		return false;
-	weft_tcp_link_schedule(link);
-	return weft_tcp_pace_may_wait(&link->tcp->pace);
-}
-
-bool weft_tcp_post(struct weft_link *base, struct weft_op *op)
-{
-	struct weft_tcp_link *link = weft_tcp_link_of(base);
-	uint64_t now = weft_ticks();
-
-	if (base->status)
-		return false;
-	weft_tcp_pace_charge(&link->tcp->pace, now);
-	bool waits = (op->flags & WEFT_MORE) ||
-		     (now - link->last_post < weft_ticks_stride() && may_wait(link, op));
-
-	enqueue(link, op);
-	if (!waits || link->queued_bytes >= WEFT_TCP_BATCH_SIZE) {
-		write_whole_queue(link);
-		now = weft_ticks();
-	}
-	link->last_post = link->tcp->pace.last_post = now;
-	if (weft_tcp_has_output(link))
-		weft_tcp_link_schedule(link);
-	return true;
-}
-
-/* Queues a copy of a frame, as an operation of the transport's own. */
-static struct weft_op *enqueue_own(struct weft_tcp_link *link, const struct weft_header *header,
-				   struct weft_iov payload)
+struct weft_op *weft_tcp_enqueue_copy(struct weft_tcp_link *link, const struct weft_header *header,
+				      struct weft_iov payload)
 {
 	struct weft_op *op = weft_op_with_copy(link->tcp->transport.endpoint, payload,
 					       weft_header_payload(header));
 
-	weft_tcp_link_schedule(link);
-	if (!op) {
-		weft_tcp_link_broken(link, weft_fail_memory());
+	if (!op)
 		return NULL;
-	}
 	op->peer = NULL;
 	op->header = *header;
-	enqueue(link, op);
+	weft_tcp_enqueue(link, op);
 	return op;
 }
 
-void weft_tcp_post_bye(struct weft_tcp_link *link)
+/* For a frame that the link cannot do without. */
+static struct weft_op *enqueue_own(struct weft_tcp_link *link, const struct weft_header *header,
+				   struct weft_iov payload)
 {
-	enqueue_own(
-		link,
-		&(struct weft_header){.kind = WEFT_TCP_BYE, .imm = (uint64_t)-link->base.status},
-		(struct weft_iov){0});
+	struct weft_op *op = weft_tcp_enqueue_copy(link, header, payload);
+
+	weft_tcp_link_schedule(link);
+	if (!op)
+		weft_tcp_link_broken(link, weft_fail_memory());
+	return op;
 }
 
-bool weft_tcp_inject(struct weft_link *base, const struct weft_header *header,
-		     struct weft_iov payload)
+void weft_tcp_post_own(struct weft_tcp_link *link, const struct weft_header *header)
 {
-	struct weft_tcp_link *link = weft_tcp_link_of(base);
+	enqueue_own(link, header, (struct weft_iov){0});
+}
+
+bool weft_tcp_write_whole(struct weft_tcp_link *link, const struct weft_header *header,
+			  struct weft_iov payload)
+{
 	struct weft_tcp_head head = head_of(header);
 
-	write_whole_queue(link);
-	if (link->base.status || !can_write(link) || !weft_list_empty(&link->queue))
+	weft_tcp_write_queue(link);
+	if (link->base.status || !weft_tcp_can_begin_frame(link) || !weft_list_empty(&link->queue))
 		return false;
 	size_t size = pack(link->tcp->out, &head, payload);
 	size_t written = write_batch(link, size);

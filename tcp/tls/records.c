@@ -9,6 +9,8 @@
 
 /* Several records come in one system call. A session has this buffer only while it is not empty. */
 #define READ_AHEAD (96 * WEFT_KIB)
+/* Far below what AES-GCM allows under one key, of which OpenSSL keeps no count. */
+#define RECORDS_PER_KEY 65536
 #define END_OF_STREAM (-1)
 
 struct weft_tls {
@@ -18,6 +20,7 @@ struct weft_tls {
 	/* OpenSSL's own BIO for sockets would raise SIGPIPE. */
 	struct weft_tls_carrier socket;
 	int fd;
+	uint32_t records_sent;
 	int stopped_by; /* The carrier's errno in this call, or END_OF_STREAM; or 0. */
 	bool starved;   /* The last read found only a part of a record, or none. */
 };
@@ -153,6 +156,8 @@ ssize_t weft_tls_write(struct weft_tls *tls, const void *from, size_t size)
 {
 	size_t taken;
 
+	if (!(++tls->records_sent % RECORDS_PER_KEY))
+		SSL_key_update(tls->ssl, SSL_KEY_UPDATE_NOT_REQUESTED);
 	tls->stopped_by = 0;
 	if (SSL_write_ex(tls->ssl, from, size, &taken))
 		return (ssize_t)taken;
