@@ -32,15 +32,26 @@ static bool is_set_up(const struct weft_settings *settings, int id)
 	       (id == WEFT_TRANSPORT_TCP && settings->tcp_ports);
 }
 
+static int open_transport(struct weft_endpoint *endpoint, int id, bool needed)
+{
+	const char *demand = weft_settings_demand_tls(&endpoint->settings);
+
+	if (!needed && endpoint->settings.transports)
+		return weft_fail(-ENODEV, "the transports setting leaves it out");
+	if (!needed && demand && id == WEFT_TRANSPORT_EFA)
+		return weft_fail(-ENODEV,
+				 "it has no TLS, so with %s the transports setting must name it",
+				 demand);
+	return transports[id].open(endpoint, &endpoint->transports[id]);
+}
+
 static int open_transports(struct weft_endpoint *endpoint)
 {
 	uint64_t required = endpoint->settings.transports;
 
 	for (int id = 0; id < WEFT_TRANSPORT_COUNT; id++) {
 		bool needed = id == WEFT_TRANSPORT_SELF || (required >> id & 1);
-		int err = required && !needed
-				  ? weft_fail(-ENODEV, "the transports setting leaves it out")
-				  : transports[id].open(endpoint, &endpoint->transports[id]);
+		int err = open_transport(endpoint, id, needed);
 
 		if (!err)
 			continue;

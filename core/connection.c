@@ -42,6 +42,19 @@ void weft_peer_needs_attention(struct weft_peer *peer)
 	weft_task_schedule(endpoint->scheduler, &endpoint->chores);
 }
 
+static void hang_up_origin(struct weft_peer *peer)
+{
+	if (peer->origin)
+		peer->origin->hang_up(peer->origin);
+}
+
+void weft_peer_set_origin(struct weft_peer *peer, struct weft_origin *origin)
+{
+	hang_up_origin(peer);
+	free(peer->origin);
+	peer->origin = origin;
+}
+
 static void connect_from(struct weft_peer *peer, int first)
 {
 	struct weft_endpoint *endpoint = peer->endpoint;
@@ -176,6 +189,7 @@ static void flush_departure(struct weft_peer *peer)
 
 void weft_link_answered(struct weft_link *link)
 {
+	hang_up_origin(link->peer);
 	flush_departure(link->peer);
 	if (link->peer->phase != WEFT_PHASE_LEAVING)
 		tell_user(link->peer, weft_peer_public_id(link->peer), 0);
@@ -214,6 +228,7 @@ static void fail_waiting(struct weft_peer *peer, enum weft_peer_phase phase, int
 	peer->status = status;
 	peer->open = NULL;
 	peer->wanted = false;
+	hang_up_origin(peer);
 	peer->endpoint->rma_hooks->fail(peer, status);
 	weft_op_pool_index(peer->endpoint);
 	weft_peer_end_ops(peer, cancel_waiting, status);
@@ -333,6 +348,9 @@ void weft_link_identified(struct weft_link *link, const struct weft_contact *con
 		connect(peer);
 		return;
 	}
+	hang_up_origin(peer);
+	weft_peer_set_origin(heir, peer->origin);
+	peer->origin = NULL;
 	heir->endpoint->rma_hooks->redirect(peer, heir);
 	weft_tx_redirect(peer, heir);
 	weft_rx_redirect(peer, heir);

@@ -110,6 +110,7 @@ static void destroy(struct weft_peers *peers, struct weft_peer *peer)
 	weft_list_unlink(&peer->in_starved);
 	weft_list_unlink(&peer->in_attention);
 	weft_keyq_remove(&peers->by_identity, &peer->by_identity);
+	weft_peer_set_origin(peer, NULL);
 	free(peer->reasons);
 	free(peer);
 }

@@ -49,6 +49,12 @@ struct weft_rma_peer {
 	uint32_t notices_owed; /* Received, and not yet credited back by a ROOM frame. */
 };
 
+/* The start of one allocation, in which TCP keeps how it reached a peer that was added by name. */
+struct weft_origin {
+	/* Closes the connection that asked for the address, if that still waits to be the link. */
+	void (*hang_up)(struct weft_origin *origin);
+};
+
 struct weft_peer {
 	struct weft_link *open;    /* The link while it is up and its lanes are empty, or NULL. */
 	uint32_t credit;           /* What we may still send. */
@@ -98,6 +104,7 @@ struct weft_peer {
 	struct weft_keyq_node by_identity;
 	struct weft_contact contact;
 	char *reasons;
+	struct weft_origin *origin; /* Or NULL. */
 };
 
 #define WEFT_PEERS_PER_CHUNK 256
@@ -190,6 +197,8 @@ void weft_peer_retain(struct weft_peer *peer);
 
 /* core/connection.c */
 
+/* Frees the one that it had. */
+void weft_peer_set_origin(struct weft_peer *peer, struct weft_origin *origin);
 int weft_peer_want_slow(struct weft_peer *peer);
 int weft_peer_fail_gone(const struct weft_peer *peer);
 

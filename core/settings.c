@@ -155,6 +155,9 @@ static bool parse_ports(const struct setting *setting, struct weft_text text, ui
 }
 
 #define FIELD(name) .offset = offsetof(struct weft_settings, name)
+#define PATH(name)                                                                                 \
+	"none", NULL, "a path of at most 511 characters, or none", 1, WEFT_PATH_SIZE - 1,          \
+		FIELD(name)
 
 static const struct setting table[] = {
 	{"WEFT_BACKEND", "backend", "auto", parse_choice, "auto, io_uring, epoll", FIELD(backend),
@@ -193,8 +196,8 @@ static const struct setting table[] = {
 	{"WEFT_IPC_CACHE_BYTES", "ipc_cache_bytes", "256GiB", parse_size,
 	 "a size such as 64GiB, or unlimited", 0, UINT64_MAX, FIELD(ipc_cache_bytes),
 	 .help = "The most that the allocations in each of those caches may add up to"},
-	{"WEFT_SHM_DIRECTORY", "shm_directory", "off", NULL, "a path of at most 1023 bytes, or off", 0,
-	 sizeof(((struct weft_settings *)0)->shm_directory) - 1, FIELD(shm_directory),
+	{"WEFT_SHM_DIRECTORY", "shm_directory", "off", NULL, "a path of at most 1023 bytes, or off",
+	 0, sizeof(((struct weft_settings *)0)->shm_directory) - 1, FIELD(shm_directory),
 	 .help = "A directory that containers on one host share, so that they can use shm; or off"},
 	{"WEFT_TCP_PORTS", "tcp_ports", "auto", parse_ports,
 	 "a port, a range such as 4000-4099, or auto", FIELD(tcp_ports),
@@ -220,6 +223,18 @@ static const struct setting table[] = {
 	{"WEFT_TCP_TIMEOUT", "tcp_timeout", "30s", parse_time,
 	 "a time with its unit, from 3s to 86400s", 3 * WEFT_SECOND, 86400 * WEFT_SECOND,
 	 FIELD(tcp_timeout_ns), .help = "How long a host may be silent before its peers are lost"},
+	{"WEFT_ENCRYPTION", "encryption", "auto", parse_choice, "off, auto, required",
+	 FIELD(encryption),
+	 .help = "TLS over TCP: off, required, or auto for names that lead off this host"},
+	{"WEFT_TLS_CERTIFICATE", "tls_certificate", PATH(tls_certificate),
+	 .help = "A PEM file with the endpoint's certificate, and then its chain"},
+	{"WEFT_TLS_KEY", "tls_key", PATH(tls_key),
+	 .help = "A PEM file with its private key, if that is not in the same file"},
+	{"WEFT_TLS_CA", "tls_ca", PATH(tls_ca),
+	 .help = "A PEM file of authorities. A listener called by name must have their "
+		 "certificate"},
+	{"WEFT_TLS_CLIENT_CA", "tls_client_ca", PATH(tls_client_ca),
+	 .help = "The same for every caller over TCP"},
 };
 
 static int set(struct weft_settings *settings, const struct setting *setting, const char *as,
@@ -306,6 +321,20 @@ const char *weft_settings_shm_directory(const struct weft_settings *settings)
 	struct weft_text path = weft_text_of(settings->shm_directory);
 
 	return !path.length || weft_text_is(path, "off") ? NULL : settings->shm_directory;
+}
+
+bool weft_file_is_set(const char *path)
+{
+	return !weft_text_is(weft_text_of(path), "none");
+}
+
+const char *weft_settings_demand_tls(const struct weft_settings *settings)
+{
+	if (settings->encryption == WEFT_ENCRYPTION_REQUIRED)
+		return "encryption=required";
+	if (weft_file_is_set(settings->tls_client_ca))
+		return "tls_client_ca";
+	return weft_file_is_set(settings->tls_ca) ? "tls_ca" : NULL;
 }
 
 void weft_settings_warn_unknown(char *const *environment, const struct weft_log *log)

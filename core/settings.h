@@ -24,6 +24,14 @@ enum weft_ptracer_choice {
 	WEFT_PTRACER_ANY
 };
 
+enum weft_encryption_choice {
+	WEFT_ENCRYPTION_OFF,
+	WEFT_ENCRYPTION_AUTO,
+	WEFT_ENCRYPTION_REQUIRED
+};
+
+#define WEFT_PATH_SIZE 512
+
 /* The highest count for buffer_after. */
 #define WEFT_BUFFER_AFTER_MAX 96
 /* This also bounds the answers that a peer can make us queue. */
@@ -56,7 +64,17 @@ struct weft_settings {
 	char tcp_interfaces[128];
 	char shm_directory[1024];
 	char efa_device[256];
+	uint64_t encryption;
+	char tls_certificate[WEFT_PATH_SIZE];
+	char tls_key[WEFT_PATH_SIZE];
+	char tls_ca[WEFT_PATH_SIZE];
+	char tls_client_ca[WEFT_PATH_SIZE];
 };
+
+/* For a setting that names a file. */
+bool weft_file_is_set(const char *path);
+/* Names a setting that rules out some traffic in the clear; or NULL. */
+const char *weft_settings_demand_tls(const struct weft_settings *settings);
 
 /* Defaults, then the WEFT_* variables of @environment. */
 int weft_settings_load(struct weft_settings *settings, char *const *environment);

@@ -76,6 +76,11 @@ static void hear(struct weft_caller *caller, bool overdue)
 	struct weft_listener *listener = caller->socket->listener;
 	int err = listener->ops->hear(caller);
 
+	if (caller->advanced) {
+		weft_alarm_start(&listener->reactor->scheduler, &caller->deadline,
+				 listener->timeout_ns);
+		caller->advanced = overdue = false;
+	}
 	if (err == -EINPROGRESS)
 		stop_watching(caller);
 	else if (err != -EAGAIN)

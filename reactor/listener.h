@@ -22,7 +22,9 @@ struct weft_caller {
 	struct weft_listener_socket *socket;
 	struct weft_list link;
 	struct weft_alarm deadline;
-	bool silent; /* It has yet to finish its hello. */
+	bool silent;   /* It has yet to finish its hello. */
+	bool advanced; /* Set by `hear`: it has finished one of a few steps, so its time starts
+			  anew. */
 };
 
 struct weft_listener_ops {

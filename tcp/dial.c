@@ -2,36 +2,34 @@
  * Reaching a peer. Its addresses are tried in turn, each a little after the last and without
  * giving that one up, until one answers with the right identity.
  */
-#include <poll.h>
 #include <stdlib.h>
-#include <sys/socket.h>
 
-#include "core/admit.h"
-#include "tcp/link.h"
+#include "tcp/call.h"
 
 #define STAGGER (200 * WEFT_MS)
 #define RETRY_FIRST (2 * WEFT_MS)
 #define RETRY_MAX (200 * WEFT_MS)
 #define EXTENSIONS_MAX 8
+/* How often a load balancer may lead elsewhere, when a name's own endpoint is wanted again. */
+#define MISSES_MAX 200
 
 struct attempt {
-	struct weft_watch watch; /* Its descriptor is negative unless the attempt is under way. */
+	struct weft_tcp_call call;
 	struct weft_tcp_dial *dial;
 	struct weft_alarm deadline;
-	struct weft_tcp_inbox inbox;
-	bool presented; /* The secret or the key has been sent. */
 };
 
 struct weft_tcp_dial {
 	struct weft_tcp_link *link;
-	bool by_name;          /* It asks a listener for its address, and makes no link yet. */
-	struct weft_name name; /* For a peer with an address, the key is its secret. */
+	bool by_name; /* It asks a listener for its address, and makes no link yet. */
+	struct weft_name name;
+	struct weft_tcp_request request;
 	struct attempt attempts[WEFT_INET_LIST_MAX];
 	size_t started;
 	struct weft_alarm pace;
 	uint64_t retry_delay;
 	uint64_t give_up_at;
-	unsigned extensions;
+	unsigned extensions, misses;
 	bool worth_retrying;
 	int status;
 };
@@ -51,24 +49,15 @@ static const struct weft_inet *inet_of(const struct attempt *attempt)
 	return &attempt->dial->name.inets.at[attempt - attempt->dial->attempts];
 }
 
-/* The listener may have taken the connection for a link, and must not think that we died. */
-static void say_goodbye(const struct attempt *attempt)
+static bool is_under_way(const struct attempt *attempt)
 {
-	bool closing = attempt->dial->link->tcp->transport.endpoint->closing;
-	struct {
-		struct weft_tcp_head head;
-		uint8_t tail[8];
-	} frame = {{.kind = WEFT_TCP_BYE, .imm = closing ? ESHUTDOWN : ECONNABORTED}, {[7] = 1}};
-
-	send(attempt->watch.fd, &frame, sizeof(frame), MSG_NOSIGNAL);
+	return attempt->call.watch.fd >= 0;
 }
 
 static void abandon(struct attempt *attempt)
 {
-	if (attempt->watch.fd >= 0 && attempt->presented && !attempt->dial->by_name)
-		say_goodbye(attempt);
 	weft_alarm_stop(scheduler_of(attempt->dial), &attempt->deadline);
-	weft_watch_close_socket(attempt->dial->link->tcp->reactor, &attempt->watch);
+	weft_tcp_call_end(&attempt->call);
 }
 
 static void abandon_others(struct weft_tcp_dial *dial, const struct attempt *kept)
@@ -86,6 +75,7 @@ void weft_tcp_dial_stop(struct weft_tcp_link *link)
 		return;
 	abandon_others(link->dial, NULL);
 	explicit_bzero(link->dial->name.key, sizeof(link->dial->name.key));
+	explicit_bzero(link->dial->request.key, sizeof(link->dial->request.key));
 	free(link->dial);
 	link->dial = NULL;
 }
@@ -93,7 +83,8 @@ void weft_tcp_dial_stop(struct weft_tcp_link *link)
 bool weft_tcp_dial_has_joined(const struct weft_tcp_dial *dial)
 {
 	for (size_t i = 0; i < dial->started; i++)
-		if (dial->attempts[i].watch.fd >= 0 && dial->attempts[i].presented)
+		if (is_under_way(&dial->attempts[i]) &&
+		    dial->attempts[i].call.stage == WEFT_TCP_CALL_PRESENTED)
 			return true;
 	return false;
 }
@@ -109,7 +100,7 @@ static void move_on(struct weft_tcp_dial *dial)
 		return;
 	}
 	for (size_t i = 0; i < dial->started; i++)
-		if (dial->attempts[i].watch.fd >= 0)
+		if (is_under_way(&dial->attempts[i]))
 			return;
 	if (!dial->worth_retrying || now >= dial->give_up_at) {
 		weft_link_end(&dial->link->base, WEFT_LINK_CLOSED, dial->status);
@@ -133,6 +124,7 @@ static void note(const struct attempt *attempt, const char *what)
 static void fail(struct attempt *attempt, int err)
 {
 	struct weft_tcp_dial *dial = attempt->dial;
+	bool greeted = attempt->call.stage > WEFT_TCP_CALL_UNGREETED;
 
 	/* BUSY means that it is dialling us too, which is worth noting only if it lasts. */
 	if (err != -EBUSY || dial->extensions)
@@ -143,98 +135,79 @@ static void fail(struct attempt *attempt, int err)
 	} else if (weft_is_shortage(err)) {
 		weft_listener_note_shortage(&dial->link->tcp->listener, err);
 		dial->worth_retrying = true;
-	} else if (err == -EBUSY || (err == -ECONNRESET && attempt->presented)) {
+	} else if (err == -EBUSY || (err == -ECONNRESET && greeted)) {
 		/* It lives: it is dialling us, or dropped us while we made no progress. */
 		uint64_t now = scheduler_of(dial)->now(scheduler_of(dial));
 
 		dial->worth_retrying = true;
 		if (now >= dial->give_up_at && dial->extensions++ < EXTENSIONS_MAX)
 			dial->give_up_at = now + patience(dial);
+	} else if (!dial->by_name && dial->request.host && (err == -ENXIO || err == -ECONNRESET)) {
+		dial->worth_retrying = dial->misses++ < MISSES_MAX;
+		dial->retry_delay = RETRY_FIRST;
 	}
 	abandon(attempt);
 	move_on(dial);
 }
 
-static int take_greeting(struct attempt *attempt)
-{
-	struct weft_tcp_dial *dial = attempt->dial;
-	struct weft_tcp_hello hello =
-		weft_tcp_hello_of(dial->link->tcp, dial->by_name ? WEFT_TCP_ASK : WEFT_TCP_JOIN);
-
-	if (attempt->inbox.hello.kind != WEFT_TCP_GREETING)
-		return weft_fail_plain(-EPROTO, "it does not speak weft's protocol");
-	if (!dial->by_name &&
-	    attempt->inbox.hello.identity != dial->link->base.peer->contact.identity)
-		return weft_fail_plain(-ENXIO, "another endpoint answers there");
-	abandon_others(dial, attempt);
-	attempt->presented = true;
-	weft_alarm_start(scheduler_of(dial), &attempt->deadline, patience(dial));
-	memcpy(hello.body, dial->name.key, dial->by_name ? sizeof(hello.body) : WEFT_SECRET_SIZE);
-	return weft_tcp_hello_send(attempt->watch.fd, hello);
-}
-
-/* The core dials again with the peer's address, at the IP address that has just worked. */
+/* The core connects again with the peer's address, at the IP address that has just worked. */
 static int take_address(struct attempt *attempt)
 {
+	struct weft_link *link = &attempt->dial->link->base;
 	struct weft_address address;
 	struct weft_contact contact;
 
-	memcpy(&address, attempt->inbox.hello.body, sizeof(address));
+	memcpy(&address, attempt->call.inbox.hello.body, sizeof(address));
 	int err = weft_address_decode(&address, &contact);
 
 	if (err)
 		return err;
+	bool park = (attempt->call.offers & WEFT_TCP_OFFERS_JOIN_AFTER_ASK) &&
+		    contact.identity != link->peer->endpoint->contact.identity;
+
+	if ((err = weft_tcp_origin_keep(link->peer, &attempt->call, park)))
+		return err;
 	weft_inet_list_store(&(struct weft_inet_list){1, {*inet_of(attempt)}}, &contact);
-	weft_link_identified(&attempt->dial->link->base, &contact);
+	weft_link_identified(link, &contact);
 	return 0;
 }
 
-/* On success the dial is gone. */
-static int take_verdict(struct attempt *attempt)
+static void take_welcome(struct attempt *attempt)
 {
-	struct weft_tcp_hello verdict = attempt->inbox.hello;
+	struct weft_tcp_hello welcome = attempt->call.inbox.hello;
 	struct weft_tcp_link *link = attempt->dial->link;
-	bool by_name = attempt->dial->by_name;
-	int fd = attempt->watch.fd;
 
-	if (verdict.kind == WEFT_TCP_BUSY)
-		return weft_fail_plain(-EBUSY, "it has another link to us");
-	if (verdict.kind == WEFT_TCP_DENIED && verdict.body[0] == WEFT_TCP_NOT_ADMITTED)
-		return weft_fail_plain(-EKEYREJECTED, WEFT_NOT_ADMITTED);
-	if (verdict.kind == WEFT_TCP_DENIED)
-		return weft_fail(-EKEYREJECTED, "it refused the %s",
-				 by_name ? "key" : "address's secret");
-	if (verdict.kind != (by_name ? WEFT_TCP_ADDRESS : WEFT_TCP_WELCOME))
-		return weft_fail_plain(-EPROTO, "it does not speak weft's protocol");
-	if (by_name)
-		return take_address(attempt);
-	weft_watch_stop(link->tcp->reactor, &attempt->watch);
-	attempt->watch.fd = -1;
-	weft_tcp_link_start(link, (struct weft_tcp_connection){fd}, &verdict);
-	return 0;
+	if (attempt->dial->request.host && !(attempt->call.offers & WEFT_TCP_OFFERS_TLS) &&
+	    !weft_tcp_why_no_tls(link->tcp))
+		note(attempt, "not encrypted, since it does not offer TLS");
+	link->dialled = true;
+	link->token = welcome.link_token;
+	weft_tcp_link_start(link, weft_tcp_call_take(&attempt->call), &welcome);
 }
 
 /* Returns false if nothing has come. Otherwise the dial may be gone. */
 static bool step(struct attempt *attempt)
 {
-	int err = weft_tcp_hello_take(attempt->watch.fd, &attempt->inbox);
+	struct weft_tcp_dial *dial = attempt->dial;
+	int err = weft_tcp_call_step(&attempt->call);
 
 	if (err == -EAGAIN)
 		return false;
-	/* So that the other side can report the mismatch too. */
-	if (err == -EPROTONOSUPPORT)
-		weft_tcp_hello_send(attempt->watch.fd, (struct weft_tcp_hello){0});
-	if (!err)
-		err = attempt->presented ? take_verdict(attempt) : take_greeting(attempt);
-	if (err)
+	if (err == WEFT_TCP_ADVANCED) {
+		abandon_others(dial, attempt);
+		weft_alarm_start(scheduler_of(dial), &attempt->deadline, patience(dial));
+	} else if (!err && !dial->by_name) {
+		take_welcome(attempt);
+	} else if (err || (err = take_address(attempt))) {
 		fail(attempt, err);
+	}
 	return true;
 }
 
 static void ready(struct weft_watch *watch, uint32_t events)
 {
 	(void)events;
-	step(weft_container_of(watch, struct attempt, watch));
+	step(weft_container_of(watch, struct attempt, call.watch));
 }
 
 static void time_out(struct weft_alarm *alarm)
@@ -243,36 +216,31 @@ static void time_out(struct weft_alarm *alarm)
 
 	if (step(attempt))
 		return;
-	bool connected = weft_inet_of_peer(attempt->watch.fd).port &&
-			 !weft_tcp_unacknowledged(attempt->watch.fd);
+	int err = weft_tcp_call_check_accepted(&attempt->call, alarm);
 
+	if (err != -ETIMEDOUT && attempt->dial->by_name)
+		err = weft_fail_plain(
+			-ETIMEDOUT,
+			"it accepted, and did not answer in time (WEFT_CONNECT_TIMEOUT)");
+	if (err == -ETIMEDOUT)
+		fail(attempt, err);
 	/* Its kernel has answered, so it is only busy or stopped. Keep-alive detects a death. */
-	if (connected && !attempt->dial->by_name) {
+	else if (!err)
 		note(attempt, "it accepted, and was slow to answer");
-		return;
-	}
-	fail(attempt, weft_fail(-ETIMEDOUT, "%s (WEFT_CONNECT_TIMEOUT)",
-				connected ? "it accepted, and did not answer in time"
-					  : "no answer in time"));
 }
 
 static void start_next(struct weft_alarm *alarm)
 {
 	struct weft_tcp_dial *dial = weft_container_of(alarm, struct weft_tcp_dial, pace);
 	struct attempt *attempt = &dial->attempts[dial->started++];
-	struct weft_tcp *tcp = dial->link->tcp;
-	int fd = weft_tcp_socket_dial(inet_of(attempt));
+	int err = weft_tcp_origin_resume(dial->link->base.peer, &attempt->call);
 
-	attempt->presented = false;
-	attempt->inbox.got = 0;
-	attempt->watch = (struct weft_watch){.fd = fd, .events = POLLIN, .ready = ready};
-	int err = fd < 0 ? fd : weft_watch_start(tcp->reactor, &attempt->watch);
-
+	if (err == -ENOENT)
+		err = weft_tcp_call_start(&attempt->call, inet_of(attempt));
 	if (err) {
 		fail(attempt, err);
 		return;
 	}
-	weft_tcp_keep_alive(tcp, fd, UINT64_MAX);
 	weft_alarm_start(scheduler_of(dial), &attempt->deadline, patience(dial));
 	if (dial->started < dial->name.inets.count)
 		weft_alarm_start(scheduler_of(dial), &dial->pace, STAGGER);
@@ -284,7 +252,6 @@ int weft_tcp_connect(struct weft_transport *transport, struct weft_peer *peer)
 	struct weft_name name = {.inets = weft_inet_list_load(&peer->contact)};
 	bool by_name = peer->contact.flags & WEFT_CONTACT_NAMED;
 
-	memcpy(name.key, peer->contact.secret, sizeof(peer->contact.secret));
 	if (by_name)
 		name = *peer->contact.name;
 	if (!name.inets.count)
@@ -303,9 +270,13 @@ int weft_tcp_connect(struct weft_transport *transport, struct weft_peer *peer)
 				       .retry_delay = RETRY_FIRST,
 				       .worth_retrying = by_name,
 				       .status = -EHOSTUNREACH};
+	dial->request = by_name ? weft_tcp_request_by_name(link->tcp, &dial->name)
+				: weft_tcp_request_for(link->tcp, peer);
 	for (size_t i = 0; i < WEFT_INET_LIST_MAX; i++)
 		dial->attempts[i] =
-			(struct attempt){.watch.fd = -1, .dial = dial, .deadline.fire = time_out};
+			(struct attempt){{{.fd = -1, .ready = ready}, .request = &dial->request},
+					 dial,
+					 {.fire = time_out}};
 	dial->give_up_at = scheduler->now(scheduler) + patience(dial);
 	link->dial = dial;
 	weft_link_attach(&link->base, peer);

@@ -106,6 +106,7 @@ struct weft_tcp_link *weft_tcp_link_create(struct weft_tcp *tcp)
 	weft_tcp_sender_init(link);
 	weft_task_init(&link->task, run);
 	weft_list_init(&link->queue);
+	weft_list_init(&link->stripe_dials);
 	weft_list_init(&link->in_hot);
 	weft_tcp_liveness_init(link);
 	return link;
@@ -121,6 +122,7 @@ void weft_tcp_link_release(struct weft_link *base)
 	weft_sender_cancel(&link->sender);
 	weft_task_cancel(&link->task);
 	weft_alarm_stop(&reactor->scheduler, &link->check);
+	weft_tcp_stripe_dials_stop(link);
 	weft_tcp_stripes_free(link);
 	weft_tcp_stream_close(&link->stream);
 	weft_tcp_drop_input(link);

@@ -24,6 +24,8 @@ struct weft_tcp {
 	unsigned hot_count;
 
 	struct weft_listener listener;
+	struct weft_tls_context *tls; /* NULL until it is needed. */
+	uint32_t boot_id;             /* The same, with 0. */
 	struct weft_tcp_pace pace;
 	unsigned striped_links;
 
@@ -76,7 +78,9 @@ struct weft_tcp_link {
 	struct weft_tcp_stripes *stripes; /* Or NULL. */
 	uint64_t bulk_bytes;
 	bool stripes_considered;
-	bool dialled; /* This side made the connection. */
+	bool dialled;   /* This side made the connection. */
+	uint64_t token; /* What a stripe must present. */
+	struct weft_list stripe_dials;
 
 	struct weft_list in_hot;
 	uint64_t last_read; /* In ticks. */
@@ -115,16 +119,6 @@ static inline struct weft_tcp *weft_tcp_of(struct weft_transport *transport)
 static inline const struct weft_settings *weft_tcp_settings(const struct weft_tcp *tcp)
 {
 	return &tcp->transport.endpoint->settings;
-}
-
-static inline struct weft_tcp_hello weft_tcp_hello_of(const struct weft_tcp *tcp,
-						      enum weft_tcp_hello_kind kind)
-{
-	return (struct weft_tcp_hello){
-		.kind = kind,
-		.identity = tcp->transport.endpoint->contact.identity,
-		.timeout_ms = weft_tcp_settings(tcp)->tcp_timeout_ns / WEFT_MS,
-		.features = kind == WEFT_TCP_JOIN || kind == WEFT_TCP_WELCOME ? WEFT_FEATURES : 0};
 }
 
 static inline struct weft_header weft_tcp_header_of(const struct weft_tcp_head *head)
@@ -224,6 +218,17 @@ int weft_tcp_connect(struct weft_transport *transport, struct weft_peer *peer);
 bool weft_tcp_dial_has_joined(const struct weft_tcp_dial *dial);
 /* Harmless on a link that is not dialling. */
 void weft_tcp_dial_stop(struct weft_tcp_link *link);
+
+/* tcp/dial_stripe.c */
+
+/* Unless it fails, a later turn calls weft_tcp_link_add_stripe() or _stripe_failed(). */
+int weft_tcp_dial_stripe(struct weft_tcp_link *link, unsigned index);
+void weft_tcp_stripe_dials_stop(struct weft_tcp_link *link);
+
+/* tcp/encryption.c */
+
+/* Must every caller show a certificate? */
+bool weft_tcp_tls_checks_callers(const struct weft_tcp *tcp);
 
 /* tcp/listen.c */
 

@@ -1,8 +1,12 @@
 tcp_sources = files(
   'answer.c',
+  'call.c',
   'dial.c',
+  'dial_stripe.c',
   'direct.c',
   'eager.c',
+  'encryption.c',
+  'hello.c',
   'inet.c',
   'interfaces.c',
   'link.c',
@@ -10,6 +14,7 @@ tcp_sources = files(
   'liveness.c',
   'lookup.c',
   'name.c',
+  'origin.c',
   'pieces.c',
   'poll.c',
   'post.c',
@@ -25,7 +30,7 @@ tcp_sources = files(
 
 openssl = dependency('openssl', version: '>= 1.1.1', required: get_option('tls'))
 if openssl.found()
-  tcp_sources += files('tls/records.c')
+  tcp_sources += files('tls/context.c', 'tls/psk.c', 'tls/records.c', 'tls/session.c')
 else
   tcp_sources += files('tls/absent.c')
 endif

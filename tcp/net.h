@@ -30,8 +30,9 @@ bool weft_inet_equal(const struct weft_inet *a, const struct weft_inet *b);
 bool weft_inet_is_v4(const struct weft_inet *inet);
 bool weft_inet_is_loopback(const struct weft_inet *inet);
 bool weft_inet_is_link_local(const struct weft_inet *inet);
-/* The far end of a connected socket. */
+/* The far end of a connected socket, and the near one. */
 struct weft_inet weft_inet_of_peer(int fd);
+struct weft_inet weft_inet_of_socket(int fd);
 
 /* An address holds one port, and four IPv4 addresses or one IPv6; without EFA, as much again. */
 void weft_inet_list_store(const struct weft_inet_list *inets, struct weft_contact *contact);
@@ -52,15 +53,7 @@ struct weft_tcp_connection {
 	struct weft_tls *tls;
 };
 
-/* A handshake message as it comes in. */
-struct weft_tcp_inbox {
-	struct weft_tcp_hello hello;
-	size_t got;
-};
-
-/* Reads no further than the message. -EAGAIN: it is not whole yet. */
-int weft_tcp_hello_take(int fd, struct weft_tcp_inbox *inbox);
-/* Fills in the magic and the version. A new socket always has room for it. */
-int weft_tcp_hello_send(int fd, struct weft_tcp_hello hello);
+/* Harmless if its descriptor is negative, which it then is. Nothing may be watching it. */
+void weft_tcp_connection_close(struct weft_tcp_connection *connection);
 
 #endif

@@ -1,4 +1,4 @@
-/* Making sockets, and the messages of the handshake. */
+/* Making sockets, and finding their ends. */
 #include <netinet/tcp.h>
 
 #include "reactor/reactor.h"
@@ -68,34 +68,23 @@ struct weft_inet weft_inet_of_peer(int fd)
 	return inet;
 }
 
-int weft_tcp_hello_take(int fd, struct weft_tcp_inbox *inbox)
+struct weft_inet weft_inet_of_socket(int fd)
 {
-	static const uint32_t magic = WEFT_TCP_MAGIC;
-	struct weft_tcp_hello *hello = &inbox->hello;
-	ssize_t size = recv(fd, (char *)hello + inbox->got, sizeof(*hello) - inbox->got, 0);
+	union weft_sockaddr address = {0};
+	socklen_t size = sizeof(address);
+	struct weft_inet inet = {0};
 
-	if (size < 0)
-		return weft_fail(-errno, "%s", strerror(errno));
-	if (!size)
-		return weft_fail_plain(-ECONNRESET, "it closed the connection");
-	inbox->got += (size_t)size;
-	if (memcmp(hello, &magic, weft_min(inbox->got, sizeof(magic))) != 0)
-		return weft_fail_plain(-EPROTO, "it does not speak weft's protocol");
-	if (inbox->got >= offsetof(struct weft_tcp_hello, kind) &&
-	    hello->version != WEFT_TCP_VERSION)
-		return weft_fail(-EPROTONOSUPPORT, "it has TCP protocol version %u, and we have %u",
-				 hello->version, WEFT_TCP_VERSION);
-	if (inbox->got < sizeof(*hello))
-		return -EAGAIN;
-	inbox->got = 0;
-	return hello->identity ? 0 : weft_fail_plain(-EPROTO, "it states no identity");
+	if (!getsockname(fd, &address.any, &size))
+		weft_inet_from_sockaddr(&address.any, &inet);
+	return inet;
 }
 
-int weft_tcp_hello_send(int fd, struct weft_tcp_hello hello)
+void weft_tcp_connection_close(struct weft_tcp_connection *connection)
 {
-	hello.magic = WEFT_TCP_MAGIC;
-	hello.version = WEFT_TCP_VERSION;
-	if (send(fd, &hello, sizeof(hello), MSG_NOSIGNAL) == sizeof(hello))
-		return 0;
-	return weft_fail_plain(-ECONNRESET, "it closed the connection");
+	weft_tls_free(connection->tls);
+	connection->tls = NULL;
+	/* The peer hears of it now, even if the kernel or a vfork() child holds the file. */
+	if (connection->fd >= 0)
+		shutdown(connection->fd, SHUT_RDWR);
+	weft_fd_close(&connection->fd);
 }

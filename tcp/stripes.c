@@ -75,13 +75,6 @@ static int take_wish(struct weft_tcp_link *link, uint64_t count)
 	return 0;
 }
 
-/* Stands in until the handshake can dial one. */
-static int weft_tcp_dial_stripe(struct weft_tcp_link *link, unsigned index)
-{
-	(void)link, (void)index;
-	return weft_fail_plain(-ENOTSUP, "it cannot be dialled");
-}
-
 static int take_grant(struct weft_tcp_link *link, uint64_t count)
 {
 	if (!link->stripes || link->stripes->granted || count > link->stripes->count)
@@ -129,8 +122,7 @@ void weft_tcp_link_add_stripe(struct weft_tcp_link *link, unsigned index,
 
 	if (!stripes || !stripes->granted || index >= stripes->count ||
 	    (stripes->connected >> index & 1)) {
-		weft_tls_free(connection.tls);
-		weft_fd_close(&connection.fd);
+		weft_tcp_connection_close(&connection);
 		return;
 	}
 	weft_tcp_stream_open(&stripes->at[index].stream, connection);

@@ -1,7 +1,7 @@
 /* Opening the transport, and choosing a protocol for each message. */
 #include <stdlib.h>
 
-#include "tcp/link.h"
+#include "tcp/hello.h"
 #include "tcp/tcp.h"
 
 _Static_assert(WEFT_INET_TEXT_SIZE <= sizeof(((struct weft_peer_info *)0)->route), "a route fits");
@@ -20,11 +20,13 @@ static void tcp_describe(struct weft_link *base, struct weft_peer_info *info)
 
 	if (inet.port)
 		weft_inet_format(&inet, info->route);
+	weft_tcp_describe_tls(weft_tcp_link_of(base)->stream.tls, info);
 }
 
 static void tcp_destroy(struct weft_transport *transport)
 {
 	weft_tcp_unlisten(transport);
+	weft_tls_context_close(weft_tcp_of(transport)->tls);
 	free(weft_tcp_of(transport));
 }
 
@@ -52,9 +54,10 @@ int weft_tcp_open(struct weft_endpoint *endpoint, struct weft_transport **transp
 	tcp->transport = (struct weft_transport){&weft_tcp_ops, endpoint};
 	tcp->reactor = weft_reactor_of(endpoint->scheduler);
 	weft_tcp_poll_init(tcp);
-	int err = weft_tcp_listen_for_peers(tcp);
+	int err = weft_tcp_encryption_open(tcp);
 
-	if (err) {
+	if (err || (err = weft_tcp_listen_for_peers(tcp))) {
+		weft_tls_context_close(tcp->tls);
 		free(tcp);
 		return err;
 	}

@@ -8,19 +8,37 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "structs are sent as t
 
 #define WEFT_TCP_MAGIC UINT32_C(0x74666577) /* "weft" */
 #define WEFT_TCP_VERSION 1
+/* In the GREETING of a listener that requires TLS. Release 0.1.0 stops there, and keeps its key. */
+#define WEFT_TCP_VERSION_TLS_ONLY 2
 
 #define WEFT_TCP_EAGER_MAX (64U * 1024)
 #define WEFT_TCP_DATA_MAX (1024U * 1024)
 #define WEFT_TCP_CREDIT (1024U * 1024)
 
 enum weft_tcp_hello_kind {
-	WEFT_TCP_GREETING, /* The listener speaks first, so that no secret goes to a stranger. */
+	WEFT_TCP_GREETING, /* A caller waits for it, so that no secret goes to a stranger. */
 	WEFT_TCP_JOIN,     /* It presents the listener's secret. */
 	WEFT_TCP_ASK,      /* The body is the shared key. */
 	WEFT_TCP_WELCOME,  /* Frames follow. */
 	WEFT_TCP_ADDRESS,  /* The body answers an ASK. */
 	WEFT_TCP_BUSY,     /* The pair has another link, or is about to. */
-	WEFT_TCP_DENIED
+	WEFT_TCP_DENIED,
+	WEFT_TCP_STARTTLS, /* The caller's ClientHello follows, and all else is inside TLS. */
+	WEFT_TCP_STRIPE    /* As JOIN, for a further connection of a link. */
+};
+
+/* What a GREETING says of the listener. Unknown bits are ignored. */
+enum weft_tcp_offer {
+	WEFT_TCP_OFFERS_JOIN_AFTER_ASK = 1 << 0, /* On the same connection. */
+	WEFT_TCP_OFFERS_TLS = 1 << 1,
+	WEFT_TCP_OFFERS_CERTIFICATE = 1 << 2,
+	WEFT_TCP_DEMANDS_CERTIFICATE = 1 << 3
+};
+
+/* A connection within one host. Its two ends see the same, unless a proxy is between them. */
+struct weft_tcp_locality {
+	uint32_t boot_id;
+	uint16_t caller_port, listener_port;
 };
 
 /* As the first byte of a DENIED's body: the key was right, and the application said no. */
@@ -35,13 +53,23 @@ struct weft_tcp_hello {
 	uint64_t timeout_ms;
 	union {
 		uint8_t body[64];
-		struct { /* In a JOIN or a WELCOME. */
+		struct { /* In a GREETING. */
+			uint64_t offers;
+			struct weft_tcp_locality locality;
+		};
+		uint8_t by_certificate; /* In a STARTTLS: 0 for a pre-shared key. */
+		struct {                /* In a JOIN, a STRIPE or a WELCOME. */
 			uint8_t secret[16];
-			uint8_t zero[40];
+			uint64_t link_token; /* Random in a WELCOME. A STRIPE repeats it. */
+			uint32_t stripe;
+			uint8_t zero[28];
 			uint64_t features; /* Of enum weft_feature. */
 		};
 	};
 };
+
+/* A caller sends this much of its first hello at once, and the rest after the GREETING. */
+#define WEFT_TCP_PREAMBLE_SIZE offsetof(struct weft_tcp_hello, kind)
 
 /* A frame's kind is an enum weft_frame_kind, or this: the link ends with the errno `imm`. */
 #define WEFT_TCP_BYE WEFT_FRAME_KINDS

@@ -330,6 +330,10 @@ struct weft_peer_info {
 	uint32_t rails;            /**< Over EFA: the pairs of devices that join the two; or 0. */
 	uint32_t rails_up;         /**< Those of them that are not known to have failed. */
 	uint64_t line_rate;        /**< What those can carry, in bytes a second; 0 if unknown. */
+	const char
+		*encryption; /**< "tls-psk" or "tls-certificate"; NULL if weft does not encrypt. */
+	const char *cipher;  /**< Such as "TLS_AES_128_GCM_SHA256", or NULL. */
+	char certificate_name[256]; /**< From the peer's verified certificate, or "". */
 };
 
 /** What weft_endpoint_query() tells. */

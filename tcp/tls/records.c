@@ -143,6 +143,12 @@ static ssize_t explain_failure(struct weft_tls *tls)
 	return -1;
 }
 
+int weft_tls_negotiate(struct weft_tls *tls)
+{
+	tls->stopped_by = 0;
+	return SSL_do_handshake(tls->ssl) == 1 ? 1 : (int)explain_failure(tls);
+}
+
 ssize_t weft_tls_read(struct weft_tls *tls, void *to, size_t size)
 {
 	size_t got;

@@ -29,9 +29,10 @@ void weft_tls_free(struct weft_tls *tls);
 void weft_tls_set_carrier(struct weft_tls *tls, struct weft_tls_carrier *carrier);
 
 /*
- * These are as recv() and send(), and go on with a handshake that is unfinished. With EBADMSG, TLS
- * itself has failed, and weft_error_text() says why.
+ * These are as recv() and send(). With EBADMSG, TLS itself has failed, and weft_error_text() says
+ * why. The first moves only the handshake on, and returns 1 once that is done.
  */
+int weft_tls_negotiate(struct weft_tls *tls);
 ssize_t weft_tls_read(struct weft_tls *tls, void *to, size_t size);
 ssize_t weft_tls_write(struct weft_tls *tls, const void *from, size_t size);
 /* Might a read succeed, though the carrier has nothing more? */

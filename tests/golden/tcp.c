@@ -92,7 +92,8 @@ static struct weft_completion completion(void)
 static void open_endpoint(void)
 {
 	struct weft_endpoint_opts opts = {
-		"transports=tcp; tcp_interfaces=127.0.0.1; tcp_timeout=30s", .on_peer = note_peer};
+		"transports=tcp; tcp_interfaces=127.0.0.1; tcp_timeout=30s; encryption=off",
+		.on_peer = note_peer};
 
 	check_ok(weft_reactor_open(NULL, &me.reactor));
 	check_ok(weft_endpoint_open(me.reactor, &opts, &me.endpoint));
@@ -105,7 +106,7 @@ static void call(int port)
 
 	me.socket = socket(AF_INET, SOCK_STREAM, 0);
 	check_ok(connect(me.socket, (struct sockaddr *)&place, sizeof(place)));
-	struct bytes greeting = hear(HELLO("0000") ANY8 "3075000000000000" ZERO8 ZERO8 ZERO48);
+	struct bytes greeting = hear(HELLO("0000") ANY8 "3075000000000000" WORD("01") ZERO8 ZERO48);
 
 	check_ok(memcmp(greeting.at + 8, me.address.bytes + 2, 8));
 }
@@ -116,7 +117,8 @@ static void join(void)
 	call(me.address.bytes[44] | me.address.bytes[45] << 8);
 	say_with(HELLO("0100") WORD("07") "3075000000000000" ANY8 ANY8 ZERO40 UNKNOWN_FEATURES,
 		 me.address.bytes + 10, 16);
-	hear(HELLO("0300") ANY8 "3075000000000000" ZERO8 ZERO48 FEATURES);
+	hear(HELLO("0300") ANY8
+	     "3075000000000000" ZERO8 ZERO8 ANY8 ZERO8 ZERO8 ZERO8 ZERO8 FEATURES);
 	check(weft_reactor_progress(me.reactor) >= 0);
 }
 

@@ -321,7 +321,7 @@ RANKS_TEST(strays_are_dropped_while_real_traffic_goes_on,
 TEST(a_listener_of_another_version_or_identity_gets_no_secret)
 {
 	static const struct weft_tcp_hello greetings[] = {
-		{WEFT_TCP_MAGIC, WEFT_TCP_VERSION + 1},
+		{WEFT_TCP_MAGIC, WEFT_TCP_VERSION_TLS_ONLY + 1},
 		{WEFT_TCP_MAGIC, WEFT_TCP_VERSION, .identity = 1}};
 	struct rank me = solo_open(&(struct weft_reactor_opts){.settings = "log=off"}, NULL);
 	int port, listener = reserve_port(&port);
@@ -343,9 +343,9 @@ TEST(a_listener_of_another_version_or_identity_gets_no_secret)
 		check_equal(send(fd, &greetings[i], sizeof(*greetings), 0), sizeof(*greetings));
 		check_equal(await(&me, &op), i ? -EHOSTUNREACH : -EPROTONOSUPPORT);
 		check_mentions(info_of(&me, id).reasons,
-			       i ? "another endpoint answers" : "version 2");
-		recv(fd, &heard, sizeof(heard), 0);
-		check(!heard.body[0] && heard.version == (i ? 0 : WEFT_TCP_VERSION));
+			       i ? "another endpoint answers" : "version 3");
+		check_equal(recv(fd, &heard, sizeof(heard), MSG_WAITALL), WEFT_TCP_PREAMBLE_SIZE);
+		check_equal(heard.version, WEFT_TCP_VERSION);
 		close(fd);
 	}
 	close(listener);
