@@ -167,6 +167,12 @@ static void dump_op(const struct dump *dump, const struct weft_op *op)
 	case WEFT_OP_COPYING:
 		dump_matched(dump, op);
 		break;
+	case WEFT_OP_ROOM:
+		say(dump, "notification, context %p: waits for room %s", op->done.context,
+		    op->room.quota == WEFT_QUOTA_NONE   ? "for an inject"
+		    : op->room.quota == WEFT_QUOTA_SEND ? "in the send queue"
+							: "in the receive queue");
+		break;
 	case WEFT_OP_IDLE:
 	case WEFT_OP_CLAIM:
 		break;
@@ -184,7 +190,7 @@ static void dump_peer(const struct dump *dump, struct weft_peer *peer)
 		return;
 	say(dump, "%s: %s%s%s%s%s%s", name_of(peer).text, phases[peer->phase],
 	    peer->link ? " over " : "", peer->link ? peer->link->ops->name : "",
-	    peer->withheld ? ", and held back by our unexpected_budget" : "",
+	    peer->withheld ? ", and held back by our unexpected_budget, or its share" : "",
 	    peer->reasons ? "; " : "", peer->reasons ? peer->reasons : "");
 }
 

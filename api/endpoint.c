@@ -106,6 +106,9 @@ static int open_endpoint(struct weft_reactor *reactor, const struct weft_endpoin
 		weft_endpoint_destroy(endpoint);
 		return err;
 	}
+	/* So that nobody tries to call it. */
+	if (settings.listen == WEFT_LISTENING_OFF)
+		endpoint->contact.flags = 0;
 	*out = endpoint;
 	return 0;
 }
@@ -136,49 +139,17 @@ int weft_endpoint_close(struct weft_endpoint *endpoint, int timeout_ms, void *co
 	return weft_endpoint_leave(endpoint, 0);
 }
 
-int weft_endpoint_listen(struct weft_endpoint *endpoint, const char *name, const char *key,
-			 uint32_t flags)
-{
-	struct weft_name resolved;
-
-	WEFT_REQUIRE(endpoint);
-	WEFT_REQUIRE(name);
-	if (flags & ~(uint32_t)WEFT_LISTEN_OPEN)
-		return weft_fail(-EINVAL, "flags %#x do not apply to listening", flags);
-	int err = weft_tcp_resolve(name, key, &resolved);
-
-	if (err || (err = weft_endpoint_enter(endpoint)))
-		return err;
-	struct weft_transport *tcp = endpoint->transports[WEFT_TRANSPORT_TCP];
-
-	return weft_endpoint_leave(endpoint,
-				   tcp ? weft_tcp_listen(tcp, &resolved, flags & WEFT_LISTEN_OPEN)
-				       : weft_fail(-ENODEV, "listening needs the tcp transport: %s",
-						   endpoint->refusals[WEFT_TRANSPORT_TCP]));
-}
-
-int weft_peer_drop(struct weft_endpoint *endpoint, weft_peer_id id)
-{
-	struct weft_peer *peer;
-
-	WEFT_REQUIRE(endpoint);
-	int err = weft_endpoint_enter(endpoint);
-
-	if (err)
-		return err;
-	if (!(err = weft_peer_resolve(endpoint, id, &peer)))
-		weft_peer_abandon(peer);
-	return weft_endpoint_leave(endpoint, err);
-}
-
 int weft_endpoint_address(struct weft_endpoint *endpoint, struct weft_address *address)
 {
 	WEFT_REQUIRE(endpoint);
 	WEFT_REQUIRE(address);
 	if (weft_reactor_is_inherited(weft_reactor_for(endpoint)))
 		return weft_fail_forked();
-	weft_address_encode(&endpoint->contact, address);
-	return 0;
+	int err = weft_tcp_publish(endpoint);
+
+	if (!err)
+		weft_address_encode(&endpoint->contact, address);
+	return err;
 }
 
 struct weft_table *weft_endpoint_table(struct weft_endpoint *endpoint)

@@ -8,8 +8,10 @@ api_sources = files(
   'fragment.c',
   'handoff.c',
   'hook.c',
+  'listener.c',
   'lock.c',
   'memory.c',
+  'peer.c',
   'post.c',
   'query.c',
   'reactor.c',
@@ -19,7 +21,7 @@ api_sources = files(
   'yield.c',
 )
 
-weft_header = files('weft.h', 'weft_memory.h')
+weft_header = files('weft.h', 'weft_memory.h', 'weft_server.h')
 export_map = files('weft.map')
 export_args = ['-Wl,--version-script=' + meson.current_source_dir() / 'weft.map']
 pkgconfig = import('pkgconfig')

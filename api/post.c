@@ -201,6 +201,47 @@ int weft_peek_sized(struct weft_endpoint *endpoint, const struct weft_msg *msg, 
 	return weft_endpoint_leave(endpoint, err);
 }
 
+static int await_room(struct weft_endpoint *endpoint, const struct weft_msg *msg,
+		      enum weft_op_quota quota, size_t length)
+{
+	struct weft_msg bare = {.peer = msg->peer,
+				.timeout_ms = msg->timeout_ms,
+				.callback = msg->callback,
+				.context = msg->context};
+	struct weft_op *op = weft_op_from_msg(endpoint, WEFT_QUOTA_NONE, &bare, 0);
+
+	if (!op)
+		return weft_fail_memory();
+	op->done.flags = WEFT_ROOM;
+	op->done.tag = msg->tag;
+	op->header = weft_tx_header(msg, length);
+	op->room.quota = quota;
+	weft_room_await(weft_reactor_for(endpoint), op);
+	return 0;
+}
+
+int weft_notify_room_sized(struct weft_endpoint *endpoint, const struct weft_msg *msg, size_t size,
+			   uint32_t kind)
+{
+	enum weft_op_quota quota = kind == WEFT_SENT ? WEFT_QUOTA_SEND : WEFT_QUOTA_RECV;
+	struct weft_msg copy;
+	size_t length = 0;
+
+	WEFT_REQUIRE(endpoint);
+	WEFT_REQUIRE(msg);
+	if (kind != WEFT_SENT && kind != WEFT_RECEIVED)
+		return weft_fail(-EINVAL, "room is for WEFT_SENT or WEFT_RECEIVED, not %#x", kind);
+	int err = weft_msg_in(&msg, size, &copy);
+
+	if (!err && kind == WEFT_SENT && (msg->flags & WEFT_INJECT)) {
+		quota = WEFT_QUOTA_NONE;
+		err = check_send(msg, &length);
+	}
+	if (err || (err = weft_endpoint_enter(endpoint)))
+		return err;
+	return weft_endpoint_leave(endpoint, await_room(endpoint, msg, quota, length));
+}
+
 int weft_discard(struct weft_endpoint *endpoint, weft_claim claim)
 {
 	WEFT_REQUIRE(endpoint);

@@ -1,6 +1,7 @@
 /*
  * weft moves messages and memory between processes. docs/guide.md introduces the concepts.
- * Regions, RMA, atomics and mappable memory are in weft_memory.h, which this includes.
+ * Regions, RMA, atomics and mappable memory are in weft_memory.h, and listeners and what a server
+ * keeps for its peers in weft_server.h. This includes both.
  *
  * Errors. A call that can fail returns a negative errno, changes nothing, and leaves a message
  * for weft_last_error(). These can come from any call and are not listed with each:
@@ -430,25 +431,6 @@ static inline int weft_endpoint_open(struct weft_reactor *reactor,
  */
 WEFT_API int weft_endpoint_close(struct weft_endpoint *endpoint, int timeout_ms, void *context);
 
-enum weft_listen_flag {
-	/** Let anybody who can reach the port in, though there is no key. */
-	WEFT_LISTEN_OPEN = 1 << 0
-};
-
-/**
- * Let peers add this endpoint by name, until it closes. They arrive as implicit peers. Looking the
- * host up may block.
- *
- * @param name  As for weft_table_insert_name(). Port 0 takes any that is free.
- * @param key   1 to WEFT_LISTEN_KEY_MAX bytes that peers must present, or NULL.
- * @param flags 0 or WEFT_LISTEN_OPEN.
- * @return The port; or why the host is unknown or the port cannot be had, such as -EADDRINUSE.
- * @retval -EACCES There is no key, the name is not a loopback one, and the flag is not set.
- * @retval -ENODEV The endpoint has no TCP transport.
- */
-WEFT_API int weft_endpoint_listen(struct weft_endpoint *endpoint, const char *name, const char *key,
-				  uint32_t flags);
-
 /**
  * Hang up on a peer, and discard its messages that wait for a receive and are not claimed. What was
  * pending with it fails with -ECONNABORTED, on both sides. Messages that were on their way may
@@ -459,7 +441,7 @@ WEFT_API int weft_endpoint_listen(struct weft_endpoint *endpoint, const char *na
  */
 WEFT_API int weft_peer_drop(struct weft_endpoint *endpoint, weft_peer_id peer);
 
-/** Copy out the address that peers insert. Any thread. */
+/** Copy out the address that peers insert. Its TCP port listens from then on. Any thread. */
 WEFT_API int weft_endpoint_address(struct weft_endpoint *endpoint, struct weft_address *address);
 
 /** The endpoint's table, valid as long as the endpoint is; NULL for NULL. Any thread. */
@@ -549,7 +531,7 @@ WEFT_API int weft_endpoint_dump(struct weft_endpoint *endpoint, weft_dump_callba
  * may be NULL. A post that returns 0 completes exactly once, and its buffers are weft's until then.
  * Every post may return:
  *   -EAGAIN    The send or receive queue is full: make progress and take completions. A callback
- *              cannot, so it must leave the post to a later one.
+ *              cannot, but it can ask to be told of room: see weft_notify_room().
  *   -ENOENT    Unknown peer id.
  *   -EMSGSIZE  Longer than the limit for that kind of message.
  *
@@ -743,5 +725,6 @@ WEFT_API int weft_fragment_return(struct weft_endpoint *endpoint, struct weft_fr
 #endif
 
 #include "weft_memory.h"
+#include "weft_server.h"
 
 #endif

@@ -34,6 +34,10 @@ void weft_op_cancel(struct weft_op *op, int status)
 	case WEFT_OP_CLAIM:
 		weft_message_drop(weft_claim_redeem(op), status);
 		break;
+	case WEFT_OP_ROOM:
+		weft_list_unlink(&op->link);
+		weft_op_complete(op, status);
+		break;
 	case WEFT_OP_IDLE:
 	case WEFT_OP_COPYING:
 	case WEFT_OP_RETIRED:
@@ -70,7 +74,7 @@ static void cancel_some(struct weft_endpoint *endpoint, const void *context, int
 static bool fits_flags(const struct weft_op *op, const void *flags)
 {
 	return !(*(const uint32_t *)flags & WEFT_UNSTARTED) || op->state == WEFT_OP_QUEUED ||
-	       op->state == WEFT_OP_POSTED ||
+	       op->state == WEFT_OP_POSTED || op->state == WEFT_OP_ROOM ||
 	       (op->state == WEFT_OP_ACCESSING && !op->rma.begun && !op->rma.has_left);
 }
 

@@ -20,12 +20,21 @@ static void set_withheld(struct weft_peer *peer, uint32_t withheld)
 		peer->link && !withheld ? peer->link->credit_max / RETURNS_PER_CREDIT_MAX : 1;
 }
 
+/* Large messages do not count here, so that they never hold back the senders of small ones. */
+static bool small_ones_fit(const struct weft_endpoint *endpoint)
+{
+	return endpoint->eager_bytes <= endpoint->settings.unexpected_budget;
+}
+
 void weft_credit_reset(struct weft_peer *peer)
 {
 	peer->owed = peer->unpaid = 0;
 	set_withheld(peer, 0);
-	peer->abandoned += peer->overdraft;
-	peer->endpoint->abandoned += peer->overdraft;
+	/* What is only past a share must not keep other peers out. */
+	if (!small_ones_fit(peer->endpoint)) {
+		peer->abandoned += peer->overdraft;
+		peer->endpoint->abandoned += peer->overdraft;
+	}
 	peer->overdraft = 0;
 }
 
@@ -62,11 +71,17 @@ int weft_credit_receive(struct weft_peer *peer, uint64_t amount)
 	return 0;
 }
 
+static void await_budget(struct weft_peer *peer)
+{
+	weft_list_append_once(&peer->endpoint->starved, &peer->in_starved);
+	peer->endpoint->minds_releases = true;
+}
+
 static void starve(struct weft_peer *peer)
 {
 	struct weft_endpoint *endpoint = peer->endpoint;
 
-	weft_list_append_once(&endpoint->starved, &peer->in_starved);
+	await_budget(peer);
 	if (endpoint->budget_warned)
 		return;
 	endpoint->budget_warned = true;
@@ -76,18 +91,16 @@ static void starve(struct weft_peer *peer)
 		 endpoint->settings.unexpected_budget);
 }
 
-/* Large messages do not count here, so that they never hold back the senders of small ones. */
-static bool small_ones_fit(const struct weft_endpoint *endpoint)
-{
-	return endpoint->eager_bytes <= endpoint->settings.unexpected_budget;
-}
-
 bool weft_budget_take(struct weft_peer *peer, size_t bytes)
 {
 	struct weft_endpoint *endpoint = peer->endpoint;
 
 	if (endpoint->stats.unexpected_bytes + bytes > endpoint->settings.unexpected_budget) {
 		starve(peer);
+		return false;
+	}
+	if (peer->eager_bytes + peer->buffered_bytes + bytes > peer->share) {
+		await_budget(peer);
 		return false;
 	}
 	endpoint->stats.unexpected_bytes += bytes;
@@ -101,18 +114,29 @@ void weft_budget_put(struct weft_endpoint *endpoint, size_t bytes)
 		weft_task_schedule(endpoint->scheduler, &endpoint->chores);
 }
 
+static WEFT_NOINLINE void charge_slow(struct weft_peer *peer, size_t bytes, uint32_t cost)
+{
+	if (peer->endpoint->has_shares)
+		peer->eager_bytes += bytes;
+	if (!small_ones_fit(peer->endpoint)) {
+		starve(peer);
+	} else if (peer->eager_bytes <= peer->share) {
+		weft_credit_return(peer, cost);
+		return;
+	}
+	peer->overdraft += (uint32_t)bytes;
+	set_withheld(peer, peer->withheld + cost);
+	weft_credit_return(peer, 0);
+}
+
 void weft_budget_charge(struct weft_peer *peer, size_t bytes, uint32_t cost)
 {
 	peer->endpoint->stats.unexpected_bytes += bytes;
 	peer->endpoint->eager_bytes += bytes;
-	if (small_ones_fit(peer->endpoint)) {
+	if (likely(peer->endpoint->eager_bytes <= peer->endpoint->eager_limit))
 		weft_credit_return(peer, cost);
-		return;
-	}
-	starve(peer);
-	peer->overdraft += (uint32_t)bytes;
-	set_withheld(peer, peer->withheld + cost);
-	weft_credit_return(peer, 0);
+	else
+		charge_slow(peer, bytes, cost);
 }
 
 static void stop_withholding(struct weft_peer *peer, uint32_t amount)
@@ -141,8 +165,10 @@ void weft_budget_release(struct weft_peer *peer, size_t bytes, uint32_t cost)
 
 	endpoint->eager_bytes -= bytes;
 	weft_budget_put(endpoint, bytes);
-	if (likely(weft_list_empty(&endpoint->starved)))
+	if (likely(!endpoint->minds_releases))
 		return;
+	if (endpoint->has_shares)
+		peer->eager_bytes -= bytes;
 	repay(peer, bytes);
 	/* The next message may take more memory for its cost than this one did. */
 	uint32_t spare = peer->withheld - peer->overdraft / BYTES_PER_CREDIT;
@@ -157,12 +183,44 @@ void weft_credit_relieve(struct weft_endpoint *endpoint)
 	if (!small_ones_fit(endpoint))
 		return;
 	weft_list_take(&due, &endpoint->starved);
+	endpoint->minds_releases = endpoint->has_shares;
 	while (!weft_list_empty(&due)) {
 		struct weft_peer *peer = weft_list_first(&due, struct weft_peer, in_starved);
 
 		weft_list_detach(&peer->in_starved);
-		repay(peer, SIZE_MAX);
-		stop_withholding(peer, peer->withheld);
+		endpoint->abandoned -= peer->abandoned;
+		peer->abandoned = 0;
+		if (peer->eager_bytes <= peer->share) {
+			peer->overdraft = 0;
+			stop_withholding(peer, peer->withheld);
+		}
 		weft_messages_buffer_flagged(peer);
 	}
+}
+
+static void start_sharing(struct weft_endpoint *endpoint)
+{
+	endpoint->has_shares = endpoint->minds_releases = true;
+	endpoint->eager_limit = 0;
+	weft_list_each_entry (struct weft_peer, peer, &endpoint->peers.all, in_all)
+		weft_list_each_entry (struct weft_message, message, &peer->messages, in_peer)
+			if (message->header.kind != WEFT_FRAME_RTS)
+				peer->eager_bytes += weft_block_size(message->carried);
+}
+
+void weft_budget_init(struct weft_endpoint *endpoint)
+{
+	weft_list_init(&endpoint->starved);
+	endpoint->eager_limit = endpoint->settings.unexpected_budget;
+	if (endpoint->settings.peer_budget != UINT64_MAX)
+		start_sharing(endpoint);
+}
+
+void weft_budget_set_share(struct weft_peer *peer, uint64_t bytes)
+{
+	if (!peer->endpoint->has_shares)
+		start_sharing(peer->endpoint);
+	peer->share = bytes;
+	await_budget(peer);
+	weft_task_schedule(peer->endpoint->scheduler, &peer->endpoint->chores);
 }

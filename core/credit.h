@@ -2,6 +2,7 @@
  * Flow control. A message spends its sender's credit. The receiver hands that back as soon as the
  * message is matched or fits the budget for unexpected messages; past the budget, only when a
  * message of that sender is received. So a link overdraws the budget by at most twice its credit.
+ * The same holds past the peer's own share of the budget.
  * While ended links have left too much behind, new peers are kept waiting. An RTS gets its credit
  * back at once, since the size of its sender's queue bounds how many there are.
  */
@@ -43,6 +44,9 @@ static inline bool weft_credit_exceeded(const struct weft_peer *peer, uint32_t c
  */
 void weft_budget_charge(struct weft_peer *peer, size_t bytes, uint32_t cost);
 void weft_budget_release(struct weft_peer *peer, size_t bytes, uint32_t cost);
+
+void weft_budget_init(struct weft_endpoint *endpoint);
+void weft_budget_set_share(struct weft_peer *peer, uint64_t bytes);
 
 /* May a peer start a link that we have not asked for? If not, this is -ENOBUFS. */
 int weft_budget_admit(struct weft_endpoint *endpoint);

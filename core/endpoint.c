@@ -182,7 +182,7 @@ struct weft_endpoint *weft_endpoint_create(struct weft_scheduler *scheduler,
 	weft_keyq_init(&endpoint->views.by_place);
 	weft_list_init(&endpoint->views.all);
 	weft_list_init(&endpoint->views.waiting);
-	weft_list_init(&endpoint->starved);
+	weft_budget_init(endpoint);
 	weft_list_init(&endpoint->attention);
 	weft_task_init(&endpoint->chores, do_chores);
 	weft_alarm_init(&endpoint->close_deadline, close_overdue);

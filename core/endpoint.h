@@ -75,7 +75,10 @@ struct weft_endpoint {
 	size_t eager_bytes;       /* The part of stats.unexpected_bytes that came unasked. */
 	struct weft_list starved; /* Peers that wait for budget. */
 	size_t abandoned;         /* Bytes past the budget that ended links have left behind. */
-	bool budget_warned, callers_warned;
+	/* Charges past this take the slow way: the budget, or 0 once any peer has a share. */
+	uint64_t eager_limit;
+	bool minds_releases; /* So do releases, while peers are starved or have shares. */
+	bool has_shares, budget_warned, callers_warned;
 
 	struct weft_task chores;
 	struct weft_list attention;
@@ -102,6 +105,8 @@ struct weft_endpoint {
 	struct weft_handler handlers[WEFT_ACTIVE_IDS];
 
 	weft_caller_callback on_caller;
+	/* Has yet to listen at the port in the address; or NULL. Under the lock of `peers`. */
+	struct weft_transport *unpublished;
 	struct {
 		uint64_t period_ends;
 		uint32_t logged; /* In this period. */

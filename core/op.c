@@ -106,6 +106,8 @@ void weft_op_release_owned(struct weft_op *op)
 		endpoint->rma_hooks->notice_taken(endpoint);
 	if (op->flags & WEFT_OP_LAST)
 		weft_endpoint_retire(endpoint);
+	if (op->flags & WEFT_OP_WAKES)
+		weft_scheduler_signal(endpoint->scheduler, WEFT_ALERT_MAIL);
 	if (op->flags & WEFT_OP_SEEN)
 		weft_op_pool_unsee(op);
 }

@@ -18,7 +18,8 @@ enum weft_op_state {
 	WEFT_OP_WAITING,   /* Matched to a message that is still being buffered. */
 	WEFT_OP_COPYING,   /* Matched, and on the list of copies. */
 	WEFT_OP_RETIRED,   /* A multi-receive buffer that waits for its last messages. */
-	WEFT_OP_CLAIM      /* Holds a claimed message. */
+	WEFT_OP_CLAIM,     /* Holds a claimed message. */
+	WEFT_OP_ROOM       /* Waits for room for a post. */
 };
 
 /* These share a word with the operation's public flags. */
@@ -38,9 +39,11 @@ enum weft_op_flag {
 	WEFT_OP_SEEN = 1 << 28,     /* Off the pool's list of entries to index. */
 	WEFT_OP_JOINED = 1 << 29,   /* On its peer's list. */
 	WEFT_OP_FRAME = 1 << 30,    /* A send of core/rma's. */
+	/* Taking its completion wakes the reactor. No post has the public flag that it reuses. */
+	WEFT_OP_WAKES = WEFT_UNSTARTED,
 
-	WEFT_OP_OWNS = WEFT_OP_VECTOR | WEFT_OP_BLOCK | WEFT_OP_LAST | WEFT_OP_NOTICE |
-		       WEFT_OP_SEEN | WEFT_DEVICE
+	WEFT_OP_OWNS = WEFT_OP_WAKES | WEFT_OP_VECTOR | WEFT_OP_BLOCK | WEFT_OP_LAST |
+		       WEFT_OP_NOTICE | WEFT_OP_SEEN | WEFT_DEVICE
 };
 
 /* Which of the endpoint's limits an operation counts against. */
@@ -161,6 +164,9 @@ struct weft_op {
 		struct {
 			uint64_t position; /* Of its completion, in a queue for other threads. */
 		} close;
+		struct {
+			enum weft_op_quota quota; /* NONE is for an inject of `header`. */
+		} room;
 	};
 
 	struct weft_list link;     /* In the queue where it waits its turn. */

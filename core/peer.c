@@ -197,6 +197,7 @@ static struct weft_peer *find_or_create(struct weft_endpoint *endpoint, uint64_t
 		.status = -ECONNABORTED,
 		.by_identity.key.tag = identity,
 		.contact.identity = identity,
+		.share = endpoint->settings.peer_budget,
 	};
 	for (int lane = 0; lane < WEFT_LANE_COUNT; lane++)
 		weft_list_init(&peer->lanes[lane]);
@@ -240,6 +241,10 @@ int weft_peer_identify(struct weft_peer *peer, const struct weft_contact *contac
 			return in_use_as(other);
 		/* The slot is there already, so this cannot fail. */
 		bind_id(other, peer->id, contact);
+		if (peer->context)
+			other->context = peer->context;
+		if (peer->share != peer->endpoint->settings.peer_budget)
+			weft_budget_set_share(other, peer->share);
 		peer->id = WEFT_PEER_ANY;
 		retire(peer);
 		*heir = other;
@@ -342,6 +347,7 @@ static void take_news(struct weft_endpoint *endpoint)
 		array_set(&endpoint->peers, &endpoint->peers.by_id, id, NULL);
 		peer->id = WEFT_PEER_ANY;
 		peer->insertions_seen = 0;
+		peer->context = NULL;
 		weft_peer_disconnect(peer, -ECONNABORTED);
 	}
 }

@@ -105,6 +105,11 @@ struct weft_peer {
 	struct weft_contact contact;
 	char *reasons;
 	struct weft_origin *origin; /* Or NULL. */
+
+	_Atomic(void *) context; /* The user's. Other threads read it. */
+	uint64_t share;          /* Of the budget. */
+	size_t eager_bytes;      /* What its small messages take, once any peer has a share. */
+	size_t buffered_bytes;   /* What its large ones take. */
 };
 
 #define WEFT_PEERS_PER_CHUNK 256

@@ -80,6 +80,17 @@ bool weft_tx_try_inject(struct weft_peer *peer, const struct weft_header *header
 	return true;
 }
 
+bool weft_tx_may_inject(struct weft_endpoint *endpoint, weft_peer_id id,
+			const struct weft_header *header)
+{
+	struct weft_peer *peer = weft_peer_lookup(&endpoint->peers, id);
+
+	if (!peer || peer->phase != WEFT_PHASE_UP)
+		return !peer || (peer->phase != WEFT_PHASE_CONNECTING && !peer->wanted);
+	return !peer->link->status && is_next(peer, header) && has_credit(peer, header) &&
+	       !peer->link->ops->is_full(peer->link);
+}
+
 WEFT_INLINE bool start(struct weft_link *link, struct weft_op *op)
 {
 	op->state = WEFT_OP_SENDING;

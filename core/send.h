@@ -38,6 +38,9 @@ int weft_tx_inject(struct weft_endpoint *endpoint, const struct weft_msg *msg, s
 /* Any thread. May the send queue, which is full, still take a post for peer @id? */
 bool weft_tx_has_reserve(struct weft_endpoint *endpoint, weft_peer_id id);
 bool weft_tx_has_credit(const struct weft_peer *peer, const struct weft_header *header);
+/* Might an inject to peer @id do anything but return -EAGAIN? If not, a turn will change that. */
+bool weft_tx_may_inject(struct weft_endpoint *endpoint, weft_peer_id id,
+			const struct weft_header *header);
 
 /* These two keep the order of their lane. The second takes an operation whose header is set. */
 bool weft_tx_try_inject(struct weft_peer *peer, const struct weft_header *header,

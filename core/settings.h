@@ -32,6 +32,12 @@ enum weft_encryption_choice {
 
 #define WEFT_PATH_SIZE 512
 
+enum weft_listen_choice {
+	WEFT_LISTENING_AUTO,
+	WEFT_LISTENING_NAMED,
+	WEFT_LISTENING_OFF
+};
+
 /* The highest count for buffer_after. */
 #define WEFT_BUFFER_AFTER_MAX 96
 /* This also bounds the answers that a peer can make us queue. */
@@ -61,6 +67,8 @@ struct weft_settings {
 	uint64_t tcp_stripes;
 	uint64_t efa_receives;
 	uint64_t tcp_ports; /* The first, and the last << 16; 0 leaves it to the kernel. */
+	uint64_t listen;
+	uint64_t peer_budget;
 	char tcp_interfaces[128];
 	char shm_directory[1024];
 	char efa_device[256];

@@ -42,6 +42,8 @@ struct weft_transport_ops {
 	void (*schedule)(struct weft_link *link);
 	/* The link is down, and the core is done with it. Frees it, or keeps it for a goodbye. */
 	void (*release)(struct weft_link *link);
+	/* Has the link run out of room? If so, the reactor is woken once there may be some. */
+	bool (*is_full)(struct weft_link *link);
 	/* Optional. Has the peer refused the link, so that its sends are about to go again? */
 	bool (*is_refused)(struct weft_link *link);
 	/* Optional. Fills in the copy methods. */

@@ -66,8 +66,10 @@ static void destroy(struct weft_message *message)
 
 	set_owner(message, WEFT_OWNER_NOBODY);
 	set_state(message, WEFT_MESSAGE_LOST);
-	if (buffered)
+	if (buffered) {
 		free(message->buffered);
+		peer->buffered_bytes -= buffered;
+	}
 	weft_list_unlink(&message->in_peer);
 	weft_block_put(&peer->endpoint->blocks, message, carried);
 	peer->message_count--;
@@ -118,6 +120,7 @@ static bool try_to_buffer(struct weft_message *message)
 		return false;
 	}
 	set_state(message, WEFT_MESSAGE_FILLING);
+	peer->buffered_bytes += length;
 	message->buffered = buffered;
 	message->filler = filler;
 	filler->recv.message = message;

@@ -88,6 +88,11 @@ static void efa_destroy(struct weft_transport *transport)
 	free(efa);
 }
 
+static bool efa_is_full(struct weft_link *link)
+{
+	return !weft_efa_may_send(weft_efa_link_of(link), 1);
+}
+
 const struct weft_transport_ops weft_efa_ops = {
 	.name = "efa",
 	.connect = weft_efa_connect,
@@ -97,6 +102,7 @@ const struct weft_transport_ops weft_efa_ops = {
 	.stream = &weft_efa_long,
 	.schedule = weft_efa_link_attend,
 	.release = weft_efa_link_release,
+	.is_full = efa_is_full,
 	.describe = efa_describe,
 	.pin = weft_efa_pin_region,
 	.flush_cache = efa_flush_cache,

@@ -17,7 +17,7 @@ static struct weft_caller *caller_of(struct weft_list *node)
 	return weft_container_of(node, struct weft_caller, link);
 }
 
-void weft_listener_note_shortage(struct weft_listener *listener, int err)
+void weft_listener_note_shortage(struct weft_acceptor *listener, int err)
 {
 	if (listener->warned || !weft_is_shortage(err))
 		return;
@@ -26,7 +26,7 @@ void weft_listener_note_shortage(struct weft_listener *listener, int err)
 		 weft_error_text());
 }
 
-void weft_listener_pause(struct weft_listener *listener, int err)
+void weft_listener_pause(struct weft_acceptor *listener, int err)
 {
 	weft_listener_note_shortage(listener, err);
 	if (!listener->retry.place)
@@ -34,7 +34,7 @@ void weft_listener_pause(struct weft_listener *listener, int err)
 				 WEFT_SHORTAGE_PAUSE);
 }
 
-void weft_listener_retry(struct weft_listener *listener)
+void weft_listener_retry(struct weft_acceptor *listener)
 {
 	if (!weft_list_empty(&listener->callers))
 		weft_alarm_start(&listener->reactor->scheduler, &listener->retry, 0);
@@ -42,7 +42,7 @@ void weft_listener_retry(struct weft_listener *listener)
 
 static void stop_watching(struct weft_caller *caller)
 {
-	struct weft_listener *listener = caller->socket->listener;
+	struct weft_acceptor *listener = caller->socket->listener;
 
 	weft_watch_stop(listener->reactor, &caller->watch);
 	weft_alarm_stop(&listener->reactor->scheduler, &caller->deadline);
@@ -61,19 +61,21 @@ int weft_caller_take_socket(struct weft_caller *caller)
 
 static void dismiss(struct weft_caller *caller, int err)
 {
-	struct weft_listener *listener = caller->socket->listener;
+	struct weft_acceptor *listener = caller->socket->listener;
 
 	if (err)
 		listener->ops->refuse(caller, err);
 	stop_watching(caller);
 	weft_watch_close_socket(listener->reactor, &caller->watch);
 	weft_list_unlink(&caller->link);
+	if (!--caller->socket->caller_count && caller->socket->drained)
+		weft_task_schedule(&listener->reactor->scheduler, caller->socket->drained);
 	free(caller);
 }
 
 static void hear(struct weft_caller *caller, bool overdue)
 {
-	struct weft_listener *listener = caller->socket->listener;
+	struct weft_acceptor *listener = caller->socket->listener;
 	int err = listener->ops->hear(caller);
 
 	if (caller->advanced) {
@@ -92,7 +94,7 @@ static void hear(struct weft_caller *caller, bool overdue)
 		weft_listener_pause(listener, err);
 }
 
-static void hear_all(struct weft_listener *listener)
+static void hear_all(struct weft_acceptor *listener)
 {
 	// NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that a freed caller was unlinked
 	weft_list_each (node, &listener->callers)
@@ -111,7 +113,7 @@ static void caller_overdue(struct weft_alarm *alarm)
 }
 
 /* Ends the wait for the oldest silent caller, if it has had its grace. */
-static bool make_room(struct weft_listener *listener)
+static bool make_room(struct weft_acceptor *listener)
 {
 	struct weft_scheduler *scheduler = &listener->reactor->scheduler;
 	struct weft_list *node = listener->callers.next;
@@ -145,12 +147,9 @@ static int accept_leaving_two_free(int listening_fd)
 	return fd;
 }
 
-static int accept_one(struct weft_listener_socket *socket)
+static int accept_caller(struct weft_listener_socket *socket, struct weft_caller **out)
 {
-	struct weft_listener *listener = socket->listener;
-
-	if (listener->silent_count >= SILENT_MAX && !make_room(listener))
-		return -EBUSY;
+	struct weft_acceptor *listener = socket->listener;
 	struct weft_caller *caller = calloc(1, listener->ops->caller_size);
 	int fd = caller ? accept_leaving_two_free(socket->watch.fd) : weft_fail_memory();
 
@@ -165,21 +164,35 @@ static int accept_one(struct weft_listener_socket *socket)
 	weft_list_append(&listener->callers, &caller->link);
 	listener->silent_count++;
 	weft_alarm_start(&listener->reactor->scheduler, &caller->deadline, listener->timeout_ns);
+	socket->caller_count++;
 	int err = listener->ops->greet(caller);
 
 	if (err)
 		dismiss(caller, err);
-	else
-		hear(caller, false);
+	*out = err ? NULL : caller;
 	return 0;
+}
+
+static int accept_one(struct weft_listener_socket *socket)
+{
+	struct weft_caller *caller;
+
+	if (socket->listener->silent_count >= SILENT_MAX && !make_room(socket->listener))
+		return -EBUSY;
+	int err = accept_caller(socket, &caller);
+
+	if (!err && caller)
+		hear(caller, false);
+	return err;
 }
 
 static void accept_some(struct weft_listener_socket *socket, int limit)
 {
-	struct weft_listener *listener = socket->listener;
+	struct weft_acceptor *listener = socket->listener;
 	int err = 0;
 
-	while (limit-- && !err)
+	/* A callback may close the socket. */
+	while (limit-- && !err && socket->watch.fd >= 0)
 		err = accept_one(socket);
 	if (!weft_is_shortage(err) && err != -EBUSY)
 		return;
@@ -198,32 +211,35 @@ static void socket_ready(struct weft_watch *watch, uint32_t events)
 void weft_listener_accept_all(struct weft_listener_socket *socket)
 {
 	hear_all(socket->listener);
-	if (socket->watch.fd >= 0)
-		accept_some(socket, ACCEPTS_ALL);
+	accept_some(socket, ACCEPTS_ALL);
+}
+
+static void watch_socket(struct weft_listener_socket *socket)
+{
+	int err = weft_watch_change(socket->listener->reactor, &socket->watch, POLLIN);
+
+	if (err)
+		weft_listener_pause(socket->listener, err);
 }
 
 static void retry(struct weft_alarm *alarm)
 {
-	struct weft_listener *listener = weft_container_of(alarm, struct weft_listener, retry);
+	struct weft_acceptor *listener = weft_container_of(alarm, struct weft_acceptor, retry);
 
 	hear_all(listener);
-	weft_list_each_entry (struct weft_listener_socket, socket, &listener->sockets, link) {
-		int err = weft_watch_change(listener->reactor, &socket->watch, POLLIN);
-
-		if (err)
-			weft_listener_pause(listener, err);
-	}
+	weft_list_each_entry (struct weft_listener_socket, socket, &listener->sockets, link)
+		watch_socket(socket);
 }
 
-void weft_listener_init(struct weft_listener *listener, const struct weft_listener_ops *ops,
+void weft_listener_init(struct weft_acceptor *listener, const struct weft_listener_ops *ops,
 			struct weft_reactor *reactor, uint64_t timeout_ns)
 {
-	*listener = (struct weft_listener){ops, reactor, timeout_ns, .retry.fire = retry};
+	*listener = (struct weft_acceptor){ops, reactor, timeout_ns, .retry.fire = retry};
 	weft_list_init(&listener->sockets);
 	weft_list_init(&listener->callers);
 }
 
-int weft_listener_add(struct weft_listener *listener, struct weft_listener_socket *socket, int fd)
+int weft_listener_add(struct weft_acceptor *listener, struct weft_listener_socket *socket, int fd)
 {
 	*socket = (struct weft_listener_socket){{fd, POLLIN, socket_ready}, listener};
 	int err = weft_watch_start(listener->reactor, &socket->watch);
@@ -235,13 +251,37 @@ int weft_listener_add(struct weft_listener *listener, struct weft_listener_socke
 	return err;
 }
 
+void weft_listener_serve(struct weft_acceptor *listener, struct weft_listener_socket *socket)
+{
+	socket->listener = listener;
+	socket->watch.ready = socket_ready;
+	weft_list_append(&listener->sockets, &socket->link);
+	watch_socket(socket);
+}
+
 void weft_listener_remove(struct weft_listener_socket *socket)
 {
-	weft_watch_close_socket(socket->listener->reactor, &socket->watch);
+	if (socket->shared) {
+		weft_watch_stop(socket->listener->reactor, &socket->watch);
+		weft_fd_close(&socket->watch.fd);
+	} else {
+		weft_watch_close_socket(socket->listener->reactor, &socket->watch);
+	}
 	weft_list_detach(&socket->link);
 }
 
-void weft_listener_dismiss_all(struct weft_listener *listener)
+void weft_listener_drain(struct weft_listener_socket *socket, struct weft_task *drained)
+{
+	struct weft_caller *caller;
+
+	for (int left = ACCEPTS_ALL; left && !accept_caller(socket, &caller);)
+		left--;
+	socket->drained = drained;
+	weft_listener_remove(socket);
+	weft_listener_retry(socket->listener);
+}
+
+void weft_listener_dismiss_all(struct weft_acceptor *listener)
 {
 	weft_list_each (node, &listener->callers)
 		dismiss(caller_of(node), -ESHUTDOWN);

@@ -12,8 +12,11 @@
 
 struct weft_listener_socket {
 	struct weft_watch watch;
-	struct weft_listener *listener;
+	struct weft_acceptor *listener;
 	struct weft_list link;
+	bool shared; /* Others may have the same socket open, so it must never be shut down. */
+	unsigned caller_count;
+	struct weft_task *drained; /* Scheduled when that falls to 0; or NULL. */
 };
 
 /* The first member of a transport's own struct, of which the rest starts as zeros. */
@@ -40,7 +43,7 @@ struct weft_listener_ops {
 	void (*refuse)(struct weft_caller *caller, int err);
 };
 
-struct weft_listener {
+struct weft_acceptor {
 	const struct weft_listener_ops *ops;
 	struct weft_reactor *reactor;
 	uint64_t timeout_ns; /* For a hello. */
@@ -51,23 +54,27 @@ struct weft_listener {
 	bool warned;
 };
 
-void weft_listener_init(struct weft_listener *listener, const struct weft_listener_ops *ops,
+void weft_listener_init(struct weft_acceptor *listener, const struct weft_listener_ops *ops,
 			struct weft_reactor *reactor, uint64_t timeout_ns);
 /* Takes @fd, which listens. Closes it on failure. */
-int weft_listener_add(struct weft_listener *listener, struct weft_listener_socket *socket, int fd);
-/* For a socket that has no callers. */
+int weft_listener_add(struct weft_acceptor *listener, struct weft_listener_socket *socket, int fd);
+/* The same for a socket that has its descriptor. It waits out a shortage, and so cannot fail. */
+void weft_listener_serve(struct weft_acceptor *listener, struct weft_listener_socket *socket);
+/* Closes the descriptor. The struct must last as long as its callers. */
 void weft_listener_remove(struct weft_listener_socket *socket);
+/* The same, having accepted the backlog. Safe anywhere, since it hears nobody yet. */
+void weft_listener_drain(struct weft_listener_socket *socket, struct weft_task *drained);
 /* Hangs up on every caller, and stops the timers. */
-void weft_listener_dismiss_all(struct weft_listener *listener);
+void weft_listener_dismiss_all(struct weft_acceptor *listener);
 
 /* In progress only. Hears every caller now, those in the backlog too. */
 void weft_listener_accept_all(struct weft_listener_socket *socket);
 /* Has the next turn hear the callers that wait. */
-void weft_listener_retry(struct weft_listener *listener);
+void weft_listener_retry(struct weft_acceptor *listener);
 /* The same after WEFT_SHORTAGE_PAUSE. It notes @err too. */
-void weft_listener_pause(struct weft_listener *listener, int err);
+void weft_listener_pause(struct weft_acceptor *listener, int err);
 /* Logs the transport's first shortage, if @err is one. weft_fail() has recorded it. */
-void weft_listener_note_shortage(struct weft_listener *listener, int err);
+void weft_listener_note_shortage(struct weft_acceptor *listener, int err);
 
 /* Returns the caller's socket, which is then the transport's to close. */
 int weft_caller_take_socket(struct weft_caller *caller);

@@ -8,6 +8,7 @@ reactor_sources = files(
   'mailbox.c',
   'queue.c',
   'reactor.c',
+  'room.c',
   'senders.c',
   'thread.c',
   'uring.c',

@@ -136,6 +136,7 @@ int weft_reactor_init(struct weft_reactor *reactor)
 	weft_list_init(&reactor->lock.sleepers);
 	weft_copies_init(reactor);
 	weft_senders_init(reactor);
+	weft_room_init(reactor);
 	reactor->news_head = reactor->news_tail = reactor->news_flags = &no_news;
 	reactor->tick_stride = reactor->clock ? 0 : weft_ticks_stride();
 	reactor->timer_due = WEFT_NEVER;

@@ -88,6 +88,11 @@ struct weft_reactor {
 	_Atomic uint32_t unparks; /* The futex of parked threads. */
 	_Atomic unsigned parked;
 	struct weft_lock lock;
+
+	struct {
+		struct weft_source source;
+		struct weft_list waiters; /* Oldest first. */
+	} room;
 };
 
 #define WEFT_INTERRUPTED UINT32_C(1)
@@ -196,6 +201,12 @@ void weft_watch_close_socket(struct weft_reactor *reactor, struct weft_watch *wa
 /* reactor/copies.c */
 
 void weft_copies_init(struct weft_reactor *reactor);
+
+/* reactor/room.c */
+
+void weft_room_init(struct weft_reactor *reactor);
+/* Completes @op once there is the room that op->room names. */
+void weft_room_await(struct weft_reactor *reactor, struct weft_op *op);
 
 /* reactor/wait.c */
 

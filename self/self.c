@@ -284,6 +284,11 @@ static int self_map(struct weft_link *link, const struct weft_native_rkey *nativ
 	return 0;
 }
 
+static bool self_is_full(struct weft_link *link)
+{
+	return self_of(link)->queued >= QUEUE_MAX;
+}
+
 static void self_left(struct weft_link *link)
 {
 	weft_gates_review(link);
@@ -301,6 +306,7 @@ static const struct weft_transport_ops self_ops = {
 	.choose = self_choose,
 	.schedule = schedule,
 	.release = self_release,
+	.is_full = self_is_full,
 	.rma = &self_rma,
 	.gate_left = self_left,
 };

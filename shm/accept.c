@@ -236,15 +236,18 @@ int weft_shm_listen(struct weft_shm *shm)
 	const struct weft_endpoint *endpoint = shm->transport.endpoint;
 	const char *directory = weft_settings_shm_directory(&endpoint->settings);
 	uint64_t identity = endpoint->contact.identity;
+	bool listens = endpoint->settings.listen != WEFT_LISTENING_OFF;
 
 	shm->first_user = geteuid();
 	shm->directory.fd = -1;
 	weft_listener_init(&shm->listener, &listener_ops, shm->reactor,
 			   endpoint->settings.connect_timeout_ns);
-	int err = add_socket(shm, weft_shm_socket_listen(identity));
+	int err = listens ? add_socket(shm, weft_shm_socket_listen(identity)) : 0;
 
 	if (!err && directory)
-		err = add_socket(shm, weft_shm_directory_join(&shm->directory, directory, identity));
+		err = listens ? add_socket(shm, weft_shm_directory_join(&shm->directory, directory,
+									identity))
+			      : weft_shm_directory_open(&shm->directory, directory);
 	if (err)
 		weft_shm_unlisten(shm);
 	return err;

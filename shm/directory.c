@@ -122,7 +122,7 @@ static int fail_in(const char *path, const char *what)
 }
 
 /* A socket's address holds about 100 bytes, so a longer path goes by way of the descriptor. */
-static int open_directory(struct weft_shm_directory *directory, const char *path)
+int weft_shm_directory_open(struct weft_shm_directory *directory, const char *path)
 {
 	char absolute[PATH_MAX];
 
@@ -136,9 +136,10 @@ static int open_directory(struct weft_shm_directory *directory, const char *path
 	snprintf(directory->path, sizeof(directory->path), "/proc/thread-self/fd/%d",
 		 directory->fd);
 	if (access(directory->path, F_OK))
-		return weft_fail(-ENAMETOOLONG,
-				 "shm_directory: without /proc, its path may have %zu bytes at most",
-				 sizeof(directory->path) - NAME_SIZE - 1);
+		return weft_fail(
+			-ENAMETOOLONG,
+			"shm_directory: without /proc, its path may have %zu bytes at most",
+			sizeof(directory->path) - NAME_SIZE - 1);
 	return 0;
 }
 
@@ -168,7 +169,7 @@ static int listen_in(const struct weft_shm_directory *directory, const char *pat
 int weft_shm_directory_join(struct weft_shm_directory *directory, const char *path,
 			    uint64_t identity)
 {
-	int result = open_directory(directory, path), tries = BIND_TRIES;
+	int result = weft_shm_directory_open(directory, path), tries = BIND_TRIES;
 
 	if (!result) {
 		if (!may_span_hosts(directory))

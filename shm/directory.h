@@ -8,10 +8,12 @@
 #include "core/base/base.h"
 
 struct weft_shm_directory {
-	int fd; /* Negative if there is none. */
+	int fd;                                                 /* Negative if there is none. */
 	char path[sizeof(((struct sockaddr_un *)0)->sun_path)]; /* With room for a socket's name. */
 };
 
+/* Enough for dialling. Leave it afterwards, even if this fails. */
+int weft_shm_directory_open(struct weft_shm_directory *directory, const char *path);
 /* Removes dead sockets, and returns a listening one for @identity. */
 int weft_shm_directory_join(struct weft_shm_directory *directory, const char *path,
 			    uint64_t identity);

@@ -52,7 +52,7 @@ struct weft_shm {
 	struct weft_shm_tuning tuning;
 	void *bounce; /* Holds one payload from a peer's pool. */
 
-	struct weft_listener listener;
+	struct weft_acceptor listener;
 	struct weft_listener_socket sockets[2]; /* The abstract one, and the directory's. */
 	unsigned socket_count;
 	struct weft_shm_directory directory;

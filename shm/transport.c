@@ -18,6 +18,11 @@ static void shm_describe(struct weft_link *base, struct weft_peer_info *info)
 		weft_peer_note(base->peer, "single copy: the peer does not read from us");
 }
 
+static bool shm_is_full(struct weft_link *link)
+{
+	return weft_shm_link_of(link)->blocked;
+}
+
 static void shm_gate_left(struct weft_link *link)
 {
 	weft_shm_tell_access_ended(weft_shm_link_of(link));
@@ -53,6 +58,7 @@ const struct weft_transport_ops weft_shm_ops = {
 	.stream = &weft_shm_sar,
 	.schedule = weft_shm_link_attend,
 	.release = weft_shm_link_release,
+	.is_full = shm_is_full,
 	.is_refused = weft_shm_is_refused,
 	.describe = shm_describe,
 	.rma = &weft_shm_rma,

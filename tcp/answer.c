@@ -91,6 +91,9 @@ static int greet(struct weft_caller *base)
 	struct weft_tcp *tcp = tcp_of(caller);
 	struct weft_tcp_hello hello = weft_tcp_hello_of(tcp, WEFT_TCP_GREETING);
 
+	/* What was in the backlog of a socket before we adopted it has not inherited this. */
+	if (base->socket->shared)
+		weft_tcp_socket_no_delay(base->watch.fd);
 	hello.offers = WEFT_TCP_OFFERS_JOIN_AFTER_ASK;
 	if (weft_tcp_why_no_tls(tcp))
 		return say(caller, hello);
@@ -145,7 +148,7 @@ static int secure(struct caller *caller)
 	return WEFT_TCP_ADVANCED;
 }
 
-static int ask_user(struct caller *caller)
+static int ask_user(struct caller *caller, bool by_name)
 {
 	struct weft_tcp_hello denial = weft_tcp_hello_of(tcp_of(caller), WEFT_TCP_DENIED);
 	struct weft_inet from = weft_inet_of_peer(caller->base.watch.fd);
@@ -155,9 +158,9 @@ static int ask_user(struct caller *caller)
 		return weft_fail_plain(-ECONNRESET, "it closed the connection");
 	if (caller->tls)
 		weft_tls_peer_name(caller->tls, name, sizeof(name));
-	int err =
-		weft_admit(endpoint_of(caller),
-			   &(struct weft_caller_info){"tcp", weft_inet_format_ip(&from, ip), name});
+	int err = weft_admit(endpoint_of(caller),
+			     &(struct weft_caller_info){"tcp", weft_inet_format_ip(&from, ip), name,
+							.by_name = by_name});
 
 	if (!err)
 		return 0;
@@ -179,7 +182,7 @@ static int tell_address(struct caller *caller, const struct weft_tcp_hello *ask)
 {
 	struct weft_tcp_hello hello = weft_tcp_hello_of(tcp_of(caller), WEFT_TCP_ADDRESS);
 	struct weft_address address;
-	int err = has_key(port_of(caller), ask->body) ? ask_user(caller)
+	int err = has_key(port_of(caller), ask->body) ? ask_user(caller, true)
 						      : deny(caller, "it does not have the key");
 
 	if (err)
@@ -238,7 +241,7 @@ static int admit(struct caller *caller, const struct weft_tcp_hello *join)
 	struct weft_peer *peer;
 	int err = check_secret(caller, join);
 
-	if (err || (caller->stage != TOLD && (err = ask_user(caller))) ||
+	if (err || (caller->stage != TOLD && (err = ask_user(caller, false))) ||
 	    (err = weft_peer_for_identity(endpoint_of(caller), join->identity, &peer)))
 		return err;
 	if (!peer->link || takes_over(peer))

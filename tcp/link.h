@@ -7,6 +7,7 @@
 #include "reactor/listener.h"
 #include "tcp/net.h"
 #include "tcp/pace.h"
+#include "tcp/port.h"
 #include "tcp/stripes.h"
 
 #define WEFT_TCP_READ_SIZE (256 * WEFT_KIB)
@@ -23,9 +24,12 @@ struct weft_tcp {
 	struct weft_list hot;
 	unsigned hot_count;
 
-	struct weft_listener listener;
 	struct weft_tls_context *tls; /* NULL until it is needed. */
 	uint32_t boot_id;             /* The same, with 0. */
+	struct weft_acceptor listener;
+	struct weft_list named; /* The application's listeners. */
+	struct weft_tcp_ports by_address;
+	struct weft_watcher published; /* Due once those have begun to listen. */
 	struct weft_tcp_pace pace;
 	unsigned striped_links;
 

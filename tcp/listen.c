@@ -1,115 +1,120 @@
-/* Opening and closing the ports that an endpoint listens at. */
-#include <stdlib.h>
-
+/* Opening ports, and the life of the one that is in the endpoint's address. */
 #include "tcp/link.h"
-#include "tcp/port.h"
 #include "tcp/tcp.h"
 
 #define PORT_TRIES 16
 
-/* Closes the ports that were added after @last. They have no callers. */
-static void close_ports(struct weft_tcp *tcp, const struct weft_list *last)
+static void close_unserved(struct weft_tcp_ports *ports)
 {
-	for (struct weft_list *node = last->next, *next; node != &tcp->listener.sockets;
-	     node = next) {
-		struct weft_tcp_port *port =
-			weft_container_of(node, struct weft_tcp_port, base.link);
-
-		next = node->next;
-		weft_listener_remove(&port->base);
-		explicit_bzero(port->keys, sizeof(port->keys));
-		free(port);
-	}
-}
-
-static int add_port(struct weft_tcp *tcp, struct weft_inet *inet, const uint8_t *key)
-{
-	struct weft_tcp_port *port = calloc(1, sizeof(*port));
-	int fd = port ? weft_tcp_socket_listen(inet) : weft_fail_memory();
-	int err = fd < 0 ? fd : weft_listener_add(&tcp->listener, &port->base, fd);
-
-	if (err) {
-		free(port);
-		return err;
-	}
-	port->named = key;
-	if (key)
-		memcpy(port->keys[port->key_count++], key, WEFT_LISTEN_KEY_MAX);
-	return 0;
+	while (ports->inets.count)
+		weft_fd_close(&ports->at[--ports->inets.count].base.watch.fd);
 }
 
 /* All at one port. An address that this host cannot use is left out, unless that leaves none. */
-static int listen_at(struct weft_tcp *tcp, const struct weft_inet_list *wanted, const uint8_t *key,
-		     struct weft_inet_list *bound)
+static int open_at(struct weft_tcp_ports *ports, const struct weft_inet_list *wanted, unsigned how)
 {
-	const struct weft_list *before = tcp->listener.sockets.prev;
-	int err = 0;
+	struct weft_inet_list *bound = &ports->inets;
+	int fd = 0;
 
-	bound->count = 0;
 	for (size_t i = 0; i < wanted->count; i++) {
 		struct weft_inet inet = wanted->at[i];
 
 		if (bound->count)
 			inet.port = bound->at[0].port;
-		err = add_port(tcp, &inet, key);
-		if (!err) {
+		fd = weft_tcp_socket_listen(&inet, how);
+		if (fd >= 0) {
+			ports->at[bound->count].base.watch.fd = fd;
 			bound->at[bound->count++] = inet;
-		} else if (err != -EADDRNOTAVAIL && err != -EAFNOSUPPORT) {
-			close_ports(tcp, before);
-			return err;
+		} else if (fd != -EADDRNOTAVAIL && fd != -EAFNOSUPPORT) {
+			close_unserved(ports);
+			return fd;
 		}
 	}
-	return bound->count ? 0 : err;
+	return bound->count ? 0 : fd;
 }
 
 /* A port that the kernel chose for the first address may be taken on another. */
-static int listen_somewhere(struct weft_tcp *tcp, const struct weft_inet_list *wanted,
-			    const uint8_t *key, struct weft_inet_list *bound)
+int weft_tcp_ports_open(struct weft_tcp_ports *ports, const struct weft_inet_list *wanted,
+			unsigned how)
 {
 	int tries = wanted->at[0].port ? 1 : PORT_TRIES, err;
 
 	do
-		err = listen_at(tcp, wanted, key, bound);
+		err = open_at(ports, wanted, how);
 	while (err == -EADDRINUSE && --tries);
 	return err;
 }
 
+void weft_tcp_ports_serve(struct weft_tcp *tcp, struct weft_tcp_ports *ports)
+{
+	for (size_t i = 0; i < ports->inets.count; i++)
+		weft_listener_serve(&tcp->listener, &ports->at[i].base);
+}
+
+static void serve_by_address(struct weft_watcher *watcher)
+{
+	struct weft_tcp *tcp = weft_container_of(watcher, struct weft_tcp, published);
+
+	weft_list_detach(&watcher->link);
+	weft_tcp_ports_serve(tcp, &tcp->by_address);
+}
+
+/* The port is only reserved, since nobody can call it before the address has been asked for. */
 int weft_tcp_listen_for_peers(struct weft_tcp *tcp)
 {
-	struct weft_inet_list wanted, bound;
+	struct weft_endpoint *endpoint = tcp->transport.endpoint;
+	struct weft_inet_list wanted;
 
 	weft_listener_init(&tcp->listener, &weft_tcp_answering, tcp->reactor,
-			   weft_tcp_settings(tcp)->connect_timeout_ns);
-	int err = weft_inet_list_choose(weft_tcp_settings(tcp)->tcp_interfaces,
-					tcp->transport.endpoint->contact.flags & WEFT_CONTACT_EFA,
-					&wanted);
+			   endpoint->settings.connect_timeout_ns);
+	weft_list_init(&tcp->named);
+	weft_list_init(&tcp->published.link);
+	if (endpoint->settings.listen != WEFT_LISTENING_AUTO)
+		return 0;
+	int err = weft_inet_list_choose(endpoint->settings.tcp_interfaces,
+					endpoint->contact.flags & WEFT_CONTACT_EFA, &wanted);
 
-	if (err || (err = listen_somewhere(tcp, &wanted, NULL, &bound)))
+	if (err || (err = weft_tcp_ports_open(&tcp->by_address, &wanted, WEFT_TCP_BIND_ONLY)))
 		return err;
-	weft_inet_list_store(&bound, &tcp->transport.endpoint->contact);
+	weft_inet_list_store(&tcp->by_address.inets, &endpoint->contact);
+	tcp->published.run = serve_by_address;
+	weft_list_append(&endpoint->scheduler->watchers, &tcp->published.link);
+	endpoint->unpublished = &tcp->transport;
 	return 0;
 }
 
-int weft_tcp_listen(struct weft_transport *transport, const struct weft_name *name, bool open)
+/* Callers wait in the backlog until the reactor's thread has taken the news. */
+static int publish(struct weft_tcp *tcp)
 {
-	char text[WEFT_INET_TEXT_SIZE];
-	struct weft_inet_list bound = {0};
+	for (size_t i = 0; i < tcp->by_address.inets.count; i++)
+		if (listen(tcp->by_address.at[i].base.watch.fd, INT_MAX))
+			return weft_fail_errno("listen");
+	tcp->transport.endpoint->unpublished = NULL;
+	tcp->published.due = true;
+	weft_scheduler_signal(&tcp->reactor->scheduler, WEFT_ALERT_NEWS);
+	return 0;
+}
 
-	for (size_t i = 0; i < name->inets.count; i++)
-		if (!name->key[0] && !open && !weft_inet_is_loopback(&name->inets.at[i]))
-			return weft_fail(
-				-EACCES,
-				"anybody could get in at %s: give a key, or allow that explicitly",
-				weft_inet_format(&name->inets.at[i], text));
-	int err = listen_somewhere(weft_tcp_of(transport), &name->inets, name->key, &bound);
+int weft_tcp_publish(struct weft_endpoint *endpoint)
+{
+	pthread_mutex_lock(&endpoint->peers.lock);
+	int err = endpoint->unpublished ? publish(weft_tcp_of(endpoint->unpublished)) : 0;
 
-	return err ? err : bound.at[0].port;
+	pthread_mutex_unlock(&endpoint->peers.lock);
+	return err;
 }
 
 void weft_tcp_unlisten(struct weft_transport *transport)
 {
 	struct weft_tcp *tcp = weft_tcp_of(transport);
 
+	pthread_mutex_lock(&transport->endpoint->peers.lock);
+	transport->endpoint->unpublished = NULL;
+	pthread_mutex_unlock(&transport->endpoint->peers.lock);
+	weft_list_detach(&tcp->published.link);
 	weft_listener_dismiss_all(&tcp->listener);
-	close_ports(tcp, &tcp->listener.sockets);
+	weft_list_each_entry (struct weft_listener_socket, socket, &tcp->listener.sockets, link)
+		weft_listener_remove(socket);
+	close_unserved(&tcp->by_address);
+	weft_tcp_listeners_close(tcp);
 }

@@ -12,6 +12,7 @@ tcp_sources = files(
   'link.c',
   'listen.c',
   'liveness.c',
+  'named.c',
   'lookup.c',
   'name.c',
   'origin.c',

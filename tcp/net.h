@@ -43,8 +43,19 @@ int weft_inet_list_choose(const char *wanted, bool with_efa, struct weft_inet_li
 /* Could a socket listen there? */
 bool weft_inet_is_ours(const struct weft_inet *inet);
 
+enum weft_tcp_bind_flag {
+	WEFT_TCP_BIND_SHARED = 1 << 0,
+	WEFT_TCP_BIND_ONLY = 1 << 1 /* Reserve the port. The caller calls listen() later. */
+};
+
+/* Where an application's descriptor listens. -EINVAL unless it is a TCP socket that does. */
+int weft_inet_of_listener(int fd, struct weft_inet *inet);
+/* weft does its own coalescing. */
+void weft_tcp_socket_no_delay(int fd);
+
 /* These return a descriptor. Listening at port 0 fills in the port that it got. */
-int weft_tcp_socket_listen(struct weft_inet *inet);
+int weft_tcp_socket_listen(struct weft_inet *inet, unsigned how);
+int weft_tcp_socket_adopt(int fd);
 int weft_tcp_socket_dial(const struct weft_inet *inet);
 
 /* A connected socket, and its TLS session or NULL. */

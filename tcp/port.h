@@ -2,9 +2,12 @@
 #ifndef WEFT_TCP_PORT_H
 #define WEFT_TCP_PORT_H
 
+#include "core/address.h"
 #include "reactor/listener.h"
 
 #define WEFT_TCP_KEYS_MAX 2
+
+struct weft_tcp;
 
 struct weft_tcp_port {
 	struct weft_listener_socket base;
@@ -13,6 +16,24 @@ struct weft_tcp_port {
 	uint8_t keys[WEFT_TCP_KEYS_MAX][WEFT_LISTEN_KEY_MAX];
 	unsigned key_count;
 };
+
+/* The sockets of one port number, on each of several addresses. */
+struct weft_tcp_ports {
+	struct weft_inet_list inets;
+	struct weft_tcp_port at[WEFT_INET_LIST_MAX];
+};
+
+/* tcp/listen.c */
+
+/* @ports starts as zeros, and @how is of enum weft_tcp_bind_flag. It takes no callers yet. */
+int weft_tcp_ports_open(struct weft_tcp_ports *ports, const struct weft_inet_list *wanted,
+			unsigned how);
+void weft_tcp_ports_serve(struct weft_tcp *tcp, struct weft_tcp_ports *ports);
+
+/* tcp/named.c */
+
+/* Frees all the listeners. They have no callers. */
+void weft_tcp_listeners_close(struct weft_tcp *tcp);
 
 /* tcp/answer.c */
 extern const struct weft_listener_ops weft_tcp_answering;

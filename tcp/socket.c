@@ -1,8 +1,15 @@
 /* Making sockets, and finding their ends. */
+#include <fcntl.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 
 #include "reactor/reactor.h"
 #include "tcp/net.h"
+
+void weft_tcp_socket_no_delay(int fd)
+{
+	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+}
 
 static int open_socket(const union weft_sockaddr *address)
 {
@@ -11,8 +18,8 @@ static int open_socket(const union weft_sockaddr *address)
 
 	if (fd < 0)
 		return weft_fail_errno("socket");
-	/* weft does its own coalescing. An accepted socket inherits this. */
-	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+	/* An accepted socket inherits this. */
+	weft_tcp_socket_no_delay(fd);
 	return fd;
 }
 
@@ -24,7 +31,7 @@ static int close_for(int fd, const char *what)
 	return err;
 }
 
-int weft_tcp_socket_listen(struct weft_inet *inet)
+int weft_tcp_socket_listen(struct weft_inet *inet, unsigned how)
 {
 	char text[WEFT_INET_TEXT_SIZE];
 	union weft_sockaddr address;
@@ -33,17 +40,44 @@ int weft_tcp_socket_listen(struct weft_inet *inet)
 
 	if (fd < 0)
 		return fd;
-	/* A restarted server must not have to wait for its old connections to expire. */
-	if (inet->port)
+	/*
+	 * A restarted server must not have to wait for its old connections to expire. But with this
+	 * option, only listen() keeps others from binding the port too.
+	 */
+	if (inet->port && !(how & WEFT_TCP_BIND_ONLY))
 		setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+	if (how & WEFT_TCP_BIND_SHARED)
+		setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &(int){1}, sizeof(int));
 	if (inet->v6_only)
 		setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){1}, sizeof(int));
 	weft_inet_format(inet, text);
-	if (bind(fd, &address.any, size) || listen(fd, INT_MAX) ||
+	if (bind(fd, &address.any, size) || (!(how & WEFT_TCP_BIND_ONLY) && listen(fd, INT_MAX)) ||
 	    getsockname(fd, &address.any, &size))
 		return close_for(fd, text);
 	inet->port = ntohs(weft_inet_is_v4(inet) ? address.v4.sin_port : address.v6.sin6_port);
 	return fd;
+}
+
+int weft_inet_of_listener(int fd, struct weft_inet *inet)
+{
+	union weft_sockaddr address = {0};
+	int listens;
+
+	if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof(listens)}) ||
+	    getsockname(fd, &address.any, &(socklen_t){sizeof(address)}))
+		return weft_fail(-EINVAL, "descriptor %d is not an open socket", fd);
+	if (!listens || !weft_inet_from_sockaddr(&address.any, inet))
+		return weft_fail(-EINVAL, "descriptor %d is not a TCP socket that listens", fd);
+	return 0;
+}
+
+int weft_tcp_socket_adopt(int fd)
+{
+	int ours = WEFT_FD_OPEN(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+
+	if (ours < 0)
+		return weft_fail_errno("duplicating the socket");
+	return ioctl(ours, FIONBIO, &(int){1}) ? close_for(ours, "FIONBIO") : ours;
 }
 
 int weft_tcp_socket_dial(const struct weft_inet *inet)

@@ -23,6 +23,11 @@ static void tcp_describe(struct weft_link *base, struct weft_peer_info *info)
 	weft_tcp_describe_tls(weft_tcp_link_of(base)->stream.tls, info);
 }
 
+static bool tcp_is_full(struct weft_link *link)
+{
+	return weft_tcp_is_blocked(weft_tcp_link_of(link));
+}
+
 static void tcp_destroy(struct weft_transport *transport)
 {
 	weft_tcp_unlisten(transport);
@@ -39,6 +44,7 @@ const struct weft_transport_ops weft_tcp_ops = {
 	.stream = &weft_tcp_rendezvous.base,
 	.schedule = weft_tcp_link_attend,
 	.release = weft_tcp_link_release,
+	.is_full = tcp_is_full,
 	.describe = tcp_describe,
 	.direct = &weft_tcp_direct.base,
 };

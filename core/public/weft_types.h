@@ -8,6 +8,7 @@
 
 struct weft_batch;
 struct weft_endpoint;
+struct weft_listener;
 struct weft_table;
 
 /* Limits, the same on every transport. */
@@ -87,7 +88,11 @@ enum weft_flag {
 	/** A peer's write with WEFT_IMM has landed here. It has a peer, imm and length only. */
 	WEFT_NOTIFIED = 1 << 24,
 	/** No peer touches the region any more. The tag is its key. */
-	WEFT_DEREGISTERED = 1 << 25
+	WEFT_DEREGISTERED = 1 << 25,
+	/** A listener that was closed has no callers left. */
+	WEFT_DRAINED = 1 << 26,
+	/** The answer to weft_notify_room(). */
+	WEFT_ROOM = 1 << 27
 };
 
 /** The end of an operation. Also describes a peeked message, and an active one to its handler. */
@@ -280,6 +285,25 @@ enum weft_peer_event {
 typedef void (*weft_peer_callback)(struct weft_endpoint *endpoint, weft_peer_id peer,
 				   enum weft_peer_event event, int status, void *context);
 
+enum weft_listen_flag {
+	/** Let anybody who can reach the port in, though there is no key. */
+	WEFT_LISTEN_OPEN = 1 << 0,
+	/** Share the port with this user's other listeners that say so. Each gets some callers. */
+	WEFT_LISTEN_SHARED = 1 << 1,
+	/** Take callers from the socket @c fd, and not from a new one at @c name. */
+	WEFT_LISTEN_ADOPT = 1 << 2
+};
+
+/** Where to listen, and for whom. */
+struct weft_listener_opts {
+	const char *name; /**< As for weft_table_insert_name(). Port 0 takes any that is free. */
+	const char *key;  /**< 1 to WEFT_LISTEN_KEY_MAX bytes that peers must present, or NULL. */
+	const char *second_key; /**< Lets peers in as well; or NULL. */
+	uint32_t flags;         /**< Of enum weft_listen_flag. */
+	/** A TCP socket that listens. weft uses a duplicate, and makes both non-blocking. */
+	int32_t fd;
+};
+
 #define WEFT_UID_UNKNOWN UINT32_MAX
 
 /** Who is calling. It may grow at the end. No string is NULL. */
@@ -289,6 +313,7 @@ struct weft_caller_info {
 	const char *certificate_name; /**< From a certificate that has been verified, or "". */
 	uint32_t uid;                 /**< Over shm; or WEFT_UID_UNKNOWN. */
 	int32_t pid;                  /**< Over shm, if it is in our pid namespace; or 0. */
+	uint32_t by_name; /**< 1 if it has a listener's key; 0 if it came with our address. */
 };
 
 /**

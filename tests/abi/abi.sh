@@ -6,7 +6,7 @@ export LC_ALL=C
 libraries=$(realpath "$1")/api
 cd "$(dirname "$0")/../.."
 baseline=tests/abi/baseline.abi
-headers=(api/weft.h api/weft_memory.h core/public/weft_types.h api/ev/weft_ev.h)
+headers=(api/weft.h api/weft_memory.h api/weft_server.h core/public/weft_types.h api/ev/weft_ev.h)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 

@@ -155,3 +155,100 @@ RANKS_TEST(a_flood_of_large_messages_is_held_back_and_harms_nobody, .ranks = 3,
 {
 	flood(me, 300, MEDIUM, 0);
 }
+
+#define SHARE (256 * KIB)
+#define FLOOD 8000
+
+/* Rank 1 floods rank 0, whose budget is far from full. Rank 2's messages still get in. */
+static void flood_past_share(struct rank *me, void (*relieve)(struct rank *me))
+{
+	barrier(me);
+	struct batch batch = send_batch(me, me->id == 1 ? FLOOD : me->id ? 100 : 0, 1025);
+
+	while (!me->id && stats_of(me).unexpected_bytes < SHARE + MIB)
+		pump(me, 1);
+	if (me->id != 1)
+		await_batch(me, &batch);
+	barrier(me);
+	settle(me);
+	check(stats_of(me).unexpected_bytes <= 2 * SHARE + BEYOND_BUDGET);
+	check(me->id != 1 || finished(&batch) < FLOOD);
+	barrier(me);
+	if (me->id == 1)
+		await_batch(me, &batch);
+	if (!me->id) {
+		receive_batch(me, me->peers[2], 100, 1025);
+		relieve(me);
+		receive_batch(me, me->other, FLOOD, 1025);
+	}
+	check_equal(stats_of(me).unexpected_bytes, 0);
+}
+
+RANKS_TEST(a_peer_past_the_default_share_is_held_back_while_others_go_on, .ranks = 3,
+	   .settings = "peer_budget=256k")
+{
+	flood_past_share(me, settle);
+}
+
+static void lift_share(struct rank *me)
+{
+	check_ok(weft_peer_set_budget(me->endpoint, me->other, UINT64_MAX));
+	await_unexpected(me, FLOOD);
+}
+
+RANKS_TEST(a_peer_past_its_own_share_goes_on_once_that_is_raised, .ranks = 3)
+{
+	if (!me->id)
+		check_ok(weft_peer_set_budget(me->endpoint, me->other, SHARE));
+	flood_past_share(me, lift_share);
+}
+
+RANKS_TEST(a_share_counts_the_messages_that_were_waiting_before_it)
+{
+	for (int round = 0; round < 3; round++) {
+		struct batch batch = send_batch(me, me->id ? 500 : 0, 1025);
+
+		await_batch(me, &batch);
+		if (!me->id) {
+			await_unexpected(me, 500);
+			check_ok(weft_peer_set_budget(me->endpoint, me->other, 2 * MIB));
+			receive_batch(me, me->other, 500, 1025);
+		}
+		barrier(me);
+	}
+	/* With the accounts back at 0, these fit the share, and so need no receive. */
+	struct batch batch = send_batch(me, me->id ? 900 : 0, 2000);
+
+	await_batch(me, &batch);
+	if (!me->id)
+		await_unexpected(me, 900);
+}
+
+RANKS_TEST(past_its_share_a_peers_large_messages_stay_with_it,
+	   .settings = "buffer_after=0; peer_budget=1MiB")
+{
+	check_buffered(me, 20, MIB / MEDIUM);
+	barrier(me);
+	check_buffered(me, 20, MIB / MEDIUM);
+}
+
+RANKS_TEST(peers_that_left_past_their_shares_keep_nobody_out, .ranks = 20, .strangers = 1,
+	   .settings = "peer_budget=0")
+{
+	bool is_last = me->id == me->count - 1;
+	struct batch batch = send_batch(me, me->id && !is_last ? 700 : 0, 1025);
+
+	await_batch(me, &batch);
+	if (me->id && !is_last)
+		check_ok(close_endpoint(me, -1));
+	barrier(me);
+	while (!me->id && weft_peer_list(me->endpoint, NULL, 0))
+		pump(me, 1);
+	barrier(me);
+	if (is_last)
+		send_pattern(me, me->other, SMALL, 1000);
+	if (!me->id) {
+		check(stats_of(me).unexpected_bytes > 16 * MIB);
+		receive_pattern(me, WEFT_PEER_ANY, SMALL, 1000);
+	}
+}

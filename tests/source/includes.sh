@@ -2,7 +2,7 @@
 # Each folder includes only what docs/architecture.md allows it.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-public='core/public/weft_types.h|api/weft.h|api/weft_memory.h|api/ev/weft_ev.h'
+public='core/public/weft_types.h|api/weft.h|api/weft_memory.h|api/weft_server.h|api/ev/weft_ev.h'
 
 # Prints a pattern for the files of ours that the file $1 may include.
 allowed_for() {

@@ -3,5 +3,7 @@ suites += {
   'tcp/hosts': {},
   'tcp/listeners': {'includes': private_includes},
   'tcp/paths': {},
+  'tcp/restarts': {},
+  'tcp/servers': {},
   'tcp/stream': {},
 }
