@@ -33,6 +33,8 @@ static const struct test {
 #endif
 	{"connections", bench_connections,
 	 "what idle TCP connections cost in memory and shm latency"},
+	{"clients", bench_clients,
+	 "a server with 64 and 512 busy TCP clients: CPU and system calls"},
 	{"paths", bench_paths,
 	 "TCP over long paths and capped flows, beside a bare socket; needs root"},
 	{"scale", bench_scale,

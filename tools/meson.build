@@ -19,6 +19,7 @@ weft_command = executable(
   'run/launcher.c',
   'run/run.c',
   'bench/access.c',
+  'bench/clients.c',
   'bench/connections.c',
   'bench/crowd.c',
   'bench/cycles.c',

@@ -4,6 +4,11 @@ suites += {
   'tcp/listeners': {'includes': private_includes},
   'tcp/paths': {},
   'tcp/restarts': {},
+  'tcp/ring': {'tags': ['threaded']},
   'tcp/servers': {},
   'tcp/stream': {},
+  'tcp/stripes': {},
 }
+if openssl.found()
+  suites += {'tcp/records': {}}
+endif

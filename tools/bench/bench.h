@@ -47,6 +47,7 @@ void bench_matching(const struct bench_options *options);
 void bench_idle(const struct bench_options *options);
 void bench_wake(const struct bench_options *options);
 void bench_libev(const struct bench_options *options);
+void bench_clients(const struct bench_options *options);
 void bench_connections(const struct bench_options *options);
 void bench_scale(const struct bench_options *options);
 void bench_endings(const struct bench_options *options);
