@@ -30,6 +30,9 @@ internals = declare_dependency(
 backends = ['io_uring', 'epoll']
 # All of shm's profiles wait alike, so they share the back ends out.
 conformance_profiles = {'shm': ['io_uring'], 'shm-iov': ['epoll'], 'shm-sar': ['epoll'], 'tcp': backends}
+if openssl.found()
+  conformance_profiles += {'tcp-tls': ['io_uring']}
+endif
 
 suites = {}
 subdir('conformance')

@@ -39,7 +39,8 @@ static void skip_if_the_cpu_copies(struct rank *me)
 {
 	const char *protocol = protocol_for(SIZE);
 
-	if (!strcmp(protocol, "shm-sar") || !strcmp(protocol, "efa-long"))
+	if (!strcmp(protocol, "shm-sar") || !strcmp(protocol, "efa-long") ||
+	    !strcmp(profile()->name, "tcp-tls"))
 		skip_ranks("only the CPU copies here, so a bad buffer is an ordinary crash");
 	shake_hands(me);
 	if (!strcmp(protocol, "shm-iov") && !info_of(me, me->other).self_copy)

@@ -201,7 +201,7 @@ REMOTE_ACCESS_TEST(a_batch_ends_when_its_target_dies, .may_die = 2)
 	pump(me, 0);
 	kill_rank(me, 1);
 	check(await(me, &write) == -ENOTRECOVERABLE || write.done.status == -ECONNRESET);
-	check(strcmp(profile()->name, "tcp") != 0 || write.done.status == -ENOTRECOVERABLE);
+	check(strcmp(profile()->transport, "tcp") != 0 || write.done.status == -ENOTRECOVERABLE);
 	check_equal(await(me, &read), -ECONNRESET);
 	leave_pages(&pages);
 }

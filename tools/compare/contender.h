@@ -26,6 +26,9 @@ struct contest {
 void *contender_start(struct team *team, size_t shared_size);
 void contender_finish(struct team *team);
 
+/* socket.c: a TCP connection between the two, on loopback. */
+int connect_pair(struct team *team);
+
 const char *contender_version(void);
 void contender_open(struct team *team, const struct contest *contest);
 struct result contender_run(struct team *team, const struct contest *contest);

@@ -7,13 +7,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -43,22 +42,6 @@ static struct pool pool;
 const char *contender_version(void)
 {
 	return "bare";
-}
-
-static void connect_pair(struct team *team)
-{
-	struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
-	struct sockaddr *any = (struct sockaddr *)&address;
-	socklen_t size = sizeof(address);
-	int fd = socket(AF_INET, SOCK_STREAM, 0);
-
-	if (!team->rank && (bind(fd, any, size) || listen(fd, 1) || getsockname(fd, any, &size)))
-		die("cannot listen: %s", strerror(errno));
-	address.sin_port = (uint16_t)team_agree(team, address.sin_port);
-	connection = team->rank ? fd : accept(fd, NULL, NULL);
-	if ((team->rank && connect(fd, any, size)) ||
-	    setsockopt(connection, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)))
-		die("cannot connect: %s", strerror(errno));
 }
 
 /* Rank 0 makes both pools in one file, and each rank sees both. */
@@ -91,7 +74,7 @@ void contender_open(struct team *team, const struct contest *contest)
 	/* For Yama, where there is one. */
 	prctl(PR_SET_PTRACER, other);
 	if (!strcmp(contest->transport, "tcp"))
-		connect_pair(team);
+		connection = connect_pair(team);
 	if (contest->pages && contest->mappable)
 		open_shared_pools(team, contest->pages);
 	else if (contest->pages)

@@ -1,6 +1,9 @@
 executable('compare', 'compare.c', 'rounds.c', 'sweep.c', dependencies: [harness, cc.find_library('m')])
 forked = files('contender.c', 'forked.c')
-executable('contender-floor', forked, 'floor.c', dependencies: harness)
+executable('contender-floor', forked, 'floor.c', 'socket.c', dependencies: harness)
+if openssl.found()
+  executable('contender-openssl', forked, 'openssl.c', 'socket.c', dependencies: [harness, openssl])
+endif
 executable('contender-weft', forked, 'weft.c', node_source, dependencies: [harness, weft_dep])
 
 foreach name : ['ucx', 'libfabric']

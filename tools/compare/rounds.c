@@ -28,6 +28,7 @@ static const struct {
 	{"weft", "weft"},
 	{"weft-base", "weft"},
 	{"floor", "floor"},
+	{"openssl", "openssl"},
 	{"ucx", "ucx"},
 	{"ucx-2copy", "ucx", "shm-refused"},
 	{"libfabric", "libfabric"},

@@ -14,6 +14,7 @@ enum contender {
 	WEFT,
 	WEFT_BASE, /* weft on the case that the row is measured against. */
 	FLOOR,
+	BARE_TLS,
 	UCX,
 	UCX_TWO_COPIES,
 	LIBFABRIC,

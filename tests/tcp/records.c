@@ -1,0 +1,93 @@
+/* A link's data inside TLS. */
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include "ranks.h"
+
+#define ENCRYPTED "transports=tcp; encryption=required"
+
+static uint64_t received;
+
+static void take_in_order(struct weft_endpoint *endpoint, const struct weft_completion *view)
+{
+	(void)endpoint;
+	check(has_pattern(view->buffer, view->length, received++));
+}
+
+static int inject(struct rank *me, size_t size, uint64_t number)
+{
+	char buffer[WEFT_INJECT_MAX];
+
+	fill_pattern(buffer, size, number);
+	return weft_sendmsg(me->endpoint, &(struct weft_msg){.iov = &(struct iovec){buffer, size}, .iov_count = 1, .peer = me->other, .flags = WEFT_ACTIVE | WEFT_INJECT});
+}
+
+static void connect_with_handler(struct rank *me)
+{
+	check_ok(weft_handler_set(me->endpoint, 0, take_in_order, NULL));
+	shake_hands(me);
+	settle(me);
+	barrier_without_progress(me);
+}
+
+RANKS_TEST(injects_that_fill_the_socket_all_arrive_with_no_further_call, .settings = ENCRYPTED)
+{
+	uint64_t random = test_seed(), sent = 0;
+
+	connect_with_handler(me);
+	while (me->id && !inject(me, random_below(&random, WEFT_INJECT_MAX + 1), sent))
+		*shared_word(me) = ++sent;
+	barrier_without_progress(me);
+	while (!me->id && received < *shared_word(me))
+		pump(me, -1);
+	barrier_without_progress(me);
+	/* The one that was refused has left no trace. */
+	shake_hands(me);
+	check_equal(received, me->id ? 0 : *shared_word(me));
+}
+
+/* Each inject is a record, and a key lasts for 65,536. */
+RANKS_TEST(a_link_outlives_its_first_key, .settings = ENCRYPTED)
+{
+	enum {
+		RECORDS = 70000
+	};
+
+	connect_with_handler(me);
+	for (uint64_t sent = 0; me->id && sent < RECORDS;)
+		inject(me, 8, sent) ? pump(me, 0) : (void)sent++;
+	while (!me->id && received < RECORDS)
+		check(weft_reactor_wait(me->reactor, -1) > 0);
+	shake_hands(me);
+}
+
+static int the_connection(void)
+{
+	struct sockaddr_in far = {0};
+	int fd = 3;
+
+	while (getpeername(fd, (struct sockaddr *)&far, &(socklen_t){sizeof(far)}) || far.sin_family != AF_INET)
+		check(++fd < 64);
+	return fd;
+}
+
+RANKS_TEST(a_damaged_record_fails_the_peer_and_spares_those_before_it, .settings = ENCRYPTED)
+{
+	static const char record[5 + 32] = {23, 3, 3, 0, 32};
+	struct op op;
+
+	connect_with_handler(me);
+	post_recv(me, &op, (struct weft_msg){.peer = me->other, .tag = 1}, NULL, 0);
+	if (me->id) {
+		check_ok(inject(me, 100, 0));
+		check_equal(send(the_connection(), record, sizeof(record), 0), sizeof(record));
+	}
+	barrier_without_progress(me);
+	int status = await(me, &op);
+
+	check(status == -EPROTO || (me->id && status == -ECONNRESET));
+	if (me->id)
+		return;
+	check_equal(received, 1);
+	check_mentions(info_of(me, me->other).reasons, "TLS: decryption failed");
+}
