@@ -37,6 +37,8 @@ static size_t size_of(uint64_t tag)
 
 RANKS_TEST(messages_wait_until_there_is_memory_again, .ranks = 3)
 {
+	if (!strcmp(profile()->name, "tcp-tls"))
+		skip_ranks("OpenSSL allocates for each record, and ends the session if it cannot");
 	me->id ? send_pattern(me, me->other, 0, MESSAGES) : await_unexpected(me, 2);
 	fail_every = !me->id;
 	barrier(me);

@@ -19,7 +19,10 @@ static int inject(struct rank *me, size_t size, uint64_t number)
 	char buffer[WEFT_INJECT_MAX];
 
 	fill_pattern(buffer, size, number);
-	return weft_sendmsg(me->endpoint, &(struct weft_msg){.iov = &(struct iovec){buffer, size}, .iov_count = 1, .peer = me->other, .flags = WEFT_ACTIVE | WEFT_INJECT});
+	return weft_sendmsg(me->endpoint, &(struct weft_msg){.iov = &(struct iovec){buffer, size},
+							     .iov_count = 1,
+							     .peer = me->other,
+							     .flags = WEFT_ACTIVE | WEFT_INJECT});
 }
 
 static void connect_with_handler(struct rank *me)
@@ -39,7 +42,7 @@ RANKS_TEST(injects_that_fill_the_socket_all_arrive_with_no_further_call, .settin
 		*shared_word(me) = ++sent;
 	barrier_without_progress(me);
 	while (!me->id && received < *shared_word(me))
-		pump(me, -1);
+		check(weft_reactor_wait(me->reactor, -1) > 0);
 	barrier_without_progress(me);
 	/* The one that was refused has left no trace. */
 	shake_hands(me);
@@ -66,7 +69,8 @@ static int the_connection(void)
 	struct sockaddr_in far = {0};
 	int fd = 3;
 
-	while (getpeername(fd, (struct sockaddr *)&far, &(socklen_t){sizeof(far)}) || far.sin_family != AF_INET)
+	while (getpeername(fd, (struct sockaddr *)&far, &(socklen_t){sizeof(far)}) ||
+	       far.sin_family != AF_INET)
 		check(++fd < 64);
 	return fd;
 }
