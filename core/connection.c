@@ -288,6 +288,7 @@ void weft_link_down(struct weft_link *link)
 	int status = link->status;
 
 	weft_messages_lose_held(peer, status);
+	endpoint->granted -= link->window.granted;
 	detach(link);
 	weft_credit_reset(peer);
 	endpoint->rma_hooks->reset(peer, status);

@@ -4,6 +4,7 @@
 
 #include "core/send.h"
 #include "core/unexpected.h"
+#include "core/window.h"
 
 #define RETURNS_PER_CREDIT_MAX 4
 /* No message takes more than this many times its cost in memory. */
@@ -64,8 +65,12 @@ void weft_credit_flush(struct weft_peer *peer)
 
 int weft_credit_receive(struct weft_peer *peer, uint64_t amount)
 {
-	if (amount > peer->link->credit_max - peer->credit)
+	struct weft_link *link = peer->link;
+
+	if (amount > link->credit_max - link->window.granted + link->window.gained - peer->credit)
 		return weft_fail(-EPROTO, "it returned more credit than it was given");
+	if (peer->credit < weft_credit_cost(link->eager_max))
+		weft_window_is_full(link);
 	peer->credit += (uint32_t)amount;
 	weft_tx_resume(peer);
 	return 0;
@@ -91,6 +96,19 @@ static void starve(struct weft_peer *peer)
 		 endpoint->settings.unexpected_budget);
 }
 
+static bool fits_share(const struct weft_peer *peer, size_t bytes)
+{
+	return peer->eager_bytes + peer->buffered_bytes + bytes <= peer->share;
+}
+
+bool weft_budget_has_room(const struct weft_peer *peer, size_t bytes)
+{
+	const struct weft_endpoint *endpoint = peer->endpoint;
+
+	return !peer->withheld && fits_share(peer, bytes) &&
+	       endpoint->stats.unexpected_bytes + bytes <= endpoint->settings.unexpected_budget;
+}
+
 bool weft_budget_take(struct weft_peer *peer, size_t bytes)
 {
 	struct weft_endpoint *endpoint = peer->endpoint;
@@ -99,7 +117,7 @@ bool weft_budget_take(struct weft_peer *peer, size_t bytes)
 		starve(peer);
 		return false;
 	}
-	if (peer->eager_bytes + peer->buffered_bytes + bytes > peer->share) {
+	if (!fits_share(peer, bytes)) {
 		await_budget(peer);
 		return false;
 	}

@@ -51,6 +51,8 @@ void weft_budget_set_share(struct weft_peer *peer, uint64_t bytes);
 /* May a peer start a link that we have not asked for? If not, this is -ENOBUFS. */
 int weft_budget_admit(struct weft_endpoint *endpoint);
 
+/* Could @peer send @bytes more that match nothing, without being held back? */
+bool weft_budget_has_room(const struct weft_peer *peer, size_t bytes);
 /* For buffering: takes @bytes only if they fit. If not, weft_credit_relieve() has @peer retry. */
 bool weft_budget_take(struct weft_peer *peer, size_t bytes);
 void weft_budget_put(struct weft_endpoint *endpoint, size_t bytes);

@@ -73,6 +73,7 @@ struct weft_endpoint {
 
 	struct weft_endpoint_info stats;
 	size_t eager_bytes;       /* The part of stats.unexpected_bytes that came unasked. */
+	size_t granted;           /* What its links have added to their peers' windows. */
 	struct weft_list starved; /* Peers that wait for budget. */
 	size_t abandoned;         /* Bytes past the budget that ended links have left behind. */
 	/* Charges past this take the slow way: the budget, or 0 once any peer has a share. */

@@ -52,4 +52,5 @@ core_sources = files(
   'staging.c',
   'table.c',
   'unexpected.c',
+  'window.c',
 )

@@ -5,6 +5,7 @@
 #include "core/rendezvous.h"
 #include "core/send.h"
 #include "core/staging.h"
+#include "core/window.h"
 
 /* What the GPU's copy engine moves to or from the host in one call. A longer part would save none.
  */
@@ -13,9 +14,11 @@
 #define SMALL_PART_MAX (64 * WEFT_KIB)
 /* The longest part that release 0.1.0 serves. */
 #define PULL_MAX (32 * WEFT_KIB)
-#define INCOMING_MAX 16
+/* Parts under way: this many for each MiB of the link's window, up to the second number. */
+#define INCOMING_MIN 16
+#define INCOMING_MAX 64
 /* Far above INCOMING_MAX, since a part may arrive before its sender learns that it has. */
-#define OUTGOING_MAX (16 * INCOMING_MAX)
+#define OUTGOING_MAX (4 * INCOMING_MAX)
 
 // NOLINTNEXTLINE(misc-redundant-expression): the first is part of the wire format
 _Static_assert(PART_MAX <= WEFT_BLOCK_MAX, "a part is one block");
@@ -164,10 +167,19 @@ static int ask_for_part(struct weft_link *link, struct weft_op *op)
 	return 0;
 }
 
+static bool has_room(struct weft_link *link)
+{
+	if (link->staging.incoming == INCOMING_MAX)
+		return false;
+	if (link->staging.incoming < weft_window_size(link) / WEFT_WINDOW_MIN * INCOMING_MIN)
+		return true;
+	weft_window_is_full(link);
+	return false;
+}
+
 static void ask_for_parts(struct weft_link *link)
 {
-	while (!link->status && link->staging.incoming < INCOMING_MAX &&
-	       !weft_list_empty(&link->staging.receives)) {
+	while (!link->status && !weft_list_empty(&link->staging.receives) && has_room(link)) {
 		struct weft_op *op = weft_op_of(link->staging.receives.next);
 		int err = ask_for_part(link, op);
 

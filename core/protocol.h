@@ -35,6 +35,7 @@ enum weft_wire_flag {
 	/* A frame of core/rma. To a transport it is an active message. */
 	WEFT_WIRE_RMA = WEFT_ACTIVE | WEFT_UNTAGGED,
 	WEFT_WIRE_CONTROL = WEFT_WIRE_CREDIT | WEFT_WIRE_ACK,
+	WEFT_WIRE_WINDOW = WEFT_WIRE_CONTROL, /* Both at once: a frame of core/window.h. */
 	WEFT_WIRE_WANTS_ACK = WEFT_DELIVERED | WEFT_MATCHED,
 	WEFT_WIRE_REPORTED = WEFT_UNTAGGED | WEFT_ACTIVE | WEFT_IMM
 };

@@ -5,6 +5,7 @@
 #include "core/send.h"
 #include "core/staging.h"
 #include "core/unexpected.h"
+#include "core/window.h"
 
 #define MULTI_ALIGN 8
 
@@ -176,6 +177,8 @@ static int take_control(struct weft_peer *peer, const struct weft_header *header
 {
 	if (header->flags == WEFT_WIRE_CREDIT)
 		return peer->phase == WEFT_PHASE_UP ? weft_credit_receive(peer, header->tag) : 0;
+	if (header->flags == WEFT_WIRE_WINDOW)
+		return weft_window_take(peer->link, header);
 	if (header->flags != WEFT_WIRE_ACK)
 		return weft_fail(-EPROTO, "it sent a control frame with flags %#x", header->flags);
 	weft_tx_take_ack(peer, header->tag, weft_status_from_peer(header->imm));

@@ -48,6 +48,8 @@ struct weft_transport_ops {
 	bool (*is_refused)(struct weft_link *link);
 	/* Optional. Fills in the copy methods. */
 	void (*describe)(struct weft_link *link, struct weft_peer_info *info);
+	/* Optional, and lets windows grow. The least round trip that the kernel has seen, in ns. */
+	uint64_t (*round_trip)(struct weft_link *link);
 
 	/* Optional. Starts to register a region. It logs a failure, and copies instead. */
 	void (*pin)(struct weft_transport *transport, struct weft_region *region);
@@ -82,10 +84,23 @@ enum weft_feature {
 	WEFT_FEATURE_MASKED_SWAP = 1 << 1,
 	WEFT_FEATURE_DIRECT = 1 << 2,      /* Where the transport has direct frames. */
 	WEFT_FEATURE_LARGE_PARTS = 1 << 3, /* A part may have 256 KiB, and not only 64. */
+	WEFT_FEATURE_WINDOWS = 1 << 6,     /* Windows may grow, where the transport allows. */
 	WEFT_FEATURE_STRIPES = 1 << 8,     /* A TCP link may have further connections. */
 
 	WEFT_FEATURES = WEFT_FEATURE_STRIPES | WEFT_FEATURE_PARTS | WEFT_FEATURE_MASKED_SWAP |
-			WEFT_FEATURE_DIRECT | WEFT_FEATURE_LARGE_PARTS
+			WEFT_FEATURE_DIRECT | WEFT_FEATURE_LARGE_PARTS | WEFT_FEATURE_WINDOWS
+};
+
+/* See core/window.h. */
+struct weft_window {
+	uint32_t gained;  /* What the peer has added to ours. */
+	uint32_t granted; /* What we have added to the peer's. */
+	uint64_t probed_at;
+	uint64_t quickest; /* The least time that a probe has taken. */
+	uint8_t probes;
+	bool is_probing;
+	bool may_grow;
+	bool is_final;
 };
 
 /* One endpoint's connection to one peer. */
@@ -97,7 +112,10 @@ struct weft_link {
 	 * WEFT_INJECT_MAX, since an inject cannot wait to be fetched.
 	 */
 	uint32_t eager_max;
-	/* The credit that each side starts with. Both constants are part of the wire format. */
+	/*
+	 * The credit that each side starts with. Both constants are part of the wire format. What
+	 * we grant the peer later is added here.
+	 */
 	uint32_t credit_max;
 	enum weft_link_stage stage;
 	int status; /* What its operations fail with once it ends, or 0. */
@@ -122,6 +140,7 @@ struct weft_link {
 	struct weft_gate_table *gates;
 	struct weft_help *help;   /* With RMA by single copy. */
 	struct weft_op *arriving; /* The direct frame that is half read, or NULL. */
+	struct weft_window window;
 };
 
 static inline bool weft_link_is_direct(const struct weft_link *link)

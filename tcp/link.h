@@ -287,5 +287,6 @@ void weft_tcp_liveness_init(struct weft_tcp_link *link);
 void weft_tcp_expect_ack(struct weft_tcp_link *link);
 size_t weft_tcp_unacknowledged(int fd);
 size_t weft_tcp_link_unacknowledged(struct weft_tcp_link *link);
+uint64_t weft_tcp_round_trip(struct weft_link *base);
 
 #endif

@@ -52,18 +52,26 @@ size_t weft_tcp_link_unacknowledged(struct weft_tcp_link *link)
 	return bytes;
 }
 
+static struct tcp_info info_of(const struct weft_tcp_stream *stream)
+{
+	struct tcp_info info = {0};
+
+	getsockopt(stream->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+	return info;
+}
+
+uint64_t weft_tcp_round_trip(struct weft_link *base)
+{
+	return info_of(&weft_tcp_link_of(base)->stream).tcpi_min_rtt * (WEFT_MS / 1000);
+}
+
 static uint64_t silence(struct weft_tcp_link *link, uint64_t now)
 {
 	uint32_t segments = 0;
 
 	/* Count segments, not acknowledgements: a full peer may send only keep-alives. */
-	weft_tcp_each_stream (stream, link) {
-		struct tcp_info info = {0};
-
-		getsockopt(stream->watch.fd, IPPROTO_TCP, TCP_INFO, &info,
-			   &(socklen_t){sizeof(info)});
-		segments += info.tcpi_segs_in;
-	}
+	weft_tcp_each_stream (stream, link)
+		segments += info_of(stream).tcpi_segs_in;
 	if (!link->heard_at || segments != link->segments_seen)
 		link->heard_at = now;
 	link->segments_seen = segments;

@@ -46,6 +46,7 @@ const struct weft_transport_ops weft_tcp_ops = {
 	.release = weft_tcp_link_release,
 	.is_full = tcp_is_full,
 	.describe = tcp_describe,
+	.round_trip = weft_tcp_round_trip,
 	.direct = &weft_tcp_direct.base,
 };
 

@@ -38,18 +38,19 @@ static void destroy(struct weft_op *op)
 	weft_op_complete(op, 0);
 }
 
-void weft_direct_send(struct weft_op *op, uint64_t tag, uint64_t imm, uint32_t *account)
+void weft_direct_send(struct weft_op *op, uint64_t tag, uint64_t imm, uint32_t *account,
+		      size_t size)
 {
 	op->header = (struct weft_header){.tag = tag, .imm = imm, .length = op->vector->iov_len};
 	op->send = (struct weft_send_op){0};
 	weft_direct_frame_of(op)->account = account;
-	*account += weft_request_cost(op->transfer.length);
+	*account += weft_direct_frame_of(op)->cost = weft_request_cost(size);
 	op->protocol->tx.start(op->peer->link, op);
 }
 
 void weft_direct_sent(struct weft_op *frame)
 {
-	*weft_direct_frame_of(frame)->account -= weft_request_cost(frame->transfer.length);
+	*weft_direct_frame_of(frame)->account -= weft_direct_frame_of(frame)->cost;
 	weft_rma_schedule(frame->peer);
 	destroy(frame);
 }

@@ -9,8 +9,9 @@
 struct weft_direct_frame {
 	struct weft_list link; /* On its region's list or its run's, while it uses their memory. */
 	struct weft_op *op;
-	void *copy;            /* Stands in for that memory afterwards. */
-	uint32_t *account;     /* Where its length counts, or NULL. */
+	void *copy;        /* Stands in for that memory afterwards. */
+	uint32_t *account; /* Where `cost` counts, or NULL. */
+	uint32_t cost;
 	struct weft_op *reply; /* To a write that is arriving. */
 	struct {
 		struct weft_header header;
@@ -39,8 +40,9 @@ static inline struct weft_direct_frame *weft_direct_frame_of(const struct weft_o
 /* One that arrives has no @prefix. It joins the list @users. NULL: no memory. */
 struct weft_op *weft_direct_create(struct weft_peer *peer, struct iovec prefix,
 				   const struct weft_direct_slice *slice, struct weft_list *users);
-/* Its cost counts in *@account until it has left. */
-void weft_direct_send(struct weft_op *op, uint64_t tag, uint64_t imm, uint32_t *account);
+/* It counts in *@account as a request of @size bytes, until it has left. */
+void weft_direct_send(struct weft_op *op, uint64_t tag, uint64_t imm, uint32_t *account,
+		      size_t size);
 void weft_direct_drop_unsent(struct weft_op *op);
 /* None of @frames uses the user's memory afterwards. Requests that can be dropped have been. */
 void weft_direct_take_memory(struct weft_list *frames, int status);

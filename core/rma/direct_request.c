@@ -6,6 +6,8 @@
 /* A later frame waits for this much, besides what the kernel holds. */
 #define UNSENT_MAX WEFT_DIRECT_DATA_MAX
 #define REQUESTS_MAX 1024
+/* Reads take no memory on their way, so the unanswered ones may cost this many windows. */
+#define READ_WINDOWS 4
 
 static struct iovec request_of(struct weft_direct_slice *slice)
 {
@@ -40,6 +42,14 @@ static void take_slice(const struct weft_run *run, struct weft_cursor *cursor,
 	slice->request = (struct weft_request){.size = (uint32_t)size};
 }
 
+static bool may_read_more(struct weft_link *link)
+{
+	if (link->peer->rma.direct_reads < READ_WINDOWS * weft_window_size(link))
+		return true;
+	weft_window_is_full(link);
+	return false;
+}
+
 static bool has_room(const struct weft_run *run)
 {
 	const struct weft_rma_peer *accounts = &run->op->peer->rma;
@@ -47,7 +57,7 @@ static bool has_room(const struct weft_run *run)
 	if (accounts->direct_requests == REQUESTS_MAX)
 		return false;
 	return weft_run_writes(run) ? accounts->direct_unsent < UNSENT_MAX
-				    : accounts->direct_reads < WEFT_DIRECT_READS_MAX;
+				    : may_read_more(run->op->peer->link);
 }
 
 size_t weft_run_move_direct(struct weft_run *run)
@@ -81,7 +91,8 @@ size_t weft_run_move_direct(struct weft_run *run)
 	peer->rma.direct_requests++;
 	peer->rma.in_flight += weft_request_cost(0);
 	if (frame)
-		weft_direct_send(frame, op->rma.key, run->attr.serial, &peer->rma.direct_unsent);
+		weft_direct_send(frame, op->rma.key, run->attr.serial, &peer->rma.direct_unsent,
+				 frame->transfer.length);
 	else
 		peer->rma.direct_reads += weft_request_cost(slice.request.size);
 	return weft_request_cost(slice.request.size + request_of(&slice).iov_len);

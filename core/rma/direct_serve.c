@@ -76,7 +76,8 @@ int weft_direct_serve_read(struct weft_peer *peer, const struct weft_header *hea
 
 	if (!frame)
 		return weft_fail_memory();
-	weft_direct_send(frame, answer.tag, answer.imm, &peer->rma.serving);
+	/* Its data stays in the region, so only its list of buffers counts. */
+	weft_direct_send(frame, answer.tag, answer.imm, &peer->rma.serving, frame->block.payload);
 	return 0;
 }
 

@@ -3,8 +3,8 @@
 #include "core/rma/direct.h"
 #include "core/send.h"
 
-/* Far above what a peer that keeps to WEFT_RMA_IN_FLIGHT_MAX can make us hold. */
-#define SERVING_MAX (16 * WEFT_RMA_IN_FLIGHT_MAX)
+/* Far above what a peer that keeps to its window can make us hold, until that grows. */
+#define SERVING_MAX (16 * WEFT_WINDOW_MIN)
 
 static struct weft_header header_of(const struct weft_frame *frame)
 {
@@ -97,7 +97,7 @@ int weft_frame_send(struct weft_peer *peer, const struct weft_frame *frame, bool
 
 int weft_frame_admit(const struct weft_peer *peer)
 {
-	if (peer->rma.serving <= SERVING_MAX)
+	if (peer->rma.serving <= SERVING_MAX + 2 * (size_t)peer->link->window.granted)
 		return 0;
 	return weft_fail(-EPROTO, "it has more RMA requests in flight than it may");
 }

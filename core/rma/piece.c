@@ -14,6 +14,8 @@ struct window {
 static struct window window_for(const struct weft_run *run, enum weft_rma_path path)
 {
 	const struct weft_link *link = run->op->peer->link;
+	size_t size = weft_window_size(link);
+	uint32_t count = (uint32_t)(size / WEFT_WINDOW_MIN) * 256;
 
 	if (path == WEFT_PATH_RDMA && weft_rdma_reaches(link, run->op))
 		return (struct window){WEFT_MIB, 4 * WEFT_MIB * (1 + link->extra_rails), 128};
@@ -21,8 +23,8 @@ static struct window window_for(const struct weft_run *run, enum weft_rma_path p
 		return (struct window){WEFT_MIB, 4 * WEFT_MIB, WEFT_MAPPED_COPIES_MAX / 2};
 	/* The chunks of one piece share their copies to and from a GPU. */
 	if (weft_op_is_on_gpu(run->op))
-		return (struct window){WEFT_RMA_IN_FLIGHT_MAX / 4, WEFT_RMA_IN_FLIGHT_MAX / 2, 256};
-	return (struct window){WEFT_RMA_CHUNK, WEFT_RMA_IN_FLIGHT_MAX / 4 * 3, 256};
+		return (struct window){WEFT_WINDOW_MIN / 4, size / 2, count};
+	return (struct window){WEFT_RMA_CHUNK, size / 4 * 3, count};
 }
 
 struct weft_op *weft_piece_create(struct weft_run *run, struct weft_segment part)
@@ -75,8 +77,12 @@ size_t weft_run_move_pieces(struct weft_run *run, enum weft_rma_path path)
 	struct weft_list *place = NULL;
 	size_t cost = 0;
 
-	while (cost < window.bytes_max && accounts->piece_bytes < window.bytes_max &&
-	       accounts->pieces < window.count_max && weft_batch_has_more(run->batch, run->next)) {
+	while (cost < window.bytes_max && weft_batch_has_more(run->batch, run->next)) {
+		if (accounts->piece_bytes >= window.bytes_max ||
+		    accounts->pieces >= window.count_max) {
+			weft_window_is_full(run->op->peer->link);
+			break;
+		}
 		struct weft_segment part =
 			weft_batch_take(run->batch, &run->next, window.piece_max);
 

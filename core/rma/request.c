@@ -155,8 +155,7 @@ static int send_chunk(struct weft_op *op, enum weft_request_mode mode)
 	if (atomic && op->rma.code.op == WEFT_ATOMIC_MASKED_SWAP &&
 	    !(peer->link->features & WEFT_FEATURE_MASKED_SWAP))
 		return -EOPNOTSUPP;
-	if (revocably ? !weft_help_make_room(peer, size)
-		      : peer->rma.in_flight + weft_request_cost(size) > WEFT_RMA_IN_FLIGHT_MAX)
+	if (revocably ? !weft_help_make_room(peer, size) : !weft_rma_make_room(peer, size))
 		return -EAGAIN;
 	plan_chunk(op, size, &chunk);
 	if (revocably)

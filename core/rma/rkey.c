@@ -56,7 +56,7 @@ int weft_rkey_ask(struct weft_peer *peer, uint64_t key)
 		.kind = WEFT_RMA_LOOKUP, .token = key, .length = question, .offset = question};
 	struct weft_frame frame = {.tag = key, .head = {&request, sizeof(request)}};
 
-	if (peer->rma.in_flight + weft_request_cost(0) > WEFT_RMA_IN_FLIGHT_MAX)
+	if (!weft_rma_make_room(peer, 0))
 		return -EAGAIN;
 	struct weft_rkey *rkey = calloc(1, sizeof(*rkey));
 	int err = rkey ? weft_frame_send(peer, &frame, false) : weft_fail_memory();

@@ -7,6 +7,7 @@
 
 #include "core/copy.h"
 #include "core/rma/region.h"
+#include "core/window.h"
 
 /* The flags that every access may have. */
 #define WEFT_ACCESS_FLAGS (WEFT_SILENT | WEFT_DELIVERED | WEFT_FENCE | WEFT_NATIVE | WEFT_MORE)
@@ -57,6 +58,15 @@ WEFT_INLINE bool weft_rma_is_idle(const struct weft_peer *peer)
 {
 	return !(peer->rma.started | peer->rma.in_flight | peer->rma.revocable |
 		 peer->rma.run_count);
+}
+
+/* May a request for @size bytes leave? If not, the window may grow. */
+static inline bool weft_rma_make_room(struct weft_peer *peer, size_t size)
+{
+	if (peer->rma.in_flight + weft_request_cost(size) <= weft_window_size(peer->link))
+		return true;
+	weft_window_is_full(peer->link);
+	return false;
 }
 
 /* Must it wait until its peer is idle? */

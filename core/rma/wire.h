@@ -10,8 +10,7 @@
 
 /* The most bytes of a region that one request covers. */
 #define WEFT_RMA_CHUNK (32 * WEFT_KIB)
-/* What unanswered requests may cost in all. Each costs its bytes, and this much besides. */
-#define WEFT_RMA_IN_FLIGHT_MAX WEFT_MIB
+/* Unanswered requests must fit the link's window. Each costs its bytes, and this much besides. */
 #define WEFT_RMA_OVERHEAD 256
 /* How many notices a writer may send before the target credits some back with a ROOM frame. */
 #define WEFT_RMA_NOTICES 1024
@@ -78,8 +77,6 @@ struct weft_wire_range {
 
 #define WEFT_DIRECT_RANGES_MAX 500
 #define WEFT_DIRECT_DATA_MAX WEFT_MIB
-/* No further read is asked for while the unanswered ones cost this much. */
-#define WEFT_DIRECT_READS_MAX (4 * WEFT_MIB)
 
 /* The header's tag is the request's token, and its imm the region's serial. Data follows. */
 struct weft_reply {

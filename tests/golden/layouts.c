@@ -3,6 +3,7 @@
  * these numbers must change, so must that format's version.
  */
 #include "core/rma/wire.h"
+#include "core/window.h"
 #include "efa/wire.h"
 #include "shm/layout.h"
 #include "tcp/wire.h"
@@ -234,7 +235,8 @@ TEST(the_cores_frames_keep_their_layouts_and_numbers)
 	check_equal(WEFT_REQUEST_BY_ADDRESS, 16);
 	check_equal(WEFT_REPLY_REVOCABLE, 0x80);
 	check_equal(WEFT_RMA_CHUNK, 32768);
-	check_equal(WEFT_RMA_IN_FLIGHT_MAX, 1048576);
+	check_equal(WEFT_WINDOW_MIN, 1048576);
+	check_equal(WEFT_WINDOW_MAX, 33554432);
 	check_equal(WEFT_RMA_OVERHEAD, 256);
 	check_equal(WEFT_RMA_NOTICES, 1024);
 }
