@@ -142,6 +142,14 @@ int weft_rx_eager(struct weft_peer *peer, const struct weft_header *header, void
 /* The same for an RTS. @detail is copied, and weft_rts_detail() finds it again. */
 int weft_rx_announce(struct weft_link *link, const struct weft_header *header,
 		     const struct weft_protocol *protocol, struct iovec detail);
+/* Would this RTS meet a receive that takes all of it, straight into host memory? */
+bool weft_rx_has_place(struct weft_peer *peer, const struct weft_header *header);
+/*
+ * As weft_rx_announce(), for a payload that cannot wait: rx.start is given a buffer for it before
+ * this returns, even past the budget. It is not called if the message is turned away.
+ */
+int weft_rx_buffer(struct weft_link *link, const struct weft_header *header,
+		   const struct weft_protocol *protocol);
 /* Ends a receive without sending a STOP. */
 void weft_rx_done(struct weft_op *op, int status);
 

@@ -315,6 +315,43 @@ int weft_rx_announce(struct weft_link *link, const struct weft_header *header,
 	return 0;
 }
 
+bool weft_rx_has_place(struct weft_peer *peer, const struct weft_header *header)
+{
+	struct weft_posted *posted = weft_posted_find(
+		weft_matcher_for(peer->endpoint, header->flags), header->tag, peer);
+	struct weft_op *op =
+		posted ? weft_container_of(posted, struct weft_op, posted.entry) : NULL;
+
+	return op && !(op->flags & (WEFT_MULTI | WEFT_BORROWED)) && !weft_op_is_on_gpu(op) &&
+	       op->buffer.iov_len >= header->length;
+}
+
+int weft_rx_buffer(struct weft_link *link, const struct weft_header *header,
+		   const struct weft_protocol *protocol)
+{
+	struct weft_peer *peer = link->peer;
+	struct weft_rts *rts = NULL;
+
+	if (peer->endpoint->closing || link->status)
+		return weft_rx_announce(link, header, protocol, (struct iovec){0});
+	int err = check_message(peer, header, false);
+
+	if (err || (err = weft_rts_create(link, header->token, protocol, (struct iovec){0}, &rts)))
+		return err;
+	struct weft_message *message = weft_message_fill(peer, header, rts);
+
+	if (!message) {
+		weft_rts_free(rts);
+		return weft_fail_memory();
+	}
+	struct weft_op *op = take_receive(peer, header);
+
+	if (op)
+		weft_message_deliver(message, op);
+	weft_credit_return(peer, weft_credit_cost(0));
+	return 0;
+}
+
 static int key_of(struct weft_endpoint *endpoint, const struct weft_msg *msg,
 		  struct weft_peer **source, struct weft_key *key)
 {

@@ -85,10 +85,12 @@ enum weft_feature {
 	WEFT_FEATURE_DIRECT = 1 << 2,      /* Where the transport has direct frames. */
 	WEFT_FEATURE_LARGE_PARTS = 1 << 3, /* A part may have 256 KiB, and not only 64. */
 	WEFT_FEATURE_WINDOWS = 1 << 6,     /* Windows may grow, where the transport allows. */
+	WEFT_FEATURE_EARLY = 1 << 7,       /* On TCP, a permit lets large messages leave unasked. */
 	WEFT_FEATURE_STRIPES = 1 << 8,     /* A TCP link may have further connections. */
 
 	WEFT_FEATURES = WEFT_FEATURE_STRIPES | WEFT_FEATURE_PARTS | WEFT_FEATURE_MASKED_SWAP |
-			WEFT_FEATURE_DIRECT | WEFT_FEATURE_LARGE_PARTS | WEFT_FEATURE_WINDOWS
+			WEFT_FEATURE_DIRECT | WEFT_FEATURE_LARGE_PARTS | WEFT_FEATURE_WINDOWS |
+			WEFT_FEATURE_EARLY
 };
 
 /* See core/window.h. */

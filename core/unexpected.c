@@ -100,14 +100,11 @@ struct weft_message *weft_message_store(struct weft_peer *peer, const struct wef
 	return message;
 }
 
-/* Without budget or memory the payload stays with its sender, which loses nothing. */
-static bool try_to_buffer(struct weft_message *message)
+/* The payload counts in the budget already. Without memory for it, it no longer does. */
+static bool start_filling(struct weft_message *message)
 {
 	struct weft_peer *peer = message->peer;
 	size_t length = message->header.length;
-
-	if (!weft_budget_take(peer, length))
-		return false;
 	void *buffered = malloc(length);
 	struct weft_op *filler = NULL;
 
@@ -130,6 +127,12 @@ static bool try_to_buffer(struct weft_message *message)
 	return true;
 }
 
+/* Without budget or memory the payload stays with its sender, which loses nothing. */
+static bool try_to_buffer(struct weft_message *message)
+{
+	return weft_budget_take(message->peer, message->header.length) && start_filling(message);
+}
+
 int weft_message_hold(struct weft_peer *peer, const struct weft_header *header,
 		      struct weft_rts *rts)
 {
@@ -147,6 +150,20 @@ int weft_message_hold(struct weft_peer *peer, const struct weft_header *header,
 	if ((header->flags & WEFT_WIRE_BUFFER) && !try_to_buffer(message))
 		weft_list_append(&peer->to_buffer, &message->in_to_buffer);
 	return 0;
+}
+
+struct weft_message *weft_message_fill(struct weft_peer *peer, const struct weft_header *header,
+				       struct weft_rts *rts)
+{
+	if (weft_message_hold(peer, header, rts))
+		return NULL;
+	struct weft_message *message = rts->message;
+
+	peer->endpoint->stats.unexpected_bytes += header->length;
+	if (start_filling(message))
+		return message;
+	destroy(message);
+	return NULL;
 }
 
 /* The payload will never come. Nobody hears of a message that nobody has asked for. */

@@ -42,6 +42,10 @@ struct weft_message *weft_message_store(struct weft_peer *peer, const struct wef
 					const struct weft_protocol *protocol, const void *payload);
 int weft_message_hold(struct weft_peer *peer, const struct weft_header *header,
 		      struct weft_rts *rts);
+/* The same without WEFT_WIRE_BUFFER, and buffers it at once, even past the budget. NULL: no memory.
+ */
+struct weft_message *weft_message_fill(struct weft_peer *peer, const struct weft_header *header,
+				       struct weft_rts *rts);
 
 /* The oldest that @key accepts and that has not been withdrawn. It stays in the matcher. */
 struct weft_message *weft_message_find(struct weft_matcher *matcher, const struct weft_key *key);

@@ -1,9 +1,6 @@
 /* The direct protocol: large RMA, in frames that take turns with DATA. See core/rma/direct.h. */
 #include "tcp/link.h"
 
-/* For this many frames after a direct one, another is expected. */
-#define EXPECTED_FOR 16
-
 static bool start(struct weft_link *base, struct weft_op *op)
 {
 	struct weft_tcp_link *link = weft_tcp_link_of(base);
@@ -65,7 +62,7 @@ static int take(struct weft_link *base, void *frame)
 	if (err)
 		return err;
 	link->incoming = (struct weft_tcp_incoming){op, size, WEFT_TCP_TAIL(head->size)};
-	link->direct_expected = EXPECTED_FOR;
+	link->direct_expected = WEFT_TCP_EXPECTED_FOR;
 	return 0;
 }
 

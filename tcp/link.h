@@ -14,6 +14,8 @@
 #define WEFT_TCP_BATCH_SIZE (64 * WEFT_KIB)
 /* The least data that a frame is striped for. */
 #define WEFT_TCP_STRIPED_MIN (128 * WEFT_KIB)
+/* For this many frames after a direct or an early one, another is expected. */
+#define WEFT_TCP_EXPECTED_FOR 16
 
 struct weft_tcp {
 	struct weft_transport transport;
@@ -58,6 +60,12 @@ struct weft_tcp_incoming {
 	uint8_t stripes;  /* While its data is coming on those. Nothing else is read meanwhile. */
 };
 
+struct weft_tcp_early {
+	uint32_t permitted;  /* Bytes that we may send early. */
+	uint32_t permitting; /* Those that the peer may. */
+	uint32_t hits;       /* The peer's large messages in a row that found a receive. */
+};
+
 struct weft_tcp_link {
 	struct weft_link base;
 	struct weft_tcp *tcp;
@@ -95,6 +103,7 @@ struct weft_tcp_link {
 	uint64_t heard_at;
 	uint32_t segments_seen;
 
+	struct weft_tcp_early early;
 	uint64_t part_by;
 };
 
@@ -108,7 +117,8 @@ struct weft_tcp_protocol {
 			const struct weft_tcp_head *head);
 };
 
-extern const struct weft_tcp_protocol weft_tcp_eager, weft_tcp_rendezvous, weft_tcp_direct;
+extern const struct weft_tcp_protocol weft_tcp_eager, weft_tcp_early, weft_tcp_rendezvous,
+	weft_tcp_direct;
 
 static inline struct weft_tcp_link *weft_tcp_link_of(struct weft_link *link)
 {
@@ -272,6 +282,14 @@ void weft_tcp_drop_input(struct weft_tcp_link *link);
 
 /* The payload of link->incoming has been read, and then its tail. */
 void weft_tcp_end_data(struct weft_tcp_link *link, bool valid);
+void weft_tcp_cancel_receive(struct weft_link *base, struct weft_op *op, int status);
+
+/* tcp/early.c */
+
+/* For a send that is about to be announced. */
+bool weft_tcp_may_go_early(struct weft_tcp_link *link, const struct weft_op *op);
+/* Before the RTS is matched. It may earn its sender a permit. */
+void weft_tcp_note_rts(struct weft_tcp_link *link, const struct weft_header *rts);
 
 /* tcp/direct.c */
 

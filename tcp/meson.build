@@ -5,6 +5,7 @@ tcp_sources = files(
   'dial_stripe.c',
   'direct.c',
   'eager.c',
+  'early.c',
   'encryption.c',
   'hello.c',
   'inet.c',

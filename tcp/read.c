@@ -33,12 +33,15 @@ static const struct weft_protocol *const protocols[] = {
 	[WEFT_TCP_BYE] = &(const struct weft_protocol){.rx.take = take_bye},
 	[WEFT_TCP_DIRECT] = &weft_tcp_direct.base,
 	[WEFT_TCP_STRIPES] = &(const struct weft_protocol){.rx.take = weft_tcp_stripes_take},
+	[WEFT_TCP_EARLY] = &weft_tcp_early.base,
+	[WEFT_TCP_PERMIT] = &weft_tcp_early.base,
 };
 
 /* Its data does not have to be in the buffer before it is taken. */
 static bool is_large(const struct weft_tcp_head *head)
 {
-	return head->kind == WEFT_FRAME_DATA || head->kind == WEFT_TCP_DIRECT;
+	return head->kind == WEFT_FRAME_DATA || head->kind == WEFT_TCP_DIRECT ||
+	       head->kind == WEFT_TCP_EARLY;
 }
 
 static int check_head(const struct weft_tcp_head *head)
@@ -47,7 +50,7 @@ static int check_head(const struct weft_tcp_head *head)
 
 	if (head->kind == WEFT_FRAME_MESSAGE)
 		limit = WEFT_TCP_EAGER_MAX;
-	else if (head->kind == WEFT_FRAME_DATA)
+	else if (head->kind == WEFT_FRAME_DATA || head->kind == WEFT_TCP_EARLY)
 		limit = WEFT_TCP_DATA_MAX;
 	else if (head->kind == WEFT_TCP_DIRECT)
 		limit = (uint32_t)head->length + WEFT_DIRECT_DATA_MAX;

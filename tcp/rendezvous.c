@@ -45,9 +45,11 @@ static int take(struct weft_link *base, void *frame)
 	struct weft_header header = weft_tcp_header_of(head);
 	struct weft_op *op;
 
-	if (head->kind == WEFT_FRAME_RTS)
+	if (head->kind == WEFT_FRAME_RTS) {
+		weft_tcp_note_rts(weft_tcp_link_of(base), &header);
 		return weft_rx_announce(base, &header, &weft_tcp_rendezvous.base,
 					(struct iovec){0});
+	}
 	if (head->kind != WEFT_FRAME_DATA)
 		return weft_rendezvous_take(base, &header);
 	int err = weft_rx_find_streamed(base, head->tag, head->size, &op);
@@ -67,7 +69,7 @@ void weft_tcp_end_data(struct weft_tcp_link *link, bool valid)
 		weft_rx_done(op, 0);
 }
 
-static void cancel_receive(struct weft_link *base, struct weft_op *op, int status)
+void weft_tcp_cancel_receive(struct weft_link *base, struct weft_op *op, int status)
 {
 	struct weft_tcp_link *link = weft_tcp_link_of(base);
 
@@ -80,6 +82,6 @@ const struct weft_tcp_protocol weft_tcp_rendezvous = {
 	.base.name = "tcp-rendezvous",
 	.base.tally = WEFT_TALLY(1),
 	.base.tx = {.start = weft_tcp_post, .advance = push, .cancel = cancel_send},
-	.base.rx = {.take = take, .start = weft_rx_stream, .cancel = cancel_receive},
+	.base.rx = {.take = take, .start = weft_rx_stream, .cancel = weft_tcp_cancel_receive},
 	.written = written,
 };

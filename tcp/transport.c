@@ -9,9 +9,11 @@ _Static_assert(WEFT_INET_TEXT_SIZE <= sizeof(((struct weft_peer_info *)0)->route
 static const struct weft_protocol *
 tcp_choose(struct weft_link *link, const struct weft_header *header, const struct weft_op *op)
 {
-	(void)link, (void)op;
-	return header->kind == WEFT_FRAME_MESSAGE ? &weft_tcp_eager.base
-						  : &weft_tcp_rendezvous.base;
+	if (header->kind == WEFT_FRAME_MESSAGE)
+		return &weft_tcp_eager.base;
+	if (header->kind == WEFT_FRAME_RTS && weft_tcp_may_go_early(weft_tcp_link_of(link), op))
+		return &weft_tcp_early.base;
+	return &weft_tcp_rendezvous.base;
 }
 
 static void tcp_describe(struct weft_link *base, struct weft_peer_info *info)

@@ -84,6 +84,13 @@ enum weft_tcp_stripes_step {
 	WEFT_TCP_STRIPES_USABLE   /* A bit for each that it has connected. */
 };
 
+/* With WEFT_FEATURE_EARLY: an RTS with the whole payload, which uses up as much of a permit. */
+#define WEFT_TCP_EARLY (WEFT_TCP_STRIPES + 1)
+#define WEFT_TCP_EARLY_FLAGS ((uint32_t)(WEFT_UNTAGGED | WEFT_IMM | WEFT_WIRE_WANTS_ACK))
+/* Permits `tag` more bytes of those. No more than WEFT_TCP_PERMIT_MAX are unused at a time. */
+#define WEFT_TCP_PERMIT (WEFT_TCP_EARLY + 1)
+#define WEFT_TCP_PERMIT_MAX (2U * 1024 * 1024)
+
 /*
  * A frame is a head, `size` bytes of payload, and one to eight bytes that pad it to a multiple of
  * eight. The last is 1, or 0 if the frame is void: its send was cancelled when it was half written.

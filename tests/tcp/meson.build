@@ -1,5 +1,6 @@
 suites += {
   'tcp/direct': {},
+  'tcp/early': {},
   'tcp/hosts': {},
   'tcp/listeners': {'includes': private_includes},
   'tcp/paths': {},
