@@ -3,13 +3,14 @@
  * from it. If these bytes must change, so must the version.
  */
 #include <netinet/in.h>
+#include <stdio.h>
 #include <sys/socket.h>
 
 #include "hex.h"
 
 #define ZERO40 ZERO8 ZERO8 ZERO8 ZERO8 ZERO8
 #define ZERO48 ZERO40 ZERO8
-#define FEATURES WORD("0f")
+#define FEATURES " cf01000000000000 "
 #define UNKNOWN_FEATURES " 0000008000000080 "
 #define HELLO(kind) "77656674 0100" kind
 #define TAG " 0807060504030201 "
@@ -111,15 +112,23 @@ static void call(int port)
 	check_ok(memcmp(greeting.at + 8, me.address.bytes + 2, 8));
 }
 
-static void join(void)
+static void join_with(const char *features)
 {
+	char hello[512];
+
 	open_endpoint();
 	call(me.address.bytes[44] | me.address.bytes[45] << 8);
-	say_with(HELLO("0100") WORD("07") "3075000000000000" ANY8 ANY8 ZERO40 UNKNOWN_FEATURES,
-		 me.address.bytes + 10, 16);
+	snprintf(hello, sizeof(hello), "%s %s",
+		 HELLO("0100") WORD("07") "3075000000000000" ANY8 ANY8 ZERO40, features);
+	say_with(hello, me.address.bytes + 10, 16);
 	hear(HELLO("0300") ANY8
 	     "3075000000000000" ZERO8 ZERO8 ANY8 ZERO8 ZERO8 ZERO8 ZERO8 FEATURES);
 	check(weft_reactor_progress(me.reactor) >= 0);
+}
+
+static void join(void)
+{
+	join_with(UNKNOWN_FEATURES);
 }
 
 static void finish(void)
@@ -276,5 +285,36 @@ TEST(direct_frames_and_their_requests_keep_their_bytes)
 		    WORD("04") TAIL8);
 	hear(FRAME("07", "0000", "14") TOKEN WORD("01") WORD("10") ZERO8
 	     "06 09 0000 04000000" ZERO8 TEXT TAIL4);
+	finish();
+}
+
+TEST(a_window_is_asked_for_and_granted)
+{
+	join_with(WORD("40"));
+	say(FRAME("00", "1800", "00") "0000100000000000" ZERO8 ZERO8 ZERO8 TAIL8);
+	hear(FRAME("00", "1800", "00") "0000100000000000" WORD("01") ZERO8 ZERO8 TAIL8);
+	finish();
+}
+
+TEST(a_permit_is_earned_and_an_early_message_keeps_its_bytes)
+{
+	static char data[0x10004];
+
+	join_with(WORD("80"));
+	for (int i = 0; i < 8; i++) {
+		check_ok(weft_recv(me.endpoint, me.peer, data, sizeof(data), 0x0102030405060708, 0,
+				   NULL));
+		say(FRAME("01", "0000", "00") TAG ZERO8 "0400010000000000" TOKEN TAIL8);
+		if (i == 7)
+			hear(FRAME("0a", "0000", "00") "0000200000000000" ZERO8 ZERO8 ZERO8 TAIL8);
+		hear(FRAME("02", "0000", "00") ANY8 ZERO8 "0400010000000000" TOKEN TAIL8);
+	}
+	say(FRAME("0a", "0000", "00") "0000200000000000" ZERO8 ZERO8 ZERO8 TAIL8);
+	/* Its answer shows that the permit has been taken. */
+	say(FRAME("00", "2200", "04") WORD("09") ZERO8 WORD("04") TOKEN TEXT TAIL4);
+	hear(FRAME("00", "1000", "00") TOKEN ZERO8 ZERO8 ZERO8 TAIL8);
+	memcpy(data, "warp", 4);
+	check_ok(weft_send(me.endpoint, me.peer, data, sizeof(data), 0x0102030405060708, NULL));
+	hear("09 00 0000 04000100" TAG ZERO8 "0400010000000000" ANY8 TEXT);
 	finish();
 }

@@ -2,6 +2,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
+#include "core/window.h"
 #include "tcp/wire.h"
 #include "victim.h"
 
@@ -403,3 +404,90 @@ SEED(tcp_a_direct_frame_with_too_long_a_prefix_is_refused, &tcp_wire, 0)
 	check_head_is_refused(
 		(struct weft_tcp_head){WEFT_TCP_DIRECT, .size = MIB, .length = 8 * KIB}, "kind 7");
 }
+
+static void join_with(uint64_t features)
+{
+	struct weft_tcp_hello hello = {WEFT_TCP_MAGIC, WEFT_TCP_VERSION, WEFT_TCP_JOIN,
+				       .timeout_ms = 3000, .features = features};
+
+	STEP(CALL);
+	STEP_WITH(HELLO, 0, sizeof(hello), &hello);
+	expect(victim.arrivals);
+}
+
+SEED(tcp_a_window_is_granted_but_not_taken_unasked, &tcp_wire, 0)
+{
+	join_with(WEFT_FEATURE_WINDOWS);
+	STEP(RECEIVE, .size = 8);
+	STEP(MESSAGE, .tag = UINT64_MAX, .imm = WEFT_WINDOW_ASK, .flags = WEFT_WIRE_WINDOW);
+	STEP(MESSAGE, .size = 8);
+	expect_end(0, 0);
+	STEP(MESSAGE, .tag = MIB, .imm = WEFT_WINDOW_GRANT, .flags = WEFT_WIRE_WINDOW);
+	expect_loss("not asked for");
+}
+
+/* The victim's operations 0 to 7 are used up. */
+static void earn_permit(void)
+{
+	join_with(WEFT_FEATURE_EARLY);
+	for (unsigned i = 0; i < 8; i++) {
+		STEP(RECEIVE, .size = LARGE);
+		announce((struct weft_header){.length = LARGE, .token = 1 + i});
+		ADD_HEAD(WEFT_FRAME_DATA, .size = LARGE, .tag = token_of(i));
+		expect_end(i, 0);
+	}
+}
+
+static struct weft_tcp_head early_head(uint32_t size, uint64_t token)
+{
+	return (struct weft_tcp_head){WEFT_TCP_EARLY, .size = size, .length = size, .token = token};
+}
+
+static void add_early(uint32_t size, uint64_t token)
+{
+	struct weft_tcp_head head = early_head(size, token);
+
+	STEP_WITH(HEAD, 0, STEP_SIZE_MAX, &head);
+}
+
+/* Its head and some of its payload come first, and the rest after the cancel of @op. */
+static void cancel_in_mid_frame(uint8_t op)
+{
+	struct weft_tcp_head head = early_head(LARGE, 20);
+
+	STEP_WITH(BYTES, 0, sizeof(head) + KIB, &head);
+	STEP(CANCEL, op);
+	expect_end(op, -ECANCELED);
+	STEP(BYTES, .size = LARGE - KIB + 7);
+	STEP(BYTES, .size = 1, .bytes = {1});
+}
+
+SEED(tcp_early_messages_land_wait_or_are_cancelled, &tcp_wire, 0)
+{
+	earn_permit();
+	STEP(RECEIVE, VECTOR, .size = LARGE);
+	add_early(LARGE, 10);
+	expect_end(8, 0);
+	add_early(LARGE, 11);
+	STEP(RECEIVE, .size = LARGE - 1);
+	expect_end(9, -EMSGSIZE);
+	STEP(RECEIVE, .size = LARGE);
+	cancel_in_mid_frame(10);
+	STEP(RECEIVE, .size = KIB);
+	cancel_in_mid_frame(11);
+	ADD_HEAD(WEFT_TCP_PERMIT, .tag = LARGE);
+	STEP(SEND, .size = LARGE);
+	expect_end(12, 0);
+}
+
+SEED(tcp_early_messages_past_the_permit_are_refused, &tcp_wire, 0)
+{
+	earn_permit();
+	add_early(MIB, 10);
+	add_early(MIB - LARGE + 1, 11);
+	add_early(LARGE, 12);
+	expect_loss("not permitted");
+}
+
+REFUSED_ON(&tcp_wire, tcp_a_permit_past_the_limit_is_refused, "permitted more",
+	   ADD_HEAD(WEFT_TCP_PERMIT, .tag = WEFT_TCP_PERMIT_MAX + 1))
