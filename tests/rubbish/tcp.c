@@ -280,6 +280,12 @@ SEED(tcp_announced_messages_are_withdrawn_and_frames_come_in_pieces, &tcp_wire, 
 	expect_end(1, 0);
 }
 
+REFUSED_ON(&tcp_wire, tcp_data_on_stripes_that_the_link_lacks_is_refused, "link lacks",
+	   ADD_HEAD(WEFT_FRAME_DATA, 3, .size = 101))
+
+REFUSED_ON(&tcp_wire, tcp_a_grant_of_stripes_that_nobody_wanted_is_refused, "out of turn",
+	   ADD_HEAD(WEFT_TCP_STRIPES, .tag = WEFT_TCP_STRIPES_GRANTED, .imm = 2))
+
 struct direct_frame {
 	struct weft_tcp_head head;
 	struct weft_request request;
