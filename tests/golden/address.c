@@ -1,6 +1,7 @@
 /* Addresses of version 1. If these must change, so must the version. */
 #include "core/address.h"
 #include "hex.h"
+#include "tcp/net.h"
 
 #define IDENTITY "efcdab8967452301"
 #define SECRET "101112131415161718191a1b1c1d1e1f"
@@ -41,4 +42,48 @@ TEST(an_ipv6_address_keeps_its_bytes_and_text)
 {
 	check_address("weft:0104" IDENTITY SECRET GID QPN_AND_PORT ONE_IPV6 "17b6",
 		      WEFT_CONTACT_IPV6, ONE_IPV6);
+}
+
+/* Returns the contact, having checked the IP addresses that a caller would try. */
+static struct weft_contact check_order(const char *text, const char *wanted)
+{
+	char all[256] = "", one[WEFT_INET_TEXT_SIZE];
+	struct weft_address parsed;
+	struct weft_contact contact;
+
+	check_ok(weft_address_parse(text, &parsed));
+	check_ok(weft_address_decode(&parsed, &contact));
+	struct weft_inet_list inets = weft_inet_list_load(&contact);
+
+	for (size_t i = 0; i < inets.count; i++)
+		snprintf(all + strlen(all), sizeof(all) - strlen(all), "%s%s", i ? " " : "",
+			 weft_inet_format(&inets.at[i], one));
+	check_text(all, wanted);
+	return contact;
+}
+
+static void check_both_families(const char *text, const char *wanted)
+{
+	struct weft_contact read = check_order(text, wanted), written = {read.identity};
+	struct weft_inet_list inets = weft_inet_list_load(&read);
+	struct weft_address encoded;
+
+	memcpy(written.secret, read.secret, sizeof(read.secret));
+	weft_inet_list_store(&inets, &written);
+	weft_address_encode(&written, &encoded);
+	check_bytes(&encoded, text + strlen("weft:"));
+}
+
+TEST(an_address_with_both_families_keeps_its_bytes_and_its_order)
+{
+	check_both_families("weft:0122" IDENTITY SECRET ONE_IPV6 "0200a00f" TWO_IPV4 "5e02",
+			    "192.0.2.1:4000 [2001:db8::1]:4000 198.51.100.2:4000");
+	check_both_families("weft:0114" IDENTITY SECRET TWO_IPV4 "0600a00f" ONE_IPV6 "e1a8",
+			    "[2001:db8::1]:4000 192.0.2.1:4000 198.51.100.2:4000");
+}
+
+TEST(the_gid_of_an_open_efa_device_is_never_taken_for_an_ip_address)
+{
+	check_order("weft:012a" IDENTITY SECRET GID QPN_AND_PORT TWO_IPV4 "a0e5",
+		    "192.0.2.1:4000 198.51.100.2:4000");
 }
