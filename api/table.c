@@ -92,9 +92,7 @@ int weft_table_insert_name(struct weft_table *table, const char *name, const cha
 	contact.name = malloc(sizeof(*contact.name));
 	if (!contact.name)
 		return weft_fail_memory();
-	err = weft_tcp_resolve(name, key, contact.name);
-	if (!err && !contact.name->inets.at[0].port)
-		err = weft_fail(-EINVAL, "nobody listens at port 0");
+	err = weft_tcp_parse_name(name, key, contact.name);
 	if (err || (err = weft_table_add(table, &contact, id)))
 		free(contact.name);
 	return err;

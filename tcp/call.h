@@ -63,7 +63,10 @@ struct weft_tcp_request weft_tcp_request_by_name(struct weft_tcp *tcp,
 /* A request to join @peer, which has an address. */
 struct weft_tcp_request weft_tcp_request_for(struct weft_tcp *tcp, const struct weft_peer *peer);
 /* Notes how @call, whose ASK is answered, reached @peer. If @park, it keeps the connection too. */
-int weft_tcp_origin_keep(struct weft_peer *peer, struct weft_tcp_call *call, bool park);
+int weft_tcp_origin_keep(struct weft_peer *peer, struct weft_tcp_call *call, uint32_t zone,
+			 bool park);
+/* The zone of the IP address that reached @peer, for which its contact has no room; or 0. */
+uint32_t weft_tcp_origin_zone(const struct weft_peer *peer);
 /* Has @call go on with the connection that was parked for @peer. -ENOENT: there is none. */
 int weft_tcp_origin_resume(struct weft_peer *peer, struct weft_tcp_call *call);
 

@@ -5,8 +5,10 @@
 #include <stdlib.h>
 
 #include "tcp/call.h"
+#include "tcp/name_watch.h"
 
 #define STAGGER (200 * WEFT_MS)
+#define STAGGER_MIN (10 * WEFT_MS)
 #define RETRY_FIRST (2 * WEFT_MS)
 #define RETRY_MAX (200 * WEFT_MS)
 #define EXTENSIONS_MAX 8
@@ -17,6 +19,9 @@ struct attempt {
 	struct weft_tcp_call call;
 	struct weft_tcp_dial *dial;
 	struct weft_alarm deadline;
+	struct weft_list link;
+	struct weft_inet inet;
+	bool due; /* It has yet to be started in this round. */
 };
 
 struct weft_tcp_dial {
@@ -24,8 +29,11 @@ struct weft_tcp_dial {
 	bool by_name; /* It asks a listener for its address, and makes no link yet. */
 	struct weft_name name;
 	struct weft_tcp_request request;
-	struct attempt attempts[WEFT_INET_LIST_MAX];
-	size_t started;
+	struct weft_name_watch watch;
+	bool looked_up;            /* The resolver has answered, if only with an error. */
+	struct weft_list attempts; /* One for each address. */
+	struct attempt *leader;    /* It has been greeted, and the others wait for its outcome. */
+	uint64_t stagger;
 	struct weft_alarm pace;
 	uint64_t retry_delay;
 	uint64_t give_up_at;
@@ -44,11 +52,6 @@ static uint64_t patience(const struct weft_tcp_dial *dial)
 	return weft_tcp_settings(dial->link->tcp)->connect_timeout_ns;
 }
 
-static const struct weft_inet *inet_of(const struct attempt *attempt)
-{
-	return &attempt->dial->name.inets.at[attempt - attempt->dial->attempts];
-}
-
 static bool is_under_way(const struct attempt *attempt)
 {
 	return attempt->call.watch.fd >= 0;
@@ -60,53 +63,103 @@ static void abandon(struct attempt *attempt)
 	weft_tcp_call_end(&attempt->call);
 }
 
-static void abandon_others(struct weft_tcp_dial *dial, const struct attempt *kept)
+/* The addresses of a name may lead to different endpoints, so those stay due. */
+static void take_lead(struct attempt *leader)
 {
-	for (size_t i = 0; i < dial->name.inets.count; i++)
-		if (&dial->attempts[i] != kept)
-			abandon(&dial->attempts[i]);
-	dial->started = dial->name.inets.count;
+	struct weft_tcp_dial *dial = leader->dial;
+
+	weft_list_each_entry (struct attempt, attempt, &dial->attempts, link) {
+		if (attempt == leader)
+			continue;
+		attempt->due = dial->by_name && (attempt->due || is_under_way(attempt));
+		abandon(attempt);
+	}
+	dial->leader = leader;
 	weft_alarm_stop(scheduler_of(dial), &dial->pace);
+}
+
+static void free_dial(struct weft_tcp_dial *dial)
+{
+	weft_list_each_entry (struct attempt, attempt, &dial->attempts, link)
+		free(attempt);
+	explicit_bzero(dial->name.key, sizeof(dial->name.key));
+	explicit_bzero(dial->request.key, sizeof(dial->request.key));
+	free(dial);
 }
 
 void weft_tcp_dial_stop(struct weft_tcp_link *link)
 {
-	if (!link->dial)
+	struct weft_tcp_dial *dial = link->dial;
+
+	if (!dial)
 		return;
-	abandon_others(link->dial, NULL);
-	explicit_bzero(link->dial->name.key, sizeof(link->dial->name.key));
-	explicit_bzero(link->dial->request.key, sizeof(link->dial->request.key));
-	free(link->dial);
+	weft_list_each_entry (struct attempt, attempt, &dial->attempts, link)
+		abandon(attempt);
+	weft_name_watch_stop(&dial->watch);
+	weft_alarm_stop(scheduler_of(dial), &dial->pace);
+	free_dial(dial);
 	link->dial = NULL;
 }
 
 bool weft_tcp_dial_has_joined(const struct weft_tcp_dial *dial)
 {
-	for (size_t i = 0; i < dial->started; i++)
-		if (is_under_way(&dial->attempts[i]) &&
-		    dial->attempts[i].call.stage == WEFT_TCP_CALL_PRESENTED)
+	weft_list_each_entry (struct attempt, attempt, &dial->attempts, link)
+		if (is_under_way(attempt) && attempt->call.stage == WEFT_TCP_CALL_PRESENTED)
 			return true;
 	return false;
 }
 
-/* An attempt has ended. Starts the next, or another round, or gives up; that frees @dial. */
+static struct attempt *first_due(const struct weft_tcp_dial *dial)
+{
+	weft_list_each_entry (struct attempt, attempt, &dial->attempts, link)
+		if (attempt->due)
+			return attempt;
+	return NULL;
+}
+
+static bool any_is_under_way(const struct weft_tcp_dial *dial)
+{
+	weft_list_each_entry (struct attempt, attempt, &dial->attempts, link)
+		if (is_under_way(attempt))
+			return true;
+	return false;
+}
+
+static void give_up(struct weft_tcp_dial *dial)
+{
+	if (dial->watch.scheduler && !dial->looked_up) {
+		/* It was the program that took long, and the answer is next in this turn. */
+		if (weft_lookup_has_answer(&dial->watch.lookup))
+			return;
+		weft_peer_note(
+			dial->link->base.peer,
+			"tcp: cannot look up \"%s\": no answer in time (WEFT_CONNECT_TIMEOUT)",
+			dial->name.host);
+	}
+	weft_name_watch_stop(&dial->watch);
+	weft_link_end(&dial->link->base, WEFT_LINK_CLOSED, dial->status);
+}
+
+/* Starts the next attempt, or another round, or gives up; that frees @dial. */
 static void move_on(struct weft_tcp_dial *dial)
 {
 	struct weft_scheduler *scheduler = scheduler_of(dial);
 	uint64_t now = scheduler->now(scheduler);
+	bool retries = dial->worth_retrying && now < dial->give_up_at;
 
-	if (dial->started < dial->name.inets.count) {
+	if (first_due(dial)) {
 		weft_alarm_start(scheduler, &dial->pace, 0);
 		return;
 	}
-	for (size_t i = 0; i < dial->started; i++)
-		if (is_under_way(&dial->attempts[i]))
-			return;
-	if (!dial->worth_retrying || now >= dial->give_up_at) {
-		weft_link_end(&dial->link->base, WEFT_LINK_CLOSED, dial->status);
+	/* A name's listener may come up at one address while another stays silent. */
+	if (any_is_under_way(dial) && !(retries && dial->by_name))
+		return;
+	if (!retries) {
+		give_up(dial);
 		return;
 	}
-	dial->started = 0;
+	weft_list_each_entry (struct attempt, attempt, &dial->attempts, link)
+		attempt->due = !is_under_way(attempt);
 	dial->worth_retrying = dial->by_name;
 	weft_alarm_start(scheduler, &dial->pace,
 			 weft_min(dial->retry_delay, dial->give_up_at - now));
@@ -118,7 +171,7 @@ static void note(const struct attempt *attempt, const char *what)
 	char text[WEFT_INET_TEXT_SIZE];
 
 	weft_peer_note(attempt->dial->link->base.peer, "tcp %s: %s",
-		       weft_inet_format(inet_of(attempt), text), what);
+		       weft_inet_format(&attempt->inet, text), what);
 }
 
 static void fail(struct attempt *attempt, int err)
@@ -147,6 +200,12 @@ static void fail(struct attempt *attempt, int err)
 		dial->retry_delay = RETRY_FIRST;
 	}
 	abandon(attempt);
+	/* A listener's refusal is final, whichever other addresses its name has. */
+	if (dial->leader && err == dial->status && err != -EHOSTUNREACH) {
+		give_up(dial);
+		return;
+	}
+	dial->leader = NULL;
 	move_on(dial);
 }
 
@@ -165,9 +224,9 @@ static int take_address(struct attempt *attempt)
 	bool park = (attempt->call.offers & WEFT_TCP_OFFERS_JOIN_AFTER_ASK) &&
 		    contact.identity != link->peer->endpoint->contact.identity;
 
-	if ((err = weft_tcp_origin_keep(link->peer, &attempt->call, park)))
+	if ((err = weft_tcp_origin_keep(link->peer, &attempt->call, attempt->inet.zone, park)))
 		return err;
-	weft_inet_list_store(&(struct weft_inet_list){1, {*inet_of(attempt)}}, &contact);
+	weft_inet_list_store(&(struct weft_inet_list){1, {attempt->inet}}, &contact);
 	weft_link_identified(link, &contact);
 	return 0;
 }
@@ -194,7 +253,7 @@ static bool step(struct attempt *attempt)
 	if (err == -EAGAIN)
 		return false;
 	if (err == WEFT_TCP_ADVANCED) {
-		abandon_others(dial, attempt);
+		take_lead(attempt);
 		weft_alarm_start(scheduler_of(dial), &attempt->deadline, patience(dial));
 	} else if (!err && !dial->by_name) {
 		take_welcome(attempt);
@@ -232,54 +291,132 @@ static void time_out(struct weft_alarm *alarm)
 static void start_next(struct weft_alarm *alarm)
 {
 	struct weft_tcp_dial *dial = weft_container_of(alarm, struct weft_tcp_dial, pace);
-	struct attempt *attempt = &dial->attempts[dial->started++];
+	struct attempt *attempt = first_due(dial);
+
+	if (!attempt) {
+		move_on(dial);
+		return;
+	}
+	attempt->due = false;
 	int err = weft_tcp_origin_resume(dial->link->base.peer, &attempt->call);
 
 	if (err == -ENOENT)
-		err = weft_tcp_call_start(&attempt->call, inet_of(attempt));
+		err = weft_tcp_call_start(&attempt->call, &attempt->inet);
 	if (err) {
 		fail(attempt, err);
 		return;
 	}
 	weft_alarm_start(scheduler_of(dial), &attempt->deadline, patience(dial));
-	if (dial->started < dial->name.inets.count)
-		weft_alarm_start(scheduler_of(dial), &dial->pace, STAGGER);
+	if (dial->by_name || first_due(dial))
+		weft_alarm_start(scheduler_of(dial), &dial->pace, dial->stagger);
+}
+
+static int add_attempt(struct weft_tcp_dial *dial, const struct weft_inet *inet)
+{
+	weft_list_each_entry (struct attempt, attempt, &dial->attempts, link)
+		if (weft_inet_equal(&attempt->inet, inet))
+			return 0;
+	struct attempt *attempt = malloc(sizeof(*attempt));
+
+	if (!attempt)
+		return weft_fail_memory();
+	*attempt = (struct attempt){.call = {{.fd = -1, .ready = ready}, .request = &dial->request},
+				    .dial = dial,
+				    .deadline.fire = time_out,
+				    .inet = *inet,
+				    .due = true};
+	weft_list_append(&dial->attempts, &attempt->link);
+	return 0;
+}
+
+static bool is_among(const struct weft_inet *inet, struct weft_inet_array inets)
+{
+	for (size_t i = 0; i < inets.count; i++)
+		if (weft_inet_equal(&inets.at[i], inet))
+			return true;
+	return false;
+}
+
+/* Those that the name has lost are dropped, once they have failed. */
+static int set_addresses(struct weft_tcp_dial *dial, struct weft_inet_array inets)
+{
+	int err = 0;
+
+	weft_list_each_entry (struct attempt, attempt, &dial->attempts, link) {
+		if (is_under_way(attempt) || is_among(&attempt->inet, inets))
+			continue;
+		weft_list_unlink(&attempt->link);
+		free(attempt);
+	}
+	for (size_t i = 0; i < inets.count && !err; i++)
+		err = add_attempt(dial, &inets.at[i]);
+	return err;
+}
+
+/* A lookup that fails leaves the addresses of the last one. */
+static void take_answer(struct weft_name_watch *watch, struct weft_inet_array found)
+{
+	struct weft_tcp_dial *dial = weft_container_of(watch, struct weft_tcp_dial, watch);
+
+	dial->looked_up = true;
+	if (!found.count || set_addresses(dial, found))
+		weft_peer_note(dial->link->base.peer, "tcp: %s", weft_error_text());
+	/* However many there are, all should be started within the timeout. */
+	if (found.count)
+		dial->stagger =
+			weft_max(weft_min(patience(dial) / found.count, STAGGER), STAGGER_MIN);
+	if (scheduler_of(dial)->now(scheduler_of(dial)) >= dial->give_up_at)
+		weft_name_watch_stop(watch);
+	if (!dial->leader)
+		move_on(dial);
+}
+
+static struct weft_tcp_dial *create_dial(const struct weft_name *name, bool by_name)
+{
+	struct weft_tcp_dial *dial = malloc(sizeof(*dial));
+
+	if (!dial)
+		return NULL;
+	*dial = (struct weft_tcp_dial){.by_name = by_name,
+				       .name = *name,
+				       .watch.answered = take_answer,
+				       .stagger = STAGGER,
+				       .pace.fire = start_next,
+				       .retry_delay = RETRY_FIRST,
+				       .worth_retrying = by_name,
+				       .status = -EHOSTUNREACH};
+	weft_list_init(&dial->attempts);
+	if (!set_addresses(dial, (struct weft_inet_array){name->inets.count, dial->name.inets.at}))
+		return dial;
+	free_dial(dial);
+	return NULL;
 }
 
 int weft_tcp_connect(struct weft_transport *transport, struct weft_peer *peer)
 {
 	struct weft_scheduler *scheduler = transport->endpoint->scheduler;
-	struct weft_name name = {.inets = weft_inet_list_load(&peer->contact)};
+	struct weft_name known = {.inets = weft_inet_list_load(&peer->contact)};
 	bool by_name = peer->contact.flags & WEFT_CONTACT_NAMED;
 
-	if (by_name)
-		name = *peer->contact.name;
-	if (!name.inets.count)
+	if (!by_name && !known.inets.count)
 		return weft_fail(-EHOSTUNREACH, "the peer has not opened this transport");
-	struct weft_tcp_dial *dial = malloc(sizeof(*dial));
+	known.inets.at[0].zone = weft_tcp_origin_zone(peer);
+	struct weft_tcp_dial *dial = create_dial(by_name ? peer->contact.name : &known, by_name);
 	struct weft_tcp_link *link = dial ? weft_tcp_link_create(weft_tcp_of(transport)) : NULL;
 
 	if (!link) {
-		free(dial);
+		if (dial)
+			free_dial(dial);
 		return weft_fail_memory();
 	}
-	*dial = (struct weft_tcp_dial){.link = link,
-				       .by_name = by_name,
-				       .name = name,
-				       .pace.fire = start_next,
-				       .retry_delay = RETRY_FIRST,
-				       .worth_retrying = by_name,
-				       .status = -EHOSTUNREACH};
+	dial->link = link;
 	dial->request = by_name ? weft_tcp_request_by_name(link->tcp, &dial->name)
 				: weft_tcp_request_for(link->tcp, peer);
-	for (size_t i = 0; i < WEFT_INET_LIST_MAX; i++)
-		dial->attempts[i] =
-			(struct attempt){{{.fd = -1, .ready = ready}, .request = &dial->request},
-					 dial,
-					 {.fire = time_out}};
 	dial->give_up_at = scheduler->now(scheduler) + patience(dial);
 	link->dial = dial;
 	weft_link_attach(&link->base, peer);
+	if (!dial->name.inets.count)
+		weft_name_watch_start(&dial->watch, scheduler, &dial->name);
 	start_next(&dial->pace);
 	return 0;
 }

@@ -42,4 +42,10 @@ static inline bool weft_lookup_is_under_way(const struct weft_lookup *lookup)
 	return lookup->scheduler;
 }
 
+/* Is `done` about to run? */
+static inline bool weft_lookup_has_answer(const struct weft_lookup *lookup)
+{
+	return lookup->scheduler && (lookup->watcher.due || !weft_list_empty(&lookup->report.link));
+}
+
 #endif

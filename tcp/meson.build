@@ -16,6 +16,7 @@ tcp_sources = files(
   'named.c',
   'lookup.c',
   'name.c',
+  'name_watch.c',
   'origin.c',
   'pieces.c',
   'poll.c',

@@ -11,6 +11,7 @@ struct origin {
 	struct weft_tcp_connection parked;
 	uint64_t offers;
 	bool encrypted;
+	uint32_t zone;
 	char host[];
 };
 
@@ -24,19 +25,26 @@ static void hang_up(struct weft_origin *base)
 	weft_tcp_connection_close(&origin_of(base)->parked);
 }
 
-int weft_tcp_origin_keep(struct weft_peer *peer, struct weft_tcp_call *call, bool park)
+int weft_tcp_origin_keep(struct weft_peer *peer, struct weft_tcp_call *call, uint32_t zone,
+			 bool park)
 {
 	size_t host_size = strlen(call->request->host) + 1;
 	struct origin *origin = malloc(sizeof(*origin) + host_size);
 
 	if (!origin)
 		return weft_fail_memory();
-	*origin = (struct origin){{hang_up}, {.fd = -1}, call->offers, call->request->needs_tls};
+	*origin = (struct origin){
+		{hang_up}, {.fd = -1}, call->offers, call->request->needs_tls, zone};
 	memcpy(origin->host, call->request->host, host_size);
 	if (park)
 		origin->parked = weft_tcp_call_take(call);
 	weft_peer_set_origin(peer, &origin->base);
 	return 0;
+}
+
+uint32_t weft_tcp_origin_zone(const struct weft_peer *peer)
+{
+	return peer->origin ? origin_of(peer->origin)->zone : 0;
 }
 
 int weft_tcp_origin_resume(struct weft_peer *peer, struct weft_tcp_call *call)
