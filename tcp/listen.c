@@ -74,6 +74,8 @@ int weft_tcp_listen_for_peers(struct weft_tcp *tcp)
 	int err = weft_inet_list_choose(endpoint->settings.tcp_interfaces,
 					endpoint->contact.flags & WEFT_CONTACT_EFA, &wanted);
 
+	if (!err && endpoint->settings.tcp_ports)
+		return weft_tcp_fixed_port_open(tcp, &wanted);
 	if (err || (err = weft_tcp_ports_open(&tcp->by_address, &wanted, WEFT_TCP_BIND_ONLY)))
 		return err;
 	weft_inet_list_store(&tcp->by_address.inets, &endpoint->contact);

@@ -8,6 +8,7 @@ tcp_sources = files(
   'early.c',
   'encryption.c',
   'hello.c',
+  'fixed_port.c',
   'inet.c',
   'interfaces.c',
   'link.c',

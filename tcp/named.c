@@ -90,7 +90,8 @@ static int open_ports(struct weft_listener *listener, const struct weft_listener
 
 	if (err || (err = check_keys(listener, &inets, keys)) ||
 	    (err = adopts ? adopt(&listener->ports, opts->fd, &inets)
-			  : weft_tcp_ports_open(&listener->ports, &inets, how)))
+			  : weft_tcp_ports_open_named(listener->tcp, &listener->ports, &inets,
+						      how)))
 		return err;
 	give_keys(&listener->ports, keys);
 	return 0;
@@ -152,6 +153,7 @@ void weft_tcp_listener_close(struct weft_listener *listener, struct weft_op *op)
 	listener->closing = op;
 	for (size_t i = 0; i < listener->ports.inets.count; i++)
 		weft_listener_drain(&listener->ports.at[i].base, &listener->review);
+	weft_tcp_fixed_port_restore(listener->tcp);
 	weft_task_schedule(&listener->tcp->reactor->scheduler, &listener->review);
 }
 

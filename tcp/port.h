@@ -30,6 +30,16 @@ int weft_tcp_ports_open(struct weft_tcp_ports *ports, const struct weft_inet_lis
 			unsigned how);
 void weft_tcp_ports_serve(struct weft_tcp *tcp, struct weft_tcp_ports *ports);
 
+/* tcp/fixed_port.c */
+
+/* Takes a port of the tcp_ports setting for the endpoint's address, and serves it. */
+int weft_tcp_fixed_port_open(struct weft_tcp *tcp, const struct weft_inet_list *wanted);
+/* weft_tcp_ports_open() for a listener, which may have that same port. */
+int weft_tcp_ports_open_named(struct weft_tcp *tcp, struct weft_tcp_ports *ports,
+			      const struct weft_inet_list *wanted, unsigned how);
+/* Listens again wherever a listener had taken that port over, and has closed. */
+void weft_tcp_fixed_port_restore(struct weft_tcp *tcp);
+
 /* tcp/named.c */
 
 /* Frees all the listeners. They have no callers. */

@@ -1,4 +1,6 @@
 /* Addresses of version 1. If these must change, so must the version. */
+#include <stdio.h>
+
 #include "core/address.h"
 #include "hex.h"
 #include "tcp/net.h"

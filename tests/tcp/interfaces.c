@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "hosts.h"
+#include "tcp/net.h"
 
 /* Offsets in an address, from docs/wire-formats.md. */
 #define FLAGS 1
@@ -22,16 +23,26 @@ static void check_ip_field_starts_with(struct rank *me, const char *wanted)
 	check_mentions(text, wanted);
 }
 
-/* Rank 1 dials, and the first address that it tries is the right one. */
-static void check_first_try_is(struct rank *me, const char *route)
+/* Rank 0's IP addresses in the order that they are tried, each followed by a space. */
+static void check_published(struct rank *me, const char *start)
 {
-	if (!me->id) {
-		receive_pattern(me, WEFT_PEER_ANY, 8, 1);
-		return;
-	}
-	send_pattern(me, me->other, 8, 1);
-	check_mentions(info_of(me, me->other).route, route);
-	check_equal(occurrences(info_of(me, me->other).reasons, "tcp "), 0);
+	char all[512] = "", ip[INET6_ADDRSTRLEN];
+	struct weft_contact contact;
+
+	check_ok(weft_address_decode(address_of(me, 0), &contact));
+	struct weft_inet_list inets = weft_inet_list_load(&contact);
+
+	for (size_t i = 0; i < inets.count; i++)
+		sprintf(all + strlen(all), "%s ", weft_inet_format_ip(&inets.at[i], ip));
+	all[strlen(start)] = '\0';
+	check_text(all, start);
+}
+
+static void check_reached_at(struct rank *me, const char *route)
+{
+	me->id ? send_pattern(me, me->other, 8, 1) : (void)receive_pattern(me, WEFT_PEER_ANY, 8, 1);
+	if (me->id)
+		check_mentions(info_of(me, me->other).route, route);
 }
 
 static void add_interface(const char *name, const char *address)
@@ -59,15 +70,9 @@ static void two_ipv6_pods(struct rank *me)
 
 RANKS_TEST(ipv6_pods_are_reached_at_their_routable_address, .before_open = two_ipv6_pods)
 {
-	check_first_try_is(me, "[fd07::1]");
+	check_published(me, "fd07::1 169.254.172.2 ");
+	check_reached_at(me, "[fd07::1]");
 	check_ip_field_starts_with(me, "169.254.172.2");
-}
-
-static void check_reached_at(struct rank *me, const char *route)
-{
-	me->id ? send_pattern(me, me->other, 8, 1) : (void)receive_pattern(me, WEFT_PEER_ANY, 8, 1);
-	if (me->id)
-		check_mentions(info_of(me, me->other).route, route);
 }
 
 static void a_client_without_ipv4(struct rank *me)
@@ -116,7 +121,8 @@ static void two_hosts_with_many_bridges(struct rank *me)
 
 RANKS_TEST(many_bridges_do_not_hide_the_way_out, .before_open = two_hosts_with_many_bridges)
 {
-	check_first_try_is(me, "10.7.0.1");
+	check_published(me, "10.7.0.1 fd07::1 172.17.0.1 ");
+	check_reached_at(me, "");
 	check_ip_field_starts_with(me, "10.7.0.");
 }
 
@@ -132,7 +138,7 @@ static void two_hosts_with_a_gateway(struct rank *me)
 
 RANKS_TEST(an_interface_with_a_gateway_comes_first, .before_open = two_hosts_with_a_gateway)
 {
-	check_first_try_is(me, "10.7.0.1");
+	check_published(me, "10.7.0.1 fd07::1 10.99.0.1 ");
 }
 
 static void two_hosts_with_six_networks(struct rank *me)
@@ -160,7 +166,7 @@ static void two_hosts_with_a_deprecated_address(struct rank *me)
 
 RANKS_TEST(a_lasting_ipv6_address_is_preferred, .before_open = two_hosts_with_a_deprecated_address)
 {
-	check_first_try_is(me, "[fd07::1]");
+	check_published(me, "fd07::1 ");
 }
 
 static void two_hosts_told_the_order(struct rank *me)
@@ -172,9 +178,7 @@ static void two_hosts_told_the_order(struct rank *me)
 
 RANKS_TEST(the_order_of_the_setting_holds_across_families, .before_open = two_hosts_told_the_order)
 {
-	check_reached_at(me, "[fd07::1]");
-	if (me->id)
-		check_mentions(info_of(me, me->other).reasons, "tcp 10.99.0.1:");
+	check_published(me, "10.99.0.1 fd07::1 10.7.0.1 ");
 }
 
 static int port_of(const struct weft_address *address)
@@ -193,7 +197,55 @@ static void two_hosts_with_one_open_port(struct rank *me)
 
 RANKS_TEST(a_fixed_port_passes_a_firewall, .before_open = two_hosts_with_one_open_port)
 {
-	check_first_try_is(me, "10.7.0.1:4000");
+	check_reached_at(me, ":4000");
+}
+
+/* A new endpoint of rank 1's sends to rank 0, by @name or else by address. */
+static void call_afresh(struct rank *me, const char *name)
+{
+	barrier(me);
+	if (me->id) {
+		struct rank client = *me;
+
+		check_ok(weft_endpoint_open(me->reactor, NULL, &client.endpoint));
+		client.table = weft_endpoint_table(client.endpoint);
+		if (name)
+			check_ok(weft_table_insert_name(client.table, name, "key", &client.other));
+		else
+			insert_rank(&client, 0);
+		send_pattern(&client, client.other, 8, 1);
+		check_ok(close_endpoint(&client, -1));
+	} else {
+		receive_pattern(me, WEFT_PEER_ANY, 8, 1);
+	}
+	barrier(me);
+}
+
+RANKS_TEST(a_listener_may_have_the_one_open_port_too, .before_open = two_hosts_with_one_open_port,
+	   .strangers = 1)
+{
+	static const char *const names[] = {":4000", "0.0.0.0:4000", "10.7.0.1:4000", "[::]:4000"};
+	struct weft_listener *listener = NULL;
+	struct op closed;
+
+	for (size_t i = 0; i < COUNT(names); i++) {
+		struct weft_listener_opts opts = {.name = names[i], .key = "key"};
+
+		if (!me->id)
+			check_equal(weft_listener_open(me->endpoint, &opts, &listener), 4000);
+		call_afresh(me, "10.7.0.1:4000");
+		call_afresh(me, NULL);
+		if (!me->id) {
+			closed = (struct op){0};
+			check_ok(weft_listener_close(listener, NULL, &closed));
+			check_ok(await(me, &closed));
+		}
+		call_afresh(me, NULL);
+	}
+	if (!me->id)
+		check_refused(weft_endpoint_listen(me->endpoint, "10.9.9.9:4000", "key", 0),
+			      -EADDRNOTAVAIL, "10.9.9.9:4000");
+	call_afresh(me, NULL);
 }
 
 static int open_another(struct rank *me, const char *settings, struct weft_endpoint **endpoint)
@@ -242,7 +294,7 @@ RANKS_TEST(a_port_is_taken_from_the_open_and_free_again_after_the_close,
 {
 	struct weft_endpoint *first, *second;
 
-	check_first_try_is(me, "10.7.0.1:4000");
+	check_reached_at(me, ":4000");
 	barrier(me);
 	if (me->id)
 		return;

@@ -2,7 +2,7 @@ suites += {
   'tcp/direct': {},
   'tcp/early': {},
   'tcp/hosts': {},
-  'tcp/interfaces': {},
+  'tcp/interfaces': {'internal': true},
   'tcp/listeners': {'includes': private_includes},
   'tcp/names': {},
   'tcp/paths': {},
