@@ -22,13 +22,15 @@ static unsigned clients;
 
 static void receive_request(struct weft_endpoint *endpoint, struct client *client);
 
-static void forget(struct client *client, int status)
+static void forget(struct weft_endpoint *endpoint, struct client *client, int status)
 {
+	/* Its untagged messages match no receive of ours, and would stay for ever. */
+	weft_peer_drop(endpoint, client->peer);
 	printf("a client has gone, and %u remain: %s\n", --clients, weft_strerror(status));
 	free(client);
 }
 
-/* Even if that failed: what a dead client had sent whole takes memory until it is received. */
+/* Even if that failed: the next receive tells whether the client has gone. */
 static void on_answered(struct weft_endpoint *endpoint, const struct weft_completion *done)
 {
 	receive_request(endpoint, done->context);
@@ -69,7 +71,7 @@ static void receive_request(struct weft_endpoint *endpoint, struct client *clien
 	int err = weft_recvmsg(endpoint, &request);
 
 	if (err)
-		forget(client, err);
+		forget(endpoint, client, err);
 }
 
 static void on_peer(struct weft_endpoint *endpoint, weft_peer_id peer, enum weft_peer_event event,

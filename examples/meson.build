@@ -3,6 +3,7 @@ examples = []
 foreach name : ['copy_receive', 'copy_send', 'epoll_loop', 'hello', 'kv_cache', 'progress_thread']
   examples += executable(name, name + '.c', dependencies: weft_dep)
 endforeach
+many_clients = executable('many_clients', 'many_clients.c', dependencies: [weft_dep, threads])
 if libev.found()
   examples += executable('ev_server', 'ev_server.c', dependencies: weft_ev_dep)
   examples += executable('ev_client', 'ev_client.c', dependencies: weft_dep)

@@ -13,3 +13,15 @@ foreach name : libev.found() ? ['copy', 'kv_cache', 'service'] : ['copy', 'kv_ca
     )
   endforeach
 endforeach
+
+many_clients_test = executable('examples-many_clients', 'many_clients.c', dependencies: [support, weft_dep])
+foreach transport : ['shm,tcp', 'tcp']
+  test(
+    'examples-many_clients ' + transport,
+    many_clients_test,
+    env: {'WEFT_TRANSPORTS': transport, 'WEFT_TCP_INTERFACES': 'lo', 'MANY_CLIENTS': many_clients.full_path()},
+    depends: many_clients,
+    suite: ['examples', 'threaded'],
+    timeout: 300,
+  )
+endforeach
