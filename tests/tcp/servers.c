@@ -192,6 +192,43 @@ RANKS_TEST(a_closed_listener_frees_its_port_and_still_serves_its_backlog, .stran
 	check_equal(weft_peer_list(me->endpoint, NULL, 0), 1);
 }
 
+static struct weft_listener *single_use;
+static struct op single_use_drained;
+
+static int close_listener(struct weft_endpoint *endpoint, const struct weft_caller_info *caller,
+			  void *context)
+{
+	(void)endpoint, (void)caller, (void)context;
+	return weft_listener_close(single_use, NULL, &single_use_drained);
+}
+
+RANKS_TEST(a_callback_may_close_the_listener_of_its_caller, .ranks = 1, .settings = TCP,
+	   .on_caller = close_listener)
+{
+	int port = listen_with(me, (struct weft_listener_opts){"127.0.0.1:0"}, &single_use);
+
+	check_ok(call(me, "127.0.0.1", port, NULL));
+	check_ok(await(me, &single_use_drained));
+}
+
+RANKS_TEST(an_endpoints_close_ends_a_drain_that_a_silent_caller_holds_up, .ranks = 1,
+	   .settings = TCP)
+{
+	struct weft_listener *listener;
+	int port = listen_with(me, (struct weft_listener_opts){"127.0.0.1:0"}, &listener);
+	struct sockaddr_in address = {AF_INET, htons((uint16_t)port), {htonl(INADDR_LOOPBACK)}};
+	int silent = socket(AF_INET, SOCK_STREAM, 0);
+	struct op drained = {0};
+
+	check_ok(connect(silent, (struct sockaddr *)&address, sizeof(address)));
+	check_ok(weft_listener_close(listener, NULL, &drained));
+	settle(me);
+	check(!drained.finished);
+	check_ok(close_endpoint(me, 0));
+	check(drained.finished);
+	check_ok(close(silent));
+}
+
 static bool listens_at(const char *sockets)
 {
 	return shell("test \"$(ss -Htln | awk '{print $4}' | grep -v '^\\[' | sed 's/:[0-9]*$//' |"
