@@ -330,14 +330,19 @@ WEFT_API int weft_table_insert(struct weft_table *table, const struct weft_addre
 			       weft_peer_id *id);
 
 /**
- * Add the endpoint that listens at @p name, "host:port" or "[IPv6 address]:port", under a new id.
- * Looking the host up may block; nothing is contacted yet. The first operation then tries until
- * the `connect_timeout` setting runs out, so the listener may start later. Once the peer is lost
- * the id stays gone: add the name again to reach a restarted listener. An endpoint can use another
- * under only one table id at a time, and operations on a second fail with -EEXIST.
+ * Add the endpoint that listens at @p name under a new id: "host:port", "[IPv6 address]:port",
+ * "[link-local address%interface]:port", or ":port" for this host. Nothing is looked up or
+ * contacted yet. The first operation then tries until the `connect_timeout` setting runs out, so
+ * the listener may start later; it fails with -EHOSTUNREACH if the host stays unknown. Meanwhile
+ * weft looks a host's name up on short-lived threads, with all signals blocked. An IP address
+ * needs none.
+ *
+ * Once the peer is lost the id stays gone: add the name again to reach a restarted listener. An
+ * endpoint can use another under only one table id at a time, and operations on a second fail with
+ * -EEXIST.
  *
  * @param key The listener's, or NULL if it has none. It is sent in the clear.
- * @retval -EHOSTUNREACH The host is unknown.
+ * @retval -ENODEV The interface is unknown.
  */
 WEFT_API int weft_table_insert_name(struct weft_table *table, const char *name, const char *key,
 				    weft_peer_id *id);

@@ -296,8 +296,9 @@ enum weft_listen_flag {
 
 /** Where to listen, and for whom. */
 struct weft_listener_opts {
-	const char *name; /**< As for weft_table_insert_name(). Port 0 takes any that is free. */
-	const char *key;  /**< 1 to WEFT_LISTEN_KEY_MAX bytes that peers must present, or NULL. */
+	/** As for weft_table_insert_name(), but ":port" is every address, and port 0 any port. */
+	const char *name;
+	const char *key; /**< 1 to WEFT_LISTEN_KEY_MAX bytes that peers must present, or NULL. */
 	const char *second_key; /**< Lets peers in as well; or NULL. */
 	uint32_t flags;         /**< Of enum weft_listen_flag. */
 	/** A TCP socket that listens. weft uses a duplicate, and makes both non-blocking. */

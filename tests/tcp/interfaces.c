@@ -181,6 +181,23 @@ RANKS_TEST(the_order_of_the_setting_holds_across_families, .before_open = two_ho
 	check_published(me, "10.99.0.1 fd07::1 10.7.0.1 ");
 }
 
+/* The GID then takes the room of one family. */
+RANKS_TEST(beside_efa_only_the_family_of_the_best_address_is_published,
+	   .before_open = two_ipv6_pods)
+{
+	struct weft_contact contact = {.flags = WEFT_CONTACT_EFA, .gid = {0xfe, 0x80}, .qpn = 6};
+	struct weft_inet_list inets;
+	char ip[INET6_ADDRSTRLEN];
+
+	check_ok(weft_inet_list_choose("auto", true, &inets));
+	check_equal(inets.count, 1);
+	weft_inet_list_store(&inets, &contact);
+	check_equal(contact.flags, WEFT_CONTACT_EFA | WEFT_CONTACT_IPV6);
+	check(contact.gid[0] == 0xfe && contact.qpn == 6);
+	inets = weft_inet_list_load(&contact);
+	check_mentions(weft_inet_format_ip(inets.at, ip), "fd07::");
+}
+
 static int port_of(const struct weft_address *address)
 {
 	return address->bytes[PORT] | address->bytes[PORT + 1] << 8;
