@@ -195,7 +195,7 @@ RANKS_TEST(beside_efa_only_the_family_of_the_best_address_is_published,
 	check_equal(contact.flags, WEFT_CONTACT_EFA | WEFT_CONTACT_IPV6);
 	check(contact.gid[0] == 0xfe && contact.qpn == 6);
 	inets = weft_inet_list_load(&contact);
-	check_mentions(weft_inet_format_ip(inets.at, ip), "fd07::");
+	check_text(weft_inet_format_ip(inets.at, ip), me->id ? "fd07::2" : "fd07::1");
 }
 
 static int port_of(const struct weft_address *address)
