@@ -12,6 +12,7 @@ support = declare_dependency(
     'support/pages.c',
     'support/processes.c',
     'support/profile.c',
+    'support/relay.c',
     'support/test.c',
     'support/traffic.c',
     '../tools/bench/path.c',

@@ -21,6 +21,15 @@ bool shell(const char *format, ...)
 	       waitpid(child, &status, 0) == child && !status;
 }
 
+void make_common_host(void)
+{
+	if (!unshare(CLONE_NEWNET) && shell("ip link set lo up"))
+		return;
+	check(!getenv("CI"));
+	puts("skipped: network namespaces need root and iproute2");
+	skip();
+}
+
 void make_host(struct rank *me)
 {
 	if (unshare(CLONE_NEWNET) || !shell("ip link set lo up; nft add table inet faults")) {

@@ -8,6 +8,9 @@
 /* Returns whether the commands succeeded. */
 bool shell(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* Moves the test, and so all the ranks that it starts, to one new host with loopback alone. */
+void make_common_host(void);
+
 /* These three are for before_open. A host starts with loopback alone. */
 void make_host(struct rank *me);
 /* A veth pair, "wire", joins ranks 0 and 1, as 10.7.0.1 and 2, and as fd07::1 and 2. */

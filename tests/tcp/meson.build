@@ -6,6 +6,7 @@ suites += {
   'tcp/listeners': {'includes': private_includes},
   'tcp/names': {},
   'tcp/paths': {},
+  'tcp/proxies': {},
   'tcp/restarts': {},
   'tcp/ring': {'tags': ['threaded']},
   'tcp/servers': {},
@@ -14,4 +15,7 @@ suites += {
 }
 if openssl.found()
   suites += {'tcp/records': {}}
+  suites += {'tcp/encryption': {'includes': private_includes}}
+else
+  suites += {'tcp/no_tls': {}}
 endif
