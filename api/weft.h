@@ -341,7 +341,8 @@ WEFT_API int weft_table_insert(struct weft_table *table, const struct weft_addre
  * endpoint can use another under only one table id at a time, and operations on a second fail with
  * -EEXIST.
  *
- * @param key The listener's, or NULL if it has none. It is sent in the clear.
+ * @param key The listener's, or NULL if it has none. Where the `encryption` setting calls for TLS,
+ *            it is the pre-shared key; otherwise it is sent in the clear.
  * @retval -ENODEV The interface is unknown.
  */
 WEFT_API int weft_table_insert_name(struct weft_table *table, const char *name, const char *key,

@@ -81,7 +81,7 @@ struct weft_settings {
 
 /* For a setting that names a file. */
 bool weft_file_is_set(const char *path);
-/* Names a setting that rules out some traffic in the clear; or NULL. */
+/* Names a setting that rules out TCP in the clear; or NULL. */
 const char *weft_settings_demand_tls(const struct weft_settings *settings);
 
 /* Defaults, then the WEFT_* variables of @environment. */

@@ -74,12 +74,6 @@ static int deny(const struct caller *caller, const char *why)
 	return weft_fail_plain(-EKEYREJECTED, why);
 }
 
-static bool requires_tls(const struct weft_tcp *tcp)
-{
-	return weft_tcp_settings(tcp)->encryption == WEFT_ENCRYPTION_REQUIRED ||
-	       weft_tcp_tls_checks_callers(tcp);
-}
-
 static bool has_certificate(const struct weft_tcp *tcp)
 {
 	return weft_file_is_set(weft_tcp_settings(tcp)->tls_certificate);
@@ -100,7 +94,7 @@ static int greet(struct weft_caller *base)
 	hello.offers |= WEFT_TCP_OFFERS_TLS |
 			(has_certificate(tcp) ? WEFT_TCP_OFFERS_CERTIFICATE : 0) |
 			(weft_tcp_tls_checks_callers(tcp) ? WEFT_TCP_DEMANDS_CERTIFICATE : 0);
-	if (requires_tls(tcp))
+	if (weft_tcp_requires_tls(tcp))
 		hello.version = WEFT_TCP_VERSION_TLS_ONLY;
 	else if (port_of(caller)->named)
 		hello.locality = weft_tcp_locality_of(tcp, base->watch.fd, false);
@@ -280,10 +274,10 @@ static int take_hello(struct caller *caller, const struct weft_tcp_hello *hello)
 {
 	if (hello->kind == WEFT_TCP_STARTTLS && caller->stage == GREETED)
 		return start_tls(caller, hello->by_certificate);
-	if (!caller->tls && requires_tls(tcp_of(caller)))
-		return weft_fail_plain(-EPROTONOSUPPORT,
-				       "we require encryption, and it cannot encrypt: it has "
-				       "encryption=off, no OpenSSL, or release 0.1.0");
+	if (!caller->tls && weft_tcp_requires_tls(tcp_of(caller))) {
+		answer(caller, WEFT_TCP_DENIED);
+		return weft_tcp_fail_unencrypted();
+	}
 	if (!hello->identity)
 		return weft_fail_plain(-EPROTO, "it states no identity");
 	if (hello->kind == WEFT_TCP_JOIN)

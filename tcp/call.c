@@ -90,9 +90,7 @@ static int secure(struct weft_tcp_call *call)
 static int check_offers(const struct weft_tcp_call *call)
 {
 	if (!(call->offers & WEFT_TCP_OFFERS_TLS))
-		return weft_fail_plain(-EPROTONOSUPPORT,
-				       "we require encryption, and it cannot encrypt: it has "
-				       "encryption=off, no OpenSSL, or release 0.1.0");
+		return weft_tcp_fail_unencrypted();
 	if (checks_certificate(call) && !(call->offers & WEFT_TCP_OFFERS_CERTIFICATE))
 		return weft_fail_plain(-EKEYREJECTED, "it has no certificate for tls_ca to check");
 	if (!checks_certificate(call) && (call->offers & WEFT_TCP_DEMANDS_CERTIFICATE))
@@ -139,9 +137,8 @@ static bool wants_tls(const struct weft_tcp_call *call, const struct weft_tcp_he
 {
 	const struct weft_tcp_request *request = call->request;
 
-	if (request->needs_tls || checks_certificate(call) ||
-	    greeting->version == WEFT_TCP_VERSION_TLS_ONLY ||
-	    weft_tcp_settings(request->tcp)->encryption == WEFT_ENCRYPTION_REQUIRED)
+	if (request->needs_tls || weft_tcp_requires_tls(request->tcp) ||
+	    greeting->version == WEFT_TCP_VERSION_TLS_ONLY)
 		return true;
 	return request->kind == WEFT_TCP_ASK && (call->offers & WEFT_TCP_OFFERS_TLS) &&
 	       !stays_on_host(call, greeting);

@@ -1,5 +1,6 @@
 /* What an endpoint's settings say about TLS, and whether a connection stays on this host. */
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -7,7 +8,7 @@
 
 const char *weft_tcp_why_no_tls(const struct weft_tcp *tcp)
 {
-	if (!weft_tls_is_built)
+	if (!weft_tls_library())
 		return "this weft was built without OpenSSL";
 	if (weft_tcp_settings(tcp)->encryption == WEFT_ENCRYPTION_OFF)
 		return "we have encryption=off";
@@ -24,6 +25,21 @@ int weft_tcp_need_tls(struct weft_tcp *tcp)
 	return tcp->tls ? 0 : weft_tls_context_open(weft_tcp_settings(tcp), &tcp->tls);
 }
 
+static void describe(struct weft_tcp *tcp)
+{
+	struct weft_endpoint *endpoint = tcp->transport.endpoint;
+	char *detail = endpoint->details[WEFT_TRANSPORT_TCP];
+
+	if (weft_tcp_why_no_tls(tcp))
+		snprintf(detail, sizeof(*endpoint->details), "no TLS, since %s",
+			 weft_tcp_why_no_tls(tcp));
+	else
+		snprintf(detail, sizeof(*endpoint->details), "TLS %s, by %s",
+			 weft_tcp_requires_tls(tcp) ? "always"
+						    : "for names that lead off this host",
+			 weft_tls_library());
+}
+
 int weft_tcp_encryption_open(struct weft_tcp *tcp)
 {
 	const struct weft_settings *settings = weft_tcp_settings(tcp);
@@ -31,9 +47,10 @@ int weft_tcp_encryption_open(struct weft_tcp *tcp)
 	const char *demand = weft_settings_demand_tls(settings);
 	bool certified = weft_file_is_set(settings->tls_certificate);
 
+	describe(tcp);
 	if (obstacle && demand)
 		return weft_fail(-EINVAL, "%s needs TLS, and %s", demand, obstacle);
-	if (!weft_tls_is_built && certified && settings->encryption != WEFT_ENCRYPTION_OFF)
+	if (!weft_tls_library() && certified && settings->encryption != WEFT_ENCRYPTION_OFF)
 		return weft_fail(-EINVAL, "tls_certificate needs TLS, and %s", obstacle);
 	if (obstacle)
 		return 0;

@@ -28,7 +28,19 @@ static inline int weft_tcp_fail_foreign(void)
 	return weft_fail_plain(-EPROTO, "it does not speak weft's protocol");
 }
 
+static inline int weft_tcp_fail_unencrypted(void)
+{
+	return weft_fail_plain(-EPROTONOSUPPORT,
+			       "we require encryption, and it cannot encrypt: it has "
+			       "encryption=off, no OpenSSL, or release 0.1.0");
+}
+
 /* tcp/encryption.c */
+
+static inline bool weft_tcp_requires_tls(const struct weft_tcp *tcp)
+{
+	return weft_settings_demand_tls(weft_tcp_settings(tcp));
+}
 
 /* Checks the settings, and reads the files that they name. */
 int weft_tcp_encryption_open(struct weft_tcp *tcp);

@@ -56,6 +56,11 @@ static int ping(char *target, const char *key)
 		die("%s: %s; %s", name, weft_strerror(info.status), info.reasons);
 	say("%s answers over %s%s%s, connected in %.2f ms", name, info.transport,
 	    *info.route ? " at " : "", info.route, (double)(now_ns() - start) / 1e6);
+	if (info.encryption)
+		say("encrypted: %s, %s%s%s", info.encryption, info.cipher,
+		    *info.certificate_name ? ", certificate of " : "", info.certificate_name);
+	else if (*info.route)
+		puts("not encrypted");
 	if (*info.reasons)
 		printf("on the way: %s\n", info.reasons);
 	weft_reactor_close(node.reactor);

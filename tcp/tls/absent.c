@@ -1,7 +1,10 @@
 /* Takes the place of TLS in a build without OpenSSL, where no session ever exists. */
 #include "tcp/tls/session.h"
 
-const bool weft_tls_is_built = false;
+const char *weft_tls_library(void)
+{
+	return NULL;
+}
 
 static int fail(void)
 {

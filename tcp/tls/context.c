@@ -7,7 +7,10 @@
 /* The first is the fastest, and its hash is that of the pre-shared keys. */
 #define CIPHERS "TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256:TLS_AES_256_GCM_SHA384"
 
-const bool weft_tls_is_built = true;
+const char *weft_tls_library(void)
+{
+	return OpenSSL_version(OPENSSL_VERSION);
+}
 
 const char *weft_tls_take_reason(void)
 {

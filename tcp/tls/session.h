@@ -14,7 +14,8 @@ struct weft_tls_keys {
 	unsigned count;
 };
 
-extern const bool weft_tls_is_built;
+/* OpenSSL's name and version, or NULL in a build without it. */
+const char *weft_tls_library(void);
 
 /* Reads the files that @settings name. A bad one is -EINVAL. */
 int weft_tls_context_open(const struct weft_settings *settings, struct weft_tls_context **context);

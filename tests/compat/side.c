@@ -1,7 +1,8 @@
 /*
  * usage: side OTHER-PROGRAM [TRANSPORT]
  * Starts the same program of another release, and meets it in every way that two endpoints can.
- * With TRANSPORT, each pair must come to use that one.
+ * With TRANSPORT, each pair must come to use that one. With "refused", none may connect, for
+ * want of encryption.
  */
 #include "side.h"
 
@@ -142,6 +143,28 @@ static void check_transport(const char *wanted)
 	check(!wanted || !strcmp(info.transport, wanted));
 }
 
+static void check_refusal(bool dials)
+{
+	if (dials)
+		check_equal(weft_send_wait(me.endpoint, me.peer, NULL, 0, 0, -1), -EPROTONOSUPPORT);
+	meet();
+	struct weft_endpoint_info info;
+
+	check_ok(weft_endpoint_query(me.endpoint, &info));
+	check(!info.implicit_peers && !info.unexpected_messages);
+}
+
+static void talk(struct round round, bool dials, const char *transport)
+{
+	greet(dials, round.diallers >> !me.rank & 1);
+	meet();
+	check_transport(transport);
+	exchange_messages();
+	exchange_accesses();
+	close_in_order((round.introduction + round.diallers + round.on_device) % 2 ==
+		       (unsigned)me.rank);
+}
+
 static void play(struct round round, const char *transport)
 {
 	static const char *const introductions[] = {"by address", "by known addresses", "by name"};
@@ -156,13 +179,10 @@ static void play(struct round round, const char *transport)
 	check_ok(weft_reactor_open(NULL, &reactor));
 	check_ok(weft_endpoint_open(reactor, NULL, &me.endpoint));
 	introduce(round.introduction, dials);
-	greet(dials, round.diallers >> !me.rank & 1);
-	meet();
-	check_transport(transport);
-	exchange_messages();
-	exchange_accesses();
-	close_in_order((round.introduction + round.diallers + round.on_device) % 2 ==
-		       (unsigned)me.rank);
+	if (transport && !strcmp(transport, "refused"))
+		check_refusal(dials);
+	else
+		talk(round, dials, transport);
 	check_ok(weft_reactor_close(reactor));
 }
 

@@ -1,5 +1,10 @@
 foreach name, library : {'address': internals, 'layouts': internals, 'tcp': weft_dep}
-  program = executable('golden-' + name, name + '.c', dependencies: [support, library])
+  program = executable(
+    'golden-' + name,
+    name + '.c',
+    c_args: openssl.found() ? ['-DHAVE_TLS'] : [],
+    dependencies: [support, library, openssl],
+  )
   test('golden-' + name, program, suite: 'golden', timeout: 120)
 endforeach
 

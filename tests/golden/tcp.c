@@ -5,6 +5,9 @@
 #include <netinet/in.h>
 #include <stdio.h>
 #include <sys/socket.h>
+#ifdef HAVE_TLS
+#include <openssl/hmac.h>
+#endif
 
 #include "hex.h"
 
@@ -13,6 +16,10 @@
 #define FEATURES " cf01000000000000 "
 #define UNKNOWN_FEATURES " 0000008000000080 "
 #define HELLO(kind) "77656674 0100" kind
+#define TIMEOUT " 3075000000000000 "
+#define GREETING(version, offers, locality)                                                        \
+	"77656674" version "0000" ANY8 TIMEOUT WORD(offers)                                        \
+	locality ZERO48
 #define TAG " 0807060504030201 "
 #define IMM " 1817161514131211 "
 #define TOKEN " 2827262524232221 "
@@ -33,6 +40,7 @@ static struct {
 	struct weft_address address;
 	weft_peer_id peer;
 	int socket, status;
+	struct bytes welcome;
 } me;
 
 static void note_peer(struct weft_endpoint *endpoint, weft_peer_id peer, enum weft_peer_event event,
@@ -90,39 +98,49 @@ static struct weft_completion completion(void)
 	return done;
 }
 
-static void open_endpoint(void)
+static void open_endpoint(const char *settings)
 {
-	struct weft_endpoint_opts opts = {
-		"transports=tcp; tcp_interfaces=127.0.0.1; tcp_timeout=30s; encryption=off",
-		.on_peer = note_peer};
+	struct weft_reactor_opts reactor = {
+		"transports=tcp; tcp_interfaces=127.0.0.1; tcp_timeout=30s"};
+	struct weft_endpoint_opts opts = {settings, .on_peer = note_peer};
 
-	check_ok(weft_reactor_open(NULL, &me.reactor));
+	check_ok(weft_reactor_open(&reactor, &me.reactor));
 	check_ok(weft_endpoint_open(me.reactor, &opts, &me.endpoint));
 	check_ok(weft_endpoint_address(me.endpoint, &me.address));
 }
 
-static void call(int port)
+static struct sockaddr_in loopback(int port)
 {
-	struct sockaddr_in place = {AF_INET, htons((uint16_t)port), {htonl(INADDR_LOOPBACK)}};
+	return (struct sockaddr_in){AF_INET, htons((uint16_t)port), {htonl(INADDR_LOOPBACK)}};
+}
+
+static void call(int port, const char *wanted)
+{
+	struct sockaddr_in place = loopback(port);
 
 	me.socket = socket(AF_INET, SOCK_STREAM, 0);
 	check_ok(connect(me.socket, (struct sockaddr *)&place, sizeof(place)));
-	struct bytes greeting = hear(HELLO("0000") ANY8 "3075000000000000" WORD("01") ZERO8 ZERO48);
+	struct bytes greeting = hear(wanted);
 
 	check_ok(memcmp(greeting.at + 8, me.address.bytes + 2, 8));
+}
+
+static int own_port(void)
+{
+	return me.address.bytes[44] | me.address.bytes[45] << 8;
 }
 
 static void join_with(const char *features)
 {
 	char hello[512];
 
-	open_endpoint();
-	call(me.address.bytes[44] | me.address.bytes[45] << 8);
-	snprintf(hello, sizeof(hello), "%s %s",
-		 HELLO("0100") WORD("07") "3075000000000000" ANY8 ANY8 ZERO40, features);
+	open_endpoint("encryption=off");
+	call(own_port(), GREETING("0100", "01", ZERO8));
+	snprintf(hello, sizeof(hello), "%s %s", HELLO("0100") WORD("07") TIMEOUT ANY8 ANY8 ZERO40,
+		 features);
 	say_with(hello, me.address.bytes + 10, 16);
-	hear(HELLO("0300") ANY8
-	     "3075000000000000" ZERO8 ZERO8 ANY8 ZERO8 ZERO8 ZERO8 ZERO8 FEATURES);
+	me.welcome =
+		hear(HELLO("0300") ANY8 TIMEOUT ZERO8 ZERO8 ANY8 ZERO8 ZERO8 ZERO8 ZERO8 FEATURES);
 	check(weft_reactor_progress(me.reactor) >= 0);
 }
 
@@ -139,14 +157,95 @@ static void finish(void)
 
 TEST(a_caller_with_the_key_is_told_the_address)
 {
-	open_endpoint();
-	call(weft_endpoint_listen(me.endpoint, "127.0.0.1:0", "warp", 0));
+	open_endpoint("encryption=off");
+	call(weft_endpoint_listen(me.endpoint, "127.0.0.1:0", "warp", 0),
+	     GREETING("0100", "01", ZERO8));
 	say(HELLO("0200") WORD("07") "3075000000000000" TEXT "00000000" ZERO8 ZERO48);
 	struct bytes answer = hear(HELLO("0400") ANY8 ANY8 ANY8 ANY8 ANY8 ANY8 ANY8 ANY8 ANY8 ANY8);
 
 	check_ok(memcmp(answer.at + 24, &me.address, sizeof(me.address)));
 	finish();
 }
+
+TEST(a_stripe_repeats_the_token_of_its_links_welcome)
+{
+	struct bytes stripe = hex(HELLO("0800") WORD("07") TIMEOUT ANY8 ANY8 ANY8 WORD("01")
+					  ZERO8 ZERO8 ZERO8 ZERO8);
+
+	join();
+	int first = me.socket;
+
+	call(own_port(), GREETING("0100", "01", ZERO8));
+	memcpy(stripe.at + 24, me.address.bytes + 10, 16);
+	memcpy(stripe.at + 40, me.welcome.at + 40, 8);
+	say_bytes(stripe);
+	hear(HELLO("0300") ANY8 TIMEOUT ZERO8 ZERO48 FEATURES);
+	close(first);
+	finish();
+}
+
+#ifdef HAVE_TLS
+TEST(a_greeting_tells_of_tls)
+{
+	open_endpoint("encryption=auto");
+	call(weft_endpoint_listen(me.endpoint, "127.0.0.1:0", "warp", 0),
+	     GREETING("0100", "03", ANY8));
+	finish();
+	open_endpoint("encryption=required");
+	call(own_port(), GREETING("0200", "03", ZERO8));
+	finish();
+}
+
+/* Has the endpoint call us by name, with the key "warp". */
+static void answer(void)
+{
+	struct sockaddr_in place = loopback(0);
+	socklen_t size = sizeof(place);
+	int listener = socket(AF_INET, SOCK_STREAM, 0);
+	char name[32];
+
+	check_ok(bind(listener, (struct sockaddr *)&place, size) || listen(listener, 1) ||
+		 getsockname(listener, (struct sockaddr *)&place, &size));
+	snprintf(name, sizeof(name), "127.0.0.1:%d", ntohs(place.sin_port));
+	check_ok(weft_table_insert_name(weft_endpoint_table(me.endpoint), name, "warp", &me.peer));
+	check_ok(weft_send(me.endpoint, me.peer, NULL, 0, 0, NULL));
+	while (!is_readable(listener, 1))
+		check(weft_reactor_progress(me.reactor) >= 0);
+	me.socket = accept(listener, NULL, NULL);
+	close(listener);
+}
+
+/* RFC 5869 with SHA-256, of which 16 bytes of the first block are needed. */
+static void derive_identity(const uint8_t *salt, uint8_t identity[32])
+{
+	static const uint8_t key[64] = "warp", info[] = "weft psk 1\1";
+	uint8_t extracted[32];
+
+	check(HMAC(EVP_sha256(), salt, 32, key, sizeof(key), extracted, NULL));
+	check(HMAC(EVP_sha256(), extracted, 32, info, sizeof(info) - 1, identity, NULL));
+}
+
+TEST(a_caller_speaks_first_and_derives_its_psk_identity_from_the_key)
+{
+	uint8_t record[8 * KIB], identity[32];
+
+	open_endpoint("encryption=auto");
+	answer();
+	hear("77656674 0100");
+	say(HELLO("0000") WORD("07") TIMEOUT WORD("03") ZERO8 ZERO48);
+	hear("0700" ANY8 TIMEOUT ZERO8 ZERO8 ZERO48);
+	struct bytes head = hear("16 0301 ????");
+	size_t size = (size_t)head.at[3] << 8 | head.at[4];
+
+	check(size <= sizeof(record) &&
+	      recv(me.socket, record, size, MSG_WAITALL) == (ssize_t)size);
+	/* The ClientHello's random follows its type, length and version. */
+	derive_identity(record + 6, identity);
+	check(memmem(record, size, identity, 16));
+	check_ok(weft_endpoint_close(me.endpoint, 0, NULL));
+	finish();
+}
+#endif
 
 TEST(whole_messages_keep_their_bytes_in_both_directions)
 {

@@ -15,6 +15,7 @@ foreach name : [
 endforeach
 
 rubbish_args = have_efa ? ['-DHAVE_EFA'] : []
+rubbish_args += openssl.found() ? ['-DHAVE_TLS'] : []
 impostors = declare_dependency(
   link_whole: static_library(
     'impostors',

@@ -68,6 +68,7 @@ enum option {
 	HIGH_IDENTITY = 1 << 2,  /* That of the impostor is the higher one. */
 	SMALL_BUDGET = 1 << 3,   /* For unexpected messages. */
 	NO_SINGLE_COPY = 1 << 4, /* Or no RDMA. */
+	ENCRYPTED = 1 << 5,      /* The victim requires TLS, if it was built with that. */
 };
 
 /* An impostor. */

@@ -1,9 +1,11 @@
 /* The impostor on TCP, and its seeds. */
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 
 #include "core/window.h"
-#include "tcp/wire.h"
+#include "tcp/hello.h"
 #include "victim.h"
 
 #define SOCKETS 2
@@ -19,11 +21,27 @@ enum {
 	BYTES,
 	HANG_UP,
 	GO_DEAF,
+	SECURE, /* A handshake of TLS, with `bytes` as its key. All that is said later is inside. */
 	VERBS
 };
 
+/* Further bits of `arg`. */
+enum {
+	WITH_SECRET = 1 << 1, /* SECURE adds the secret of the side that listens to its key. */
+	BARE = 1 << 2,        /* It is said beneath any TLS. */
+	REST = 1 << 3         /* A HELLO lacks its preamble. */
+};
+
+struct line {
+	struct weft_tcp_connection connection;
+	bool answered;   /* The victim made it. */
+	bool awaits_tls; /* What follows the first hello is left for SECURE. */
+	size_t heard;
+};
+
 static struct {
-	int listener, sockets[SOCKETS];
+	int listener;
+	struct line lines[SOCKETS];
 	int named_port;
 	bool deaf;
 } me;
@@ -38,7 +56,7 @@ static void open_listener(struct weft_address *address)
 	struct sockaddr_in place = loopback(0);
 	socklen_t size = sizeof(place);
 
-	me = (typeof(me)){socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0), {-1, -1}};
+	me = (typeof(me)){socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0), {{{-1}}, {{-1}}}};
 	check_ok(bind(me.listener, (struct sockaddr *)&place, size));
 	check_ok(listen(me.listener, 64));
 	check_ok(getsockname(me.listener, (struct sockaddr *)&place, &size));
@@ -60,8 +78,16 @@ static void replace(int *slot, int fd)
 	check_ok(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)));
 }
 
+static void replace_line(struct line *line, int fd, bool answered)
+{
+	weft_tls_free(line->connection.tls);
+	replace(&line->connection.fd, fd);
+	*line = (struct line){{fd}, answered};
+	check(fd < 0 || !fcntl(fd, F_SETFL, O_NONBLOCK));
+}
+
 /* Once the victim has given its ports up, they may be anybody's. */
-static void call(int *slot, bool by_name)
+static void call(struct line *line, bool by_name)
 {
 	uint16_t port;
 
@@ -74,14 +100,69 @@ static void call(int *slot, bool by_name)
 	check(me.named_port >= 0);
 	struct sockaddr_in place = loopback(by_name ? me.named_port : port);
 
-	replace(slot, socket(AF_INET, SOCK_STREAM, 0));
-	check_ok(__real_connect(*slot, (struct sockaddr *)&place, sizeof(place)));
+	int fd = socket(AF_INET, SOCK_STREAM, 0);
+
+	check_ok(__real_connect(fd, (struct sockaddr *)&place, sizeof(place)));
+	replace_line(line, fd, false);
 }
 
-static void say(int fd, const void *bytes, size_t size)
+/* In either direction, one hello comes before TLS. */
+static bool has_heard_hello(struct line *line)
 {
-	for (int tries = 0; fd >= 0 && size && tries < 16; tries++) {
-		ssize_t sent = send(fd, bytes, size, MSG_DONTWAIT | MSG_NOSIGNAL);
+	char unused[sizeof(struct weft_tcp_hello)];
+
+	if (line->heard < sizeof(unused))
+		line->heard += (size_t)weft_max(
+			recv(line->connection.fd, unused, sizeof(unused) - line->heard, 0), 0);
+	return line->heard == sizeof(unused);
+}
+
+static struct weft_tls_context *tls_context(void)
+{
+	static struct weft_tls_context *context;
+	struct weft_settings settings;
+
+	if (!context)
+		check(!weft_settings_load(&settings, NULL) &&
+		      !weft_tls_context_open(&settings, &context));
+	return context;
+}
+
+static void secure(struct line *line, const struct step *step)
+{
+	struct weft_tcp_connection *connection = &line->connection;
+	uint8_t key[WEFT_LISTEN_KEY_MAX];
+	int err = -EAGAIN;
+
+	if (!weft_tls_library() || connection->fd < 0 || connection->tls)
+		return;
+	memcpy(key, step->bytes, sizeof(key));
+	if (step->arg & WITH_SECRET)
+		stamp(key,
+		      (line->answered ? &play.address : &victim.address)->bytes + ADDRESS_SECRET,
+		      16);
+	check_ok(line->answered
+			 ? weft_tls_accept(tls_context(), connection->fd, true, &connection->tls)
+			 : weft_tls_connect(tls_context(), connection->fd, NULL, &connection->tls));
+	line->awaits_tls = true;
+	for (int tries = 0; tries < 16 && err == -EAGAIN; tries++) {
+		tries < 4 ? victim_turn() : victim_wait();
+		if (has_heard_hello(line))
+			err = weft_tls_handshake(connection->tls,
+						 &(struct weft_tls_keys){{key}, 1});
+	}
+	line->awaits_tls = false;
+	if (err) {
+		weft_tls_free(connection->tls);
+		connection->tls = NULL;
+	}
+}
+
+static void say(struct weft_tcp_connection to, const void *bytes, size_t size)
+{
+	for (int tries = 0; to.fd >= 0 && size && tries < 16; tries++) {
+		ssize_t sent = to.tls ? weft_tls_write(to.tls, bytes, size)
+				      : send(to.fd, bytes, size, MSG_NOSIGNAL);
 
 		if (sent < 0 && errno != EAGAIN)
 			return;
@@ -92,13 +173,26 @@ static void say(int fd, const void *bytes, size_t size)
 	}
 }
 
-static void say_hello(int fd, const struct step *step)
+/* The victim's TCP link to the impostor, or NULL. */
+static struct weft_tcp_link *victims_link(void)
 {
+	struct weft_peer *peer =
+		victim.closing ? NULL : weft_peer_find(&victim.endpoint->peers, play.identity);
+
+	return peer && peer->link && peer->link->ops == &weft_tcp_ops ? weft_tcp_link_of(peer->link)
+								      : NULL;
+}
+
+static void say_hello(struct weft_tcp_connection to, const struct step *step)
+{
+	size_t skipped = step->arg & REST ? WEFT_TCP_PREAMBLE_SIZE : 0;
 	struct weft_tcp_hello hello;
 
 	memcpy(&hello, step->bytes, sizeof(hello));
 	stamp(&hello.identity, &play.identity, sizeof(play.identity));
-	if (hello.kind == WEFT_TCP_JOIN)
+	if (hello.kind == WEFT_TCP_STRIPE && victims_link())
+		stamp(&hello.link_token, &victims_link()->token, sizeof(hello.link_token));
+	if (hello.kind == WEFT_TCP_JOIN || hello.kind == WEFT_TCP_STRIPE)
 		stamp(hello.body, victim.address.bytes + ADDRESS_SECRET, 16);
 	if (hello.kind == WEFT_TCP_ADDRESS) {
 		stamp(hello.body, &play.address, ADDRESS_PORT);
@@ -106,39 +200,43 @@ static void say_hello(int fd, const struct step *step)
 		if (!hello.body[WEFT_ADDRESS_SIZE - 1])
 			seal_address((struct weft_address *)hello.body);
 	}
-	say(fd, &hello, weft_min(step->size, sizeof(hello)));
+	say(to, (char *)&hello + skipped, weft_min(step->size, sizeof(hello) - skipped));
 }
 
-static void say_frame(int fd, struct weft_tcp_head head, const void *payload, size_t size)
+static void say_frame(struct weft_tcp_connection to, struct weft_tcp_head head, const void *payload,
+		      size_t size)
 {
 	static uint8_t frame[WEFT_TCP_FRAME_SIZE(STEP_SIZE_MAX)];
 
 	size = weft_min(size, head.size);
 	memcpy(mempcpy(frame, &head, sizeof(head)), payload, size);
 	frame[WEFT_TCP_FRAME_SIZE(size) - 1] = 1;
-	say(fd, frame, WEFT_TCP_FRAME_SIZE(size));
+	say(to, frame, WEFT_TCP_FRAME_SIZE(size));
 }
 
 static void act(const struct step *step)
 {
-	int *slot = &me.sockets[step->arg % SOCKETS];
+	struct line *line = &me.lines[step->arg % SOCKETS];
+	struct weft_tcp_connection to = {line->connection.fd,
+					 step->arg & BARE ? NULL : line->connection.tls};
 	struct weft_tcp_head head;
 
 	memcpy(&head, step->bytes, sizeof(head));
 	if (step->verb == CALL || step->verb == CALL_BY_NAME)
-		call(slot, step->verb == CALL_BY_NAME);
+		call(line, step->verb == CALL_BY_NAME);
 	else if (step->verb == ANSWER)
-		replace(slot, accept(me.listener, NULL, NULL));
+		replace_line(line, accept(me.listener, NULL, NULL), true);
 	else if (step->verb == HELLO)
-		say_hello(*slot, step);
+		say_hello(to, step);
 	else if (step->verb == HEAD)
-		say_frame(*slot, head,
-			  padded(step->bytes + sizeof(head), STEP_BYTES - sizeof(head)),
+		say_frame(to, head, padded(step->bytes + sizeof(head), STEP_BYTES - sizeof(head)),
 			  step->size);
 	else if (step->verb == BYTES)
-		say(*slot, padded(step->bytes, STEP_BYTES), step->size);
+		say(to, padded(step->bytes, STEP_BYTES), step->size);
 	else if (step->verb == HANG_UP)
-		replace(slot, -1);
+		replace_line(line, -1, false);
+	else if (step->verb == SECURE)
+		secure(line, step);
 	else
 		me.deaf = !me.deaf;
 }
@@ -149,16 +247,16 @@ static void put(const struct weft_header *header, const void *payload)
 		WEFT_FRAME_MESSAGE, 0,           (uint16_t)header->flags, (uint32_t)header->length,
 		header->tag,        header->imm, header->length,          header->token};
 
-	say_frame(me.sockets[0], head, payload, header->length);
+	say_frame(me.lines[0].connection, head, payload, header->length);
 }
 
 static void hear(void)
 {
 	static char unused[256 * KIB];
 
-	for (int i = 0; i < SOCKETS && !me.deaf; i++)
-		if (me.sockets[i] >= 0)
-			recv(me.sockets[i], unused, sizeof(unused), MSG_DONTWAIT);
+	for (struct line *line = me.lines; line < me.lines + SOCKETS && !me.deaf; line++)
+		if (line->connection.fd >= 0 && has_heard_hello(line) && !line->awaits_tls)
+			recv(line->connection.fd, unused, sizeof(unused), 0);
 }
 
 /* The port stays ours until the next script, since the victim may still dial it. */
@@ -167,7 +265,7 @@ static void close_sockets(void)
 	static int last_listener = -1;
 
 	for (int i = 0; i < SOCKETS; i++)
-		replace(&me.sockets[i], -1);
+		replace_line(&me.lines[i], -1, false);
 	replace(&last_listener, me.listener);
 }
 
@@ -179,6 +277,10 @@ static void add_hello(unsigned socket, enum weft_tcp_hello_kind kind)
 		memcpy(hello.body, LISTENER_KEY, sizeof(LISTENER_KEY));
 	STEP_WITH(HELLO, socket, sizeof(hello), &hello);
 }
+
+#define ADD_HELLO(arg, ...)                                                                        \
+	STEP_WITH(HELLO, arg, sizeof(struct weft_tcp_hello),                                       \
+		  &(struct weft_tcp_hello){WEFT_TCP_MAGIC, __VA_ARGS__})
 
 #define ADD_HEAD(...) STEP_WITH(HEAD, 0, STEP_SIZE_MAX, &(struct weft_tcp_head){__VA_ARGS__})
 
@@ -245,6 +347,127 @@ SEED(tcp_a_stranger_asks_and_then_calls, &tcp_wire, STRANGER)
 	ADD_HEAD(WEFT_TCP_BYE, .imm = ESHUTDOWN);
 	expect(victim.lost == -ESHUTDOWN);
 }
+
+SEED(tcp_a_stranger_speaks_first_and_joins_where_it_asked, &tcp_wire, STRANGER)
+{
+	STEP(CALL_BY_NAME);
+	STEP_WITH(BYTES, 0, WEFT_TCP_PREAMBLE_SIZE,
+		  &(struct weft_tcp_hello){WEFT_TCP_MAGIC, WEFT_TCP_VERSION});
+	add_hello(REST, WEFT_TCP_ASK);
+	add_hello(0, WEFT_TCP_JOIN);
+	expect(victim.arrivals);
+}
+
+SEED(tcp_the_victim_joins_where_it_asked, &tcp_wire, BY_NAME)
+{
+	STEP(SEND, .size = 8);
+	expect(is_readable(me.listener, 0));
+	STEP(ANSWER);
+	ADD_HELLO(0, WEFT_TCP_VERSION, WEFT_TCP_GREETING, .offers = WEFT_TCP_OFFERS_JOIN_AFTER_ASK);
+	add_hello(0, WEFT_TCP_ADDRESS);
+	add_hello(0, WEFT_TCP_WELCOME);
+	expect_end(0, 0);
+	check(!is_readable(me.listener, 0));
+}
+
+static bool has_hung_up(const struct line *line)
+{
+	return poll(&(struct pollfd){line->connection.fd, POLLRDHUP}, 1, 0);
+}
+
+SEED(tcp_a_stripe_needs_its_links_token, &tcp_wire, 0)
+{
+	join();
+	ADD_HEAD(WEFT_TCP_STRIPES, .tag = WEFT_TCP_STRIPES_WANTED, .imm = 2);
+	expect(victims_link()->stripes);
+	STEP(CALL, 1);
+	ADD_HELLO(1, WEFT_TCP_VERSION, WEFT_TCP_STRIPE, .link_token = 1);
+	expect(has_hung_up(&me.lines[1]) || victims_link()->stripes->connected);
+	check(!victims_link()->stripes->connected);
+	STEP(CALL, 1);
+	ADD_HELLO(1, WEFT_TCP_VERSION, WEFT_TCP_STRIPE, .stripe = 1);
+	expect(victims_link()->stripes->connected == 2);
+}
+
+#ifdef HAVE_TLS
+static void call_inside_tls(unsigned socket, bool by_name)
+{
+	STEP(by_name ? CALL_BY_NAME : CALL, (uint8_t)socket);
+	add_hello(socket, WEFT_TCP_STARTTLS);
+	if (by_name)
+		STEP(SECURE, (uint8_t)socket, .bytes = LISTENER_KEY);
+	else
+		STEP(SECURE, (uint8_t)socket | WITH_SECRET);
+}
+
+SEED(tcp_a_stranger_asks_and_joins_inside_tls, &tcp_wire, STRANGER | ENCRYPTED)
+{
+	call_inside_tls(0, true);
+	add_hello(0, WEFT_TCP_ASK);
+	add_hello(0, WEFT_TCP_JOIN);
+	STEP(MESSAGE, .tag = HANDLER_ID, .flags = WEFT_ACTIVE);
+	expect(victim.actives);
+	STEP(BYTES, BARE, .size = 40, .bytes = {23, 3, 3, 0, 35});
+	expect(victim.lost);
+}
+
+SEED(tcp_an_encrypted_link_takes_no_stripe_in_the_clear, &tcp_wire, 0)
+{
+	call_inside_tls(0, false);
+	add_hello(0, WEFT_TCP_JOIN);
+	expect(victim.arrivals);
+	ADD_HEAD(WEFT_TCP_STRIPES, .tag = WEFT_TCP_STRIPES_WANTED, .imm = 2);
+	expect(victims_link()->stripes);
+	STEP(CALL, 1);
+	add_hello(1, WEFT_TCP_STRIPE);
+	expect(has_hung_up(&me.lines[1]) || victims_link()->stripes->connected);
+	check(!victims_link()->stripes->connected);
+	call_inside_tls(1, false);
+	add_hello(1, WEFT_TCP_STRIPE);
+	expect(victims_link()->stripes->connected);
+}
+
+static void answer_inside_tls(struct step secure)
+{
+	struct step greeting = {HELLO, .hurried = 1, .size = sizeof(struct weft_tcp_hello)};
+
+	memcpy(greeting.bytes,
+	       &(struct weft_tcp_hello){WEFT_TCP_MAGIC, WEFT_TCP_VERSION_TLS_ONLY,
+					.offers = WEFT_TCP_OFFERS_TLS |
+						  WEFT_TCP_OFFERS_JOIN_AFTER_ASK},
+	       greeting.size);
+	STEP(SEND, .size = 8);
+	expect(is_readable(me.listener, 0));
+	STEP(ANSWER);
+	script_add(greeting);
+	script_add(secure);
+}
+
+SEED(tcp_the_victim_calls_by_name_inside_tls, &tcp_wire, BY_NAME)
+{
+	answer_inside_tls((struct step){SECURE, .bytes = LISTENER_KEY});
+	add_hello(0, WEFT_TCP_ADDRESS);
+	add_hello(0, WEFT_TCP_WELCOME);
+	expect_end(0, 0);
+}
+
+SEED(tcp_the_identity_inside_tls_counts, &tcp_wire, ENCRYPTED)
+{
+	struct weft_peer_info info;
+
+	answer_inside_tls((struct step){SECURE, WITH_SECRET});
+	ADD_HELLO(0, WEFT_TCP_VERSION, WEFT_TCP_WELCOME, .identity = 1);
+	expect_end(0, -EHOSTUNREACH);
+	check_ok(weft_peer_query(victim.endpoint, victim.peer, &info));
+	check_mentions(info.reasons, "another endpoint answers");
+}
+
+SEED(tcp_a_listener_without_the_key_is_told_nothing, &tcp_wire, BY_NAME | ENCRYPTED)
+{
+	answer_inside_tls((struct step){SECURE, .bytes = "guess"});
+	expect_end(0, -EKEYREJECTED);
+}
+#endif
 
 SEED(tcp_rendezvous_both_ways, &tcp_wire, 0)
 {

@@ -1,6 +1,7 @@
 #include "victim.h"
 
 #include "core/rma/batch.h"
+#include "tcp/tls/session.h"
 
 #define ECHO_ID 0
 #define TURNS_MAX 24
@@ -41,6 +42,7 @@ static void take_event(struct weft_endpoint *endpoint, weft_peer_id peer,
 	if (!weft_peer_query(endpoint, peer, &info)) {
 		check_printable(info.reasons);
 		check_printable(info.route);
+		check_printable(info.certificate_name);
 	}
 }
 
@@ -134,6 +136,8 @@ void victim_open(void)
 		 "unexpected_budget=%s; single_copy=%d",
 		 play.wire->transport, play.options & SMALL_BUDGET ? "1k" : "4M",
 		 !(play.options & NO_SINGLE_COPY));
+	if ((play.options & ENCRYPTED) && weft_tls_library())
+		endpoint.settings = "encryption=required";
 	victim = (struct victim){.peer = WEFT_PEER_ANY, .now = 1000 * MS};
 	check_ok(weft_reactor_open(&reactor, &victim.reactor));
 	check_ok(weft_endpoint_open(victim.reactor, &endpoint, &victim.endpoint));

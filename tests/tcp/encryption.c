@@ -215,6 +215,7 @@ MEETINGS_TEST(a_wrong_key_is_refused_inside_tls_too,
 
 MEETINGS_TEST(a_caller_with_an_authority_checks_the_listeners_certificate,
 	{TRUSTS, OWN("server"), "localhost:5000", CERTIFICATE},
+	{TRUSTS, OWN("server"), NULL, PSK},
 	{TRUSTS, "tls_certificate=both.pem", DIRECT, CERTIFICATE},
 	{TRUSTS, OWN("elsewhere"), "localhost:5000", REJECTED, "hostname mismatch", "alert"},
 	{TRUSTS, OWN("elsewhere"), RELAY_NAME, REJECTED, "IP address mismatch", "alert"},
@@ -299,15 +300,42 @@ CALLS_TEST(a_peer_that_was_encrypted_is_not_reconnected_in_the_clear, .settings 
 
 CALLS_TEST(a_listener_that_requires_tls_refuses_the_right_key_in_the_clear, .settings = TCP)
 {
-	reopen(me, "connect_timeout=10ms", REQUIRED);
+	reopen(me, "", REQUIRED);
 	listen_with(me, KEY);
 	if (me->id) {
 		be_called(me, &(struct meeting){NO_TLS, .logged = WE_REQUIRE});
 		return;
 	}
 	relay_start((struct relay_plan){{PORT_OF(1)}, .tamper = strip_always});
-	check_equal(deliver(me, add_name(me, RELAY_NAME, KEY), TEXT), -EHOSTUNREACH);
+	check_equal(deliver(me, add_name(me, RELAY_NAME, KEY), TEXT), -EKEYREJECTED);
 	relay_stop();
+}
+
+CALLS_TEST(either_of_a_listeners_keys_is_a_psk_until_it_is_replaced, .settings = TCP "; " REQUIRED)
+{
+	static const struct {
+		const char *first, *second, *presented;
+		int status;
+	} cases[] = {
+		{"old", "new", "old"}, {"old", "new", "new"}, {"new", NULL, "old", -EKEYREJECTED}};
+
+	for (size_t i = 0; i < COUNT(cases); i++) {
+		struct weft_listener *listener;
+
+		reopen(me, "", "");
+		if (me->id) {
+			check(weft_listener_open(
+				      me->endpoint,
+				      &(struct weft_listener_opts){.name = DIRECT, .key = "old"},
+				      &listener) > 0);
+			check_ok(weft_listener_set_keys(listener, cases[i].first, cases[i].second));
+		}
+		barrier(me);
+		if (!me->id)
+			check_equal(deliver(me, add_name(me, DIRECT, cases[i].presented), TEXT),
+				    cases[i].status);
+		barrier(me);
+	}
 }
 
 static bool flip_a_late_bit(struct passage *passage)

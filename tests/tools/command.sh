@@ -100,6 +100,12 @@ read -r _ _ _ port <&"${listener[0]}"
 expect 0 'answers over shm' "$weft" ping --key sesame "127.0.0.1:$port"
 expect 0 "answers over tcp at 127.0.0.1:$port" env WEFT_TRANSPORTS=tcp "$weft" ping --key sesame "127.0.0.1:$port"
 expect 0 "^127.0.0.1:$port answers" "$weft" ping --key sesame " 127.0.0.1:$port "$'\r\n'
+expect 0 '^not encrypted' env WEFT_TRANSPORTS=tcp "$weft" ping --key sesame "127.0.0.1:$port"
+if [[ $("$weft" info) != *'no TLS, since this weft was built without'* ]]; then
+	expect 0 'tcp +available: TLS always, by ' env WEFT_ENCRYPTION=required "$weft" info
+	expect 0 '^encrypted: tls-psk, TLS_AES_128' env WEFT_TRANSPORTS=tcp WEFT_ENCRYPTION=required \
+		"$weft" ping --key sesame "127.0.0.1:$port"
+fi
 expect 1 'refused the key' "$weft" ping --key guess "127.0.0.1:$port"
 expect 1 'refused the key' "$weft" bench --connect "127.0.0.1:$port"
 expect_json '.verified and [.rows[].protocol] == ["tcp-eager", "tcp-rendezvous"]' \
