@@ -37,7 +37,7 @@ int weft_listener_open_sized(struct weft_endpoint *endpoint, const struct weft_l
 	int err = weft_struct_in(&opts, sizeof(opts), given, size);
 
 	if (err || (err = check_opts(&opts)) ||
-	    (opts.name && (err = weft_tcp_resolve(opts.name, NULL, &name))) ||
+	    (opts.name && (err = weft_tcp_resolve(opts.name, &name))) ||
 	    (err = weft_endpoint_enter(endpoint)))
 		return err;
 	return weft_endpoint_leave(endpoint, open_listener(endpoint, &opts, &name.inets, out));

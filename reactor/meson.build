@@ -1,9 +1,9 @@
 reactor_sources = files(
+  'acceptor.c',
   'copies.c',
   'epoll.c',
   'fork.c',
   'intake.c',
-  'listener.c',
   'lock.c',
   'mailbox.c',
   'queue.c',

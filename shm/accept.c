@@ -20,7 +20,7 @@ struct caller {
 
 static struct weft_shm *shm_of(const struct weft_caller *caller)
 {
-	return weft_container_of(caller->socket->listener, struct weft_shm, listener);
+	return weft_container_of(caller->socket->acceptor, struct weft_shm, acceptor);
 }
 
 /* io_uring can keep the socket of a dead process open for some milliseconds. */
@@ -49,7 +49,7 @@ static int vouch(struct weft_caller *base)
 
 static bool follows_its_own_call(const struct caller *caller)
 {
-	weft_list_each_entry (struct caller, earlier, &shm_of(&caller->base)->listener.callers,
+	weft_list_each_entry (struct caller, earlier, &shm_of(&caller->base)->acceptor.callers,
 			      base.link) {
 		struct weft_shm_packet hello = {0};
 
@@ -106,7 +106,7 @@ static int defer_to_other_transport(struct caller *caller, const struct weft_pee
 {
 	if (!segment || !has_gone(caller) || atomic_load(&segment->goodbye) == ECONNABORTED)
 		return weft_fail(-EISCONN, "we reach it over %s already", peer->link->ops->name);
-	weft_listener_pause(&shm_of(&caller->base)->listener, -EBUSY);
+	weft_acceptor_pause(&shm_of(&caller->base)->acceptor, -EBUSY);
 	return -EINPROGRESS;
 }
 
@@ -192,7 +192,7 @@ static int hear(struct weft_caller *base)
 	weft_shm_inbox_close(&inbox);
 	if (!weft_is_shortage(err))
 		return err;
-	weft_listener_pause(&shm_of(base)->listener, err);
+	weft_acceptor_pause(&shm_of(base)->acceptor, err);
 	return -EINPROGRESS;
 }
 
@@ -216,19 +216,19 @@ static void refuse(struct weft_caller *caller, int err)
 	weft_shm_socket_say(caller->watch.fd, is_understood ? -err : ECONNREFUSED);
 	/* A later hello of the same peer may have waited for this one. */
 	if (weft_container_of(caller, struct caller, base)->identity)
-		weft_listener_retry(&shm->listener);
+		weft_acceptor_retry(&shm->acceptor);
 }
 
-static const struct weft_listener_ops listener_ops = {sizeof(struct caller), vouch, hear, refuse};
+static const struct weft_acceptor_ops acceptor_ops = {sizeof(struct caller), vouch, hear, refuse};
 
 /* Takes @fd, or passes its error on. */
 static int add_socket(struct weft_shm *shm, int fd)
 {
-	int err = fd < 0 ? fd
-			 : weft_listener_add(&shm->listener, &shm->sockets[shm->socket_count], fd);
-
-	shm->socket_count += !err;
-	return err;
+	if (fd < 0)
+		return fd;
+	shm->sockets[shm->socket_count].watch.fd = fd;
+	weft_acceptor_serve(&shm->acceptor, &shm->sockets[shm->socket_count++]);
+	return 0;
 }
 
 int weft_shm_listen(struct weft_shm *shm)
@@ -240,7 +240,7 @@ int weft_shm_listen(struct weft_shm *shm)
 
 	shm->first_user = geteuid();
 	shm->directory.fd = -1;
-	weft_listener_init(&shm->listener, &listener_ops, shm->reactor,
+	weft_acceptor_init(&shm->acceptor, &acceptor_ops, shm->reactor,
 			   endpoint->settings.connect_timeout_ns);
 	int err = listens ? add_socket(shm, weft_shm_socket_listen(identity)) : 0;
 
@@ -258,7 +258,7 @@ void weft_shm_accept_all(struct weft_transport *transport)
 	struct weft_shm *shm = weft_shm_of(transport);
 
 	for (unsigned i = 0; i < shm->socket_count; i++)
-		weft_listener_accept_all(&shm->sockets[i]);
+		weft_acceptor_accept_all(&shm->sockets[i]);
 }
 
 void weft_shm_stop(struct weft_transport *transport)
@@ -274,8 +274,8 @@ void weft_shm_stop(struct weft_transport *transport)
 
 void weft_shm_unlisten(struct weft_shm *shm)
 {
-	weft_listener_dismiss_all(&shm->listener);
+	weft_acceptor_dismiss_all(&shm->acceptor);
 	weft_shm_directory_leave(&shm->directory, shm->transport.endpoint->contact.identity);
 	while (shm->socket_count)
-		weft_listener_remove(&shm->sockets[--shm->socket_count]);
+		weft_acceptor_remove(&shm->sockets[--shm->socket_count]);
 }

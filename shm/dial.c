@@ -16,7 +16,8 @@ static int finish_dial(struct weft_shm_link *link)
 {
 	if (link->dialled)
 		return 0;
-	int err = dial(link->shm, link->made.watch.fd, link->base.peer->contact.identity, &link->pid);
+	int err =
+		dial(link->shm, link->made.watch.fd, link->base.peer->contact.identity, &link->pid);
 
 	link->dialled = !err;
 	return err;
@@ -48,7 +49,7 @@ static bool has_callers(struct weft_shm *shm)
 
 	for (unsigned i = 0; i < shm->socket_count; i++)
 		sockets[i] = (struct pollfd){.fd = shm->sockets[i].watch.fd, .events = POLLIN};
-	return !weft_list_empty(&shm->listener.callers) || poll(sockets, shm->socket_count, 0) > 0;
+	return !weft_list_empty(&shm->acceptor.callers) || poll(sockets, shm->socket_count, 0) > 0;
 }
 
 int weft_shm_connect(struct weft_transport *transport, struct weft_peer *peer)

@@ -76,7 +76,7 @@ void weft_shm_advance_later(struct weft_shm_link *link, int err)
 {
 	struct weft_shm *shm = link->shm;
 
-	weft_listener_note_shortage(&shm->listener, err);
+	weft_acceptor_note_shortage(&shm->acceptor, err);
 	weft_list_append_once(&shm->unfinished, &link->in_unfinished);
 	if (!err || !shm->retry.place)
 		weft_alarm_start(&shm->reactor->scheduler, &shm->retry,
@@ -338,7 +338,7 @@ static bool read_packet(struct weft_shm_socket *socket)
 	/* A link works without a bell or a heap, and waiting would hide its goodbye. */
 	if (weft_is_shortage(err) && inbox.packet.kind >= WEFT_SHM_BELL) {
 		weft_peer_note(link->base.peer, "shm: %s", weft_error_text());
-		weft_listener_note_shortage(&link->shm->listener, err);
+		weft_acceptor_note_shortage(&link->shm->acceptor, err);
 		err = 0;
 	}
 	if (!err) {

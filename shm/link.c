@@ -149,7 +149,7 @@ int weft_shm_link_finish(struct weft_shm_link *link)
 
 	if (link->refusal && link->base.peer->phase < WEFT_PHASE_LEAVING) {
 		weft_shm_fall_back(link);
-		weft_listener_retry(&shm->listener);
+		weft_acceptor_retry(&shm->acceptor);
 		return 1;
 	}
 	if (link->base.stage < WEFT_LINK_CLOSED)
@@ -166,7 +166,7 @@ int weft_shm_link_finish(struct weft_shm_link *link)
 
 	weft_link_down(&link->base);
 	/* A later hello of the same peer may have waited for this. */
-	weft_listener_retry(&shm->listener);
+	weft_acceptor_retry(&shm->acceptor);
 	weft_shm_review_bell(shm, status);
 	return 1;
 }

@@ -7,7 +7,7 @@
 #include "core/endpoint.h"
 #include "core/rma/native.h"
 #include "mem/ipc.h"
-#include "reactor/listener.h"
+#include "reactor/acceptor.h"
 #include "shm/directory.h"
 #include "shm/fill.h"
 #include "shm/layout.h"
@@ -52,8 +52,8 @@ struct weft_shm {
 	struct weft_shm_tuning tuning;
 	void *bounce; /* Holds one payload from a peer's pool. */
 
-	struct weft_acceptor listener;
-	struct weft_listener_socket sockets[2]; /* The abstract one, and the directory's. */
+	struct weft_acceptor acceptor;
+	struct weft_acceptor_socket sockets[2]; /* The abstract one, and the directory's. */
 	unsigned socket_count;
 	struct weft_shm_directory directory;
 	uid_t first_user;            /* Whom callers take us for, even after a change of user. */

@@ -31,7 +31,7 @@ static struct caller *caller_of(struct weft_caller *base)
 
 static struct weft_tcp *tcp_of(const struct caller *caller)
 {
-	return weft_container_of(caller->base.socket->listener, struct weft_tcp, listener);
+	return weft_container_of(caller->base.socket->acceptor, struct weft_tcp, acceptor);
 }
 
 static struct weft_endpoint *endpoint_of(const struct caller *caller)
@@ -343,4 +343,4 @@ static void refuse(struct weft_caller *base, int err)
 	weft_tls_free(caller->tls);
 }
 
-const struct weft_listener_ops weft_tcp_answering = {sizeof(struct caller), greet, hear, refuse};
+const struct weft_acceptor_ops weft_tcp_answering = {sizeof(struct caller), greet, hear, refuse};

@@ -186,7 +186,7 @@ static void fail(struct attempt *attempt, int err)
 		dial->status = err;
 		dial->worth_retrying = false;
 	} else if (weft_is_shortage(err)) {
-		weft_listener_note_shortage(&dial->link->tcp->listener, err);
+		weft_acceptor_note_shortage(&dial->link->tcp->acceptor, err);
 		dial->worth_retrying = true;
 	} else if (err == -EBUSY || (err == -ECONNRESET && greeted)) {
 		/* It lives: it is dialling us, or dropped us while we made no progress. */

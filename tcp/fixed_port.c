@@ -49,14 +49,14 @@ void weft_tcp_fixed_port_restore(struct weft_tcp *tcp)
 	struct weft_tcp_ports *own = &tcp->by_address;
 
 	for (size_t i = 0; weft_tcp_settings(tcp)->tcp_ports && i < own->inets.count; i++) {
-		struct weft_listener_socket *socket = &own->at[i].base;
+		struct weft_acceptor_socket *socket = &own->at[i].base;
 		/* This fails where a listener has the port, and takes callers by address too. */
 		int fd = socket->watch.fd < 0 ? weft_tcp_socket_listen(&own->inets.at[i], 0) : -1;
 
 		if (fd < 0)
 			continue;
 		socket->watch = (struct weft_watch){.fd = fd};
-		weft_listener_serve(&tcp->listener, socket);
+		weft_acceptor_serve(&tcp->acceptor, socket);
 	}
 }
 
@@ -70,7 +70,7 @@ int weft_tcp_ports_open_named(struct weft_tcp *tcp, struct weft_tcp_ports *ports
 		return weft_tcp_ports_open(ports, wanted, how);
 	for (size_t i = 0; i < own->inets.count; i++)
 		if (own->at[i].base.watch.fd >= 0)
-			weft_listener_drain(&own->at[i].base, NULL);
+			weft_acceptor_drain(&own->at[i].base, NULL);
 	int err = weft_tcp_ports_open(ports, wanted, how);
 
 	snprintf(why, sizeof(why), "%s", weft_error_text());

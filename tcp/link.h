@@ -4,7 +4,7 @@
 
 #include "core/rendezvous.h"
 #include "core/rma/direct.h"
-#include "reactor/listener.h"
+#include "reactor/acceptor.h"
 #include "tcp/net.h"
 #include "tcp/pace.h"
 #include "tcp/port.h"
@@ -28,7 +28,7 @@ struct weft_tcp {
 
 	struct weft_tls_context *tls; /* NULL until it is needed. */
 	uint32_t boot_id;             /* The same, with 0. */
-	struct weft_acceptor listener;
+	struct weft_acceptor acceptor;
 	struct weft_list named; /* The application's listeners. */
 	struct weft_tcp_ports by_address;
 	struct weft_watcher published; /* Due once those have begun to listen. */

@@ -48,7 +48,7 @@ int weft_tcp_ports_open(struct weft_tcp_ports *ports, const struct weft_inet_lis
 void weft_tcp_ports_serve(struct weft_tcp *tcp, struct weft_tcp_ports *ports)
 {
 	for (size_t i = 0; i < ports->inets.count; i++)
-		weft_listener_serve(&tcp->listener, &ports->at[i].base);
+		weft_acceptor_serve(&tcp->acceptor, &ports->at[i].base);
 }
 
 static void serve_by_address(struct weft_watcher *watcher)
@@ -65,7 +65,7 @@ int weft_tcp_listen_for_peers(struct weft_tcp *tcp)
 	struct weft_endpoint *endpoint = tcp->transport.endpoint;
 	struct weft_inet_list wanted;
 
-	weft_listener_init(&tcp->listener, &weft_tcp_answering, tcp->reactor,
+	weft_acceptor_init(&tcp->acceptor, &weft_tcp_answering, tcp->reactor,
 			   endpoint->settings.connect_timeout_ns);
 	weft_list_init(&tcp->named);
 	weft_list_init(&tcp->published.link);
@@ -114,9 +114,9 @@ void weft_tcp_unlisten(struct weft_transport *transport)
 	transport->endpoint->unpublished = NULL;
 	pthread_mutex_unlock(&transport->endpoint->peers.lock);
 	weft_list_detach(&tcp->published.link);
-	weft_listener_dismiss_all(&tcp->listener);
-	weft_list_each_entry (struct weft_listener_socket, socket, &tcp->listener.sockets, link)
-		weft_listener_remove(socket);
+	weft_acceptor_dismiss_all(&tcp->acceptor);
+	weft_list_each_entry (struct weft_acceptor_socket, socket, &tcp->acceptor.sockets, link)
+		weft_acceptor_remove(socket);
 	close_unserved(&tcp->by_address);
 	weft_tcp_listeners_close(tcp);
 }

@@ -199,10 +199,10 @@ int weft_name_look_up(const struct weft_name *name, struct weft_inet_array *foun
 	return err;
 }
 
-int weft_tcp_resolve(const char *text, const char *key, struct weft_name *name)
+int weft_tcp_resolve(const char *text, struct weft_name *name)
 {
 	struct weft_inet_array found;
-	int err = parse(text, key, name);
+	int err = parse(text, NULL, name);
 
 	if (!err && !name->host[0])
 		set_both_families(name, "0.0.0.0", "::");

@@ -76,7 +76,7 @@ static int adopt(struct weft_tcp_ports *ports, int fd, const struct weft_inet_li
 	if (ours < 0)
 		return ours;
 	ports->inets = *inets;
-	ports->at[0].base = (struct weft_listener_socket){.watch.fd = ours, .shared = true};
+	ports->at[0].base = (struct weft_acceptor_socket){.watch.fd = ours, .shared = true};
 	return 0;
 }
 
@@ -139,7 +139,7 @@ int weft_tcp_listener_dup(struct weft_listener *listener, unsigned index)
 {
 	if (index >= listener->ports.inets.count)
 		return weft_fail(-ENOENT, "the listener has no socket number %u", index);
-	struct weft_listener_socket *socket = &listener->ports.at[index].base;
+	struct weft_acceptor_socket *socket = &listener->ports.at[index].base;
 	int fd = fcntl(socket->watch.fd, F_DUPFD_CLOEXEC, 0);
 
 	if (fd < 0)
@@ -152,7 +152,7 @@ void weft_tcp_listener_close(struct weft_listener *listener, struct weft_op *op)
 {
 	listener->closing = op;
 	for (size_t i = 0; i < listener->ports.inets.count; i++)
-		weft_listener_drain(&listener->ports.at[i].base, &listener->review);
+		weft_acceptor_drain(&listener->ports.at[i].base, &listener->review);
 	weft_tcp_fixed_port_restore(listener->tcp);
 	weft_task_schedule(&listener->tcp->reactor->scheduler, &listener->review);
 }

@@ -3,14 +3,14 @@
 #define WEFT_TCP_PORT_H
 
 #include "core/address.h"
-#include "reactor/listener.h"
+#include "reactor/acceptor.h"
 
 #define WEFT_TCP_KEYS_MAX 2
 
 struct weft_tcp;
 
 struct weft_tcp_port {
-	struct weft_listener_socket base;
+	struct weft_acceptor_socket base;
 	bool named; /* It tells the endpoint's address to those who have a key. */
 	/* Each is padded with zeros. An open listener has one that is all zeros. */
 	uint8_t keys[WEFT_TCP_KEYS_MAX][WEFT_LISTEN_KEY_MAX];
@@ -46,6 +46,6 @@ void weft_tcp_fixed_port_restore(struct weft_tcp *tcp);
 void weft_tcp_listeners_close(struct weft_tcp *tcp);
 
 /* tcp/answer.c */
-extern const struct weft_listener_ops weft_tcp_answering;
+extern const struct weft_acceptor_ops weft_tcp_answering;
 
 #endif

@@ -9,7 +9,7 @@ int weft_tcp_open(struct weft_endpoint *endpoint, struct weft_transport **transp
 /* Reads "host:port", to connect to. Nothing is looked up. @key may be NULL. */
 int weft_tcp_parse_name(const char *text, const char *key, struct weft_name *name);
 /* The same to listen at. It looks the host up, which may block. */
-int weft_tcp_resolve(const char *text, const char *key, struct weft_name *name);
+int weft_tcp_resolve(const char *text, struct weft_name *name);
 
 /* Any thread. The endpoint's address is about to be given out, so its port must listen. */
 int weft_tcp_publish(struct weft_endpoint *endpoint);

@@ -14,7 +14,8 @@ struct batch {
 
 static struct batch send_batch(struct rank *me, size_t count, size_t size)
 {
-	struct batch batch = {count, size, calloc(count, sizeof(struct op)), blank(count * size)};
+	struct batch batch = {count, size, calloc(count + 1, sizeof(struct op)),
+			      blank(count * size)};
 
 	check(batch.ops);
 	for (size_t tag = 0; tag < count; tag++) {

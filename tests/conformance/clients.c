@@ -28,7 +28,7 @@ static void on_received(struct weft_endpoint *endpoint, const struct weft_comple
 RANKS_TEST(a_peers_context_is_there_in_completions_and_in_its_departure, .strangers = 1)
 {
 	struct weft_msg msg = {.peer = WEFT_PEER_ANY, .callback = on_received};
-	struct weft_endpoint *server;
+	struct weft_endpoint *server = NULL;
 
 	if (!me->id) {
 		check_ok(weft_endpoint_open(

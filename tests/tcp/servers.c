@@ -63,7 +63,7 @@ static int call(struct rank *me, const char *host, int port, const char *key)
 RANKS_TEST(a_listener_changes_its_keys_while_its_peers_go_on, .strangers = 3, .settings = TCP)
 {
 	static const char *const keys[][2] = {{"old", NULL}, {"old", "new"}, {NULL, "new"}};
-	struct weft_listener *listener;
+	struct weft_listener *listener = NULL;
 	int port = listen_with(me, (struct weft_listener_opts){"127.0.0.1:0", "old"}, &listener);
 	weft_peer_id server = add(me->endpoint, "127.0.0.1", port, "old");
 
@@ -96,7 +96,7 @@ static int refuse_addresses(struct weft_endpoint *endpoint, const struct weft_ca
 RANKS_TEST(a_retired_keys_holder_comes_back_unless_callers_by_address_are_refused, .strangers = 3,
 	   .settings = TCP, .on_caller = refuse_addresses)
 {
-	struct weft_listener *listener;
+	struct weft_listener *listener = NULL;
 	int port = listen_with(me, (struct weft_listener_opts){"127.0.0.1:0", "old"}, &listener);
 	weft_peer_id server = add(me->endpoint, "127.0.0.1", port, "old");
 
@@ -131,7 +131,7 @@ RANKS_TEST(a_listener_beyond_loopback_never_goes_without_a_key, .ranks = 1,
 {
 	struct weft_listener_opts opts = {.flags = WEFT_LISTEN_ADOPT,
 					  .fd = socket_at("0.0.0.0", true)};
-	struct weft_listener *listener;
+	struct weft_listener *listener = NULL;
 
 	check_refused(weft_listener_open(me->endpoint, &opts, &listener), -EACCES, "anybody");
 	check(!(fcntl(opts.fd, F_GETFL) & O_NONBLOCK));
@@ -150,7 +150,7 @@ RANKS_TEST(only_a_tcp_socket_that_listens_can_be_adopted, .ranks = 1, .settings 
 	int fds[] = {-1, open("/dev/null", O_RDONLY), socket(AF_INET, SOCK_DGRAM, 0),
 		     socket_at("127.0.0.1", false)};
 	struct weft_listener_opts opts = {.flags = WEFT_LISTEN_ADOPT};
-	struct weft_listener *listener;
+	struct weft_listener *listener = NULL;
 
 	for (size_t i = 0; i < COUNT(fds); i++) {
 		opts.fd = fds[i];
@@ -166,7 +166,7 @@ RANKS_TEST(only_a_tcp_socket_that_listens_can_be_adopted, .ranks = 1, .settings 
 RANKS_TEST(a_closed_listener_frees_its_port_and_still_serves_its_backlog, .strangers = 3,
 	   .settings = TCP)
 {
-	struct weft_listener *listener;
+	struct weft_listener *listener = NULL;
 	int port = listen_with(me, (struct weft_listener_opts){"127.0.0.1:0"}, &listener);
 	struct op op = {0};
 
@@ -214,7 +214,7 @@ RANKS_TEST(a_callback_may_close_the_listener_of_its_caller, .ranks = 1, .setting
 RANKS_TEST(an_endpoints_close_ends_a_drain_that_a_silent_caller_holds_up, .ranks = 1,
 	   .settings = TCP)
 {
-	struct weft_listener *listener;
+	struct weft_listener *listener = NULL;
 	int port = listen_with(me, (struct weft_listener_opts){"127.0.0.1:0"}, &listener);
 	struct sockaddr_in address = {AF_INET, htons((uint16_t)port), {htonl(INADDR_LOOPBACK)}};
 	int silent = socket(AF_INET, SOCK_STREAM, 0);
@@ -353,8 +353,10 @@ TEST(refusals_are_logged_at_a_bounded_rate_and_the_rest_are_counted)
 					      &(struct weft_msg){.peer = server,
 								 .callback = keep_status,
 								 .context = &status}));
-			for (; status > 0; now += 1000)
+			while (status > 0) {
 				check(weft_reactor_wait(me.reactor, 1) >= 0);
+				now += 1000;
+			}
 			check_equal(status, -EKEYREJECTED);
 		}
 		check_equal(occurrences(me.log, "refused 127.0.0.1:"), 10 * period);
