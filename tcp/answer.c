@@ -20,6 +20,7 @@ enum stage {
 struct caller {
 	struct weft_caller base;
 	struct weft_tls *tls;
+	struct weft_inet from; /* The kernel no longer tells after a reset. */
 	enum stage stage;
 	struct weft_tcp_inbox inbox;
 };
@@ -85,6 +86,9 @@ static int greet(struct weft_caller *base)
 	struct weft_tcp *tcp = tcp_of(caller);
 	struct weft_tcp_hello hello = weft_tcp_hello_of(tcp, WEFT_TCP_GREETING);
 
+	caller->from = weft_inet_of_peer(base->watch.fd);
+	if (!caller->from.port)
+		return weft_fail_plain(-ECONNRESET, "it closed the connection");
 	/* What was in the backlog of a socket before we adopted it has not inherited this. */
 	if (base->socket->shared)
 		weft_tcp_socket_no_delay(base->watch.fd);
@@ -145,16 +149,14 @@ static int secure(struct caller *caller)
 static int ask_user(struct caller *caller, bool by_name)
 {
 	struct weft_tcp_hello denial = weft_tcp_hello_of(tcp_of(caller), WEFT_TCP_DENIED);
-	struct weft_inet from = weft_inet_of_peer(caller->base.watch.fd);
 	char ip[INET6_ADDRSTRLEN], name[NAME_SIZE] = "";
 
-	if (!from.port)
-		return weft_fail_plain(-ECONNRESET, "it closed the connection");
 	if (caller->tls)
 		weft_tls_peer_name(caller->tls, name, sizeof(name));
-	int err = weft_admit(endpoint_of(caller),
-			     &(struct weft_caller_info){"tcp", weft_inet_format_ip(&from, ip), name,
-							.by_name = by_name});
+	int err =
+		weft_admit(endpoint_of(caller),
+			   &(struct weft_caller_info){"tcp", weft_inet_format_ip(&caller->from, ip),
+						      name, .by_name = by_name});
 
 	if (!err)
 		return 0;
@@ -321,10 +323,9 @@ static bool left_quietly(const struct caller *caller, int err)
 /* Port scans come and go all day, so only refusals are warnings. */
 static void log_refusal(const struct caller *caller, int err)
 {
-	struct weft_inet from = weft_inet_of_peer(caller->base.watch.fd);
 	char text[WEFT_INET_TEXT_SIZE];
 
-	weft_inet_format(&from, text);
+	weft_inet_format(&caller->from, text);
 	if (err == -EKEYREJECTED || err == -EPROTONOSUPPORT)
 		weft_log_refusal(endpoint_of(caller), text, weft_error_text());
 	else if (err != -ESHUTDOWN && !left_quietly(caller, err))

@@ -127,6 +127,7 @@ static void be_called(struct rank *me, const struct meeting *meeting)
 	}
 	while (!stats_of(me).refused_callers)
 		pump(me, 1);
+	check_mentions(me->log, "refused 127.0.0.1:");
 	check_mentions(me->log, meeting->logged);
 	check(!stats_of(me).implicit_peers);
 }
