@@ -95,7 +95,8 @@ static bool may_be_refused(const struct weft_shm_link *link)
 	struct stat status;
 
 	snprintf(path, sizeof(path), "/proc/%d", link->pid);
-	return link->pid && !link->base.peer_serial && !stat(path, &status) && status.st_uid != geteuid();
+	return link->pid && !link->base.peer_serial && !stat(path, &status) &&
+	       status.st_uid != geteuid();
 }
 
 /* Would the peer fail to open our files through /proc? */

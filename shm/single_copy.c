@@ -132,7 +132,8 @@ void weft_shm_probe(struct weft_shm_link *link)
 		weft_peer_note(link->base.peer, "single copy: the single_copy setting is off");
 		link->methods = 0;
 	} else if (!link->pid) {
-		weft_peer_note(link->base.peer, "single copy: the peer is in another pid namespace");
+		weft_peer_note(link->base.peer,
+			       "single copy: the peer is in another pid namespace");
 		link->methods = 0;
 	} else if (link->pid == getpid() && link->peer_segment == (uintptr_t)link->in) {
 		/* The pid is wrong, and our own mapping would pass the check of the cookie. */

@@ -1,5 +1,6 @@
 /* Containers that share nothing but a directory, and the sockets in that directory. */
 #include <fcntl.h>
+#include <glob.h>
 #include <linux/magic.h>
 #include <sched.h>
 #include <seccomp.h>
@@ -232,6 +233,24 @@ static int open_another(struct rank *me, const char *settings, struct weft_endpo
 				  endpoint);
 }
 
+static int dead_sockets(void)
+{
+	int probe = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), count = 0;
+	struct sockaddr_un address = {AF_UNIX};
+	glob_t found;
+
+	snprintf(address.sun_path, sizeof(address.sun_path), "%s/*", directory);
+	check_ok(glob(address.sun_path, 0, NULL, &found));
+	for (size_t i = 0; i < found.gl_pathc; i++) {
+		snprintf(address.sun_path, sizeof(address.sun_path), "%s", found.gl_pathv[i]);
+		count += connect(probe, (struct sockaddr *)&address, sizeof(address)) &&
+			 errno == ECONNREFUSED;
+	}
+	globfree(&found);
+	close(probe);
+	return count;
+}
+
 DIRECTORY_TEST(a_killed_container_is_lost_and_its_socket_does_no_harm_until_it_is_swept,
 	       .before_open = enter_container, .may_die = 2)
 {
@@ -240,15 +259,17 @@ DIRECTORY_TEST(a_killed_container_is_lost_and_its_socket_does_no_harm_until_it_i
 
 	check_reached_by(me, "shm");
 	check_ok(open_another(me, "transports=shm", &again.endpoint));
+	post_recv(me, &op, (struct weft_msg){.peer = me->other, .tag = 2}, NULL, 0);
 	barrier(me);
 	if (me->id) {
 		send_pattern(me, me->other, 8, 1);
 		raise(SIGKILL);
 	}
-	post_recv(me, &op, (struct weft_msg){.peer = me->other, .tag = 2}, NULL, 0);
 	check_equal(await(me, &op), -ECONNRESET);
 	receive_pattern(me, WEFT_PEER_ANY, 8, 1);
-	barrier(me);
+	/* io_uring can keep a dead process's sockets open for a moment. */
+	while (dead_sockets() < 2)
+		pump(me, 1);
 	check_equal(files(), 4);
 
 	again.table = weft_endpoint_table(again.endpoint);
@@ -394,12 +415,15 @@ static int bound_at(const char *name)
 
 DIRECTORY_TEST(a_sweep_takes_only_our_own_dead_sockets, .before_open = make_host, .ranks = 1)
 {
-	static const char *const kept[] = {
-		"weft2-0000000000000001",     "weft2-0000000000000002.new",
-		"weft2-0000000000000003",     "weft2-0000000000000004",
-		"weft2-0000000000000005",     "weft2-0000000000000006",
-		"weft2-0000000000000007.bak", "weft2-08",
-		"database.sock"};
+	static const char *const kept[] = {"weft2-0000000000000001",
+					   "weft2-0000000000000002.new",
+					   "weft2-0000000000000003",
+					   "weft2-0000000000000004",
+					   "weft2-0000000000000005",
+					   "weft2-0000000000000006",
+					   "weft2-0000000000000007.bak",
+					   "weft2-08",
+					   "database.sock"};
 	struct rank sweeper = *me;
 
 	check_ok(chdir(directory));
