@@ -451,6 +451,7 @@ DIRECTORY_TEST(a_sweep_takes_only_our_own_dead_sockets, .before_open = make_host
 static bool pretends_nfs;
 
 /* The library's calls come here. */
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 int fstatfs(int fd, struct statfs *status)
 {
 	int result = (int)syscall(SYS_fstatfs, fd, status);
