@@ -89,15 +89,15 @@ static int fill(struct weft_tls_context *context, const struct weft_settings *se
 	return err ? err : load_ca("tls_client_ca", settings->tls_client_ca, &context->callers_ca);
 }
 
-int weft_tls_context_open(const struct weft_settings *settings, struct weft_tls_context **out)
+int weft_tls_context_open(const struct weft_settings *settings, struct weft_tls_context **context)
 {
-	struct weft_tls_context *context = calloc(1, sizeof(*context));
-	int err = context ? fill(context, settings) : weft_fail_memory();
+	struct weft_tls_context *made = calloc(1, sizeof(*made));
+	int err = made ? fill(made, settings) : weft_fail_memory();
 
 	if (err)
-		weft_tls_context_close(context);
+		weft_tls_context_close(made);
 	else
-		*out = context;
+		*context = made;
 	return err;
 }
 
