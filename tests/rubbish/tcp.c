@@ -110,10 +110,11 @@ static void call(struct line *line, bool by_name)
 static bool has_heard_hello(struct line *line)
 {
 	char unused[sizeof(struct weft_tcp_hello)];
+	size_t missing = sizeof(unused) - line->heard;
+	ssize_t got = missing ? recv(line->connection.fd, unused, missing, 0) : 0;
 
-	if (line->heard < sizeof(unused))
-		line->heard += (size_t)weft_max(
-			recv(line->connection.fd, unused, sizeof(unused) - line->heard, 0), 0);
+	if (got > 0)
+		line->heard += (size_t)got;
 	return line->heard == sizeof(unused);
 }
 
@@ -166,8 +167,10 @@ static void say(struct weft_tcp_connection to, const void *bytes, size_t size)
 
 		if (sent < 0 && errno != EAGAIN)
 			return;
-		bytes = (const char *)bytes + weft_max(sent, 0);
-		size -= (size_t)weft_max(sent, 0);
+		if (sent > 0) {
+			bytes = (const char *)bytes + sent;
+			size -= (size_t)sent;
+		}
 		if (size)
 			victim_turn();
 	}
