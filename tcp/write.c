@@ -7,6 +7,13 @@ _Static_assert(WEFT_TCP_EAGER_MAX <= WEFT_TCP_BATCH_SIZE, "so does any frame of 
 _Static_assert(WEFT_TCP_SEALED_SIZE(WEFT_TCP_BATCH_SIZE) <= WEFT_SOCKET_SEND_MAX, "a batch fits");
 _Static_assert(WEFT_DIRECT_DATA_MAX <= WEFT_TCP_DATA_MAX, "there are zeros for any frame");
 
+/* Frames that are too long to copy share a write too, up to this many. */
+#define GATHERED_MAX 16
+/* A frame of RMA has one buffer more than a user's message. */
+#define FRAME_IOV_MAX (WEFT_IOV_MAX + 3)
+
+_Static_assert(GATHERED_MAX *FRAME_IOV_MAX <= WEFT_TCP_IOV_MAX, "a write takes all their buffers");
+
 static const uint8_t valid_tail[8] = {[7] = 1};
 /* Never written, so it takes no memory. */
 static uint8_t zeros[WEFT_TCP_DATA_MAX + sizeof(valid_tail)];
@@ -41,6 +48,17 @@ static size_t pack(char *to, const struct weft_tcp_head *head, struct weft_iov p
 	memcpy(to + size - sizeof(valid_tail), valid_tail, sizeof(valid_tail));
 	weft_iov_gather(to + sizeof(*head), payload, 0, head->size);
 	return size;
+}
+
+/* The same without a copy, and not for a packer's payload. Returns how many buffers it takes. */
+static size_t describe_frame(struct iovec *to, struct weft_tcp_head *head, struct weft_iov payload)
+{
+	size_t count = 1 + weft_iov_slice(payload, 0, head->size, to + 1);
+	size_t tail = WEFT_TCP_TAIL(head->size);
+
+	to[0] = (struct iovec){head, sizeof(*head)};
+	to[count] = (struct iovec){(void *)&valid_tail[sizeof(valid_tail) - tail], tail};
+	return count + 1;
 }
 
 static size_t write_batch(struct weft_tcp_link *link, size_t size)
@@ -200,6 +218,30 @@ void weft_tcp_queued_written(struct weft_tcp_link *link, size_t written)
 	}
 }
 
+/* Returns false if the first frame has to go by itself, to be packed or to find a bad buffer. */
+static bool write_gathered(struct weft_tcp_link *link)
+{
+	struct weft_tcp_head heads[GATHERED_MAX];
+	struct iovec buffers[GATHERED_MAX * FRAME_IOV_MAX];
+	size_t frames = 0, count = 0, size = 0;
+
+	weft_list_each_entry (struct weft_op, op, &link->queue, link) {
+		if (frames == GATHERED_MAX || weft_op_is_packed(op))
+			break;
+		heads[frames] = head_of(&op->header);
+		count += describe_frame(buffers + count, &heads[frames++], weft_op_iov(op));
+		size += queued_size(op);
+	}
+	if (frames < 2)
+		return false;
+	ssize_t written =
+		weft_tcp_stream_write(&link->stream, (struct weft_iov){buffers, count}, 0, size);
+
+	if (written > 0)
+		weft_tcp_queued_written(link, (size_t)written);
+	return written >= 0;
+}
+
 /* One system call's worth from the front of the queue. */
 static void write_queued(struct weft_tcp_link *link)
 {
@@ -207,10 +249,10 @@ static void write_queued(struct weft_tcp_link *link)
 
 	if (size) {
 		weft_tcp_queued_written(link, write_batch(link, size));
-		return;
+	} else if (!write_gathered(link)) {
+		begin_queued_frame(link, weft_op_of(link->queue.next), 0);
+		write_outgoing(link);
 	}
-	begin_queued_frame(link, weft_op_of(link->queue.next), 0);
-	write_outgoing(link);
 }
 
 bool weft_tcp_is_blocked(const struct weft_tcp_link *link)
@@ -306,6 +348,21 @@ void weft_tcp_post_own(struct weft_tcp_link *link, const struct weft_header *hea
 	enqueue_own(link, header, (struct weft_iov){0});
 }
 
+/* Returns how much of the frame the kernel took. */
+static size_t write_unqueued(struct weft_tcp_link *link, struct weft_tcp_head *head,
+			     struct weft_iov payload)
+{
+	struct iovec buffers[FRAME_IOV_MAX];
+
+	/* Only RMA, which never has a packer, injects large frames in bulk. */
+	if (head->size <= WEFT_TCP_COPY_MAX || head->flags != WEFT_WIRE_RMA)
+		return write_batch(link, pack(link->tcp->out, head, payload));
+	struct weft_iov frame = {buffers, describe_frame(buffers, head, payload)};
+
+	return (size_t)weft_max(
+		weft_tcp_stream_write(&link->stream, frame, 0, WEFT_TCP_FRAME_SIZE(head->size)), 0);
+}
+
 bool weft_tcp_write_whole(struct weft_tcp_link *link, const struct weft_header *header,
 			  struct weft_iov payload)
 {
@@ -314,10 +371,9 @@ bool weft_tcp_write_whole(struct weft_tcp_link *link, const struct weft_header *
 	weft_tcp_write_queue(link);
 	if (link->base.status || !weft_tcp_can_begin_frame(link) || !weft_list_empty(&link->queue))
 		return false;
-	size_t size = pack(link->tcp->out, &head, payload);
-	size_t written = write_batch(link, size);
+	size_t written = write_unqueued(link, &head, payload);
 
-	if (!written || written == size)
+	if (!written || written == WEFT_TCP_FRAME_SIZE(head.size))
 		return written;
 	/* Only a kernel that is short of memory cuts so small a write. */
 	struct weft_op *copy = enqueue_own(link, header, payload);
