@@ -142,6 +142,15 @@ static void make_revocable(const struct weft_op *op, struct chunk *chunk)
 	chunk->frame.length = 0;
 }
 
+/*
+ * Past the smallest window, a large chunk waits in the user's buffer, and not in a copy, until the
+ * link has room. The replies that are still to come have it tried again.
+ */
+static bool must_leave_at_once(const struct weft_peer *peer, const struct chunk *chunk)
+{
+	return peer->rma.in_flight > WEFT_WINDOW_MIN && chunk->frame.length > WEFT_INJECT_MAX;
+}
+
 /* Returns 0 if the caller may go on with the next chunk, and 1 if there is none. */
 static int send_chunk(struct weft_op *op, enum weft_request_mode mode)
 {
@@ -163,7 +172,9 @@ static int send_chunk(struct weft_op *op, enum weft_request_mode mode)
 	if (op->rma.kind == WEFT_RMA_WRITE && weft_op_is_on_gpu(op))
 		err = (staged = weft_frame_prepare(peer, &chunk.frame)) ? 0 : -ENOMEM;
 	else
-		err = weft_frame_send(peer, &chunk.frame, mode != WEFT_REQUESTS_QUEUED);
+		err = weft_frame_send(peer, &chunk.frame,
+				      mode != WEFT_REQUESTS_QUEUED ||
+					      must_leave_at_once(peer, &chunk));
 	if (err)
 		return err;
 	if (revocably)
