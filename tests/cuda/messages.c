@@ -453,3 +453,24 @@ GPU_TEST(a_message_from_a_gpu_is_borrowed_as_host_memory)
 		free_buffer(buffer);
 	}
 }
+
+/* Over TCP, the receives into host memory earn the sender a permit to send early. */
+GPU_TEST(a_message_reaches_a_gpu_after_many_that_went_to_the_host)
+{
+	shake_hands(me);
+	for (uint64_t i = 0; i < 10; i++) {
+		struct buffer buffer = me->id ? blank_buffer(i < 8 ? ON_HOST : ON_GPU, 300 * KIB)
+					      : patterned_buffer(ON_HOST, 300 * KIB, i);
+		struct op op;
+
+		if (me->id)
+			start_recv(me, &op, (struct weft_msg){0}, buffer);
+		barrier(me);
+		if (!me->id)
+			start_send(me, &op, (struct weft_msg){0}, buffer);
+		check_ok(await(me, &op));
+		check_whole(buffer, i);
+		free_buffer(buffer);
+	}
+	barrier(me);
+}

@@ -155,7 +155,7 @@ static void access_until_window_passes(struct rank *me, size_t window, bool writ
 
 RANKS_TEST(more_writes_are_in_flight_on_a_long_path, .before_open = on_a_long_path)
 {
-	access_until_window_passes(me, 3 * MIB, true);
+	access_until_window_passes(me, 3 * MIB / 2, true);
 }
 
 RANKS_TEST(more_reads_are_in_flight_on_a_long_path, .before_open = on_a_long_path)

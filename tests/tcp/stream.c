@@ -2,6 +2,7 @@
 #include <linux/tcp.h>
 #include <netinet/in.h>
 #include <poll.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "ranks.h"
@@ -273,4 +274,31 @@ RANKS_TEST(two_busy_applications_with_full_buffers_stay_connected,
 		       : check_ok(await(me, &ops[i]));
 	shake_hands(me);
 	free(buffer);
+}
+
+RANKS_TEST(a_bad_buffer_among_frames_that_share_a_write_fails_alone, .settings = TCP)
+{
+	const size_t size = 12 * KIB + 3;
+	char *hole = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	char *data[5];
+	struct op ops[COUNT(data)];
+
+	shake_hands(me);
+	for (size_t i = 0; !me->id && i < COUNT(ops); i++) {
+		data[i] = patterned(size, i);
+		post_send(me, &ops[i],
+			  (struct weft_msg){.peer = me->other, .tag = i, .flags = WEFT_MORE},
+			  i == 2 ? hole : data[i], size);
+	}
+	for (size_t i = 0; i < COUNT(ops); i++) {
+		if (!me->id) {
+			check_equal(await(me, &ops[i]), i == 2 ? -EFAULT : 0);
+			free(data[i]);
+		} else if (i != 2) {
+			receive_pattern(me, me->other, size, i);
+		}
+	}
+	check_equal(stats_of(me).unexpected_messages, 0);
+	barrier(me);
+	check_ok(munmap(hole, size));
 }
