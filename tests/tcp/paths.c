@@ -1,12 +1,12 @@
 /* Paths with a long round trip, or with a limit for each flow. */
 #include "access.h"
-#include "hosts.h"
+#include "relay.h"
 
 #define TCP "transports=tcp"
 #define CHUNK (32 * KIB)
 #define CHUNKS_IN(size) ((size) / CHUNK)
 /* Far more rounds than a window needs to grow, even on a busy machine. */
-#define ROUNDS_MAX 200
+#define ROUNDS_MAX 100
 
 static struct op ops[CHUNKS_IN(32 * MIB)];
 
@@ -34,11 +34,8 @@ static void on_a_long_path(struct rank *me)
 	add_setting(me, TCP);
 }
 
-/*
- * Moves @size bytes in messages that are posted at once. Returns how many bytes did not have to
- * wait for credit. The receiver sleeps for @pause_us before each turn.
- */
-static size_t send_burst(struct rank *me, size_t size, unsigned pause_us)
+/* Moves @size bytes in messages that are posted at once. Returns how many had credit then. */
+static size_t send_burst(struct rank *me, size_t size)
 {
 	char *data = me->id ? blank(size) : patterned(size, 1);
 	struct weft_msg msg = {.peer = me->other};
@@ -51,10 +48,6 @@ static size_t send_burst(struct rank *me, size_t size, unsigned pause_us)
 			post_send(me, &ops[i], msg, data + i * CHUNK, CHUNK);
 	}
 	delays = info_of(me, me->other).delays - delays;
-	while (me->id && pause_us && !ops[CHUNKS_IN(size) - 1].finished) {
-		usleep(pause_us);
-		pump(me, 0);
-	}
 	for (size_t i = 0; i < CHUNKS_IN(size); i++)
 		check_ok(await(me, &ops[i]));
 	check(has_pattern(data, size, 1));
@@ -63,23 +56,48 @@ static size_t send_burst(struct rank *me, size_t size, unsigned pause_us)
 	return (size_t)share(me, (int)(size - delays * CHUNK));
 }
 
-static void send_until_credit_passes(struct rank *me, size_t credit, unsigned pause_us)
+static void send_until_credit_passes(struct rank *me, size_t credit)
 {
 	shake_hands(me);
-	check(send_burst(me, 8 * MIB, pause_us) < MIB);
-	for (int round = 0; send_burst(me, 8 * MIB, pause_us) <= credit; round++)
+	check(send_burst(me, 8 * MIB) < MIB);
+	for (int round = 0; send_burst(me, 8 * MIB) <= credit; round++)
 		check(round < ROUNDS_MAX);
 }
 
 RANKS_TEST(credit_grows_on_a_long_path, .before_open = on_a_long_path)
 {
-	send_until_credit_passes(me, 2 * MIB, 0);
+	send_until_credit_passes(me, 2 * MIB);
 }
 
-/* As behind a local proxy, the kernel sees a short round trip, and every answer comes late. */
-RANKS_TEST(credit_grows_where_only_probes_see_the_delay, .settings = TCP)
+static bool delay_answers(struct passage *passage)
 {
-	send_until_credit_passes(me, MIB, 1500);
+	if (!passage->to_listener)
+		usleep(2000);
+	return true;
+}
+
+static void send_through_proxy(struct rank *me)
+{
+	if (me->id) {
+		receive_pattern(me, WEFT_PEER_ANY, 8, 0);
+	} else {
+		struct weft_address address = through_relay(*address_of(me, 1));
+
+		relay_start(
+			(struct relay_plan){{port_in(address_of(me, 1))}, .tamper = delay_answers});
+		check_ok(weft_table_insert(me->table, &address, &me->other));
+		send_pattern(me, me->other, 8, 0);
+	}
+	send_until_credit_passes(me, MIB);
+	if (!me->id)
+		relay_stop();
+}
+
+/* The kernel sees only the round trip to the proxy. */
+TEST(credit_grows_behind_a_local_proxy)
+{
+	make_common_host();
+	run_ranks(send_through_proxy, (struct plan){.settings = TCP, .strangers = 1});
 }
 
 RANKS_TEST(a_receiver_with_a_small_budget_grants_nothing, .before_open = on_a_long_path,
@@ -87,7 +105,7 @@ RANKS_TEST(a_receiver_with_a_small_budget_grants_nothing, .before_open = on_a_lo
 {
 	shake_hands(me);
 	for (int round = 0; round < 3; round++)
-		check(send_burst(me, 6 * MIB, 0) < MIB);
+		check(send_burst(me, 6 * MIB) < MIB);
 }
 
 /* This budget affords one link 1 MiB more. */
@@ -96,7 +114,7 @@ RANKS_TEST(a_grown_window_still_holds_a_flood_back, .before_open = on_a_long_pat
 {
 	char *data = patterned(CHUNK, 0);
 
-	send_until_credit_passes(me, MIB, 0);
+	send_until_credit_passes(me, MIB);
 	for (size_t i = 0; !me->id && i < COUNT(ops); i++)
 		post_send(me, &ops[i], (struct weft_msg){.peer = me->other}, data, CHUNK);
 	while (me->id && stats_of(me).unexpected_bytes < 17 * MIB + MIB / 4)
