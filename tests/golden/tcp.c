@@ -412,7 +412,7 @@ TEST(a_permit_is_earned_and_an_early_message_keeps_its_bytes)
 	/* Its answer shows that the permit has been taken. */
 	say(FRAME("00", "2200", "04") WORD("09") ZERO8 WORD("04") TOKEN TEXT TAIL4);
 	hear(FRAME("00", "1000", "00") TOKEN ZERO8 ZERO8 ZERO8 TAIL8);
-	memcpy(data, "warp", 4);
+	memcpy(data, "warp", sizeof("warp"));
 	check_ok(weft_send(me.endpoint, me.peer, data, sizeof(data), 0x0102030405060708, NULL));
 	hear("09 00 0000 04000100" TAG ZERO8 "0400010000000000" ANY8 TEXT);
 	finish();

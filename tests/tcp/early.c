@@ -12,7 +12,7 @@
 static void earn_permit(struct rank *me)
 {
 	char *buffer = blank(SIZE);
-	struct op op;
+	struct op op = {0};
 
 	shake_hands(me);
 	for (int i = 0; i < 8; i++) {
@@ -45,7 +45,7 @@ RANKS_TEST(a_permit_saves_the_round_trip, .settings = TCP)
 {
 	char *data = me->id ? blank(SIZE) : patterned(SIZE, 5);
 	struct iovec halves[] = {{data, 1001}, {data + 1001, SIZE - 1001}};
-	struct op op;
+	struct op op = {0};
 
 	earn_permit(me);
 	/* More than one permit covers. */
@@ -66,7 +66,7 @@ RANKS_TEST(a_permit_saves_the_round_trip, .settings = TCP)
 
 RANKS_TEST(only_what_was_permitted_is_buffered_and_all_keeps_its_order, .settings = TCP)
 {
-	struct op ops[PERMITTED + 2];
+	struct op ops[PERMITTED + 2] = {0};
 	char *data[COUNT(ops)];
 
 	earn_permit(me);
@@ -93,7 +93,7 @@ RANKS_TEST(only_what_was_permitted_is_buffered_and_all_keeps_its_order, .setting
 RANKS_TEST(a_receiver_with_no_room_permits_nothing, .settings = TCP "; unexpected_budget=1MiB")
 {
 	char *data = patterned(SIZE, 0);
-	struct op op;
+	struct op op = {0};
 
 	earn_permit(me);
 	check(!completes_alone(me, &op, (struct weft_msg){0}, data));
@@ -111,7 +111,7 @@ RANKS_TEST(short_borrowed_packed_and_multi_receives_get_early_messages, .setting
 {
 	static const uint32_t flags[] = {0, WEFT_BORROWED, WEFT_PACKED, WEFT_MULTI};
 	char *data = patterned(SIZE, 0);
-	struct op op, rest;
+	struct op op, rest = {0};
 
 	earn_permit(me);
 	for (size_t i = 0; i < COUNT(flags); i++) {
@@ -181,7 +181,7 @@ RANKS_TEST(an_early_message_that_breaks_off_fails_on_both_sides, .settings = TCP
 {
 	char *data = mmap(NULL, MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	struct weft_msg msg = {.peer = me->other};
-	struct op op;
+	struct op op = {0};
 
 	earn_permit(me);
 	check(me->id || !mprotect(data + MIB / 2, 64 * KIB, PROT_NONE));

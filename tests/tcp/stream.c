@@ -280,7 +280,7 @@ RANKS_TEST(a_bad_buffer_among_frames_that_share_a_write_fails_alone, .settings =
 {
 	const size_t size = 12 * KIB + 3;
 	char *hole = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	char *data[5];
+	char *data[5] = {0};
 	struct op ops[COUNT(data)];
 
 	shake_hands(me);
