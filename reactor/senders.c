@@ -41,6 +41,7 @@ void weft_senders_flush(struct weft_reactor *reactor)
 	weft_list_take(&due, &reactor->senders.due);
 	while (!weft_list_empty(&due))
 		flush_batch(reactor, &due);
+	reactor->senders.recent[0].at = weft_ticks();
 }
 
 /* Callbacks are likely to add more, and the turn flushes after them. */

@@ -68,6 +68,12 @@ static inline void weft_senders_note_use(struct weft_senders *senders,
 	senders->recent[0].at = now;
 }
 
+/* When any socket was last read or written, in ticks. */
+static inline uint64_t weft_senders_last_use(const struct weft_senders *senders)
+{
+	return senders->recent[0].at;
+}
+
 /* Never on epoll, where sends that wait would gain nothing. */
 static inline bool weft_senders_are_crowded(const struct weft_senders *senders, uint64_t now)
 {

@@ -18,12 +18,11 @@ static bool joins_crowd(struct weft_tcp_link *link, const struct weft_header *he
 	       weft_header_payload(header) <= WEFT_TCP_COPY_MAX;
 }
 
-/* May the frame wait, to share a system call with those that follow it? */
-static bool may_wait(struct weft_tcp_link *link, const struct weft_op *op, uint64_t now,
+/* May a frame that comes @gap ticks after other traffic wait, to share a system call? */
+static bool may_wait(struct weft_tcp_link *link, const struct weft_op *op, uint64_t gap,
 		     bool crowded)
 {
-	bool close =
-		now - (crowded ? link->tcp->pace.last_post : link->last_post) < weft_ticks_stride();
+	bool close = gap < weft_ticks_stride();
 
 	/* A turn is at hand. */
 	if (weft_reactor_runs_here(link->tcp->reactor))
@@ -46,13 +45,15 @@ bool weft_tcp_post(struct weft_link *base, struct weft_op *op)
 	if (base->status)
 		return false;
 	weft_tcp_pace_charge(&link->tcp->pace, now);
+	uint64_t last_use = weft_senders_last_use(&link->tcp->reactor->senders);
 	bool crowded = joins_crowd(link, &op->header, now);
-	bool waits = (op->flags & WEFT_MORE) || may_wait(link, op, now, crowded);
+	bool waits = (op->flags & WEFT_MORE) || may_wait(link, op, now - (crowded ? last_use : link->last_post), crowded);
 
 	weft_tcp_enqueue(link, op);
 	if (!waits || link->queued_bytes >= WEFT_TCP_BATCH_SIZE) {
 		weft_tcp_write_queue(link);
 		now = weft_ticks();
+		weft_senders_note_use(&link->tcp->reactor->senders, &link->sender, now);
 	}
 	link->last_post = link->tcp->pace.last_post = now;
 	if (!weft_tcp_has_output(link))

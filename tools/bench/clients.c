@@ -10,7 +10,7 @@
 
 #define REQUEST_SIZE 64
 #define ROUNDS 9
-#define RUN_NS 200000000
+#define RUN_NS 250000000
 #define CLIENTS_MAX 512
 #define SETTINGS "transports=tcp; tcp_interfaces=lo"
 
@@ -175,12 +175,12 @@ static void open_service(struct service *service, struct team *team)
 	}
 }
 
-static void report(const struct service *service, double *rates, double *cpu, double system_calls)
+static void report(const struct service *service, double *rates, double *cpu, double *system_calls)
 {
-	char calls[16] = "not counted";
+	char calls[32] = "not counted";
 
-	if (system_calls >= 0)
-		snprintf(calls, sizeof(calls), "%.3f", system_calls);
+	if (*system_calls >= 0)
+		snprintf(calls, sizeof(calls), "%.2f (%.2f to %.2f)", quantile(system_calls, ROUNDS, 0.5), quantile(system_calls, ROUNDS, 0), quantile(system_calls, ROUNDS, 1));
 	report_row((struct cell[]){{(double)service->count},
 				   {.text = service->backend},
 				   {quantile(rates, ROUNDS, 0.5)},
@@ -191,7 +191,7 @@ static void report(const struct service *service, double *rates, double *cpu, do
 static void measure(size_t count, uint64_t duration_ns)
 {
 	static struct service services[2];
-	double rates[2][ROUNDS], cpu[2][ROUNDS], calls[2];
+	double rates[2][ROUNDS], cpu[2][ROUNDS], calls[2][ROUNDS];
 	struct team team;
 
 	team_start(&team, 2);
@@ -200,13 +200,13 @@ static void measure(size_t count, uint64_t duration_ns)
 		services[i] = (struct service){i ? "epoll" : "auto", .count = count};
 		open_service(&services[i], &team);
 		run(&services[i], &team, duration_ns, false);
-		calls[i] = run(&services[i], &team, duration_ns, true).system_calls;
 	}
 	for (int round = 0; round < 2 * ROUNDS; round++) {
 		struct cost cost = run(&services[round % 2], &team, duration_ns, false);
 
 		rates[round % 2][round / 2] = cost.rate;
 		cpu[round % 2][round / 2] = cost.cpu_us;
+		calls[round % 2][round / 2] = run(&services[round % 2], &team, duration_ns, true).system_calls;
 	}
 	for (int i = 0; !team.rank && i < 2; i++) {
 		struct weft_reactor_info info;
