@@ -37,6 +37,7 @@ struct weft_tcp {
 
 	/* All links share these buffers. A link keeps only the start of an unfinished frame. */
 	struct weft_tcp_link *reader; /* Its bytes from `start` to `end` wait for memory. */
+	struct weft_tcp_link *holder; /* Or they are the start of its next frame. */
 	size_t start, end;
 	_Alignas(8) char in[WEFT_TCP_READ_SIZE];
 	_Alignas(8) char out[WEFT_TCP_FRAME_SIZE(WEFT_TCP_BATCH_SIZE)];

@@ -47,7 +47,8 @@ bool weft_tcp_post(struct weft_link *base, struct weft_op *op)
 	weft_tcp_pace_charge(&link->tcp->pace, now);
 	uint64_t last_use = weft_senders_last_use(&link->tcp->reactor->senders);
 	bool crowded = joins_crowd(link, &op->header, now);
-	bool waits = (op->flags & WEFT_MORE) || may_wait(link, op, now - (crowded ? last_use : link->last_post), crowded);
+	bool waits = (op->flags & WEFT_MORE) ||
+		     may_wait(link, op, now - (crowded ? last_use : link->last_post), crowded);
 
 	weft_tcp_enqueue(link, op);
 	if (!waits || link->queued_bytes >= WEFT_TCP_BATCH_SIZE) {

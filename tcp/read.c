@@ -143,22 +143,27 @@ static size_t block_payload(size_t size)
 	return size > WEFT_BLOCK_HEADROOM ? size - WEFT_BLOCK_HEADROOM : 0;
 }
 
-static bool keep_rest(struct weft_tcp_link *link)
+/* Frees the shared buffer of the holder's bytes. Returns false if there is no memory. */
+static bool evict_holder(struct weft_tcp *tcp)
 {
-	struct weft_tcp *tcp = link->tcp;
+	struct weft_tcp_link *link = tcp->holder;
 
 	link->kept_size = tcp->end - tcp->start;
 	link->kept =
 		weft_block_get(&tcp->transport.endpoint->blocks, block_payload(link->kept_size));
-	if (link->kept)
-		memcpy(link->kept, tcp->in + tcp->start, link->kept_size);
-	return link->kept;
+	if (!link->kept)
+		return false;
+	memcpy(link->kept, tcp->in + tcp->start, link->kept_size);
+	tcp->holder = NULL;
+	return true;
 }
 
 void weft_tcp_drop_input(struct weft_tcp_link *link)
 {
 	if (link->tcp->reader == link)
 		link->tcp->reader = NULL;
+	if (link->tcp->holder == link)
+		link->tcp->holder = NULL;
 	if (link->kept)
 		weft_block_put(&link->tcp->transport.endpoint->blocks, link->kept,
 			       block_payload(link->kept_size));
@@ -182,19 +187,30 @@ static void take_frames(struct weft_tcp_link *link)
 	tcp->reader = NULL;
 	if (err == -EPROTO) {
 		weft_tcp_link_broken(link, err);
-	} else if (err == -ENOMEM || (err == -EAGAIN && !keep_rest(link))) {
+	} else if (err == -EAGAIN) {
+		tcp->holder = link;
+	} else if (err == -ENOMEM) {
 		tcp->reader = link;
 		weft_tcp_read_later(link);
 	}
 }
 
-/* Leaves room for what was kept, so that every frame starts at a multiple of eight. */
+/* Places what the link has so far, so that its frames fit and start at multiples of eight. */
 static void prepare_buffer(struct weft_tcp_link *link, size_t direct)
 {
 	struct weft_tcp *tcp = link->tcp;
 
-	tcp->start = -(link->incoming.payload_left - direct + link->incoming.tail_left) % 8;
-	tcp->end = tcp->start + (link->kept ? link->kept_size : 0);
+	size_t start = -(link->incoming.payload_left - direct + link->incoming.tail_left) % 8;
+	size_t size = link->kept ? link->kept_size : 0;
+
+	if (tcp->holder == link) {
+		if (tcp->start % 8 == start && tcp->start <= sizeof(tcp->in) / 2)
+			return;
+		size = tcp->end - tcp->start;
+		memmove(tcp->in + start, tcp->in + tcp->start, size);
+	}
+	tcp->start = start;
+	tcp->end = start + size;
 }
 
 /* The shared buffer has got @size new bytes. */
@@ -230,10 +246,10 @@ static size_t plan_read(struct weft_tcp_link *link, struct iovec *iov, size_t *d
 	iov[count] = (struct iovec){tcp->in + tcp->end, sizeof(tcp->in) - tcp->end};
 	if (data->payload_left != *direct)
 		return count + 1;
-	if (link->base.fetching && !link->kept)
+	if (link->base.fetching && tcp->start == tcp->end)
 		iov[count].iov_len = READ_AHEAD;
 	if ((link->direct_expected || link->base.peer->rma.direct_reads) &&
-	    (!link->kept || link->kept_size < DIRECT_READ_AHEAD))
+	    tcp->end - tcp->start < DIRECT_READ_AHEAD)
 		iov[count].iov_len = DIRECT_READ_AHEAD;
 	return count + 1;
 }
@@ -280,7 +296,7 @@ bool weft_tcp_read(struct weft_tcp_link *link)
 		take_frames(tcp->reader);
 	if (link->base.stage >= WEFT_LINK_CLOSED)
 		return false;
-	if (tcp->reader) {
+	if (tcp->reader || (tcp->holder && tcp->holder != link && !evict_holder(tcp))) {
 		weft_tcp_read_later(link);
 		return false;
 	}

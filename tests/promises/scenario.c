@@ -319,8 +319,10 @@ static int meet(struct talk *talk)
 {
 	struct card *own = &talk->party->meeting->cards[talk->party->side];
 	struct card *other = &talk->party->meeting->cards[!talk->party->side];
+	int err = attempt(talk->party, weft_endpoint_address(talk->me->endpoint, &own->address));
 
-	check_ok(weft_endpoint_address(talk->me->endpoint, &own->address));
+	if (err)
+		return err;
 	own->published = true;
 	while (!other->published && !other->absent)
 		pump(talk->me, 1);

@@ -87,6 +87,7 @@ for transport in shm tcp; do
 		endings --count 130 --transport $transport
 done
 expect_json '.rows[0].connections == 5' connections --count 5 --time 1
+expect_json '.rows | length == 2 and all(.clients == 5 and .cpu_us > 0)' clients --count 5 --time 1
 expect_json '[.rows[].protocol] == ["tcp-eager", "tcp-rendezvous"]' --transport tcp --verify --sizes 8,1M --time 2
 expect 1 'bad value "pigeon"' "$weft" bench --transport pigeon
 

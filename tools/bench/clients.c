@@ -180,7 +180,9 @@ static void report(const struct service *service, double *rates, double *cpu, do
 	char calls[32] = "not counted";
 
 	if (*system_calls >= 0)
-		snprintf(calls, sizeof(calls), "%.2f (%.2f to %.2f)", quantile(system_calls, ROUNDS, 0.5), quantile(system_calls, ROUNDS, 0), quantile(system_calls, ROUNDS, 1));
+		snprintf(calls, sizeof(calls), "%.2f (%.2f to %.2f)",
+			 quantile(system_calls, ROUNDS, 0.5), quantile(system_calls, ROUNDS, 0),
+			 quantile(system_calls, ROUNDS, 1));
 	report_row((struct cell[]){{(double)service->count},
 				   {.text = service->backend},
 				   {quantile(rates, ROUNDS, 0.5)},
@@ -206,7 +208,8 @@ static void measure(size_t count, uint64_t duration_ns)
 
 		rates[round % 2][round / 2] = cost.rate;
 		cpu[round % 2][round / 2] = cost.cpu_us;
-		calls[round % 2][round / 2] = run(&services[round % 2], &team, duration_ns, true).system_calls;
+		calls[round % 2][round / 2] =
+			run(&services[round % 2], &team, duration_ns, true).system_calls;
 	}
 	for (int i = 0; !team.rank && i < 2; i++) {
 		struct weft_reactor_info info;
