@@ -87,6 +87,15 @@ static int explain(const struct weft_tls *tls, const struct weft_tls_psk *psk)
 	return weft_tls_was_refused(tls) ? -EKEYREJECTED : -EPROTO;
 }
 
+/* Each record adds bytes, for which our buffers have room only if records are long. */
+static int check_record_size(const SSL *ssl)
+{
+	if (SSL_SESSION_get_max_fragment_length(SSL_get_session(ssl)) ==
+	    TLSEXT_max_fragment_length_DISABLED)
+		return 0;
+	return weft_fail_plain(-EPROTO, "it asks for short records (max_fragment_length)");
+}
+
 int weft_tls_handshake(struct weft_tls *tls, const struct weft_tls_keys *keys)
 {
 	SSL *ssl = weft_tls_ssl(tls);
@@ -98,7 +107,7 @@ int weft_tls_handshake(struct weft_tls *tls, const struct weft_tls_keys *keys)
 
 	SSL_set_app_data(ssl, NULL);
 	if (result > 0)
-		return 0;
+		return check_record_size(ssl);
 	if (code == EBADMSG)
 		return explain(tls, &psk);
 	if (code != EAGAIN)

@@ -1,4 +1,8 @@
 /* Who is let in under each setting of TLS, and what somebody on the path sees. */
+#include <netinet/in.h>
+#include <openssl/ssl.h>
+#include <signal.h>
+
 #include "calls.h"
 #include "tcp/wire.h"
 
@@ -359,6 +363,53 @@ CALLS_TEST(a_changed_byte_ends_the_link_and_is_not_delivered, .settings = TCP)
 	}
 	barrier(me);
 	check(!stats_of(me).unexpected_messages);
+}
+
+/* Asks for the address with the right key, as a program with a TLS of its own might. */
+static bool is_answered_with(uint8_t fragment_length)
+{
+	struct sockaddr_in place = {AF_INET, htons(PORT_OF(1)), {htonl(INADDR_LOOPBACK)}};
+	struct weft_tcp_hello hello = {WEFT_TCP_MAGIC, WEFT_TCP_VERSION, WEFT_TCP_STARTTLS, 1,
+				       .by_certificate = 1},
+			      heard;
+	SSL_CTX *context = SSL_CTX_new(TLS_client_method());
+	SSL *ssl = SSL_new(context);
+	int fd = socket(AF_INET, SOCK_STREAM, 0);
+
+	check_ok(connect(fd, (struct sockaddr *)&place, sizeof(place)));
+	check_equal(recv(fd, &heard, sizeof(heard), MSG_WAITALL), sizeof(heard));
+	check_equal(send(fd, &hello, sizeof(hello), 0), sizeof(hello));
+	check(SSL_set_tlsext_max_fragment_length(ssl, fragment_length) && SSL_set_fd(ssl, fd));
+	hello.kind = WEFT_TCP_ASK;
+	memcpy(hello.body, KEY, sizeof(KEY));
+	bool answered = SSL_connect(ssl) > 0 && SSL_write(ssl, &hello, sizeof(hello)) > 0 &&
+			SSL_read(ssl, &heard, sizeof(heard)) > 0 && heard.kind == WEFT_TCP_ADDRESS;
+
+	SSL_free(ssl);
+	SSL_CTX_free(context);
+	close(fd);
+	return answered;
+}
+
+static void ask_for_short_records(struct rank *me)
+{
+	reopen(me, "", OWN("server"));
+	listen_with(me, KEY);
+	if (!me->id) {
+		signal(SIGPIPE, SIG_IGN);
+		check(is_answered_with(TLSEXT_max_fragment_length_DISABLED));
+		check(!is_answered_with(TLSEXT_max_fragment_length_512));
+	}
+	barrier(me);
+	if (me->id)
+		check_mentions(me->log, "it asks for short records");
+}
+
+TEST(a_caller_that_asks_for_short_records_is_refused)
+{
+	need_certificates();
+	make_common_host();
+	run_ranks(ask_for_short_records, (struct plan){.settings = TCP, .strangers = 3});
 }
 
 static void reconnect_and_stripe(struct rank *me, const char *caller, const char *listener,

@@ -15,7 +15,7 @@ suites += {
 }
 if openssl.found()
   suites += {'tcp/records': {}}
-  suites += {'tcp/encryption': {'includes': private_includes}}
+  suites += {'tcp/encryption': {'includes': private_includes, 'dependencies': [openssl]}}
 else
   suites += {'tcp/no_tls': {}}
 endif
