@@ -66,14 +66,15 @@ static int load_ca(const char *setting, const char *path, X509_STORE **store)
 	return fail_file(setting, path, "PEM certificates");
 }
 
-/* These override the host's openssl.cnf. */
+/* These override the host's openssl.cnf. Padded records would not fit our buffers. */
 static bool configure(SSL_CTX *ssl)
 {
 	SSL_CTX_clear_options(ssl, SSL_OP_ALLOW_NO_DHE_KEX | SSL_OP_ENABLE_MIDDLEBOX_COMPAT);
 	SSL_CTX_set_session_cache_mode(ssl, SSL_SESS_CACHE_OFF);
 	return SSL_CTX_set_min_proto_version(ssl, TLS1_3_VERSION) &&
 	       SSL_CTX_set_max_proto_version(ssl, TLS1_3_VERSION) &&
-	       SSL_CTX_set_ciphersuites(ssl, CIPHERS) && SSL_CTX_set_num_tickets(ssl, 0);
+	       SSL_CTX_set_ciphersuites(ssl, CIPHERS) && SSL_CTX_set_num_tickets(ssl, 0) &&
+	       SSL_CTX_set_block_padding(ssl, 0);
 }
 
 static int fill(struct weft_tls_context *context, const struct weft_settings *settings)

@@ -412,6 +412,34 @@ TEST(a_caller_that_asks_for_short_records_is_refused)
 	run_ranks(ask_for_short_records, (struct plan){.settings = TCP, .strangers = 3});
 }
 
+static void configure_padding(struct rank *me)
+{
+	(void)me;
+	check_ok(setenv("OPENSSL_CONF", "padding.cnf", 1));
+}
+
+static void send_little(struct rank *me)
+{
+	listen_with(me, KEY);
+	if (me->id)
+		return;
+	relay_start((struct relay_plan){{PORT_OF(1)}});
+	check_ok(deliver(me, add_name(me, RELAY_NAME, KEY), TEXT));
+	relay_stop();
+	check_equal(relay_busy_connections(4 * KIB), 0);
+}
+
+/* OpenSSL reads that file once, so this comes before any test that uses it outside a rank. */
+TEST(the_hosts_configuration_of_openssl_does_not_pad_records)
+{
+	need_certificates();
+	make_common_host();
+	check(shell("printf 'openssl_conf=a\\n[a]\\nssl_conf=b\\n[b]\\nsystem_default=c\\n"
+		    "[c]\\nRecordPadding=4096\\n' >padding.cnf"));
+	run_ranks(send_little,
+		  (struct plan){.settings = TCP, .strangers = 3, .before_open = configure_padding});
+}
+
 static void reconnect_and_stripe(struct rank *me, const char *caller, const char *listener,
 				 const char *encryption)
 {
