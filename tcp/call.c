@@ -59,10 +59,13 @@ static int present(struct weft_tcp_call *call)
 	return WEFT_TCP_ADVANCED;
 }
 
+/* The greeting has no say, or whoever has the secret could pose as the listener by changing it. */
 static bool checks_certificate(const struct weft_tcp_call *call)
 {
-	return weft_file_is_set(weft_tcp_settings(call->request->tcp)->tls_ca) &&
-	       (call->request->host || (call->offers & WEFT_TCP_DEMANDS_CERTIFICATE));
+	const struct weft_settings *settings = weft_tcp_settings(call->request->tcp);
+
+	return weft_file_is_set(settings->tls_ca) &&
+	       (call->request->host || weft_file_is_set(settings->tls_certificate));
 }
 
 static const char *credential(const struct weft_tcp_call *call)

@@ -221,6 +221,9 @@ MEETINGS_TEST(a_wrong_key_is_refused_inside_tls_too,
 MEETINGS_TEST(a_caller_with_an_authority_checks_the_listeners_certificate,
 	{TRUSTS, OWN("server"), "localhost:5000", CERTIFICATE},
 	{TRUSTS, OWN("server"), NULL, PSK},
+	{TRUSTS OWN("alice"), OWN("server"), NULL, CERTIFICATE},
+	{TRUSTS OWN("alice"), OWN("elsewhere"), NULL, REJECTED, "IP address mismatch", "alert"},
+	{TRUSTS OWN("alice"), "", NULL, REJECTED, "it has no certificate", "tls_certificate is not set"},
 	{TRUSTS, "tls_certificate=both.pem", DIRECT, CERTIFICATE},
 	{TRUSTS, OWN("elsewhere"), "localhost:5000", REJECTED, "hostname mismatch", "alert"},
 	{TRUSTS, OWN("elsewhere"), RELAY_NAME, REJECTED, "IP address mismatch", "alert"},
@@ -238,6 +241,7 @@ MEETINGS_TEST(a_listener_learns_the_name_in_a_callers_certificate,
 MEETINGS_TEST(no_key_or_secret_gets_round_a_demand_for_certificates,
 	{"", MUTUAL, RELAY_NAME, REJECTED, "it demands a certificate", "offers no certificate"},
 	{"", MUTUAL, NULL, REJECTED, "it demands a certificate", "offers no certificate"},
+	{TRUSTS, MUTUAL, NULL, REJECTED, "it demands a certificate", "offers no certificate"},
 	{TRUSTS, MUTUAL, RELAY_NAME, REJECTED, "refused our certificate", "did not return a certificate"},
 	{TRUSTS OWN("rogue"), MUTUAL, NULL, REJECTED, "refused our certificate", "its certificate is refused"},
 	{OFF, MUTUAL, NULL, NO_TLS, THEY_REQUIRE, WE_REQUIRE})
@@ -477,6 +481,38 @@ TEST(reconnections_and_stripes_are_encrypted_as_the_first_connection_was)
 	need_certificates();
 	make_common_host();
 	run_ranks(reconnect_and_stripe_both_ways,
+		  (struct plan){.settings = TCP "; tcp_stripes=2", .strangers = 3});
+}
+
+static bool hide_the_demand(struct passage *passage)
+{
+	if (!passage->to_listener && !passage->offset)
+		passage->bytes[offsetof(struct weft_tcp_hello, offers)] &=
+			(uint8_t)~WEFT_TCP_DEMANDS_CERTIFICATE;
+	return true;
+}
+
+static void stripe_by_address(struct rank *me)
+{
+	struct weft_address address = reopen(me, TRUSTS OWN("alice"), MUTUAL);
+	weft_peer_id server = me->id ? WEFT_PEER_ANY : add_address(me, through_relay(address));
+
+	if (!me->id)
+		relay_start((struct relay_plan){{port_in(&address)}, .tamper = hide_the_demand});
+	move_bulk(me, server);
+	barrier(me);
+	if (me->id)
+		return;
+	check_encryption(me, server, CERTIFICATE, "localhost");
+	relay_stop();
+	check_equal(relay_busy_connections(256 * KIB), 3);
+}
+
+TEST(no_greeting_makes_a_caller_take_the_secret_for_a_certificate)
+{
+	need_certificates();
+	make_common_host();
+	run_ranks(stripe_by_address,
 		  (struct plan){.settings = TCP "; tcp_stripes=2", .strangers = 3});
 }
 
