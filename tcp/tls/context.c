@@ -61,7 +61,9 @@ static int load_ca(const char *setting, const char *path, X509_STORE **store)
 	if (!weft_file_is_set(path))
 		return 0;
 	*store = X509_STORE_new();
-	if (*store && X509_STORE_load_locations(*store, path, NULL))
+	/* Otherwise an intermediate authority would need its root, which admits others too. */
+	if (*store && X509_STORE_set_flags(*store, X509_V_FLAG_PARTIAL_CHAIN) &&
+	    X509_STORE_load_locations(*store, path, NULL))
 		return 0;
 	return fail_file(setting, path, "PEM certificates");
 }

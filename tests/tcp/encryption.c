@@ -55,6 +55,9 @@ static void need_certificates(void)
 	issue("alice", "ca", "alice", "");
 	issue("service", "ca", "unused", "URI:spiffe://test/service");
 	issue("odd", "ca", "a\033[2Jb", "");
+	check(shell("openssl req -x509 -newkey ed25519 -nodes -out branch.pem -keyout branch.key "
+		    "-subj /CN=branch -CA ca.pem -CAkey ca.key 2>/dev/null"));
+	issue("leaf", "branch", "unused", "DNS:localhost,IP:127.0.0.1");
 	check(shell("cat server.pem server.key >both.pem; "
 		    "openssl pkey -in server.key -aes128 -passout pass:word -out locked.key"));
 }
@@ -237,6 +240,12 @@ MEETINGS_TEST(a_listener_learns_the_name_in_a_callers_certificate,
 	{TRUSTS OWN("service"), MUTUAL, DIRECT, CERTIFICATE, "spiffe://test/service", .keyless = true},
 	{TRUSTS OWN("odd"), MUTUAL, DIRECT, CERTIFICATE, "a\\x1b[2Jb"},
 	{TRUSTS OWN("alice"), OWN("server"), DIRECT, CERTIFICATE, ""})
+
+#define BRANCH OWN("leaf") "tls_ca=branch.pem; tls_client_ca=branch.pem; "
+
+MEETINGS_TEST(an_intermediate_authority_is_trusted_without_its_root,
+	{BRANCH, BRANCH, DIRECT, CERTIFICATE, "localhost"},
+	{BRANCH, OWN("server"), DIRECT, REJECTED, "its certificate is refused", "alert"})
 
 MEETINGS_TEST(no_key_or_secret_gets_round_a_demand_for_certificates,
 	{"", MUTUAL, RELAY_NAME, REJECTED, "it demands a certificate", "offers no certificate"},
