@@ -93,7 +93,10 @@ static int secure(struct weft_tcp_call *call)
 static int check_offers(const struct weft_tcp_call *call)
 {
 	if (!(call->offers & WEFT_TCP_OFFERS_TLS))
-		return weft_tcp_fail_unencrypted();
+		return weft_tcp_requires_tls(call->request->tcp)
+			       ? weft_tcp_fail_unencrypted()
+			       : weft_fail_plain(-EPROTONOSUPPORT,
+						 "it offered TLS before, and now does not");
 	if (checks_certificate(call) && !(call->offers & WEFT_TCP_OFFERS_CERTIFICATE))
 		return weft_fail_plain(-EKEYREJECTED, "it has no certificate for tls_ca to check");
 	if (!checks_certificate(call) && (call->offers & WEFT_TCP_DEMANDS_CERTIFICATE))

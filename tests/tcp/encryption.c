@@ -312,6 +312,7 @@ CALLS_TEST(a_peer_that_was_encrypted_is_not_reconnected_in_the_clear, .settings 
 	check_ok(deliver(me, server, TEXT));
 	check_ok(weft_peer_drop(me->endpoint, server));
 	check_equal(deliver(me, server, TEXT), -EPROTONOSUPPORT);
+	check_mentions(info_of(me, server).reasons, "it offered TLS before, and now does not");
 	relay_stop();
 	check(!relay_saw(address_of(me, 1)->bytes + 10, 16));
 }
