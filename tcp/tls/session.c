@@ -31,7 +31,8 @@ static bool expect_host(SSL *ssl, const char *host)
 	snprintf(name, sizeof(name), "%.*s", (int)length, host);
 	if (inet_pton(AF_INET, name, &ip) > 0 || inet_pton(AF_INET6, name, &ip) > 0)
 		return X509_VERIFY_PARAM_set1_ip_asc(checks, name);
-	X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+	X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS |
+							X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
 	/* OpenSSL takes an empty name to mean any, and a leading dot any subdomain. */
 	return *name && *name != '.' && X509_VERIFY_PARAM_set1_host(checks, name, 0) &&
 	       SSL_set_tlsext_host_name(ssl, name);

@@ -54,6 +54,7 @@ static void need_certificates(void)
 	issue("rogue", "rogue-ca", "alice", "DNS:localhost,IP:127.0.0.1");
 	issue("alice", "ca", "alice", "");
 	issue("service", "ca", "unused", "URI:spiffe://test/service");
+	issue("namesake", "ca", "localhost", "URI:spiffe://test/namesake");
 	issue("odd", "ca", "a\033[2Jb", "");
 	check(shell("openssl req -x509 -newkey ed25519 -nodes -out branch.pem -keyout branch.key "
 		    "-subj /CN=branch -CA ca.pem -CAkey ca.key 2>/dev/null"));
@@ -229,6 +230,7 @@ MEETINGS_TEST(a_caller_with_an_authority_checks_the_listeners_certificate,
 	{TRUSTS OWN("alice"), "", NULL, REJECTED, "it has no certificate", "tls_certificate is not set"},
 	{TRUSTS, "tls_certificate=both.pem", DIRECT, CERTIFICATE},
 	{TRUSTS, OWN("elsewhere"), "localhost:5000", REJECTED, "hostname mismatch", "alert"},
+	{TRUSTS, OWN("namesake"), "localhost:5000", REJECTED, "hostname mismatch", "alert"},
 	{TRUSTS, OWN("elsewhere"), RELAY_NAME, REJECTED, "IP address mismatch", "alert"},
 	{TRUSTS, OWN("rogue"), RELAY_NAME, REJECTED, "its certificate is refused", "alert"},
 	{TRUSTS, "", RELAY_NAME, REJECTED, "it has no certificate", "tls_certificate is not set"},
