@@ -39,6 +39,12 @@ int weft_peer_set_context(struct weft_endpoint *endpoint, weft_peer_id id, void 
 	return weft_endpoint_leave(endpoint, 0);
 }
 
+/* The table knows before the reactor does. */
+static bool is_removed(struct weft_endpoint *endpoint, weft_peer_id id)
+{
+	return !(id & WEFT_PEER_IMPLICIT) && !weft_table_has(endpoint->table, id);
+}
+
 void *weft_peer_context(struct weft_endpoint *endpoint, weft_peer_id id)
 {
 	if (!endpoint)
@@ -52,7 +58,9 @@ void *weft_peer_context(struct weft_endpoint *endpoint, weft_peer_id id)
 
 	if (foreign)
 		pthread_mutex_unlock(&endpoint->peers.lock);
-	return context;
+	bool may_lag = foreign || (weft_scheduler_alerts(endpoint->scheduler) & WEFT_ALERT_NEWS);
+
+	return context && may_lag && is_removed(endpoint, id) ? NULL : context;
 }
 
 int weft_peer_set_budget(struct weft_endpoint *endpoint, weft_peer_id id, uint64_t bytes)

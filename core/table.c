@@ -227,6 +227,15 @@ int weft_table_delete(struct weft_table *table, weft_peer_id id)
 	return live ? 0 : unknown(id);
 }
 
+bool weft_table_has(struct weft_table *table, weft_peer_id id)
+{
+	pthread_mutex_lock(&table->lock);
+	bool live = is_live(table, id);
+
+	pthread_mutex_unlock(&table->lock);
+	return live;
+}
+
 int weft_table_get(struct weft_table *table, weft_peer_id id, struct weft_contact *contact)
 {
 	pthread_mutex_lock(&table->lock);

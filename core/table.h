@@ -29,6 +29,7 @@ void weft_table_leave(struct weft_table *table, struct weft_table_user *user);
 /* On success the table owns the contact's name, if it has one. */
 int weft_table_add(struct weft_table *table, const struct weft_contact *contact, weft_peer_id *id);
 int weft_table_delete(struct weft_table *table, weft_peer_id id);
+bool weft_table_has(struct weft_table *table, weft_peer_id id);
 int weft_table_get(struct weft_table *table, weft_peer_id id, struct weft_contact *contact);
 
 /* Returns WEFT_PEER_ANY if @identity is not there. */

@@ -56,6 +56,7 @@ RANKS_TEST(removing_an_address_clears_its_context)
 	check_ok(weft_peer_set_context(me->endpoint, me->other, me));
 	check(weft_peer_context(me->endpoint, me->other) == me);
 	check_ok(weft_table_remove(me->table, me->other));
+	check(!weft_peer_context(me->endpoint, me->other));
 	check_refused(weft_peer_set_context(me->endpoint, me->other, me), -ENOENT, "peer id");
 	check_refused(weft_peer_set_budget(me->endpoint, me->other, 0), -ENOENT, "peer id");
 	check(!weft_peer_context(me->endpoint, WEFT_PEER_ANY));
