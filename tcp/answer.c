@@ -93,6 +93,8 @@ static int greet(struct weft_caller *base)
 	if (base->socket->shared)
 		weft_tcp_socket_no_delay(base->watch.fd);
 	hello.offers = WEFT_TCP_OFFERS_JOIN_AFTER_ASK;
+	if (!port_of(caller)->named && weft_tcp_settings(tcp)->tcp_ports)
+		hello.offers |= WEFT_TCP_LACKS_LISTENER;
 	if (weft_tcp_why_no_tls(tcp))
 		return say(caller, hello);
 	hello.offers |= WEFT_TCP_OFFERS_TLS |

@@ -167,6 +167,9 @@ static int take_greeting(struct weft_tcp_call *call)
 
 	if (err)
 		return err;
+	/* As at a port that is shut: the listener may come yet, or a balancer lead elsewhere. */
+	if (call->request->kind == WEFT_TCP_ASK && (greeting->offers & WEFT_TCP_LACKS_LISTENER))
+		return weft_fail_plain(-ECONNREFUSED, "the endpoint at that port has no listener");
 	call->offers = greeting->offers;
 	if (obstacle && greeting->version == WEFT_TCP_VERSION_TLS_ONLY) {
 		say(call, &(struct weft_tcp_hello){0});

@@ -32,7 +32,8 @@ enum weft_tcp_offer {
 	WEFT_TCP_OFFERS_JOIN_AFTER_ASK = 1 << 0, /* On the same connection. */
 	WEFT_TCP_OFFERS_TLS = 1 << 1,
 	WEFT_TCP_OFFERS_CERTIFICATE = 1 << 2,
-	WEFT_TCP_DEMANDS_CERTIFICATE = 1 << 3
+	WEFT_TCP_DEMANDS_CERTIFICATE = 1 << 3,
+	WEFT_TCP_LACKS_LISTENER = 1 << 4 /* A fixed port that only takes callers by address now. */
 };
 
 /* A connection within one host. Its two ends see the same, unless a proxy is between them. */

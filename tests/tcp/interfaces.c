@@ -265,6 +265,28 @@ RANKS_TEST(a_listener_may_have_the_one_open_port_too, .before_open = two_hosts_w
 	call_afresh(me, NULL);
 }
 
+RANKS_TEST(a_caller_by_name_waits_for_a_listener_at_the_one_open_port,
+	   .before_open = two_hosts_with_one_open_port, .strangers = 3)
+{
+	struct op op;
+
+	if (me->id) {
+		check_ok(weft_table_insert_name(me->table, "10.7.0.1:4000", "key", &me->other));
+		post_send(me, &op, (struct weft_msg){.peer = me->other, .flags = WEFT_DELIVERED},
+			  NULL, 0);
+		while (!*info_of(me, me->other).reasons)
+			pump(me, 1);
+		check_mentions(info_of(me, me->other).reasons, "no listener");
+	}
+	barrier(me);
+	if (me->id)
+		check_ok(await(me, &op));
+	else
+		check_equal(weft_endpoint_listen(me->endpoint, ":4000", "key", 0), 4000);
+	barrier(me);
+	check_equal(stats_of(me).refused_callers, 0);
+}
+
 static int open_another(struct rank *me, const char *settings, struct weft_endpoint **endpoint)
 {
 	return weft_endpoint_open(me->reactor, &(struct weft_endpoint_opts){.settings = settings},
