@@ -33,6 +33,8 @@ void weft_endpoint_destroy(struct weft_endpoint *endpoint)
 	open_endpoints -= endpoint->closing < WEFT_CLOSE_LINKS;
 	weft_borrow_free_all(endpoint);
 	destroy_transports(endpoint);
+	weft_list_each (node, &endpoint->spent_handles)
+		free(node);
 	weft_task_cancel(&endpoint->chores);
 	weft_list_unlink(&endpoint->in_scheduler);
 	weft_table_leave(endpoint->table, &endpoint->table_user);
@@ -184,6 +186,7 @@ struct weft_endpoint *weft_endpoint_create(struct weft_scheduler *scheduler,
 	weft_list_init(&endpoint->views.waiting);
 	weft_budget_init(endpoint);
 	weft_list_init(&endpoint->attention);
+	weft_list_init(&endpoint->spent_handles);
 	weft_task_init(&endpoint->chores, do_chores);
 	weft_alarm_init(&endpoint->close_deadline, close_overdue);
 	weft_list_append(&scheduler->endpoints, &endpoint->in_scheduler);

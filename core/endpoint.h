@@ -106,6 +106,9 @@ struct weft_endpoint {
 	struct weft_handler handlers[WEFT_ACTIVE_IDS];
 
 	weft_caller_callback on_caller;
+	/* Allocations that begin with their node. The user may hold them as long as the endpoint.
+	 */
+	struct weft_list spent_handles;
 	/* Has yet to listen at the port in the address; or NULL. Under the lock of `peers`. */
 	struct weft_transport *unpublished;
 	struct {

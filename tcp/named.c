@@ -6,8 +6,9 @@
 #include "tcp/tcp.h"
 
 struct weft_listener {
+	struct weft_list link; /* First, for the endpoint's spent_handles. */
+	struct weft_endpoint *endpoint;
 	struct weft_tcp *tcp;
-	struct weft_list link;
 	bool open; /* It may do without a key. */
 	struct weft_tcp_ports ports;
 	struct weft_op *closing; /* Completes once its last caller has gone. */
@@ -105,6 +106,7 @@ int weft_tcp_listener_open(struct weft_transport *transport, const struct weft_l
 	if (!listener)
 		return weft_fail_memory();
 	listener->tcp = weft_tcp_of(transport);
+	listener->endpoint = transport->endpoint;
 	listener->open = opts->flags & WEFT_LISTEN_OPEN;
 	int err = open_ports(listener, opts, *inets);
 
@@ -121,7 +123,7 @@ int weft_tcp_listener_open(struct weft_transport *transport, const struct weft_l
 
 struct weft_endpoint *weft_tcp_listener_endpoint(const struct weft_listener *listener)
 {
-	return listener->tcp->transport.endpoint;
+	return listener->endpoint;
 }
 
 int weft_tcp_listener_set_keys(struct weft_listener *listener, const char *key,
@@ -159,6 +161,12 @@ void weft_tcp_listener_close(struct weft_listener *listener, struct weft_op *op)
 
 void weft_tcp_listeners_close(struct weft_tcp *tcp)
 {
-	weft_list_each_entry (struct weft_listener, listener, &tcp->named, link)
-		destroy(listener);
+	weft_list_each_entry (struct weft_listener, listener, &tcp->named, link) {
+		if (listener->closing) {
+			destroy(listener);
+			continue;
+		}
+		explicit_bzero(&listener->ports, sizeof(listener->ports));
+		weft_list_move(&listener->endpoint->spent_handles, &listener->link);
+	}
 }

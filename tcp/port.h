@@ -42,7 +42,7 @@ void weft_tcp_fixed_port_restore(struct weft_tcp *tcp);
 
 /* tcp/named.c */
 
-/* Frees all the listeners. They have no callers. */
+/* Ends all the listeners, which have no callers. The handles of open ones stay valid. */
 void weft_tcp_listeners_close(struct weft_tcp *tcp);
 
 /* tcp/answer.c */

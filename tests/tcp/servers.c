@@ -229,6 +229,25 @@ RANKS_TEST(an_endpoints_close_ends_a_drain_that_a_silent_caller_holds_up, .ranks
 	check_ok(close(silent));
 }
 
+static void use_listener(struct weft_endpoint *endpoint, const struct weft_completion *done)
+{
+	(void)endpoint;
+	check_refused(weft_listener_set_keys(done->context, "key", NULL), -EBADF, "closing");
+	check_refused(weft_listener_dup(done->context, 0), -EBADF, "closing");
+	check_refused(weft_listener_close(done->context, NULL, NULL), -EBADF, "closing");
+}
+
+RANKS_TEST(a_listeners_handle_lasts_while_its_endpoint_closes, .ranks = 1, .settings = TCP)
+{
+	struct weft_listener *listener = NULL;
+
+	listen_with(me, (struct weft_listener_opts){"127.0.0.1:0"}, &listener);
+	check_ok(weft_recvmsg(me->endpoint, &(struct weft_msg){.peer = WEFT_PEER_ANY,
+							       .callback = use_listener,
+							       .context = listener}));
+	check_ok(close_endpoint(me, 0));
+}
+
 static bool listens_at(const char *sockets)
 {
 	return shell("test \"$(ss -Htln | awk '{print $4}' | grep -v '^\\[' | sed 's/:[0-9]*$//' |"
