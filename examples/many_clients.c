@@ -32,13 +32,20 @@ static bool is_current(const struct client *client)
 	return weft_peer_context(endpoint, client->peer) == client;
 }
 
+static void drop(weft_peer_id peer)
+{
+	weft_peer_set_context(endpoint, peer, NULL);
+	/* Whatever it sent that matches no receive of ours would stay for ever. */
+	weft_peer_drop(endpoint, peer);
+}
+
 static void forget(struct client *client, int status)
 {
-	if (is_current(client)) {
-		weft_peer_set_context(endpoint, client->peer, NULL);
-		/* Whatever it sent that matches no receive of ours would stay for ever. */
-		weft_peer_drop(endpoint, client->peer);
-	}
+	bool has_left = status == -ESHUTDOWN || status == -ECONNABORTED || status == -ECONNRESET;
+
+	/* One that has left may be back by the time that a worker's drop takes effect. */
+	if (!has_left && is_current(client))
+		drop(client->peer);
 	free(client);
 	printf("a client has gone, and %u remain: %s\n", --clients, weft_strerror(status));
 }
@@ -82,12 +89,23 @@ static void advance(struct weft_endpoint *unused, const struct weft_completion *
 		forget(client, err);
 }
 
+/* This runs in progress, so the client cannot come back between the look and the drop. */
+static void see_off(weft_peer_id peer)
+{
+	struct weft_peer_info info;
+
+	if (!weft_peer_query(endpoint, peer, &info) && info.state == WEFT_PEER_GONE)
+		drop(peer);
+}
+
 static void on_peer(struct weft_endpoint *unused, weft_peer_id peer, enum weft_peer_event event,
 		    int status, void *context)
 {
 	(void)unused, (void)status, (void)context;
-	if (event != WEFT_PEER_ARRIVED)
+	if (event != WEFT_PEER_ARRIVED) {
+		see_off(peer);
 		return;
+	}
 	struct client *client = calloc(1, sizeof(*client));
 
 	if (!client) {

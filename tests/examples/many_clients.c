@@ -12,6 +12,8 @@
 #define LITTERERS 24
 #define LITTER 700
 #define CROWD 8
+#define RETURNS 300
+#define SENDS_PER_RETURN 3
 
 struct server {
 	pid_t pid;
@@ -162,6 +164,26 @@ TEST(callbacks_forget_each_client_and_all_that_it_left)
 TEST(workers_forget_each_client_and_all_that_it_left)
 {
 	outlive_litterers("3");
+}
+
+TEST(workers_do_not_drop_a_client_that_has_called_again)
+{
+	struct server server = start_server("3", "1M");
+	struct client client = call(&server);
+	struct weft_completion done;
+
+	for (int i = 1; i <= RETURNS * SENDS_PER_RETURN; i++) {
+		check_ok(
+			weft_sendmsg(client.endpoint, &(struct weft_msg){.peer = client.server,
+									 .tag = TAG + 1,
+									 .flags = WEFT_DELIVERED}));
+		check_equal(weft_wait(client.endpoint, &done, 1, TIMEOUT_MS), 1);
+		check_ok(done.status);
+		if (!(i % SENDS_PER_RETURN))
+			check_ok(weft_peer_drop(client.endpoint, client.server));
+	}
+	check_ok(weft_reactor_close(client.reactor));
+	stop_server(&server, RETURNS);
 }
 
 TEST(clients_take_turns_when_the_receive_queue_is_full)
