@@ -428,8 +428,8 @@ static inline int weft_endpoint_open(struct weft_reactor *reactor,
  *
  * The endpoint's last completion has WEFT_CLOSED and @p context. Its status is 0 if every send that
  * was pending went out, or else that of the first that did not. Until it has been taken, only
- * weft_poll(), weft_wait(), weft_cancel(), weft_release(), weft_fragment_return() and
- * weft_endpoint_dump() may be called; then none.
+ * weft_poll(), weft_wait(), weft_cancel(), weft_release(), weft_fragment_return(),
+ * weft_peer_context() and weft_endpoint_dump() may be called; then none.
  *
  * The endpoint's views are released at once. A send whose reader still has a view when time is up
  * succeeds; or, if the process has other endpoints open, fails with -EBUSY: its buffer may then be
