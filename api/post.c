@@ -208,6 +208,11 @@ static int await_room(struct weft_endpoint *endpoint, const struct weft_msg *msg
 				.timeout_ms = msg->timeout_ms,
 				.callback = msg->callback,
 				.context = msg->context};
+	struct weft_peer *peer = NULL;
+	int err = quota == WEFT_QUOTA_NONE ? weft_peer_resolve(endpoint, msg->peer, &peer) : 0;
+
+	if (err)
+		return err;
 	struct weft_op *op = weft_op_from_msg(endpoint, WEFT_QUOTA_NONE, &bare, 0);
 
 	if (!op)
@@ -216,6 +221,9 @@ static int await_room(struct weft_endpoint *endpoint, const struct weft_msg *msg
 	op->done.tag = msg->tag;
 	op->header = weft_tx_header(msg, length);
 	op->room.quota = quota;
+	/* EFA looks for a peer's death only while an operation waits for that peer. */
+	if (peer)
+		weft_op_join(op, peer);
 	weft_room_await(weft_reactor_for(endpoint), op);
 	return 0;
 }

@@ -115,6 +115,7 @@ WEFT_API int weft_notify_room_sized(struct weft_endpoint *endpoint, const struct
  *
  * @param kind WEFT_RECEIVED for the receive queue. WEFT_SENT for the send queue, which RMA and
  *             atomics use too; or, if @p msg has WEFT_INJECT, for that message to be able to leave.
+ * @retval -ENOENT The inject's peer id is unknown.
  */
 static inline int weft_notify_room(struct weft_endpoint *endpoint, const struct weft_msg *msg,
 				   uint32_t kind)
