@@ -74,6 +74,16 @@ int weft_tcp_pieces_plan_read(struct weft_tcp_link *link, uint8_t mask)
 	return 0;
 }
 
+/* A packer gets one piece after another: Open MPI's crashes if it has to jump into an element. */
+static bool is_to_be_read(const struct weft_tcp_link *link, unsigned index)
+{
+	if (link->incoming.op && weft_op_is_packed(link->incoming.op))
+		for (unsigned i = 0; i < index; i++)
+			if (link->stripes->at[i].in.left)
+				return false;
+	return link->stripes->at[index].in.left;
+}
+
 /* What has no plain buffer to go to passes through the one for writing, which is free here. */
 static bool read_piece(struct weft_tcp_link *link, struct weft_tcp_stripe *stripe)
 {
@@ -111,7 +121,7 @@ bool weft_tcp_pieces_read(struct weft_tcp_link *link)
 	for (unsigned i = 0; i < link->stripes->count; i++) {
 		struct weft_tcp_stripe *stripe = &link->stripes->at[i];
 
-		if (stripe->in.left)
+		if (is_to_be_read(link, i))
 			came |= read_piece(link, stripe);
 		whole &= !stripe->in.left;
 	}
@@ -126,7 +136,7 @@ void weft_tcp_stripes_watch(struct weft_tcp_link *link)
 {
 	for (unsigned i = 0; i < link->stripes->count; i++) {
 		struct weft_tcp_stripe *stripe = &link->stripes->at[i];
-		bool reads = stripe->in.left && link->base.stage < WEFT_LINK_CLOSED &&
+		bool reads = is_to_be_read(link, i) && link->base.stage < WEFT_LINK_CLOSED &&
 			     !weft_tcp_is_hot(link);
 		bool writes = stripe->stream.blocked && link->base.stage < WEFT_LINK_DRAINING;
 

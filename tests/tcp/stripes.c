@@ -122,6 +122,42 @@ RANKS_TEST(odd_sizes_and_small_messages_between_them_keep_their_order, .settings
 	}
 }
 
+struct unpacker {
+	struct weft_packer base;
+	char *bytes;
+	size_t next;
+};
+
+static void unpack_in_order(struct weft_packer *base, size_t offset, const void *from,
+			    size_t length)
+{
+	struct unpacker *unpacker = (struct unpacker *)base;
+
+	check_equal(offset, unpacker->next);
+	memcpy(unpacker->bytes + offset, from, length);
+	unpacker->next += length;
+}
+
+RANKS_TEST(a_packer_gets_its_bytes_in_order, .settings = STRIPED)
+{
+	size_t size = 3 * MIB + 5;
+	struct unpacker unpacker = {{.unpack = unpack_in_order}, blank(size)};
+	struct op op;
+
+	open_stripes(me);
+	if (me->id) {
+		send_pattern(me, me->other, size, 1);
+	} else {
+		post_recv(me, &op,
+			  (struct weft_msg){.peer = me->other, .tag = 1, .flags = WEFT_PACKED},
+			  &unpacker, size);
+		check_ok(await(me, &op));
+		check(has_pattern(unpacker.bytes, size, 1));
+	}
+	barrier(me);
+	free(unpacker.bytes);
+}
+
 /* Rank 1 sends until its sockets are full. Returns the buffer. */
 static char *stall_in_mid_frame(struct rank *me, struct op *op)
 {
