@@ -9,10 +9,13 @@
 
 #include "tcp/link.h"
 
-/* Above what the kernel charges for each write, and for each part of a long one. */
+/*
+ * Above what the kernel charges for each write, and for each byte. A small window, or a device with
+ * no offload, makes it take a buffer for each segment.
+ */
 #define COST_PER_WRITE (2 * WEFT_KIB)
-#define COST_DIVISOR 8
-/* With any room at all, the kernel takes this much whole. */
+#define COST_PER_BYTE 2
+/* No write is cut shorter, so that an inject leaves entirely or not at all. */
 #define ALWAYS_WHOLE WEFT_TCP_FRAME_SIZE(WEFT_INJECT_MAX)
 /* A peer could otherwise ask for new keys without end, and never read the answers. */
 #define BACKLOG_MAX (2 * WEFT_TCP_SEAL_MAX)
@@ -103,7 +106,7 @@ ssize_t weft_tcp_sealed_read(struct weft_tcp_stream *stream, struct weft_iov to,
 
 static size_t cost_of(size_t size)
 {
-	return size + size / COST_DIVISOR + COST_PER_WRITE;
+	return COST_PER_BYTE * size + COST_PER_WRITE;
 }
 
 /* A kernel that does not tell leaves it to the backlog. */
@@ -113,8 +116,11 @@ static size_t ask_for_room(int fd)
 
 	if (getsockopt(fd, SOL_SOCKET, SO_MEMINFO, memory, &(socklen_t){sizeof(memory)}))
 		return cost_of(WEFT_TCP_SEAL_MAX);
-	return memory[SK_MEMINFO_SNDBUF] -
-	       weft_min(memory[SK_MEMINFO_WMEM_QUEUED], memory[SK_MEMINFO_SNDBUF]);
+	size_t queued = weft_min(memory[SK_MEMINFO_WMEM_QUEUED], memory[SK_MEMINFO_SNDBUF]);
+	size_t room = memory[SK_MEMINFO_SNDBUF] - queued;
+
+	/* From half of what is queued a poll reports room, so waiting for more would spin. */
+	return room < weft_min(cost_of(ALWAYS_WHOLE), queued / 2) ? 0 : room;
 }
 
 /* Returns how much of @size the kernel is sure to take. */

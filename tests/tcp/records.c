@@ -2,7 +2,7 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
-#include "ranks.h"
+#include "hosts.h"
 
 #define ENCRYPTED "transports=tcp; encryption=required"
 
@@ -33,12 +33,13 @@ static void connect_with_handler(struct rank *me)
 	barrier_without_progress(me);
 }
 
-RANKS_TEST(injects_that_fill_the_socket_all_arrive_with_no_further_call, .settings = ENCRYPTED)
+static void fill_the_socket(struct rank *me, size_t least)
 {
 	uint64_t random = test_seed(), sent = 0;
 
 	connect_with_handler(me);
-	while (me->id && !inject(me, random_below(&random, WEFT_INJECT_MAX + 1), sent))
+	while (me->id &&
+	       !inject(me, least + random_below(&random, WEFT_INJECT_MAX + 1 - least), sent))
 		*shared_word(me) = ++sent;
 	barrier_without_progress(me);
 	while (!me->id && received < *shared_word(me))
@@ -47,6 +48,27 @@ RANKS_TEST(injects_that_fill_the_socket_all_arrive_with_no_further_call, .settin
 	/* The one that was refused has left no trace. */
 	shake_hands(me);
 	check_equal(received, me->id ? 0 : *shared_word(me));
+}
+
+RANKS_TEST(injects_that_fill_the_socket_all_arrive_with_no_further_call, .settings = ENCRYPTED)
+{
+	fill_the_socket(me, 0);
+}
+
+static void without_segmentation_offload(struct rank *me)
+{
+	two_hosts(me);
+	check(shell("ip link set wire gso_max_segs 1"));
+	check(shell("echo 4096 65536 65536 >/proc/sys/net/ipv4/tcp_wmem"));
+}
+
+RANKS_TEST(so_do_those_that_the_kernel_cuts_into_segments, .settings = ENCRYPTED,
+	   .before_open = without_segmentation_offload)
+{
+	for (int i = 0; i < 8; i++) {
+		received = 0;
+		fill_the_socket(me, WEFT_INJECT_MAX / 2);
+	}
 }
 
 /* Each inject is a record, and a key lasts for 65,536. */
