@@ -172,8 +172,12 @@ WEFT_INLINE int weft_reactor_turn(struct weft_reactor *reactor)
 	}
 	if (unlikely(weft_reactor_needs_service(reactor)))
 		work += weft_reactor_service(reactor);
-	if (unlikely(!weft_list_empty(&scheduler->tasks)))
+	if (unlikely(!weft_list_empty(&scheduler->tasks))) {
 		work += weft_tasks_run(scheduler);
+		/* Tasks run handlers too. */
+		if (!weft_list_empty(&reactor->senders.due) && !scheduler->callbacks.first)
+			weft_senders_flush(reactor);
+	}
 	if (scheduler->callbacks.first) {
 		work += weft_callbacks_run(scheduler);
 		if (unlikely(!weft_list_empty(&reactor->senders.due)))

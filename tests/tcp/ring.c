@@ -131,6 +131,61 @@ RANKS_TEST(replies_to_a_crowd_leave_in_their_turn_and_share_system_calls, .setti
 		check(direct_calls < ROUNDS * CLIENTS / 2);
 }
 
+#define LISTENERS 4
+
+static weft_peer_id listeners[LISTENERS];
+
+static void count_and_tell_listeners(struct weft_endpoint *endpoint,
+				     const struct weft_completion *view)
+{
+	received++;
+	for (unsigned i = 0; view->length && i < LISTENERS; i++)
+		check_ok(weft_sendmsg(endpoint,
+				      &(struct weft_msg){.peer = listeners[i],
+							 .flags = WEFT_ACTIVE | WEFT_INJECT}));
+}
+
+/* While a large message is awaited, reads are short, and a turn takes the rest at its end. */
+RANKS_TEST(what_the_last_handler_of_a_turn_posts_leaves_in_that_turn, .settings = TCP)
+{
+	static char large[128 * KIB];
+	struct weft_completion done;
+	struct op op;
+
+	for (unsigned i = 0; i < LISTENERS; i++) {
+		if (me->id) {
+			open_client(me, i);
+		} else {
+			check_ok(weft_recv_wait(me->endpoint, WEFT_PEER_ANY, NULL, 0, 0, 0, -1,
+						&done));
+			listeners[i] = done.peer;
+		}
+		check_ok(weft_handler_set(me->id ? clients[i].endpoint : me->endpoint, 0,
+					  count_and_tell_listeners, NULL));
+	}
+	barrier(me);
+	if (me->id)
+		check_ok(weft_send(clients->endpoint, clients->server, large, sizeof(large), 0,
+				   NULL));
+	barrier_without_progress(me);
+	if (!me->id) {
+		await_unexpected(me, 1);
+		post_recv(me, &op, (struct weft_msg){.peer = WEFT_PEER_ANY}, large, sizeof(large));
+		settle(me);
+	}
+	barrier_without_progress(me);
+	for (int i = 0; me->id && i < 4; i++)
+		check(inject(0, 4000));
+	barrier_without_progress(me);
+	await_received(me, me->id ? 4 * LISTENERS : 4);
+	barrier_without_progress(me);
+	if (me->id)
+		check_equal(weft_wait(clients->endpoint, &done, 1, -1), 1);
+	else
+		check_ok(await(me, &op));
+	barrier(me);
+}
+
 /* The kernel receives for rank 0 whenever that makes a system call, and so uses up its buffers. */
 RANKS_TEST(a_reader_that_stands_still_until_buffers_run_out_loses_nothing, .settings = TCP)
 {
