@@ -109,7 +109,7 @@ static struct weft_intakes *create_intakes(struct weft_uring *uring)
 	return NULL;
 }
 
-static bool has_news(const struct weft_intake *intake)
+bool weft_intake_has_news(const struct weft_intake *intake)
 {
 	return intake->first != NO_BUFFER || intake->ended_by;
 }
@@ -119,13 +119,10 @@ static void notify(struct weft_intake *intake)
 	weft_watch_mark(intake->uring->reactor, &intake->notice, POLLIN);
 }
 
-/* Level-triggered: it stays marked until a read has taken all. */
 static void tell_owner(struct weft_watch *notice, uint32_t events)
 {
 	struct weft_intake *intake = weft_container_of(notice, struct weft_intake, notice);
 
-	if (has_news(intake))
-		notify(intake);
 	intake->owner->ready(intake->owner, events);
 }
 
@@ -308,7 +305,7 @@ void weft_intake_take(struct weft_intake *intake, const struct io_uring_cqe *cqe
 
 bool weft_intake_holds_socket(const struct weft_intake *intake)
 {
-	return intake->requested || has_news(intake);
+	return intake->requested || weft_intake_has_news(intake);
 }
 
 ssize_t weft_intake_read(struct weft_intake *intake, void *to, size_t size)
@@ -327,7 +324,7 @@ ssize_t weft_intake_read(struct weft_intake *intake, void *to, size_t size)
 		if (intake->offset == filled)
 			drop_first(intake);
 	}
-	if (intake->requested && !has_news(intake))
+	if (intake->requested && !weft_intake_has_news(intake))
 		weft_list_detach(&intake->notice.in_ready);
 	if (got || intake->ended_by == END_OF_STREAM)
 		return (ssize_t)got;

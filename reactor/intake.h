@@ -10,7 +10,7 @@
 struct weft_intake;
 
 /*
- * For the socket of @watch, whose `ready` is called while there is something to read, and when the
+ * For the socket of @watch, whose `ready` is called when something has come, and when the
  * kernel has stopped receiving. The watch need not be running. NULL: the caller must poll instead.
  */
 struct weft_intake *weft_intake_open(struct weft_reactor *reactor, struct weft_watch *watch);
@@ -22,6 +22,8 @@ bool weft_intake_start(struct weft_intake *intake);
 /* What the kernel has received so far is still to be read from the intake. */
 void weft_intake_stop(struct weft_intake *intake);
 
+/* Is there anything left to read? `ready` is not called again for that. */
+bool weft_intake_has_news(const struct weft_intake *intake);
 /* Must the socket's next bytes be read from the intake? If not, recv() has them. */
 bool weft_intake_holds_socket(const struct weft_intake *intake);
 /* As recv(). */

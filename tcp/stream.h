@@ -92,7 +92,8 @@ int weft_tcp_sealed_sent(struct weft_tcp_stream *stream, struct iovec records, s
 /* Might a read succeed, though no poll says so? */
 static inline bool weft_tcp_stream_has_input(const struct weft_tcp_stream *stream)
 {
-	return stream->tls && (stream->read_error || weft_tls_has_input(stream->tls));
+	return (stream->intake && weft_intake_has_news(stream->intake)) ||
+	       (stream->tls && (stream->read_error || weft_tls_has_input(stream->tls)));
 }
 
 #endif

@@ -158,6 +158,51 @@ RANKS_TEST(a_packer_gets_its_bytes_in_order, .settings = STRIPED)
 	free(unpacker.bytes);
 }
 
+static void on_two_hosts(struct rank *me)
+{
+	two_hosts(me);
+	/* With so small a budget, nothing goes early. */
+	add_setting(me, STRIPED "; unexpected_budget=1MiB");
+}
+
+RANKS_TEST(a_reactor_sleeps_while_only_pieces_are_missing, .before_open = on_two_hosts)
+{
+	struct weft_msg msg = {.peer = me->other, .tag = 1};
+	char *buffer = me->id ? patterned(128 * KIB, 1) : blank(128 * KIB);
+	struct op op;
+
+	open_stripes(me);
+	/* Short reads bring the link back to the ring. */
+	for (int i = 0; i < 20; i++)
+		shake_hands(me);
+	if (!me->id) {
+		check(shell("nft add rule inet faults in tcp sport != %s drop",
+			    strrchr(info_of(me, me->other).route, ':') + 1));
+		post_recv(me, &op, msg, buffer, 128 * KIB);
+	}
+	barrier(me);
+	if (me->id)
+		post_send(me, &op, msg, buffer, 128 * KIB);
+	barrier_without_progress(me);
+	if (!me->id)
+		settle(me);
+	barrier_without_progress(me);
+	if (me->id)
+		settle(me);
+	for (int i = 0; me->id && i < 4; i++)
+		send_pattern(me, me->other, 4 * KIB, 2);
+	barrier_without_progress(me);
+	for (int turns = 0; !me->id && weft_reactor_progress(me->reactor); turns++)
+		check(turns < 1000);
+	check(me->id || shell("nft flush chain inet faults in"));
+	check_ok(await(me, &op));
+	check(has_pattern(buffer, 128 * KIB, 1));
+	for (int i = 0; !me->id && i < 4; i++)
+		receive_pattern(me, me->other, 4 * KIB, 2);
+	barrier(me);
+	free(buffer);
+}
+
 /* Rank 1 sends until its sockets are full. Returns the buffer. */
 static char *stall_in_mid_frame(struct rank *me, struct op *op)
 {
