@@ -25,12 +25,13 @@ static int connections_above(uint64_t bytes)
 	return count;
 }
 
+/* A receive that named its sender would dial too, and either call could win. */
 static void transfer(struct rank *me, int from, size_t size)
 {
 	if (me->id == from)
 		send_pattern(me, me->other, size, size);
 	else
-		receive_pattern(me, me->other, size, size);
+		receive_pattern(me, WEFT_PEER_ANY, size, size);
 }
 
 /* Rank 1 dials. Returns once each of four stripes has carried data. */
