@@ -27,12 +27,19 @@ static bool small_ones_fit(const struct weft_endpoint *endpoint)
 	return endpoint->eager_bytes <= endpoint->settings.unexpected_budget;
 }
 
+static void await_budget(struct weft_peer *peer)
+{
+	weft_list_append_once(&peer->endpoint->starved, &peer->in_starved);
+	peer->endpoint->minds_releases = true;
+}
+
 void weft_credit_reset(struct weft_peer *peer)
 {
 	peer->owed = peer->unpaid = 0;
 	set_withheld(peer, 0);
 	/* What is only past a share must not keep other peers out. */
-	if (!small_ones_fit(peer->endpoint)) {
+	if (peer->overdraft && !small_ones_fit(peer->endpoint)) {
+		await_budget(peer);
 		peer->abandoned += peer->overdraft;
 		peer->endpoint->abandoned += peer->overdraft;
 	}
@@ -74,12 +81,6 @@ int weft_credit_receive(struct weft_peer *peer, uint64_t amount)
 	peer->credit += (uint32_t)amount;
 	weft_tx_resume(peer);
 	return 0;
-}
-
-static void await_budget(struct weft_peer *peer)
-{
-	weft_list_append_once(&peer->endpoint->starved, &peer->in_starved);
-	peer->endpoint->minds_releases = true;
 }
 
 static void starve(struct weft_peer *peer)

@@ -172,8 +172,12 @@ static bool cancel(struct weft_intake *intake)
 
 static bool request(struct weft_intake *intake)
 {
-	if (intake->requested || intake->ended_by || intake->uring->cannot_receive)
+	if (intake->requested || intake->ended_by)
 		return true;
+	if (intake->uring->cannot_receive) {
+		notify(intake);
+		return true;
+	}
 	struct io_uring_sqe *sqe = weft_uring_next_sqe(intake->uring);
 
 	if (!sqe)

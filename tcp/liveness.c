@@ -48,7 +48,7 @@ size_t weft_tcp_link_unacknowledged(struct weft_tcp_link *link)
 	size_t bytes = 0;
 
 	weft_tcp_each_stream (stream, link)
-		bytes += weft_tcp_unacknowledged(stream->watch.fd);
+		bytes += stream->backlog_size + weft_tcp_unacknowledged(stream->watch.fd);
 	return bytes;
 }
 

@@ -52,10 +52,16 @@ static ssize_t put_record(struct weft_tls_carrier *carrier, const void *record, 
 {
 	struct weft_tcp_stream *stream = stream_of(carrier);
 
-	if (stream->seal_to)
-		stream->seal_to = mempcpy(stream->seal_to, record, size);
-	else
+	if (!stream->seal_to) {
 		add_to_backlog(stream, record, size);
+	} else if (size <= (size_t)(stream->seal_end - stream->seal_to)) {
+		stream->seal_to = mempcpy(stream->seal_to, record, size);
+	} else {
+		/* Only an extension that the handshake does not know of could make them so long. */
+		weft_error_record("TLS: its records are longer than those of plain TLS 1.3");
+		errno = EMSGSIZE;
+		return -1;
+	}
 	return (ssize_t)size;
 }
 
@@ -157,6 +163,7 @@ ssize_t weft_tcp_seal(struct weft_tcp_stream *stream, struct weft_iov from, size
 	if (stream->backlog || !(size = reserve(stream, weft_min(size, WEFT_TCP_SEAL_MAX))))
 		return -EAGAIN;
 	stream->seal_to = records->iov_base;
+	stream->seal_end = stream->seal_to + WEFT_TCP_SEALED_SIZE(size);
 	for (size_t at = 0; sound && at < size; at += WEFT_TLS_RECORD_MAX)
 		sound = seal_record(stream, from, offset + at,
 				    weft_min(size - at, WEFT_TLS_RECORD_MAX));

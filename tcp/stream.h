@@ -28,9 +28,9 @@ struct weft_tcp_stream {
 
 	struct weft_tls *tls; /* If it is NULL, the rest is unused. */
 	struct weft_tls_carrier carrier;
-	char *seal_to; /* During a write, where the next record goes. */
-	size_t room;   /* What the kernel is sure to take, with its own overhead. */
-	char *backlog; /* Records that it has refused nevertheless. */
+	char *seal_to, *seal_end; /* During a write, the room for the next records. */
+	size_t room;              /* What the kernel is sure to take, with its own overhead. */
+	char *backlog;            /* Records that it has refused nevertheless. */
 	size_t backlog_size;
 	int read_error; /* An errno that came behind some bytes, or 0. */
 };

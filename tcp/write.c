@@ -305,7 +305,7 @@ bool weft_tcp_has_output(struct weft_tcp_link *link)
 	    !weft_list_empty(&link->base.pushing))
 		return true;
 	weft_tcp_each_stream (stream, link)
-		if (stream->backlog)
+		if (stream->backlog && !stream->blocked)
 			return true;
 	return false;
 }
