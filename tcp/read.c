@@ -12,7 +12,8 @@
 #define BULK_FOR 16
 #define PAGE_MIN (4 * WEFT_KIB)
 
-_Static_assert(WEFT_TCP_READ_SIZE <= WEFT_BLOCK_MAX, "a block holds whatever is left of a read");
+_Static_assert(sizeof(((struct weft_tcp *)0)->in) <= WEFT_BLOCK_MAX,
+	       "a block holds whatever is left of a read");
 _Static_assert(WEFT_ACTIVE_MAX <= WEFT_TCP_EAGER_MAX, "an active message is one frame");
 
 static int take_bye(struct weft_link *link, void *frame)

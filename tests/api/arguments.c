@@ -170,7 +170,8 @@ TEST(a_bad_cpu_listener_or_array_is_refused_with_its_cause)
 	struct rank me = solo_open(NULL, NULL);
 
 	check_refused(weft_reactor_start(me.reactor, -2), -EINVAL, "CPU -2");
-	check_refused(weft_endpoint_listen(me.endpoint, "127.0.0.1:0", NULL, 1U << 31), -EINVAL, "flags");
+	check_refused(weft_endpoint_listen(me.endpoint, "127.0.0.1:0", NULL, 1U << 31), -EINVAL,
+		      "flags");
 	check_refused(weft_endpoint_listen(me.endpoint, "127.0.0.1", NULL, 0), -EINVAL,
 		      "host:port");
 	check_refused(weft_traffic_query(me.endpoint, WEFT_PEER_ANY, NULL, 1), -EINVAL, "NULL");
