@@ -68,6 +68,7 @@ void two_hosts_on_path(struct rank *me, struct path_shape shape)
 	barrier_without_progress(me);
 	if (!me->id)
 		check(path_start(pid_of(me, 1), shape) > 0);
+	me->holds_path = true;
 	barrier_without_progress(me);
 }
 

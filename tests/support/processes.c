@@ -185,6 +185,8 @@ static _Noreturn void run_rank(struct rank *me, void (*body)(struct rank *me),
 	body(me);
 	barrier(me);
 	check_ok(weft_reactor_close(me->reactor));
+	if (me->holds_path)
+		barrier_without_progress(me);
 	if (!me->keeps_descriptors)
 		check_equal(open_descriptors(), descriptors);
 	exit(0);

@@ -42,6 +42,7 @@ struct rank {
 	struct shared *shared;
 	int barriers;
 	bool keeps_descriptors; /* It uses a library that never closes its own. */
+	bool holds_path; /* Its exit would cut off packets that the other's close waits for. */
 	/* Takes the completions that have no context. Without it they fail the test. */
 	void (*on_unasked)(struct rank *me, const struct weft_completion *done);
 };
