@@ -24,7 +24,7 @@ add_project_arguments(
 )
 
 threads = dependency('threads')
-liburing = dependency('liburing', version: '>= 2.3')
+liburing = dependency('liburing', version: '>= 2.3', required: get_option('io_uring'))
 libev = cc.find_library('ev', has_headers: ['ev.h'], required: get_option('libev'))
 
 public_includes = include_directories('api', 'core/public')

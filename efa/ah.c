@@ -1,5 +1,4 @@
 /* Address handles. Making one is a firmware command, and a device has few. */
-#include <infiniband/efadv.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -23,13 +22,13 @@ static int create(struct weft_efa_device *device, struct weft_efa_ah *ah)
 	struct ibv_ah_attr attr = {.grh.dgid = ah->gid, .is_global = 1, .port_num = 1};
 	struct efadv_ah_attr efa;
 
-	ah->handle = ibv_create_ah(device->pd, &attr);
+	ah->handle = weft_verbs.ibv_create_ah(device->pd, &attr);
 	if (!ah->handle)
 		return explain(errno);
-	int code = efadv_query_ah(ah->handle, &efa, sizeof(efa));
+	int code = weft_verbs.efadv_query_ah(ah->handle, &efa, sizeof(efa));
 
 	if (code) {
-		ibv_destroy_ah(ah->handle);
+		weft_verbs.ibv_destroy_ah(ah->handle);
 		return explain(code);
 	}
 	ah->number = efa.ahn;
@@ -66,7 +65,7 @@ void weft_efa_ah_put(struct weft_efa_ah *ah)
 {
 	if (--ah->users)
 		return;
-	ibv_destroy_ah(ah->handle);
+	weft_verbs.ibv_destroy_ah(ah->handle);
 	weft_list_unlink(&ah->link);
 	free(ah);
 }

@@ -48,15 +48,28 @@ int weft_efa_list_devices(struct ibv_device ***all)
 		return 0;
 	int err = check_descriptors(DESCRIPTORS_TO_LIST);
 
-	if (err)
+	/* To lack rdma-core matters only with an EFA device, and explain_absence() looks for one.
+	 */
+	if (err || weft_verbs_load())
 		return err;
 	/* The list has a lock of its own, which a forked child must not find taken. */
 	weft_fork_lock();
-	*all = ibv_get_device_list(NULL);
+	*all = weft_verbs.ibv_get_device_list(NULL);
 	if (!*all && weft_is_shortage(-errno))
 		err = weft_fail_errno("looking for devices");
 	weft_fork_unlock();
 	return err;
+}
+
+static int explain_unusable(const char *device)
+{
+	if (weft_verbs_load())
+		return weft_fail(-ENXIO, "install rdma-core to use the EFA device %s: %s", device,
+				 weft_error_text());
+	return weft_fail(-ENXIO,
+			 "rdma-core cannot use the EFA device %s: give a container "
+			 "/dev/infiniband, load ib_uverbs, or update rdma-core",
+			 device);
 }
 
 /* rdma-core passes over a device that it cannot use, and says nothing. The kernel still has it. */
@@ -71,10 +84,7 @@ static int explain_absence(void)
 
 	for (size_t i = 0; i < count && err == -ENODEV; i++)
 		if (weft_efa_is_efa(found.gl_pathv[i]))
-			err = weft_fail(-ENXIO,
-					"rdma-core cannot use the EFA device %s: give a container "
-					"/dev/infiniband, load ib_uverbs, or update rdma-core",
-					strrchr(found.gl_pathv[i], '/') + 1);
+			err = explain_unusable(strrchr(found.gl_pathv[i], '/') + 1);
 	globfree(&found);
 	return err;
 }

@@ -2,7 +2,6 @@
 #include "efa/device.h"
 
 #include <fcntl.h>
-#include <infiniband/efadv.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -59,15 +58,16 @@ static int query(struct weft_efa_device *device)
 {
 	struct efadv_device_attr efa;
 	struct ibv_device_attr general;
-	struct ibv_port_attr port;
+	struct ibv_port_attr port = {0};
 	uint16_t wide_inline;
 	int code;
 
-	if ((code = efadv_query_device(device->context, &efa, sizeof(efa))) ||
-	    (code = ibv_query_device(device->context, &general)) ||
-	    (code = ibv_query_port(device->context, PORT, &port)))
+	if ((code = weft_verbs.efadv_query_device(device->context, &efa, sizeof(efa))) ||
+	    (code = weft_verbs.ibv_query_device(device->context, &general)) ||
+	    (code = weft_verbs.ibv_query_port(device->context, PORT,
+					      (struct _compat_ibv_port_attr *)&port)))
 		return fail_verb(device, "querying it", code);
-	if (ibv_query_gid(device->context, PORT, 0, &device->gid))
+	if (weft_verbs.ibv_query_gid(device->context, PORT, 0, &device->gid))
 		return fail_verb(device, "ibv_query_gid", errno);
 	if (port.state != IBV_PORT_ACTIVE)
 		return weft_fail(-ENETDOWN, "%s: its port is down", weft_efa_device_name(device));
@@ -112,10 +112,10 @@ int weft_efa_device_open(struct weft_efa_device *device, struct ibv_device *whic
 	*device = (struct weft_efa_device){.rate = read_rate(which)};
 	weft_list_init(&device->ahs);
 	/* On older kernels a fork would otherwise move registered pages away from the device. */
-	if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
-		ibv_fork_init();
+	if (weft_verbs.ibv_is_fork_initialized() == IBV_FORK_DISABLED)
+		weft_verbs.ibv_fork_init();
 	weft_fork_lock();
-	device->context = ibv_open_device(which);
+	device->context = weft_verbs.ibv_open_device(which);
 	bool tracked = device->context && track(&device->context->cmd_fd);
 
 	if (device->context && !track(&device->context->async_fd))
@@ -131,7 +131,7 @@ int weft_efa_device_open(struct weft_efa_device *device, struct ibv_device *whic
 
 	if (err)
 		return err;
-	device->pd = ibv_alloc_pd(device->context);
+	device->pd = weft_verbs.ibv_alloc_pd(device->context);
 	if (!device->pd)
 		return fail_verb(device, "ibv_alloc_pd", errno);
 	/* One thread at a time owns an endpoint, so the queues need no locks. */
@@ -150,7 +150,7 @@ static void close_channel(struct weft_efa_device *device)
 	if (!device->channel)
 		return;
 	untrack(device->channel->fd);
-	ibv_destroy_comp_channel(device->channel);
+	weft_verbs.ibv_destroy_comp_channel(device->channel);
 	device->channel = NULL;
 }
 
@@ -171,7 +171,7 @@ static struct ibv_cq_ex *try_cq(const struct weft_efa_device *device, uint32_t d
 
 static int make_cq(struct weft_efa_device *device, uint32_t depth)
 {
-	device->channel = ibv_create_comp_channel(device->context);
+	device->channel = weft_verbs.ibv_create_comp_channel(device->context);
 	if (!device->channel)
 		return fail_verb(device, "ibv_create_comp_channel", errno);
 	if (!track(&device->channel->fd) || fcntl(device->channel->fd, F_SETFL, O_NONBLOCK))
@@ -208,10 +208,10 @@ static bool try_qp(struct weft_efa_device *device, uint32_t sends, uint32_t rece
 		attr.send_ops_flags |=
 			IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
 	memcpy((char *)&efa + QP_FLAGS_AT, &flags, sizeof(flags));
-	device->qp = efadv_create_qp_ex(device->context, &attr, &efa, sizeof(efa));
+	device->qp = weft_verbs.efadv_create_qp_ex(device->context, &attr, &efa, sizeof(efa));
 	if (!device->qp)
 		return false;
-	device->poster = ibv_qp_to_qp_ex(device->qp);
+	device->poster = weft_verbs.ibv_qp_to_qp_ex(device->qp);
 	device->send_depth = attr.cap.max_send_wr;
 	device->inline_max = inline_max;
 	device->inline_writes = flags;
@@ -225,12 +225,13 @@ static int start_qp(struct weft_efa_device *device, uint32_t qkey)
 	struct ibv_qp_attr sending = {.qp_state = IBV_QPS_RTS, .rnr_retry = RNR_RETRIES};
 	int code;
 
-	if ((code = ibv_modify_qp(device->qp, &init,
-				  IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY)) ||
-	    (code = ibv_modify_qp(device->qp, &receiving, IBV_QP_STATE)) ||
-	    (code = ibv_modify_qp(device->qp, &sending,
-				  IBV_QP_STATE | IBV_QP_SQ_PSN |
-					  (device->gives_up ? IBV_QP_RNR_RETRY : 0))))
+	if ((code = weft_verbs.ibv_modify_qp(device->qp, &init,
+					     IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
+						     IBV_QP_QKEY)) ||
+	    (code = weft_verbs.ibv_modify_qp(device->qp, &receiving, IBV_QP_STATE)) ||
+	    (code = weft_verbs.ibv_modify_qp(device->qp, &sending,
+					     IBV_QP_STATE | IBV_QP_SQ_PSN |
+						     (device->gives_up ? IBV_QP_RNR_RETRY : 0))))
 		return fail_verb(device, "starting its queue pair", code);
 	return 0;
 }
@@ -330,7 +331,7 @@ int weft_efa_device_restart(struct weft_efa_device *device, uint32_t qkey)
 
 	if (err)
 		return err;
-	int code = ibv_modify_qp(device->qp, &reset, IBV_QP_STATE);
+	int code = weft_verbs.ibv_modify_qp(device->qp, &reset, IBV_QP_STATE);
 
 	if (code)
 		return fail_verb(device, "resetting its queue pair", code);
@@ -341,7 +342,7 @@ int weft_efa_device_restart(struct weft_efa_device *device, uint32_t qkey)
 static void destroy_cq(struct weft_efa_device *device)
 {
 	weft_fork_lock();
-	bool destroyed = !ibv_destroy_cq(ibv_cq_ex_to_cq(device->cq));
+	bool destroyed = !weft_verbs.ibv_destroy_cq(ibv_cq_ex_to_cq(device->cq));
 
 	/* First, so that there is a descriptor for listing the mappings. */
 	close_channel(device);
@@ -356,7 +357,7 @@ static void destroy_cq(struct weft_efa_device *device)
 void weft_efa_device_stop(struct weft_efa_device *device)
 {
 	if (device->qp)
-		ibv_destroy_qp(device->qp);
+		weft_verbs.ibv_destroy_qp(device->qp);
 	if (device->cq)
 		destroy_cq(device);
 	device->qp = NULL;
@@ -369,16 +370,16 @@ void weft_efa_device_close(struct weft_efa_device *device)
 		return;
 	weft_efa_device_stop(device);
 	if (device->lockless_pd)
-		ibv_dealloc_pd(device->lockless_pd);
+		weft_verbs.ibv_dealloc_pd(device->lockless_pd);
 	if (device->thread_domain)
 		ibv_dealloc_td(device->thread_domain);
 	if (device->pd)
-		ibv_dealloc_pd(device->pd);
+		weft_verbs.ibv_dealloc_pd(device->pd);
 	weft_fork_lock();
 	close_channel(device);
 	untrack(device->context->cmd_fd);
 	untrack(device->context->async_fd);
-	ibv_close_device(device->context);
+	weft_verbs.ibv_close_device(device->context);
 	weft_fork_unlock();
 	device->context = NULL;
 }

@@ -2,9 +2,8 @@
 #ifndef WEFT_EFA_DEVICE_H
 #define WEFT_EFA_DEVICE_H
 
-#include <infiniband/verbs.h>
-
 #include "core/base/list.h"
+#include "efa/verbs.h"
 #include "efa/wire.h"
 
 /* A completion's vendor_err. The verbs status differs between releases of rdma-core. */
@@ -83,7 +82,7 @@ void weft_efa_device_close(struct weft_efa_device *device);
 
 static inline const char *weft_efa_device_name(const struct weft_efa_device *device)
 {
-	return ibv_get_device_name(device->context->device);
+	return device->context->device->name;
 }
 
 /* efa/ah.c */

@@ -35,7 +35,7 @@ int weft_efa_register(const struct weft_efa_device *device, struct iovec bytes, 
 	if (!bytes.iov_base || length > device->registration_max)
 		return weft_fail(-EIO, "cannot register %zu bytes with %s: that is past its limit",
 				 length, weft_efa_device_name(device));
-	*out = ibv_reg_mr_iova2(device->pd, bytes.iov_base, length, as, access);
+	*out = weft_verbs.ibv_reg_mr_iova2(device->pd, bytes.iov_base, length, as, access);
 	if (*out)
 		return 0;
 	int code = errno;
@@ -94,9 +94,9 @@ void weft_efa_buffers_drop(struct weft_efa_memory *memory)
 {
 	for (uint32_t rail = 0; rail < memory->rails; rail++) {
 		if (memory->word_mrs[rail])
-			ibv_dereg_mr(memory->word_mrs[rail]);
+			weft_verbs.ibv_dereg_mr(memory->word_mrs[rail]);
 		if (memory->buffer_mrs[rail])
-			ibv_dereg_mr(memory->buffer_mrs[rail]);
+			weft_verbs.ibv_dereg_mr(memory->buffer_mrs[rail]);
 		memory->word_mrs[rail] = memory->buffer_mrs[rail] = NULL;
 	}
 	if (memory->buffers.iov_base)

@@ -42,6 +42,12 @@ if have_efa
     'topology.c',
     'transfer.c',
     'transport.c',
+    'verbs.c',
   )
-  efa_dependencies = [libibverbs, libefa]
+  # Only the headers are needed: verbs.c loads the libraries at run time.
+  efa_dependencies = [
+    libibverbs.partial_dependency(compile_args: true, includes: true),
+    libefa.partial_dependency(compile_args: true, includes: true),
+    dependency('dl'),
+  ]
 endif

@@ -175,8 +175,8 @@ static void channel_ready(struct weft_watch *watch, uint32_t events)
 	void *context;
 
 	(void)events;
-	if (!ibv_get_cq_event(rail->device.channel, &cq, &context))
-		ibv_ack_cq_events(cq, 1);
+	if (!weft_verbs.ibv_get_cq_event(rail->device.channel, &cq, &context))
+		weft_verbs.ibv_ack_cq_events(cq, 1);
 	rail->armed = false;
 	rail->efa->lively |= rail->bit;
 }

@@ -103,8 +103,8 @@ void weft_efa_rail_fail(struct weft_efa_rail *rail, unsigned status)
 	rail->restart_delay = RESTART_FIRST;
 	weft_alarm_start(weft_efa_scheduler(efa), &rail->restart, RESTART_FIRST);
 	/* So that the device hands back every request and receive. */
-	ibv_modify_qp(rail->device.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
-		      IBV_QP_STATE);
+	weft_verbs.ibv_modify_qp(rail->device.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
+				 IBV_QP_STATE);
 	weft_efa_rails_each (other, efa)
 		is_last &= other->fault != 0;
 	if (is_last)

@@ -21,7 +21,7 @@ struct slab {
 static void free_slab(struct slab *slab)
 {
 	if (slab->mr)
-		ibv_dereg_mr(slab->mr);
+		weft_verbs.ibv_dereg_mr(slab->mr);
 	if (slab->buffers.iov_base)
 		munmap(slab->buffers.iov_base, slab->buffers.iov_len);
 	free(slab);

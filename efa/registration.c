@@ -115,7 +115,7 @@ static bool deregister_next(struct weft_efa_registration *registration)
 	uint32_t index = registration->slice_count - 1;
 	struct weft_efa_slice *slice = &registration->slices[index];
 
-	ibv_dereg_mr(
+	weft_verbs.ibv_dereg_mr(
 		registration->mrs[index * memory->rails + (uint32_t)__builtin_ctz(slice->rails)]);
 	slice->rails &= slice->rails - 1;
 	memory->spent += slice_at(registration, index).iov_len / 2 + COMMAND_COST / 2;
@@ -146,8 +146,8 @@ void weft_efa_registration_put(struct weft_efa_registration *registration)
 	weft_list_append(&memory->to_deregister, &registration->in_queue);
 	/* On older kernels a forked child lacks registered pages, and this buffer is the user's
 	 * again. */
-	bool is_urgent =
-		registration->for_one_transfer && ibv_is_fork_initialized() == IBV_FORK_ENABLED;
+	bool is_urgent = registration->for_one_transfer &&
+			 weft_verbs.ibv_is_fork_initialized() == IBV_FORK_ENABLED;
 
 	deregister_within(registration, is_urgent ? SIZE_MAX : budget_of(memory));
 	weft_task_schedule(memory->endpoint->scheduler, &memory->registrar);
@@ -161,8 +161,9 @@ static int register_dmabuf(const struct weft_efa_registration *registration,
 
 	if (fd < 0)
 		return fd;
-	*out = ibv_reg_dmabuf_mr(device->pd, (uintptr_t)bytes.iov_base % (uintptr_t)getpagesize(),
-				 bytes.iov_len, as, fd, (int)registration->access);
+	*out = weft_verbs.ibv_reg_dmabuf_mr(device->pd,
+					    (uintptr_t)bytes.iov_base % (uintptr_t)getpagesize(),
+					    bytes.iov_len, as, fd, (int)registration->access);
 	int code = errno;
 
 	weft_fd_close(&fd);

@@ -84,7 +84,7 @@ void weft_efa_find_devices(struct weft_efa_host *host, struct ibv_device **all)
 		locate(place, folder);
 		place->device = *all;
 		if (starts_with(folder, "device", PART_IN_PAIRS))
-			place->position = (int)(be64toh(ibv_get_device_guid(*all)) & 1);
+			place->position = (int)(be64toh(weft_verbs.ibv_get_device_guid(*all)) & 1);
 		host->device_count++;
 	}
 	qsort(host->devices, host->device_count, sizeof(*host->devices), by_address);

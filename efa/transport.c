@@ -221,6 +221,6 @@ int weft_efa_open(struct weft_endpoint *endpoint, struct weft_transport **transp
 	if (!err)
 		err = open_on_chosen(all, endpoint, transport);
 	if (all)
-		ibv_free_device_list(all);
+		weft_verbs.ibv_free_device_list(all);
 	return err;
 }

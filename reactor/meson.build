@@ -3,7 +3,6 @@ reactor_sources = files(
   'copies.c',
   'epoll.c',
   'fork.c',
-  'intake.c',
   'lock.c',
   'mailbox.c',
   'queue.c',
@@ -11,8 +10,8 @@ reactor_sources = files(
   'room.c',
   'senders.c',
   'thread.c',
-  'uring.c',
   'wait.c',
   'waiter.c',
   'watch.c',
 )
+reactor_sources += liburing.found() ? files('intake.c', 'uring.c') : files('no_uring.c')

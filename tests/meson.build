@@ -28,11 +28,12 @@ internals = declare_dependency(
   include_directories: [private_includes, public_includes],
 )
 
-backends = ['io_uring', 'epoll']
+backends = liburing.found() ? ['io_uring', 'epoll'] : ['epoll']
+default_backend = backends[0]
 # All of shm's profiles wait alike, so they share the back ends out.
-conformance_profiles = {'shm': ['io_uring'], 'shm-iov': ['epoll'], 'shm-sar': ['epoll'], 'tcp': backends}
+conformance_profiles = {'shm': [default_backend], 'shm-iov': ['epoll'], 'shm-sar': ['epoll'], 'tcp': backends}
 if openssl.found()
-  conformance_profiles += {'tcp-tls': ['io_uring']}
+  conformance_profiles += {'tcp-tls': [default_backend]}
 endif
 
 suites = {}

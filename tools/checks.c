@@ -106,6 +106,8 @@ static void check_io_uring(struct weft_reactor *reactor)
 	}
 	if (strstr(info.backend_reason, "setting"))
 		remedy = "Unset WEFT_BACKEND.";
+	else if (strstr(info.backend_reason, "built without"))
+		remedy = "Install liburing, and build weft again.";
 	else if (kernel_setting("/proc/sys/kernel/io_uring_disabled") > 0)
 		remedy = "Run: sysctl kernel.io_uring_disabled=0";
 	report("io_uring", "change", info.backend_reason, remedy);

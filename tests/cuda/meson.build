@@ -28,9 +28,9 @@ gpudirect = executable(
 test('cuda-gpudirect', gpudirect, env: on_standin, depends: standin, suite: 'cuda')
 
 # To keep the run short, each profile takes one back end. real.sh runs the same on a real driver.
-gpu_profiles = {'shm': 'io_uring', 'shm-sar': 'epoll', 'tcp': 'epoll'}
+gpu_profiles = {'shm': default_backend, 'shm-sar': 'epoll', 'tcp': 'epoll'}
 if have_efa
-  gpu_profiles += {'efa-send': 'epoll', 'efa-read': 'io_uring'}
+  gpu_profiles += {'efa-send': 'epoll', 'efa-read': default_backend}
 endif
 gpu_suites = {
   'bandwidth': {'only': ['shm', 'tcp']},

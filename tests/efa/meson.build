@@ -4,11 +4,11 @@ endif
 
 # To keep the run short, each profile takes one back end. .ci/efa adds those that need a newer
 # rdma-core than Debian's to differ from these.
-efa_profiles = {'efa-send': 'epoll', 'efa-read': 'io_uring'}
+efa_profiles = {'efa-send': 'epoll', 'efa-read': default_backend}
 # Under a sanitizer, what follows would take long and reach no further code.
 is_sanitized = get_option('b_sanitize') != 'none'
 if not is_sanitized
-  efa_profiles += {'efa-full-to-send': 'io_uring'}
+  efa_profiles += {'efa-full-to-send': default_backend}
 endif
 
 foreach profile, backend : efa_profiles
@@ -49,7 +49,7 @@ foreach name, traits : efa_suites
   program = executable(
     'efa-' + name,
     name + '.c',
-    dependencies: [support, traits.get('internal', false) ? [internals, efa_dependencies] : weft_dep],
+    dependencies: [support, traits.get('internal', false) ? [internals, libibverbs] : weft_dep],
     include_directories: weft_efasim_includes,
   )
   test(
@@ -67,7 +67,7 @@ efa_choice = executable(
   'choice.c',
   cuda_found ? '../cuda/load.c' : [],
   c_args: cuda_found ? '-DHAVE_CUDA' : [],
-  dependencies: [support, internals, efa_dependencies, cuda_found ? cuda : []],
+  dependencies: [support, internals, libibverbs, cuda_found ? cuda : []],
   include_directories: weft_efasim_includes,
 )
 foreach layout : ['p4d', 'p5', 'p5en', 'p6']
@@ -105,6 +105,12 @@ if cuda_found
 endif
 
 test('efa-no_device', executable('efa-no_device', 'no_device.c', dependencies: [support, weft_dep]), suite: 'efa')
+test(
+  'efa-no_rdma_core',
+  find_program('no_rdma_core.sh'),
+  args: [weft_efasim, weft_command, libweft.get_shared_lib()],
+  suite: 'efa',
+)
 test(
   'efa-two_hosts',
   find_program('two_hosts.sh'),

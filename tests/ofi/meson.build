@@ -14,13 +14,13 @@ node = declare_dependency(
 
 # Profile, back end and threading. A domain with a lock is always on epoll.
 variants = [
-  ['shm', 'io_uring', 'domain'],
-  ['tcp', 'io_uring', 'domain'],
+  ['shm', default_backend, 'domain'],
+  ['tcp', default_backend, 'domain'],
   ['shm', 'epoll', 'safe'],
   ['tcp', 'epoll', 'auto'],
 ]
 if have_efa
-  variants += [['efa-read', 'io_uring', 'domain']]
+  variants += [['efa-read', default_backend, 'domain']]
 endif
 foreach name : ['addresses', 'info', 'memory', 'messages', 'queues', 'waiting']
   program = executable('ofi-' + name, name + '.c', dependencies: node)

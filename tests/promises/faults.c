@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -35,7 +36,6 @@ static bool fails(enum fault_kind kind, const char *name, int code)
 	}
 #define ALLOCATOR(...) WRAP(FAULT_ALLOCATION, ENOMEM, NULL, void *, __VA_ARGS__)
 #define CALL(code, ...) WRAP(FAULT_SYSTEM_CALL, code, -1, int, __VA_ARGS__)
-#define VERB(code, ...) WRAP(FAULT_SYSTEM_CALL, code, NULL, void *, __VA_ARGS__)
 
 /* clang-format off */
 ALLOCATOR(malloc, (size_t a), a)
@@ -65,20 +65,45 @@ WRAP(FAULT_SYSTEM_CALL, ENOSYS, -1, ssize_t, getrandom, (void *a, size_t b, unsi
 WRAP(FAULT_SYSTEM_CALL, ENOMEM, -ENOMEM, int, io_uring_queue_init_params,
      (unsigned a, void *b, void *c), a, b, c)
 WRAP(FAULT_SYSTEM_CALL, ENOMEM, -ENOMEM, int, io_uring_ring_dontfork, (void *a), a)
-
-VERB(ENOMEM, ibv_get_device_list, (int *a), a)
-VERB(EMFILE, ibv_open_device, (void *a), a)
-VERB(ENOMEM, ibv_alloc_pd, (void *a), a)
-VERB(EMFILE, ibv_create_comp_channel, (void *a), a)
-VERB(ENOMEM, efadv_create_cq, (void *a, void *b, void *c, uint32_t d), a, b, c, d)
-VERB(ENOMEM, efadv_create_qp_ex, (void *a, void *b, void *c, uint32_t d), a, b, c, d)
-VERB(ENOMEM, ibv_create_ah, (void *a, void *b), a, b)
-VERB(ENOMEM, ibv_reg_mr_iova2, (void *a, void *b, size_t c, uint64_t d, unsigned e), a, b, c, d, e)
-WRAP(FAULT_SYSTEM_CALL, ENOMEM, ENOMEM, int, ibv_modify_qp, (void *a, void *b, int c), a, b, c)
-
 WRAP(FAULT_SYSTEM_CALL, ENOMEM, MAP_FAILED, void *, mmap64,
      (void *a, size_t b, int c, int d, int e, off_t f), a, b, c, d, e, f)
+
+#define VERBS(X) \
+	X(ENOMEM, NULL, void *, ibv_get_device_list, (int *a), a) \
+	X(EMFILE, NULL, void *, ibv_open_device, (void *a), a) \
+	X(ENOMEM, NULL, void *, ibv_alloc_pd, (void *a), a) \
+	X(EMFILE, NULL, void *, ibv_create_comp_channel, (void *a), a) \
+	X(ENOMEM, NULL, void *, efadv_create_qp_ex, (void *a, void *b, void *c, uint32_t d), a, b, c, d) \
+	X(ENOMEM, NULL, void *, ibv_create_ah, (void *a, void *b), a, b) \
+	X(ENOMEM, NULL, void *, ibv_reg_mr_iova2, (void *a, void *b, size_t c, uint64_t d, unsigned e), a, b, c, d, e) \
+	X(ENOMEM, ENOMEM, int, ibv_modify_qp, (void *a, void *b, int c), a, b, c)
 /* clang-format on */
+
+#define WRAP_VERB(code, failure, type, name, parameters, ...)                                      \
+	static type(*real_##name) parameters;                                                      \
+	static type wrap_##name parameters                                                         \
+	{                                                                                          \
+		return fails(FAULT_SYSTEM_CALL, #name, code) ? failure : real_##name(__VA_ARGS__); \
+	}
+#define SWAP_VERB(code, failure, type, name, ...)                                                  \
+	if (!strcmp(symbol, #name)) {                                                              \
+		real_##name = address;                                                             \
+		return wrap_##name;                                                                \
+	}
+
+VERBS(WRAP_VERB)
+
+void *__real_dlvsym(void *library, const char *symbol, const char *version);
+void *__wrap_dlvsym(void *library, const char *symbol, const char *version);
+
+/* weft looks rdma-core's calls up at run time, so the linker cannot wrap them. */
+void *__wrap_dlvsym(void *library, const char *symbol, const char *version)
+{
+	void *address = __real_dlvsym(library, symbol, version);
+
+	VERBS(SWAP_VERB)
+	return address;
+}
 
 int __real_epoll_ctl(int epoll, int operation, int fd, void *event);
 int __wrap_epoll_ctl(int epoll, int operation, int fd, void *event);

@@ -1,7 +1,7 @@
 # To keep the run short, each profile takes one back end.
-promise_profiles = {'shm': 'io_uring', 'shm-sar': 'epoll', 'tcp': 'io_uring'}
+promise_profiles = {'shm': default_backend, 'shm-sar': 'epoll', 'tcp': default_backend}
 if have_efa
-  promise_profiles += {'efa-send': 'epoll', 'efa-full': 'io_uring'}
+  promise_profiles += {'efa-send': 'epoll', 'efa-full': default_backend}
 endif
 
 scenario = declare_dependency(
@@ -18,9 +18,7 @@ wrapped = '''
   malloc calloc realloc reallocarray aligned_alloc asprintf
   socket accept4 epoll_create1 epoll_ctl eventfd timerfd_create memfd_create bind listen connect
   getsockname getsockopt setsockopt sendmsg getifaddrs ftruncate64 fallocate64 fstat64 mmap64 madvise
-  getrandom io_uring_queue_init_params io_uring_ring_dontfork
-  ibv_get_device_list ibv_open_device ibv_alloc_pd ibv_create_comp_channel efadv_create_cq
-  efadv_create_qp_ex ibv_create_ah ibv_reg_mr_iova2 ibv_modify_qp
+  getrandom io_uring_queue_init_params io_uring_ring_dontfork dlvsym
 '''.split()
 faults = declare_dependency(
   sources: 'faults.c',

@@ -3,3 +3,4 @@ suites += {
   'reactor/turns': {},
   'reactor/dispatch': {'internal': true},
 }
+suites += liburing.found() ? {'reactor/refused_uring': {}} : {'reactor/no_uring': {}}

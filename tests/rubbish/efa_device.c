@@ -1,7 +1,5 @@
 #include "efa_device.h"
 
-#include <infiniband/efadv.h>
-
 #include "efa/choose.h"
 
 #define DEPTH 32
@@ -290,34 +288,46 @@ static void *make(size_t size)
 	return memset(strdup(memset(filler, 1, size)), 0, size);
 }
 
-struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
-				unsigned access)
+static struct ibv_mr *reg_mr(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+			     unsigned access)
 {
 	(void)pd, (void)addr, (void)length, (void)iova, (void)access;
 	return make(sizeof(struct ibv_mr));
 }
 
-int ibv_dereg_mr(struct ibv_mr *mr)
+static int dereg_mr(struct ibv_mr *mr)
 {
 	free(mr);
 	return 0;
 }
 
-struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+static struct ibv_ah *create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
 	(void)pd, (void)attr;
 	return make(sizeof(struct ibv_ah));
 }
 
-int ibv_destroy_ah(struct ibv_ah *ah)
+static int destroy_ah(struct ibv_ah *ah)
 {
 	free(ah);
 	return 0;
 }
 
-int efadv_query_ah(struct ibv_ah *ibvah, struct efadv_ah_attr *attr, uint32_t inlen)
+static int query_ah(struct ibv_ah *ibvah, struct efadv_ah_attr *attr, uint32_t inlen)
 {
 	(void)ibvah;
 	memset(attr, 0, inlen);
 	return 0;
 }
+
+static enum ibv_fork_status is_fork_initialized(void)
+{
+	return IBV_FORK_UNNEEDED;
+}
+
+struct weft_verbs weft_verbs = {.ibv_reg_mr_iova2 = reg_mr,
+				.ibv_dereg_mr = dereg_mr,
+				.ibv_create_ah = create_ah,
+				.ibv_destroy_ah = destroy_ah,
+				.efadv_query_ah = query_ah,
+				.ibv_is_fork_initialized = is_fork_initialized};

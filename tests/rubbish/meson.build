@@ -43,7 +43,7 @@ foreach backend : backends
 endforeach
 
 scribbler = executable('rubbish-scribbler', 'scribbler.c', dependencies: [support, internals])
-foreach profile, backend : {'shm': 'io_uring', 'shm-sar': 'epoll'}
+foreach profile, backend : {'shm': default_backend, 'shm-sar': 'epoll'}
   test(
     ' '.join(['rubbish-scribbler', profile, backend]),
     scribbler,
