@@ -18,6 +18,21 @@ int weft_mem_free(void *memory)
 	return memory ? weft_heap_free(memory) : 0;
 }
 
+int weft_gpu_synchronize(const void *buffer)
+{
+	WEFT_REQUIRE(buffer);
+	return weft_cuda_synchronize(buffer);
+}
+
+int weft_gpu_copy(void *to, const void *from, size_t length)
+{
+	if (!length)
+		return 0;
+	WEFT_REQUIRE(to);
+	WEFT_REQUIRE(from);
+	return weft_cuda_copy_now(to, from, length);
+}
+
 int weft_cache_flush(struct weft_endpoint *endpoint)
 {
 	WEFT_REQUIRE(endpoint);

@@ -131,6 +131,7 @@ open_mpi = dependency('ompi-c', required: false, include_type: 'system')
 plug_in_folders = {}
 subdir('ofi')
 subdir('ompi')
+subdir('python')
 # `weft run` finds them beside the library, by the names that they are installed under.
 plug_in_links = []
 foreach installed, built : plug_in_folders

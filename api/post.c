@@ -193,11 +193,38 @@ int weft_peek_sized(struct weft_endpoint *endpoint, const struct weft_msg *msg, 
 	WEFT_REQUIRE(found);
 	int err = weft_msg_in(&msg, size, &copy);
 
-	if (err || (err = weft_check_flags(msg->flags, WEFT_UNTAGGED, "a peek")) ||
+	if (err || (err = weft_check_flags(msg->flags, WEFT_UNTAGGED | WEFT_BORROWED, "a peek")) ||
 	    (err = weft_endpoint_enter(endpoint)))
 		return err;
 	if (!claim || !(err = weft_check_room(endpoint, WEFT_QUOTA_RECV, msg->peer)))
 		err = weft_rx_peek(endpoint, msg, found, claim);
+	return weft_endpoint_leave(endpoint, err);
+}
+
+int weft_probe_sized(struct weft_endpoint *endpoint, const struct weft_msg *msg, size_t size,
+		     weft_claim *claim)
+{
+	struct iovec place = {claim, sizeof(*claim)};
+	struct weft_msg copy;
+
+	WEFT_REQUIRE(endpoint);
+	WEFT_REQUIRE(msg);
+	WEFT_REQUIRE(claim);
+	int err = weft_msg_in(&msg, size, &copy);
+
+	if (err || (err = weft_check_flags(msg->flags, WEFT_UNTAGGED, "a probe")))
+		return err;
+	if (msg->iov_count || msg->claim)
+		return weft_fail(-EINVAL, "a probe takes no buffer and no claim");
+	if ((err = weft_endpoint_enter(endpoint)))
+		return err;
+	struct weft_msg probe = *msg;
+
+	probe.iov = &place;
+	probe.iov_count = 1;
+	probe.flags |= WEFT_OP_PROBE;
+	if (!(err = weft_check_room(endpoint, WEFT_QUOTA_RECV, msg->peer)))
+		err = weft_rx_post(endpoint, &probe, place.iov_len);
 	return weft_endpoint_leave(endpoint, err);
 }
 

@@ -573,6 +573,8 @@ WEFT_API int weft_recvmsg_sized(struct weft_endpoint *endpoint, const struct wef
 				size_t size);
 WEFT_API int weft_peek_sized(struct weft_endpoint *endpoint, const struct weft_msg *msg,
 			     size_t size, struct weft_completion *found, weft_claim *claim);
+WEFT_API int weft_probe_sized(struct weft_endpoint *endpoint, const struct weft_msg *msg,
+			      size_t size, weft_claim *claim);
 
 /**
  * Any send. Flags: WEFT_UNTAGGED or WEFT_ACTIVE; WEFT_IMM; WEFT_MORE; and either WEFT_INJECT or any
@@ -625,7 +627,8 @@ WEFT_API int weft_release(struct weft_endpoint *endpoint, const void *view, size
 
 /**
  * Describe the message that a receive with the peer, tag, ignore mask and WEFT_UNTAGGED flag of
- * @p msg would get now. Makes no progress.
+ * @p msg would get now. Makes no progress. If @p msg has WEFT_BORROWED, then so has @p found where
+ * a borrowed receive could do without a copy.
  *
  * @param[out] claim If not NULL, the message is set aside for weft_recvmsg() or weft_discard().
  * @retval -ENOMSG There is none.
@@ -634,6 +637,19 @@ static inline int weft_peek(struct weft_endpoint *endpoint, const struct weft_ms
 			    struct weft_completion *found, weft_claim *claim)
 {
 	return weft_peek_sized(endpoint, msg, sizeof(*msg), found, claim);
+}
+
+/**
+ * Wait for a message, and claim it, to choose a buffer once its length is known. It is a receive
+ * with no buffer in all else: it matches, times out, is cancelled and completes as one. Its only
+ * flag is WEFT_UNTAGGED. The completion is as from weft_peek() with WEFT_BORROWED.
+ *
+ * @param[out] claim Is weft's until the completion, and set if that is a success.
+ */
+static inline int weft_probe(struct weft_endpoint *endpoint, const struct weft_msg *msg,
+			     weft_claim *claim)
+{
+	return weft_probe_sized(endpoint, msg, sizeof(*msg), claim);
 }
 
 /**

@@ -35,6 +35,19 @@ WEFT_API int weft_mem_free(void *memory);
  */
 WEFT_API int weft_cache_flush(struct weft_endpoint *endpoint);
 
+/*
+ * ---- GPU memory, for programs that do not link with CUDA. Any thread. ----
+ *
+ * Both block, use the legacy default stream of the buffer's GPU, and have the errors of
+ * WEFT_DEVICE.
+ */
+
+/** Wait for the work on that stream, so that @p buffer can be posted. */
+WEFT_API int weft_gpu_synchronize(const void *buffer);
+
+/** Copy between host memory and GPU memory, in either direction. */
+WEFT_API int weft_gpu_copy(void *to, const void *from, size_t length);
+
 /* ---- Regions ---- */
 
 WEFT_API int weft_region_register_sized(struct weft_endpoint *endpoint,

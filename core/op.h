@@ -41,6 +41,10 @@ enum weft_op_flag {
 	WEFT_OP_FRAME = 1 << 30,    /* A send of core/rma's. */
 	/* Taking its completion wakes the reactor. No post has the public flag that it reuses. */
 	WEFT_OP_WAKES = WEFT_UNSTARTED,
+	/* A receive that claims its message, with a weft_claim as its buffer. No other has this. */
+	WEFT_OP_PROBE = WEFT_MATCHED,
+	/* Receives that have no place for the payload. */
+	WEFT_OP_NO_PLACE = WEFT_BORROWED | WEFT_OP_PROBE,
 
 	WEFT_OP_OWNS = WEFT_OP_WAKES | WEFT_OP_VECTOR | WEFT_OP_BLOCK | WEFT_OP_LAST |
 		       WEFT_OP_NOTICE | WEFT_OP_SEEN | WEFT_DEVICE

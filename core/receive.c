@@ -236,20 +236,20 @@ static WEFT_NOINLINE void dispatch_active(struct weft_peer *peer, const struct w
 		count_unknown(peer, header->tag);
 }
 
-/* A message that could not be kept comes again. @borrower may be NULL. */
+/* A message that could not be kept comes again. @receive has no place for it, or is NULL. */
 static int store(struct weft_peer *peer, const struct weft_header *header, const void *payload,
-		 const struct weft_protocol *protocol, struct weft_op *borrower)
+		 const struct weft_protocol *protocol, struct weft_op *receive)
 {
 	struct weft_message *message = weft_message_store(peer, header, protocol, payload);
 
 	if (!message) {
-		if (borrower)
-			finish_unmatched(borrower, -ENOMEM);
+		if (receive)
+			finish_unmatched(receive, -ENOMEM);
 		return weft_fail_memory();
 	}
 	weft_count_received(peer, protocol, header->length);
-	if (borrower)
-		weft_message_deliver(message, borrower);
+	if (receive)
+		weft_message_deliver(message, receive);
 	return 0;
 }
 
@@ -275,7 +275,7 @@ int weft_rx_eager(struct weft_peer *peer, const struct weft_header *header, void
 	}
 	struct weft_op *op = take_receive(peer, header);
 
-	if (!op || unlikely(op->flags & WEFT_BORROWED))
+	if (!op || unlikely(op->flags & WEFT_OP_NO_PLACE))
 		return store(peer, header, payload, protocol, op);
 	weft_count_received(peer, protocol, header->length);
 	if (!weft_rx_finish_plain(op, peer, header, protocol, payload)) {
@@ -284,6 +284,21 @@ int weft_rx_eager(struct weft_peer *peer, const struct weft_header *header, void
 	}
 	weft_credit_return(peer, weft_credit_cost(header->length));
 	return 0;
+}
+
+/* @probe may be NULL. A message that it is about to claim is not worth buffering. */
+static int hold(struct weft_peer *peer, struct weft_header header, struct weft_rts *rts,
+		struct weft_op *probe)
+{
+	if (probe)
+		header.flags &= ~(uint32_t)WEFT_WIRE_BUFFER;
+	int err = weft_message_hold(peer, &header, rts);
+
+	if (probe && err)
+		finish_unmatched(probe, err);
+	else if (probe)
+		weft_rx_end_probe(probe, rts->message);
+	return err;
 }
 
 int weft_rx_announce(struct weft_link *link, const struct weft_header *header,
@@ -303,10 +318,10 @@ int weft_rx_announce(struct weft_link *link, const struct weft_header *header,
 	}
 	struct weft_op *op = take_receive(peer, header);
 
-	if (op) {
+	if (op && !(op->flags & WEFT_OP_PROBE)) {
 		weft_rx_match(op, peer, header, protocol);
 		weft_rx_fetch(op, rts);
-	} else if ((err = weft_message_hold(peer, header, rts))) {
+	} else if ((err = hold(peer, *header, rts, op))) {
 		weft_rts_free(rts);
 		return err;
 	}
@@ -322,7 +337,7 @@ bool weft_rx_has_place(struct weft_peer *peer, const struct weft_header *header)
 	struct weft_op *op =
 		posted ? weft_container_of(posted, struct weft_op, posted.entry) : NULL;
 
-	return op && !(op->flags & (WEFT_MULTI | WEFT_BORROWED)) && !weft_op_is_on_gpu(op) &&
+	return op && !(op->flags & (WEFT_MULTI | WEFT_OP_NO_PLACE)) && !weft_op_is_on_gpu(op) &&
 	       op->buffer.iov_len >= header->length;
 }
 
@@ -460,6 +475,39 @@ int weft_rx_post(struct weft_endpoint *endpoint, const struct weft_msg *msg, siz
 	return 0;
 }
 
+static bool make_claim(struct weft_message *message, weft_claim *claim)
+{
+	struct weft_op *op =
+		weft_op_get(message->peer->endpoint, WEFT_QUOTA_RECV, WEFT_OP_INTERNAL);
+
+	if (!op)
+		return false;
+	op->state = WEFT_OP_CLAIM;
+	op->recv.message = message;
+	weft_message_claim(message);
+	*claim = weft_op_token(op);
+	return true;
+}
+
+/* @asked may have WEFT_BORROWED, for which a message that can be lent has the same bit. */
+static void describe_waiting(struct weft_completion *found, const struct weft_message *message,
+			     uint32_t asked)
+{
+	weft_describe(found, WEFT_RECEIVED, weft_peer_public_id(message->peer), &message->header,
+		      message->protocol->name);
+	found->flags |= asked & message->header.flags & WEFT_WIRE_LENDABLE;
+}
+
+void weft_rx_end_probe(struct weft_op *probe, struct weft_message *message)
+{
+	if (!make_claim(message, probe->buffer.iov_base)) {
+		finish_unmatched(probe, -ENOMEM);
+		return;
+	}
+	describe_waiting(&probe->done, message, WEFT_BORROWED);
+	weft_op_complete(probe, 0);
+}
+
 int weft_rx_peek(struct weft_endpoint *endpoint, const struct weft_msg *msg,
 		 struct weft_completion *found, weft_claim *claim)
 {
@@ -476,19 +524,10 @@ int weft_rx_peek(struct weft_endpoint *endpoint, const struct weft_msg *msg,
 		err = source ? weft_peer_want(source) : 0;
 		return err ? err : weft_fail_plain(-ENOMSG, "no message matches");
 	}
-	if (claim) {
-		struct weft_op *op = weft_op_get(endpoint, WEFT_QUOTA_RECV, WEFT_OP_INTERNAL);
-
-		if (!op)
-			return weft_fail_memory();
-		op->state = WEFT_OP_CLAIM;
-		op->recv.message = message;
-		weft_message_claim(message);
-		*claim = weft_op_token(op);
-	}
+	if (claim && !make_claim(message, claim))
+		return weft_fail_memory();
 	*found = (struct weft_completion){.context = msg->context};
-	weft_describe(found, WEFT_RECEIVED, weft_peer_public_id(message->peer), &message->header,
-		      message->protocol->name);
+	describe_waiting(found, message, msg->flags);
 	return 0;
 }
 

@@ -18,6 +18,8 @@ int weft_rx_discard(struct weft_endpoint *endpoint, weft_claim claim);
 void weft_rx_unpost(struct weft_op *op, int status);
 /* Directs the receives for @from at @to, and gives them its waiting messages. */
 void weft_rx_redirect(struct weft_peer *from, struct weft_peer *to);
+/* Claims @message for a probe that is in no queue. Without memory, only the probe fails. */
+void weft_rx_end_probe(struct weft_op *probe, struct weft_message *message);
 /* Frees a claim and returns its message. */
 struct weft_message *weft_claim_redeem(struct weft_op *claim);
 

@@ -278,6 +278,10 @@ void weft_message_deliver(struct weft_message *message, struct weft_op *op)
 		destroy(message);
 		return;
 	}
+	if (op->flags & WEFT_OP_PROBE) {
+		weft_rx_end_probe(op, message);
+		return;
+	}
 	weft_rx_match(op, message->peer, &message->header, message->protocol);
 	switch ((enum weft_message_state)message->state) {
 	case WEFT_MESSAGE_FILLING:

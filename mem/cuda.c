@@ -167,6 +167,38 @@ int weft_cuda_find_buffer(const void *start, size_t length, struct weft_cuda_poi
 	return 0;
 }
 
+int weft_cuda_synchronize(const void *buffer)
+{
+	struct weft_cuda_pointer pointer;
+	int err = weft_cuda_find_buffer(buffer, 0, &pointer);
+
+	if (err || (err = weft_cuda_enter(pointer.gpu)))
+		return err;
+	return weft_cuda_leave(WEFT_CUDA(cuStreamSynchronize, NULL));
+}
+
+int weft_cuda_copy_now(void *to, const void *from, size_t length)
+{
+	struct weft_cuda_pointer target, source;
+	int err = weft_cuda_load();
+
+	if (err || (err = weft_cuda_describe((uintptr_t)to, &target)) ||
+	    (err = weft_cuda_describe((uintptr_t)from, &source)))
+		return err;
+	if (target.is_on_gpu == source.is_on_gpu)
+		return weft_fail(-EINVAL,
+				 "exactly one side of the copy must be CUDA device memory");
+	struct weft_allocation on_gpu;
+
+	if ((err = weft_cuda_kind.locate(target.is_on_gpu ? to : from, length, &on_gpu)) ||
+	    (err = weft_cuda_enter(target.is_on_gpu ? target.gpu : source.gpu)))
+		return err;
+	err = target.is_on_gpu ? WEFT_CUDA(cuMemcpyHtoD, (uintptr_t)to, from, length)
+			       : WEFT_CUDA(cuMemcpyDtoH, to, (uintptr_t)from, length);
+	/* A copy from pageable memory can return before it has reached the GPU. */
+	return weft_cuda_leave(err ? err : WEFT_CUDA(cuStreamSynchronize, NULL));
+}
+
 int weft_cuda_whole(const struct weft_cuda_pointer *pointer, struct weft_allocation *found)
 {
 	// NOLINTNEXTLINE(performance-no-int-to-ptr)

@@ -49,6 +49,8 @@ CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr start, size_t s
 	X(cuMemUnmap)                                                                              \
 	X(cuMemHostAlloc)                                                                          \
 	X(cuMemFreeHost)                                                                           \
+	X(cuMemcpyDtoH)                                                                            \
+	X(cuMemcpyHtoD)                                                                            \
 	X(cuMemcpyDtoDAsync)                                                                       \
 	X(cuMemcpyDtoHAsync)                                                                       \
 	X(cuMemcpyHtoDAsync)                                                                       \

@@ -13,6 +13,10 @@ extern const struct weft_memory_kind weft_memfd_kind, weft_cuda_kind;
 /* Its locate() finds what to give a peer of any GPU buffer, which may be of weft_cuda_kind. */
 extern const struct weft_memory_kind weft_vmm_kind;
 
+/* Behind weft_gpu_synchronize() and weft_gpu_copy(). */
+int weft_cuda_synchronize(const void *buffer);
+int weft_cuda_copy_now(void *to, const void *from, size_t length);
+
 /* Could a local receiver have a view of this send's buffer? */
 static inline bool weft_op_is_lendable(const struct weft_op *op)
 {

@@ -17,6 +17,18 @@ static int locate(const void *start, size_t length, struct weft_allocation *foun
 const struct weft_memory_kind weft_cuda_kind = {.locate = locate};
 const struct weft_memory_kind weft_vmm_kind = {.locate = locate};
 
+int weft_cuda_synchronize(const void *buffer)
+{
+	(void)buffer;
+	return refuse();
+}
+
+int weft_cuda_copy_now(void *to, const void *from, size_t length)
+{
+	(void)to, (void)from, (void)length;
+	return refuse();
+}
+
 int weft_vmm_export(int gpu, uint64_t address, struct weft_extent *extent)
 {
 	(void)gpu, (void)address, (void)extent;

@@ -133,7 +133,7 @@ struct weft_packer {
 	void (*unpack)(struct weft_packer *packer, size_t offset, const void *from, size_t length);
 };
 
-/** A message that weft_peek() set aside; 0 is none. */
+/** A message that weft_peek() or weft_probe() set aside; 0 is none. */
 typedef uint64_t weft_claim;
 
 /** A send or a receive in full. It and its iovec array are read only during the call. */

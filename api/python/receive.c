@@ -1,0 +1,332 @@
+/*
+ * A receive posts a probe, and fetches the message that it claims. If the receive is given up after
+ * that, its message joins the endpoint's unreceived ones, which later receives look at first.
+ */
+#include "incoming.h"
+
+struct receive {
+	struct op op; /* With a buffer, for recv_into(). */
+	struct weft_msg wanted;
+	bool borrows;
+	weft_claim claim;
+	struct incoming *message; /* NULL while its probe is posted. */
+};
+
+static const struct buffer *buffer_of(const struct receive *receive)
+{
+	return receive->op.buffer_count ? receive->op.buffers : NULL;
+}
+
+static bool matches(const struct receive *receive, const struct incoming *message)
+{
+	const struct weft_msg *wanted = &receive->wanted;
+
+	return (wanted->peer == WEFT_PEER_ANY || wanted->peer == message->found.peer) &&
+	       !((wanted->tag ^ message->found.tag) & ~wanted->ignore);
+}
+
+/* A receive whose probe is cancelled looks again, and so finds the message. */
+static void offer_unreceived(struct endpoint *endpoint)
+{
+	struct incoming *message;
+	struct op *op;
+
+	TAILQ_FOREACH (message, &endpoint->unreceived, link) {
+		TAILQ_FOREACH (op, &endpoint->receives, link) {
+			if (!op->is_stopped && matches((void *)op, message)) {
+				weft_cancel(endpoint->handle, op, 0);
+				break;
+			}
+		}
+	}
+}
+
+static void add_unreceived(struct incoming *message)
+{
+	struct endpoint *endpoint = message->endpoint;
+	struct incoming *later = TAILQ_FIRST(&endpoint->unreceived);
+
+	message->receive = NULL;
+	if (endpoint->is_closed) {
+		incoming_drop(message);
+		return;
+	}
+	while (later && later->order < message->order)
+		later = TAILQ_NEXT(later, link);
+	if (later)
+		TAILQ_INSERT_BEFORE(later, message, link);
+	else
+		TAILQ_INSERT_TAIL(&endpoint->unreceived, message, link);
+}
+
+static struct incoming *detach(struct receive *receive)
+{
+	struct incoming *message = receive->message;
+
+	receive->message = NULL;
+	receive->op.is_filling = false;
+	return message;
+}
+
+static void give_back(struct receive *receive)
+{
+	add_unreceived(detach(receive));
+	offer_unreceived(receive->op.endpoint);
+}
+
+/* Returns true if @receive has failed, since its buffer cannot take its message. */
+static bool refuses(struct receive *receive)
+{
+	const struct buffer *buffer = buffer_of(receive);
+	const struct incoming *message = receive->message;
+	char why[160];
+
+	if (!buffer || (!incoming_is_multipart(message) && message->found.length <= buffer->length))
+		return false;
+	if (incoming_is_multipart(message))
+		snprintf(why, sizeof(why), "the next message has parts, and waits for recv()");
+	else
+		snprintf(
+			why, sizeof(why),
+			"the next message has %zu bytes, and the buffer %zu; it waits for a larger "
+			"one, or for recv()",
+			message->found.length, buffer->length);
+	op_fail(&receive->op, -EMSGSIZE, why);
+	give_back(receive);
+	op_finish(&receive->op, 0);
+	return true;
+}
+
+static void deliver(struct receive *receive)
+{
+	const struct buffer *buffer = buffer_of(receive);
+	int err = buffer ? incoming_copy_to(receive->message, buffer) : 0;
+
+	op_fail(&receive->op, err, weft_last_error());
+	if (err)
+		give_back(receive);
+	op_finish(&receive->op, 0);
+}
+
+static void take(struct receive *receive, struct incoming *message)
+{
+	TAILQ_REMOVE(&message->endpoint->unreceived, message, link);
+	message->receive = receive;
+	receive->message = message;
+	if (refuses(receive))
+		return;
+	if (message->claim) {
+		receive->op.is_filling = buffer_of(receive);
+		incoming_fetch(message, buffer_of(receive), receive->borrows);
+	} else if (!message->fetches) {
+		deliver(receive);
+	}
+}
+
+static int look(struct op *op)
+{
+	struct receive *receive = (void *)op;
+	struct incoming *message;
+
+	TAILQ_FOREACH (message, &op->endpoint->unreceived, link) {
+		if (matches(receive, message)) {
+			take(receive, message);
+			return 0;
+		}
+	}
+	int err = weft_probe(op->endpoint->handle, &receive->wanted, &receive->claim);
+
+	if (!err)
+		TAILQ_INSERT_TAIL(&op->endpoint->receives, op, link);
+	return err;
+}
+
+static void look_again(struct op *op)
+{
+	struct endpoint *endpoint = op->endpoint;
+	int err = op->is_stopped || endpoint->is_closed ? -ECANCELED : look(op);
+
+	if (err) {
+		op_fail(op, err, err == -ECANCELED ? NULL : weft_last_error());
+		op_finish(op, 0);
+	}
+	offer_unreceived(endpoint);
+}
+
+static void probed(struct weft_endpoint *handle, const struct weft_completion *done)
+{
+	struct receive *receive = done->context;
+	struct endpoint *endpoint = receive->op.endpoint;
+	struct incoming *message = done->status ? NULL : malloc(sizeof(*message));
+
+	TAILQ_REMOVE(&endpoint->receives, &receive->op, link);
+	if (message) {
+		*message = (struct incoming){.endpoint = endpoint,
+					     .order = endpoint->matches++,
+					     .found = *done,
+					     .claim = receive->claim};
+		/* An earlier one may have been given back since the probe was posted. */
+		add_unreceived(message);
+	} else if (done->status != -ECANCELED) {
+		if (!done->status)
+			weft_discard(handle, receive->claim);
+		op_finish(&receive->op, done->status ? done->status : -ENOMEM);
+		offer_unreceived(endpoint);
+		return;
+	}
+	look_again(&receive->op);
+}
+
+/* A message that its sender has withdrawn, or has not lived to finish, was never there. */
+static bool is_senders_doing(int status)
+{
+	return status == -ECANCELED || status == -ECONNRESET || status == -ESHUTDOWN ||
+	       status == -ECONNABORTED || status == -EPROTO || status == -ETIMEDOUT;
+}
+
+void receive_fetched(struct incoming *message)
+{
+	struct receive *receive = message->receive;
+	int status = message->status;
+
+	if (!status) {
+		if (receive)
+			deliver(receive);
+		return;
+	}
+	if (receive)
+		detach(receive);
+	else
+		TAILQ_REMOVE(&message->endpoint->unreceived, message, link);
+	incoming_drop(message);
+	if (receive && is_senders_doing(status)) {
+		look_again(&receive->op);
+	} else if (receive) {
+		op_fail(&receive->op, status,
+			status == -EBADMSG ? "a peer sent a malformed multipart message" : NULL);
+		op_finish(&receive->op, 0);
+	}
+}
+
+static void cancel(struct op *op)
+{
+	struct receive *receive = (void *)op;
+
+	if (!receive->message) {
+		weft_cancel(op->endpoint->handle, op, 0);
+	} else if (op->is_filling) {
+		incoming_cancel(receive->message);
+	} else {
+		give_back(receive);
+		op_finish(op, -ECANCELED);
+	}
+}
+
+static void undo(struct op *op)
+{
+	struct receive *receive = (void *)op;
+
+	if (receive->message->status ||
+	    (buffer_of(receive) && incoming_move_out(receive->message, buffer_of(receive))))
+		incoming_drop(detach(receive));
+	else
+		give_back(receive);
+}
+
+static PyObject *make_message(struct op *op)
+{
+	struct receive *receive = (void *)op;
+	PyObject *result = message_from(receive->message);
+
+	if (result) {
+		free(receive->message->parts);
+		free(detach(receive));
+	} else {
+		receive->message->status = -ENOMEM;
+	}
+	return result;
+}
+
+static PyObject *make_receipt(struct op *op)
+{
+	struct receive *receive = (void *)op;
+	struct incoming *message = receive->message;
+	PyObject *result = receipt_from(message);
+
+	if (!result)
+		return NULL;
+	if (message->body.memory == PART_INSIDE) {
+		free(detach(receive));
+	} else if (reactor_enter(op->endpoint->reactor)) {
+		incoming_drop(detach(receive));
+		reactor_leave(op->endpoint->reactor);
+	}
+	return result;
+}
+
+void receives_forget(struct endpoint *endpoint, weft_peer_id peer)
+{
+	for (struct incoming *message = TAILQ_FIRST(&endpoint->unreceived), *next; message;
+	     message = next) {
+		next = TAILQ_NEXT(message, link);
+		if (peer != WEFT_PEER_ANY && peer != message->found.peer)
+			continue;
+		TAILQ_REMOVE(&endpoint->unreceived, message, link);
+		incoming_drop(message);
+	}
+}
+
+void receives_end(struct endpoint *endpoint)
+{
+	struct op *op;
+
+	TAILQ_FOREACH (op, &endpoint->receives, link)
+		weft_cancel(endpoint->handle, op, 0);
+	receives_forget(endpoint, WEFT_PEER_ANY);
+}
+
+/* @last is the buffer, or else whether to borrow. */
+static PyObject *run(PyObject *self, PyObject *args, const struct op_kind *kind, bool has_buffer)
+{
+	struct weft_msg wanted = {.callback = probed};
+	struct waiting waiting;
+	PyObject *tag, *last;
+
+	if (!PyArg_ParseTuple(args, WAITING_FORMAT "O&OO&O", WAITING_ARGUMENTS(waiting), as_source,
+			      &wanted.peer, &tag, as_tag, &wanted.ignore, &last) ||
+	    (tag != Py_None && !as_tag(tag, &wanted.tag)))
+		return NULL;
+	int borrows = has_buffer ? 0 : PyObject_IsTrue(last);
+	struct receive *receive = borrows < 0 ? NULL : op_new(endpoint_get(self), kind, has_buffer);
+
+	if (!receive)
+		return NULL;
+	if (tag == Py_None)
+		wanted.ignore = TAG_MAX;
+	wanted.context = receive;
+	receive->wanted = wanted;
+	receive->borrows = borrows;
+	if (has_buffer && !buffer_get(last, FOR_WRITING, receive->op.buffers))
+		return op_free(&receive->op);
+	return op_run(&receive->op, waiting);
+}
+
+#define RECEIVE_KIND(make_result)                                                                  \
+	{                                                                                          \
+		.size = sizeof(struct receive), .start = look, .cancel = cancel, .undo = undo,     \
+		.result = make_result, .timeout = "no message has come in time"                    \
+	}
+
+PyObject *endpoint_recv(PyObject *self, PyObject *args)
+{
+	static const struct op_kind kind = RECEIVE_KIND(make_message);
+
+	return run(self, args, &kind, false);
+}
+
+PyObject *endpoint_recv_into(PyObject *self, PyObject *args)
+{
+	static const struct op_kind kind = RECEIVE_KIND(make_receipt);
+
+	return run(self, args, &kind, true);
+}
