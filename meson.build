@@ -39,8 +39,8 @@ subdir('tcp')
 subdir('efa')
 subdir('api')
 
-# Another project wants the libraries alone.
-if meson.is_subproject()
+# Another project wants the libraries alone, and pip the Python package.
+if meson.is_subproject() or get_option('wheel')
   subdir_done()
 endif
 

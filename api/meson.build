@@ -47,6 +47,24 @@ weft_recipe = {
   'gnu_symbol_visibility': 'hidden',
 }
 
+# For plug-ins, which are one file with weft inside. With gcc's link-time optimisation, weft's fast
+# paths are inlined into their calls as well.
+optimised = get_option('optimization') in ['2', '3'] and get_option('b_sanitize') == 'none'
+lto = cc.get_id() == 'gcc' and optimised ? ['-flto=auto'] : []
+has_own_archive = lto.length() > 0 or get_option('wheel')
+if has_own_archive
+  weft_inside = static_library(
+    'weft-inside',
+    kwargs: weft_recipe,
+    c_args: weft_c_args + lto,
+    build_by_default: false,
+  )
+endif
+if get_option('wheel')
+  subdir('python')
+  subdir_done()
+endif
+
 libweft = both_libraries(
   'weft',
   kwargs: weft_recipe,
@@ -56,6 +74,9 @@ libweft = both_libraries(
   version: meson.project_version(),
   install: true,
 )
+if not has_own_archive
+  weft_inside = libweft.get_static_lib()
+endif
 weft_dep = declare_dependency(
   link_with: libweft.get_shared_lib(),
   include_directories: public_includes,
@@ -68,20 +89,6 @@ meson.override_dependency('weft', weft_dep, static: false)
 meson.override_dependency('weft', weft_static_dep, static: true)
 install_headers(weft_header, '../core/public/weft_types.h')
 pkgconfig.generate(libweft, description: 'Messages between processes')
-
-# For plug-ins, which are one file with weft inside. With gcc's link-time optimisation, weft's fast
-# paths are inlined into their calls as well.
-optimised = get_option('optimization') in ['2', '3'] and get_option('b_sanitize') == 'none'
-lto = cc.get_id() == 'gcc' and optimised ? ['-flto=auto'] : []
-weft_inside = libweft.get_static_lib()
-if lto.length() > 0
-  weft_inside = static_library(
-    'weft-lto',
-    kwargs: weft_recipe,
-    c_args: weft_c_args + lto,
-    build_by_default: false,
-  )
-endif
 
 if libev.found()
   libweft_ev = both_libraries(

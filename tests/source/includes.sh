@@ -17,7 +17,7 @@ allowed_for() {
 	tcp/*) echo '(core|reactor|mem|tcp)/.*' ;;
 	self/* | shm/* | efa/*) echo "(core|reactor|mem)/.*|${1%%/*}/[^/]*" ;;
 	api/weft*.h) echo "$public" ;;
-	api/ev/* | api/ofi/* | api/ompi/*) echo "$public|${1%/*}/.*" ;;
+	api/ev/* | api/ofi/* | api/ompi/* | api/python/*) echo "$public|${1%/*}/.*" ;;
 	api/*) echo '(core|reactor|mem)/.*|(api|self|shm|tcp|efa)/[^/]*' ;;
 	tools/efa/*) echo "$public|tools/.*|efa/sim/weft_efasim.h" ;;
 	tools/* | examples/*) echo "$public|${1%%/*}/.*" ;;

@@ -1,0 +1,32 @@
+if not have_python
+  subdir_done()
+endif
+
+pytest = find_program('run.sh')
+pytest_env = {'PYTHONPATH': python_folder}
+
+sanitizer = get_option('b_sanitize').split(',')[0]
+runtimes = {'address': 'libasan.so', 'thread': 'libtsan.so'}
+if sanitizer in runtimes
+  runtime = run_command(cc.cmd_array(), '-print-file-name=' + runtimes[sanitizer], check: true)
+  pytest_env += {'SANITIZER_RUNTIME': runtime.stdout().strip()}
+endif
+
+listing = run_command('find', meson.current_source_dir(), '-name', 'test_*.py', '-printf', '%f\n', check: true)
+foreach file : listing.stdout().split()
+  name = file.substring(5, -3)
+  on_gpu = name == 'gpu'
+  # Under a sanitizer, Dask would take long and reach no further C code.
+  if (on_gpu and not cuda_found) or (name.startswith('dask') and sanitizer != 'none')
+    continue
+  endif
+  test(
+    'python-' + name,
+    pytest,
+    args: [python.full_path(), files(file)],
+    env: pytest_env + (on_gpu ? on_standin : {}),
+    depends: [python_package, on_gpu ? standin : []],
+    suite: ['python'] + (name == 'threads' ? ['threaded'] : []),
+    timeout: 600,
+  )
+endforeach

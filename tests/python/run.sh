@@ -1,0 +1,17 @@
+#!/usr/bin/env bash
+# usage: run.sh PYTHON ARGUMENT...
+# Runs pytest in a network of its own, since Dask listens on every address.
+set -euo pipefail
+[[ ${TEST_ISOLATED:-} ]] || TEST_ISOLATED=1 exec unshare -rn "$0" "$@"
+PATH=$PATH:/usr/sbin:/sbin ip link set lo up
+
+export PYTHONDONTWRITEBYTECODE=1
+PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}$(realpath "$(dirname "$0")/../support")
+export PYTHONPATH
+# The interpreter was built without the sanitizer, and leaves much unfreed at its exit.
+if [[ ${SANITIZER_RUNTIME:-} ]]; then
+	export LD_PRELOAD=$SANITIZER_RUNTIME PYTHONMALLOC=malloc
+	export ASAN_OPTIONS=${ASAN_OPTIONS:+$ASAN_OPTIONS:}detect_leaks=0
+fi
+# A sanitizer writes its report to the descriptor, and ends the process.
+exec "$1" -m pytest -p pytest_report --verbose --capture=sys "${@:2}"
