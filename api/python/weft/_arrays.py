@@ -1,4 +1,4 @@
-"""Arrays: in mappable memory, through DLPack, and with their shape. numpy loads only when needed."""
+"""Arrays: in mappable memory, through DLPack, and with their shape. numpy loads on first use."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import io
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex, cast
 
 from ._weft import Memory
 
@@ -31,7 +31,9 @@ def empty(shape: SupportsIndex | Iterable[SupportsIndex], dtype: DTypeLike = flo
     sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
     if any(size < 0 for size in sizes):
         raise ValueError(f"the shape {sizes} has a negative size")
-    return np.ndarray(sizes, dtype, Memory(math.prod(sizes) * dtype.itemsize))
+    # Before Python 3.12, numpy's stubs know only the standard library's buffers.
+    memory = cast("memoryview", Memory(math.prod(sizes) * dtype.itemsize))
+    return np.ndarray(sizes, dtype, memory)
 
 
 def export_array(array: Any) -> object:

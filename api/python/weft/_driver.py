@@ -130,7 +130,8 @@ class Driver:
     async def _wait(self, operation: _weft.Operation[Any], timeout: float | None) -> bool:
         """Return whether the operation has finished in time."""
         key = operation.id()
-        future = self._futures[key] = self._loop.create_future()
+        future: asyncio.Future[bool] = self._loop.create_future()
+        self._futures[key] = future
         timer = None if timeout is None else self._loop.call_later(timeout, _wake, future, False)
         self._schedule_turn()
         try:

@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from typing import Any, Generic, Literal, TypeAlias, TypeVar, final
 
-from typing_extensions import Self
+from typing_extensions import Self, disjoint_base
 
 from . import _message
 
@@ -23,6 +23,7 @@ class Memory:
     def __len__(self) -> int: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
+@disjoint_base
 class Message:
     @property
     def peer(self) -> int: ...

@@ -10,8 +10,8 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterable
 
-from ._driver import Driver
 from ._arrays import parts_of_array
+from ._driver import Driver
 from ._endpoint import BaseEndpoint, Data, PeerEvent, Setting, as_pages, as_parts
 from ._message import Message, Receipt, parts_of_object
 
