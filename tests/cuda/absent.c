@@ -18,6 +18,8 @@ TEST(gpu_buffers_are_refused_with_enodev_and_host_ones_still_work)
 	check_refused(weft_writemsg(me.endpoint, &rma), -ENODEV, "CUDA");
 	check_refused(weft_readmsg(me.endpoint, &rma), -ENODEV, "CUDA");
 	check_refused(weft_region_register(me.endpoint, &region, &key), -ENODEV, "CUDA");
+	check_refused(weft_gpu_synchronize(&byte), -ENODEV, "CUDA");
+	check_refused(weft_gpu_copy(&byte, &key, 1), -ENODEV, "CUDA");
 	send_pattern(&me, me.other, SMALL, 1);
 	receive_pattern(&me, me.other, SMALL, 1);
 	check_ok(weft_reactor_close(me.reactor));

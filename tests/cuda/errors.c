@@ -38,6 +38,27 @@ GPU_TEST(what_is_not_gpu_memory_is_refused, .ranks = 1)
 	free_buffer(mappable);
 }
 
+GPU_TEST(a_plain_copy_goes_either_way_between_the_host_and_a_gpu, .ranks = 1)
+{
+	struct buffer from = patterned_buffer(ON_HOST, MIB + 1, 1);
+	struct buffer gpu = blank_buffer(ON_GPU, from.size), to = blank_buffer(ON_HOST, from.size);
+
+	(void)me;
+	check_ok(weft_gpu_copy(gpu.at, from.at, from.size));
+	check_ok(weft_gpu_synchronize(gpu.at + 1));
+	check_whole(gpu, 1);
+	check_ok(weft_gpu_copy(to.at, gpu.at, from.size));
+	check_whole(to, 1);
+	check_ok(weft_gpu_copy(NULL, NULL, 0));
+	check_refused(weft_gpu_copy(to.at, from.at, 1), -EINVAL, "exactly one side");
+	check_refused(weft_gpu_copy(gpu.at, gpu.at + 1, 1), -EINVAL, "exactly one side");
+	check_refused(weft_gpu_copy(to.at, gpu.at, 64 * MIB), -EINVAL, "run past");
+	check_refused(weft_gpu_synchronize(from.at), -EINVAL, "not CUDA device memory");
+	free_buffer(from);
+	free_buffer(gpu);
+	free_buffer(to);
+}
+
 GPU_TEST(every_piece_of_a_vector_is_checked, .ranks = 1)
 {
 	struct buffer gpu = blank_buffer(ON_GPU, 8);
