@@ -44,10 +44,12 @@ if have_efa
     'transport.c',
     'verbs.c',
   )
-  # Only the headers are needed: verbs.c loads the libraries at run time.
-  efa_dependencies = [
+  # Only the headers are needed: verbs.c loads the libraries at run time. As the library's own
+  # dependencies, they would still be required by weft.pc.
+  add_project_dependencies(
     libibverbs.partial_dependency(compile_args: true, includes: true),
     libefa.partial_dependency(compile_args: true, includes: true),
-    dependency('dl'),
-  ]
+    language: 'c',
+  )
+  efa_dependencies = dependency('dl')
 endif

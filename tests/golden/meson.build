@@ -10,6 +10,6 @@ endforeach
 
 if have_efa
   # The filter leaves out the impostors' own tests.
-  program = executable('golden-efa', 'efa.c', dependencies: [impostors, efa_dependencies])
+  program = executable('golden-efa', 'efa.c', dependencies: impostors)
   test('golden-efa', program, args: 'golden_*', suite: 'golden', timeout: 120)
 endif

@@ -29,7 +29,7 @@ impostors = declare_dependency(
     'victim.c',
     have_efa ? ['efa.c', 'efa_device.c'] : [],
     c_args: rubbish_args,
-    dependencies: [support.partial_dependency(compile_args: true, includes: true), efa_dependencies],
+    dependencies: support.partial_dependency(compile_args: true, includes: true),
     include_directories: [private_includes, public_includes],
   ),
   compile_args: rubbish_args,
