@@ -103,6 +103,27 @@ static const struct row rows[] = {
 	{"the provider under MPI, 8 B latency", "shm", "ping-pong", 8, LATENCY, MPI_PEERS,
 	 MPI_PROVIDER},
 	{"the provider under MPI, 8 B rate", "shm", "stream", 8, RATE, MPI_PEERS, MPI_PROVIDER},
+	{"Python 64 B round trip, blocking", "shm", "blocking", 64, LATENCY, ZMQ_PEERS,
+	 PYTHON_WEFT},
+	{"Python 64 B round trip, asyncio", "shm", "asyncio", 64, LATENCY, ZMQ_PEERS, PYTHON_WEFT},
+	{"Python 1 MiB round trip, blocking", "shm", "blocking", 1048576, LATENCY, ZMQ_PEERS,
+	 PYTHON_WEFT},
+	{"Python 1 MiB round trip, asyncio", "shm", "asyncio", 1048576, LATENCY, ZMQ_PEERS,
+	 PYTHON_WEFT},
+	{"Python 64 MiB round trip, blocking", "shm", "blocking", 67108864, LATENCY, ZMQ_BULK_PEERS,
+	 PYTHON_WEFT},
+	{"Python 64 MiB round trip, asyncio", "shm", "asyncio", 67108864, LATENCY, ZMQ_BULK_PEERS,
+	 PYTHON_WEFT},
+	{"Python 1 MiB round trip, blocking, data written and read", "shm", "blocking-used",
+	 1048576, LATENCY, ZMQ_PEERS, PYTHON_WEFT},
+	{"Python 1 MiB round trip, asyncio, data written and read", "shm", "asyncio-used", 1048576,
+	 LATENCY, ZMQ_PEERS, PYTHON_WEFT},
+	{"Python 64 MiB round trip, blocking, data written and read", "shm", "blocking-used",
+	 67108864, LATENCY, ZMQ_BULK_PEERS, PYTHON_WEFT},
+	{"Python 64 MiB round trip, asyncio, data written and read", "shm", "asyncio-used",
+	 67108864, LATENCY, ZMQ_BULK_PEERS, PYTHON_WEFT},
+	{"Python 64 MiB round trip, borrowed from weft.empty()", "shm", "blocking-borrowed",
+	 67108864, LATENCY, ZMQ_BULK_PEERS, PYTHON_WEFT},
 };
 
 static void print_rounds(const struct row *row, const char *label, const struct round *rounds,
@@ -119,10 +140,12 @@ static void print_rounds(const struct row *row, const char *label, const struct 
 			continue;
 		printf("    %-13s %9.2f %s", name_of(contender), figure(rounds, count, contender),
 		       units[row->measure]);
+		double median = ratio(rounds, count, row->ours, contender, 0.5);
+		int digits = median < 0.1 ? 4 : 2;
+
 		if (contender != row->ours)
-			printf("   weft is %.2f (%.2f to %.2f)",
-			       ratio(rounds, count, row->ours, contender, 0.5),
-			       ratio(rounds, count, row->ours, contender, 0.25),
+			printf("   weft is %.*f (%.*f to %.*f)", digits, median, digits,
+			       ratio(rounds, count, row->ours, contender, 0.25), digits,
 			       ratio(rounds, count, row->ours, contender, 0.75));
 		puts(contender != row->ours && contender == best_peer(row, rounds, count)
 			     ? "   best peer"

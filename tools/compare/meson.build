@@ -5,6 +5,8 @@ if openssl.found()
   executable('contender-openssl', forked, 'openssl.c', 'socket.c', dependencies: [harness, openssl])
 endif
 executable('contender-weft', forked, 'weft.c', node_source, dependencies: [harness, weft_dep])
+executable('contender-python', forked, 'python.c', dependencies: harness)
+import('fs').copyfile('round_trips.py')
 
 foreach name : ['ucx', 'libfabric']
   peer = dependency(name, required: false, include_type: 'system')

@@ -38,6 +38,11 @@ static const struct {
 	{"mpi-sm", "mpi", "sm"},
 	{"mpi-ucx", "mpi", "ucx"},
 	{"mpi-ucx-2copy", "mpi", "ucx-2copy"},
+	{"weft-py", "python", "weft"},
+	{"zmq", "python", "zmq"},
+	{"zmq-free", "python", "zmq-free"},
+	{"zmq-copy", "python", "zmq-copy"},
+	{"zmq-copy-free", "python", "zmq-copy-free"},
 };
 
 static char programs[CONTENDERS][PATH_MAX];
@@ -255,6 +260,8 @@ void find_contenders(void)
 				 contenders[contender].plug_in);
 			present[contender] &= !access(plug_in, R_OK);
 		}
+		if (!strcmp(contenders[contender].program, "python"))
+			present[contender] &= getenv("COMPARE_PYTHON") && *getenv("COMPARE_PYTHON");
 		if (!present[contender]) {
 			printf("# %s: not installed; skipped\n", contenders[contender].name);
 			continue;
