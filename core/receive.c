@@ -495,7 +495,8 @@ static void describe_waiting(struct weft_completion *found, const struct weft_me
 {
 	weft_describe(found, WEFT_RECEIVED, weft_peer_public_id(message->peer), &message->header,
 		      message->protocol->name);
-	found->flags |= asked & message->header.flags & WEFT_WIRE_LENDABLE;
+	if (message->state == WEFT_MESSAGE_HELD)
+		found->flags |= asked & message->header.flags & WEFT_WIRE_LENDABLE;
 }
 
 void weft_rx_end_probe(struct weft_op *probe, struct weft_message *message)

@@ -34,6 +34,9 @@ TEST(a_null_argument_is_refused_by_name)
 	check_refused(weft_sendmsg(me.endpoint, NULL), -EINVAL, "msg");
 	check_refused(weft_recvmsg(me.endpoint, NULL), -EINVAL, "msg is NULL");
 	check_refused(weft_peek(me.endpoint, &msg, NULL, NULL), -EINVAL, "found is NULL");
+	check_refused(weft_probe(NULL, &msg, &msg.claim), -EINVAL, "endpoint is NULL");
+	check_refused(weft_probe(me.endpoint, NULL, &msg.claim), -EINVAL, "msg is NULL");
+	check_refused(weft_probe(me.endpoint, &msg, NULL), -EINVAL, "claim is NULL");
 	check_refused(weft_poll(NULL, &done, 1), -EINVAL, "endpoint is NULL");
 	check_refused(weft_poll(me.endpoint, NULL, 1), -EINVAL, "NULL");
 	check_refused(weft_wait(me.endpoint, &done, 0, 0), -EINVAL, "capacity");
@@ -104,6 +107,30 @@ RANKS_TEST(bad_posts_are_refused)
 	check_equal(stats_of(me).unexpected_messages, 0);
 	barrier(me);
 	shake_hands(me);
+}
+
+RANKS_TEST(bad_probes_are_refused)
+{
+	static const uint32_t flags[] = {WEFT_BORROWED, WEFT_MULTI,   WEFT_SILENT,
+					 WEFT_DEVICE,   WEFT_MATCHED, 1U << 31};
+	struct weft_endpoint *endpoint = me->endpoint;
+	weft_claim claim = 0;
+	struct weft_msg msg = {.peer = 2};
+
+	check_refused(weft_probe(endpoint, &msg, &claim), -ENOENT, "unknown peer id 2");
+	msg = (struct weft_msg){.peer = me->other, .claim = 1};
+	check_refused(weft_probe(endpoint, &msg, &claim), -EINVAL, "no claim");
+	msg = (struct weft_msg){&(struct iovec){&claim, 1}, 1, me->other};
+	check_refused(weft_probe(endpoint, &msg, &claim), -EINVAL, "no buffer");
+	for (size_t i = 0; i < COUNT(flags); i++) {
+		msg = (struct weft_msg){.peer = me->other, .flags = flags[i]};
+		check_refused(weft_probe(endpoint, &msg, &claim), -EINVAL, "a probe");
+	}
+	/* Inside weft, this flag marks a probe. */
+	msg.flags = WEFT_MATCHED;
+	check_refused(weft_recvmsg(endpoint, &msg), -EINVAL, "flags");
+	shake_hands(me);
+	check_equal(claim, 0);
 }
 
 TEST(structs_of_other_releases_work_unless_they_set_an_unknown_field)

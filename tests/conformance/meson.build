@@ -23,6 +23,7 @@ suites += {
   'conformance/no_memory': {},
   'conformance/packers': {},
   'conformance/peers': {},
+  'conformance/probes': {'tags': ['threaded']},
   'conformance/receives': {},
   'conformance/regions': {},
   'conformance/rma': {},

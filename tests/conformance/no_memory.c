@@ -70,4 +70,41 @@ RANKS_TEST(messages_wait_until_there_is_memory_again, .ranks = 3)
 		receive_pattern(me, me->peers[1 + i % 2], size_of(i / 2), i / 2);
 }
 
+RANKS_TEST(a_probe_with_no_memory_fails_and_its_message_waits)
+{
+	static const size_t sizes[] = {5000, 60000, MIB};
+	int failed = 0;
+
+	if (!strcmp(profile()->name, "tcp-tls"))
+		skip_ranks("OpenSSL allocates for each record, and ends the session if it cannot");
+	shake_hands(me);
+	for (size_t i = 0; i < COUNT(sizes); i++) {
+		struct op probe = {0};
+		struct weft_msg msg = {.peer = me->other, .tag = i, .context = &probe};
+		weft_claim claim = 0;
+
+		check(!me->id || !weft_probe(me->endpoint, &msg, &claim));
+		barrier_without_progress(me);
+		fail_every = me->id;
+		if (!me->id) {
+			send_pattern(me, me->other, sizes[i], i);
+			continue;
+		}
+		/* It goes on waiting if the link itself is short, and weft may have a spare place.
+		 */
+		for (failures = 0; !probe.finished && failures < 100;)
+			pump(me, 0);
+		fail_every = 0;
+		if (await(me, &probe)) {
+			check(probe.done.status == -ENOMEM && !claim);
+			receive_pattern(me, me->other, sizes[i], i);
+			failed++;
+		} else {
+			check_equal(probe.done.length, sizes[i]);
+			check_ok(weft_discard(me->endpoint, claim));
+		}
+	}
+	check(!me->id || failed);
+}
+
 #endif
