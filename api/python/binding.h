@@ -121,6 +121,7 @@ struct sleeper {
 	PyObject_HEAD struct reactor *reactor;
 	struct weft_sleeper *handle;
 	int fd;
+	bool owes_turn; /* Until the loop has had one, results that are ready go through it too. */
 	struct op_queue finished; /* Awaited operations that the loop has not been told of. */
 };
 

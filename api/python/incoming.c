@@ -237,6 +237,30 @@ int incoming_copy_to(const struct incoming *message, const struct buffer *buffer
 					   : copy(buffer->data, body->data, body->length, buffer);
 }
 
+static int copy_view(struct part *part)
+{
+	if (part->memory != PART_VIEW)
+		return 0;
+	char *data = allocate(part->length);
+
+	if (!data)
+		return -ENOMEM;
+	memcpy(data, part->data, part->length);
+	empty(part);
+	part->data = data;
+	part->memory = PART_OWNED;
+	return 0;
+}
+
+int incoming_copy_views(struct incoming *message)
+{
+	int err = copy_view(&message->body);
+
+	for (size_t i = 0; !err && i < message->part_count; i++)
+		err = copy_view(&message->parts[i]);
+	return err;
+}
+
 void incoming_cancel(struct incoming *message)
 {
 	struct weft_endpoint *handle = message->endpoint->handle;

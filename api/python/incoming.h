@@ -43,6 +43,8 @@ void incoming_fetch(struct incoming *message, const struct buffer *buffer, bool 
 /* Copies a whole body out of the buffer that it was fetched into. Returns 0 or an error. */
 int incoming_move_out(struct incoming *message, const struct buffer *buffer);
 int incoming_copy_to(const struct incoming *message, const struct buffer *buffer);
+/* For a receive that does not borrow, after one that did was given up. */
+int incoming_copy_views(struct incoming *message);
 void incoming_cancel(struct incoming *message);
 void incoming_drop(struct incoming *message);
 

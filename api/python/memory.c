@@ -32,13 +32,11 @@ PyObject *pass_mapped_to_child(PyObject *module, PyObject *unused)
 static PyObject *memory_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
 {
 	static char *names[] = {"nbytes", NULL};
-	Py_ssize_t size;
+	uint64_t size;
 	void *data;
 
-	if (!PyArg_ParseTupleAndKeywords(args, keywords, "n:Memory", names, &size))
+	if (!PyArg_ParseTupleAndKeywords(args, keywords, "O&:Memory", names, as_uint64, &size))
 		return NULL;
-	if (size < 0)
-		return PyErr_Format(PyExc_ValueError, "the size is negative: %zd", size);
 	int err = weft_mem_alloc(size ? (size_t)size : 1, &data);
 
 	if (err)

@@ -14,6 +14,12 @@
 #define PART_IS_APART (UINT64_C(1) << 63)
 /* Longer parts are worth not copying, and can be borrowed. */
 #define PART_INSIDE_MAX 16384
+/*
+ * Between hosts, parts up to this length go before their receive. Many would fill the receiver's
+ * budget and so hold their own head back. So among more than a few parts, they stay inside.
+ */
+#define PART_EAGER_MAX 65536
+#define FEW_PARTS 4
 #define PART_ALIGNMENT 16
 
 /* The parts that are inside follow, each aligned. */

@@ -260,8 +260,12 @@ struct operation {
 /* Starts with the lock. */
 static PyObject *hand_to_loop(struct op *op, struct sleeper *sleeper)
 {
-	spin_until(sleeper->reactor, is_finished, op);
-	op_settle(op);
+	if (!sleeper->owes_turn) {
+		spin_until(sleeper->reactor, is_finished, op);
+		op_settle(op);
+	} else if (op->is_finished) {
+		TAILQ_INSERT_TAIL(&sleeper->finished, op, link);
+	}
 	if (!op->is_settled)
 		op->sleeper = sleeper;
 	reactor_leave(sleeper->reactor);

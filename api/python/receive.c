@@ -103,7 +103,9 @@ static void deliver(struct receive *receive)
 	int err = buffer ? incoming_copy_to(receive->message, buffer) : 0;
 
 	op_fail(&receive->op, err, weft_last_error());
-	if (err)
+	if (!buffer && !receive->borrows)
+		op_fail(&receive->op, incoming_copy_views(receive->message), NULL);
+	if (receive->op.status)
 		give_back(receive);
 	op_finish(&receive->op, 0);
 }

@@ -50,9 +50,11 @@ static int start_plain(struct op *op)
 	return err;
 }
 
-static bool is_apart(const struct buffer *buffer)
+static bool is_apart(const struct send *send, const struct buffer *buffer)
 {
-	return buffer->is_on_gpu || buffer->length > PART_INSIDE_MAX;
+	size_t limit = send->op.buffer_count > FEW_PARTS ? PART_EAGER_MAX : PART_INSIDE_MAX;
+
+	return buffer->is_on_gpu || buffer->length > limit;
 }
 
 static void fill_head(struct send *send)
@@ -63,8 +65,9 @@ static void fill_head(struct send *send)
 	for (size_t i = 0; i < send->op.buffer_count; i++) {
 		const struct buffer *buffer = &send->op.buffers[i];
 
-		send->head->lengths[i] = buffer->length | (is_apart(buffer) ? PART_IS_APART : 0);
-		if (is_apart(buffer) || !buffer->length)
+		send->head->lengths[i] =
+			buffer->length | (is_apart(send, buffer) ? PART_IS_APART : 0);
+		if (is_apart(send, buffer) || !buffer->length)
 			continue;
 		offset = align_part(offset);
 		memcpy((char *)send->head + offset, buffer->data, buffer->length);
@@ -88,7 +91,7 @@ static int start_multipart(struct op *op)
 	int err = 0;
 
 	for (size_t i = 0; !err && i < op->buffer_count; i++)
-		if (is_apart(&op->buffers[i]))
+		if (is_apart(send, &op->buffers[i]))
 			err = post_buffer(send, &op->buffers[i], tag_of_parts(serial));
 	op_fail(op, err, weft_last_error());
 	fill_head(send);
@@ -149,7 +152,7 @@ static bool get_parts(struct send *send, PyObject *parts)
 
 		if (!buffer_get(PyTuple_GET_ITEM(parts, i), FOR_SENDING, buffer))
 			return false;
-		if (is_apart(buffer))
+		if (is_apart(send, buffer))
 			send->parts_apart++;
 		else if (buffer->length)
 			send->head_size = align_part(send->head_size) + buffer->length;

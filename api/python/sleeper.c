@@ -74,6 +74,7 @@ static PyObject *sleeper_turn(PyObject *object, PyObject *unused)
 	Py_ssize_t count = 0;
 
 	(void)unused;
+	self->owes_turn = false;
 	if (!reactor_enter(self->reactor))
 		return raise_inherited();
 	spin_until(self->reactor, has_finished, self);
@@ -87,6 +88,13 @@ static PyObject *sleeper_turn(PyObject *object, PyObject *unused)
 	return may_sleep ? Py_NewRef(Py_None) : list_of_ids(finished, count);
 }
 
+static PyObject *sleeper_owe_turn(PyObject *self, PyObject *unused)
+{
+	(void)unused;
+	((struct sleeper *)self)->owes_turn = true;
+	Py_RETURN_NONE;
+}
+
 static PyObject *sleeper_fileno(PyObject *self, PyObject *unused)
 {
 	(void)unused;
@@ -98,6 +106,8 @@ static PyMethodDef methods[] = {
 	 "Make progress. Returns None if the loop may sleep; or else the ids of the operations "
 	 "that "
 	 "have finished, and another turn is due."},
+	{"owe_turn", sleeper_owe_turn, METH_NOARGS,
+	 "Until the next turn, calls return an Operation even if they have finished."},
 	{"fileno", sleeper_fileno, METH_NOARGS, "The descriptor that the loop sleeps on."},
 	{0},
 };

@@ -74,10 +74,14 @@ def array_from(parts: Sequence[Any]) -> NDArray[Any]:
     import numpy as np
     from numpy.lib import format as npy
 
-    header = io.BytesIO(parts[0])
-    if len(parts) != 2 or not header.getvalue().startswith(npy.magic(2, 0)):
+    header = io.BytesIO(parts[0] if len(parts) == 2 else b"")
+    if not header.getvalue().startswith(npy.magic(2, 0)):
         raise ValueError("the message is not from send_array(): use numpy.frombuffer()")
     npy.read_magic(header)
-    shape, is_fortran, dtype = npy.read_array_header_2_0(header)
+    try:
+        shape, is_fortran, dtype = npy.read_array_header_2_0(header)
+    except Exception as error:
+        # numpy lets the errors of Python's tokenizer and parser through.
+        raise ValueError(f"the array's header is malformed: {error!r}") from error
     # Unlike ndarray(), frombuffer() refuses Python objects, and holds on to the buffer.
     return np.frombuffer(parts[1], dtype).reshape(shape, order="F" if is_fortran else "C")

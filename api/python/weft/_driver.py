@@ -103,11 +103,12 @@ class Driver:
         """Call a method of the extension, and await its operation unless that has finished."""
         if asyncio.get_running_loop() is not self._loop:
             raise RuntimeError("the endpoint belongs to another event loop")
-        self._calls += 1
-        if not self._calls % _CALLS_PER_CHECK and self._has_held_the_loop():
-            await asyncio.sleep(0)
         if self._sleeper is None:
             raise OSError(errno.EBADF, "the endpoint is closed")
+        self._calls += 1
+        if not self._calls % _CALLS_PER_CHECK and self._has_held_the_loop():
+            # The call still starts now, or those of other tasks would overtake it.
+            self._sleeper.owe_turn()
         operation = start(self._sleeper, timeout, *args)
         if not isinstance(operation, _weft.Operation):
             return operation

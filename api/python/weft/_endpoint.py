@@ -53,7 +53,10 @@ def as_parts(parts: Iterable[Data]) -> tuple[Data, ...]:
 
 def as_pages(numbers: Data) -> Data:
     """Return page numbers as an array."""
-    return array.array("q", numbers) if isinstance(numbers, list | tuple | range) else numbers
+    try:
+        return array.array("q", numbers) if isinstance(numbers, list | tuple | range) else numbers
+    except OverflowError:
+        raise ValueError("a page number needs more than 32 bits") from None
 
 
 class BaseEndpoint:
