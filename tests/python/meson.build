@@ -3,7 +3,8 @@ if not have_python
 endif
 
 pytest = find_program('run.sh')
-pytest_env = {'PYTHONPATH': python_folder}
+c_peer = executable('c_peer', 'c_peer.c', dependencies: weft_dep)
+pytest_env = {'PYTHONPATH': python_folder, 'TEST_C_PEER': c_peer.full_path()}
 
 sanitizer = get_option('b_sanitize').split(',')[0]
 runtimes = {'address': 'libasan.so', 'thread': 'libtsan.so'}
@@ -25,7 +26,7 @@ foreach file : listing.stdout().split()
     pytest,
     args: [python.full_path(), files(file)],
     env: pytest_env + (on_gpu ? on_standin : {}),
-    depends: [python_package, on_gpu ? standin : []],
+    depends: [python_package, c_peer, on_gpu ? standin : []],
     suite: ['python'] + (name == 'threads' ? ['threaded'] : []),
     timeout: 600,
   )
