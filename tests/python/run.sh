@@ -8,10 +8,13 @@ PATH=$PATH:/usr/sbin:/sbin ip link set lo up
 export PYTHONDONTWRITEBYTECODE=1
 PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}$(realpath "$(dirname "$0")/../support")
 export PYTHONPATH
-# The interpreter was built without the sanitizer, and leaves much unfreed at its exit.
+# The interpreter was built without the sanitizer. It leaves much unfreed at its exit, and expects
+# an allocation that is too large to fail.
 if [[ ${SANITIZER_RUNTIME:-} ]]; then
 	export LD_PRELOAD=$SANITIZER_RUNTIME PYTHONMALLOC=malloc
-	export ASAN_OPTIONS=${ASAN_OPTIONS:+$ASAN_OPTIONS:}detect_leaks=0
+	export ASAN_OPTIONS=${ASAN_OPTIONS:+$ASAN_OPTIONS:}detect_leaks=0:allocator_may_return_null=1
+	# With the default of 256 MB, each fork is slow.
+	ASAN_OPTIONS+=:quarantine_size_mb=16
 fi
 # A sanitizer writes its report to the descriptor, and ends the process.
 exec "$1" -m pytest -p pytest_report --verbose --capture=sys "${@:2}"
