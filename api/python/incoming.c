@@ -38,7 +38,7 @@ static void fetch(struct part *part, weft_claim claim, uint32_t flags)
 	struct incoming *message = part->message;
 	struct weft_endpoint *handle = message->endpoint->handle;
 
-	if (!(flags & WEFT_BORROWED) && part->memory == PART_OWNED &&
+	if (!message->status && !(flags & WEFT_BORROWED) && part->memory == PART_OWNED &&
 	    !(part->data = allocate(part->length)))
 		fail(message, -ENOMEM);
 	if (!message->status)

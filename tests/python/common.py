@@ -1,6 +1,7 @@
 """What the tests of the package share."""
 
 import contextlib
+import faulthandler
 import os
 import random
 import signal
@@ -105,6 +106,7 @@ class Child:
         try:
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(PATIENCE)
+            faulthandler.register(signal.SIGUSR1, self._report)
             function()
             os._exit(0)
         except BaseException:  # noqa: BLE001
@@ -130,7 +132,9 @@ class Child:
 
     def __exit__(self, kind, *_):
         if kind:
-            # Time to report a failure that caused this one.
+            # It reports a failure that has caused this one, or else where it is.
+            time.sleep(0.2)
+            os.kill(self.pid, signal.SIGUSR1)
             time.sleep(0.2)
             self.kill()
         status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])

@@ -1,6 +1,7 @@
 """numpy's arrays."""
 
 import io
+import weakref
 
 import pytest
 from common import MIB, over_shm
@@ -166,3 +167,20 @@ def test_page_numbers_are_integer_arrays_of_any_width(me, kind):
         me.end.recv(tag=1)
         assert np.array_equal(pool[::-1].ravel(), np.arange(8 * 16))
     me.meet()
+
+
+@over_shm
+def test_a_region_keeps_numpys_tensor_alive(me):
+    class OnlyDLPack:
+        def __init__(self, source):
+            self.__dlpack__, self.__dlpack_device__ = source.__dlpack__, source.__dlpack_device__
+
+    source = np.arange(5)
+    alive = weakref.ref(source)
+    me.end.send(OnlyDLPack(source[::-2]))
+    assert np.frombuffer(me.end.recv(), int).tolist() == [4, 2, 0]
+    key = me.end.register(OnlyDLPack(source))
+    del source
+    assert alive() is not None
+    me.end.deregister(key)
+    assert alive() is None

@@ -3,7 +3,6 @@
 import array
 import asyncio
 import ctypes
-import weakref
 from ctypes import c_char_p, c_int32, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 
 import pytest
@@ -123,22 +122,3 @@ def test_unfit_tensors_are_refused_and_given_back(me):
         with pytest.raises(error, match=words):
             call(producer)
         assert producer.capsules == 0
-
-
-@over_shm
-def test_a_region_keeps_numpys_tensor_alive(me):
-    np = pytest.importorskip("numpy")
-
-    class OnlyDLPack:
-        def __init__(self, source):
-            self.__dlpack__, self.__dlpack_device__ = source.__dlpack__, source.__dlpack_device__
-
-    source = np.arange(5)
-    alive = weakref.ref(source)
-    me.end.send(OnlyDLPack(source[::-2]))
-    assert np.frombuffer(me.end.recv(), int).tolist() == [4, 2, 0]
-    key = me.end.register(OnlyDLPack(source))
-    del source
-    assert alive() is not None
-    me.end.deregister(key)
-    assert alive() is None
