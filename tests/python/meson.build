@@ -1,4 +1,6 @@
-if not have_python
+sanitizer = get_option('b_sanitize').split(',')[0]
+# TSan ends a forked child that starts a thread, if the parent had one, and these tests fork.
+if not have_python or sanitizer == 'thread'
   subdir_done()
 endif
 
@@ -6,10 +8,8 @@ pytest = find_program('run.sh')
 c_peer = executable('c_peer', 'c_peer.c', dependencies: weft_dep)
 pytest_env = {'PYTHONPATH': python_folder, 'TEST_C_PEER': c_peer.full_path()}
 
-sanitizer = get_option('b_sanitize').split(',')[0]
-runtimes = {'address': 'libasan.so', 'thread': 'libtsan.so'}
-if sanitizer in runtimes
-  runtime = run_command(cc.cmd_array(), '-print-file-name=' + runtimes[sanitizer], check: true)
+if sanitizer == 'address'
+  runtime = run_command(cc.cmd_array(), '-print-file-name=libasan.so', check: true)
   pytest_env += {'SANITIZER_RUNTIME': runtime.stdout().strip()}
 endif
 
@@ -27,7 +27,7 @@ foreach file : listing.stdout().split()
     args: [python.full_path(), files(file)],
     env: pytest_env + (on_gpu ? on_standin : {}),
     depends: [python_package, c_peer, on_gpu ? standin : []],
-    suite: ['python'] + (name == 'threads' ? ['threaded'] : []),
+    suite: 'python',
     timeout: 600,
   )
 endforeach
