@@ -118,7 +118,8 @@ void reactor_close_at_exit(void);
 
 /* An event loop's hold on the reactor. */
 struct sleeper {
-	PyObject_HEAD struct reactor *reactor;
+	PyObject ob_base;
+	struct reactor *reactor;
 	struct weft_sleeper *handle;
 	int fd;
 	bool owes_turn; /* Until the loop has had one, results that are ready go through it too. */
@@ -250,9 +251,9 @@ PyObject *endpoint_listen(PyObject *self, PyObject *args);
 PyObject *endpoint_stop_listening(PyObject *self, PyObject *unused);
 PyObject *endpoint_address(PyObject *self, PyObject *unused);
 PyObject *endpoint_connect(PyObject *self, PyObject *args);
-PyObject *endpoint_drop(PyObject *self, PyObject *peer);
+PyObject *endpoint_drop(PyObject *self, PyObject *object);
 PyObject *endpoint_peers(PyObject *self, PyObject *unused);
-PyObject *endpoint_peer_info(PyObject *self, PyObject *peer);
+PyObject *endpoint_peer_info(PyObject *self, PyObject *object);
 void listeners_close(struct endpoint *endpoint);
 
 /* events.c */

@@ -29,7 +29,7 @@ static bool use_layout(struct buffer *buffer, const Py_buffer *layout, enum buff
 	buffer->length = (size_t)layout->len;
 	if (use == FOR_WRITING && layout->readonly)
 		return refuse(PyExc_TypeError, "the buffer is read-only");
-	if (PyBuffer_IsContiguous(layout, 'C'))
+	if (!buffer->length || !layout->strides || PyBuffer_IsContiguous(layout, 'C'))
 		return true;
 	if (use != FOR_SENDING || buffer->is_on_gpu)
 		return refuse(PyExc_ValueError, "the array must be contiguous, in C order");

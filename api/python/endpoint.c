@@ -4,7 +4,8 @@
 #include <math.h>
 
 struct endpoint_object {
-	PyObject_HEAD struct endpoint *endpoint; /* NULL once it is closed. */
+	PyObject ob_base;
+	struct endpoint *endpoint; /* NULL once it is closed. */
 };
 
 void endpoint_put(struct endpoint *endpoint)

@@ -4,7 +4,8 @@
 #include <sys/mman.h>
 
 struct memory {
-	PyObject_HEAD struct mapped bytes;
+	PyObject ob_base;
+	struct mapped bytes;
 	pid_t owner;
 };
 

@@ -4,8 +4,8 @@
 #include <structmember.h>
 
 struct message {
-	PyObject_HEAD struct mapped
-		bytes; /* No data once it is released. It is listed if it is borrowed. */
+	PyObject ob_base;
+	struct mapped bytes; /* No data once it is released. It is listed if it is borrowed. */
 	enum part_memory memory;
 	struct endpoint *borrower;
 	PyObject *head;  /* The Message that a part is inside. */

@@ -253,7 +253,8 @@ static PyObject *block(struct op *op, double timeout)
 /* ---- Operation: a pending call in the hands of an event loop ---- */
 
 struct operation {
-	PyObject_HEAD struct op *op; /* NULL once it is concluded or abandoned. */
+	PyObject ob_base;
+	struct op *op; /* NULL once it is concluded or abandoned. */
 	PyObject *sleeper;
 };
 

@@ -104,8 +104,7 @@ static PyObject *sleeper_fileno(PyObject *self, PyObject *unused)
 static PyMethodDef methods[] = {
 	{"turn", sleeper_turn, METH_NOARGS,
 	 "Make progress. Returns None if the loop may sleep; or else the ids of the operations "
-	 "that "
-	 "have finished, and another turn is due."},
+	 "that have finished, and another turn is due."},
 	{"owe_turn", sleeper_owe_turn, METH_NOARGS,
 	 "Until the next turn, calls return an Operation even if they have finished."},
 	{"fileno", sleeper_fileno, METH_NOARGS, "The descriptor that the loop sleeps on."},
