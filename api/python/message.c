@@ -34,7 +34,7 @@ static PyObject *new_message(const struct incoming *incoming, struct part *part,
 	self->memory = part->memory;
 	part->data = NULL;
 	if (part->memory == PART_INSIDE)
-		self->head = Py_NewRef(head);
+		self->head = Py_XNewRef(head);
 	if (part->memory == PART_VIEW) {
 		self->borrower = incoming->endpoint;
 		self->borrower->users++;
