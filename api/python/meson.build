@@ -22,11 +22,13 @@ python_files = files(
   'weft/__init__.py',
   'weft/_arrays.py',
   'weft/_blocking.py',
+  'weft/_channels.py',
   'weft/_driver.py',
   'weft/_endpoint.py',
   'weft/_message.py',
   'weft/_weft.pyi',
   'weft/asyncio.py',
+  'weft/dask.py',
   'weft/py.typed',
 )
 python_extension = python.extension_module(

@@ -124,6 +124,8 @@ static const struct row rows[] = {
 	 67108864, LATENCY, ZMQ_BULK_PEERS, PYTHON_WEFT},
 	{"Python 64 MiB round trip, borrowed from weft.empty()", "shm", "blocking-borrowed",
 	 67108864, LATENCY, ZMQ_BULK_PEERS, PYTHON_WEFT},
+	{"Python 1 GiB between two Dask workers", "shm", "dask", 1073741824, LATENCY, BIT(DASK_TCP),
+	 PYTHON_WEFT},
 };
 
 static void print_rounds(const struct row *row, const char *label, const struct round *rounds,

@@ -7,6 +7,7 @@ endif
 executable('contender-weft', forked, 'weft.c', node_source, dependencies: [harness, weft_dep])
 executable('contender-python', forked, 'python.c', dependencies: harness)
 import('fs').copyfile('round_trips.py')
+import('fs').copyfile('dask_transfer.py')
 
 foreach name : ['ucx', 'libfabric']
   peer = dependency(name, required: false, include_type: 'system')

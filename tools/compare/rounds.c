@@ -43,6 +43,7 @@ static const struct {
 	{"zmq-free", "python", "zmq-free"},
 	{"zmq-copy", "python", "zmq-copy"},
 	{"zmq-copy-free", "python", "zmq-copy-free"},
+	{"dask-tcp", "python", "tcp"},
 };
 
 static char programs[CONTENDERS][PATH_MAX];

@@ -29,6 +29,7 @@ enum contender {
 	PYZMQ_FREE,
 	PYZMQ_COPY,
 	PYZMQ_COPY_FREE,
+	DASK_TCP,
 	CONTENDERS
 };
 
