@@ -7,6 +7,11 @@ endif
 pytest = find_program('run.sh')
 c_peer = executable('c_peer', 'c_peer.c', dependencies: weft_dep)
 pytest_env = {'PYTHONPATH': python_folder, 'TEST_C_PEER': c_peer.full_path()}
+efasim = []
+if have_efa and not is_disabler(weft_efasim)
+  efasim = [weft_efasim, weft_efasim_library]
+  pytest_env += {'TEST_EFASIM': weft_efasim.full_path()}
+endif
 
 if sanitizer == 'address'
   runtime = run_command(cc.cmd_array(), '-print-file-name=libasan.so', check: true)
@@ -26,8 +31,8 @@ foreach file : listing.stdout().split()
     pytest,
     args: [python.full_path(), files(file)],
     env: pytest_env + (on_gpu ? on_standin : {}),
-    depends: [python_package, c_peer, on_gpu ? standin : []],
     suite: 'python',
+    depends: [python_package, c_peer, on_gpu ? standin : [], name == 'dask_cluster' ? efasim : []],
     timeout: 600,
   )
 endforeach

@@ -61,7 +61,9 @@ def running(*command, **options):
 
 def ip(commands, host=()):
     environment = {"PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"}
-    subprocess.run([*host, "ip", "-batch", "-"], input=commands.encode(), env=environment, check=True)
+    subprocess.run(
+        [*host, "ip", "-batch", "-"], input=commands.encode(), env=environment, check=True
+    )
 
 
 @pytest.fixture
@@ -96,8 +98,11 @@ def exchange_between_all(client, workers):
     pieces = [client.submit(np.full, 1 << 18, i, workers=[w]) for i, w in enumerate(workers)]
     # One at a time, since a worker may fetch from any other that has a copy.
     for worker in workers:
-        fresh = [client.submit(np.copy, p, workers=[w], pure=False) for p, w in zip(pieces, workers, strict=True)]
-        total = client.submit(sum, fresh, workers=[worker]).result()
+        fresh = [
+            client.submit(np.copy, p, workers=[w], pure=False)
+            for p, w in zip(pieces, workers, strict=True)
+        ]
+        total = client.submit(sum, fresh, workers=[worker]).result(timeout=PATIENCE)
         assert np.array_equal(total, np.full(1 << 18, sum(range(len(workers)))))
 
 
@@ -112,18 +117,22 @@ def compute_while_one_dies(client, victim, gate):
     pid = client.run(os.getpid, workers=[victim])[victim]
     matrix = da.from_array(MATRIX, chunks=200) + 1
     matrix = client.persist(matrix, workers=[victim], allow_other_workers=True)
-    wait(matrix)
+    wait(matrix, timeout=PATIENCE)
     assert client.has_what()[victim]
     result = client.compute(matrix.map_blocks(held, meta=MATRIX) @ matrix.T)
+    deadline = time.monotonic() + PATIENCE
     while not client.processing()[victim]:
+        assert time.monotonic() < deadline
         time.sleep(0.01)
     os.kill(pid, signal.SIGKILL)
     gate.touch()
     return result.result(timeout=PATIENCE)
 
 
-@pytest.mark.parametrize("between_hosts", ["tcp", "efa"])
+@pytest.mark.parametrize("between_hosts", ["tcp", "efa"] if "EFASIM" in os.environ else ["tcp"])
 def test_a_cluster_on_two_hosts_outlives_a_worker(between_hosts, other_host, tmp_path, monkeypatch):
+    # Dask calls the dead worker for this long before it looks for another source.
+    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "5s")
     monkeypatch.setenv("DASK_TEMPORARY_DIRECTORY", str(tmp_path))
     hosts = {HERE: (), THERE: other_host}
     if between_hosts == "efa":
@@ -135,7 +144,7 @@ def test_a_cluster_on_two_hosts_outlives_a_worker(between_hosts, other_host, tmp
     with (
         running(*hosts[HERE], *dask, *scheduler),
         running(*hosts[HERE], *dask, *worker),
-        running(*hosts[THERE], *dask, *worker, "--no-nanny", "--host", THERE),
+        running(*hosts[THERE], *dask, *worker, "--no-nanny"),
         running(*hosts[THERE], *dask, *worker, "--no-nanny", "--host", THERE),
         Client(SCHEDULER, timeout=PATIENCE) as client,
     ):

@@ -49,28 +49,29 @@ class Channel:
         """Whether this side has closed, or has read all that the other sent before its end."""
         return self._is_shut or (self._end is not None and not self._inbox)
 
-    def _raise_if_closed(self) -> None:
-        if self.closed:
-            raise ConnectionAbortedError(self._end or "it was closed on this side")
+    def _why_closed(self) -> str | None:
+        return (self._end or "it was closed on this side") if self.closed else None
 
     async def read(self) -> Sequence[Message]:
         """Return the parts of the next message."""
         while not self._inbox and not self.closed:
             self._readable.clear()
             await self._readable.wait()
-        self._raise_if_closed()
+        if why := self._why_closed():
+            raise ConnectionAbortedError(why)
         return self._inbox.popleft()
 
-    async def write(self, parts: Sequence[Any]) -> None:
+    def write(self, parts: Sequence[Any]) -> asyncio.Future[None]:
         """Send at least one part. As on a socket, the other's end shows only once it is read."""
-        self._raise_if_closed()
-        if self._send_failure:
-            raise ConnectionAbortedError(self._send_failure)
-        if self._end is None:
-            sent = self._loop.create_future()
+        sent = self._loop.create_future()
+        if why := self._why_closed() or self._send_failure:
+            sent.set_exception(ConnectionAbortedError(why))
+        elif self._end:
+            sent.set_result(None)
+        else:
             self._outbox.append((parts, sent))
             self._sendable.set()
-            await sent
+        return sent
 
     async def close(self) -> None:
         """Close, and wait until what was written has gone."""

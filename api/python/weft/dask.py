@@ -12,7 +12,8 @@ from collections.abc import Callable
 from typing import Any
 
 import dask.config
-from distributed.comm import core
+from distributed import Worker
+from distributed.comm import core, get_address_host
 from distributed.comm.addressing import parse_host_port, unparse_host_port
 from distributed.comm.tcp import BaseTCPBackend
 from distributed.comm.utils import ensure_concrete_host, from_frames, to_frames
@@ -29,6 +30,20 @@ _logger = logging.getLogger(__name__)
 
 def _address(host: str, port: int) -> str:
     return f"weft://{unparse_host_port(host, port)}"
+
+
+def _own_ip_towards(host: str) -> str:
+    ip = ensure_ip(host)
+    own_ip: str = get_ipv6(ip) if ":" in ip else get_ip(ip)
+    return own_ip
+
+
+def _default_host(handler: object) -> str | None:
+    """Return a worker's IP address towards its scheduler. Dask tells only tcp:// and tls://."""
+    server = getattr(handler, "__self__", None)
+    if not isinstance(server, Worker):
+        return None
+    return _own_ip_towards(get_address_host(server.scheduler.address))
 
 
 def _configured_key() -> str | None:
@@ -113,11 +128,15 @@ class Comm(core.Comm):
             frame_split_size=sys.maxsize,
         )
         parts = [ensure_memoryview(frame) for frame in frames]
+        size = sum(part.nbytes for part in parts)
+        sent = self._channel.write(parts)
+        # A traceback must not keep them: Python 3.11 crashes when it collects them in a cycle.
+        del frames, parts
         try:
-            await self._channel.write(parts)
+            await sent
         except OSError as error:
             raise core.CommClosedError(f"in {self}: {error}") from error
-        return sum(part.nbytes for part in parts)
+        return size
 
     async def close(self) -> None:
         """Close, once what was written has gone."""
@@ -138,8 +157,7 @@ class Connector(core.Connector):
     async def connect(self, address: str, deserialize: bool = True, **connection_args: Any) -> Comm:
         """Connect to "host:port"."""
         _refuse_dask_tls(address, connection_args)
-        host = ensure_ip(parse_host_port(address)[0])
-        own_ip = get_ipv6(host) if ":" in host else get_ip(host)
+        own_ip = _own_ip_towards(parse_host_port(address)[0])
         greeting = ipaddress.ip_address(own_ip).packed
         try:
             channel = await Caller.connect(address, _configured_key(), greeting)
@@ -165,7 +183,7 @@ class Listener(core.Listener):
         self._handler = handler
         self._deserialize = deserialize
         self._allow_offload = options.get("allow_offload", True)
-        self._default_host = options.get("default_host")
+        self._default_host = options.get("default_host") or _default_host(handler)
         self._acceptor: Acceptor | None = None
         self._handshaking: set[Comm] = set()
 
