@@ -107,7 +107,7 @@ def exchange_between_all(client, workers):
 
 
 def compute_while_one_dies(client, victim, gate):
-    """The victim dies in a task, with results that only it has."""
+    """Kill the victim in a task, while it has results that no other has."""
 
     def held(block):
         while not gate.exists():
@@ -129,14 +129,16 @@ def compute_while_one_dies(client, victim, gate):
     return result.result(timeout=PATIENCE)
 
 
-@pytest.mark.parametrize("between_hosts", ["tcp", "efa"] if "EFASIM" in os.environ else ["tcp"])
+@pytest.mark.parametrize(
+    "between_hosts", ["tcp", "efa"] if "TEST_EFASIM" in os.environ else ["tcp"]
+)
 def test_a_cluster_on_two_hosts_outlives_a_worker(between_hosts, other_host, tmp_path, monkeypatch):
     # Dask calls the dead worker for this long before it looks for another source.
     monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "5s")
     monkeypatch.setenv("DASK_TEMPORARY_DIRECTORY", str(tmp_path))
     hosts = {HERE: (), THERE: other_host}
     if between_hosts == "efa":
-        launcher = (Path(os.environ["EFASIM"]), "--network", f"dask-{os.getpid()}", "--host")
+        launcher = (Path(os.environ["TEST_EFASIM"]), "--network", f"dask-{os.getpid()}", "--host")
         hosts = {HERE: (*launcher, "1", "--"), THERE: (*other_host, *launcher, "2", "--")}
     dask = (sys.executable, "-m", "dask")
     scheduler = ("scheduler", "--protocol", "weft", "--host", HERE, "--no-dashboard")

@@ -40,6 +40,8 @@ asyncio.run(main())
 
 @pytest.fixture(params=["shm", "tcp"])
 def transport(request, monkeypatch):
+    # The environment is read once no endpoint of an earlier test is left.
+    gc.collect()
     monkeypatch.setenv("WEFT_TRANSPORTS", "auto" if request.param == "shm" else "tcp")
     return request.param
 

@@ -111,10 +111,10 @@ class Channel:
         """Move messages until both directions have ended."""
         try:
             await asyncio.gather(self._send_all(), self._receive_all())
-        finally:
+        except asyncio.CancelledError:
             self._note_end(_LOOP_HAS_ENDED)
-            if not self._flushed.is_set():
-                self._fail_writes(_LOOP_HAS_ENDED)
+            self._fail_writes(_LOOP_HAS_ENDED)
+            raise
 
     async def _send_all(self) -> None:
         try:
@@ -168,6 +168,8 @@ class _Hub:
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
+        # Some of Dask's loops stop with no cancel. The garbage collector then closes the endpoint.
+        task._log_destroy_pending = False  # type: ignore[attr-defined]
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
@@ -178,11 +180,10 @@ class _Hub:
 
     async def _live(self) -> None:
         self._spawn(self._watch_peers())
-        try:
+        with contextlib.suppress(asyncio.CancelledError):
             await self._unused.wait()
-        finally:
-            self._unused.set()
-            await self._endpoint.close()
+        self._unused.set()
+        await self._endpoint.close()
 
     async def _watch_peers(self) -> None:
         with contextlib.suppress(OSError):
@@ -207,12 +208,10 @@ class _Hub:
         return channel
 
     async def _run_channel(self, channel: Channel) -> None:
-        try:
-            await channel.run()
-        finally:
-            self._channels[channel.peer].remove(channel)
-            self._drop_if_gone(channel.peer)
-            self._let_go()
+        await channel.run()
+        self._channels[channel.peer].remove(channel)
+        self._drop_if_gone(channel.peer)
+        self._let_go()
 
 
 Handler = Callable[[Channel, bytes], Coroutine[Any, Any, None]]

@@ -13,8 +13,8 @@ from typing import Any
 
 import dask.config
 from distributed import Worker
-from distributed.comm import core, get_address_host
-from distributed.comm.addressing import parse_host_port, unparse_host_port
+from distributed.comm import core
+from distributed.comm.addressing import get_address_host, parse_host_port, unparse_host_port
 from distributed.comm.tcp import BaseTCPBackend
 from distributed.comm.utils import ensure_concrete_host, from_frames, to_frames
 from distributed.utils import ensure_ip, ensure_memoryview, get_ip, get_ipv6
