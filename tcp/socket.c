@@ -54,6 +54,9 @@ int weft_tcp_socket_listen(struct weft_inet *inet, unsigned how)
 	if (bind(fd, &address.any, size) || (!(how & WEFT_TCP_BIND_ONLY) && listen(fd, INT_MAX)) ||
 	    getsockname(fd, &address.any, &size))
 		return close_for(fd, text);
+	/* Set only now, so that the kernel chose a port of our own. Connections inherit it. */
+	if (!inet->port && !(how & WEFT_TCP_BIND_ONLY))
+		setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
 	inet->port = ntohs(weft_inet_is_v4(inet) ? address.v4.sin_port : address.v6.sin6_port);
 	return fd;
 }
