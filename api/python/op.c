@@ -348,6 +348,8 @@ static PyObject *operation_abandon(PyObject *self, PyObject *unused)
 	(void)unused;
 	if (op)
 		enter_and_abandon(op);
+	/* A traceback may keep the operation for long, and the sleeper has descriptors. */
+	Py_CLEAR(((struct operation *)self)->sleeper);
 	Py_RETURN_NONE;
 }
 
@@ -363,7 +365,7 @@ static void operation_dealloc(PyObject *self)
 
 	if (op)
 		enter_and_abandon(op);
-	Py_DECREF(((struct operation *)self)->sleeper);
+	Py_XDECREF(((struct operation *)self)->sleeper);
 	PyObject_Free(self);
 }
 
