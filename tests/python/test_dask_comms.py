@@ -5,6 +5,7 @@ import contextlib
 import errno
 import functools
 import gc
+import os
 import signal
 import sys
 from pathlib import Path
@@ -16,6 +17,8 @@ from distributed import Security
 from distributed.comm import CommClosedError, connect, listen
 from distributed.comm.core import FatalCommClosedError
 from distributed.protocol import to_serialize
+
+from weft.asyncio import Endpoint
 
 KEY = "distributed.comm.weft.key"
 LARGE = 1 << 20
@@ -38,11 +41,15 @@ asyncio.run(main())
 """
 
 
+def set_setting(monkeypatch, name, value):
+    monkeypatch.setenv(f"WEFT_{name.upper()}", value)
+    # This process does not read the environment again while an earlier test's endpoint is open.
+    monkeypatch.setattr("weft._channels.Endpoint", functools.partial(Endpoint, **{name: value}))
+
+
 @pytest.fixture(params=["shm", "tcp"])
 def transport(request, monkeypatch):
-    # The environment is read once no endpoint of an earlier test is left.
-    gc.collect()
-    monkeypatch.setenv("WEFT_TRANSPORTS", "auto" if request.param == "shm" else "tcp")
+    set_setting(monkeypatch, "transports", "auto" if request.param == "shm" else "tcp")
     return request.param
 
 
@@ -77,7 +84,11 @@ class Server(contextlib.AbstractAsyncContextManager):
         self.listener.stop()
 
     async def pair(self, address=None):
-        return await connect(address or self.address), await self.accepted.get()
+        client = await connect(address or self.address)
+        served = await self.accepted.get()
+        expected = "tcp" if os.environ.get("WEFT_TRANSPORTS") == "tcp" else "shm"
+        assert client.extra_info["transport"] == served.extra_info["transport"] == expected
+        return client, served
 
 
 @contextlib.asynccontextmanager
@@ -106,20 +117,21 @@ async def assert_talks(one, other):
     assert await other.read() == "ping"
 
 
+@pytest.mark.usefixtures("transport")
 @in_loop
-async def test_arrays_arrive_writable_and_in_weft_s_memory(transport):
+async def test_arrays_arrive_writable_and_only_small_ones_are_copied():
     # The longest is more than a shard of Dask's, and the many are more than buffer_after.
     arrays = [np.arange(size) for size in (0, 5, 9 * LARGE, *[3000] * 100)]
     arrays.append(np.asfortranarray(np.arange(30000).reshape(100, 300)))
     async with Server() as server:
         client, served = await server.pair()
-        assert client.extra_info["transport"] == served.extra_info["transport"] == transport
         await client.write([to_serialize(array) for array in arrays])
         received = await served.read()
     for got, sent in zip(received, arrays, strict=True):
         assert np.array_equal(got, sent)
         assert got.flags.writeable
     assert type(received[2].base).__module__ == "weft"
+    assert type(received[1].base) is bytearray
 
 
 @pytest.mark.usefixtures("transport")
@@ -257,7 +269,7 @@ async def test_loops_in_other_threads_come_and_go_and_leave_nothing():
 
 @in_loop
 async def test_messages_for_closed_comms_do_not_fill_the_budget(monkeypatch):
-    monkeypatch.setenv("WEFT_PEER_BUDGET", "64k")
+    set_setting(monkeypatch, "peer_budget", "64k")
     async with Server() as server:
         bystanders = await server.pair()
         for _ in range(60):

@@ -19,11 +19,14 @@ from distributed.comm.tcp import BaseTCPBackend
 from distributed.comm.utils import ensure_concrete_host, from_frames, to_frames
 from distributed.utils import ensure_ip, ensure_memoryview, get_ip, get_ipv6
 
+from . import Message
 from ._channels import Acceptor, Caller, Channel
 
 __all__ = ["Backend"]
 
 _KEY_OPTION = "distributed.comm.weft.key"
+# Parts up to this size arrive in one buffer.
+_SHARED_PART_MAX = 16384
 
 _logger = logging.getLogger(__name__)
 
@@ -64,6 +67,12 @@ def _refuse_dask_tls(location: str, connection_args: dict[str, Any]) -> None:
         )
 
 
+def _as_frame(part: Message) -> memoryview:
+    """Copy a short part, so that one small array does not keep a whole batch in memory."""
+    view = memoryview(part)
+    return memoryview(bytearray(view)) if view.nbytes <= _SHARED_PART_MAX else view
+
+
 class Comm(core.Comm):
     """One of Dask's connections. Each of its messages is a multipart message of frames."""
 
@@ -97,9 +106,9 @@ class Comm(core.Comm):
         return {**offer, "compression": None} if self._channel.info.transport == "shm" else offer
 
     async def read(self, deserializers: Any = None) -> Any:
-        """Return the next message. Its arrays are writable, and lie where weft has put them."""
+        """Return the next message. Its arrays are writable, and large ones are not copied again."""
         try:
-            frames = [memoryview(part) for part in await self._channel.read()]
+            frames = [_as_frame(part) for part in await self._channel.read()]
         except OSError as error:
             raise core.CommClosedError(f"in {self}: {error}") from error
         except BaseException:
