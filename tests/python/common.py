@@ -76,6 +76,14 @@ def is_asleep(thread_id):
     return Path(f"/proc/{thread_id}/stat").read_text().rpartition(")")[2].split()[0] == "S"
 
 
+def other_threads_rest():
+    try:
+        threads = {int(task.name) for task in Path("/proc/self/task").iterdir()}
+        return all(map(is_asleep, threads - {os.getpid()}))
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
 @contextlib.contextmanager
 def raises_errno(code, words=None):
     with pytest.raises(OSError, match=words) as caught:

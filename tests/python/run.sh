@@ -12,6 +12,8 @@ export PYTHONPATH
 # an allocation that is too large to fail.
 if [[ ${SANITIZER_RUNTIME:-} ]]; then
 	export LD_PRELOAD=$SANITIZER_RUNTIME PYTHONMALLOC=malloc
+	# That timeout has a thread, and the sanitizers do not support a fork while one runs.
+	set -- "$@" -o faulthandler_timeout=0
 	export ASAN_OPTIONS=${ASAN_OPTIONS:+$ASAN_OPTIONS:}detect_leaks=0:allocator_may_return_null=1
 	# With the default of 256 MB, each fork is slow.
 	ASAN_OPTIONS+=:quarantine_size_mb=16

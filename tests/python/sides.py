@@ -6,7 +6,7 @@ import functools
 import inspect
 import multiprocessing
 
-from common import PATIENCE, Child, deadline
+from common import PATIENCE, Child, deadline, other_threads_rest, wait_until
 
 import weft
 import weft.asyncio
@@ -34,9 +34,12 @@ class Side:
             self._pipe, self.is_child = childs_pipe, True
             self._take_part(body)
 
-        with deadline(), Child(in_child) as self.child, self._pipe:
-            childs_pipe.close()
-            self._take_part(body)
+        with deadline():
+            # A thread that is starting or ending may hold a sanitizer's lock across the fork.
+            wait_until(other_threads_rest)
+            with Child(in_child) as self.child, self._pipe:
+                childs_pipe.close()
+                self._take_part(body)
 
     def _take_part(self, body):
         with weft.Endpoint(**self.settings) as self.end:

@@ -5,6 +5,7 @@ import contextlib
 import errno
 import gc
 import multiprocessing
+import os
 import select
 import threading
 
@@ -73,6 +74,7 @@ def test_a_forked_child_does_not_keep_its_dead_parent_connected(server):
             assert server.next_event().kind == "departed"
 
 
+@pytest.mark.skipif("SANITIZER_RUNTIME" in os.environ, reason="the sanitizer has the allocator")
 def test_fork_while_other_threads_are_in_calls(me):
     def converse(tag):
         while not is_over.is_set():
