@@ -27,7 +27,6 @@ import weft
 import weft.asyncio
 
 RUN_NS = 20_000_000
-SOCKET_BUFFER = 4 << 20
 
 Calls = tuple[Callable[..., Any], Callable[..., Any]]
 
@@ -63,7 +62,6 @@ class Side:
             self.pin()
         # The first socket starts the I/O thread.
         socket = context_type().socket(zmq.PAIR)
-        socket.sndbuf = socket.rcvbuf = SOCKET_BUFFER
         name = f"ipc://@weft-compare-{os.getppid() if self.rank else os.getpid()}"
         (socket.connect if self.rank else socket.bind)(name)
         if "copy" in self.library:
