@@ -642,7 +642,8 @@ static inline int weft_peek(struct weft_endpoint *endpoint, const struct weft_ms
 /**
  * Wait for a message, and claim it, to choose a buffer once its length is known. It is a receive
  * with no buffer in all else: it matches, times out, is cancelled and completes as one. Its only
- * flag is WEFT_UNTAGGED. The completion is as from weft_peek() with WEFT_BORROWED.
+ * flag is WEFT_UNTAGGED. The completion is as from weft_peek() with WEFT_BORROWED. Its buffer is
+ * NULL; or, for a small message, a view that lasts until the claim is used or the close begins.
  *
  * @param[out] claim Is weft's until the completion, and set if that is a success.
  */

@@ -506,6 +506,7 @@ void weft_rx_end_probe(struct weft_op *probe, struct weft_message *message)
 		return;
 	}
 	describe_waiting(&probe->done, message, WEFT_BORROWED);
+	probe->buffer.iov_base = message->carried ? weft_block_payload(message) : NULL;
 	weft_op_complete(probe, 0);
 }
 

@@ -223,6 +223,12 @@ struct waiting {
 double seconds_now(void);
 int as_sleeper(PyObject *object, void *out);
 int as_timeout(PyObject *object, void *out);
+/*
+ * For the calls of every message, in which PyArg_ParseTuple() would take a fifth of the time.
+ * Checks that there are @wanted arguments, and converts the first two.
+ */
+bool parse_waiting(PyObject *const *args, Py_ssize_t count, Py_ssize_t wanted,
+		   struct waiting *waiting);
 #define WAITING_FORMAT "O&O&"
 #define WAITING_ARGUMENTS(waiting) as_sleeper, &(waiting).sleeper, as_timeout, &(waiting).timeout
 
@@ -265,12 +271,12 @@ void events_forget(struct endpoint *endpoint, weft_peer_id peer);
 void events_end(struct endpoint *endpoint);
 
 /* send.c */
-PyObject *endpoint_send(PyObject *self, PyObject *args);
+PyObject *endpoint_send(PyObject *self, PyObject *const *args, Py_ssize_t count);
 PyObject *endpoint_send_multipart(PyObject *self, PyObject *args);
 
 /* receive.c */
-PyObject *endpoint_recv(PyObject *self, PyObject *args);
-PyObject *endpoint_recv_into(PyObject *self, PyObject *args);
+PyObject *endpoint_recv(PyObject *self, PyObject *const *args, Py_ssize_t count);
+PyObject *endpoint_recv_into(PyObject *self, PyObject *const *args, Py_ssize_t count);
 /* Drops the unreceived messages of @peer, or of all. */
 void receives_forget(struct endpoint *endpoint, weft_peer_id peer);
 void receives_end(struct endpoint *endpoint);

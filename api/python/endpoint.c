@@ -239,6 +239,8 @@ static PyObject *endpoint_is_closed(PyObject *self, PyObject *unused)
 	return PyBool_FromLong(!((struct endpoint_object *)self)->endpoint);
 }
 
+#define FAST_CALL(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL
+
 /* weft/_weft.pyi has their arguments, and weft.Endpoint their meanings. */
 static PyMethodDef methods[] = {
 	{"close", endpoint_close, METH_VARARGS},
@@ -251,10 +253,10 @@ static PyMethodDef methods[] = {
 	{"peers", endpoint_peers, METH_NOARGS},
 	{"peer_info", endpoint_peer_info, METH_O},
 	{"next_event", endpoint_next_event, METH_VARARGS},
-	{"send", endpoint_send, METH_VARARGS},
+	{"send", FAST_CALL(endpoint_send)},
 	{"send_multipart", endpoint_send_multipart, METH_VARARGS},
-	{"recv", endpoint_recv, METH_VARARGS},
-	{"recv_into", endpoint_recv_into, METH_VARARGS},
+	{"recv", FAST_CALL(endpoint_recv)},
+	{"recv_into", FAST_CALL(endpoint_recv_into)},
 	{"register", endpoint_register, METH_VARARGS},
 	{"deregister", endpoint_deregister, METH_VARARGS},
 	{"access", endpoint_access, METH_VARARGS},

@@ -186,6 +186,19 @@ static void fetched(struct weft_endpoint *handle, const struct weft_completion *
 		receive_fetched(message);
 }
 
+/* It came with its probe, which saves a turn. */
+static void copy_small(struct incoming *message, weft_claim claim)
+{
+	struct part *body = &message->body;
+
+	body->protocol = message->found.protocol;
+	if (body->memory == PART_INSIDE || (body->data = allocate(body->length)))
+		memcpy(body->data, message->found.buffer, body->length);
+	else
+		fail(message, -ENOMEM);
+	weft_discard(message->endpoint->handle, claim);
+}
+
 void incoming_fetch(struct incoming *message, const struct buffer *buffer, bool borrows)
 {
 	weft_claim claim = message->claim;
@@ -201,12 +214,15 @@ void incoming_fetch(struct incoming *message, const struct buffer *buffer, bool 
 	} else if (!incoming_is_multipart(message)) {
 		flags = borrowing(message, &message->found);
 	}
-	fetch(&message->body, claim, flags);
-	if (message->fetches)
-		return;
-	if (incoming_is_multipart(message))
-		discard_parts(message);
-	receive_fetched(message);
+	if (message->found.buffer && !flags)
+		copy_small(message, claim);
+	else
+		fetch(&message->body, claim, flags);
+	/* The head is here, or will never be. */
+	if (!message->fetches && incoming_is_multipart(message))
+		fetch_parts(message);
+	if (!message->fetches)
+		receive_fetched(message);
 }
 
 static int copy(void *to, const void *from, size_t length, const struct buffer *buffer)

@@ -41,6 +41,16 @@ int as_timeout(PyObject *object, void *out)
 	return false;
 }
 
+bool parse_waiting(PyObject *const *args, Py_ssize_t count, Py_ssize_t wanted,
+		   struct waiting *waiting)
+{
+	if (count == wanted)
+		return as_sleeper(args[0], &waiting->sleeper) &&
+		       as_timeout(args[1], &waiting->timeout);
+	PyErr_Format(PyExc_TypeError, "%zd arguments are needed, not %zd", wanted, count);
+	return false;
+}
+
 void *op_new(struct endpoint *endpoint, const struct op_kind *kind, size_t buffer_count)
 {
 	if (!endpoint)

@@ -189,6 +189,7 @@ static bool is_senders_doing(int status)
 void receive_fetched(struct incoming *message)
 {
 	struct receive *receive = message->receive;
+	weft_peer_id peer = message->found.peer;
 	int status = message->status;
 
 	if (!status) {
@@ -204,8 +205,10 @@ void receive_fetched(struct incoming *message)
 	if (receive && is_senders_doing(status)) {
 		look_again(&receive->op);
 	} else if (receive) {
-		op_fail(&receive->op, status,
-			status == -EBADMSG ? "a peer sent a malformed multipart message" : NULL);
+		char why[64];
+
+		snprintf(why, sizeof(why), "peer %u sent a malformed multipart message", peer);
+		op_fail(&receive->op, status, status == -EBADMSG ? why : NULL);
 		op_finish(&receive->op, 0);
 	}
 }
@@ -287,16 +290,19 @@ void receives_end(struct endpoint *endpoint)
 	receives_forget(endpoint, WEFT_PEER_ANY);
 }
 
-/* @last is the buffer, or else whether to borrow. */
-static PyObject *run(PyObject *self, PyObject *args, const struct op_kind *kind, bool has_buffer)
+/* The last argument is the buffer, or else whether to borrow. */
+static PyObject *run(PyObject *self, PyObject *const *args, Py_ssize_t count,
+		     const struct op_kind *kind, bool has_buffer)
 {
 	struct weft_msg wanted = {.callback = probed};
 	struct waiting waiting;
-	PyObject *tag, *last;
 
-	if (!PyArg_ParseTuple(args, WAITING_FORMAT "O&OO&O", WAITING_ARGUMENTS(waiting), as_source,
-			      &wanted.peer, &tag, as_tag, &wanted.ignore, &last) ||
-	    (tag != Py_None && !as_tag(tag, &wanted.tag)))
+	if (!parse_waiting(args, count, 6, &waiting) || !as_source(args[2], &wanted.peer) ||
+	    !as_tag(args[4], &wanted.ignore))
+		return NULL;
+	PyObject *tag = args[3], *last = args[5];
+
+	if (tag != Py_None && !as_tag(tag, &wanted.tag))
 		return NULL;
 	int borrows = has_buffer ? 0 : PyObject_IsTrue(last);
 	struct receive *receive = borrows < 0 ? NULL : op_new(endpoint_get(self), kind, has_buffer);
@@ -319,16 +325,16 @@ static PyObject *run(PyObject *self, PyObject *args, const struct op_kind *kind,
 		.result = make_result, .timeout = "no message has come in time"                    \
 	}
 
-PyObject *endpoint_recv(PyObject *self, PyObject *args)
+PyObject *endpoint_recv(PyObject *self, PyObject *const *args, Py_ssize_t count)
 {
 	static const struct op_kind kind = RECEIVE_KIND(make_message);
 
-	return run(self, args, &kind, false);
+	return run(self, args, count, &kind, false);
 }
 
-PyObject *endpoint_recv_into(PyObject *self, PyObject *args)
+PyObject *endpoint_recv_into(PyObject *self, PyObject *const *args, Py_ssize_t count)
 {
 	static const struct op_kind kind = RECEIVE_KIND(make_receipt);
 
-	return run(self, args, &kind, true);
+	return run(self, args, count, &kind, true);
 }

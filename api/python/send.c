@@ -122,17 +122,16 @@ static void release_head(struct op *op)
 	PyMem_Free(((struct send *)op)->head);
 }
 
-PyObject *endpoint_send(PyObject *self, PyObject *args)
+PyObject *endpoint_send(PyObject *self, PyObject *const *args, Py_ssize_t count)
 {
 	static const struct op_kind kind = {
 		.size = sizeof(struct send), .start = start_plain, .timeout = TIMEOUT_WORDS};
 	struct waiting waiting;
 	weft_peer_id peer;
-	PyObject *data;
 	uint64_t tag;
 
-	if (!PyArg_ParseTuple(args, WAITING_FORMAT "OO&O&", WAITING_ARGUMENTS(waiting), &data,
-			      as_peer, &peer, as_tag, &tag))
+	if (!parse_waiting(args, count, 5, &waiting) || !as_peer(args[3], &peer) ||
+	    !as_tag(args[4], &tag))
 		return NULL;
 	struct send *send = op_new(endpoint_get(self), &kind, 1);
 
@@ -140,8 +139,8 @@ PyObject *endpoint_send(PyObject *self, PyObject *args)
 		return NULL;
 	send->peer = peer;
 	send->tag = tag;
-	return buffer_get(data, FOR_SENDING, send->op.buffers) ? op_run(&send->op, waiting)
-							       : op_free(&send->op);
+	return buffer_get(args[2], FOR_SENDING, send->op.buffers) ? op_run(&send->op, waiting)
+								  : op_free(&send->op);
 }
 
 static bool get_parts(struct send *send, PyObject *parts)

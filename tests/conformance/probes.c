@@ -34,6 +34,8 @@ static void fetch(struct rank *me, struct probe *probe, size_t size, uint64_t ta
 	check(probe->op.done.flags & WEFT_RECEIVED);
 	check_equal(probe->op.done.length, size);
 	check_equal(probe->op.done.tag, tag);
+	check(probe->op.done.buffer ? has_pattern(probe->op.done.buffer, size, tag)
+				    : !size || size > KIB);
 	post_recv(me, &op, (struct weft_msg){.claim = probe->claim}, buffer, size);
 	check_ok(await(me, &op));
 	check(has_pattern(buffer, size, tag));

@@ -103,6 +103,8 @@ static const struct row rows[] = {
 	{"the provider under MPI, 8 B latency", "shm", "ping-pong", 8, LATENCY, MPI_PEERS,
 	 MPI_PROVIDER},
 	{"the provider under MPI, 8 B rate", "shm", "stream", 8, RATE, MPI_PEERS, MPI_PROVIDER},
+	{"Python 64 B round trip, blocking, bare", "shm", "blocking-bare", 64, LATENCY, ZMQ_PEERS,
+	 PYTHON_WEFT},
 	{"Python 64 B round trip, blocking", "shm", "blocking", 64, LATENCY, ZMQ_PEERS,
 	 PYTHON_WEFT},
 	{"Python 64 B round trip, asyncio", "shm", "asyncio", 64, LATENCY, ZMQ_PEERS, PYTHON_WEFT},

@@ -3,8 +3,10 @@
 usage: round_trips.py LIBRARY[-OPTION...] blocking|asyncio[-VARIANT...] BYTES
 
 pyzmq's options are "copy", for copy=True, and "free", which lets its I/O thread use either core.
-With the variant "used", every byte is written before its send and read after its receive. With
-"borrowed", weft sends from weft.empty() and borrows. Under asyncio, both run on uvloop.
+Each array is stamped at its ends, and checked there. That takes as long as weft's own part of a
+small trip, so the variant "bare" does it in a run's last trip only. With "used", every byte is
+written before its send and read after its receive. With "borrowed", weft sends from weft.empty()
+and borrows. Under asyncio, both run on uvloop.
 Each line of input asks for one run, and is answered with the nanoseconds of a round trip.
 """
 
@@ -14,7 +16,7 @@ import multiprocessing
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -71,15 +73,17 @@ class Side:
             functools.partial(socket.recv, copy=False),
         )
 
-    def runs(self) -> Iterator[range]:
-        """Yield the numbers of each run's trips. An untimed run warms up, and sizes the next."""
+    def runs(self) -> Iterator[Iterable[int]]:
+        """Yield each run's stamps, with 0 for none. An untimed run warms up, and sizes the next."""
         self.pin()
         count = 2
         while self.pipe.recv() if self.rank else self.relay_input():
             for _ in range(2):
                 count = min(count, self.swap(count))
+                bare = "bare" in self.pattern
+                stamps = [0] * (count - 1) + [count] if bare else range(1, count + 1)
                 start = time.perf_counter_ns()
-                yield range(1, count + 1)
+                yield stamps
                 each = (time.perf_counter_ns() - start) / count
                 count = max(2, int(RUN_NS / each))
             if not self.rank:
@@ -111,16 +115,16 @@ def run_blocking(side: Side) -> None:
         send, recv = side.calls_of_weft(endpoint)
     else:
         send, recv = side.open_zmq(zmq.Context)
-    stamped, check = side.stamped, side.check
+    array, stamped, check = side.array, side.stamped, side.check
     for trips in side.runs():
         if side.rank:
             for trip in trips:
-                check(recv(), trip)
-                send(stamped(trip))
+                check(recv(), trip) if trip else np.frombuffer(recv(), np.int64)
+                send(stamped(trip) if trip else array)
         else:
             for trip in trips:
-                send(stamped(trip))
-                check(recv(), trip)
+                send(stamped(trip) if trip else array)
+                check(recv(), trip) if trip else np.frombuffer(recv(), np.int64)
 
 
 async def run_in_loop(side: Side) -> None:
@@ -130,16 +134,16 @@ async def run_in_loop(side: Side) -> None:
         send, recv = side.calls_of_weft(endpoint)
     else:
         send, recv = side.open_zmq(zmq.asyncio.Context)
-    stamped, check = side.stamped, side.check
+    array, stamped, check = side.array, side.stamped, side.check
     for trips in side.runs():
         if side.rank:
             for trip in trips:
-                check(await recv(), trip)
-                await send(stamped(trip))
+                check(await recv(), trip) if trip else np.frombuffer(await recv(), np.int64)
+                await send(stamped(trip) if trip else array)
         else:
             for trip in trips:
-                await send(stamped(trip))
-                check(await recv(), trip)
+                await send(stamped(trip) if trip else array)
+                check(await recv(), trip) if trip else np.frombuffer(await recv(), np.int64)
 
 
 def run(rank: int, pipe: Connection) -> None:

@@ -42,7 +42,7 @@ class Endpoint(BaseEndpoint):
         return PeerEvent(*await self._driver.run(self._core.next_event, timeout))
 
     async def send(
-        self, data: Data, peer: int | None = None, *, tag: int = 0, timeout: float | None = None
+        self, data: Data, peer: int | None = None, tag: int = 0, timeout: float | None = None
     ) -> None:
         """Send the bytes of anything with the buffer protocol or DLPack, in C order."""
         await self._driver.run(
@@ -81,7 +81,6 @@ class Endpoint(BaseEndpoint):
     async def recv(
         self,
         peer: int | None = None,
-        *,
         tag: int | None = None,
         ignore: int = 0,
         borrow: bool = False,
@@ -96,7 +95,6 @@ class Endpoint(BaseEndpoint):
         self,
         buffer: Data,
         peer: int | None = None,
-        *,
         tag: int | None = None,
         ignore: int = 0,
         timeout: float | None = None,
