@@ -93,6 +93,11 @@ static void connected(struct weft_endpoint *handle, const struct weft_completion
 			 info.reasons[0] ? ": " : "", info.reasons);
 		op_fail(&connect->op, status, why);
 	}
+	if (status == -ECANCELED && !connect->op.endpoint->is_closed &&
+	    !weft_peer_query(handle, connect->peer, &info) && info.reasons[0]) {
+		snprintf(why, sizeof(why), "%s: %s", connect->op.kind->timeout, info.reasons);
+		op_fail(&connect->op, -ETIMEDOUT, why);
+	}
 	if (status)
 		undo_connect(&connect->op);
 	op_finish(&connect->op, status);

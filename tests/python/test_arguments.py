@@ -105,6 +105,11 @@ def test_common_mistakes_are_explained():
             end.send(b"")
         with pytest.raises(TypeError, match="encode"):
             end.send("text", 0)
+        for start in [end.listen, end.connect]:
+            with pytest.raises(TypeError, match='"host:port", not tuple'):
+                start(("127.0.0.1", 1))
+            with pytest.raises(TypeError, match="key must be a str or None, not bytes"):
+                start("127.0.0.1:1", key=b"secret")
         for duplicate in [pickle.dumps, copy.copy]:
             with pytest.raises(TypeError, match="address"):
                 duplicate(end)
@@ -121,8 +126,24 @@ def test_wrong_settings_are_named():
     for name, value in [("tranports", "tcp"), ("transports", "pigeon"), ("single_copy", 7)]:
         with raises_errno(errno.EINVAL, name):
             weft.Endpoint(**{name: value})
-    with pytest.raises(ValueError, match="semicolon"):
-        weft.Endpoint(transports="tcp; listen=off")
+    for separator in ";\n":
+        with pytest.raises(ValueError, match="semicolon"):
+            weft.Endpoint(transports=f"tcp{separator}listen=off")
+
+
+def test_settings_take_the_values_of_python(tmp_path):
+    with (
+        weft.Endpoint(
+            transports=["shm", "tcp"],
+            connect_timeout=0.02,
+            tcp_timeout=5,
+            unexpected_budget=4e9,
+            shm_directory=tmp_path,
+            tls_ca=None,
+        ) as end,
+        raises_errno(errno.EHOSTUNREACH),
+    ):
+        end.connect("127.0.0.1:1", timeout=5)
 
 
 def test_memory_and_messages_cannot_be_made_wrongly():

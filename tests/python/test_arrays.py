@@ -1,6 +1,7 @@
 """numpy's arrays."""
 
 import io
+import pickle
 import weakref
 
 import pytest
@@ -58,6 +59,24 @@ async def test_arrays_in_an_object_travel_outside_its_pickle(me):
     value = message.unpickle()
     assert all(map(np.array_equal, value["arrays"], arrays()))
     assert np.shares_memory(value["large"], np.frombuffer(message.parts[-1], "u1"))
+
+
+@over_shm
+def test_a_pickled_memoryview_keeps_the_order_of_its_memory(me):
+    for order in "CF":
+        array = np.arange(6, dtype="u1").reshape((2, 3), order=order)
+        me.end.send_object(pickle.PickleBuffer(memoryview(array)))
+        assert bytes(me.end.recv().unpickle()) == bytes(range(6))
+
+
+@over_shm
+def test_unpickle_refuses_what_send_object_has_not_sent(me):
+    me.end.send(b"text")
+    me.end.send_multipart([])
+    me.end.send_array(np.zeros(1))
+    for _ in range(3):
+        with pytest.raises(ValueError, match="not from send_object"):
+            me.end.recv().unpickle()
 
 
 @over_shm
@@ -119,6 +138,8 @@ def test_unfit_arrays_are_refused(me):
     for call in [me.end.recv_into, me.end.register]:
         with pytest.raises(ValueError, match="contiguous"):
             call(np.zeros((4, 4)).T)
+    with pytest.raises(TypeError, match="mask"):
+        me.end.send_array(np.ma.array([1, 2], mask=[False, True]))
     with pytest.raises(TypeError, match="list of parts"):
         me.end.send_multipart(np.zeros((2, 2)))
 

@@ -177,3 +177,10 @@ async def test_an_endpoint_that_is_collected_closes(me):
         assert (await me.end.next_event())[:2] == ("departed", peer)
         assert bytes(await me.end.recv(peer)) == b"last"
     await me.meet()
+
+
+def test_an_endpoint_whose_loop_has_ended_can_be_closed():
+    with weft.listen("127.0.0.1:0") as server:
+        client = asyncio.run(weft.asyncio.connect(f"127.0.0.1:{server.port}"))
+        asyncio.run(client.close())
+        assert [server.next_event().kind for _ in range(2)] == ["arrived", "departed"]

@@ -26,6 +26,18 @@ async def test_recv_needs_no_size(me):
         assert has_pattern(message, size, size)
 
 
+def test_a_message_equals_its_bytes(me):
+    me.end.send(b"stop")
+    me.end.send(b"stop")
+    me.end.send_multipart([b"stop"])
+    message, same, multipart = (me.end.recv() for _ in range(3))
+    assert b"stop" == message == same == bytearray(b"stop")
+    assert multipart.parts == (b"stop",)
+    for other in [b"step", b"sto", "stop", None, multipart]:
+        assert message != other
+        assert other != message
+
+
 async def test_recv_into_fills_only_the_start_of_its_buffer(me):
     for size in SIZES:
         if me.is_child:

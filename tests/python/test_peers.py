@@ -5,7 +5,7 @@ import errno
 import socket
 
 import pytest
-from common import free_port, over_shm, over_tcp, raises_errno
+from common import free_port, over_shm, over_tcp, raises_errno, script
 
 import weft
 
@@ -123,10 +123,28 @@ async def test_peers_go_on_when_listening_stops_and_a_listener_may_start_late(me
     await me.meet()
 
 
+@pytest.mark.parametrize("style", ["blocking", "asyncio"])
+def test_connect_tries_for_all_of_its_timeout_and_says_why_it_failed(style):
+    source = """
+        import asyncio, os, sys, weft.asyncio
+        os.environ["WEFT_CONNECT_TIMEOUT"] = "1ms"
+        try:
+            if sys.argv[1] == "blocking":
+                weft.connect("127.0.0.1:1", timeout=0.2)
+            else:
+                asyncio.run(weft.asyncio.connect("127.0.0.1:1", timeout=0.2))
+        except TimeoutError as error:
+            print(error)
+    """
+    with script(source, style) as run:
+        pass
+    assert "127.0.0.1:1: Connection refused" in run.output
+
+
 def test_listening_beyond_loopback_needs_a_key_or_consent():
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         pytest.skip("it listens on every address, so it needs the network of run.sh")
-    with pytest.raises(OSError, match="key"):
+    with pytest.raises(OSError, match="key, or public=True"):
         weft.listen("0.0.0.0:0")
     for consent in [{"key": "a long secret"}, {"public": True}]:
         with weft.listen("0.0.0.0:0", **consent) as server:

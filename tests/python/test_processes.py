@@ -141,6 +141,54 @@ def test_multiprocessing(server, method):
     assert process.exitcode == 0
 
 
+def send_later_and_keep_open(name):
+    def send():
+        threading.main_thread().join()
+        end.send(b"last")
+
+    end = weft.connect(name, transports="tcp")
+    threading.Thread(target=end.recv, daemon=True).start()
+    threading.Thread(target=send).start()
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_a_process_of_multiprocessing_closes_when_its_threads_are_done(server, method):
+    context = multiprocessing.get_context(method)
+    process = context.Process(target=send_later_and_keep_open, args=[server.name], daemon=True)
+    process.start()
+    assert bytes(server.recv()) == b"last"
+    assert [server.next_event().kind for _ in range(2)] == ["arrived", "departed"]
+    process.join(PATIENCE)
+    assert process.exitcode == 0
+
+
+def test_a_traceback_of_send_object_can_be_collected():
+    source = """
+        import gc, pickle, weft
+
+        class Viewer:
+            def __reduce_ex__(self, protocol):
+                return bytes, (pickle.PickleBuffer(memoryview(bytearray(2**20))),)
+
+        def fail(value):
+            try:
+                sender.send_object(value, peer, timeout=0)
+            except (TimeoutError, TypeError) as error:
+                cycle = error
+            else:
+                raise AssertionError
+
+        with weft.Endpoint() as sender, weft.Endpoint() as receiver:
+            peer = sender.connect(receiver.address)
+            fail(Viewer())
+            fail([Viewer(), sender])
+            receiver.close()
+        gc.collect()
+    """
+    with script(source):
+        pass
+
+
 def test_garbage_collection_closes_an_endpoint(me):
     if me.is_child:
         end, region = weft.connect(me.name, **me.settings), bytearray(1)

@@ -60,6 +60,8 @@ def parts_of_array(array: Any) -> tuple[object, ...]:
     import numpy as np
     from numpy.lib import format as npy
 
+    if hasattr(array, "mask") and isinstance(array, np.ma.MaskedArray):
+        raise TypeError("the array has a mask, which only send_object() can send")
     array = np.asarray(array)
     if array.dtype.hasobject:
         raise TypeError(_HOLDS_OBJECTS)

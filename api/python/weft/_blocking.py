@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ._arrays import parts_of_array
-from ._endpoint import BaseEndpoint, Data, PeerEvent, Setting, as_pages, as_parts
+from ._endpoint import BaseEndpoint, Data, PeerEvent, as_pages, as_parts, check_name
 from ._message import Message, Receipt, parts_of_object
+from ._settings import Setting, outlasting
 
 
 class Endpoint(BaseEndpoint):
@@ -23,7 +24,9 @@ class Endpoint(BaseEndpoint):
         """Connect to "host:port" or to an endpoint's address, and return the peer's number.
 
         It tries for as long as the setting connect_timeout says, so the listener may start later.
+        A timeout can only shorten that.
         """
+        check_name(name, key)
         return self._core.connect(None, timeout, name, key)
 
     def next_event(self, *, timeout: float | None = None) -> PeerEvent:
@@ -66,7 +69,7 @@ class Endpoint(BaseEndpoint):
     def send_object(
         self, value: object, peer: int | None = None, *, tag: int = 0, timeout: float | None = None
     ) -> None:
-        """Send an object by pickle, for Message.unpickle(). Arrays in it are not copied first."""
+        """Send an object by pickle, for Message.unpickle(). numpy's arrays are not copied."""
         self.send_multipart(parts_of_object(value), peer, tag=tag, timeout=timeout)
 
     def recv(
@@ -225,8 +228,11 @@ def listen(
 def connect(
     name: str, *, key: str | None = None, timeout: float | None = None, **settings: Setting
 ) -> Endpoint:
-    """Open an endpoint and connect it to its default peer. See Endpoint.connect()."""
-    endpoint = Endpoint(**settings)
+    """Open an endpoint and connect it to its default peer. See Endpoint.connect().
+
+    It tries until the timeout; with none, for as long as the setting connect_timeout says.
+    """
+    endpoint = Endpoint(**outlasting(timeout, settings))
     try:
         endpoint.peer = endpoint.connect(name, key=key, timeout=timeout)
     except BaseException:

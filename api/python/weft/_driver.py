@@ -61,6 +61,10 @@ class Driver:
         with contextlib.suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self.leave)
 
+    def has_ended(self) -> bool:
+        """Tell whether the loop is closed."""
+        return self._loop.is_closed()
+
     def _stop_if_unused(self) -> None:
         if self._sleeper and not self._endpoints and not self._futures:
             self._loop.remove_reader(self._sleeper.fileno())

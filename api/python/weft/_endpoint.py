@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from . import _weft
+from ._exit import close_at_exit
+from ._settings import Setting, write_settings
 
 # Anything with the buffer protocol or DLPack. Python 3.10 has no type for either.
 Data: TypeAlias = Any
-Setting: TypeAlias = str | int | bool
 
 
 class PeerEvent(NamedTuple):
@@ -37,11 +38,12 @@ class PeerInfo(NamedTuple):
     waiting_messages: int
 
 
-def _write_setting(name: str, value: Setting) -> str:
-    text = ("on" if value else "off") if isinstance(value, bool) else str(value)
-    if ";" in text:
-        raise ValueError(f"the setting {name} cannot have a semicolon: {text!r}")
-    return f"{name}={text}"
+def check_name(name: object, key: object) -> None:
+    """Refuse the forms that sockets take."""
+    if not isinstance(name, str):
+        raise TypeError(f'a name must be a str such as "host:port", not {type(name).__name__}')
+    if not isinstance(key, str | None):
+        raise TypeError(f"a key must be a str or None, not {type(key).__name__}")
 
 
 def as_parts(parts: Iterable[Data]) -> tuple[Data, ...]:
@@ -69,9 +71,10 @@ class BaseEndpoint:
 
     def __init__(self, **settings: Setting) -> None:
         """Open an endpoint, with any of weft's settings, such as transports="tcp"."""
-        self._core = _weft.Endpoint("; ".join(_write_setting(*item) for item in settings.items()))
+        self._core = _weft.Endpoint(write_settings(settings))
         self.peer = None
         self.port = None
+        close_at_exit(self)
 
     @property
     def closed(self) -> bool:
@@ -89,7 +92,12 @@ class BaseEndpoint:
         Unless the host is a loopback address, callers must have the key; or, with public=True,
         anybody who can reach the port may connect.
         """
-        self.port = self._core.listen(name, key, public)
+        check_name(name, key)
+        try:
+            self.port = self._core.listen(name, key, public)
+        except PermissionError as error:
+            words = str(error.strerror).replace("allow that explicitly", "public=True")
+            raise PermissionError(error.errno, words) from None
         return self.port
 
     def stop_listening(self) -> None:

@@ -15,12 +15,13 @@ if TYPE_CHECKING:
 class Message(_weft.Message):
     """A received message, with its peer and tag.
 
-    It is a buffer: give it to bytes(), memoryview() or numpy.frombuffer(). Unless it is borrowed,
-    its memory is writable, and lasts for as long as anything uses it.
+    It is a buffer: give it to bytes(), memoryview() or numpy.frombuffer(), or compare it with
+    bytes. Unless it is borrowed, its memory is writable, and lasts for as long as anything uses it.
     """
 
     __slots__ = ()
     __module__ = "weft"
+    __hash__ = None  # type: ignore[assignment]
 
     def array(self) -> NDArray[Any]:
         """Return the array that send_array() sent, with no copy. Nothing is unpickled."""
@@ -31,8 +32,19 @@ class Message(_weft.Message):
 
         This lets its sender run any code here, so use it only on peers that you trust.
         """
-        stream, *buffers = self.parts
-        return pickle.loads(stream, buffers=buffers)
+        parts = self.parts
+        if not parts or bytes(memoryview(parts[0])[:1]) != pickle.PROTO:
+            raise ValueError("the message is not from send_object()")
+        return pickle.loads(parts[0], buffers=parts[1:])
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, bytes | bytearray | Message):
+            return NotImplemented
+        try:
+            return len(self) == len(other) and memoryview(self) == memoryview(other)
+        except BufferError:
+            # It has parts, or has been released.
+            return self is other
 
     def __enter__(self) -> Message:
         return self
@@ -58,8 +70,17 @@ class Receipt(NamedTuple):
     protocol: str
 
 
+def _as_part(buffer: pickle.PickleBuffer) -> object:
+    view = buffer.raw()
+    if not isinstance(view.obj, memoryview):
+        return view
+    # A traceback may put the part in a cycle. Python 3.11 crashes when it collects a memoryview
+    # together with a view that was exported from it.
+    return view.obj if view.obj.c_contiguous else bytes(view)
+
+
 def parts_of_object(value: object) -> tuple[object, ...]:
     """Return a pickle, and the buffers that are left out of it so as not to be copied."""
-    buffers: list[pickle.PickleBuffer] = []
-    stream = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
-    return (stream, *(buffer.raw() for buffer in buffers))
+    parts: list[object] = []
+    stream = pickle.dumps(value, 5, buffer_callback=lambda buffer: parts.append(_as_part(buffer)))
+    return (stream, *parts)

@@ -12,8 +12,9 @@ from collections.abc import Iterable
 
 from ._arrays import parts_of_array
 from ._driver import Driver
-from ._endpoint import BaseEndpoint, Data, PeerEvent, Setting, as_pages, as_parts
+from ._endpoint import BaseEndpoint, Data, PeerEvent, as_pages, as_parts, check_name
 from ._message import Message, Receipt, parts_of_object
+from ._settings import Setting, outlasting
 
 __all__ = ["Endpoint", "connect", "listen"]
 
@@ -35,6 +36,7 @@ class Endpoint(BaseEndpoint):
         self, name: str, *, key: str | None = None, timeout: float | None = None
     ) -> int:
         """Connect to "host:port" or to an endpoint's address, and return the peer's number."""
+        check_name(name, key)
         return await self._driver.run(self._core.connect, timeout, name, key)
 
     async def next_event(self, *, timeout: float | None = None) -> PeerEvent:
@@ -75,7 +77,7 @@ class Endpoint(BaseEndpoint):
     async def send_object(
         self, value: object, peer: int | None = None, *, tag: int = 0, timeout: float | None = None
     ) -> None:
-        """Send an object by pickle, for Message.unpickle(). Arrays in it are not copied first."""
+        """Send an object by pickle, for Message.unpickle(). numpy's arrays are not copied."""
         await self.send_multipart(parts_of_object(value), peer, tag=tag, timeout=timeout)
 
     async def recv(
@@ -200,6 +202,8 @@ class Endpoint(BaseEndpoint):
 
     async def close(self, *, timeout: float | None = 5) -> None:
         """Close the endpoint. Other tasks' receives fail, and their sends get the timeout."""
+        if self._driver.has_ended():
+            self._core.close(None, None, timeout)
         if self.closed:
             return
         try:
@@ -232,7 +236,7 @@ async def connect(
     name: str, *, key: str | None = None, timeout: float | None = None, **settings: Setting
 ) -> Endpoint:
     """Open an endpoint and connect it to its default peer."""
-    endpoint = Endpoint(**settings)
+    endpoint = Endpoint(**outlasting(timeout, settings))
     try:
         endpoint.peer = await endpoint.connect(name, key=key, timeout=timeout)
     except BaseException:
