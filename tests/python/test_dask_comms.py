@@ -7,6 +7,7 @@ import functools
 import gc
 import os
 import signal
+import socket
 import sys
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from distributed.comm.core import FatalCommClosedError
 from distributed.protocol import to_serialize
 
 from weft.asyncio import Endpoint
+from weft.dask import Backend
 
 KEY = "distributed.comm.weft.key"
 LARGE = 1 << 20
@@ -248,6 +250,25 @@ async def test_one_listener_is_reached_by_several_names():
             await assert_talks(*pair)
 
 
+@in_loop
+async def test_a_caller_is_told_that_nobody_listens(monkeypatch):
+    set_setting(monkeypatch, "connect_timeout", "600s")
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        with pytest.raises(CommClosedError, match="refused"):
+            await Backend().get_connector().connect(f"127.0.0.1:{bound.getsockname()[1]}")
+
+
+@pytest.mark.filterwarnings("error::FutureWarning", "error::RuntimeWarning")
+@pytest.mark.parametrize("host", ["127.0.0.1", "[::1]"])
+@in_loop
+async def test_both_sides_know_the_caller_s_host(host):
+    async with Server(f"weft://{host}") as server:
+        for _ in range(2):
+            client, served = await server.pair()
+            assert client.local_address == served.peer_address == f"weft://{host}:0"
+
+
 @pytest.mark.usefixtures("transport")
 @in_loop
 async def test_loops_in_other_threads_come_and_go_and_leave_nothing():
@@ -288,6 +309,8 @@ async def test_a_key_keeps_others_out():
             for wrong in (None, "4321"):
                 with dask.config.set({KEY: wrong}), pytest.raises(FatalCommClosedError, match=KEY):
                     await connect(server.address)
+            with dask.config.set({KEY: "k" * 65}), pytest.raises(FatalCommClosedError, match="64"):
+                await connect(server.address, timeout=1)
     for bad, error in ((12e34, TypeError), ("", ValueError)):
         with dask.config.set({KEY: bad}), pytest.raises(error, match=KEY):
             await listen("weft://127.0.0.1", print)

@@ -1,6 +1,6 @@
 """Many connections over few endpoints: channels, each of which is a tag between two peers.
 
-A caller opens a channel by a message with OPEN in its tag. Each side ends its direction by a
+A caller opens a channel by a greeting with OPEN in its tag. Each side ends its direction by a
 message with no parts, and receives until the other's end has come, so nothing stays behind in weft.
 """
 
@@ -11,7 +11,7 @@ import contextlib
 import itertools
 import weakref
 from collections import deque
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, ClassVar
 
 from . import Message
@@ -29,8 +29,9 @@ def _is_gone(endpoint: Endpoint, peer: int) -> bool:
 class Channel:
     """Ordered multipart messages in both directions. They are fetched whether or not one reads."""
 
-    def __init__(self, endpoint: Endpoint, peer: int, tag: int) -> None:
+    def __init__(self, endpoint: Endpoint, peer: int, tag: int, greeting: bytes) -> None:
         self.peer = peer
+        self.greeting = greeting
         self.info = endpoint.peer_info(peer)
         self._endpoint = endpoint
         self._tag = tag
@@ -200,8 +201,8 @@ class _Hub:
         self._channels.pop(peer, None)
         self._endpoint.drop(peer)
 
-    def _add_channel(self, peer: int, tag: int) -> Channel:
-        channel = Channel(self._endpoint, peer, tag)
+    def _add_channel(self, peer: int, tag: int, greeting: bytes) -> Channel:
+        channel = Channel(self._endpoint, peer, tag, greeting)
         self._channels.setdefault(peer, set()).add(channel)
         self._holds += 1
         self._spawn(self._run_channel(channel))
@@ -214,11 +215,12 @@ class _Hub:
         self._let_go()
 
 
-Handler = Callable[[Channel, bytes], Coroutine[Any, Any, None]]
+Handler = Callable[[Channel], Coroutine[Any, Any, None]]
+Probe = Callable[[str], Awaitable[bytes]]
 
 
 class Acceptor(_Hub):
-    """Listens at a name, and runs a handler for each channel, with its caller's greeting."""
+    """Listens at a name, and runs a handler for each channel."""
 
     def __init__(self, name: str, key: str | None, handler: Handler) -> None:
         super().__init__(listen="named")
@@ -245,15 +247,16 @@ class Acceptor(_Hub):
         while not self._unused.is_set():
             with contextlib.suppress(OSError):
                 request = await self._endpoint.recv(tag=_OPEN, ignore=_OPEN - 1)
-                channel = self._add_channel(request.peer, request.tag - _OPEN)
-                self._spawn(self._serve(channel, b"".join(request.parts)))
+                greeting = b"".join(request.parts)
+                channel = self._add_channel(request.peer, request.tag - _OPEN, greeting)
+                self._spawn(self._serve(channel))
 
-    async def _serve(self, channel: Channel, greeting: bytes) -> None:
+    async def _serve(self, channel: Channel) -> None:
         with contextlib.suppress(OSError):
             if self._handler:
                 await channel.write(_ACCEPTED)
         if self._handler:
-            await self._handler(channel, greeting)
+            await self._handler(channel)
         else:
             channel.abort()
 
@@ -266,13 +269,13 @@ class Caller(_Hub):
     def __init__(self, key: str | None) -> None:
         super().__init__(listen="off")
         self._key = key
-        self._peers: dict[str, int] = {}
+        self._peers: dict[str, tuple[int, bytes]] = {}
         self._dials: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self._tags = itertools.count()
 
     @classmethod
-    async def connect(cls, name: str, key: str | None, greeting: bytes) -> Channel:
-        """Open a channel to the Acceptor at a name."""
+    async def connect(cls, name: str, key: str | None, probe: Probe) -> Channel:
+        """Open a channel to an Acceptor. The probe precedes each dial, and gives the greeting."""
         index = 0
         while True:
             slot = (id(asyncio.get_running_loop()), key, index)
@@ -281,39 +284,41 @@ class Caller(_Hub):
                 caller = cls._open[slot] = cls(key)
             caller._holds += 1
             try:
-                return await caller._open_channel(name, greeting)
+                return await caller._open_channel(name, probe)
             except FileExistsError:
                 # An endpoint reaches another under one name only, so a second name takes another.
                 index += 1
             finally:
                 caller._let_go()
 
-    async def _open_channel(self, name: str, greeting: bytes) -> Channel:
+    async def _open_channel(self, name: str, probe: Probe) -> Channel:
         async with self._dials.setdefault(name, asyncio.Lock()):
             if name not in self._peers:
-                self._peers[name] = await self._endpoint.connect(name, key=self._key)
-            peer, tag = self._peers[name], next(self._tags)
-            channel = self._add_channel(peer, tag)
+                greeting = await probe(name)
+                self._peers[name] = await self._endpoint.connect(name, key=self._key), greeting
+            peer, greeting = self._peers[name]
+            tag = next(self._tags)
+            channel = self._add_channel(peer, tag, greeting)
         try:
             # Even after a cancel, since only an Acceptor that knows the channel ends it.
-            await asyncio.shield(self._request(channel, tag, greeting))
+            await asyncio.shield(self._request(channel, tag))
             await channel.read()
         except BaseException as error:
             channel.abort()
             # Its listener has stopped, and another may have the name by now.
-            if isinstance(error, OSError) and self._peers.get(name) == peer:
+            if isinstance(error, OSError) and self._peers.get(name) == (peer, greeting):
                 del self._peers[name]
             raise
         return channel
 
-    async def _request(self, channel: Channel, tag: int, greeting: bytes) -> None:
+    async def _request(self, channel: Channel, tag: int) -> None:
         # The channel's receive fails with the same cause.
         with contextlib.suppress(OSError):
-            await self._endpoint.send(greeting, channel.peer, tag=_OPEN + tag)
+            await self._endpoint.send(channel.greeting, channel.peer, tag=_OPEN + tag)
 
     def _drop(self, peer: int) -> None:
         # Any other number belongs to a connect() that has not returned yet.
         if peer in self._channels:
-            for name in [name for name, other in self._peers.items() if other == peer]:
+            for name in [name for name, (other, _) in self._peers.items() if other == peer]:
                 del self._peers[name]
             super()._drop(peer)

@@ -15,9 +15,9 @@ import dask.config
 from distributed import Worker
 from distributed.comm import core
 from distributed.comm.addressing import get_address_host, parse_host_port, unparse_host_port
-from distributed.comm.tcp import BaseTCPBackend
+from distributed.comm.tcp import BaseTCPBackend, TCPConnector
 from distributed.comm.utils import ensure_concrete_host, from_frames, to_frames
-from distributed.utils import ensure_ip, ensure_memoryview, get_ip, get_ipv6
+from distributed.utils import ensure_ip, ensure_memoryview, get_ip
 
 from . import Message
 from ._channels import Acceptor, Caller, Channel
@@ -27,6 +27,8 @@ __all__ = ["Backend"]
 _KEY_OPTION = "distributed.comm.weft.key"
 # Parts up to this size arrive in one buffer.
 _SHARED_PART_MAX = 16384
+# Dask would try again until its timeout after these: a wrong key, bad settings, or no encryption.
+_LASTING = (errno.EKEYREJECTED, errno.EINVAL, errno.EPROTONOSUPPORT)
 
 _logger = logging.getLogger(__name__)
 
@@ -35,10 +37,15 @@ def _address(host: str, port: int) -> str:
     return f"weft://{unparse_host_port(host, port)}"
 
 
-def _own_ip_towards(host: str) -> str:
-    ip = ensure_ip(host)
-    own_ip: str = get_ipv6(ip) if ":" in ip else get_ip(ip)
-    return own_ip
+async def _probe(address: str) -> bytes:
+    """Return this side's IP address, or fail as tcp:// does. weft would retry, and hide why."""
+    comm = await TCPConnector().connect(address)
+    comm.abort()
+    return ipaddress.ip_address(get_address_host(comm.local_address)).packed
+
+
+def _caller_address(channel: Channel) -> str:
+    return _address(str(ipaddress.ip_address(channel.greeting)), 0)
 
 
 def _default_host(handler: object) -> str | None:
@@ -46,7 +53,8 @@ def _default_host(handler: object) -> str | None:
     server = getattr(handler, "__self__", None)
     if not isinstance(server, Worker):
         return None
-    return _own_ip_towards(get_address_host(server.scheduler.address))
+    host: str = get_ip(get_address_host(server.scheduler.address))
+    return host
 
 
 def _configured_key() -> str | None:
@@ -166,17 +174,15 @@ class Connector(core.Connector):
     async def connect(self, address: str, deserialize: bool = True, **connection_args: Any) -> Comm:
         """Connect to "host:port"."""
         _refuse_dask_tls(address, connection_args)
-        own_ip = _own_ip_towards(parse_host_port(address)[0])
-        greeting = ipaddress.ip_address(own_ip).packed
         try:
-            channel = await Caller.connect(address, _configured_key(), greeting)
+            channel = await Caller.connect(address, _configured_key(), _probe)
         except OSError as error:
+            why = f"cannot reach weft://{address}: {error}"
             if error.errno == errno.EKEYREJECTED:
-                raise core.FatalCommClosedError(
-                    f"weft://{address} has refused: {error}. Check {_KEY_OPTION}"
-                ) from error
-            raise core.CommClosedError(f"cannot reach weft://{address}: {error}") from error
-        return Comm(channel, _address(own_ip, 0), f"weft://{address}", deserialize)
+                why += f". Check {_KEY_OPTION}"
+            kind = core.FatalCommClosedError if error.errno in _LASTING else core.CommClosedError
+            raise kind(why) from error
+        return Comm(channel, _caller_address(channel), f"weft://{address}", deserialize)
 
 
 class Listener(core.Listener):
@@ -214,15 +220,15 @@ class Listener(core.Listener):
         for comm in self._handshaking:
             comm.abort()
 
-    async def _serve(self, channel: Channel, greeting: bytes) -> None:
-        if comm := await self._shake_hands(channel, greeting):
+    async def _serve(self, channel: Channel) -> None:
+        if comm := await self._shake_hands(channel):
             outcome = self._handler(comm)
             if inspect.isawaitable(outcome):
                 await outcome
 
-    async def _shake_hands(self, channel: Channel, greeting: bytes) -> Comm | None:
+    async def _shake_hands(self, channel: Channel) -> Comm | None:
         try:
-            caller = _address(str(ipaddress.ip_address(greeting)), 0)
+            caller = _caller_address(channel)
         except ValueError:
             _logger.info("A caller of %s is not Dask", self.listen_address)
             channel.abort()
