@@ -495,6 +495,7 @@ static void describe_waiting(struct weft_completion *found, const struct weft_me
 {
 	weft_describe(found, WEFT_RECEIVED, weft_peer_public_id(message->peer), &message->header,
 		      message->protocol->name);
+	found->arrival = (uint32_t)message->arrived.sequence;
 	if (message->state == WEFT_MESSAGE_HELD)
 		found->flags |= asked & message->header.flags & WEFT_WIRE_LENDABLE;
 }

@@ -157,7 +157,6 @@ struct endpoint {
 
 	struct op_queue receives;          /* Those whose probes are posted. */
 	TAILQ_HEAD(, incoming) unreceived; /* Matched, but left by their receives. Oldest first. */
-	uint64_t matches;
 
 	struct op_queue event_waiters;
 	TAILQ_HEAD(, event) events;
@@ -246,6 +245,8 @@ void op_fail(struct op *op, int status, const char *why);
 void op_finish(struct op *op, int status);
 /* Its loop need not be told of its end any more. */
 void op_settle(struct op *op);
+/* Does the work that is ready, until @op has finished. That may be NULL. */
+void take_last_turns(struct reactor *reactor, const struct op *op);
 /* For a post whose callback is op_count_completion(), and that returned @err. Returns that. */
 int op_count_post(struct op *op, int err);
 void op_count_completion(struct weft_endpoint *handle, const struct weft_completion *done);

@@ -102,41 +102,44 @@ static int list_parts(struct incoming *message)
 	return read_head(message) ? 0 : -EBADMSG;
 }
 
-/* Returns 0 if no more parts have come. */
-static weft_claim claim_part(struct incoming *message, struct weft_completion *found)
+/* Returns -ECANCELED if no more parts have come. */
+static int claim_part(struct incoming *message, struct weft_completion *found, weft_claim *claim)
 {
 	struct weft_msg wanted = {.peer = message->found.peer,
 				  .tag = tag_of_parts((uint32_t)message->found.imm),
 				  .flags = WEFT_BORROWED};
-	weft_claim claim = 0;
+	int err = weft_peek(message->endpoint->handle, &wanted, found, claim);
 
-	weft_peek(message->endpoint->handle, &wanted, found, &claim);
-	return claim;
+	return !err || err == -EAGAIN || err == -ENOMEM ? err : -ECANCELED;
 }
 
 static void discard_parts(struct incoming *message)
 {
 	struct weft_completion found;
 
-	for (weft_claim claim; (claim = claim_part(message, &found));)
+	for (weft_claim claim; !claim_part(message, &found, &claim);)
 		weft_discard(message->endpoint->handle, claim);
 }
 
+/* Once the head is here. If the receive queue fills, it goes on at the end of a part. */
 static void fetch_parts(struct incoming *message)
 {
-	struct weft_completion found;
-
-	fail(message, message->status ? 0 : list_parts(message));
-	for (size_t i = 0; !message->status && i < message->part_count; i++) {
-		struct part *part = &message->parts[i];
+	if (!message->status && !message->parts)
+		fail(message, list_parts(message));
+	for (; !message->status && message->parts_begun < message->part_count;
+	     message->parts_begun++) {
+		struct part *part = &message->parts[message->parts_begun];
+		struct weft_completion found;
+		weft_claim claim;
 
 		if (part->memory == PART_INSIDE)
 			continue;
-		weft_claim claim = claim_part(message, &found);
+		int err = claim_part(message, &found, &claim);
 
-		if (!claim || found.length != part->length)
-			fail(message, -ECANCELED);
-		if (claim)
+		if (err == -EAGAIN && message->fetches)
+			return;
+		fail(message, !err && found.length != part->length ? -ECANCELED : err);
+		if (!err)
 			fetch(part, claim, borrowing(message, &found));
 	}
 	if (message->status)
@@ -176,9 +179,11 @@ static void fetched(struct weft_endpoint *handle, const struct weft_completion *
 		endpoint->views++;
 	if (message->is_dropped)
 		fail(message, -ECANCELED);
-	if (part == &message->body && incoming_is_multipart(message))
+	message->fetches--;
+	if (part == &message->body ? incoming_is_multipart(message)
+				   : message->parts_begun < message->part_count)
 		fetch_parts(message);
-	if (--message->fetches)
+	if (message->fetches)
 		return;
 	if (message->is_dropped)
 		destroy(message);

@@ -22,7 +22,6 @@ struct incoming {
 	TAILQ_ENTRY(incoming) link;
 	struct endpoint *endpoint;
 	struct receive *receive; /* NULL while it is unreceived. */
-	uint64_t order;          /* Among the endpoint's matches. */
 	struct weft_completion found;
 	weft_claim claim; /* Until the fetch begins. */
 	unsigned fetches; /* Under way. */
@@ -33,6 +32,7 @@ struct incoming {
 	struct part body; /* Or the head of the parts. */
 	struct part *parts;
 	size_t part_count;
+	size_t parts_begun;
 };
 
 /* incoming.c. These need the lock. */

@@ -139,10 +139,10 @@ static int is_finished(void *op)
 	return ((struct op *)op)->is_finished;
 }
 
-static void take_last_turns(struct op *op)
+void take_last_turns(struct reactor *reactor, const struct op *op)
 {
-	for (int i = 0; i < LAST_TURNS && !op->is_finished; i++)
-		if (weft_reactor_progress(op->endpoint->reactor->handle) <= 0)
+	for (int i = 0; i < LAST_TURNS && !(op && op->is_finished); i++)
+		if (weft_reactor_progress(reactor->handle) <= 0)
 			break;
 }
 
@@ -155,7 +155,7 @@ static void stop(struct op *op)
 			op->kind->cancel(op);
 		else
 			weft_cancel(op->endpoint->handle, op, 0);
-		take_last_turns(op);
+		take_last_turns(op->endpoint->reactor, op);
 	}
 	op_settle(op);
 }
@@ -228,7 +228,7 @@ static bool block_briefly(struct op *op, double deadline)
 		op_settle(op);
 		return op->is_settled;
 	}
-	take_last_turns(op);
+	take_last_turns(op->endpoint->reactor, op);
 	await_filling(op);
 	stop(op);
 	return true;

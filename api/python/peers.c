@@ -86,6 +86,9 @@ static void connected(struct weft_endpoint *handle, const struct weft_completion
 	char why[sizeof(info.reasons) + 128];
 	int status = done->status ? done->status : weft_peer_query(handle, connect->peer, &info);
 
+	/* drop() has taken its number away. */
+	if (status == -ENOENT)
+		status = -ECONNABORTED;
 	/* A peer that has said its piece and left already was reached. */
 	if (!status && info.state != WEFT_PEER_CONNECTED && !info.unexpected_messages) {
 		status = info.status ? info.status : -ECONNABORTED;
@@ -135,8 +138,7 @@ static int start_connect(struct op *op)
 	/* An address that is in the table already keeps its id, which a failure must not take. */
 	connect->is_new =
 		weft_peer_query(handle, connect->peer, &info) || info.state == WEFT_PEER_UNUSED;
-	/* Looking for a peer's messages connects to it, and an inject has room once that is done.
-	 */
+	/* A peek connects to the peer, and an inject has room once that is done. */
 	weft_peek(handle, &(struct weft_msg){.peer = connect->peer, .flags = WEFT_UNTAGGED}, &found,
 		  NULL);
 	err = weft_notify_room(handle,
@@ -184,11 +186,18 @@ PyObject *endpoint_drop(PyObject *self, PyObject *object)
 
 	if (!endpoint)
 		return NULL;
+	bool frees_number = !(peer & WEFT_PEER_IMPLICIT);
+
 	receives_forget(endpoint, peer);
 	int err = weft_peer_drop(endpoint->handle, peer);
 
-	if (!err && !(peer & WEFT_PEER_IMPLICIT))
+	if (!err && frees_number)
 		err = weft_table_remove(table_of(endpoint), peer);
+	/* So that the peer hears of it, and the next with its number meets nothing of this one. */
+	if (!err)
+		take_last_turns(endpoint->reactor, NULL);
+	if (frees_number)
+		events_forget(endpoint, peer);
 	return endpoint_leave(endpoint, err) ? Py_NewRef(Py_None) : NULL;
 }
 

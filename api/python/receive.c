@@ -25,6 +25,11 @@ static bool matches(const struct receive *receive, const struct incoming *messag
 	       !((wanted->tag ^ message->found.tag) & ~wanted->ignore);
 }
 
+static bool came_before(const struct weft_completion *one, const struct weft_completion *other)
+{
+	return (int32_t)(one->arrival - other->arrival) < 0;
+}
+
 /* A receive whose probe is cancelled looks again, and so finds the message. */
 static void offer_unreceived(struct endpoint *endpoint)
 {
@@ -51,7 +56,7 @@ static void add_unreceived(struct incoming *message)
 		incoming_drop(message);
 		return;
 	}
-	while (later && later->order < message->order)
+	while (later && came_before(&later->found, &message->found))
 		later = TAILQ_NEXT(later, link);
 	if (later)
 		TAILQ_INSERT_BEFORE(later, message, link);
@@ -125,21 +130,34 @@ static void take(struct receive *receive, struct incoming *message)
 	}
 }
 
+/* A receive with another tag may have left @message, and an older one in weft. */
+static bool is_next(const struct receive *receive, const struct incoming *message)
+{
+	struct weft_completion found;
+
+	return (message->claim && message->claim == receive->claim) ||
+	       weft_peek(message->endpoint->handle, &receive->wanted, &found, NULL) ||
+	       !came_before(&found, &message->found);
+}
+
 static int look(struct op *op)
 {
 	struct receive *receive = (void *)op;
-	struct incoming *message;
+	struct incoming *message = TAILQ_FIRST(&op->endpoint->unreceived);
 
-	TAILQ_FOREACH (message, &op->endpoint->unreceived, link) {
-		if (matches(receive, message)) {
-			take(receive, message);
-			return 0;
-		}
+	while (message && !matches(receive, message))
+		message = TAILQ_NEXT(message, link);
+	if (message && is_next(receive, message)) {
+		take(receive, message);
+		return 0;
 	}
 	int err = weft_probe(op->endpoint->handle, &receive->wanted, &receive->claim);
 
 	if (!err)
 		TAILQ_INSERT_TAIL(&op->endpoint->receives, op, link);
+	/* The older one may have just been withdrawn. */
+	if (message)
+		offer_unreceived(op->endpoint);
 	return err;
 }
 
@@ -155,6 +173,16 @@ static void look_again(struct op *op)
 	offer_unreceived(endpoint);
 }
 
+static void report_loss(struct receive *receive, weft_peer_id peer, int status)
+{
+	char why[160];
+
+	snprintf(why, sizeof(why), "a message from peer %u is lost: %s", peer,
+		 status == -EBADMSG ? "its list of parts is malformed" : weft_strerror(status));
+	op_fail(&receive->op, status, why);
+	op_finish(&receive->op, 0);
+}
+
 static void probed(struct weft_endpoint *handle, const struct weft_completion *done)
 {
 	struct receive *receive = done->context;
@@ -163,16 +191,17 @@ static void probed(struct weft_endpoint *handle, const struct weft_completion *d
 
 	TAILQ_REMOVE(&endpoint->receives, &receive->op, link);
 	if (message) {
-		*message = (struct incoming){.endpoint = endpoint,
-					     .order = endpoint->matches++,
-					     .found = *done,
-					     .claim = receive->claim};
+		*message = (struct incoming){
+			.endpoint = endpoint, .found = *done, .claim = receive->claim};
 		/* An earlier one may have been given back since the probe was posted. */
 		add_unreceived(message);
 	} else if (done->status != -ECANCELED) {
-		if (!done->status)
+		if (done->status) {
+			op_finish(&receive->op, done->status);
+		} else {
 			weft_discard(handle, receive->claim);
-		op_finish(&receive->op, done->status ? done->status : -ENOMEM);
+			report_loss(receive, done->peer, -ENOMEM);
+		}
 		offer_unreceived(endpoint);
 		return;
 	}
@@ -205,11 +234,7 @@ void receive_fetched(struct incoming *message)
 	if (receive && is_senders_doing(status)) {
 		look_again(&receive->op);
 	} else if (receive) {
-		char why[64];
-
-		snprintf(why, sizeof(why), "peer %u sent a malformed multipart message", peer);
-		op_fail(&receive->op, status, status == -EBADMSG ? why : NULL);
-		op_finish(&receive->op, 0);
+		report_loss(receive, peer, status);
 	}
 }
 

@@ -110,6 +110,7 @@ struct weft_completion {
 	union {
 		uint32_t reserved;
 		uint32_t segment; /**< A batch with -ERANGE: the first one outside the region. */
+		uint32_t arrival; /**< A peek or a probe: higher for a later message. It wraps. */
 	};
 };
 

@@ -102,6 +102,23 @@ ACCESS_TEST(a_probe_claims_a_message_of_any_size_and_tells_if_it_can_be_lent)
 		pass(me, sizes[i / 2], i % 2);
 }
 
+RANKS_TEST(peeks_and_probes_tell_which_message_came_first)
+{
+	struct weft_msg second = {.peer = me->other, .tag = 2};
+	struct weft_completion found;
+	struct probe first, third;
+
+	post_probe(me, &third, (struct weft_msg){.peer = me->other, .tag = 3});
+	for (uint64_t tag = 1; tag <= 3; tag++)
+		send_pattern(me, me->other, 8, tag);
+	check_ok(await(me, &third.op));
+	check_ok(weft_peek(me->endpoint, &second, &found, NULL));
+	post_probe(me, &first, (struct weft_msg){.peer = me->other});
+	fetch(me, &first, 8, 1);
+	check(first.op.done.arrival < found.arrival && found.arrival < third.op.done.arrival);
+	fetch(me, &third, 8, 3);
+}
+
 /* A message that meets its probe is not buffered, though its sender asks for that. */
 REMOTE_ACCESS_TEST(a_message_is_lent_if_its_probe_said_so, .settings = "buffer_after=0")
 {

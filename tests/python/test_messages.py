@@ -5,6 +5,8 @@ import asyncio
 import ctypes
 import errno
 import mmap
+import resource
+from pathlib import Path
 
 import pytest
 from common import KIB, MIB, SIZES, has_pattern, is_held, pattern, raises_errno
@@ -175,4 +177,35 @@ def test_a_timeout_of_zero_takes_a_message_that_has_come(me):
         assert bytes(me.end.recv(timeout=0).parts[0]) == b"b"
         with pytest.raises(TimeoutError, match="no message has come"):
             me.end.recv(timeout=0)
+    me.meet()
+
+
+@pytest.mark.parametrize("left", [[1], [2, 0], [3, 2, 1]], ids=str)
+async def test_messages_that_receives_have_left_keep_their_place_among_all(me, left):
+    if me.is_child:
+        for tag in range(5):
+            await me.end.send(b"ab", tag=tag)
+    else:
+        await me.until_waiting(5)
+        for tag in left:
+            with raises_errno(errno.EMSGSIZE):
+                await me.end.recv_into(bytearray(1), tag=tag)
+        assert [(await me.end.recv()).tag for _ in range(5)] == list(range(5))
+    await me.meet()
+
+
+def test_a_message_that_there_is_no_memory_for_is_reported_as_lost(me):
+    if me.is_child:
+        me.end.send(mmap.mmap(-1, 256 * MIB))
+        me.end.send(b"next")
+    else:
+        limits = resource.getrlimit(resource.RLIMIT_AS)
+        used = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
+        resource.setrlimit(resource.RLIMIT_AS, (used + 64 * MIB, limits[1]))
+        try:
+            with raises_errno(errno.ENOMEM, f"message from peer {me.end.peer} is lost"):
+                me.end.recv()
+        finally:
+            resource.setrlimit(resource.RLIMIT_AS, limits)
+        assert bytes(me.end.recv()) == b"next"
     me.meet()

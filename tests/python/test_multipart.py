@@ -121,3 +121,15 @@ async def test_only_unpickle_unpickles(me):
     finally:
         trace = os.umask(original)
     assert trace == 0o123
+
+
+@pytest.mark.settings(recv_queue=4)
+@pytest.mark.parametrize("count", [3, 4, 12])
+def test_parts_may_outnumber_the_receive_queue(me, count):
+    size = 64 * KIB + 1
+    if me.is_child:
+        me.end.send_multipart([pattern(size, seed) for seed in range(count)])
+    else:
+        parts = me.end.recv(timeout=10).parts
+        assert [has_pattern(part, size, seed) for seed, part in enumerate(parts)] == [True] * count
+    me.meet()

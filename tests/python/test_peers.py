@@ -8,6 +8,7 @@ import pytest
 from common import free_port, over_shm, over_tcp, raises_errno, script
 
 import weft
+import weft.asyncio
 
 
 async def test_a_peer_that_closes_has_departed_and_its_messages_remain(me):
@@ -55,6 +56,45 @@ async def test_drop_hangs_up_and_discards_waiting_messages(me):
             await me.end.recv(timeout=0)
         assert me.end.peers() == []
     await me.meet()
+
+
+def test_a_peer_hears_of_its_drop_with_no_further_call(me):
+    if me.is_child:
+        with pytest.raises(ConnectionAbortedError):
+            me.end.recv(timeout=10)
+    else:
+        me.end.drop(me.end.peer)
+    me.meet()
+
+
+def test_a_new_peer_does_not_get_the_events_of_the_one_that_had_its_number():
+    with weft.Endpoint() as end, weft.Endpoint() as second:
+        with weft.Endpoint() as first:
+            peer = end.connect(first.address)
+        with pytest.raises(BrokenPipeError):
+            end.recv(peer)
+        end.drop(peer)
+        assert end.connect(second.address) == peer
+        assert end.next_event() == ("arrived", peer, None)
+        with pytest.raises(TimeoutError):
+            end.next_event(timeout=0)
+
+
+def test_drop_fails_a_connect_and_spares_the_next():
+    async def main(silent_port):
+        async with weft.asyncio.Endpoint() as end, weft.asyncio.Endpoint() as other:
+            dropped = asyncio.ensure_future(end.connect(f"127.0.0.1:{silent_port}"))
+            await asyncio.sleep(0)
+            end.drop(*end.peers())
+            assert end.peers() == []
+            peer = await end.connect(other.address)
+            with pytest.raises(ConnectionAbortedError):
+                await dropped
+            await end.send(b"a", peer)
+            assert bytes(await other.recv()) == b"a"
+
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        asyncio.run(asyncio.wait_for(main(silent.getsockname()[1]), 10))
 
 
 async def test_a_server_tells_its_peers_apart(me):
