@@ -147,12 +147,14 @@ struct endpoint {
 	bool is_closed;               /* To its user. */
 	bool is_closing;              /* weft's close has begun, which waits for the last view. */
 	int close_timeout_ms;
-	struct op *life;   /* A user until weft's close has completed. */
-	struct op *closer; /* Waits for that. */
-	size_t views;      /* Of senders' memory. */
+	struct weft_hook *close_timer; /* Keeps to that while a view holds the close up. */
+	struct op *life;               /* A user until weft's close has completed. */
+	struct op *closer;             /* Waits for that. */
+	size_t views;                  /* Of senders' memory. */
 
 	SLIST_HEAD(, listener) listeners;
 	struct op_queue regions;
+	struct op_queue posting; /* Sends and accesses that wait for completions. */
 	uint32_t multiparts_sent;
 
 	struct op_queue receives;          /* Those whose probes are posted. */
@@ -207,6 +209,7 @@ struct op {
 	bool is_finished;
 	bool is_filling; /* A message is landing in its caller's buffer: a cancel would lose it. */
 	bool is_stopped;
+	bool is_overdue; /* The time that a close gave it is up. */
 	bool is_abandoned;
 	bool is_settled; /* Its caller has seen it finished, and needs the lock no more. */
 	size_t buffer_count;
@@ -243,6 +246,7 @@ PyObject *op_run(struct op *op, struct waiting waiting);
 /* These need the lock. The first failure is the one that counts. @why may be NULL. */
 void op_fail(struct op *op, int status, const char *why);
 void op_finish(struct op *op, int status);
+void op_cancel(struct op *op);
 /* Its loop need not be told of its end any more. */
 void op_settle(struct op *op);
 /* Does the work that is ready, until @op has finished. That may be NULL. */

@@ -61,6 +61,17 @@ static void close_unless_viewed(struct endpoint *endpoint)
 	}
 }
 
+static void cancel_overdue(struct weft_hook *timer, uint32_t events, void *endpoint)
+{
+	struct op *op;
+
+	(void)timer, (void)events;
+	TAILQ_FOREACH (op, &((struct endpoint *)endpoint)->posting, link) {
+		op->is_overdue = true;
+		op_cancel(op);
+	}
+}
+
 void endpoint_shut(struct endpoint *endpoint, int timeout_ms)
 {
 	if (endpoint->is_closed)
@@ -72,6 +83,10 @@ void endpoint_shut(struct endpoint *endpoint, int timeout_ms)
 	regions_end(endpoint);
 	receives_end(endpoint);
 	close_unless_viewed(endpoint);
+	if (!endpoint->is_closing && timeout_ms >= 0)
+		weft_hook_add_timer(endpoint->reactor->handle,
+				    UINT64_C(1000000) * (uint64_t)timeout_ms, 0, cancel_overdue,
+				    endpoint, &endpoint->close_timer);
 }
 
 void endpoint_release_view(struct endpoint *endpoint, const void *view, size_t length)
@@ -110,6 +125,7 @@ static void on_completion(struct weft_endpoint *handle, const struct weft_comple
 	(void)handle;
 	if (!(done->flags & WEFT_CLOSED))
 		return;
+	weft_hook_remove(endpoint->close_timer);
 	endpoint->handle = NULL;
 	LIST_REMOVE(endpoint, link);
 	finish_closer(endpoint, 0);
@@ -132,6 +148,7 @@ static struct endpoint *new_endpoint(void)
 	endpoint->reactor = reactor;
 	endpoint->users = 1;
 	TAILQ_INIT(&endpoint->regions);
+	TAILQ_INIT(&endpoint->posting);
 	TAILQ_INIT(&endpoint->receives);
 	TAILQ_INIT(&endpoint->unreceived);
 	TAILQ_INIT(&endpoint->event_waiters);

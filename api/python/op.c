@@ -112,7 +112,8 @@ void op_finish(struct op *op, int status)
 
 int op_count_post(struct op *op, int err)
 {
-	op->posts += !err;
+	if (!err && !op->posts++)
+		TAILQ_INSERT_TAIL(&op->endpoint->posting, op, link);
 	return err;
 }
 
@@ -121,9 +122,19 @@ void op_count_completion(struct weft_endpoint *handle, const struct weft_complet
 	struct op *op = done->context;
 
 	(void)handle;
-	op_fail(op, done->status, NULL);
-	if (!--op->posts)
-		op_finish(op, 0);
+	op_fail(op, done->status == -ECANCELED && op->is_overdue ? -ETIMEDOUT : done->status, NULL);
+	if (--op->posts)
+		return;
+	TAILQ_REMOVE(&op->endpoint->posting, op, link);
+	op_finish(op, 0);
+}
+
+void op_cancel(struct op *op)
+{
+	if (op->kind->cancel)
+		op->kind->cancel(op);
+	else
+		weft_cancel(op->endpoint->handle, op, 0);
 }
 
 void op_settle(struct op *op)
@@ -151,10 +162,7 @@ static void stop(struct op *op)
 {
 	if (!op->is_finished && !op->is_stopped) {
 		op->is_stopped = true;
-		if (op->kind->cancel)
-			op->kind->cancel(op);
-		else
-			weft_cancel(op->endpoint->handle, op, 0);
+		op_cancel(op);
 		take_last_turns(op->endpoint->reactor, op);
 	}
 	op_settle(op);

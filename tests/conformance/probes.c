@@ -113,7 +113,7 @@ RANKS_TEST(peeks_and_probes_tell_which_message_came_first)
 		send_pattern(me, me->other, 8, tag);
 	check_ok(await(me, &third.op));
 	check_ok(weft_peek(me->endpoint, &second, &found, NULL));
-	post_probe(me, &first, (struct weft_msg){.peer = me->other});
+	post_probe(me, &first, (struct weft_msg){.peer = me->other, .tag = 1});
 	fetch(me, &first, 8, 1);
 	check(first.op.done.arrival < found.arrival && found.arrival < third.op.done.arrival);
 	fetch(me, &third, 8, 3);

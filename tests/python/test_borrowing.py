@@ -173,3 +173,21 @@ def test_a_forked_child_can_send_memory_that_it_shares_with_its_parent(me):
     with Child(write_and_send):
         pass
     assert has_pattern(memory, MIB, 1)
+
+
+@over_shm
+@pytest.mark.parametrize("timeout", [0, 0.05])
+async def test_a_close_ends_sends_in_time_though_a_message_is_borrowed(me, timeout):
+    if me.is_child:
+        sending = asyncio.ensure_future(me.end.send(mappable(MIB)))
+        await me.until_waiting(3)
+        await me.meet()
+        await sending
+        return
+    with await me.end.recv(borrow=True) as message:
+        sends = [me.end.send(bytes(MIB)), me.end.send_multipart([bytes(MIB)])]
+        sending = asyncio.gather(*sends, return_exceptions=True)
+        await me.meet()
+        await me.end.close(timeout=timeout)
+        assert [type(error) for error in await asyncio.wait_for(sending, 5)] == [TimeoutError] * 2
+        assert has_pattern(message, MIB)
