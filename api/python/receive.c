@@ -25,6 +25,26 @@ static bool matches(const struct receive *receive, const struct incoming *messag
 	       !((wanted->tag ^ message->found.tag) & ~wanted->ignore);
 }
 
+/*
+ * For an unreceived @message. A receive from any peer does not wait for a sender that has kept an
+ * earlier one waiting: it passes that sender's messages until the first is whole.
+ */
+static bool may_take(const struct receive *receive, const struct incoming *message)
+{
+	const struct incoming *each = TAILQ_FIRST(&message->endpoint->unreceived);
+
+	if (!matches(receive, message))
+		return false;
+	for (; receive->wanted.peer == WEFT_PEER_ANY; each = TAILQ_NEXT(each, link)) {
+		if (each->fetches && each->found.peer == message->found.peer &&
+		    matches(receive, each))
+			return false;
+		if (each == message)
+			break;
+	}
+	return true;
+}
+
 static bool came_before(const struct weft_completion *one, const struct weft_completion *other)
 {
 	return (int32_t)(one->arrival - other->arrival) < 0;
@@ -38,7 +58,7 @@ static void offer_unreceived(struct endpoint *endpoint)
 
 	TAILQ_FOREACH (message, &endpoint->unreceived, link) {
 		TAILQ_FOREACH (op, &endpoint->receives, link) {
-			if (!op->is_stopped && matches((void *)op, message)) {
+			if (!op->is_stopped && may_take((void *)op, message)) {
 				weft_cancel(endpoint->handle, op, 0);
 				break;
 			}
@@ -145,7 +165,7 @@ static int look(struct op *op)
 	struct receive *receive = (void *)op;
 	struct incoming *message = TAILQ_FIRST(&op->endpoint->unreceived);
 
-	while (message && !matches(receive, message))
+	while (message && !may_take(receive, message))
 		message = TAILQ_NEXT(message, link);
 	if (message && is_next(receive, message)) {
 		take(receive, message);
@@ -218,24 +238,27 @@ static bool is_senders_doing(int status)
 void receive_fetched(struct incoming *message)
 {
 	struct receive *receive = message->receive;
+	struct endpoint *endpoint = message->endpoint;
 	weft_peer_id peer = message->found.peer;
 	int status = message->status;
 
-	if (!status) {
-		if (receive)
-			deliver(receive);
+	if (!receive) {
+		if (status) {
+			TAILQ_REMOVE(&endpoint->unreceived, message, link);
+			incoming_drop(message);
+		}
+		offer_unreceived(endpoint);
 		return;
 	}
-	if (receive)
-		detach(receive);
-	else
-		TAILQ_REMOVE(&message->endpoint->unreceived, message, link);
-	incoming_drop(message);
-	if (receive && is_senders_doing(status)) {
-		look_again(&receive->op);
-	} else if (receive) {
-		report_loss(receive, peer, status);
+	if (!status) {
+		deliver(receive);
+		return;
 	}
+	incoming_drop(detach(receive));
+	if (is_senders_doing(status))
+		look_again(&receive->op);
+	else
+		report_loss(receive, peer, status);
 }
 
 static void cancel(struct op *op)

@@ -11,6 +11,7 @@ from common import (
     HUGE,
     KIB,
     MIB,
+    PATIENCE,
     SEED,
     SIZES,
     has_pattern,
@@ -240,6 +241,28 @@ async def test_recv_ends_in_time_though_its_sender_has_stopped(me, has_parts):
             await me.end_early(me.end.recv, 0.005)
     me.child.resume()
     assert has_pattern((await me.end.recv()).parts[-1], HUGE)
+    await me.meet()
+
+
+@needs_both_sides
+@either_way
+async def test_after_a_timeout_other_peers_pass_a_sender_that_has_stopped(me, has_parts):
+    await stop_the_sender_in_mid_message(me, has_parts)
+    if me.is_child:
+        return
+    stopped, me.end.peer = me.end.peer, None
+    with pytest.raises(TimeoutError):
+        await me.end_early(me.end.recv, 0.005)
+    async with me.open() as other:
+        await other.send(b"passing", await other.connect(me.name))
+        assert await me.end.recv(timeout=PATIENCE / 4) == b"passing"
+    waiting = asyncio.ensure_future(me.end.recv())
+    await asyncio.sleep(0.005)
+    me.child.resume()
+    message = await waiting
+    assert message.peer == stopped
+    assert has_pattern(message.parts[-1], HUGE)
+    me.end.peer = stopped
     await me.meet()
 
 
