@@ -177,7 +177,10 @@ size_t run_rounds_of(const struct row *row, size_t wanted, struct round *rounds,
 				(const char *[]){transport ? transport : row->transport,
 						 is_base ? row->base_pattern : row->pattern, size});
 	}
-	for (size_t i = 0; row->size < WARM_UP_BELOW && i < WARM_UPS; i++)
+	/* The first Python contender would run while the others are still importing. */
+	bool warms_up = row->size < WARM_UP_BELOW || row->ours == PYTHON_WEFT;
+
+	for (size_t i = 0; warms_up && i < WARM_UPS; i++)
 		run_round(row, processes, i, rounds);
 	/* Each round starts with another contender. */
 	for (*tries = 0; count < wanted && *tries < TRIES_PER_ROUND * wanted; ++*tries)
