@@ -6,6 +6,8 @@ set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin ip link set lo up
 
 export PYTHONDONTWRITEBYTECODE=1
+# malloc counts what its threads' caches hold as in use, which would look like a leak.
+export GLIBC_TUNABLES=${GLIBC_TUNABLES:+$GLIBC_TUNABLES:}glibc.malloc.tcache_count=0
 PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}$(realpath "$(dirname "$0")/../support")
 export PYTHONPATH
 # The interpreter was built without the sanitizer. It leaves much unfreed at its exit, and expects
