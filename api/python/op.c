@@ -87,6 +87,8 @@ void op_fail(struct op *op, int status, const char *why)
 	if (op->endpoint->is_closed && (status == -ECANCELED || status == -EBADF)) {
 		status = -EBADF;
 		why = CLOSED_WORDS;
+	} else if (op->endpoint->is_closed && status == -ETIMEDOUT) {
+		why = CLOSED_WORDS ", and the time that it gave its sends is up";
 	}
 	op->status = status;
 	op->why = why ? strdup(why) : NULL;
