@@ -252,6 +252,7 @@ void find_contenders(void)
 	if (readlink("/proc/self/exe", self, sizeof(self) - 1) < 0)
 		die("cannot find this program's folder");
 	const char *folder = dirname(self);
+	const char *python = getenv("COMPARE_PYTHON");
 	char plug_in[PATH_MAX];
 
 	snprintf(provider_folder, sizeof(provider_folder), "%s/../../api/ofi", folder);
@@ -265,7 +266,7 @@ void find_contenders(void)
 			present[contender] &= !access(plug_in, R_OK);
 		}
 		if (!strcmp(contenders[contender].program, "python"))
-			present[contender] &= getenv("COMPARE_PYTHON") && *getenv("COMPARE_PYTHON");
+			present[contender] &= python && *python;
 		if (!present[contender]) {
 			printf("# %s: not installed; skipped\n", contenders[contender].name);
 			continue;
