@@ -48,8 +48,7 @@ int weft_efa_list_devices(struct ibv_device ***all)
 		return 0;
 	int err = check_descriptors(DESCRIPTORS_TO_LIST);
 
-	/* To lack rdma-core matters only with an EFA device, and explain_absence() looks for one.
-	 */
+	/* Without rdma-core the list stays empty, and explain_absence() says why. */
 	if (err || weft_verbs_load())
 		return err;
 	/* The list has a lock of its own, which a forked child must not find taken. */

@@ -361,15 +361,20 @@ static PyObject *operation_result(PyObject *self, PyObject *unused)
 	return conclude(op);
 }
 
-static PyObject *operation_abandon(PyObject *self, PyObject *unused)
+static void let_go(PyObject *self)
 {
 	struct op *op = take_op(self);
 
-	(void)unused;
 	if (op)
 		enter_and_abandon(op);
 	/* A traceback may keep the operation for long, and the sleeper has descriptors. */
 	Py_CLEAR(((struct operation *)self)->sleeper);
+}
+
+static PyObject *operation_abandon(PyObject *self, PyObject *unused)
+{
+	(void)unused;
+	let_go(self);
 	Py_RETURN_NONE;
 }
 
@@ -381,11 +386,7 @@ static PyObject *operation_id(PyObject *self, PyObject *unused)
 
 static void operation_dealloc(PyObject *self)
 {
-	struct op *op = take_op(self);
-
-	if (op)
-		enter_and_abandon(op);
-	Py_XDECREF(((struct operation *)self)->sleeper);
+	let_go(self);
 	PyObject_Free(self);
 }
 
