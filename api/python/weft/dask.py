@@ -25,8 +25,8 @@ from ._channels import Acceptor, Caller, Channel
 __all__ = ["Backend"]
 
 _KEY_OPTION = "distributed.comm.weft.key"
-# Parts up to this size arrive in one buffer.
-_SHARED_PART_MAX = 16384
+# Parts up to this size may arrive in one buffer: see PART_EAGER_MAX in the extension.
+_SHARED_PART_MAX = 65536
 # Dask would try again until its timeout after these: a wrong key, bad settings, or no encryption.
 _LASTING = (errno.EKEYREJECTED, errno.EINVAL, errno.EPROTONOSUPPORT)
 
