@@ -55,8 +55,11 @@ PAIR_TEST(a_dmabuf_is_read_and_written_after_its_descriptor_is_closed, .first.se
 	const size_t size = 300001;
 
 	check_ok(close(gpu.fd));
-	if (me->id == 1)
+	if (me->id == 1) {
 		fill_pattern(gpu.bytes + 5, size, 1);
+		/* Before the send: each retry after an RNR would read the GPU, and count, again. */
+		post_receive(me, 1, 0, 100);
+	}
 	show_gpu(me, gpu);
 	if (me->id == 0) {
 		check_ok(status_of(me, READ(0, 5, size, .lkey = gpu.mr->lkey)));
@@ -67,7 +70,6 @@ PAIR_TEST(a_dmabuf_is_read_and_written_after_its_descriptor_is_closed, .first.se
 		check_equal(weft_efasim_count("gpu-bytes:41:0"), size);
 		check_equal(weft_efasim_count("dmabuf-registrations:40:0"), 1);
 	} else {
-		post_receive(me, 1, 0, 100);
 		check_equal(await(me).length, 100);
 		check(has_pattern(me->memory, 100, 1));
 	}
