@@ -64,6 +64,11 @@ class OldProducer(Producer):
         return self._export(Versioned.data.offset, b"dltensor")
 
 
+class NegatedView(Producer):
+    def is_neg(self):
+        return True
+
+
 both_versions = pytest.mark.parametrize("kind", [Producer, OldProducer])
 
 
@@ -117,6 +122,7 @@ def test_unfit_tensors_are_refused_and_given_back(me):
         (me.end.send, Producer([2], bits=4), TypeError, "whole bytes"),
         (me.end.send, Producer([1] * 65), TypeError, "dimensions"),
         (me.end.send, Producer([2], device=8), TypeError, "neither in host memory"),
+        (me.end.send, NegatedView([2]), BufferError, "resolve_neg"),
     ]
     for call, producer, error, words in cases:
         with pytest.raises(error, match=words):

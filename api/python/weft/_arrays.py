@@ -47,6 +47,9 @@ def export_array(array: Any) -> object:
         if isinstance(array, str):
             raise TypeError("a str has no bytes: encode it first")
         return array
+    # PyTorch exports such a view without its sign.
+    if hasattr(array, "is_neg") and array.is_neg():
+        raise BufferError("the tensor has its negative bit set: use its resolve_neg()")
     is_on_gpu = array.__dlpack_device__()[0] in _DLPACK_ON_GPU
     options = {"stream": _LEGACY_DEFAULT_STREAM} if is_on_gpu else {}
     try:
