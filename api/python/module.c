@@ -1,5 +1,6 @@
 /* The module: its types, its errors, and the arguments that many methods share. */
 #include "incoming.h"
+#include "multipart.h"
 
 #include <pthread.h>
 
@@ -121,7 +122,9 @@ PyMODINIT_FUNC PyInit__weft(void)
 				 &sleeper_type};
 	PyObject *module = PyModule_Create(&definition);
 	int err = !module || PyModule_AddStringConstant(module, "version", weft_version()) ||
-		  PyModule_AddIntConstant(module, "GRACE_MS", GRACE_MS);
+		  PyModule_AddIntMacro(module, CLOSE_TIMEOUT_MS) ||
+		  PyModule_AddIntMacro(module, GRACE_MS) ||
+		  PyModule_AddIntMacro(module, PART_EAGER_MAX);
 
 	for (size_t i = 0; !err && i < Py_ARRAY_LENGTH(types); i++)
 		err = PyModule_AddType(module, types[i]);

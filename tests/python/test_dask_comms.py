@@ -133,7 +133,7 @@ async def test_arrays_arrive_writable_and_only_small_ones_are_copied():
         assert np.array_equal(got, sent)
         assert got.flags.writeable
     assert type(received[2].base).__module__ == "weft"
-    assert type(received[1].base) is bytearray
+    assert all(type(got.base) is bytearray for got in (received[1], *received[3:-1]))
 
 
 @pytest.mark.usefixtures("transport")

@@ -7,6 +7,8 @@ import threading
 import weakref
 from typing import TYPE_CHECKING
 
+from ._weft import CLOSE_TIMEOUT_MS
+
 if TYPE_CHECKING:
     from ._endpoint import BaseEndpoint
 
@@ -22,7 +24,7 @@ def _close(reference: weakref.ref[BaseEndpoint]) -> None:
     threading._shutdown()  # type: ignore[attr-defined]
     # Only daemons are left, and the failure of their receives is no news.
     threading.excepthook = lambda _: None
-    endpoint._core.close(None, None, 5)
+    endpoint._core.close(None, None, CLOSE_TIMEOUT_MS / 1000)
 
 
 def close_at_exit(endpoint: BaseEndpoint) -> None:

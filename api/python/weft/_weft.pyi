@@ -10,7 +10,9 @@ _Timeout: TypeAlias = float | None
 _Peer: TypeAlias = int | None
 
 version: str
+CLOSE_TIMEOUT_MS: int
 GRACE_MS: int
+PART_EAGER_MAX: int
 
 def set_up(
     message: type[Message], receipt: type[tuple[Any, ...]], export: Callable[[Any], object], /

@@ -21,12 +21,11 @@ from distributed.utils import ensure_ip, ensure_memoryview, get_ip
 
 from . import Message
 from ._channels import Acceptor, Caller, Channel
+from ._weft import PART_EAGER_MAX
 
 __all__ = ["Backend"]
 
 _KEY_OPTION = "distributed.comm.weft.key"
-# Parts up to this size may arrive in one buffer: see PART_EAGER_MAX in the extension.
-_SHARED_PART_MAX = 65536
 # Dask would try again until its timeout after these: a wrong key, bad settings, or no encryption.
 _LASTING = (errno.EKEYREJECTED, errno.EINVAL, errno.EPROTONOSUPPORT)
 
@@ -76,9 +75,9 @@ def _refuse_dask_tls(location: str, connection_args: dict[str, Any]) -> None:
 
 
 def _as_frame(part: Message) -> memoryview:
-    """Copy a short part, so that one small array does not keep a whole batch in memory."""
+    """Copy a part that may share its buffer, so that one array does not keep a batch in memory."""
     view = memoryview(part)
-    return memoryview(bytearray(view)) if view.nbytes <= _SHARED_PART_MAX else view
+    return memoryview(bytearray(view)) if view.nbytes <= PART_EAGER_MAX else view
 
 
 class Comm(core.Comm):
