@@ -7,7 +7,14 @@
 struct region {
 	struct op op;
 	uint64_t key;
+	bool is_stale;
 	struct op *waiter;
+};
+
+struct deregistration {
+	struct op op;
+	uint64_t key;
+	struct region *region;
 };
 
 static void deregistered(struct weft_endpoint *handle, const struct weft_completion *done)
@@ -16,6 +23,7 @@ static void deregistered(struct weft_endpoint *handle, const struct weft_complet
 	struct op *waiter = region->waiter;
 
 	(void)handle;
+	TAILQ_REMOVE(&region->op.endpoint->regions, &region->op, link);
 	op_finish(&region->op, 0);
 	if (waiter)
 		op_finish(waiter, 0);
@@ -23,20 +31,22 @@ static void deregistered(struct weft_endpoint *handle, const struct weft_complet
 
 static int deregister(struct region *region)
 {
-	struct endpoint *endpoint = region->op.endpoint;
-	int err = weft_region_deregister(endpoint->handle, region->key, deregistered, region);
+	if (region->is_stale)
+		return 0;
+	int err = weft_region_deregister(region->op.endpoint->handle, region->key, deregistered,
+					 region);
 
-	if (!err)
-		TAILQ_REMOVE(&endpoint->regions, &region->op, link);
+	region->is_stale = !err;
 	return err;
 }
 
 /* Should one fail for want of memory, its buffer is kept for good. */
 void regions_end(struct endpoint *endpoint)
 {
-	while (!TAILQ_EMPTY(&endpoint->regions) &&
-	       !deregister((void *)TAILQ_FIRST(&endpoint->regions)))
-		continue;
+	struct op *op;
+
+	TAILQ_FOREACH (op, &endpoint->regions, link)
+		deregister((void *)op);
 }
 
 PyObject *endpoint_register(PyObject *self, PyObject *args)
@@ -74,33 +84,38 @@ PyObject *endpoint_register(PyObject *self, PyObject *args)
 	return endpoint_leave(endpoint, err) ? PyLong_FromUnsignedLongLong(key) : NULL;
 }
 
-struct deregistration {
-	struct op op;
-	uint64_t key;
-};
-
 static int start_deregistration(struct op *op)
 {
+	struct deregistration *deregistration = (void *)op;
 	struct op *each;
 
 	TAILQ_FOREACH (each, &op->endpoint->regions, link) {
 		struct region *region = (void *)each;
 
-		if (region->key != ((struct deregistration *)op)->key)
+		if (region->key != deregistration->key || region->waiter)
 			continue;
 		int err = deregister(region);
 
 		region->waiter = err ? NULL : op;
+		deregistration->region = region;
 		return err;
 	}
 	op_finish(op, -ENOKEY);
 	return 0;
 }
 
+/* The key stays stale, and the next deregistration waits on. */
+static void cancel_deregistration(struct op *op)
+{
+	((struct deregistration *)op)->region->waiter = NULL;
+	op_finish(op, -ECANCELED);
+}
+
 PyObject *endpoint_deregister(PyObject *self, PyObject *args)
 {
 	static const struct op_kind kind = {.size = sizeof(struct deregistration),
 					    .start = start_deregistration,
+					    .cancel = cancel_deregistration,
 					    .timeout = "a peer's access is still under way"};
 	struct waiting waiting;
 	uint64_t key;

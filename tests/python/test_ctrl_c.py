@@ -1,8 +1,11 @@
 """Signals in blocking calls."""
 
 import contextlib
+import ctypes
+import mmap
 import os
 import signal
+import tempfile
 import threading
 
 import pytest
@@ -14,6 +17,7 @@ from common import (
     is_asleep,
     is_held,
     needs_both_sides,
+    over_shm,
     over_tcp,
     pattern,
     script,
@@ -89,6 +93,44 @@ def test_ctrl_c_ends_accesses_and_connects(me):
     me.meet()
     me.end.write(b"a", key)
     me.end.send(b"")
+
+
+def write_with_a_pause(end, key, pause):
+    """Write from a file that is too short, so that the copy faults in the middle."""
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_int)
+    def on_fault(_):
+        pause()
+        file.truncate(MIB)
+
+    with tempfile.TemporaryFile() as file:
+        file.truncate(MIB)
+        source = mmap.mmap(file.fileno(), MIB)
+        file.truncate(0)
+        ctypes.CDLL(None).signal(signal.SIGBUS, on_fault)
+        end.write(source, key)
+
+
+@over_shm
+def test_ctrl_c_ends_a_deregister_and_the_next_waits_on(me):
+    memory = memoryview(weft.Memory(MIB))
+    key = me.meet(None if me.is_child else me.end.register(memory, writable=True))
+    if me.is_child:
+        me.end.write(b"a", key)
+        me.end.send(b"")
+        with contextlib.suppress(OSError):
+            write_with_a_pause(me.end, key, lambda: (me.meet(), me.meet()))
+        return
+    me.end.recv()
+    me.meet()
+    interrupt(me.end.deregister, key)
+    with pytest.raises(TimeoutError, match="under way"):
+        me.end.deregister(key, timeout=0.01)
+    with pytest.raises(BufferError):
+        memory.release()
+    me.meet()
+    me.end.deregister(key)
+    memory.release()
 
 
 def test_ctrl_c_ends_a_close_that_waits_for_a_send(me):
