@@ -149,16 +149,18 @@ struct endpoint {
 	int close_timeout_ms;
 	struct weft_hook *close_timer; /* Keeps to that while a view holds the close up. */
 	struct op *life;               /* A user until weft's close has completed. */
-	struct op *closer;             /* Waits for that. */
-	size_t views;                  /* Of senders' memory. */
+	struct op *closer; /* Waits for that; or, while there are views, for the sends. */
+	size_t views;      /* Of senders' memory. */
 
 	SLIST_HEAD(, listener) listeners;
+	struct op_queue connects;
 	struct op_queue regions;
 	struct op_queue posting; /* Sends and accesses that wait for completions. */
 	uint32_t multiparts_sent;
 
 	struct op_queue receives;          /* Those whose probes are posted. */
 	TAILQ_HEAD(, incoming) unreceived; /* Matched, but left by their receives. Oldest first. */
+	LIST_HEAD(, incoming) fetching;
 
 	struct op_queue event_waiters;
 	TAILQ_HEAD(, event) events;
@@ -179,6 +181,8 @@ bool endpoint_leave(struct endpoint *endpoint, int err);
 void endpoint_shut(struct endpoint *endpoint, int timeout_ms);
 void endpoint_release_view(struct endpoint *endpoint, const void *view, size_t length);
 void endpoint_await_close(struct endpoint *endpoint);
+/* Ends a close() that views hold up, if no send or access is left. */
+void endpoint_check_sent(struct endpoint *endpoint);
 
 /* ---- op.c ---- */
 
@@ -266,6 +270,7 @@ PyObject *endpoint_drop(PyObject *self, PyObject *object);
 PyObject *endpoint_peers(PyObject *self, PyObject *unused);
 PyObject *endpoint_peer_info(PyObject *self, PyObject *object);
 void listeners_close(struct endpoint *endpoint);
+void connects_end(struct endpoint *endpoint);
 
 /* events.c */
 PyObject *endpoint_next_event(PyObject *self, PyObject *args);

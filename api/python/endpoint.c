@@ -61,15 +61,33 @@ static void close_unless_viewed(struct endpoint *endpoint)
 	}
 }
 
-static void cancel_overdue(struct weft_hook *timer, uint32_t events, void *endpoint)
+static void finish_closer(struct endpoint *endpoint, int status)
 {
+	struct op *closer = endpoint->closer;
+
+	endpoint->closer = NULL;
+	if (closer)
+		op_finish(closer, status);
+}
+
+void endpoint_check_sent(struct endpoint *endpoint)
+{
+	if (!endpoint->is_closing && TAILQ_EMPTY(&endpoint->posting))
+		finish_closer(endpoint, 0);
+}
+
+static void cancel_overdue(struct weft_hook *timer, uint32_t events, void *context)
+{
+	struct endpoint *endpoint = context;
 	struct op *op;
 
 	(void)timer, (void)events;
-	TAILQ_FOREACH (op, &((struct endpoint *)endpoint)->posting, link) {
+	TAILQ_FOREACH (op, &endpoint->posting, link) {
 		op->is_overdue = true;
 		op_cancel(op);
 	}
+	if (!endpoint->is_closing)
+		finish_closer(endpoint, 0);
 }
 
 void endpoint_shut(struct endpoint *endpoint, int timeout_ms)
@@ -79,6 +97,7 @@ void endpoint_shut(struct endpoint *endpoint, int timeout_ms)
 	endpoint->is_closed = true;
 	endpoint->close_timeout_ms = timeout_ms;
 	listeners_close(endpoint);
+	connects_end(endpoint);
 	events_end(endpoint);
 	regions_end(endpoint);
 	receives_end(endpoint);
@@ -106,15 +125,6 @@ void endpoint_await_close(struct endpoint *endpoint)
 	if (endpoint->is_closing)
 		weft_reactor_wait_until(endpoint->reactor->handle, has_closed, endpoint,
 					CLOSE_TIMEOUT_MS + GRACE_MS, 0);
-}
-
-static void finish_closer(struct endpoint *endpoint, int status)
-{
-	struct op *closer = endpoint->closer;
-
-	endpoint->closer = NULL;
-	if (closer)
-		op_finish(closer, status);
 }
 
 /* The other completions with no callback of their own are of no interest. */
@@ -147,6 +157,7 @@ static struct endpoint *new_endpoint(void)
 	}
 	endpoint->reactor = reactor;
 	endpoint->users = 1;
+	TAILQ_INIT(&endpoint->connects);
 	TAILQ_INIT(&endpoint->regions);
 	TAILQ_INIT(&endpoint->posting);
 	TAILQ_INIT(&endpoint->receives);
@@ -215,8 +226,7 @@ static int start_close(struct op *op)
 
 	endpoint->closer = op;
 	endpoint_shut(endpoint, ((struct close *)op)->timeout_ms);
-	if (!endpoint->is_closing)
-		finish_closer(endpoint, 0);
+	endpoint_check_sent(endpoint);
 	return 0;
 }
 

@@ -38,6 +38,8 @@ static void fetch(struct part *part, weft_claim claim, uint32_t flags)
 	struct incoming *message = part->message;
 	struct weft_endpoint *handle = message->endpoint->handle;
 
+	if (message->endpoint->is_closed)
+		fail(message, -ECANCELED);
 	if (!message->status && !(flags & WEFT_BORROWED) && part->memory == PART_OWNED &&
 	    !(part->data = allocate(part->length)))
 		fail(message, -ENOMEM);
@@ -56,7 +58,8 @@ static void fetch(struct part *part, weft_claim claim, uint32_t flags)
 	}
 	if (flags & WEFT_BORROWED)
 		part->memory = PART_VIEW;
-	message->fetches++;
+	if (!message->fetches++)
+		LIST_INSERT_HEAD(&message->endpoint->fetching, message, in_fetching);
 }
 
 static uint32_t borrowing(const struct incoming *message, const struct weft_completion *found)
@@ -179,7 +182,8 @@ static void fetched(struct weft_endpoint *handle, const struct weft_completion *
 		endpoint->views++;
 	if (message->is_dropped)
 		fail(message, -ECANCELED);
-	message->fetches--;
+	if (!--message->fetches)
+		LIST_REMOVE(message, in_fetching);
 	if (part == &message->body ? incoming_is_multipart(message)
 				   : message->parts_begun < message->part_count)
 		fetch_parts(message);

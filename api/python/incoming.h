@@ -20,6 +20,7 @@ struct part {
 
 struct incoming {
 	TAILQ_ENTRY(incoming) link;
+	LIST_ENTRY(incoming) in_fetching;
 	struct endpoint *endpoint;
 	struct receive *receive; /* NULL while it is unreceived. */
 	struct weft_completion found;

@@ -129,6 +129,8 @@ void op_count_completion(struct weft_endpoint *handle, const struct weft_complet
 		return;
 	TAILQ_REMOVE(&op->endpoint->posting, op, link);
 	op_finish(op, 0);
+	if (op->endpoint->closer)
+		endpoint_check_sent(op->endpoint);
 }
 
 void op_cancel(struct op *op)

@@ -86,6 +86,7 @@ static void connected(struct weft_endpoint *handle, const struct weft_completion
 	char why[sizeof(info.reasons) + 128];
 	int status = done->status ? done->status : weft_peer_query(handle, connect->peer, &info);
 
+	TAILQ_REMOVE(&connect->op.endpoint->connects, &connect->op, link);
 	/* drop() has taken its number away. */
 	if (status == -ENOENT)
 		status = -ECONNABORTED;
@@ -149,7 +150,17 @@ static int start_connect(struct op *op)
 			       WEFT_SENT);
 	if (err)
 		undo_connect(op);
+	else
+		TAILQ_INSERT_TAIL(&op->endpoint->connects, op, link);
 	return err;
+}
+
+void connects_end(struct endpoint *endpoint)
+{
+	struct op *op;
+
+	TAILQ_FOREACH (op, &endpoint->connects, link)
+		op_cancel(op);
 }
 
 static PyObject *peer_of(struct op *op)

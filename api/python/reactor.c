@@ -93,7 +93,18 @@ void reactor_forget(void)
 	current = NULL;
 }
 
-/* One with views stays open, since a daemon thread may still be reading them. */
+/* One with views only finishes its sends, since a daemon thread may still be reading them. */
+static int have_ended(void *reactor)
+{
+	struct endpoint *endpoint;
+
+	LIST_FOREACH (endpoint, &((struct reactor *)reactor)->endpoints, link)
+		if (endpoint->is_closing ||
+		    (endpoint->is_closed && !TAILQ_EMPTY(&endpoint->posting)))
+			return false;
+	return true;
+}
+
 void reactor_close_at_exit(void)
 {
 	struct endpoint *endpoint;
@@ -103,16 +114,7 @@ void reactor_close_at_exit(void)
 	weft_reactor_lock(current->handle);
 	LIST_FOREACH (endpoint, &current->endpoints, link)
 		endpoint_shut(endpoint, CLOSE_TIMEOUT_MS);
-	/* Nothing is freed without the GIL, but each close takes its endpoint off the list. */
-	for (endpoint = LIST_FIRST(&current->endpoints); endpoint;) {
-		if (endpoint->views) {
-			endpoint = LIST_NEXT(endpoint, link);
-		} else {
-			endpoint_await_close(endpoint);
-			if (endpoint->handle)
-				break;
-			endpoint = LIST_FIRST(&current->endpoints);
-		}
-	}
+	weft_reactor_wait_until(current->handle, have_ended, current, CLOSE_TIMEOUT_MS + GRACE_MS,
+				0);
 	weft_reactor_unlock(current->handle);
 }

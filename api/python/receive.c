@@ -331,10 +331,13 @@ void receives_forget(struct endpoint *endpoint, weft_peer_id peer)
 
 void receives_end(struct endpoint *endpoint)
 {
+	struct incoming *message;
 	struct op *op;
 
 	TAILQ_FOREACH (op, &endpoint->receives, link)
 		weft_cancel(endpoint->handle, op, 0);
+	LIST_FOREACH (message, &endpoint->fetching, in_fetching)
+		incoming_cancel(message);
 	receives_forget(endpoint, WEFT_PEER_ANY);
 }
 

@@ -3,9 +3,21 @@
 import asyncio
 import contextlib
 import errno
+import socket
 
 import pytest
-from common import KIB, MIB, Child, has_pattern, mappable, over_shm, pattern, raises_errno
+from common import (
+    HUGE,
+    KIB,
+    MIB,
+    Child,
+    has_pattern,
+    mappable,
+    needs_both_sides,
+    over_shm,
+    pattern,
+    raises_errno,
+)
 
 import weft
 
@@ -189,5 +201,60 @@ async def test_a_close_ends_sends_in_time_though_a_message_is_borrowed(me, timeo
         sending = asyncio.gather(*sends, return_exceptions=True)
         await me.meet()
         await me.end.close(timeout=timeout)
-        assert [type(error) for error in await asyncio.wait_for(sending, 5)] == [TimeoutError] * 2
+        assert [type(error) for error in await sending] == [TimeoutError] * 2
         assert has_pattern(message, MIB)
+
+
+@over_shm
+@pytest.mark.settings(connect_timeout=600)
+async def test_a_close_ends_a_connect_though_a_message_is_borrowed(me):
+    if me.is_child:
+        await me.end.send(mappable(MIB))
+        return
+    with await me.end.recv(borrow=True), socket.create_server(("127.0.0.1", 0)) as silent:
+        connecting = asyncio.ensure_future(me.end.connect(f"127.0.0.1:{silent.getsockname()[1]}"))
+        await me.until(lambda: len(me.end.peers()) == 2)
+        await me.end.close()
+        with raises_errno(errno.EBADF, "closed"):
+            await connecting
+
+
+@over_shm
+@needs_both_sides
+@pytest.mark.parametrize("call", ["recv", "recv_into"])
+async def test_a_close_ends_a_stalled_receive_though_a_message_is_borrowed(me, call):
+    if me.is_child:
+        await asyncio.gather(me.end.send(mappable(MIB), tag=1), me.end.send(bytes(HUGE)))
+        await me.be_killed()
+    with await me.end.recv(tag=1, borrow=True) as message:
+        assert message.borrowed
+        await me.until_waiting(1)
+        me.child.stop()
+        receive = me.end.recv() if call == "recv" else me.end.recv_into(bytearray(HUGE))
+        receiving = asyncio.ensure_future(receive)
+        await me.until_waiting(0)
+        await me.end.close()
+        with raises_errno(errno.EBADF, "closed"):
+            await receiving
+    me.child.kill()
+
+
+@over_shm
+async def test_a_close_waits_for_sends_though_a_message_is_borrowed(me):
+    if me.is_child:
+        sending = asyncio.ensure_future(me.end.send(mappable(MIB)))
+        await me.until_waiting(1)
+        await me.meet()
+        await me.meet()
+        assert has_pattern(await me.end.recv(), MIB)
+        await sending
+        return
+    with await me.end.recv(borrow=True):
+        sending = asyncio.ensure_future(me.end.send(pattern(MIB)))
+        await me.meet()
+        closing = asyncio.ensure_future(me.end.close(timeout=None))
+        await me.until(lambda: me.end.closed)
+        assert not (await asyncio.wait([closing], timeout=0.01))[0]
+        await me.meet()
+        await closing
+        await sending

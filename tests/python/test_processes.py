@@ -295,3 +295,35 @@ def test_exit_with_a_message_borrowed(server, holder):
         with contextlib.suppress(ConnectionResetError):
             server.send(mappable(MIB), peer)
         assert server.next_event().kind == ("lost" if "thread" in holder else "departed")
+
+
+def test_exit_gives_sends_their_time_though_a_message_is_borrowed(server):
+    source = """
+        import sys, threading, weft
+        end = weft.Endpoint()
+        lender, reader = map(end.connect, sys.argv[1:])
+        message = end.recv(lender, borrow=True)
+        assert message.borrowed
+        def send(message):
+            end.send(bytes(2**23), reader)
+        threading.Thread(target=send, args=[message], daemon=True).start()
+        while not end.peer_info(reader).pending_sends:
+            pass
+        print(flush=True)
+    """
+    with (
+        weft.listen("127.0.0.1:0", single_copy=False) as reader,
+        script(source, server.name, f"127.0.0.1:{reader.port}") as run,
+    ):
+        peer = server.next_event().peer
+        memory = mappable(MIB)
+
+        def lend():
+            with contextlib.suppress(ConnectionResetError):
+                server.send(memory, peer)
+
+        lender = threading.Thread(target=lend)
+        lender.start()
+        run.stdout.readline()
+        assert len(reader.recv(reader.next_event().peer)) == 8 * MIB
+        lender.join()
