@@ -72,11 +72,21 @@ struct connect {
 static void undo_connect(struct op *op)
 {
 	struct connect *connect = (void *)op;
+	struct op *each;
 
-	if (connect->is_new && !op->endpoint->is_closed) {
-		weft_table_remove(table_of(op->endpoint), connect->peer);
-		events_forget(op->endpoint, connect->peer);
+	if (!connect->is_new || op->endpoint->is_closed)
+		return;
+	/* Another may be waiting for the same address. */
+	TAILQ_FOREACH (each, &op->endpoint->connects, link) {
+		struct connect *other = (void *)each;
+
+		if (other->peer == connect->peer) {
+			other->is_new = true;
+			return;
+		}
 	}
+	weft_table_remove(table_of(op->endpoint), connect->peer);
+	events_forget(op->endpoint, connect->peer);
 }
 
 static void connected(struct weft_endpoint *handle, const struct weft_completion *done)

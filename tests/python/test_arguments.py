@@ -5,6 +5,7 @@ import errno
 import inspect
 import math
 import pickle
+from fractions import Fraction
 
 import pytest
 from common import is_held, over_shm, raises_errno
@@ -126,6 +127,8 @@ def test_wrong_settings_are_named():
     for name, value in [("tranports", "tcp"), ("transports", "pigeon"), ("single_copy", 7)]:
         with raises_errno(errno.EINVAL, name):
             weft.Endpoint(**{name: value})
+    with raises_errno(errno.EINVAL, "tcp_ports.*4000-4099"):
+        weft.Endpoint(tcp_ports=(5000, 5099))
     for separator in ";\n":
         with pytest.raises(ValueError, match="semicolon"):
             weft.Endpoint(transports=f"tcp{separator}listen=off")
@@ -136,14 +139,14 @@ def test_settings_take_the_values_of_python(tmp_path):
         weft.Endpoint(
             transports=["shm", "tcp"],
             connect_timeout=0.02,
-            tcp_timeout=5,
+            tcp_timeout=Fraction(11, 2),
             unexpected_budget=4e9,
             shm_directory=tmp_path,
             tls_ca=None,
         ) as end,
         raises_errno(errno.EHOSTUNREACH),
     ):
-        end.connect("127.0.0.1:1", timeout=5)
+        end.connect("127.0.0.1:1")
 
 
 def test_memory_and_messages_cannot_be_made_wrongly():

@@ -130,6 +130,6 @@ def test_parts_may_outnumber_the_receive_queue(me, count):
     if me.is_child:
         me.end.send_multipart([pattern(size, seed) for seed in range(count)])
     else:
-        parts = me.end.recv(timeout=10).parts
+        parts = me.end.recv().parts
         assert [has_pattern(part, size, seed) for seed, part in enumerate(parts)] == [True] * count
     me.meet()

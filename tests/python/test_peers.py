@@ -5,7 +5,7 @@ import errno
 import socket
 
 import pytest
-from common import free_port, over_shm, over_tcp, raises_errno, script
+from common import PATIENCE, free_port, in_loops, over_shm, over_tcp, raises_errno, script
 
 import weft
 import weft.asyncio
@@ -61,7 +61,7 @@ async def test_drop_hangs_up_and_discards_waiting_messages(me):
 def test_a_peer_hears_of_its_drop_with_no_further_call(me):
     if me.is_child:
         with pytest.raises(ConnectionAbortedError):
-            me.end.recv(timeout=10)
+            me.end.recv()
     else:
         me.end.drop(me.end.peer)
     me.meet()
@@ -94,7 +94,23 @@ def test_drop_fails_a_connect_and_spares_the_next():
             assert bytes(await other.recv()) == b"a"
 
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        asyncio.run(asyncio.wait_for(main(silent.getsockname()[1]), 10))
+        asyncio.run(asyncio.wait_for(main(silent.getsockname()[1]), PATIENCE))
+
+
+@in_loops
+@over_tcp
+async def test_a_connect_that_ends_early_spares_another_to_the_same_address(me):
+    async with me.open() as end:
+        address = await me.meet(end.address if me.is_child else None)
+        if not me.is_child:
+            me.child.stop()
+            first, second = (asyncio.ensure_future(end.connect(address)) for _ in range(2))
+            await asyncio.sleep(0)
+            first.cancel()
+            await asyncio.wait([first])
+            me.child.resume()
+            assert [await second] == end.peers()
+        await me.meet()
 
 
 async def test_a_server_tells_its_peers_apart(me):
@@ -166,13 +182,13 @@ async def test_peers_go_on_when_listening_stops_and_a_listener_may_start_late(me
 @pytest.mark.parametrize("style", ["blocking", "asyncio"])
 def test_connect_tries_for_all_of_its_timeout_and_says_why_it_failed(style):
     source = """
-        import asyncio, os, sys, weft.asyncio
+        import asyncio, fractions, os, sys, weft.asyncio
         os.environ["WEFT_CONNECT_TIMEOUT"] = "1ms"
         try:
             if sys.argv[1] == "blocking":
-                weft.connect("127.0.0.1:1", timeout=0.2)
+                weft.connect("127.0.0.1:1", timeout=fractions.Fraction(1, 5))
             else:
-                asyncio.run(weft.asyncio.connect("127.0.0.1:1", timeout=0.2))
+                asyncio.run(weft.asyncio.connect("127.0.0.1:1", timeout=0.2, connect_timeout=None))
         except TimeoutError as error:
             print(error)
     """

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import TypeAlias
 
 Setting: TypeAlias = str | float | os.PathLike[str] | Sequence[str] | None
@@ -15,11 +16,11 @@ _CONNECT_TIMEOUT_SPARE = 10
 def _write_value(name: str, value: Setting) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
-    if isinstance(value, int | float) and name.lower().endswith("_timeout"):
-        return f"{value * 1000:.0f}ms"
+    if isinstance(value, Real) and name.lower().endswith("_timeout"):
+        return f"{float(value) * 1000:.0f}ms"
     if isinstance(value, float) and value.is_integer():
         return f"{value:.0f}"
-    text = ",".join(value) if isinstance(value, list | tuple) else str(value)
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
     if ";" in text or "\n" in text:
         raise ValueError(f"the setting {name} cannot have a semicolon or a newline: {text!r}")
     return text
@@ -37,7 +38,7 @@ def write_settings(settings: Mapping[str, Setting]) -> str:
 def outlasting(timeout: float | None, settings: Mapping[str, Setting]) -> Mapping[str, Setting]:
     """Return settings with which weft does not give up connecting before the timeout."""
     # The call itself refuses a wrong timeout.
-    if isinstance(timeout, int | float) and timeout >= 0:
+    if isinstance(timeout, Real) and timeout >= 0 and settings.get("connect_timeout") is None:
         seconds = min(timeout + _CONNECT_TIMEOUT_SPARE, _CONNECT_TIMEOUT_MAX)
-        return {"connect_timeout": seconds, **settings}
+        return {**settings, "connect_timeout": seconds}
     return settings
