@@ -8,7 +8,7 @@ import math
 import sys
 
 import pytest
-from common import in_loops, over_shm, raises_errno
+from common import in_loops, over_shm, raises_errno, script
 
 import weft
 import weft.asyncio
@@ -184,3 +184,26 @@ def test_an_endpoint_whose_loop_has_ended_can_be_closed():
         client = asyncio.run(weft.asyncio.connect(f"127.0.0.1:{server.port}"))
         asyncio.run(client.close())
         assert [server.next_event().kind for _ in range(2)] == ["arrived", "departed"]
+
+
+@pytest.mark.parametrize("library", ["asyncio", "uvloop"])
+def test_a_close_after_the_loop_has_ended_leaves_no_descriptor(library):
+    pytest.importorskip(library)
+    source = f"""
+        import asyncio, os, {library}, weft.asyncio
+
+        def run(work):
+            loop = {library}.new_event_loop()
+            try:
+                return loop.run_until_complete(work)
+            finally:
+                loop.close()
+
+        run(asyncio.sleep(0))
+        before = os.listdir("/proc/self/fd")
+        end = run(weft.asyncio.listen("127.0.0.1:0"))
+        run(end.close())
+        assert os.listdir("/proc/self/fd") == before
+    """
+    with script(source):
+        pass

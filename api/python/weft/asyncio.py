@@ -202,12 +202,13 @@ class Endpoint(BaseEndpoint):
 
     async def close(self, *, timeout: float | None = 5) -> None:
         """Close the endpoint. Other tasks' receives fail, and their sends get the timeout."""
-        if self._driver.has_ended():
-            self._core.close(None, None, timeout)
         if self.closed:
             return
         try:
-            await self._driver.run(self._core.close, None, timeout)
+            if self._driver.has_ended():
+                self._core.close(None, None, timeout)
+            else:
+                await self._driver.run(self._core.close, None, timeout)
         finally:
             if self.closed and self._collected.detach():
                 self._driver.leave()
