@@ -28,6 +28,7 @@
 #define TAG_MAX ((uint64_t)INT64_MAX)
 
 TAILQ_HEAD(op_queue, op);
+TAILQ_HEAD(incoming_queue, incoming);
 
 /* ---- module.c ---- */
 
@@ -158,8 +159,8 @@ struct endpoint {
 	struct op_queue posting; /* Sends and accesses that wait for completions. */
 	uint32_t multiparts_sent;
 
-	struct op_queue receives;          /* Those whose probes are posted. */
-	TAILQ_HEAD(, incoming) unreceived; /* Matched, but left by their receives. Oldest first. */
+	struct op_queue receives;         /* Those whose probes are posted. */
+	struct incoming_queue unreceived; /* Matched, but left by their receives. Oldest first. */
 	LIST_HEAD(, incoming) fetching;
 
 	struct op_queue event_waiters;

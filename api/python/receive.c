@@ -8,6 +8,7 @@ struct receive {
 	struct op op; /* With a buffer, for recv_into(). */
 	struct weft_msg wanted;
 	bool borrows;
+	bool must_look; /* A message has been offered to it since it last looked. */
 	weft_claim claim;
 	struct incoming *message; /* NULL while its probe is posted. */
 };
@@ -50,38 +51,50 @@ static bool came_before(const struct weft_completion *one, const struct weft_com
 	return (int32_t)(one->arrival - other->arrival) < 0;
 }
 
-/* A receive whose probe is cancelled looks again, and so finds the message. */
+/* A receive whose probe is cancelled looks again, and so finds the message. It offers the rest. */
+static void offer(const struct incoming *message)
+{
+	struct op *op;
+
+	TAILQ_FOREACH (op, &message->endpoint->receives, link) {
+		struct receive *receive = (void *)op;
+
+		if (op->is_stopped)
+			continue;
+		if (receive->must_look && matches(receive, message))
+			return;
+		if (may_take(receive, message)) {
+			receive->must_look = true;
+			weft_cancel(op->endpoint->handle, op, 0);
+			return;
+		}
+	}
+}
+
 static void offer_unreceived(struct endpoint *endpoint)
 {
 	struct incoming *message;
-	struct op *op;
 
-	TAILQ_FOREACH (message, &endpoint->unreceived, link) {
-		TAILQ_FOREACH (op, &endpoint->receives, link) {
-			if (!op->is_stopped && may_take((void *)op, message)) {
-				weft_cancel(endpoint->handle, op, 0);
-				break;
-			}
-		}
-	}
+	TAILQ_FOREACH (message, &endpoint->unreceived, link)
+		offer(message);
 }
 
 static void add_unreceived(struct incoming *message)
 {
 	struct endpoint *endpoint = message->endpoint;
-	struct incoming *later = TAILQ_FIRST(&endpoint->unreceived);
+	struct incoming *earlier = TAILQ_LAST(&endpoint->unreceived, incoming_queue);
 
 	message->receive = NULL;
 	if (endpoint->is_closed) {
 		incoming_drop(message);
 		return;
 	}
-	while (later && came_before(&later->found, &message->found))
-		later = TAILQ_NEXT(later, link);
-	if (later)
-		TAILQ_INSERT_BEFORE(later, message, link);
+	while (earlier && came_before(&message->found, &earlier->found))
+		earlier = TAILQ_PREV(earlier, incoming_queue, link);
+	if (earlier)
+		TAILQ_INSERT_AFTER(&endpoint->unreceived, earlier, message, link);
 	else
-		TAILQ_INSERT_TAIL(&endpoint->unreceived, message, link);
+		TAILQ_INSERT_HEAD(&endpoint->unreceived, message, link);
 }
 
 static struct incoming *detach(struct receive *receive)
@@ -160,6 +173,17 @@ static bool is_next(const struct receive *receive, const struct incoming *messag
 	       !came_before(&found, &message->found);
 }
 
+static int probe(struct receive *receive)
+{
+	struct endpoint *endpoint = receive->op.endpoint;
+	int err = weft_probe(endpoint->handle, &receive->wanted, &receive->claim);
+
+	receive->must_look = false;
+	if (!err)
+		TAILQ_INSERT_TAIL(&endpoint->receives, &receive->op, link);
+	return err;
+}
+
 static int look(struct op *op)
 {
 	struct receive *receive = (void *)op;
@@ -171,10 +195,8 @@ static int look(struct op *op)
 		take(receive, message);
 		return 0;
 	}
-	int err = weft_probe(op->endpoint->handle, &receive->wanted, &receive->claim);
+	int err = probe(receive);
 
-	if (!err)
-		TAILQ_INSERT_TAIL(&op->endpoint->receives, op, link);
 	/* The older one may have just been withdrawn. */
 	if (message)
 		offer_unreceived(op->endpoint);
@@ -203,6 +225,16 @@ static void report_loss(struct receive *receive, weft_peer_id peer, int status)
 	op_finish(&receive->op, 0);
 }
 
+/* A stalled sender may have many messages, so this does not go through those passed before. */
+static bool passes(struct receive *receive, const struct incoming *message)
+{
+	if (receive->must_look || receive->op.is_stopped || may_take(receive, message) ||
+	    probe(receive))
+		return false;
+	offer(message);
+	return true;
+}
+
 static void probed(struct weft_endpoint *handle, const struct weft_completion *done)
 {
 	struct receive *receive = done->context;
@@ -214,7 +246,11 @@ static void probed(struct weft_endpoint *handle, const struct weft_completion *d
 		*message = (struct incoming){
 			.endpoint = endpoint, .found = *done, .claim = receive->claim};
 		/* An earlier one may have been given back since the probe was posted. */
+		bool may_pass = !TAILQ_EMPTY(&endpoint->unreceived);
+
 		add_unreceived(message);
+		if (may_pass && passes(receive, message))
+			return;
 	} else if (done->status != -ECANCELED) {
 		if (done->status) {
 			op_finish(&receive->op, done->status);

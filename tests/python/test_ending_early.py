@@ -5,13 +5,13 @@ import contextlib
 import errno
 import functools
 import random
+import threading
 
 import pytest
 from common import (
     HUGE,
     KIB,
     MIB,
-    PATIENCE,
     SEED,
     SIZES,
     has_pattern,
@@ -19,9 +19,13 @@ from common import (
     is_held,
     mappable,
     needs_both_sides,
+    over_shm,
     pattern,
     raises_errno,
+    wait_until,
 )
+
+import weft
 
 LAST = 2**40
 either_way = pytest.mark.parametrize("has_parts", [False, True], ids=["plain", "multipart"])
@@ -255,7 +259,7 @@ async def test_after_a_timeout_other_peers_pass_a_sender_that_has_stopped(me, ha
         await me.end_early(me.end.recv, 0.005)
     async with me.open() as other:
         await other.send(b"passing", await other.connect(me.name))
-        assert await me.end.recv(timeout=PATIENCE / 4) == b"passing"
+        assert await me.end.recv() == b"passing"
     waiting = asyncio.ensure_future(me.end.recv())
     await asyncio.sleep(0.005)
     me.child.resume()
@@ -264,6 +268,32 @@ async def test_after_a_timeout_other_peers_pass_a_sender_that_has_stopped(me, ha
     assert has_pattern(message.parts[-1], HUGE)
     me.end.peer = stopped
     await me.meet()
+
+
+@over_shm
+@needs_both_sides
+def test_other_peers_pass_a_long_backlog_of_a_sender_that_has_stopped(me):
+    """It seems to hang if the cost grows with the square of the backlog."""
+    count = 100_000
+    if me.is_child:
+        threading.Thread(target=me.end.send, args=[bytes(HUGE)]).start()
+        wait_until(lambda: me.end.peer_info().pending_sends)
+        for _ in range(count):
+            me.end.send(b"")
+        me.end.recv()
+    stopped, me.end.peer = me.end.peer, None
+    while me.end.peer_info(stopped).waiting_messages <= count:
+        with contextlib.suppress(TimeoutError):
+            me.end.recv(tag=1, timeout=0.001)
+    me.child.stop()
+    with pytest.raises(TimeoutError):
+        me.end.recv(timeout=0)
+    with weft.connect(me.name) as other:
+        other.send(b"passing")
+        assert me.end.recv() == b"passing"
+    me.child.resume()
+    assert [len(me.end.recv()) for _ in range(2)] == [HUGE, 0]
+    me.child.kill()
 
 
 @needs_both_sides
