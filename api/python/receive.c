@@ -160,6 +160,9 @@ static void take(struct receive *receive, struct incoming *message)
 		incoming_fetch(message, buffer_of(receive), receive->borrows);
 	} else if (!message->fetches) {
 		deliver(receive);
+	} else {
+		/* Those that were passed for its sake are free to take now. */
+		offer_unreceived(message->endpoint);
 	}
 }
 

@@ -270,6 +270,26 @@ async def test_after_a_timeout_other_peers_pass_a_sender_that_has_stopped(me, ha
     await me.meet()
 
 
+@in_loops
+@needs_both_sides
+async def test_a_passed_message_is_received_once_the_stalled_one_is_taken(me):
+    if me.is_child:
+        await asyncio.gather(me.end.send(bytes(HUGE)), me.end.send(b"second"))
+        await me.meet()
+        return
+    await me.until_waiting(2)
+    me.child.stop()
+    stopped, me.end.peer = me.end.peer, None
+    with pytest.raises(TimeoutError):
+        await me.end.recv(timeout=0)
+    passing = asyncio.ensure_future(me.end.recv())
+    await asyncio.sleep(0.005)
+    me.child.resume()
+    assert len(await me.end.recv(stopped)) == HUGE
+    assert await passing == b"second"
+    await me.meet()
+
+
 @over_shm
 @needs_both_sides
 def test_other_peers_pass_a_long_backlog_of_a_sender_that_has_stopped(me):
