@@ -310,7 +310,7 @@ async def test_a_key_keeps_others_out():
                 with dask.config.set({KEY: wrong}), pytest.raises(FatalCommClosedError, match=KEY):
                     await connect(server.address)
             with dask.config.set({KEY: "k" * 65}), pytest.raises(FatalCommClosedError, match="64"):
-                await connect(server.address, timeout=1)
+                await connect(server.address)
     for bad, error in ((12e34, TypeError), ("", ValueError)):
         with dask.config.set({KEY: bad}), pytest.raises(error, match=KEY):
             await listen("weft://127.0.0.1", print)
