@@ -38,7 +38,7 @@ static int start_slice(struct weft_copy *copy, bool urgent)
 
 	if (!copy->engine) {
 		copy->slice = weft_min(copy->slice, WEFT_COPY_SLICE);
-		memmove(to, from, copy->slice);
+		weft_copy_bytes(to, from, copy->slice);
 		return 0;
 	}
 	int err = copy->engine->start(copy, to, from, urgent);

@@ -34,7 +34,7 @@ static int take(struct weft_link *base, void *frame)
 	if (!weft_rx_take_plain(base->peer, &header, &weft_efa_eager, &buffer))
 		return weft_rx_eager(base->peer, &header, packet + 1, &weft_efa_eager);
 	if (size)
-		memcpy(buffer, packet + 1, size);
+		weft_copy_bytes(buffer, packet + 1, size);
 	return 0;
 }
 

@@ -74,8 +74,8 @@ static int take(struct weft_link *base, void *frame)
 	if (!matched)
 		buffer = link->efa->whole;
 	for (size_t offset = 0; offset < header.length; offset += WEFT_EFA_PAYLOAD_MAX)
-		memcpy((char *)buffer + offset, segment_at(link, offset)->packet + 1,
-		       size_at(header.length, offset));
+		weft_copy_bytes((char *)buffer + offset, segment_at(link, offset)->packet + 1,
+				size_at(header.length, offset));
 	return matched ? 0 : weft_rx_eager(base->peer, &header, buffer, &weft_efa_segmented);
 }
 

@@ -25,7 +25,7 @@ static void copy(bool past_caches, void *to, const void *from, size_t length)
 	if (past_caches)
 		copy_past_caches(to, from, length);
 	else
-		memcpy(to, from, length);
+		weft_copy_long(to, from, length);
 }
 
 static uint64_t ticks_once_stored(void)
@@ -66,7 +66,7 @@ void weft_shm_fill_long(struct weft_shm_filler *filler, bool trial, void *to, co
 			size_t length)
 {
 	(void)filler, (void)trial;
-	memcpy(to, from, length);
+	weft_copy_long(to, from, length);
 }
 
 #endif

@@ -1,5 +1,24 @@
 #include "core/base/iov.h"
 
+/*
+ * On AMD's Zen 3, `rep movsb` is 30 times slower if the destination is 1 to 31 bytes past the
+ * source, modulo 4 KiB. That is common: large blocks from malloc() start 16 bytes into a page.
+ */
+void weft_copy_long(void *to, const void *from, size_t length)
+{
+	uintptr_t distance = (uintptr_t)to - (uintptr_t)from;
+	bool is_slow = (distance - 1) % (4 * WEFT_KIB) < 31;
+
+	/* Pieces would overwrite their own source, if that reaches into the destination. */
+	if (likely(!is_slow) || distance < length) {
+		memmove(to, from, length);
+		return;
+	}
+	for (size_t at = 0; at < length; at += WEFT_COPY_PIECE)
+		memmove((char *)to + at, (const char *)from + at,
+			weft_min(length - at, WEFT_COPY_PIECE));
+}
+
 /* Walks a list of buffers in contiguous pieces. */
 struct cursor {
 	struct weft_iov rest;
@@ -51,8 +70,8 @@ void weft_iov_gather_pieces(void *to, struct weft_iov from, size_t offset, size_
 
 	if (length && weft_iov_is_packed(from))
 		packer_of(from)->pack(packer_of(from), offset, to, length);
-	while (next_piece(&cursor, &piece))
-		to = mempcpy(to, piece.iov_base, piece.iov_len);
+	for (size_t done = 0; next_piece(&cursor, &piece); done += piece.iov_len)
+		weft_copy_bytes((char *)to + done, piece.iov_base, piece.iov_len);
 }
 
 void weft_iov_scatter_pieces(struct weft_iov to, size_t offset, const void *from, size_t length)
@@ -63,7 +82,7 @@ void weft_iov_scatter_pieces(struct weft_iov to, size_t offset, const void *from
 	if (length && weft_iov_is_packed(to))
 		packer_of(to)->unpack(packer_of(to), offset, from, length);
 	for (size_t done = 0; next_piece(&cursor, &piece); done += piece.iov_len)
-		memcpy(piece.iov_base, (const char *)from + done, piece.iov_len);
+		weft_copy_bytes(piece.iov_base, (const char *)from + done, piece.iov_len);
 }
 
 void weft_iov_copy(struct weft_iov to, struct weft_iov from, size_t length)

@@ -24,6 +24,20 @@ static inline struct iovec weft_iovec_in_peer(uint64_t address, size_t length)
 	return (struct iovec){(void *)(uintptr_t)address, length};
 }
 
+/* glibc copies up to this much without `rep movsb`. */
+#define WEFT_COPY_PIECE (2 * WEFT_KIB)
+
+void weft_copy_long(void *to, const void *from, size_t length);
+
+/* memmove(), for payloads. */
+WEFT_INLINE void weft_copy_bytes(void *to, const void *from, size_t length)
+{
+	if (length <= WEFT_COPY_PIECE)
+		memmove(to, from, length);
+	else
+		weft_copy_long(to, from, length);
+}
+
 /* Describes @length bytes from @offset in @out, which has room for as many buffers as @iov. */
 size_t weft_iov_slice(struct weft_iov iov, size_t offset, size_t length, struct iovec *out);
 
@@ -39,7 +53,7 @@ static inline bool weft_iov_is_flat(struct weft_iov iov, size_t offset, size_t l
 static inline void weft_iov_gather(void *to, struct weft_iov from, size_t offset, size_t length)
 {
 	if (weft_iov_is_flat(from, offset, length))
-		memcpy(to, (const char *)from.at->iov_base + offset, length);
+		weft_copy_bytes(to, (const char *)from.at->iov_base + offset, length);
 	else
 		weft_iov_gather_pieces(to, from, offset, length);
 }
@@ -48,7 +62,7 @@ static inline void weft_iov_scatter(struct weft_iov to, size_t offset, const voi
 				    size_t length)
 {
 	if (weft_iov_is_flat(to, offset, length))
-		memcpy((char *)to.at->iov_base + offset, from, length);
+		weft_copy_bytes((char *)to.at->iov_base + offset, from, length);
 	else
 		weft_iov_scatter_pieces(to, offset, from, length);
 }
@@ -102,7 +116,7 @@ WEFT_INLINE void weft_copy_any(void *to, const void *from, size_t length)
 	if (likely(length <= WEFT_COPY_SMALL_MAX))
 		weft_copy_small(to, from, length);
 	else
-		memmove(to, from, length);
+		weft_copy_bytes(to, from, length);
 }
 
 #endif

@@ -207,7 +207,7 @@ static int serve_write(struct task *task)
 	if (!status && is_by_address(&task->request))
 		status = fetch(task);
 	else if (!status && size)
-		memcpy(gpu ? data_of(reply) : task->at, task->data, size);
+		weft_copy_bytes(gpu ? data_of(reply) : task->at, task->data, size);
 	if (gpu)
 		start_copy(task, reply, weft_span_at(task->at, task->region->memory.kind),
 			   task->region, gpu_accessed);

@@ -263,9 +263,10 @@ static void check_overlap(struct rank *me, const struct target *target, const ch
 /* A new region, so that both the first access with a key and later ones overlap. */
 static void check_overlaps_of(struct rank *me, enum shape shape, size_t size, bool counted)
 {
-	size_t shifts[] = {1 + size / 3, 1, 4};
+	/* Copies over a distance of just more than a page, or back by just less, go in pieces. */
+	size_t shifts[] = {1 + size / 3, 1, 4, 4 * KIB + 16, 4 * KIB - 16};
 	struct weft_counter counter = {0};
-	struct target target = {.size = size + shifts[0] + shifts[2], .peer = me->other};
+	struct target target = {.size = size + shifts[0] + shifts[3], .peer = me->other};
 	char *original = patterned(target.size, size), *wanted = blank(target.size);
 
 	target.memory = region_memory(target.size);
