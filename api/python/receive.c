@@ -51,7 +51,10 @@ static bool came_before(const struct weft_completion *one, const struct weft_com
 	return (int32_t)(one->arrival - other->arrival) < 0;
 }
 
-/* A receive whose probe is cancelled looks again, and so finds the message. It offers the rest. */
+/*
+ * Cancels the probe of a receive that may take @message, which makes it look again. A receive that
+ * is about to look already will offer whatever it leaves.
+ */
 static void offer(const struct incoming *message)
 {
 	struct op *op;
@@ -228,7 +231,10 @@ static void report_loss(struct receive *receive, weft_peer_id peer, int status)
 	op_finish(&receive->op, 0);
 }
 
-/* A stalled sender may have many messages, so this does not go through those passed before. */
+/*
+ * If @message is behind a stalled one, probes for the next and returns true. look() would do too,
+ * but walks all the messages that were passed before, of which there may be many.
+ */
 static bool passes(struct receive *receive, const struct incoming *message)
 {
 	if (receive->must_look || receive->op.is_stopped || may_take(receive, message) ||
@@ -248,9 +254,9 @@ static void probed(struct weft_endpoint *handle, const struct weft_completion *d
 	if (message) {
 		*message = (struct incoming){
 			.endpoint = endpoint, .found = *done, .claim = receive->claim};
-		/* An earlier one may have been given back since the probe was posted. */
 		bool may_pass = !TAILQ_EMPTY(&endpoint->unreceived);
 
+		/* An earlier one may have been given back since the probe was posted. */
 		add_unreceived(message);
 		if (may_pass && passes(receive, message))
 			return;
