@@ -1,7 +1,7 @@
 project(
   'weft',
   'c',
-  version: '0.1.0',
+  version: '0.2.0',
   license: 'BSD-2-Clause',
   meson_version: '>= 1.0',
   default_options: ['c_std=gnu11', 'warning_level=2', 'optimization=2', 'debug=true'],

@@ -15,6 +15,9 @@
  * Threads that share it take turns at that under weft_reactor_lock().
  * While a progress thread runs, any thread may make any call that is not marked "Owner only".
  *
+ * Callbacks. A callback must return. It must not throw a C++ exception, call longjmp() or end
+ * its thread: weft would be left in the middle of a turn. Catch exceptions inside the callback.
+ *
  * Ownership. Strings, structs and iovec arrays are read only during the call that is given them.
  *
  * Growth. Structs that go through a `_sized` call may grow at the end; call the inline function
@@ -41,7 +44,17 @@ struct weft_sleeper;
 
 /* ---- General. Any thread. ---- */
 
-/** The loaded library's version, such as "0.1.0". */
+/** The version of this header. */
+#define WEFT_VERSION_MAJOR 0
+#define WEFT_VERSION_MINOR 2
+#define WEFT_VERSION_PATCH 0
+
+/** True if this header is of the given version or a later one. It works in `#if`. */
+#define WEFT_VERSION_AT_LEAST(major, minor, patch)                                                 \
+	(WEFT_VERSION_MAJOR * 1000000 + WEFT_VERSION_MINOR * 1000 + WEFT_VERSION_PATCH >=          \
+	 (major)*1000000 + (minor)*1000 + (patch))
+
+/** The loaded library's version, such as "0.2.0". It may be later than the header's. */
 WEFT_API const char *weft_version(void);
 
 /** Why this thread's last failed call failed. Valid until its next call into weft. */

@@ -19,7 +19,7 @@ void weft_lock_take(struct weft_lock *lock)
 	} else {
 		pthread_mutex_lock(&lock->mutex);
 	}
-	atomic_store_explicit(&lock->holder, __builtin_thread_pointer(), memory_order_relaxed);
+	atomic_store_explicit(&lock->holder, weft_this_thread(), memory_order_relaxed);
 }
 
 static WEFT_NOINLINE void wake_sleepers(struct weft_reactor *reactor)

@@ -25,8 +25,7 @@ void weft_lock_release(struct weft_reactor *reactor);
 /* Does the caller hold the lock? */
 WEFT_INLINE bool weft_lock_is_held(const struct weft_lock *lock)
 {
-	return atomic_load_explicit(&lock->holder, memory_order_relaxed) ==
-	       __builtin_thread_pointer();
+	return atomic_load_explicit(&lock->holder, memory_order_relaxed) == weft_this_thread();
 }
 
 #endif

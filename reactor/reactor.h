@@ -150,8 +150,7 @@ WEFT_INLINE void weft_reactor_mark_turn(struct weft_reactor *reactor, const void
 /* Is the caller inside one of the reactor's callbacks? Any thread may ask. */
 WEFT_INLINE bool weft_reactor_runs_here(const struct weft_reactor *reactor)
 {
-	return atomic_load_explicit(&reactor->turning, memory_order_relaxed) ==
-	       __builtin_thread_pointer();
+	return atomic_load_explicit(&reactor->turning, memory_order_relaxed) == weft_this_thread();
 }
 
 /* One turn. Returns how much it did. */
@@ -160,7 +159,7 @@ WEFT_INLINE int weft_reactor_turn(struct weft_reactor *reactor)
 	struct weft_scheduler *scheduler = &reactor->scheduler;
 	int work = 0;
 
-	weft_reactor_mark_turn(reactor, __builtin_thread_pointer());
+	weft_reactor_mark_turn(reactor, weft_this_thread());
 	if (unlikely(weft_scheduler_alerts(scheduler) & (WEFT_ALERT_SIGNALS | WEFT_ALERT_ASLEEP)))
 		work = weft_reactor_take_signals(reactor);
 	for (struct weft_list *node = reactor->sources.next; node != &reactor->sources;

@@ -59,7 +59,7 @@ static int prepare(struct weft_reactor *reactor)
 /* Sources may run the application's code, which must not start a turn from there. */
 int weft_reactor_arm(struct weft_reactor *reactor)
 {
-	weft_reactor_mark_turn(reactor, __builtin_thread_pointer());
+	weft_reactor_mark_turn(reactor, weft_this_thread());
 	int timeout = prepare(reactor);
 
 	weft_reactor_mark_turn(reactor, NULL);

@@ -8,7 +8,6 @@ if not libfabric.found()
   subdir_done()
 endif
 
-version_parts = meson.project_version().split('.')
 ofi_provider = shared_library(
   'weft-fi',
   'atomic.c',
@@ -33,8 +32,6 @@ ofi_provider = shared_library(
   'wait.c',
   cuda_found ? 'cuda.c' : 'no_cuda.c',
   c_args: [
-    '-DWEFT_VERSION_MAJOR=' + version_parts[0],
-    '-DWEFT_VERSION_MINOR=' + version_parts[1],
     weft_c_args,
     lto,
   ],

@@ -59,6 +59,20 @@ static inline bool weft_wait_is_over(uint64_t *deadline, uint64_t now, uint64_t 
 	return now >= *deadline;
 }
 
+/* Tells threads apart, as pthread_self() does, without a call. */
+WEFT_INLINE const void *weft_this_thread(void)
+{
+#ifdef __x86_64__
+	const void *thread;
+
+	/* The built-in below needs gcc 11 on this processor. */
+	__asm__("mov %%fs:0, %0" : "=r"(thread));
+	return thread;
+#else
+	return __builtin_thread_pointer();
+#endif
+}
+
 WEFT_INLINE void weft_store_load_fence(void)
 {
 #ifdef __x86_64__

@@ -16,7 +16,8 @@ print_stand_in() {
 	echo '#include <weft_ev.h>'
 	nm -D --defined-only "$libraries/libweft.so" "$libraries/libweft-ev.so" |
 		sed -nE 's/.* T (\w+)@+(\w+)$/__typeof__(\1) *\1_in_\2;/p'
-	sed -nE 's/^(struct|enum) (weft_\w+) \{.*/\1 \2 *\1_\2;/p
+	sed -nE '/^#define WEFT_VERSION_/d
+		s/^(struct|enum) (weft_\w+) \{.*/\1 \2 *\1_\2;/p
 		s/^#define (WEFT_\w+) +[0-9(U].*/enum \1_is { \1_value = \1 } \1_constant;/p' "${headers[@]}"
 }
 
