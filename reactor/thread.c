@@ -140,23 +140,34 @@ static void *drive(void *argument)
 	return NULL;
 }
 
+int weft_thread_create(pthread_t *id, const pthread_attr_t *attributes, void *(*run)(void *),
+		       void *argument)
+{
+	sigset_t all, before;
+
+	/* A new thread inherits its creator's mask. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	int code = pthread_create(id, attributes, run, argument);
+
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return code;
+}
+
 static int create(struct weft_reactor *reactor, int cpu)
 {
 	pthread_attr_t attributes;
-	sigset_t signals;
 	cpu_set_t cpus;
 
-	sigfillset(&signals);
 	CPU_ZERO(&cpus);
-	pthread_attr_init(&attributes);
-	int code = pthread_attr_setsigmask_np(&attributes, &signals);
+	int code = pthread_attr_init(&attributes);
 
 	if (!code && cpu >= 0) {
 		CPU_SET((size_t)cpu, &cpus);
 		code = pthread_attr_setaffinity_np(&attributes, sizeof(cpus), &cpus);
 	}
 	if (!code)
-		code = pthread_create(&reactor->thread->id, &attributes, drive, reactor);
+		code = weft_thread_create(&reactor->thread->id, &attributes, drive, reactor);
 	pthread_attr_destroy(&attributes);
 	if (code == EINVAL && cpu >= 0)
 		return weft_fail(-EINVAL, "CPU %d does not exist, or this process may not use it",

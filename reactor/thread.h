@@ -2,10 +2,16 @@
 #ifndef WEFT_REACTOR_THREAD_H
 #define WEFT_REACTOR_THREAD_H
 
+#include <pthread.h>
+
 #include "reactor/reactor.h"
 
 /* A handoff is a call that a foreign thread hands in. It has room for a post with its payload. */
 #define WEFT_HANDOFF_SIZE (WEFT_INJECT_MAX + 640)
+
+/* pthread_create(), for a thread that has every signal blocked from its first instruction. */
+int weft_thread_create(pthread_t *id, const pthread_attr_t *attributes, void *(*run)(void *),
+		       void *argument);
 
 /* @cpu is negative for any. */
 int weft_thread_start(struct weft_reactor *reactor, int cpu);

@@ -6,12 +6,12 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "reactor/fork.h"
+#include "reactor/thread.h"
 
 #define WORKERS_MAX 64
 /* A lookup that has taken this long is waiting for a server, and holds no lock of the resolver. */
@@ -112,8 +112,6 @@ __attribute__((destructor)) static void reap_at_exit(void)
 static int start_worker(struct weft_lookup *lookup, const struct weft_name *name)
 {
 	struct weft_lookup_worker *worker = reap();
-	pthread_attr_t attributes;
-	sigset_t signals;
 
 	if (!worker)
 		return weft_fail(-EAGAIN, "%d other lookups are waiting for the resolver",
@@ -126,13 +124,8 @@ static int start_worker(struct weft_lookup *lookup, const struct weft_name *name
 	worker->patience_ends.tv_sec += (time_t)(nanoseconds / WEFT_SECOND);
 	worker->patience_ends.tv_nsec = (long)(nanoseconds % WEFT_SECOND);
 	lookup->worker = worker;
-	sigfillset(&signals);
-	pthread_attr_init(&attributes);
-	int code = pthread_attr_setsigmask_np(&attributes, &signals);
+	int code = weft_thread_create(&worker->thread, NULL, work, worker);
 
-	if (!code)
-		code = pthread_create(&worker->thread, &attributes, work, worker);
-	pthread_attr_destroy(&attributes);
 	worker->used = !code;
 	return code ? weft_fail(-ENOMEM, "cannot start a thread to look \"%s\" up: %s", name->host,
 				strerror(code))
