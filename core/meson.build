@@ -6,6 +6,7 @@ core_sources = files(
   'base/error.c',
   'base/iov.c',
   'base/keyq.c',
+  'base/quantity.c',
   'borrow.c',
   'bundle.c',
   'cancel.c',

@@ -2,14 +2,10 @@
 
 #include <stdio.h>
 
-#include "core/base/text.h"
+#include "core/base/quantity.h"
 
 #define PREFIX "WEFT_"
-
-struct unit {
-	const char *suffix;
-	uint64_t factor;
-};
+#define NAME_SIZE 32
 
 struct setting {
 	const char *variable;
@@ -24,52 +20,18 @@ struct setting {
 	const char *help;
 };
 
-static bool parse_scaled(const struct setting *setting, struct weft_text text,
-			 const struct unit *units, uint64_t *value)
+static bool is_in_range(const struct setting *setting, uint64_t value)
 {
-	uint64_t number = 0;
-	size_t digits = 0;
-
-	for (; digits < text.length && text.at[digits] >= '0' && text.at[digits] <= '9'; digits++)
-		if (__builtin_mul_overflow(number, 10, &number) ||
-		    __builtin_add_overflow(number, text.at[digits] - '0', &number))
-			return false;
-	struct weft_text suffix = weft_text_trim(text.at + digits, text.length - digits);
-
-	while (units->suffix && !weft_text_is(suffix, units->suffix))
-		units++;
-	/* Zero needs no unit. */
-	if (!digits || (!units->suffix && (number || suffix.length)))
-		return false;
-	return !__builtin_mul_overflow(number, units->factor, value) && *value >= setting->min &&
-	       *value <= setting->max;
+	return value >= setting->min && value <= setting->max;
 }
 
 static bool parse_size(const struct setting *setting, struct weft_text text, uint64_t *value)
 {
-	static const struct unit units[] = {
-		{"", 1},
-		{"b", 1},
-		{"k", 1 << 10},
-		{"kb", 1 << 10},
-		{"kib", 1 << 10},
-		{"m", 1 << 20},
-		{"mb", 1 << 20},
-		{"mib", 1 << 20},
-		{"g", 1 << 30},
-		{"gb", 1 << 30},
-		{"gib", 1 << 30},
-		{"t", 1ULL << 40},
-		{"tb", 1ULL << 40},
-		{"tib", 1ULL << 40},
-		{NULL, 0},
-	};
-
 	if (setting->max == UINT64_MAX && weft_text_is(text, "unlimited")) {
 		*value = UINT64_MAX;
 		return true;
 	}
-	return parse_scaled(setting, text, units, value);
+	return weft_parse_size(text, value) && is_in_range(setting, *value);
 }
 
 /* Or the word that `expected` ends with, which stands for UINT64_MAX. */
@@ -84,40 +46,34 @@ static bool parse_size_or_word(const struct setting *setting, struct weft_text t
 
 static bool parse_time(const struct setting *setting, struct weft_text text, uint64_t *value)
 {
-	static const struct unit units[] = {
-		{"ns", 1}, {"us", WEFT_US}, {"ms", WEFT_MS}, {"s", WEFT_SECOND}, {NULL, 0},
-	};
-
-	return parse_scaled(setting, text, units, value);
+	return weft_parse_duration(text, value) && is_in_range(setting, *value);
 }
 
+/* Finds @text, or a word that means the same, among @words. */
 static bool find_word(const char *words, struct weft_text text, uint64_t *index)
 {
-	struct weft_text rest = weft_text_of(words);
+	/* The first of each list is the word that weft uses. */
+	static const char *const synonyms[] = {
+		"off, no, false, none, 0",
+		"on, yes, true, 1",
+		"error, err",
+		"warn, warning",
+		"info, debug, trace, verbose",
+		"io_uring, io-uring, iouring, uring",
+	};
 
-	for (*index = 0; rest.length; ++*index) {
-		char word[16];
-		struct weft_text next = weft_text_cut(&rest, ",");
+	for (size_t i = 0; i < WEFT_COUNT(synonyms); i++)
+		if (weft_text_find(text, synonyms[i]) >= 0)
+			text = (struct weft_text){synonyms[i], strcspn(synonyms[i], ",")};
+	int found = weft_text_find(text, words);
 
-		snprintf(word, sizeof(word), "%.*s", (int)next.length, next.at);
-		if (weft_text_is(text, word))
-			return true;
-	}
-	return false;
+	*index = (uint64_t)found;
+	return found >= 0;
 }
 
 static bool parse_choice(const struct setting *setting, struct weft_text text, uint64_t *value)
 {
 	return find_word(setting->expected, text, value);
-}
-
-static bool parse_switch(const struct setting *setting, struct weft_text text, uint64_t *value)
-{
-	(void)setting;
-	if (!find_word("off, on, no, yes, false, true, 0, 1", text, value))
-		return false;
-	*value %= 2;
-	return true;
 }
 
 static bool parse_transports(const struct setting *setting, struct weft_text text, uint64_t *value)
@@ -154,6 +110,7 @@ static bool parse_ports(const struct setting *setting, struct weft_text text, ui
 	return first ? first <= last : !is_range;
 }
 
+#define SIZE "a size (in bytes, or in " WEFT_SIZE_UNITS ")"
 #define FIELD(name) .offset = offsetof(struct weft_settings, name)
 #define PATH(name)                                                                                 \
 	"none", NULL, "a path of at most 511 characters, or none", 1, WEFT_PATH_SIZE - 1,          \
@@ -165,8 +122,8 @@ static const struct setting table[] = {
 	 .help = "What watches descriptors and timers: auto, io_uring or epoll"},
 	{"WEFT_LOG", "log", "warn", parse_choice, "off, error, warn, info", FIELD(log),
 	 .of_reactor = true, .help = "What is logged: off, error, warn or info"},
-	{"WEFT_SPIN", "spin", "50us", parse_time, "a time with its unit, up to 1s", 0, WEFT_SECOND,
-	 FIELD(spin_ns), .of_reactor = true,
+	{"WEFT_SPIN", "spin", "50us", parse_time, "a time up to 1s, in " WEFT_DURATION_UNITS, 0,
+	 WEFT_SECOND, FIELD(spin_ns), .of_reactor = true,
 	 .help = "How long a wait polls before it sleeps, while that pays"},
 	{"WEFT_TRANSPORTS", "transports", "auto", parse_transports, "self, shm, efa, tcp, or auto",
 	 FIELD(transports), .help = "The transports to use, each of which must work; or auto"},
@@ -175,22 +132,21 @@ static const struct setting table[] = {
 	 .help = "Sends of one endpoint whose completion is still to be taken"},
 	{"WEFT_RECV_QUEUE", "recv_queue", "1M", parse_size, "a count from 1 to 16M", 1, 1 << 24,
 	 FIELD(recv_queue), .help = "The same for receives and claims"},
-	{"WEFT_UNEXPECTED_BUDGET", "unexpected_budget", "1GiB", parse_size,
-	 "a size such as 64MiB, or unlimited", 0, UINT64_MAX, FIELD(unexpected_budget),
+	{"WEFT_UNEXPECTED_BUDGET", "unexpected_budget", "1GiB", parse_size, SIZE ", or unlimited",
+	 0, UINT64_MAX, FIELD(unexpected_budget),
 	 .help = "Memory for messages that wait for a receive; or unlimited"},
-	{"WEFT_PEER_BUDGET", "peer_budget", "unlimited", parse_size,
-	 "a size such as 4MiB, or unlimited", 0, UINT64_MAX, FIELD(peer_budget),
-	 .help = "Each peer's share of that; or unlimited"},
+	{"WEFT_PEER_BUDGET", "peer_budget", "unlimited", parse_size, SIZE ", or unlimited", 0,
+	 UINT64_MAX, FIELD(peer_budget), .help = "Each peer's share of that; or unlimited"},
 	{"WEFT_LISTEN", "listen", "auto", parse_choice, "auto, named, off", FIELD(listen),
 	 .help = "Who can call: auto, named (over TCP, only at listeners) or off (nobody)"},
 	{"WEFT_BUFFER_AFTER", "buffer_after", "64", parse_size_or_word,
 	 "a count from 0 to 96, or never", 0, WEFT_BUFFER_AFTER_MAX, FIELD(buffer_after),
 	 .help = "Large sends pending to one peer before it is asked to buffer the next; or never"},
-	{"WEFT_POLLING", "polling", "off", parse_switch, "on or off", FIELD(polling),
+	{"WEFT_POLLING", "polling", "off", parse_choice, "off, on", FIELD(polling),
 	 .help = "Faster small local messages, for a program that hardly ever sleeps"},
-	{"WEFT_SINGLE_COPY", "single_copy", "on", parse_switch, "on or off", FIELD(single_copy),
+	{"WEFT_SINGLE_COPY", "single_copy", "on", parse_choice, "off, on", FIELD(single_copy),
 	 .help = "Copy large messages and RMA straight between processes"},
-	{"WEFT_PUSH_MAX", "push_max", "auto", parse_size_or_word, "a size up to 1TiB, or auto", 0,
+	{"WEFT_PUSH_MAX", "push_max", "auto", parse_size_or_word, SIZE " up to 1TiB, or auto", 0,
 	 1ULL << 40, FIELD(push_max),
 	 .help = "The longest lone message that is copied twice by choice; auto suits the CPU"},
 	{"WEFT_PTRACER", "ptracer", "off", parse_choice, "off, parent, any", FIELD(ptracer),
@@ -198,8 +154,8 @@ static const struct setting table[] = {
 	{"WEFT_IPC_CACHE_ENTRIES", "ipc_cache_entries", "1k", parse_size, "a count from 0 to 32k",
 	 0, 1 << 15, FIELD(ipc_cache_entries),
 	 .help = "Allocations in the handle cache, and in the mapping cache; 0 keeps none"},
-	{"WEFT_IPC_CACHE_BYTES", "ipc_cache_bytes", "256GiB", parse_size,
-	 "a size such as 64GiB, or unlimited", 0, UINT64_MAX, FIELD(ipc_cache_bytes),
+	{"WEFT_IPC_CACHE_BYTES", "ipc_cache_bytes", "256GiB", parse_size, SIZE ", or unlimited", 0,
+	 UINT64_MAX, FIELD(ipc_cache_bytes),
 	 .help = "The most that the allocations in each of those caches may add up to"},
 	{"WEFT_SHM_DIRECTORY", "shm_directory", "off", NULL, "a path of at most 1023 bytes, or off",
 	 0, sizeof(((struct weft_settings *)0)->shm_directory) - 1, FIELD(shm_directory),
@@ -221,12 +177,12 @@ static const struct setting table[] = {
 	{"WEFT_EFA_RECEIVES", "efa_receives", "8192", parse_size, "a count from 32 to 8192", 32,
 	 8192, FIELD(efa_receives), .help = "The most receive buffers, of 8 KiB, on each EFA rail"},
 	{"WEFT_CONNECT_TIMEOUT", "connect_timeout", "10s", parse_time,
-	 "a time with its unit, from 1ms to 86400s", WEFT_MS, 86400 * WEFT_SECOND,
+	 "a time from 1ms to 24h, in " WEFT_DURATION_UNITS, WEFT_MS, 86400 * WEFT_SECOND,
 	 FIELD(connect_timeout_ns),
 	 .help = "How long to try an address or a name, and how long a caller has to identify "
 		 "itself"},
 	{"WEFT_TCP_TIMEOUT", "tcp_timeout", "30s", parse_time,
-	 "a time with its unit, from 3s to 86400s", 3 * WEFT_SECOND, 86400 * WEFT_SECOND,
+	 "a time from 3s to 24h, in " WEFT_DURATION_UNITS, 3 * WEFT_SECOND, 86400 * WEFT_SECOND,
 	 FIELD(tcp_timeout_ns), .help = "How long a host may be silent before its peers are lost"},
 	{"WEFT_ENCRYPTION", "encryption", "auto", parse_choice, "off, auto, required",
 	 FIELD(encryption),
@@ -249,8 +205,9 @@ static int set(struct weft_settings *settings, const struct setting *setting, co
 
 	if (setting->parse ? !setting->parse(setting, text, field)
 			   : text.length < setting->min || text.length > setting->max)
-		return weft_fail(-EINVAL, "%s: bad value \"%.*s\"; expected %s", as,
-				 WEFT_TEXT_ARGS(text), setting->expected);
+		return weft_fail(
+			-EINVAL, "%s: bad value \"%.*s\"; expected %s%s", as, WEFT_TEXT_ARGS(text),
+			setting->parse == parse_choice ? "one of " : "", setting->expected);
 	if (!setting->parse)
 		snprintf(field, setting->max + 1, "%.*s", (int)text.length, text.at);
 	return 0;
@@ -293,6 +250,20 @@ int weft_settings_load(struct weft_settings *settings, char *const *environment)
 	return 0;
 }
 
+static int refuse_name(struct weft_text name)
+{
+	char names[WEFT_COUNT(table) * NAME_SIZE];
+	size_t used = 0;
+
+	for (size_t i = 0; i < WEFT_COUNT(table); i++)
+		used += (size_t)snprintf(names + used, NAME_SIZE, "%s%s", i ? ", " : "",
+					 table[i].name);
+	/* A long name would push the list out of the message. */
+	name.length = weft_min(name.length, NAME_SIZE);
+	return weft_fail(-EINVAL, "unknown setting \"%.*s\"; expected one of %s",
+			 WEFT_TEXT_ARGS(name), names);
+}
+
 int weft_settings_apply(struct weft_settings *settings, const char *string, bool for_reactor)
 {
 	struct weft_text rest = weft_text_of(string ? string : "");
@@ -306,13 +277,12 @@ int weft_settings_apply(struct weft_settings *settings, const char *string, bool
 		const struct setting *setting = find(name);
 
 		if (!setting)
-			return weft_fail(-EINVAL,
-					 "unknown setting \"%.*s\"; `weft info` lists them",
-					 WEFT_TEXT_ARGS(name));
+			return refuse_name(name);
 		if (setting->of_reactor && !for_reactor)
 			return weft_fail(-EINVAL,
-					 "%s is a setting of the reactor, not of an endpoint",
-					 setting->name);
+					 "%s is a setting of the reactor, not of an endpoint: give "
+					 "it to weft_reactor_open(), or set %s",
+					 setting->name, setting->variable);
 		int err = set(settings, setting, setting->name, value);
 
 		if (err)

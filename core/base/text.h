@@ -35,14 +35,19 @@ static inline struct weft_text weft_text_of(const char *string)
 }
 
 /* Case does not matter. */
-static inline bool weft_text_is(struct weft_text text, const char *word)
+static inline bool weft_texts_equal(struct weft_text a, struct weft_text b)
 {
-	if (text.length != strlen(word))
+	if (a.length != b.length)
 		return false;
-	for (size_t i = 0; i < text.length; i++)
-		if (weft_lower(text.at[i]) != weft_lower(word[i]))
+	for (size_t i = 0; i < a.length; i++)
+		if (weft_lower(a.at[i]) != weft_lower(b.at[i]))
 			return false;
 	return true;
+}
+
+static inline bool weft_text_is(struct weft_text text, const char *word)
+{
+	return weft_texts_equal(text, (struct weft_text){word, strlen(word)});
 }
 
 /* Decimal digits, and nothing else. */
@@ -73,6 +78,17 @@ static inline struct weft_text weft_text_cut(struct weft_text *rest, const char 
 
 	*rest = weft_text_trim(start + taken, rest->length - taken);
 	return weft_text_trim(start, length);
+}
+
+/* The index of @text among @words, which have commas between them; or -1. */
+static inline int weft_text_find(struct weft_text text, const char *words)
+{
+	struct weft_text rest = weft_text_of(words);
+
+	for (int index = 0; rest.length; index++)
+		if (weft_texts_equal(text, weft_text_cut(&rest, ",")))
+			return index;
+	return -1;
 }
 
 #endif
