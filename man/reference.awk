@@ -116,6 +116,8 @@ FNR == 1 {
 
 in_body { in_body = $0 != "}"; next }
 
+in_macro { in_macro = /\\$/; next }
+
 in_comment || (code !~ /^[^#]/ && /^\/\*/) {
 	if (!in_comment) {
 		end_code()
@@ -139,6 +141,14 @@ code ~ /^[^#]/ || /^(WEFT_API|static inline|typedef|(struct|enum) .*\{)/ {
 	code = code (code == "" ? "" : "\n") $0
 	if (code ~ /\{/ ? /^\};/ : /;$/)
 		end_code()
+	next
+}
+
+# A function-like macro is listed as a call is, with no body.
+match($0, /^#define WEFT_[A-Z0-9_]+\([^)]*\)/) {
+	code = code (code == "" ? "" : "\n") substr($0, 1, RLENGTH)
+	in_macro = /\\$/
+	end_code()
 	next
 }
 

@@ -1,7 +1,8 @@
 # These read the project's own text.
-foreach name : ['includes', 'links', 'names', 'reference']
+foreach name : ['includes', 'names', 'reference']
   test('source-' + name, find_program(name + '.sh'), suite: 'source', timeout: 120)
 endforeach
+test('source-links', find_program('links.sh'), args: meson.project_build_root(), suite: 'source', timeout: 120)
 
 options = find_program('options.sh')
 foreach command : ['ping', 'bench']
