@@ -68,8 +68,6 @@ WEFT_INLINE int weft_check_driver(const struct weft_reactor *reactor)
 	return 0;
 }
 
-void weft_endpoint_describe_pending(struct weft_endpoint *endpoint, weft_dump_callback write,
-				    void *context);
 const char *weft_transport_name(unsigned id);
 int weft_fill_randomly(void *bytes, size_t size);
 int weft_make_identity(struct weft_contact *contact);

@@ -2,18 +2,13 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "api/call.h"
+#include "api/describe.h"
 #include "core/borrow.h"
 #include "core/rma/batch.h"
 #include "core/send.h"
 #include "core/unexpected.h"
 
-struct dump {
-	weft_dump_callback write;
-	void *context;
-};
-
-static WEFT_PRINTF(2) void say(const struct dump *dump, const char *format, ...)
+static WEFT_PRINTF(2) void say(struct weft_dump *dump, const char *format, ...)
 {
 	char line[1024];
 	va_list arguments;
@@ -68,7 +63,7 @@ static const char *send_awaits(const struct weft_op *op)
 	return "room in the transport, or an earlier send";
 }
 
-static void dump_send(const struct dump *dump, const struct weft_op *op)
+static void dump_send(struct weft_dump *dump, const struct weft_op *op)
 {
 	say(dump, "send to %s, %s, %" PRIu64 " bytes, context %p: waits for %s%s%s",
 	    name_of(op->peer).text, label_of(op->header.flags, op->header.tag).text,
@@ -97,7 +92,7 @@ static const char *access_awaits(const struct weft_op *op)
 	return "the target to make progress";
 }
 
-static void dump_access(const struct dump *dump, const struct weft_op *op)
+static void dump_access(struct weft_dump *dump, const struct weft_op *op)
 {
 	static const char *const kinds[] = {[WEFT_RMA_WRITE] = "write to",
 					    [WEFT_RMA_READ] = "read from",
@@ -111,7 +106,7 @@ static void dump_access(const struct dump *dump, const struct weft_op *op)
 	    access_awaits(op));
 }
 
-static void dump_posted(const struct dump *dump, const struct weft_op *op)
+static void dump_posted(struct weft_dump *dump, const struct weft_op *op)
 {
 	const struct weft_key *key = &op->posted.entry.node.key;
 
@@ -128,7 +123,7 @@ static const char *matched_awaits(const struct weft_op *op)
 	return op->state == WEFT_OP_COPYING ? "its copy" : "the sender's data";
 }
 
-static void dump_matched(const struct dump *dump, const struct weft_op *op)
+static void dump_matched(struct weft_dump *dump, const struct weft_op *op)
 {
 	say(dump, "receive from %s, %s, %zu bytes, context %p: matched, and waits for %s, by %s",
 	    name_of(op->peer).text, label_of(op->header.flags, op->header.tag).text,
@@ -136,16 +131,31 @@ static void dump_matched(const struct dump *dump, const struct weft_op *op)
 	    op->protocol->name ? op->protocol->name : op->done.protocol);
 }
 
-static void dump_message(const struct dump *dump, const struct weft_message *message)
+static void dump_message(struct weft_dump *dump, const struct weft_message *message)
 {
 	say(dump, "message from %s, %s, %" PRIu64 " bytes: %swaits for a receive",
 	    name_of(message->peer).text, label_of(message->header.flags, message->header.tag).text,
 	    message->header.length, message->owner == WEFT_OWNER_CLAIM ? "claimed, and " : "");
 }
 
-static void dump_op(const struct dump *dump, const struct weft_op *op)
+static void dump_room(struct weft_dump *dump, const struct weft_op *op)
 {
-	if (op->state == WEFT_OP_CLAIM)
+	say(dump, "notification, context %p: waits for room %s", op->done.context,
+	    op->room.quota == WEFT_QUOTA_NONE   ? "for an inject"
+	    : op->room.quota == WEFT_QUOTA_SEND ? "in the send queue"
+						: "in the receive queue");
+}
+
+/* Counts one more of @kind, and returns whether it gets a line. */
+static bool admit(struct weft_dump *dump, enum weft_pending_kind kind)
+{
+	dump->kind = kind;
+	return dump->counts[kind]++ < dump->limit;
+}
+
+static void dump_op(struct weft_dump *dump, const struct weft_op *op)
+{
+	if (op->state == WEFT_OP_CLAIM && admit(dump, WEFT_PENDING_MESSAGE))
 		dump_message(dump, op->recv.message);
 	if (op->flags & WEFT_OP_INTERNAL)
 		return;
@@ -153,25 +163,27 @@ static void dump_op(const struct dump *dump, const struct weft_op *op)
 	case WEFT_OP_QUEUED:
 	case WEFT_OP_SENDING:
 	case WEFT_OP_UNACKED:
-		dump_send(dump, op);
+		if (admit(dump, WEFT_PENDING_SEND))
+			dump_send(dump, op);
 		break;
 	case WEFT_OP_ACCESSING:
-		dump_access(dump, op);
+		if (admit(dump, WEFT_PENDING_ACCESS))
+			dump_access(dump, op);
 		break;
 	case WEFT_OP_POSTED:
 	case WEFT_OP_RETIRED:
-		dump_posted(dump, op);
+		if (admit(dump, WEFT_PENDING_RECEIVE))
+			dump_posted(dump, op);
 		break;
 	case WEFT_OP_FETCHING:
 	case WEFT_OP_WAITING:
 	case WEFT_OP_COPYING:
-		dump_matched(dump, op);
+		if (admit(dump, WEFT_PENDING_MATCHED))
+			dump_matched(dump, op);
 		break;
 	case WEFT_OP_ROOM:
-		say(dump, "notification, context %p: waits for room %s", op->done.context,
-		    op->room.quota == WEFT_QUOTA_NONE   ? "for an inject"
-		    : op->room.quota == WEFT_QUOTA_SEND ? "in the send queue"
-							: "in the receive queue");
+		if (admit(dump, WEFT_PENDING_OTHER))
+			dump_room(dump, op);
 		break;
 	case WEFT_OP_IDLE:
 	case WEFT_OP_CLAIM:
@@ -179,30 +191,48 @@ static void dump_op(const struct dump *dump, const struct weft_op *op)
 	}
 }
 
-static void dump_peer(const struct dump *dump, struct weft_peer *peer)
+static void dump_region(struct weft_dump *dump, const struct weft_region *region)
 {
-	static const char *const phases[] = {[WEFT_PHASE_CONNECTING] = "connecting",
+	if (region->deregistration && admit(dump, WEFT_PENDING_OTHER))
+		say(dump, "deregistration of %p, context %p: waits for accesses that are under way",
+		    (void *)region->memory.start, region->deregistration->done.context);
+}
+
+void weft_dump_pending(struct weft_dump *dump, struct weft_endpoint *endpoint)
+{
+	weft_ops_each (op, &endpoint->ops)
+		dump_op(dump, op);
+	for (size_t i = 0; i < WEFT_COUNT(endpoint->matchers); i++)
+		weft_list_each_entry (struct weft_message, message, &endpoint->matchers[i].arrived,
+				      arrived.link)
+			if (admit(dump, WEFT_PENDING_MESSAGE))
+				dump_message(dump, message);
+	weft_list_each_entry (struct weft_region, region, &endpoint->regions.all, link)
+		dump_region(dump, region);
+}
+
+const char *weft_peer_phase_text(const struct weft_peer *peer)
+{
+	static const char *const phases[] = {[WEFT_PHASE_UNUSED] = "unused",
+					     [WEFT_PHASE_CONNECTING] = "connecting",
 					     [WEFT_PHASE_UP] = "connected",
 					     [WEFT_PHASE_LEAVING] = "leaving",
 					     [WEFT_PHASE_GONE] = "gone"};
 
+	return phases[peer->phase];
+}
+
+static void dump_peer(struct weft_dump *dump, struct weft_peer *peer)
+{
 	if (peer->phase == WEFT_PHASE_UNUSED)
 		return;
-	say(dump, "%s: %s%s%s%s%s%s", name_of(peer).text, phases[peer->phase],
+	say(dump, "%s: %s%s%s%s%s%s", name_of(peer).text, weft_peer_phase_text(peer),
 	    peer->link ? " over " : "", peer->link ? peer->link->ops->name : "",
 	    peer->withheld ? ", and held back by our unexpected_budget, or its share" : "",
 	    peer->reasons ? "; " : "", peer->reasons ? peer->reasons : "");
 }
 
-static void dump_region(const struct dump *dump, const struct weft_region *region)
-{
-	if (region->deregistration)
-		say(dump, "deregistration of %p, context %p: waits for accesses that are under way",
-		    (void *)region->memory.start, region->deregistration->done.context);
-}
-
-void weft_endpoint_describe_pending(struct weft_endpoint *endpoint, weft_dump_callback write,
-				    void *context)
+const char *weft_close_stage_text(const struct weft_endpoint *endpoint)
 {
 	static const char *const stages[] = {
 		[WEFT_OPEN] = "open",
@@ -210,21 +240,26 @@ void weft_endpoint_describe_pending(struct weft_endpoint *endpoint, weft_dump_ca
 		[WEFT_CLOSE_LINKS] = "closing, and waits for its peers to let go",
 		[WEFT_CLOSE_REPORTED] = "closed",
 		[WEFT_CLOSE_DONE] = "closed"};
-	struct dump dump = {write, context};
+
+	return stages[endpoint->closing];
+}
+
+size_t weft_untaken_completions(const struct weft_endpoint *endpoint)
+{
 	size_t untaken = 0;
 
 	for (const struct weft_op *op = endpoint->polled.first; op; op = op->next)
 		untaken++;
+	return untaken;
+}
+
+void weft_dump_endpoint(struct weft_endpoint *endpoint, weft_dump_callback write, void *context)
+{
+	struct weft_dump dump = {write, context, .limit = SIZE_MAX};
+
 	say(&dump, "endpoint %p: %s; %zu completions wait to be polled", (void *)endpoint,
-	    stages[endpoint->closing], untaken);
+	    weft_close_stage_text(endpoint), weft_untaken_completions(endpoint));
 	weft_list_each_entry (struct weft_peer, peer, &endpoint->peers.all, in_all)
 		dump_peer(&dump, peer);
-	weft_ops_each (op, &endpoint->ops)
-		dump_op(&dump, op);
-	for (size_t i = 0; i < WEFT_COUNT(endpoint->matchers); i++)
-		weft_list_each_entry (struct weft_message, message, &endpoint->matchers[i].arrived,
-				      arrived.link)
-			dump_message(&dump, message);
-	weft_list_each_entry (struct weft_region, region, &endpoint->regions.all, link)
-		dump_region(&dump, region);
+	weft_dump_pending(&dump, endpoint);
 }

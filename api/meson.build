@@ -17,6 +17,8 @@ api_sources = files(
   'reactor.c',
   'rma.c',
   'rma_fast.c',
+  'stat_answer.c',
+  'stat_socket.c',
   'table.c',
   'yield.c',
 )

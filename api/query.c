@@ -1,7 +1,7 @@
 /* Asking an endpoint about itself and its peers. */
 #include <stdio.h>
 
-#include "api/call.h"
+#include "api/describe.h"
 #include "mem/ipc.h"
 
 /* For calls that change nothing. With a result of 0, the caller must leave. */
@@ -81,10 +81,13 @@ int weft_peer_query_sized(struct weft_endpoint *endpoint, weft_peer_id id,
 	return weft_endpoint_leave(endpoint, err);
 }
 
-static int list_traffic(const struct weft_counts *counts, char *out, int capacity, size_t size)
+int weft_traffic_list(const struct weft_endpoint *endpoint, const struct weft_peer *peer,
+		      struct weft_traffic_info *info, int capacity, size_t size)
 {
+	struct weft_counts counts[WEFT_TRANSPORT_COUNT];
 	int count = 0;
 
+	weft_counts_collect(endpoint, peer, counts);
 	for (unsigned id = 0; id < WEFT_TRANSPORT_COUNT; id++) {
 		for (size_t i = 0; i < WEFT_TALLIES; i++) {
 			const struct weft_tally *tally = &counts[id].tallies[i];
@@ -100,7 +103,7 @@ static int list_traffic(const struct weft_counts *counts, char *out, int capacit
 			if (!ours.sent && !ours.received)
 				continue;
 			if (count < capacity)
-				weft_struct_out(out + (size_t)count * size, size, &ours,
+				weft_struct_out((char *)info + (size_t)count * size, size, &ours,
 						sizeof(ours));
 			count++;
 		}
@@ -111,7 +114,6 @@ static int list_traffic(const struct weft_counts *counts, char *out, int capacit
 int weft_traffic_query_sized(struct weft_endpoint *endpoint, weft_peer_id id,
 			     struct weft_traffic_info *info, int capacity, size_t size)
 {
-	struct weft_counts counts[WEFT_TRANSPORT_COUNT];
 	struct weft_peer *peer = NULL;
 
 	WEFT_REQUIRE(endpoint);
@@ -123,8 +125,8 @@ int weft_traffic_query_sized(struct weft_endpoint *endpoint, weft_peer_id id,
 		return err;
 	if (id != WEFT_PEER_ANY && (err = weft_peer_resolve(endpoint, id, &peer)))
 		return weft_endpoint_leave(endpoint, err);
-	weft_counts_collect(endpoint, peer, counts);
-	return weft_endpoint_leave(endpoint, list_traffic(counts, (char *)info, capacity, size));
+	return weft_endpoint_leave(endpoint,
+				   weft_traffic_list(endpoint, peer, info, capacity, size));
 }
 
 static void write_to_stderr(const char *line, void *context)
@@ -141,6 +143,6 @@ int weft_endpoint_dump(struct weft_endpoint *endpoint, weft_dump_callback write,
 
 	if (err)
 		return err;
-	weft_endpoint_describe_pending(endpoint, write ? write : write_to_stderr, context);
+	weft_dump_endpoint(endpoint, write ? write : write_to_stderr, context);
 	return weft_endpoint_leave(endpoint, 0);
 }

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "api/call.h"
+#include "api/stat.h"
 #include "mem/kind.h"
 #include "reactor/queue.h"
 
@@ -62,6 +63,7 @@ int weft_reactor_open_sized(const struct weft_reactor_opts *given, size_t size,
 		return err;
 	}
 	reactor->scheduler.gpu_memory = &weft_cuda_kind;
+	weft_stat_serve(reactor);
 	*out = reactor;
 	return 0;
 }

@@ -125,6 +125,8 @@ static const struct setting table[] = {
 	{"WEFT_SPIN", "spin", "50us", parse_time, "a time up to 1s, in " WEFT_DURATION_UNITS, 0,
 	 WEFT_SECOND, FIELD(spin_ns), .of_reactor = true,
 	 .help = "How long a wait polls before it sleeps, while that pays"},
+	{"WEFT_STAT", "stat", "on", parse_choice, "off, on", FIELD(stat), .of_reactor = true,
+	 .help = "Whether the same user may look at the process with `weft stat`"},
 	{"WEFT_TRANSPORTS", "transports", "auto", parse_transports, "self, shm, efa, tcp, or auto",
 	 FIELD(transports), .help = "The transports to use, each of which must work; or auto"},
 	{"WEFT_SEND_QUEUE", "send_queue", "16k", parse_size, "a count from 1 to 1M", 1,

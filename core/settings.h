@@ -51,6 +51,7 @@ struct weft_settings {
 	uint64_t backend;
 	uint64_t log;
 	uint64_t spin_ns;
+	uint64_t stat;
 	uint64_t transports; /* A bit for each one that is required; 0 is whichever work. */
 	uint64_t send_queue;
 	uint64_t recv_queue;
