@@ -90,7 +90,23 @@ weft_static_dep = declare_dependency(
 meson.override_dependency('weft', weft_dep, static: false)
 meson.override_dependency('weft', weft_static_dep, static: true)
 install_headers(weft_header, '../core/public/weft_types.h')
-pkgconfig.generate(libweft, description: 'Messages between processes')
+
+# Flags, and not packages: pkg-config fails if a package that weft.pc names is missing, even one
+# that only a static link would need.
+static_link_args = []
+foreach library : [[liburing, ['-luring']], [openssl, ['-lssl', '-lcrypto']]]
+  if library[0].found()
+    folder = library[0].get_variable(pkgconfig: 'libdir', default_value: '')
+    static_link_args += (folder == '' ? [] : ['-L' + folder]) + library[1]
+  endif
+endforeach
+static_link_args += ['-ldl', '-pthread']
+pkgconfig.generate(
+  name: 'weft',
+  description: 'Messages between processes',
+  libraries: ['-L${libdir}', '-lweft'],
+  libraries_private: static_link_args,
+)
 
 if libev.found()
   libweft_ev = both_libraries(
@@ -125,16 +141,18 @@ if libev.found()
   )
   install_headers('ev/weft_ev.h')
   pkgconfig.generate(
-    libweft_ev,
+    name: 'weft-ev',
     description: 'Runs a weft reactor inside a libev loop',
     requires: ['weft'],
-    libraries: [libev],
+    libraries: ['-L${libdir}', '-lweft-ev', libev],
   )
 endif
 
 if meson.is_subproject()
   subdir_done()
 endif
+
+subdir('cmake')
 
 open_mpi = dependency('ompi-c', required: false, include_type: 'system')
 plug_in_folders = {}
