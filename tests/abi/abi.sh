@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Compares the ABI of the build in $1 with the baseline; or, if $2 is --write, rewrites that.
+# Each release's own baseline must hold too, so that a rewrite cannot hide a break.
 # Exits with 0 if they are the same, 3 for mere additions, and 4 if old programs would break.
 set -euo pipefail
 export LC_ALL=C
@@ -21,7 +22,7 @@ print_stand_in() {
 		s/^#define (WEFT_\w+) +[0-9(U].*/enum \1_is { \1_value = \1 } \1_constant;/p' "${headers[@]}"
 }
 
-# A struct that is passed with its size may grow. This cuts each back to the baseline's size, since
+# A struct that is passed with its size may grow. This cuts each back to its size in $1, since
 # abidiff's own suppression for growth hides other changes to that struct as well.
 print_without_growth() {
 	local growing
@@ -36,7 +37,7 @@ print_without_growth() {
 		/<data-member/ { is_new = limit && $4 >= limit }
 		FNR != NR && !is_new
 		/<\/data-member/ { is_new = 0 }
-		/<\/class-decl/ { limit = 0 }' "$baseline" "$1"
+		/<\/class-decl/ { limit = 0 }' "$1" "$scratch/now.abi"
 }
 
 print_stand_in | gcc -g -shared -fPIC -nostdlib -Iapi -Iapi/ev -Icore/public -x c - -o "$scratch/abi.so" \
@@ -48,18 +49,23 @@ if [[ ${2:-} == --write ]]; then
 	exit
 fi
 
-print_without_growth "$scratch/now.abi" >"$scratch/cut.abi"
-compare() {
-	abidiff --no-default-suppression "$1" "$baseline" "$scratch/$2" >"$scratch/report"
-}
-if ! compare --no-added-syms cut.abi; then
+# $1 is a baseline, and $2 what to call it.
+refuse_break() {
+	print_without_growth "$1" >"$scratch/cut.abi"
+	abidiff --no-default-suppression --no-added-syms "$1" "$scratch/cut.abi" >"$scratch/report" && return
 	cat "$scratch/report"
-	echo 'BREAK: programs built against the baseline would not work. Undo it; or raise the' \
-		"library's major version, and run ./dev abi --write."
+	echo "BREAK: programs built against $2 would not work."
 	exit 4
-elif ! compare --harmless now.abi; then
+}
+
+while read -r release; do
+	git show "$release:$baseline" >"$scratch/released.abi"
+	refuse_break "$scratch/released.abi" "the release $release"
+done < <(grep -v '^#' tests/compat/releases)
+refuse_break "$baseline" 'the baseline'
+if ! abidiff --no-default-suppression --harmless "$baseline" "$scratch/now.abi" >"$scratch/report"; then
 	cat "$scratch/report"
 	echo 'ADDITION or renaming: built programs still work. Record it with ./dev abi --write.'
 	exit 3
 fi
-echo 'The ABI is that of the baseline.'
+echo "The ABI is that of the baseline, and breaks no release's."
