@@ -332,6 +332,7 @@ static void become(uid_t user)
 
 static void enter_container_as_a_user(struct rank *me)
 {
+	need_other_users();
 	check_ok(chmod(directory, 01777));
 	enter_container(me);
 	become(USER);
@@ -344,6 +345,7 @@ DIRECTORY_TEST(an_ordinary_user_needs_no_more, .before_open = enter_container_as
 
 static void enter_container_as_a_user_of_its_own(struct rank *me)
 {
+	need_other_users();
 	check_ok(chmod(directory, 01777));
 	enter_container(me);
 	become(USER + (uid_t)me->id);
@@ -390,6 +392,7 @@ DIRECTORY_TEST(a_directory_that_cannot_be_used_fails_the_open, .before_open = ma
 {
 	struct weft_endpoint *endpoint;
 
+	need_other_users();
 	check_ok(chdir(directory));
 	check_refused(open_another(me, "shm_directory=missing", &endpoint), -ENOENT,
 		      "shm_directory: cannot open \"missing\": No such file");
@@ -426,6 +429,7 @@ DIRECTORY_TEST(a_sweep_takes_only_our_own_dead_sockets, .before_open = make_host
 					   "database.sock"};
 	struct rank sweeper = *me;
 
+	need_other_users();
 	check_ok(chdir(directory));
 	int live[] = {bound_at(kept[0]), bound_at(kept[1]), bound_at(kept[2])};
 

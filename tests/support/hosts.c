@@ -1,5 +1,6 @@
 #include "hosts.h"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -21,20 +22,70 @@ bool shell(const char *format, ...)
 	       waitpid(child, &status, 0) == child && !status;
 }
 
+static bool write_file(const char *path, const char *text)
+{
+	int fd = open(path, O_WRONLY | O_CLOEXEC);
+	bool written = fd >= 0 && write(fd, text, strlen(text)) > 0;
+
+	if (fd >= 0)
+		close(fd);
+	return written;
+}
+
+static bool become_root_of_a_user_namespace(void)
+{
+	char user[32], group[32];
+
+	snprintf(user, sizeof(user), "0 %u 1", geteuid());
+	snprintf(group, sizeof(group), "0 %u 1", getegid());
+	return !unshare(CLONE_NEWUSER) && write_file("/proc/self/setgroups", "deny") &&
+	       write_file("/proc/self/uid_map", user) && write_file("/proc/self/gid_map", group);
+}
+
+void join_namespace(pid_t pid, const char *kind)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/%d/ns/%s", pid, kind);
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+	check_ok(setns(fd, 0));
+	close(fd);
+}
+
+void gain_right_to_make_hosts(struct rank *me)
+{
+	if (!geteuid())
+		return;
+	if (agree(me, me->id || become_root_of_a_user_namespace()) && me->id)
+		join_namespace(pid_of(me, 0), "user");
+	barrier_without_progress(me);
+}
+
+void need_other_users(void)
+{
+	if (!shell("grep -q 4294967295 /proc/self/uid_map") || geteuid())
+		skip_ranks("only root can start a process of another user");
+}
+
 void make_common_host(void)
 {
+	if (geteuid())
+		become_root_of_a_user_namespace();
 	if (!unshare(CLONE_NEWNET) && shell("ip link set lo up"))
 		return;
 	check(!getenv("CI"));
-	puts("skipped: network namespaces need root and iproute2");
+	puts("skipped: network namespaces need iproute2, and root or a user namespace");
 	skip();
 }
 
 void make_host(struct rank *me)
 {
+	gain_right_to_make_hosts(me);
 	if (unshare(CLONE_NEWNET) || !shell("ip link set lo up; nft add table inet faults")) {
 		check(!getenv("CI"));
-		skip_ranks("network namespaces need root, iproute2 and nftables");
+		skip_ranks(
+			"network namespaces need iproute2, nftables, and root or a user namespace");
 	}
 	check(shell("nft add chain inet faults in '{ type filter hook input priority 0; }'"));
 	add_setting(me, "transports=auto; tcp_interfaces=auto");

@@ -8,6 +8,16 @@
 /* Returns whether the commands succeeded. */
 bool shell(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* @kind is a name in /proc/PID/ns. */
+void join_namespace(pid_t pid, const char *kind);
+/*
+ * An ordinary user's ranks become root in one new user namespace. All of them must call this, or
+ * make_host(), which does.
+ */
+void gain_right_to_make_hosts(struct rank *me);
+/* Skips unless this rank may act as any user, which the root of such a namespace may not. */
+void need_other_users(void);
+
 /* Moves the test, and so all the ranks that it starts, to one new host with loopback alone. */
 void make_common_host(void);
 

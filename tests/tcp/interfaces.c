@@ -1,7 +1,5 @@
 /* Which of a host's IP addresses an endpoint publishes, and at which port. */
 #include <arpa/inet.h>
-#include <fcntl.h>
-#include <sched.h>
 #include <stdio.h>
 
 #include "hosts.h"
@@ -296,19 +294,14 @@ static int open_another(struct rank *me, const char *settings, struct weft_endpo
 /* All ranks are on the host that rank 0 makes. */
 static void share_a_host(struct rank *me)
 {
-	char path[64];
-
+	gain_right_to_make_hosts(me);
 	if (!me->id) {
 		make_host(me);
 		add_interface("other", "10.99.0.1/24");
 		check(shell("ip addr add fd09::1/64 dev other nodad"));
 	}
 	barrier_without_progress(me);
-	snprintf(path, sizeof(path), "/proc/%d/ns/net", pid_of(me, 0));
-	int fd = open(path, O_RDONLY | O_CLOEXEC);
-
-	check_ok(setns(fd, CLONE_NEWNET));
-	close(fd);
+	join_namespace(pid_of(me, 0), "net");
 	add_setting(me, "transports=tcp; tcp_interfaces=auto; tcp_ports = 4000 - 4015");
 	barrier_without_progress(me);
 }
