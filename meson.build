@@ -24,6 +24,8 @@ add_project_arguments(
 )
 
 threads = dependency('threads')
+# Before glibc 2.34 these are libraries of their own. The linker drops those that go unused.
+add_project_dependencies(threads, dependency('dl'), cc.find_library('rt'), language: 'c')
 liburing = dependency('liburing', version: '>= 2.3', required: get_option('io_uring'))
 libev = cc.find_library('ev', has_headers: ['ev.h'], required: get_option('libev'))
 

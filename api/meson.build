@@ -45,7 +45,7 @@ weft_recipe = {
     api_sources,
   ],
   'include_directories': [private_includes, public_includes],
-  'dependencies': [liburing, openssl, threads, cuda, efa_dependencies],
+  'dependencies': [liburing, openssl, threads, cuda],
   'gnu_symbol_visibility': 'hidden',
 }
 

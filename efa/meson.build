@@ -4,7 +4,6 @@ libefa = dependency('libefa', version: '>= 1.2.44', required: get_option('efa'))
 have_efa = libibverbs.found() and libefa.found()
 
 efa_sources = files('absent.c')
-efa_dependencies = []
 if have_efa
   efa_sources = files(
     'ah.c',
@@ -51,5 +50,4 @@ if have_efa
     libefa.partial_dependency(compile_args: true, includes: true),
     language: 'c',
   )
-  efa_dependencies = dependency('dl')
 endif

@@ -20,5 +20,5 @@ foreach folder : get_option('cuda').disabled() ? [] : ['', get_option('gpu_inclu
   endif
 endforeach
 get_option('cuda').require(cuda_found, error_message: 'cuda.h is missing; set -Dgpu_include')
-cuda = declare_dependency(compile_args: cuda_args, dependencies: cuda_found ? dependency('dl') : [])
+cuda = declare_dependency(compile_args: cuda_args)
 mem_sources += cuda_found ? files('cuda.c', 'cuda_copy.c', 'cuda_gpudirect.c', 'cuda_vmm.c') : files('no_cuda.c')

@@ -37,7 +37,7 @@ static void revoke_favour(struct ofi_seat *seat, const void *self)
 
 void ofi_lock_take(struct ofi_lock *lock)
 {
-	void *self = __builtin_thread_pointer();
+	void *self = ofi_this_thread();
 
 	weft_reactor_lock(lock->reactor);
 	struct ofi_seat *seat = lock->seat;
@@ -63,7 +63,7 @@ static void favour(struct ofi_lock *lock, void *self)
 
 void ofi_lock_release(struct ofi_lock *lock)
 {
-	void *self = __builtin_thread_pointer();
+	void *self = ofi_this_thread();
 
 	/* Not while a thread waits: it takes the reactor's lock again without coming here. */
 	if (!--lock->holders && lock->may_favour && lock->last == self &&

@@ -33,10 +33,24 @@ void ofi_lock_init(struct ofi_lock *lock, struct weft_reactor *reactor, bool is_
 void ofi_lock_take(struct ofi_lock *lock);
 void ofi_lock_release(struct ofi_lock *lock);
 
+/* Tells threads apart, as pthread_self() does, without a call. */
+static inline __attribute__((always_inline)) void *ofi_this_thread(void)
+{
+#ifdef __x86_64__
+	void *thread;
+
+	/* The built-in below needs gcc 11 on this processor. */
+	__asm__("mov %%fs:0, %0" : "=r"(thread));
+	return thread;
+#else
+	return __builtin_thread_pointer();
+#endif
+}
+
 static inline __attribute__((always_inline)) void ofi_lock_enter(struct ofi_lock *lock)
 {
 	struct ofi_seat *seat = atomic_load_explicit(&lock->seat, memory_order_relaxed);
-	void *self = __builtin_thread_pointer();
+	void *self = ofi_this_thread();
 
 	if (__builtin_expect(atomic_load_explicit(&seat->favoured, memory_order_relaxed) == self,
 			     1)) {

@@ -90,16 +90,14 @@ static void *run(void *argument)
 
 int ofi_thread_start(struct ofi_domain *domain)
 {
-	pthread_attr_t attributes;
-	sigset_t signals;
+	sigset_t all, before;
 
-	sigfillset(&signals);
-	pthread_attr_init(&attributes);
-	int code = pthread_attr_setsigmask_np(&attributes, &signals);
+	/* The thread inherits this mask, and so takes none of the program's signals. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	int code = pthread_create(&domain->thread, NULL, run, domain);
 
-	if (!code)
-		code = pthread_create(&domain->thread, &attributes, run, domain);
-	pthread_attr_destroy(&attributes);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return code ? ofi_fail(-FI_ENOMEM, FI_LOG_DOMAIN, "cannot start a thread: %s\n",
 			       strerror(code))
 		    : 0;

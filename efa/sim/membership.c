@@ -1,5 +1,6 @@
 /* A network is a private folder with the socket of a device process, which the first launcher
  * starts. */
+#include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/file.h>
@@ -40,6 +41,21 @@ bool folder_of_network(const char *name, char folder[PATH_MAX])
 	return false;
 }
 
+static void close_above(int last)
+{
+	DIR *folder = opendir("/proc/self/fd");
+
+	if (!folder)
+		return;
+	for (struct dirent *entry; (entry = readdir(folder));) {
+		int fd = (int)strtol(entry->d_name, NULL, 10);
+
+		if (fd > last && fd != dirfd(folder))
+			close(fd);
+	}
+	closedir(folder);
+}
+
 /* In a session of its own, so that it outlives a signal to the job's group and clears up. */
 static _Noreturn void become_device(int listener, const char *folder, bool is_shared)
 {
@@ -53,7 +69,7 @@ static _Noreturn void become_device(int listener, const char *folder, bool is_sh
 	/* It may outlive this launcher, and must not keep its reader waiting. */
 	if (is_shared)
 		dup2(null, STDERR_FILENO);
-	closefrom(LISTENER_FD + 1);
+	close_above(LISTENER_FD);
 	serve(LISTENER_FD, folder);
 }
 

@@ -4,8 +4,8 @@ weft_efasim_library = disabler()
 weft_efasim_includes = include_directories('.')
 
 efasim_feature = get_option('efa').require(
-  cc.sizeof('void *') == 8 and cc.has_function('closefrom'),
-  error_message: 'weft-efasim needs a 64-bit machine and glibc 2.34',
+  cc.sizeof('void *') == 8,
+  error_message: 'weft-efasim needs a 64-bit machine',
 )
 efasim_verbs = dependency('libibverbs', required: efasim_feature)
 if not efasim_verbs.found()

@@ -3,6 +3,7 @@
 #define WEFT_TCP_TLS_CONTEXT_H
 
 #include <openssl/ssl.h>
+#include <string.h>
 
 #include "tcp/tls/session.h"
 

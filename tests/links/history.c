@@ -64,7 +64,5 @@ void fail_episode(const char *format, ...)
 
 const char *status_name(int status)
 {
-	const char *name = status ? strerrorname_np(-status) : "0";
-
-	return name ? name : "no errno";
+	return strerror(-status);
 }

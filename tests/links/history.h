@@ -25,7 +25,7 @@ _Noreturn void fail_episode(const char *format, ...) __attribute__((format(print
 
 #define insist(condition, ...) ((condition) ? (void)0 : fail_episode(__VA_ARGS__))
 
-/* Such as "EPROTO", or "0". */
+/* Such as "Protocol error". */
 const char *status_name(int status);
 
 #endif

@@ -19,7 +19,7 @@ mpi_check = executable(
   'check/messages.c',
   'check/modes.c',
   'check/windows.c',
-  dependencies: [open_mpi, threads, dependency('dl')],
+  dependencies: [open_mpi, threads],
 )
 job = [meson.project_build_root(), mpirun.full_path()]
 plug_ins = [weft_command, plug_in_links, ompi_components, libfabric.found() ? ofi_provider : []]

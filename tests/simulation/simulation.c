@@ -6,20 +6,19 @@
 #ifdef SANITIZED
 size_t __sanitizer_get_current_allocated_bytes(void);
 
-static size_t heap_in_use(void)
+static size_t allocated_bytes(void)
 {
 	return __sanitizer_get_current_allocated_bytes();
 }
 #else
-#include <malloc.h>
+#include "../../tools/bench/heap.h"
 
 /* Exact only without the allocator's cache, which meson.build turns off. */
-static size_t heap_in_use(void)
+static size_t allocated_bytes(void)
 {
-	struct mallinfo2 info = mallinfo2();
 	const char *tunables = getenv("GLIBC_TUNABLES");
 
-	return tunables && strstr(tunables, "tcache_count=0") ? info.uordblks + info.hblkhd : 0;
+	return tunables && strstr(tunables, "tcache_count=0") ? heap_in_use() : 0;
 }
 #endif
 
@@ -39,9 +38,9 @@ static uint64_t run(uint64_t seed, uint64_t operations)
 	while (tally.operations < operations) {
 		run_episode(random_below(&seed, UINT64_MAX));
 		/* The first episode has the C library make what it keeps. */
-		insist(!in_use || heap_in_use() == in_use, "%zd bytes have leaked",
-		       (ssize_t)(heap_in_use() - in_use));
-		in_use = heap_in_use();
+		insist(!in_use || allocated_bytes() == in_use, "%zd bytes have leaked",
+		       (ssize_t)(allocated_bytes() - in_use));
+		in_use = allocated_bytes();
 	}
 	if (!in_use)
 		printf("skipped: counting the heap needs "

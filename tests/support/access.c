@@ -2,7 +2,8 @@
 
 #include <stdio.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
+
+#include "system_calls.h"
 
 struct setup setup;
 

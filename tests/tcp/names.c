@@ -4,11 +4,11 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mount.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "hosts.h"
 #include "solo.h"
+#include "system_calls.h"
 
 #define KEY "sesame"
 

@@ -1,7 +1,7 @@
 /* What idle TCP connections cost: in memory, and in the latency of shared memory beside them. */
-#include <malloc.h>
 
 #include "bench.h"
+#include "heap.h"
 
 #define CONNECTIONS 100
 #define ROUNDS 101
@@ -31,11 +31,11 @@ static void hold_connections(struct team *team, const struct weft_address *targe
 /* Returns the heap that each connection takes. */
 static double take_connections(struct node *node, uint64_t count)
 {
-	size_t before = mallinfo2().uordblks;
+	size_t before = heap_in_use();
 
 	for (uint64_t i = 0; i < count; i++)
 		must(weft_recv_wait(node->endpoint, WEFT_PEER_ANY, NULL, 0, 0, 0, -1, NULL));
-	return ((double)mallinfo2().uordblks - (double)before) / (double)count;
+	return ((double)heap_in_use() - (double)before) / (double)count;
 }
 
 struct latencies latency_ratio(struct node *crowded, struct node *alone, struct team *pair,

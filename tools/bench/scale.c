@@ -1,5 +1,4 @@
 /* What peers and addresses cost those who are not using them. */
-#include <malloc.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -7,6 +6,7 @@
 #include <sys/resource.h>
 
 #include "bench.h"
+#include "heap.h"
 
 #define PEERS 256
 #define ADDRESSES_PER_PEER 4096
@@ -34,9 +34,7 @@ void report_measure(const char *what, double value, const char *unit)
 
 static double heap_bytes(void)
 {
-	struct mallinfo2 heap = mallinfo2();
-
-	return (double)(heap.uordblks + heap.hblkhd);
+	return (double)heap_in_use();
 }
 
 /* The pages of shared memory that this process has touched, its peers' segments included. */

@@ -3,6 +3,10 @@
 /* Each would rename or inline the functions that this file defines. */
 #undef _FILE_OFFSET_BITS
 #undef _FORTIFY_SOURCE
+/* Before glibc 2.33, stat() and fstat() are inline functions. */
+#ifndef __NO_INLINE__
+#define __NO_INLINE__ 1 // NOLINT(bugprone-reserved-identifier)
+#endif
 
 #include <dlfcn.h>
 #include <errno.h>
