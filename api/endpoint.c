@@ -42,7 +42,8 @@ static int open_transport(struct weft_endpoint *endpoint, int id, bool needed)
 		return weft_fail(-ENODEV,
 				 "it has no TLS, so with %s the transports setting must name it",
 				 demand);
-	return transports[id].open(endpoint, &endpoint->transports[id]);
+	/* The C library, rdma-core and OpenSSL open descriptors of their own. */
+	return WEFT_ABOVE_STANDARD_FDS(transports[id].open(endpoint, &endpoint->transports[id]));
 }
 
 static int open_transports(struct weft_endpoint *endpoint)

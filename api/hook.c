@@ -84,8 +84,8 @@ static int add(struct weft_reactor *reactor, const struct weft_hook *model, uint
 		weft_alarm_start(&reactor->scheduler, &hook->alarm, delay);
 	else if (hook->source.poll)
 		weft_source_add(reactor, &hook->source);
-	else if (!(err = weft_watch_check(reactor, hook->watch.fd)))
-		err = weft_watch_start(reactor, &hook->watch);
+	else
+		err = weft_watch_start_foreign(reactor, &hook->watch);
 	if (err)
 		evict(&hook->tenant);
 	else

@@ -9,6 +9,7 @@
 #include "api/stat.h"
 #include "mem/kind.h"
 #include "reactor/queue.h"
+#include "tcp/lookup.h"
 
 #define CLOSE_TIMEOUT (5 * WEFT_SECOND)
 
@@ -111,6 +112,7 @@ int weft_reactor_close(struct weft_reactor *reactor)
 	}
 	weft_reactor_fini(reactor);
 	free(reactor);
+	weft_lookups_let_library_go();
 	return status ? weft_fail(status, "a send did not go out: %s", weft_status_text(status))
 		      : 0;
 }

@@ -168,9 +168,10 @@ static int open_server(struct weft_reactor *reactor)
 
 	if (!server)
 		return weft_fail_memory();
-	*server = (struct server){.tenant.evict = close_server,
-				  .reactor = reactor,
-				  .listener = {.events = POLLIN, .ready = listener_ready}};
+	*server = (struct server){
+		.tenant.evict = close_server,
+		.reactor = reactor,
+		.listener = {.events = POLLIN, .ready = listener_ready, .outside_ring = true}};
 	int err = listen_at_new_name(server);
 
 	if (err) {

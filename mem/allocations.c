@@ -10,7 +10,8 @@
 
 typedef _Atomic(struct weft_allocation *) granule;
 
-static _Atomic(granule *) leaves[LEAVES]; /* Never freed, so readers need no lock. */
+static _Atomic(granule *)
+	leaves[LEAVES]; /* Kept while any reactor is open, so readers need no lock. */
 static uint64_t generations;
 
 static granule *granule_of(const void *address)
@@ -61,4 +62,11 @@ void weft_allocation_remove(struct weft_allocation *allocation)
 {
 	fill(allocation, NULL);
 	weft_registration_end(allocation->registration);
+}
+
+void weft_allocations_free_table(void)
+{
+	for (size_t i = 0; i < LEAVES; i++)
+		if (leaves[i])
+			free(atomic_exchange(&leaves[i], NULL));
 }

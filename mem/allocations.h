@@ -30,5 +30,7 @@ void weft_allocations_unlock(void);
 /* Both need the lock. The first sets the generation, and the second ends the registration. */
 int weft_allocation_add(struct weft_allocation *allocation);
 void weft_allocation_remove(struct weft_allocation *allocation);
+/* With the lock, while there is no allocation and no reactor. */
+void weft_allocations_free_table(void);
 
 #endif

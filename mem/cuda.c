@@ -44,7 +44,10 @@ int weft_cuda_check(CUresult result, const char *call)
 int weft_cuda_keep_fd(int fd)
 {
 	fcntl(fd, F_SETFD, FD_CLOEXEC);
-	return WEFT_FD_OPEN(fd) < 0 ? weft_fail_memory() : fd;
+	weft_fork_lock();
+	fd = weft_fd_track(fd);
+	weft_fork_unlock();
+	return fd < 0 ? weft_fail_errno("keeping a descriptor for GPU memory") : fd;
 }
 
 bool weft_cuda_find(void *library, const char *symbol, void *call)
@@ -69,7 +72,8 @@ static int load_calls(void)
 		return weft_fail(-ENODEV, "%s", dlerror());
 	for (size_t i = 0; i < WEFT_COUNT(calls); i++)
 		if (!weft_cuda_find(library, calls[i].symbol, calls[i].field))
-			return weft_fail(-ENODEV, WEFT_CUDA_LIBRARY " lacks %s", calls[i].symbol);
+			return weft_fail(-ENODEV, WEFT_CUDA_LIBRARY " lacks %s: update the driver",
+					 calls[i].symbol);
 	for (size_t i = 0; i < WEFT_COUNT(newer); i++)
 		weft_cuda_find(library, newer[i].symbol, newer[i].field);
 	return WEFT_CUDA(cuInit, 0);
@@ -78,7 +82,7 @@ static int load_calls(void)
 static void load(void)
 {
 	loaded_in = weft_fork_generation();
-	if (load_calls())
+	if (WEFT_ABOVE_STANDARD_FDS(load_calls()))
 		snprintf(refusal, sizeof(refusal), "%s", weft_error_text());
 }
 
@@ -88,7 +92,9 @@ int weft_cuda_load(void)
 	if (refusal[0])
 		return weft_fail(-ENODEV, "there is no CUDA driver: %s", refusal);
 	if (loaded_in != weft_fork_generation())
-		return weft_fail(-ENODEV, "CUDA was in use before this process was forked");
+		return weft_fail(
+			-ENODEV,
+			"CUDA was in use before this process was forked: fork first, or use exec");
 	return 0;
 }
 
@@ -100,7 +106,8 @@ int weft_cuda_enter(int gpu)
 
 	if (!context) {
 		if ((err = WEFT_CUDA(cuDeviceGet, &handle, gpu)) ||
-		    (err = WEFT_CUDA(cuDevicePrimaryCtxRetain, &context, handle)))
+		    (err = WEFT_ABOVE_STANDARD_FDS(
+			     WEFT_CUDA(cuDevicePrimaryCtxRetain, &context, handle))))
 			return err;
 		contexts[gpu] = context;
 	}
@@ -160,8 +167,10 @@ int weft_cuda_find_buffer(const void *start, size_t length, struct weft_cuda_poi
 		return weft_fail(-EINVAL, "%zu bytes at %p run past their GPU allocation", length,
 				 start);
 	if (pointer->gpu >= WEFT_GPUS_MAX)
-		return weft_fail(-EINVAL, "%p is on GPU %d; weft uses the first %d", start,
-				 pointer->gpu, WEFT_GPUS_MAX);
+		return weft_fail(-EINVAL,
+				 "%p is on GPU %d; weft uses the first %d, so choose with "
+				 "CUDA_VISIBLE_DEVICES",
+				 start, pointer->gpu, WEFT_GPUS_MAX);
 	if (last_gpu != pointer->gpu)
 		last_gpu = pointer->gpu;
 	return 0;

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "mem/cuda.h"
+#include "reactor/standard_fds.h"
 
 /* The first whose kernels see a NIC's writes once the NIC has reported them. */
 #define HOPPER 9
@@ -45,7 +46,8 @@ int weft_gpu_current(void)
 	if (library)
 		dlclose(library);
 	if (gpu < 0)
-		weft_fail(-ENODEV, "this thread has no current CUDA context");
+		weft_fail(-ENODEV,
+			  "this thread has no current CUDA context; call cudaSetDevice() first");
 	return gpu;
 }
 
@@ -121,7 +123,8 @@ int weft_gpu_open_dmabuf(int gpu, const void *start, size_t length)
 				 gpu);
 	int err = weft_cuda_enter(gpu);
 
-	return err ? err : weft_cuda_leave(export_pages(first, end - first));
+	return err ? err
+		   : weft_cuda_leave(WEFT_ABOVE_STANDARD_FDS(export_pages(first, end - first)));
 }
 
 int weft_gpu_check_resident(const void *start)
@@ -130,7 +133,8 @@ int weft_gpu_check_resident(const void *start)
 	int err = weft_cuda_describe((uintptr_t)start, &pointer);
 
 	if (!err && pointer.is_managed)
-		return weft_fail_plain(-EIO, "it is managed memory, whose pages move");
+		return weft_fail_plain(-EIO,
+				       "it is managed memory, whose pages move; use cudaMalloc()");
 	return err;
 }
 

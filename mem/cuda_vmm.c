@@ -1,6 +1,7 @@
 /* Memory that an application maps into a reserved range by itself, extent by extent. */
 #include "mem/cuda.h"
 #include "mem/vmm.h"
+#include "reactor/standard_fds.h"
 
 /* CUDA's granularity, which only spreads the table below. */
 #define GRANULE (2 * WEFT_MIB)
@@ -180,8 +181,10 @@ static int export_in_context(uint64_t address, struct weft_extent *extent)
 
 	if (err)
 		return err;
+	weft_standard_fds_reserve();
 	err = WEFT_CUDA(cuMemExportToShareableHandle, &fd, physical,
 			CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+	weft_standard_fds_release();
 	weft_cuda.cuMemRelease(physical);
 	return err ? err : weft_cuda_keep_fd(fd);
 }

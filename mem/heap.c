@@ -28,6 +28,7 @@ struct extent {
 	uint32_t used;   /* Blocks. */
 	uint32_t lowest; /* No word of `taken` below it has a free bit. */
 	uint64_t *taken;
+	size_t dirty; /* Up to here it may hold old data, since the kernel could not punch it. */
 	struct {
 		size_t start, end;
 	} abandoned; /* A reader may still have a view of these bytes, so their pages stay. */
@@ -40,7 +41,7 @@ static struct {
 	struct weft_list all;
 	struct weft_list spare[ORDERS];
 	struct weft_list slabs[SLAB_CLASSES];
-} heap;
+} heap = {.fd = -1};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -66,11 +67,10 @@ static void start_afresh(void)
 		weft_list_init(&heap.slabs[i]);
 }
 
-/* The child has neither the file nor its mappings, and malloc() may get their addresses. */
-static void in_child(void)
+static void forget_extents(void)
 {
 	weft_list_each_entry (struct extent, extent, &heap.all, in_all) {
-		/* The bindings belong to the parent's reactors, which must not be woken. */
+		/* Any bindings belong to a parent's reactors, which must not be woken. */
 		weft_list_init(&extent->registration.bindings);
 		if (extent->allocation.base)
 			weft_allocation_remove(&extent->allocation);
@@ -78,6 +78,12 @@ static void in_child(void)
 		free(extent);
 	}
 	start_afresh();
+}
+
+/* The child has neither the file nor its mappings, and malloc() may get their addresses. */
+static void in_child(void)
+{
+	forget_extents();
 	weft_allocations_unlock();
 }
 
@@ -164,16 +170,18 @@ static void put_extent(struct extent *extent)
 {
 	struct weft_allocation *allocation = &extent->allocation;
 
-	if (allocation->base)
+	if (allocation->base) {
 		munmap(allocation->base, weft_round_up(allocation->size, WEFT_GRANULE));
+		extent->dirty = weft_max(extent->dirty, allocation->size);
+	}
 	allocation->base = NULL;
 	free(extent->taken);
 	extent->taken = NULL;
 	weft_list_detach(&extent->link);
-	/* If that fails, old data stays: no reuse. */
 	if (punch(extent, weft_round_up(extent->abandoned.end, (size_t)getpagesize()),
-		  (size_t)1 << extent->order) &&
-	    !extent->abandoned.end)
+		  (size_t)1 << extent->order))
+		extent->dirty = 0;
+	if (!extent->abandoned.end)
 		weft_list_append(&heap.spare[extent->order], &extent->link);
 	if (extent->abandoned.start)
 		punch(extent, 0, extent->abandoned.start);
@@ -192,7 +200,9 @@ static int create(size_t size, unsigned shift, struct extent **out)
 	extent->allocation.size = size;
 	extent->allocation.base = map_granules(extent->allocation.place, mapped);
 	if (!extent->allocation.base)
-		err = weft_fail_errno("mapping shared memory");
+		err = weft_fail(-errno,
+				"mapping shared memory: %s (check ulimit -v and vm.max_map_count)",
+				strerror(errno));
 	else if (shift &&
 		 !(extent->taken = calloc((SLAB_SIZE >> shift) / 64 + 1, sizeof(uint64_t))))
 		err = weft_fail_memory();
@@ -264,6 +274,7 @@ int weft_heap_alloc(size_t size, void **out)
 {
 	bool small = size <= (size_t)1 << (SMALLEST_SHIFT + SLAB_CLASSES - 1);
 	struct extent *extent = NULL;
+	size_t dirty = size;
 	int err = small ? 0 : check_size(size);
 
 	if (err)
@@ -271,11 +282,15 @@ int weft_heap_alloc(size_t size, void **out)
 	weft_allocations_lock();
 	if (small)
 		err = take_block(shift_for(size), out);
-	else if (!(err = create(weft_round_up(size, (size_t)getpagesize()), 0, &extent)))
+	else
+		err = create(weft_round_up(size, (size_t)getpagesize()), 0, &extent);
+	if (extent) {
 		*out = extent->allocation.base;
+		dirty = weft_min(extent->dirty, extent->allocation.size);
+	}
 	weft_allocations_unlock();
-	if (small && !err && size)
-		memset(*out, 0, size);
+	if (!err && dirty)
+		memset(*out, 0, dirty);
 	return err;
 }
 
@@ -298,6 +313,40 @@ int weft_heap_free(void *memory)
 	return freed ? 0
 		     : weft_fail(-EINVAL, "%p is not from weft_mem_alloc(), or is free already",
 				 memory);
+}
+
+static bool is_in_use(void)
+{
+	weft_list_each_entry (struct extent, extent, &heap.all, in_all)
+		if (extent->allocation.base && (!extent->shift || extent->used))
+			return true;
+	return false;
+}
+
+static void close_heap(void)
+{
+	weft_list_each_entry (struct extent, slab, &heap.all, in_all)
+		if (slab->allocation.base)
+			munmap(slab->allocation.base, SLAB_SIZE);
+	weft_fd_untrack(heap.fd);
+	close(heap.fd);
+	forget_extents();
+	weft_allocations_free_table();
+}
+
+/*
+ * For dlclose(). It runs at exit() too, while other threads may go on. So it takes nothing that is
+ * in use, waits for no lock, and leaves a heap that can be used again.
+ */
+__attribute__((destructor)) static void close_idle_heap(void)
+{
+	if (pthread_mutex_trylock(&lock))
+		return;
+	if (heap.fd >= 0 && !is_in_use() && weft_fork_lock_if_idle()) {
+		close_heap();
+		weft_fork_unlock();
+	}
+	pthread_mutex_unlock(&lock);
 }
 
 /* From here on the process writes to copies of the pages. A failed mmap() may leave a hole. */

@@ -82,7 +82,8 @@ static int open_on_gpu(struct weft_exporter from, const struct weft_mem_handle *
 		err = weft_cuda_kind.map(handle, -1, gpu, &placement->start);
 		if (err == -EEXIST && !is_clear) {
 			weft_peer_note(peer,
-				       "ipc: an allocation that it has freed was still mapped");
+				       "ipc: an allocation that it has freed was still mapped "
+				       "here, so a transfer passed through host memory");
 			return -ENODEV;
 		}
 	}
@@ -251,7 +252,8 @@ int weft_ipc_map(struct weft_exporter from, const struct weft_mem_handle *handle
 	int gpu = kind->cpu_access ? 0 : kind->choose_gpu ? kind->choose_gpu(gpu_buffer) : -1;
 
 	if (gpu < 0) {
-		weft_peer_note(peer, "ipc: this process uses no GPU to map its memory on");
+		weft_peer_note(peer, "ipc: this process uses no GPU to map its memory on, so the "
+				     "data passes through host memory");
 		return -ENODEV;
 	}
 	/* Atomics are checked for alignment by the peer's address, and done at ours. */

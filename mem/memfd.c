@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "mem/kind.h"
+#include "mem/segment.h"
 #include "reactor/fork.h"
 
 static int memfd_locate(const void *start, size_t length, struct weft_allocation *found)
@@ -29,13 +30,16 @@ static int memfd_map(const struct weft_mem_handle *handle, int heap_fd, int gpu,
 
 	(void)gpu;
 	if (heap_fd < 0)
-		return weft_fail(-EMFILE, "its heap's descriptor has not come (raise ulimit -n)");
-	int seals = fcntl(heap_fd, F_GET_SEALS);
+		return weft_fail(-EMFILE, "the descriptor of its weft_mem_alloc() memory has not "
+					  "come (raise ulimit -n)");
+	int seals = weft_file_seals(heap_fd);
 
+	if (seals < 0)
+		return seals;
 	if (fstat(heap_fd, &status))
 		return weft_fail_errno("fstat");
 	/* Touching a page beyond the end of a file raises SIGBUS. */
-	if (seals < 0 || !(seals & F_SEAL_SHRINK) ||
+	if (!(seals & F_SEAL_SHRINK) ||
 	    !weft_within((uint64_t)status.st_size, handle->offset, handle->size))
 		return weft_fail(-EPROTO, "its heap is not sealed, or lacks the allocation");
 	*start = weft_map_shared_at(NULL, heap_fd, handle->offset, handle->size);

@@ -5,7 +5,7 @@
 
 static int refuse(void)
 {
-	return weft_fail(-ENODEV, "this weft was built without CUDA");
+	return weft_fail(-ENODEV, "this weft was built without CUDA (Meson's option cuda)");
 }
 
 static int locate(const void *start, size_t length, struct weft_allocation *found)

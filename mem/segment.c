@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -31,7 +32,9 @@ int weft_file_grow(int fd, uint64_t size)
 	/* ftruncate() would answer with SIGXFSZ. */
 	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < size)
 		return weft_fail(-EFBIG,
-				 "ulimit -f is below the %" PRIu64 " bytes of a shared file", size);
+				 "ulimit -f is below the %" PRIu64
+				 " bytes of a shared file: raise it",
+				 size);
 	return ftruncate(fd, (off_t)size) ? weft_fail_errno("growing a shared file") : 0;
 }
 
@@ -65,7 +68,9 @@ int weft_file_open(pid_t pid, const struct weft_file_name *name)
 	if (fd >= 0 && !fstat(fd, &status) && is_named(&status, name))
 		return fd;
 	int err = weft_is_shortage(-errno) ? weft_fail_errno("opening a peer's shared file")
-					   : weft_fail(-ENOENT, "%s is not the peer's file", path);
+		  : errno ? weft_fail(-ENOENT, "cannot open the peer's file %s: %s", path,
+				      strerror(errno))
+			  : weft_fail(-ENOENT, "%s is not the peer's file", path);
 
 	weft_fd_close(&fd);
 	return err;
@@ -83,20 +88,34 @@ int weft_segment_create(const char *name, size_t size, int *fd, void **map)
 	return err;
 }
 
-int weft_segment_map(int fd, size_t size, void **map)
+int weft_file_seals(int fd)
 {
 	int seals = fcntl(fd, F_GET_SEALS);
+
+	/* EINVAL is a kind of file that has none. Any other error is this host's, not the peer's.
+	 */
+	return seals >= 0        ? seals
+	       : errno == EINVAL ? 0
+				 : weft_fail_errno("reading a memfd's seals");
+}
+
+int weft_segment_map(int fd, size_t size, void **map)
+{
+	int seals = weft_file_seals(fd);
 	struct stat status;
 
+	if (seals < 0)
+		return seals;
 	if (fstat(fd, &status))
 		return weft_fail_errno("fstat");
-	if (seals < 0 || (seals & SEALS) != SEALS || status.st_size != (off_t)size)
+	if ((seals & SEALS) != SEALS || status.st_size != (off_t)size)
 		return weft_fail(-EPROTO, "its shared memory is not sealed, or of the wrong size");
 	*map = weft_map_shared(fd, size);
 	if (*map)
 		return 0;
-	return errno == ENOMEM ? weft_fail_errno("mmap")
-			       : weft_fail(-EPROTO, "its shared memory cannot be mapped");
+	return errno == ENOMEM ? weft_fail_errno("mapping its shared memory")
+			       : weft_fail(-EPROTO, "its shared memory cannot be mapped: %s",
+					   strerror(errno));
 }
 
 void weft_segment_unmap(void *map, size_t size)

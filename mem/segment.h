@@ -16,6 +16,8 @@ struct weft_file_name {
 /* An empty one that may grow. */
 int weft_file_create(const char *name, int *fd);
 int weft_file_grow(int fd, uint64_t size);
+/* Returns its F_SEAL_ flags, or an error. */
+int weft_file_seals(int fd);
 int weft_file_describe(int fd, struct weft_file_name *name);
 /* Returns a descriptor, a shortage, or -ENOENT if /proc does not lead to that very file. */
 int weft_file_open(pid_t pid, const struct weft_file_name *name);

@@ -88,8 +88,9 @@ static void hear(struct weft_caller *caller, bool overdue)
 	else if (err != -EAGAIN)
 		dismiss(caller, err);
 	else if (overdue)
-		dismiss(caller,
-			weft_fail_plain(-ETIMEDOUT, "it did not finish its handshake in time"));
+		dismiss(caller, weft_fail_plain(-ETIMEDOUT,
+						"it did not finish its handshake in time (if it is "
+						"only busy, raise WEFT_CONNECT_TIMEOUT)"));
 	else if ((err = weft_watch_change(acceptor->reactor, &caller->watch, POLLIN)))
 		weft_acceptor_pause(acceptor, err);
 }
@@ -243,6 +244,7 @@ void weft_acceptor_serve(struct weft_acceptor *acceptor, struct weft_acceptor_so
 {
 	socket->acceptor = acceptor;
 	socket->watch.ready = socket_ready;
+	socket->watch.outside_ring = true;
 	weft_list_append(&acceptor->sockets, &socket->link);
 	watch_socket(socket);
 }

@@ -32,6 +32,10 @@ void weft_reactor_wait_on_set(struct weft_reactor *reactor, int timeout_ms);
 /* Notes that the descriptors were checked at @now, and plans the next check. */
 void weft_reactor_checked(struct weft_reactor *reactor, uint64_t now);
 
+/* For an epoll set of watches: adds one; and waits, and marks those that are ready. */
+int weft_set_add(int set, const struct weft_watch *watch);
+void weft_set_collect(struct weft_reactor *reactor, int set, int timeout_ms);
+
 /* Returns NULL if nothing watches @fd. */
 struct weft_watch *weft_watch_of(const struct weft_reactor *reactor, int fd);
 void weft_watch_mark(struct weft_reactor *reactor, struct weft_watch *watch, uint32_t events);

@@ -37,11 +37,7 @@ static int epoll_open(struct weft_reactor *reactor)
 
 static int epoll_watch(struct weft_reactor *reactor, struct weft_watch *watch)
 {
-	struct epoll_event event = {.events = watch->events, .data.fd = watch->fd};
-
-	if (epoll_ctl(reactor->fd, EPOLL_CTL_ADD, watch->fd, &event))
-		return weft_fail_errno("epoll_ctl");
-	return 0;
+	return weft_set_add(reactor->fd, watch);
 }
 
 static void epoll_unwatch(struct weft_reactor *reactor, struct weft_watch *watch)

@@ -1,5 +1,6 @@
 #include "reactor/fork.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,14 +27,20 @@ void weft_fork_unlock(void)
 	pthread_mutex_unlock(&lock);
 }
 
+static void free_tracked(void)
+{
+	free(tracked);
+	tracked = NULL;
+	tracked_size = tracked_count = 0;
+}
+
 static void in_child(void)
 {
-	for (size_t fd = 0; fd < tracked_size; fd++) {
+	for (size_t fd = 0; fd < tracked_size; fd++)
 		if (tracked[fd])
 			close((int)fd);
-		tracked[fd] = false;
-	}
-	tracked_count = 0;
+	free_tracked();
+	weft_standard_fds_forget();
 	weft_list_each_entry (struct weft_fork_guard, guard, &guards, link)
 		guard->scheduler->alerts = WEFT_ALERT_FORKED;
 	weft_endpoints_forget();
@@ -52,14 +59,37 @@ void weft_fork_lock(void)
 	pthread_mutex_lock(&lock);
 }
 
+bool weft_fork_lock_if_idle(void)
+{
+	if (pthread_mutex_trylock(&lock))
+		return false;
+	if (weft_list_empty(&guards))
+		return true;
+	weft_fork_unlock();
+	return false;
+}
+
 unsigned weft_fork_generation(void)
 {
 	pthread_once(&once, register_handlers);
 	return generation;
 }
 
+/* For one that was made outside a reservation, or just as the program closed its own. */
+static int move_up(int fd)
+{
+	int higher = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+
+	close(fd);
+	if (higher < 0)
+		errno = EMFILE;
+	return higher;
+}
+
 int weft_fd_track(int fd)
 {
+	if (fd >= 0 && fd <= STDERR_FILENO)
+		fd = move_up(fd);
 	if (fd < 0)
 		return fd;
 	if ((size_t)fd >= tracked_size) {
@@ -83,11 +113,8 @@ int weft_fd_track(int fd)
 void weft_fd_untrack(int fd)
 {
 	tracked[fd] = false;
-	if (--tracked_count)
-		return;
-	free(tracked);
-	tracked = NULL;
-	tracked_size = 0;
+	if (!--tracked_count)
+		free_tracked();
 }
 
 void weft_fd_close(int *fd)

@@ -6,21 +6,29 @@
 #define WEFT_REACTOR_FORK_H
 
 #include "core/scheduler.h"
+#include "reactor/standard_fds.h"
 
 /* No thread forks between these two. They keep errno. */
 void weft_fork_lock(void);
 void weft_fork_unlock(void);
+/* For a destructor: takes the lock only if that needs no wait, and no reactor is open. */
+bool weft_fork_lock_if_idle(void);
 
-/* With the lock held. Passes on a negative @fd; closes @fd and sets errno if it cannot keep it. */
+/*
+ * With the lock held. Returns @fd, or a duplicate that replaces it if it is below 3. Passes on a
+ * negative @fd; closes @fd and sets errno if it cannot keep it.
+ */
 int weft_fd_track(int fd);
 void weft_fd_untrack(int fd);
 
 /* Makes a descriptor by @call, which follows the errno convention. */
 #define WEFT_FD_OPEN(call)                                                                         \
 	({                                                                                         \
+		weft_standard_fds_reserve();                                                       \
 		weft_fork_lock();                                                                  \
 		int fd_ = weft_fd_track(call);                                                     \
 		weft_fork_unlock();                                                                \
+		weft_standard_fds_release();                                                       \
 		fd_;                                                                               \
 	})
 

@@ -79,7 +79,9 @@ static void give_up(struct weft_uring *uring, int err)
 			&uring->reactor->scheduler.log, WEFT_LOG_INFO,
 			"io_uring cannot receive (%s), so each socket is read by a system call: %s",
 			strerror(-err),
-			err == -ENOMEM ? "ulimit -l may be too low" : "it needs Linux 6.0");
+			err == -ENOMEM   ? "ulimit -l may be too low"
+			: err == -EINVAL ? "that needs Linux 6.0"
+					 : "a seccomp filter may forbid io_uring_register");
 	uring->cannot_receive = true;
 }
 

@@ -9,6 +9,7 @@ reactor_sources = files(
   'reactor.c',
   'room.c',
   'senders.c',
+  'standard_fds.c',
   'thread.c',
   'wait.c',
   'waiter.c',

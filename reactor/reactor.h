@@ -28,6 +28,11 @@ struct weft_watch {
 	int fd;
 	uint32_t events;
 	void (*ready)(struct weft_watch *watch, uint32_t events);
+	/*
+	 * For a socket that must close the moment that its process dies, such as one that listens.
+	 * On io_uring, each of its events costs one more system call.
+	 */
+	bool outside_ring;
 
 	struct weft_list in_ready;
 	uint32_t pending;
@@ -191,9 +196,9 @@ void weft_reactor_rest(struct weft_reactor *reactor);
 
 /* reactor/watch.c. The caller has set the watch's fd, events and ready. */
 
-/* For a descriptor of the application's: refuses what either back end could not watch. */
-int weft_watch_check(struct weft_reactor *reactor, int fd);
 int weft_watch_start(struct weft_reactor *reactor, struct weft_watch *watch);
+/* For a descriptor of the application's: refuses what either back end could not watch. */
+int weft_watch_start_foreign(struct weft_reactor *reactor, struct weft_watch *watch);
 int weft_watch_change(struct weft_reactor *reactor, struct weft_watch *watch, uint32_t events);
 /* Harmless on a watch that is not running. Afterwards the descriptor may be closed. */
 void weft_watch_stop(struct weft_reactor *reactor, struct weft_watch *watch);

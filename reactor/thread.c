@@ -170,10 +170,16 @@ static int create(struct weft_reactor *reactor, int cpu)
 		code = weft_thread_create(&reactor->thread->id, &attributes, drive, reactor);
 	pthread_attr_destroy(&attributes);
 	if (code == EINVAL && cpu >= 0)
-		return weft_fail(-EINVAL, "CPU %d does not exist, or this process may not use it",
+		return weft_fail(-EINVAL,
+				 "CPU %d does not exist, or this process may not use it (taskset "
+				 "-p shows which it may)",
 				 cpu);
 	/* EAGAIN would invite the caller to try again. */
-	return code ? weft_fail(-ENOMEM, "cannot start a thread: %s", strerror(code)) : 0;
+	return code ? weft_fail(-ENOMEM,
+				"cannot start a thread: %s (check ulimit -u and the cgroup's "
+				"pids.max)",
+				strerror(code))
+		    : 0;
 }
 
 static void destroy(struct weft_reactor *reactor)

@@ -103,8 +103,12 @@ static void take_poll(struct weft_uring *uring, struct weft_watch *watch,
 		cqe->res < 0 ? POLLERR : (uint32_t)cqe->res & (watch->events | POLLERR | POLLHUP);
 
 	/* The kernel cancels the requests of a thread that exits. */
-	if (events && cqe->res != -ECANCELED)
-		weft_watch_mark(uring->reactor, watch, events);
+	if (events && cqe->res != -ECANCELED) {
+		if (watch == &uring->set)
+			weft_set_collect(uring->reactor, watch->fd, 0);
+		else
+			weft_watch_mark(uring->reactor, watch, events);
+	}
 	/* POLLRDHUP comes unasked and stays, so wait for an edge: a level would never be quiet. */
 	watch->by_edge = !events;
 	if (!(cqe->flags & IORING_CQE_F_MORE))
@@ -188,8 +192,26 @@ static size_t uring_send(struct weft_reactor *reactor, struct weft_socket_send *
 	return count;
 }
 
+static void remove_from_set(struct weft_uring *uring, const struct weft_watch *watch)
+{
+	epoll_ctl(uring->set.fd, EPOLL_CTL_DEL, watch->fd, NULL);
+	if (!--uring->set_count)
+		weft_watch_stop(uring->reactor, &uring->set);
+}
+
+static int add_to_set(struct weft_uring *uring, const struct weft_watch *watch)
+{
+	int err = weft_set_add(uring->set.fd, watch);
+
+	if (!err && !uring->set_count++ && (err = weft_watch_start(uring->reactor, &uring->set)))
+		remove_from_set(uring, watch);
+	return err;
+}
+
 static int uring_watch(struct weft_reactor *reactor, struct weft_watch *watch)
 {
+	if (watch->outside_ring)
+		return add_to_set(reactor->backend_state, watch);
 	watch->request = 0;
 	watch->by_edge = false;
 	weft_list_init(&watch->in_unarmed);
@@ -201,6 +223,10 @@ static void uring_unwatch(struct weft_reactor *reactor, struct weft_watch *watch
 {
 	struct weft_uring *uring = reactor->backend_state;
 
+	if (watch->outside_ring) {
+		remove_from_set(uring, watch);
+		return;
+	}
 	weft_list_detach(&watch->in_unarmed);
 	if (!watch->request)
 		return;
@@ -219,10 +245,14 @@ static bool uring_set_timer(struct weft_reactor *reactor, uint64_t due)
 
 		if (!sqe)
 			return false;
-		uring->timer_due = (struct __kernel_timespec){(long long)(due / WEFT_SECOND),
-							      (long long)(due % WEFT_SECOND)};
+		/* Most kernels take an absolute time by the host's clock, even in a time namespace.
+		 */
+		uint64_t now = weft_clock_now();
+		struct timespec delay = weft_timespec(due - weft_min(due, now));
+
+		uring->timer_delay = (struct __kernel_timespec){delay.tv_sec, delay.tv_nsec};
 		uring->timer_request = next_request(uring);
-		io_uring_prep_timeout(sqe, &uring->timer_due, 0, IORING_TIMEOUT_ABS);
+		io_uring_prep_timeout(sqe, &uring->timer_delay, 0, 0);
 		io_uring_sqe_set_data64(sqe, poll_data(uring->timer_request, TIMER_FD));
 	}
 	return weft_uring_submit(uring);
@@ -235,7 +265,7 @@ static void uring_rest(struct weft_reactor *reactor)
 	for (size_t fd = 0; fd < reactor->watch_limit; fd++) {
 		struct weft_watch *watch = reactor->watches[fd];
 
-		if (watch) {
+		if (watch && !watch->outside_ring) {
 			cancel(uring, &watch->request, watch->fd);
 			arm_later(uring, watch);
 		}
@@ -252,6 +282,30 @@ static void uring_rest(struct weft_reactor *reactor)
 	}
 }
 
+static const char *explain_refusal(int err)
+{
+	switch (err) {
+	case -EINVAL:
+		return "weft needs Linux 5.19 for it";
+	case -ENOSYS:
+		return "this kernel lacks it, or a seccomp filter hides it";
+	case -ENOMEM:
+		return "ulimit -l may be too low";
+	case -EMFILE:
+		return "raise ulimit -n";
+	case -ENFILE:
+		return "raise the sysctl fs.file-max";
+	default:
+		return "a seccomp filter, a security module or the sysctl kernel.io_uring_disabled "
+		       "forbids it";
+	}
+}
+
+static int fail_refused(int err)
+{
+	return weft_fail(err, "io_uring is refused (%s): %s", strerror(-err), explain_refusal(err));
+}
+
 static int create_ring(struct io_uring *ring)
 {
 	/* Completions wait for this thread to ask, instead of interrupting it. Linux 5.19. */
@@ -263,29 +317,23 @@ static int create_ring(struct io_uring *ring)
 	int err = io_uring_queue_init_params(SUBMISSIONS, ring, &params);
 
 	if (err)
-		return weft_fail(err, "io_uring is refused (%s): %s", strerror(-err),
-				 err == -EINVAL   ? "it needs Linux 5.19"
-				 : err == -ENOMEM ? "ulimit -l may be too low"
-				 : err == -EMFILE
-					 ? "raise ulimit -n"
-					 : "seccomp or kernel.io_uring_disabled forbids it");
+		return fail_refused(err);
 	/* A seccomp filter may allow io_uring_setup() and refuse io_uring_enter(). */
 	err = io_uring_get_events(ring);
 	if (!err)
 		err = io_uring_ring_dontfork(ring);
-	if (!err && weft_fd_track(ring->ring_fd) < 0) {
-		ring->ring_fd = -1;
-		err = -ENOMEM;
-	}
+	if (!err && (ring->enter_ring_fd = ring->ring_fd = weft_fd_track(ring->ring_fd)) < 0)
+		err = -errno;
 	if (!err)
 		return 0;
 	io_uring_queue_exit(ring);
-	return weft_fail(err, "io_uring is refused (%s) after its set-up", strerror(-err));
+	return fail_refused(err);
 }
 
 static void destroy(struct weft_uring *uring)
 {
 	weft_task_cancel(&uring->arm_task);
+	weft_fd_close(&uring->set.fd);
 	weft_fork_lock();
 	weft_fd_untrack(uring->ring.ring_fd);
 	io_uring_queue_exit(&uring->ring);
@@ -303,15 +351,20 @@ static int uring_open(struct weft_reactor *reactor)
 	uring->reactor = reactor;
 	weft_list_init(&uring->unarmed);
 	weft_task_init(&uring->arm_task, arm_requests);
+	weft_standard_fds_reserve();
 	weft_fork_lock();
 	int err = create_ring(&uring->ring);
 
 	weft_fork_unlock();
+	weft_standard_fds_release();
 	if (err) {
 		free(uring);
 		return err;
 	}
-	err = weft_reactor_add_waker(reactor, uring->ring.ring_fd, EPOLLIN);
+	uring->set.fd = WEFT_FD_OPEN(epoll_create1(EPOLL_CLOEXEC));
+	uring->set.events = POLLIN;
+	err = uring->set.fd < 0 ? weft_fail_errno("epoll_create1")
+				: weft_reactor_add_waker(reactor, uring->ring.ring_fd, EPOLLIN);
 	if (err) {
 		destroy(uring);
 		return err;

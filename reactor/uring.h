@@ -25,8 +25,14 @@ struct weft_uring {
 	struct weft_task arm_task;
 	uint32_t serial;
 	uint32_t timer_request; /* 0 is none, as in a watch. */
-	struct __kernel_timespec timer_due;
+	struct __kernel_timespec timer_delay;
 	size_t in_flight;
+	/*
+	 * An epoll set of the watches with `outside_ring`, which the ring polls in their place. A
+	 * request keeps its file open for milliseconds after the process has died; epoll does not.
+	 */
+	struct weft_watch set;
+	size_t set_count;
 
 	struct weft_intakes *intakes; /* NULL until the first is opened. */
 	bool cannot_receive;

@@ -27,7 +27,7 @@ static int make_room(struct weft_reactor *reactor, int fd)
 	return 0;
 }
 
-int weft_watch_check(struct weft_reactor *reactor, int fd)
+static int check_foreign(struct weft_reactor *reactor, int fd)
 {
 	/* Ask epoll on either back end, since it refuses more than io_uring does. */
 	if (!epoll_ctl(reactor->fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){0})) {
@@ -57,6 +57,16 @@ int weft_watch_start(struct weft_reactor *reactor, struct weft_watch *watch)
 	if (!err)
 		reactor->watches[watch->fd] = watch;
 	return err;
+}
+
+int weft_watch_start_foreign(struct weft_reactor *reactor, struct weft_watch *watch)
+{
+	int listens = 0, err = check_foreign(reactor, watch->fd);
+
+	/* This fails for what is no socket. */
+	getsockopt(watch->fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof(listens)});
+	watch->outside_ring = listens;
+	return err ? err : weft_watch_start(reactor, watch);
 }
 
 void weft_watch_stop(struct weft_reactor *reactor, struct weft_watch *watch)
@@ -116,20 +126,36 @@ int weft_reactor_add_waker(struct weft_reactor *reactor, int fd, uint32_t events
 	return epoll_ctl(reactor->fd, EPOLL_CTL_ADD, fd, &event) ? weft_fail_errno("epoll_ctl") : 0;
 }
 
-void weft_reactor_wait_on_set(struct weft_reactor *reactor, int timeout_ms)
+int weft_set_add(int set, const struct weft_watch *watch)
+{
+	struct epoll_event event = {.events = watch->events, .data.fd = watch->fd};
+
+	if (!epoll_ctl(set, EPOLL_CTL_ADD, watch->fd, &event))
+		return 0;
+	return errno == ENOSPC ? weft_fail(-ENOSPC, "this user watches too many descriptors: raise "
+						    "the sysctl fs.epoll.max_user_watches")
+			       : weft_fail_errno("epoll_ctl");
+}
+
+void weft_set_collect(struct weft_reactor *reactor, int set, int timeout_ms)
 {
 	struct epoll_event events[EVENTS_PER_WAIT];
 	/* EINTR is an ordinary wake-up: io_uring causes it too. */
-	int count = epoll_wait(reactor->fd, events, EVENTS_PER_WAIT, timeout_ms);
+	int count = epoll_wait(set, events, EVENTS_PER_WAIT, timeout_ms);
 
-	/* This has used up the edges that would have woken a sleeper of the locked mode. */
-	reactor->armed = false;
-	if (reactor->lock.leader_woken)
-		weft_wake_through(reactor->wake_fd);
 	for (int i = 0; i < count; i++) {
 		struct weft_watch *watch = weft_watch_of(reactor, events[i].data.fd);
 
 		if (watch)
 			weft_watch_mark(reactor, watch, events[i].events);
 	}
+}
+
+void weft_reactor_wait_on_set(struct weft_reactor *reactor, int timeout_ms)
+{
+	weft_set_collect(reactor, reactor->fd, timeout_ms);
+	/* This has used up the edges that would have woken a sleeper of the locked mode. */
+	reactor->armed = false;
+	if (reactor->lock.leader_woken)
+		weft_wake_through(reactor->wake_fd);
 }

@@ -157,6 +157,7 @@ bool weft_shm_could_pass(int fd, size_t count)
 	*header = (struct cmsghdr){CMSG_LEN(PASSED_AT_ONCE * sizeof(fd)), SOL_SOCKET, SCM_RIGHTS};
 	for (size_t i = 0; i < PASSED_AT_ONCE; i++)
 		memcpy(CMSG_DATA(header) + i * sizeof(fd), &fd, sizeof(fd));
+	weft_standard_fds_reserve();
 	weft_fork_lock();
 	bool opened = !socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends);
 	bool passed = opened;
@@ -168,6 +169,7 @@ bool weft_shm_could_pass(int fd, size_t count)
 	for (int i = 0; opened && i < 2; i++)
 		close(ends[i]);
 	weft_fork_unlock();
+	weft_standard_fds_release();
 	return passed;
 }
 
@@ -183,6 +185,7 @@ static ssize_t peek(int fd, struct weft_shm_inbox *inbox, bool *cut)
 	};
 
 	*inbox = (struct weft_shm_inbox){.fds = {-1, -1}, .nudged = inbox->nudged};
+	weft_standard_fds_reserve();
 	weft_fork_lock();
 	ssize_t size = recvmsg(fd, &message, MSG_PEEK | MSG_TRUNC | MSG_CMSG_CLOEXEC);
 
@@ -193,6 +196,7 @@ static ssize_t peek(int fd, struct weft_shm_inbox *inbox, bool *cut)
 	for (size_t i = 0; i < inbox->count; i++)
 		inbox->fds[i] = weft_fd_track(inbox->fds[i]);
 	weft_fork_unlock();
+	weft_standard_fds_release();
 	return size;
 }
 

@@ -116,10 +116,12 @@ static int start_tls(struct caller *caller, bool by_certificate)
 		return weft_fail(-EPROTONOSUPPORT, "it requires encryption, and %s", obstacle);
 	if (by_certificate && !has_certificate(tcp))
 		return weft_fail_plain(-EKEYREJECTED,
-				       "it wants a certificate, and tls_certificate is not set");
+				       "it wants a certificate, and tls_certificate is not set "
+				       "here: set it, or take tls_ca from the caller");
 	if (!by_certificate && weft_tcp_tls_checks_callers(tcp))
 		return weft_fail_plain(-EKEYREJECTED,
-				       "it offers no certificate, and tls_client_ca demands one");
+				       "it offers no certificate, and tls_client_ca demands one: "
+				       "give the caller tls_certificate and tls_ca");
 	int err = weft_tcp_need_tls(tcp);
 
 	if (err ||
@@ -180,8 +182,9 @@ static int tell_address(struct caller *caller, const struct weft_tcp_hello *ask)
 {
 	struct weft_tcp_hello hello = weft_tcp_hello_of(tcp_of(caller), WEFT_TCP_ADDRESS);
 	struct weft_address address;
-	int err = has_key(port_of(caller), ask->body) ? ask_user(caller, true)
-						      : deny(caller, "it does not have the key");
+	int err = has_key(port_of(caller), ask->body)
+			  ? ask_user(caller, true)
+			  : deny(caller, "it does not have the key of this listener");
 
 	if (err)
 		return err;

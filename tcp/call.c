@@ -26,8 +26,7 @@ static int send_preamble(struct weft_tcp_call *call)
 	static const struct weft_tcp_hello hello = {WEFT_TCP_MAGIC, WEFT_TCP_VERSION};
 
 	if (send(call->watch.fd, &hello, WEFT_TCP_PREAMBLE_SIZE, MSG_NOSIGNAL) < 0)
-		return errno == EAGAIN ? await(call, POLLOUT)
-				       : weft_fail(-errno, "%s", strerror(errno));
+		return errno == EAGAIN ? await(call, POLLOUT) : weft_tcp_fail_socket(errno);
 	call->stage = WEFT_TCP_CALL_UNGREETED;
 	return await(call, POLLIN);
 }
@@ -68,9 +67,12 @@ static bool checks_certificate(const struct weft_tcp_call *call)
 	       (call->request->host || weft_file_is_set(settings->tls_certificate));
 }
 
-static const char *credential(const struct weft_tcp_call *call)
+static int fail_refused(const struct weft_tcp_call *call)
 {
-	return call->request->kind == WEFT_TCP_ASK ? "key" : "address's secret";
+	return weft_fail_plain(-EKEYREJECTED,
+			       call->request->kind == WEFT_TCP_ASK
+				       ? "it refused the key: give the one that it listens with"
+				       : "it refused the address's secret: get its address again");
 }
 
 /* Adds what an alert of the listener's must mean to OpenSSL's name for it. */
@@ -79,8 +81,11 @@ static int explain_alert(const struct weft_tcp_call *call, int err)
 	if (err != -EKEYREJECTED || !call->tls || !weft_tls_was_refused(call->tls))
 		return err;
 	if (checks_certificate(call))
-		return weft_fail(err, "it refused our certificate (%s)", weft_error_text());
-	return weft_fail(err, "it refused the %s", credential(call));
+		return weft_fail(err,
+				 "it refused our certificate (%s): its tls_client_ca must cover "
+				 "our tls_certificate",
+				 weft_error_text());
+	return fail_refused(call);
 }
 
 static int secure(struct weft_tcp_call *call)
@@ -96,9 +101,11 @@ static int check_offers(const struct weft_tcp_call *call)
 		return weft_tcp_requires_tls(call->request->tcp)
 			       ? weft_tcp_fail_unencrypted()
 			       : weft_fail_plain(-EPROTONOSUPPORT,
-						 "it offered TLS before, and now does not");
+						 "it offered TLS before, and now does not: check "
+						 "what answers at that port");
 	if (checks_certificate(call) && !(call->offers & WEFT_TCP_OFFERS_CERTIFICATE))
-		return weft_fail_plain(-EKEYREJECTED, "it has no certificate for tls_ca to check");
+		return weft_fail_plain(-EKEYREJECTED, "it has no certificate for tls_ca to check: "
+						      "give it tls_certificate, or unset tls_ca");
 	if (!checks_certificate(call) && (call->offers & WEFT_TCP_DEMANDS_CERTIFICATE))
 		return weft_fail_plain(-EKEYREJECTED,
 				       "it demands a certificate: set tls_certificate and tls_ca");
@@ -155,7 +162,8 @@ static int check_identity(const struct weft_tcp_call *call)
 	if (call->request->kind == WEFT_TCP_ASK ||
 	    call->inbox.hello.identity == call->request->identity)
 		return 0;
-	return weft_fail_plain(-ENXIO, "another endpoint answers there");
+	return weft_fail_plain(-ENXIO, "another endpoint answers there: if the peer has restarted, "
+				       "insert its new address");
 }
 
 static int take_greeting(struct weft_tcp_call *call)
@@ -169,7 +177,8 @@ static int take_greeting(struct weft_tcp_call *call)
 		return err;
 	/* As at a port that is shut: the listener may come yet, or a balancer lead elsewhere. */
 	if (call->request->kind == WEFT_TCP_ASK && (greeting->offers & WEFT_TCP_LACKS_LISTENER))
-		return weft_fail_plain(-ECONNREFUSED, "the endpoint at that port has no listener");
+		return weft_fail_plain(-ECONNREFUSED, "the endpoint at that port has no listener: "
+						      "it must call weft_endpoint_listen()");
 	call->offers = greeting->offers;
 	if (obstacle && greeting->version == WEFT_TCP_VERSION_TLS_ONLY) {
 		say(call, &(struct weft_tcp_hello){0});
@@ -184,11 +193,11 @@ static int take_verdict(const struct weft_tcp_call *call)
 	bool asked = call->request->kind == WEFT_TCP_ASK;
 
 	if (verdict->kind == WEFT_TCP_BUSY)
-		return weft_fail_plain(-EBUSY, "it has another link to us");
+		return weft_fail_plain(-EBUSY, "it has another link to us, or is making one");
 	if (verdict->kind == WEFT_TCP_DENIED && verdict->body[0] == WEFT_TCP_NOT_ADMITTED)
 		return weft_fail_plain(-EKEYREJECTED, WEFT_NOT_ADMITTED);
 	if (verdict->kind == WEFT_TCP_DENIED)
-		return weft_fail(-EKEYREJECTED, "it refused the %s", credential(call));
+		return fail_refused(call);
 	if (verdict->kind != (asked ? WEFT_TCP_ADDRESS : WEFT_TCP_WELCOME))
 		return weft_tcp_fail_foreign();
 	/* Anybody on the path could have written the greeting's. */
@@ -247,9 +256,13 @@ int weft_tcp_call_check_accepted(const struct weft_tcp_call *call, struct weft_a
 	struct tcp_info info = {0};
 	socklen_t size = sizeof(info);
 
-	getsockopt(call->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+	/* Without TCP_INFO: a socket has a peer once that has accepted. */
+	if (getsockopt(call->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &size) &&
+	    weft_inet_of_peer(call->watch.fd).port)
+		return 0;
 	if (info.tcpi_state != TCP_ESTABLISHED || info.tcpi_retransmits)
-		return weft_fail_plain(-ETIMEDOUT, "no answer in time (WEFT_CONNECT_TIMEOUT)");
+		return weft_fail_plain(-ETIMEDOUT, "no answer in time (WEFT_CONNECT_TIMEOUT): "
+						   "check the host and its firewall");
 	if (!info.tcpi_unacked)
 		return 0;
 	weft_alarm_start(&call->request->tcp->reactor->scheduler, deadline, DELAYED_ACK);

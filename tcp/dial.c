@@ -131,10 +131,10 @@ static void give_up(struct weft_tcp_dial *dial)
 		/* It was the program that took long, and the answer is next in this turn. */
 		if (weft_lookup_has_answer(&dial->watch.lookup))
 			return;
-		weft_peer_note(
-			dial->link->base.peer,
-			"tcp: cannot look up \"%s\": no answer in time (WEFT_CONNECT_TIMEOUT)",
-			dial->name.host);
+		weft_peer_note(dial->link->base.peer,
+			       "tcp: cannot look up \"%s\": no answer in time "
+			       "(WEFT_CONNECT_TIMEOUT): check DNS",
+			       dial->name.host);
 	}
 	weft_name_watch_stop(&dial->watch);
 	weft_link_end(&dial->link->base, WEFT_LINK_CLOSED, dial->status);
@@ -238,7 +238,8 @@ static void take_welcome(struct attempt *attempt)
 
 	if (attempt->dial->request.host && !(attempt->call.offers & WEFT_TCP_OFFERS_TLS) &&
 	    !weft_tcp_why_no_tls(link->tcp))
-		note(attempt, "not encrypted, since it does not offer TLS");
+		note(attempt, "not encrypted, since it does not offer TLS (encryption=required "
+			      "refuses such a peer)");
 	link->dialled = true;
 	link->token = welcome.link_token;
 	weft_tcp_link_start(link, weft_tcp_call_take(&attempt->call), &welcome);
@@ -280,12 +281,14 @@ static void time_out(struct weft_alarm *alarm)
 	if (err != -ETIMEDOUT && attempt->dial->by_name)
 		err = weft_fail_plain(
 			-ETIMEDOUT,
-			"it accepted, and did not answer in time (WEFT_CONNECT_TIMEOUT)");
+			"it accepted, and did not answer in time (WEFT_CONNECT_TIMEOUT): it is "
+			"stopped, makes no progress, or is not weft");
 	if (err == -ETIMEDOUT)
 		fail(attempt, err);
 	/* Its kernel has answered, so it is only busy or stopped. Keep-alive detects a death. */
 	else if (!err)
-		note(attempt, "it accepted, and was slow to answer");
+		note(attempt,
+		     "it accepted, and was slow to answer: it is stopped, or makes no progress");
 }
 
 static void start_next(struct weft_alarm *alarm)
@@ -399,7 +402,9 @@ int weft_tcp_connect(struct weft_transport *transport, struct weft_peer *peer)
 	bool by_name = peer->contact.flags & WEFT_CONTACT_NAMED;
 
 	if (!by_name && !known.inets.count)
-		return weft_fail(-EHOSTUNREACH, "the peer has not opened this transport");
+		return weft_fail(-EHOSTUNREACH,
+				 "the peer has not opened this transport for callers: check its "
+				 "transports and listen settings");
 	known.inets.at[0].zone = weft_tcp_origin_zone(peer);
 	struct weft_tcp_dial *dial = create_dial(by_name ? peer->contact.name : &known, by_name);
 	struct weft_tcp_link *link = dial ? weft_tcp_link_create(weft_tcp_of(transport)) : NULL;

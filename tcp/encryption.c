@@ -22,7 +22,9 @@ bool weft_tcp_tls_checks_callers(const struct weft_tcp *tcp)
 
 int weft_tcp_need_tls(struct weft_tcp *tcp)
 {
-	return tcp->tls ? 0 : weft_tls_context_open(weft_tcp_settings(tcp), &tcp->tls);
+	return tcp->tls ? 0
+			: WEFT_ABOVE_STANDARD_FDS(
+				  weft_tls_context_open(weft_tcp_settings(tcp), &tcp->tls));
 }
 
 static void describe(struct weft_tcp *tcp)

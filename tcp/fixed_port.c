@@ -20,8 +20,9 @@ static int fail_used_up(unsigned first, unsigned last)
 		return weft_fail(-EADDRINUSE, "tcp_ports=%u is in use: each endpoint needs a port",
 				 first);
 	return weft_fail(-EADDRINUSE,
-			 "every port of tcp_ports=%u-%u is in use: each endpoint needs one", first,
-			 last);
+			 "every port of tcp_ports=%u-%u is in use: each endpoint needs one, so "
+			 "widen the range",
+			 first, last);
 }
 
 int weft_tcp_fixed_port_open(struct weft_tcp *tcp, const struct weft_inet_list *wanted)

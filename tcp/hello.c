@@ -22,7 +22,7 @@ static ssize_t receive(struct weft_tcp_connection connection, void *to, size_t s
 	if (got >= 0)
 		return got ? got : weft_fail_plain(-ECONNRESET, "it closed the connection");
 	if (errno != EBADMSG)
-		return weft_fail(-errno, "%s", strerror(errno));
+		return weft_tcp_fail_socket(errno);
 	/* A listener judges our certificate only after our side of TLS's handshake has ended. */
 	return weft_tls_was_refused(connection.tls) ? -EKEYREJECTED : -EPROTO;
 }
@@ -40,7 +40,9 @@ int weft_tcp_hello_take(struct weft_tcp_connection connection, struct weft_tcp_i
 		return weft_tcp_fail_foreign();
 	if (inbox->got >= WEFT_TCP_PREAMBLE_SIZE && hello->version != WEFT_TCP_VERSION &&
 	    !(inbox->awaits_greeting && hello->version == WEFT_TCP_VERSION_TLS_ONLY))
-		return weft_fail(-EPROTONOSUPPORT, "it has TCP protocol version %u, and we have %u",
+		return weft_fail(-EPROTONOSUPPORT,
+				 "it has TCP protocol version %u, and we have %u: run the same "
+				 "release of weft on both",
 				 hello->version, WEFT_TCP_VERSION);
 	if (inbox->got < sizeof(*hello))
 		return -EAGAIN;

@@ -25,7 +25,7 @@ int weft_tcp_handshake_send(struct weft_tcp_connection connection, const void *b
 
 static inline int weft_tcp_fail_foreign(void)
 {
-	return weft_fail_plain(-EPROTO, "it does not speak weft's protocol");
+	return weft_fail_plain(-EPROTO, "it does not speak weft's protocol: check the port");
 }
 
 static inline int weft_tcp_fail_unencrypted(void)

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "core/base/error.h"
+#include "reactor/standard_fds.h"
 #include "tcp/net.h"
 
 #define V4_AT 12
@@ -82,7 +83,7 @@ const char *weft_inet_format(const struct weft_inet *inet, char text[WEFT_INET_T
 		int code = errno;
 
 		snprintf(zone, sizeof(zone), "%%%u", inet->zone);
-		if_indextoname(inet->zone, zone + 1);
+		WEFT_ABOVE_STANDARD_FDS(if_indextoname(inet->zone, zone + 1));
 		errno = code;
 	}
 	/* Only an address that is not of fe80::/64 can be too long with its zone. */

@@ -314,10 +314,11 @@ static int choose(struct candidates *all, struct weft_text wanted, bool with_efa
 	qsort(all->at, all->count, sizeof(*all->at), compare_ranks);
 	inets->count = 0;
 	fill_fields(all, with_efa, inets);
-	return inets->count
-		       ? 0
-		       : weft_fail(-ENODEV, "no interface that is up matches tcp_interfaces=%.*s",
-				   WEFT_TEXT_ARGS(wanted));
+	return inets->count ? 0
+			    : weft_fail(-ENODEV,
+					"no interface that is up matches tcp_interfaces=%.*s (ip "
+					"address lists them)",
+					WEFT_TEXT_ARGS(wanted));
 }
 
 int weft_inet_list_choose(const char *wanted, bool with_efa, struct weft_inet_list *inets)
@@ -325,7 +326,12 @@ int weft_inet_list_choose(const char *wanted, bool with_efa, struct weft_inet_li
 	struct ifaddrs *interfaces;
 
 	if (getifaddrs(&interfaces))
-		return weft_fail_errno("listing the network interfaces");
+		return weft_is_shortage(-errno)
+			       ? weft_fail_errno("listing the network interfaces")
+			       : weft_fail(-errno,
+					   "listing the network interfaces: %s (allow AF_NETLINK "
+					   "sockets, or set listen=named)",
+					   strerror(errno));
 	struct candidates *all = list_candidates(interfaces);
 	int err = all ? choose(all, weft_text_of(wanted), with_efa, inets) : weft_fail_memory();
 

@@ -48,11 +48,12 @@ static bool has_parted(struct weft_tcp_link *link)
 		WEFT_TCP_FRAME_SIZE(0) + (link->stream.tls ? WEFT_TLS_RECORD_OVERHEAD : 0);
 
 	if (link->base.stage >= WEFT_LINK_DRAINING ||
-	    (!weft_tcp_has_output(link) && !weft_tcp_link_unacknowledged(link)))
+	    (!weft_tcp_has_output(link) && weft_tcp_link_is_delivered(link)))
 		return true;
 	if (scheduler->now(scheduler) < weft_tcp_part_by(link))
 		return false;
-	if (weft_tcp_link_unacknowledged(link) > bye_size || weft_tcp_has_output(link))
+	if (weft_tcp_link_unacknowledged(link) > bye_size || weft_tcp_has_output(link) ||
+	    link->awaits_fin_ack)
 		weft_endpoint_send_failed(link->tcp->transport.endpoint, -ETIMEDOUT);
 	return true;
 }

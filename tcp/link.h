@@ -34,6 +34,7 @@ struct weft_tcp {
 	struct weft_watcher published; /* Due once those have begun to listen. */
 	struct weft_tcp_pace pace;
 	unsigned striped_links;
+	bool lacks_keep_alive; /* That has been logged. */
 
 	/* All links share these buffers. A link keeps only the start of an unfinished frame. */
 	struct weft_tcp_link *reader; /* Its bytes from `start` to `end` wait for memory. */
@@ -106,6 +107,8 @@ struct weft_tcp_link {
 
 	struct weft_tcp_early early;
 	uint64_t part_by;
+	bool awaits_fin_ack; /* Its sockets are shut for writing. See weft_tcp_link_is_delivered().
+			      */
 };
 
 extern const struct weft_transport_ops weft_tcp_ops;
@@ -300,12 +303,17 @@ void weft_tcp_drop_direct(struct weft_tcp_link *link, const struct weft_op *exce
 /* tcp/liveness.c */
 
 /* Has the kernel probe an idle connection often enough for the shorter of the two timeouts. */
-void weft_tcp_keep_alive(const struct weft_tcp *tcp, int fd, uint64_t peer_timeout_ms);
+#define WEFT_TCP_GONE_SILENT                                                                       \
+	"its host has gone silent: check the network, or raise WEFT_TCP_TIMEOUT"
+
+void weft_tcp_keep_alive(struct weft_tcp *tcp, int fd, uint64_t peer_timeout_ms);
 void weft_tcp_liveness_init(struct weft_tcp_link *link);
 /* Something has been written. */
 void weft_tcp_expect_ack(struct weft_tcp_link *link);
-size_t weft_tcp_unacknowledged(int fd);
+/* Leaves out what the kernel does not tell. */
 size_t weft_tcp_link_unacknowledged(struct weft_tcp_link *link);
+/* For a link that has written its goodbye: is the peer's kernel known to have every byte? */
+bool weft_tcp_link_is_delivered(struct weft_tcp_link *link);
 uint64_t weft_tcp_round_trip(struct weft_link *base);
 
 #endif

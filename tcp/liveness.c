@@ -18,38 +18,66 @@
 #define JUST_NOW_STRIDES 8192
 #define KEEP_ALIVE_PROBES_MAX 127
 
-static void set_option(int fd, int level, int name, uint64_t value)
+static bool set_option(int fd, int level, int name, uint64_t value)
 {
-	setsockopt(fd, level, name, &(int){(int)value}, sizeof(int));
+	return !setsockopt(fd, level, name, &(int){(int)value}, sizeof(int));
 }
 
-void weft_tcp_keep_alive(const struct weft_tcp *tcp, int fd, uint64_t peer_timeout_ms)
+void weft_tcp_keep_alive(struct weft_tcp *tcp, int fd, uint64_t peer_timeout_ms)
 {
 	uint64_t own = weft_tcp_settings(tcp)->tcp_timeout_ns / WEFT_SECOND;
 	uint64_t period = weft_max(weft_min(own, peer_timeout_ms / 1000) / CHECKS_PER_TIMEOUT, 1);
-
-	set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, period);
-	set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, period);
 	/* The kernel's timers may run an eighth late. */
-	set_option(fd, IPPROTO_TCP, TCP_KEEPCNT,
-		   weft_min(weft_max(own * 7 / 8 / period, 3) - 1, KEEP_ALIVE_PROBES_MAX));
-	set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+	uint64_t probes = weft_min(weft_max(own * 7 / 8 / period, 3) - 1, KEEP_ALIVE_PROBES_MAX);
+	bool is_set = set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1) &&
+		      set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, period) &&
+		      set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, period) &&
+		      set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, probes);
+
+	if (is_set || tcp->lacks_keep_alive)
+		return;
+	tcp->lacks_keep_alive = true;
+	weft_log(&tcp->reactor->scheduler.log, WEFT_LOG_WARN,
+		 "the kernel refuses TCP keep-alive (%s), so a host that goes silent may not be "
+		 "noticed: give operations a deadline",
+		 strerror(errno));
 }
 
-size_t weft_tcp_unacknowledged(int fd)
+/* Negative if the kernel does not tell, as gVisor does not. */
+static int unacknowledged(const struct weft_tcp_stream *stream)
 {
 	int bytes = 0;
 
-	return ioctl(fd, SIOCOUTQ, &bytes) ? 0 : (size_t)bytes;
+	return stream->watch.fd >= 0 && ioctl(stream->watch.fd, SIOCOUTQ, &bytes) ? -1 : bytes;
 }
 
 size_t weft_tcp_link_unacknowledged(struct weft_tcp_link *link)
 {
 	size_t bytes = 0;
 
-	weft_tcp_each_stream (stream, link)
-		bytes += stream->backlog_size + weft_tcp_unacknowledged(stream->watch.fd);
+	weft_tcp_each_stream (stream, link) {
+		int queued = unacknowledged(stream);
+
+		bytes += stream->backlog_size + (queued > 0 ? (size_t)queued : 0);
+	}
 	return bytes;
+}
+
+/* Without a count of bytes, send a FIN: its acknowledgement covers all that went before. */
+bool weft_tcp_link_is_delivered(struct weft_tcp_link *link)
+{
+	bool delivered = true;
+
+	if (weft_tcp_link_unacknowledged(link))
+		return false;
+	weft_tcp_each_stream (stream, link) {
+		if (unacknowledged(stream) >= 0)
+			continue;
+		link->awaits_fin_ack = true;
+		shutdown(stream->watch.fd, SHUT_WR);
+		delivered &= weft_tcp_socket_fin_is_acked(stream->watch.fd);
+	}
+	return delivered;
 }
 
 static struct tcp_info info_of(const struct weft_tcp_stream *stream)
@@ -72,7 +100,8 @@ static uint64_t silence(struct weft_tcp_link *link, uint64_t now)
 	/* Count segments, not acknowledgements: a full peer may send only keep-alives. */
 	weft_tcp_each_stream (stream, link)
 		segments += info_of(stream).tcpi_segs_in;
-	if (!link->heard_at || segments != link->segments_seen)
+	/* The handshake alone has some, so a count of 0 means that the kernel keeps none. */
+	if (!link->heard_at || !segments || segments != link->segments_seen)
 		link->heard_at = now;
 	link->segments_seen = segments;
 	return now - link->heard_at;
@@ -100,11 +129,11 @@ static void check(struct weft_alarm *alarm)
 		weft_tcp_expect_ack(link);
 		return;
 	}
-	if (!weft_tcp_link_unacknowledged(link))
+	if (link->base.stage != WEFT_LINK_PARTING && !weft_tcp_link_unacknowledged(link))
 		return;
 	/* A segment is seen up to a step late, and so is the end of the silence. */
 	if (silence(link, now) >= (CHECKS_PER_TIMEOUT - 2) * step) {
-		weft_error_record("its host has gone silent (WEFT_TCP_TIMEOUT)");
+		weft_error_record_plain(WEFT_TCP_GONE_SILENT);
 		weft_tcp_link_broken(link, -ECONNRESET);
 		return;
 	}

@@ -18,7 +18,8 @@
 #define FORK_PATIENCE (100 * WEFT_MS)
 
 struct weft_lookup_worker {
-	bool used; /* Its thread has not been joined. */
+	bool used;           /* Its thread has not been joined. */
+	_Atomic bool ending; /* It has left the resolver, so a join is brief. */
 	pthread_t thread;
 	struct timespec patience_ends;
 	struct weft_name name;
@@ -28,6 +29,8 @@ struct weft_lookup_worker {
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_mutex_t workers_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct weft_lookup_worker workers[WORKERS_MAX];
+/* A thread may outlive every reactor, so this handle keeps dlclose() from unloading its code. */
+static _Atomic(void *) library;
 
 /* A lock that the resolver held at a fork would stay locked in the child. */
 static void before_fork(void)
@@ -53,14 +56,8 @@ static void in_child(void)
 
 static void set_up(void)
 {
-	Dl_info self;
-
 	/* Registered after those of the fork lock, so that before_fork() runs without it. */
 	pthread_atfork(before_fork, in_parent, in_child);
-	/* A thread may outlive every reactor, so dlclose() must leave its code in place. */
-	if (dladdr(workers, &self) &&
-	    !dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE))
-		dlerror();
 }
 
 static void *work(void *context)
@@ -69,6 +66,7 @@ static void *work(void *context)
 	struct weft_inet_array found = {0};
 	int err = weft_name_look_up(&worker->name, &found);
 
+	worker->ending = true;
 	weft_fork_lock();
 	struct weft_lookup *lookup = worker->lookup;
 
@@ -92,7 +90,7 @@ static struct weft_lookup_worker *reap(void)
 
 	for (struct weft_lookup_worker *worker = workers; worker < workers + WORKERS_MAX;
 	     worker++) {
-		if (worker->used && !pthread_tryjoin_np(worker->thread, NULL))
+		if (worker->used && worker->ending && !pthread_join(worker->thread, NULL))
 			worker->used = false;
 		if (!worker->used && !idle)
 			idle = worker;
@@ -109,12 +107,48 @@ __attribute__((destructor)) static void reap_at_exit(void)
 	pthread_mutex_unlock(&workers_lock);
 }
 
+/* Not under workers_lock: a constructor that forks holds the loader's lock, and waits for ours. */
+static void keep_library_loaded(void)
+{
+	Dl_info self;
+	void *none = NULL;
+
+	if (library || !dladdr(workers, &self))
+		return;
+	void *handle = dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+
+	/* It fails where weft is part of the program itself. */
+	if (!handle)
+		dlerror();
+	else if (!atomic_compare_exchange_strong(&library, &none, handle))
+		dlclose(handle);
+}
+
+void weft_lookups_let_library_go(void)
+{
+	bool is_needed = false;
+
+	if (!library)
+		return;
+	pthread_mutex_lock(&workers_lock);
+	reap();
+	for (size_t i = 0; i < WORKERS_MAX; i++)
+		is_needed |= workers[i].used;
+	void *handle = is_needed ? NULL : atomic_exchange(&library, NULL);
+
+	pthread_mutex_unlock(&workers_lock);
+	if (handle)
+		dlclose(handle);
+}
+
 static int start_worker(struct weft_lookup *lookup, const struct weft_name *name)
 {
 	struct weft_lookup_worker *worker = reap();
 
 	if (!worker)
-		return weft_fail(-EAGAIN, "%d other lookups are waiting for the resolver",
+		return weft_fail(-EAGAIN,
+				 "%d other lookups are waiting for the resolver: check DNS, or "
+				 "give an IP address",
 				 WORKERS_MAX);
 	*worker = (struct weft_lookup_worker){.name.port = name->port, .lookup = lookup};
 	memcpy(worker->name.host, name->host, sizeof(name->host));
@@ -127,8 +161,10 @@ static int start_worker(struct weft_lookup *lookup, const struct weft_name *name
 	int code = weft_thread_create(&worker->thread, NULL, work, worker);
 
 	worker->used = !code;
-	return code ? weft_fail(-ENOMEM, "cannot start a thread to look \"%s\" up: %s", name->host,
-				strerror(code))
+	return code ? weft_fail(-ENOMEM,
+				"cannot start a thread to look \"%s\" up: %s (check ulimit -u, or "
+				"give an IP address)",
+				name->host, strerror(code))
 		    : 0;
 }
 
@@ -169,6 +205,8 @@ int weft_lookup_start(struct weft_lookup *lookup, struct weft_scheduler *schedul
 	if (err)
 		weft_lookup_cancel(lookup);
 	pthread_mutex_unlock(&workers_lock);
+	if (!err)
+		keep_library_loaded();
 	return err;
 }
 

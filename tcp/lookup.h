@@ -36,6 +36,8 @@ int weft_lookup_start(struct weft_lookup *lookup, struct weft_scheduler *schedul
 		      const struct weft_name *name);
 /* Does not wait for the resolver. Harmless on one that is not under way. */
 void weft_lookup_cancel(struct weft_lookup *lookup);
+/* When a reactor closes: lets dlclose() unload weft again, unless a lookup's thread still runs. */
+void weft_lookups_let_library_go(void);
 
 static inline bool weft_lookup_is_under_way(const struct weft_lookup *lookup)
 {

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "core/base/text.h"
+#include "reactor/standard_fds.h"
 #include "tcp/lookup.h"
 #include "tcp/net.h"
 #include "tcp/tcp.h"
@@ -53,10 +54,11 @@ static int parse_zone(struct weft_text text, uint32_t *zone)
 	char name[IF_NAMESIZE + 1];
 
 	snprintf(name, sizeof(name), "%.*s", (int)text.length, text.at);
-	*zone = if_nametoindex(name);
+	*zone = WEFT_ABOVE_STANDARD_FDS(if_nametoindex(name));
 	if (!*zone && weft_is_shortage(-errno))
 		return weft_fail_errno("if_nametoindex");
-	if (*zone || (weft_text_to_number(text, INT32_MAX, zone) && if_indextoname(*zone, name)))
+	if (*zone || (weft_text_to_number(text, INT32_MAX, zone) &&
+		      WEFT_ABOVE_STANDARD_FDS(if_indextoname(*zone, name))))
 		return 0;
 	return weft_fail(-ENODEV, "the zone \"%.*s\" is not an interface of this host",
 			 WEFT_TEXT_ARGS(text));
@@ -138,7 +140,10 @@ int weft_tcp_parse_name(const char *text, const char *key, struct weft_name *nam
 		strcpy(name->host, "localhost");
 		set_both_families(name, "127.0.0.1", "::1");
 	}
-	return name->port ? 0 : weft_fail(-EINVAL, "nobody listens at port 0");
+	return name->port
+		       ? 0
+		       : weft_fail(-EINVAL,
+				   "nobody listens at port 0: give the port that the listener got");
 }
 
 /* Adds the next usable address of @family from *@cursor on, if there is one. */
@@ -185,7 +190,7 @@ static int interleave(const struct addrinfo *all, uint16_t port, struct weft_ine
 int weft_name_look_up(const struct weft_name *name, struct weft_inet_array *found)
 {
 	struct addrinfo hints = {.ai_socktype = SOCK_STREAM}, *all;
-	int code = getaddrinfo(name->host, NULL, &hints, &all);
+	int code = WEFT_ABOVE_STANDARD_FDS(getaddrinfo(name->host, NULL, &hints, &all));
 
 	*found = (struct weft_inet_array){0};
 	if (code)
@@ -195,7 +200,10 @@ int weft_name_look_up(const struct weft_name *name, struct weft_inet_array *foun
 
 	freeaddrinfo(all);
 	if (!err && !found->count)
-		return weft_fail(-EINVAL, "\"%s\" has only link-local addresses", name->host);
+		return weft_fail(-EINVAL,
+				 "\"%s\" has only link-local addresses: give one with its zone, as "
+				 "in [fe80::1%%eth0]",
+				 name->host);
 	return err;
 }
 
@@ -215,6 +223,9 @@ int weft_tcp_resolve(const char *text, struct weft_name *name)
 			name->inets.at[name->inets.count++] = found.at[i];
 	free(found.at);
 	if (!err && !name->inets.count)
-		return weft_fail(-EADDRNOTAVAIL, "no address of \"%s\" is this host's", name->host);
+		return weft_fail(-EADDRNOTAVAIL,
+				 "no address of \"%s\" is this host's: listen at one that is, or "
+				 "at \":PORT\"",
+				 name->host);
 	return err;
 }

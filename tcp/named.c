@@ -1,6 +1,7 @@
 /* The listeners that an application opens: their keys, their sockets' owners, and their end. */
 #include <fcntl.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "tcp/link.h"
 #include "tcp/tcp.h"
@@ -48,10 +49,10 @@ static int check_keys(const struct weft_listener *listener, const struct weft_in
 	}
 	for (size_t i = 0; !guarded && i < inets->count; i++)
 		if (!weft_inet_is_loopback(&inets->at[i]))
-			return weft_fail(
-				-EACCES,
-				"anybody could get in at %s: give a key, or allow that explicitly",
-				weft_inet_format(&inets->at[i], text));
+			return weft_fail(-EACCES,
+					 "anybody could get in at %s: give a key, or allow that "
+					 "explicitly with WEFT_LISTEN_OPEN",
+					 weft_inet_format(&inets->at[i], text));
 	return 0;
 }
 
@@ -142,7 +143,7 @@ int weft_tcp_listener_dup(struct weft_listener *listener, unsigned index)
 	if (index >= listener->ports.inets.count)
 		return weft_fail(-ENOENT, "the listener has no socket number %u", index);
 	struct weft_acceptor_socket *socket = &listener->ports.at[index].base;
-	int fd = fcntl(socket->watch.fd, F_DUPFD_CLOEXEC, 0);
+	int fd = fcntl(socket->watch.fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
 
 	if (fd < 0)
 		return weft_fail_errno("duplicating the socket");

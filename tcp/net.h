@@ -53,6 +53,12 @@ int weft_inet_of_listener(int fd, struct weft_inet *inet);
 /* weft does its own coalescing. */
 void weft_tcp_socket_no_delay(int fd);
 
+/* Has the peer's kernel acknowledged our shutdown() for writing? False if the kernel does not tell.
+ */
+bool weft_tcp_socket_fin_is_acked(int fd);
+/* Records a connection's errno with its remedy, and returns it negated. */
+int weft_tcp_fail_socket(int code);
+
 /* These return a descriptor. Listening at port 0 fills in the port that it got. */
 int weft_tcp_socket_listen(struct weft_inet *inet, unsigned how);
 int weft_tcp_socket_adopt(int fd);

@@ -5,6 +5,7 @@
  */
 #include <linux/sock_diag.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <stdlib.h>
 
 #include "tcp/link.h"
@@ -115,13 +116,23 @@ static size_t cost_of(size_t size)
 	return COST_PER_BYTE * size + COST_PER_WRITE;
 }
 
-/* A kernel that does not tell leaves it to the backlog. */
+/* Without SO_MEMINFO. Linux calls a socket writable while a third of its buffer is free. */
+static size_t estimate_room(int fd)
+{
+	int size = 0;
+
+	if (!poll(&(struct pollfd){fd, POLLOUT}, 1, 0))
+		return 0;
+	getsockopt(fd, SOL_SOCKET, SO_SNDBUF, &size, &(socklen_t){sizeof(size)});
+	return weft_max((size_t)size / 4, cost_of(ALWAYS_WHOLE));
+}
+
 static size_t ask_for_room(int fd)
 {
 	uint32_t memory[SK_MEMINFO_VARS];
 
 	if (getsockopt(fd, SOL_SOCKET, SO_MEMINFO, memory, &(socklen_t){sizeof(memory)}))
-		return cost_of(WEFT_TCP_SEAL_MAX);
+		return estimate_room(fd);
 	size_t queued = weft_min(memory[SK_MEMINFO_WMEM_QUEUED], memory[SK_MEMINFO_SNDBUF]);
 	size_t room = memory[SK_MEMINFO_SNDBUF] - queued;
 

@@ -51,7 +51,7 @@ bool weft_tcp_stream_has_ended(struct weft_tcp_stream *stream, ssize_t result)
 	if (code == EAGAIN || code == ENOMEM)
 		return false;
 	if (code == ETIMEDOUT)
-		weft_peer_note(link->peer, "tcp: its host has gone silent (WEFT_TCP_TIMEOUT)");
+		weft_peer_note(link->peer, "tcp: " WEFT_TCP_GONE_SILENT);
 	else if (code && code != ECONNRESET && code != EBADMSG)
 		weft_peer_note(link->peer, "tcp: %s", strerror(code));
 	weft_link_end(link, WEFT_LINK_CLOSED, code == EBADMSG ? -EPROTO : -ECONNRESET);

@@ -82,8 +82,8 @@ static int take_grant(struct weft_tcp_link *link, uint64_t count)
 	link->stripes->granted = true;
 	link->stripes->count = (unsigned)count;
 	if (!count) {
-		weft_peer_note(link->base.peer,
-			       "tcp: it takes no further connections (WEFT_TCP_STRIPES)");
+		weft_peer_note(link->base.peer, "tcp: it takes no further connections, so large "
+						"transfers use one: see its WEFT_TCP_STRIPES");
 		weft_tcp_stripes_free(link);
 	}
 	for (unsigned i = 0; i < count; i++)
@@ -112,7 +112,7 @@ int weft_tcp_stripes_take(struct weft_link *base, void *frame)
 	if (base->status ||
 	    (head->tag < WEFT_COUNT(steps) && !steps[head->tag](weft_tcp_link_of(base), head->imm)))
 		return 0;
-	return weft_fail(-EPROTO, "it spoke of stripes out of turn");
+	return weft_fail(-EPROTO, "it broke the protocol for further connections (tcp_stripes)");
 }
 
 void weft_tcp_link_add_stripe(struct weft_tcp_link *link, unsigned index,
@@ -137,7 +137,9 @@ void weft_tcp_link_add_stripe(struct weft_tcp_link *link, unsigned index,
 void weft_tcp_link_stripe_failed(struct weft_tcp_link *link, unsigned index)
 {
 	(void)index;
-	weft_peer_note(link->base.peer, "tcp: a further connection failed: %s", weft_error_text());
+	weft_peer_note(link->base.peer,
+		       "tcp: a further connection failed, so large transfers use fewer: %s",
+		       weft_error_text());
 }
 
 void weft_tcp_stripes_shut_down(struct weft_tcp_link *link)

@@ -260,9 +260,14 @@ bool weft_tcp_is_blocked(const struct weft_tcp_link *link)
 	return link->stream.blocked || (link->stripes && weft_tcp_pieces_are_blocked(link));
 }
 
+static bool writes_no_more(const struct weft_tcp_link *link)
+{
+	return link->base.stage >= WEFT_LINK_DRAINING || link->awaits_fin_ack;
+}
+
 static bool can_write(const struct weft_tcp_link *link)
 {
-	return !weft_tcp_is_blocked(link) && link->base.stage < WEFT_LINK_DRAINING;
+	return !weft_tcp_is_blocked(link) && !writes_no_more(link);
 }
 
 bool weft_tcp_can_begin_frame(const struct weft_tcp_link *link)
@@ -288,7 +293,7 @@ void weft_tcp_write_queue(struct weft_tcp_link *link)
 void weft_tcp_write(struct weft_tcp_link *link)
 {
 	weft_tcp_each_stream (stream, link)
-		if (stream->backlog && !stream->blocked && link->base.stage < WEFT_LINK_DRAINING) {
+		if (stream->backlog && !stream->blocked && !writes_no_more(link)) {
 			weft_tcp_stream_note_write(stream, weft_tcp_sealed_flush(stream), 0);
 			weft_tcp_expect_ack(link);
 		}
@@ -299,7 +304,7 @@ void weft_tcp_write(struct weft_tcp_link *link)
 
 bool weft_tcp_has_output(struct weft_tcp_link *link)
 {
-	if (link->base.stage >= WEFT_LINK_DRAINING)
+	if (writes_no_more(link))
 		return false;
 	if (link->outgoing.left || !weft_list_empty(&link->queue) ||
 	    !weft_list_empty(&link->base.pushing))

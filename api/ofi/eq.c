@@ -1,4 +1,5 @@
 /* Event queues. The provider has no events of its own, so they hold what the application writes. */
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -138,6 +139,19 @@ static struct fi_ops_eq ops = {
 	.strerror = eq_strerror,
 };
 
+/* Not at 0 to 2, where a program that has closed them may still print. */
+static int open_counter(void)
+{
+	int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK | EFD_SEMAPHORE);
+
+	if (fd < 0 || fd > STDERR_FILENO)
+		return fd;
+	int higher = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+
+	close(fd);
+	return higher;
+}
+
 int ofi_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **out,
 		void *context)
 {
@@ -150,7 +164,7 @@ int ofi_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_e
 
 	if (!eq)
 		return -FI_ENOMEM;
-	eq->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK | EFD_SEMAPHORE);
+	eq->fd = open_counter();
 	if (eq->fd < 0) {
 		err = ofi_fail_errno("eventfd");
 		free(eq);

@@ -83,7 +83,9 @@ static int explain(const struct weft_tls *tls, const struct weft_tls_psk *psk)
 		return weft_fail_plain(-EKEYREJECTED,
 				       "it has neither the key nor the address's secret");
 	if (verdict != X509_V_OK)
-		return weft_fail(-EKEYREJECTED, "its certificate is refused: %s",
+		return weft_fail(-EKEYREJECTED,
+				 "its certificate is refused: %s (check it against our tls_ca or "
+				 "tls_client_ca)",
 				 X509_verify_cert_error_string(verdict));
 	return weft_tls_was_refused(tls) ? -EKEYREJECTED : -EPROTO;
 }
@@ -94,7 +96,9 @@ static int check_record_size(const SSL *ssl)
 	if (SSL_SESSION_get_max_fragment_length(SSL_get_session(ssl)) ==
 	    TLSEXT_max_fragment_length_DISABLED)
 		return 0;
-	return weft_fail_plain(-EPROTO, "it asks for short records (max_fragment_length)");
+	return weft_fail_plain(
+		-EPROTO,
+		"it asks for short records (max_fragment_length), which weft does not support");
 }
 
 int weft_tls_handshake(struct weft_tls *tls, const struct weft_tls_keys *keys)
@@ -112,9 +116,11 @@ int weft_tls_handshake(struct weft_tls *tls, const struct weft_tls_keys *keys)
 	if (code == EBADMSG)
 		return explain(tls, &psk);
 	if (code != EAGAIN)
-		return weft_fail_plain(-ECONNRESET, "it closed the connection in TLS's handshake");
+		return weft_fail_plain(-ECONNRESET,
+				       "it closed the connection in TLS's handshake: see its log");
 	if (SSL_want_write(ssl))
-		return weft_fail_plain(-EMSGSIZE, "our certificates do not fit a socket's buffer");
+		return weft_fail_plain(-EMSGSIZE, "our certificates do not fit a socket's buffer: "
+						  "shorten the chain, or raise net.ipv4.tcp_wmem");
 	return -EAGAIN;
 }
 

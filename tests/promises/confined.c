@@ -7,8 +7,10 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "access.h"
 #include "leftovers.h"
 #include "scenario.h"
 
@@ -192,6 +194,32 @@ TEST(weft_works_as_pid_1_of_separate_namespaces)
 {
 	need_root();
 	run_both_ways((struct pairing){.spawn = fork_as_pid_1});
+}
+
+/* As gVisor, which takes no mode for fallocate(). */
+static void forbid_holes(struct rank *me)
+{
+	refuse_system_call(SCMP_SYS(fallocate), EOPNOTSUPP);
+	open_heap(me);
+}
+
+RANKS_TEST(freed_memory_is_zeroed_and_used_again_where_holes_cannot_be_punched, .ranks = 1,
+	   .before_open = forbid_holes)
+{
+	/* The short one in the middle must not hide what the first has left. */
+	static const size_t sizes[] = {4 * MIB, 3 * MIB, 4 * MIB, 4 * MIB};
+	struct stat first, last;
+	char *block;
+
+	(void)me;
+	for (size_t i = 0; i < COUNT(sizes); i++) {
+		check_ok(weft_mem_alloc(sizes[i], (void **)&block));
+		check(!block[0] && !memcmp(block, block + 1, sizes[i] - 1));
+		memset(block, 1, sizes[i]);
+		check_ok(weft_mem_free(block));
+		check_ok(fstat(heap_descriptor(), i ? &last : &first));
+	}
+	check_equal(last.st_size, first.st_size);
 }
 
 /* Last, since the process stays in its namespace. */

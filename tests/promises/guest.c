@@ -3,8 +3,10 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 
 #include "access.h"
+#include "refusals.h"
 #include "scenario.h"
 
 #define DESCRIPTORS_MAX 1024
@@ -112,6 +114,99 @@ TEST(signals_environment_threads_and_stdout_are_left_alone_and_descriptors_close
 	meeting_reset(meeting, test_seed(), 1);
 	run_ranks(take_part, (struct plan){.before_open = before_open, .strangers = 3});
 	meeting_unmap(meeting);
+}
+
+static void close_standard_fds(void)
+{
+	/* So that a failure can still be told. */
+	stderr = fdopen(dup(STDERR_FILENO), "w");
+	setbuf(stderr, NULL);
+	check_ok(close(STDIN_FILENO) || close(STDOUT_FILENO) || close(STDERR_FILENO));
+}
+
+/* A descriptor that is at 0 to 2 for just a moment cannot be moved away, and fails the test. */
+static void close_and_forbid_moves(struct rank *me)
+{
+	close_standard_fds();
+	REFUSE_WHERE(SCMP_SYS(fcntl), EPERM, SCMP_A0(SCMP_CMP_LE, STDERR_FILENO),
+		     SCMP_A1(SCMP_CMP_EQ, F_DUPFD_CLOEXEC));
+	open_heap(me);
+}
+
+static void close_and_forbid_placeholders(struct rank *me)
+{
+	close_standard_fds();
+	REFUSE_WHERE(SCMP_SYS(openat), EPERM, SCMP_A2(SCMP_CMP_MASKED_EQ, O_PATH, O_PATH));
+	open_heap(me);
+}
+
+static void check_still_closed(struct party *party, enum step step)
+{
+	(void)party;
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) >= 0)
+			test_fail(__FILE__, __LINE__, "descriptor %d is open at %s", fd,
+				  step_names[step]);
+}
+
+static void converse_as_a_daemon(struct rank *me)
+{
+	struct weft_queue *queue;
+
+	check_ok(weft_queue_open(me->reactor, &queue));
+	check_ok(converse(&(struct party){me, meeting, me->id, check_still_closed}));
+}
+
+static void run_daemons(void (*prepare)(struct rank *me))
+{
+	meeting = meeting_map();
+	meeting_reset(meeting, test_seed(), 1);
+	run_ranks(converse_as_a_daemon, (struct plan){.before_open = prepare, .strangers = 3});
+	meeting_unmap(meeting);
+}
+
+TEST(descriptors_0_to_2_are_never_taken)
+{
+	run_daemons(close_and_forbid_moves);
+	/* The software device does not follow a descriptor that is moved. */
+	if (strcmp(profile()->transport, "efa") != 0)
+		run_daemons(close_and_forbid_placeholders);
+}
+
+/* exit() flushes streams after the last destructor, when other threads may still be running. */
+static ssize_t use_the_heap_late(void *kept, const char *bytes, size_t size)
+{
+	void *block;
+
+	(void)bytes;
+	check_ok(weft_mem_alloc(MIB, &block));
+	fill_pattern(block, MIB, 2);
+	check_ok(weft_mem_free(block));
+	check(!kept || (has_pattern(kept, KIB, 1) && !weft_mem_free(kept)));
+	_exit(size != 1);
+}
+
+TEST(the_heap_still_works_after_exit_has_run_the_destructors)
+{
+	for (int keeps = 0; keeps < 2; keeps++) {
+		void *block;
+		int status;
+
+		check_ok(fflush(NULL));
+		pid_t child = fork();
+
+		if (!child) {
+			test_become_child();
+			check_ok(weft_mem_alloc(KIB, &block));
+			fill_pattern(block, KIB, 1);
+			check_ok(keeps ? 0 : weft_mem_free(block));
+			fputc(0, fopencookie(keeps ? block : NULL, "w",
+					     (cookie_io_functions_t){.write = use_the_heap_late}));
+			exit(1);
+		}
+		check_equal(waitpid(child, &status, 0), child);
+		check_ok(status);
+	}
 }
 
 /* The sender writes again and again before it has seen the death. */

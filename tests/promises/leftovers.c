@@ -5,17 +5,18 @@
 #include <stdio.h>
 #include <sys/mount.h>
 
-static bool has_heap(void)
+int heap_descriptor(void)
 {
 	DIR *folder = opendir("/proc/self/fd");
-	bool found = false;
+	int found = -1;
 
 	check(folder);
-	for (struct dirent *entry; !found && (entry = readdir(folder));) {
+	for (struct dirent *entry; found < 0 && (entry = readdir(folder));) {
 		char target[64] = "";
 
-		found = readlinkat(dirfd(folder), entry->d_name, target, sizeof(target) - 1) > 0 &&
-			strstr(target, "memfd:weft-heap");
+		if (readlinkat(dirfd(folder), entry->d_name, target, sizeof(target) - 1) > 0 &&
+		    strstr(target, "memfd:weft-heap"))
+			found = (int)strtol(entry->d_name, NULL, 10);
 	}
 	closedir(folder);
 	return found;
@@ -23,7 +24,7 @@ static bool has_heap(void)
 
 struct holdings holdings(void)
 {
-	struct holdings now = {.descriptors = open_descriptors() - has_heap()};
+	struct holdings now = {.descriptors = open_descriptors() - (heap_descriptor() >= 0)};
 	FILE *maps = fopen("/proc/self/maps", "re");
 	char rights[8];
 

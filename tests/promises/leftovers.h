@@ -9,6 +9,8 @@ struct holdings {
 	int shared_mappings;
 };
 
+/* That of weft_mem_alloc(), or -1. */
+int heap_descriptor(void);
 struct holdings holdings(void);
 bool same_holdings(struct holdings before);
 void check_holdings(struct holdings before);

@@ -63,6 +63,19 @@ test(
   suite: 'promises',
   timeout: 300,
 )
+unload_plug_in = shared_module(
+  'unload-plug-in',
+  'unload_plug_in.c',
+  c_args: '-DENCRYPTION="@0@"'.format(openssl.found() ? 'required' : 'off'),
+  dependencies: weft_dep,
+)
+test(
+  'promises-unload',
+  executable('promises-unload', 'unload.c', dependencies: [threads, dependency('dl')]),
+  args: unload_plug_in,
+  suite: 'promises',
+  timeout: 300,
+)
 # Counting lines brings imports of its own.
 if not get_option('b_coverage')
   test('promises-imports', find_program('imports.sh'), args: libweft.get_shared_lib(), suite: 'promises')

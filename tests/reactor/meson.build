@@ -1,5 +1,7 @@
 suites += {
   'reactor/backends': {},
+  'reactor/ports': {},
+  'reactor/time_namespaces': {},
   'reactor/turns': {},
   'reactor/dispatch': {'internal': true},
 }

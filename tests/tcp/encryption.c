@@ -554,7 +554,7 @@ TEST(bad_files_and_settings_that_contradict_fail_the_open)
 		{"tls_key=server.key", "tls_key needs tls_certificate"},
 		{"tls_client_ca=ca.pem", "tls_client_ca needs tls_certificate"},
 		{OFF TRUSTS, "tls_ca needs TLS, and we have encryption=off"},
-		{"encryption=on", "expected off, auto, required"},
+		{"encryption=on", "one of off, auto, required"},
 	};
 	struct weft_reactor *reactor;
 	struct weft_endpoint *endpoint;

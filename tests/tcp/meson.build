@@ -4,6 +4,7 @@ suites += {
   'tcp/hosts': {},
   'tcp/interfaces': {'internal': true},
   'tcp/listeners': {'includes': private_includes},
+  'tcp/missing_calls': {},
   'tcp/names': {},
   'tcp/paths': {},
   'tcp/proxies': {},

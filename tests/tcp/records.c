@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include "hosts.h"
+#include "refusals.h"
 
 #define ENCRYPTED "transports=tcp; encryption=required"
 
@@ -51,6 +52,19 @@ static void fill_the_socket(struct rank *me, size_t least)
 }
 
 RANKS_TEST(injects_that_fill_the_socket_all_arrive_with_no_further_call, .settings = ENCRYPTED)
+{
+	fill_the_socket(me, 0);
+}
+
+static void without_meminfo(struct rank *me)
+{
+	(void)me;
+	REFUSE_WHERE(SCMP_SYS(getsockopt), ENOPROTOOPT, SCMP_A1(SCMP_CMP_EQ, SOL_SOCKET),
+		     SCMP_A2(SCMP_CMP_EQ, SO_MEMINFO));
+}
+
+RANKS_TEST(injects_need_no_further_call_where_the_kernel_does_not_tell_of_room,
+	   .settings = ENCRYPTED, .before_open = without_meminfo)
 {
 	fill_the_socket(me, 0);
 }
