@@ -1,12 +1,16 @@
 #include "lock.h"
 
+#include <errno.h>
 #include <linux/membarrier.h>
 #include <sched.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 /* A revocation takes microseconds, so threads that take short turns stay with the lock. */
 #define STREAK_FOR_FAVOUR 256
+/* Far longer than any processor keeps a store to itself, and than a scheduler's tick. */
+#define STORES_DRAIN_NS 20000000
 
 static long membarrier(int command)
 {
@@ -23,14 +27,26 @@ void ofi_lock_init(struct ofi_lock *lock, struct weft_reactor *reactor, bool is_
 				  .reactor = reactor};
 }
 
-static void revoke_favour(struct ofi_seat *seat, const void *self)
+/* Not before it is needed: the first registration can take milliseconds. */
+static void fence_other_threads(struct ofi_lock *lock)
+{
+	if (!membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) &&
+	    !membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED))
+		return;
+	/* A sandbox may refuse what the query offered. Then wait this once, and favour nobody
+	 * again. */
+	lock->may_favour = false;
+	for (struct timespec left = {0, STORES_DRAIN_NS};
+	     nanosleep(&left, &left) && errno == EINTR;)
+		continue;
+}
+
+static void revoke_favour(struct ofi_lock *lock, struct ofi_seat *seat, const void *self)
 {
 	atomic_store_explicit(&seat->favoured, NULL, memory_order_relaxed);
 	if (seat->owner == self)
 		return;
-	/* Not before it is needed: the first registration can take milliseconds. */
-	membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
-	membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+	fence_other_threads(lock);
 	while (atomic_load_explicit(&seat->inside, memory_order_acquire))
 		sched_yield();
 }
@@ -43,7 +59,7 @@ void ofi_lock_take(struct ofi_lock *lock)
 	struct ofi_seat *seat = lock->seat;
 
 	if (seat->favoured)
-		revoke_favour(seat, self);
+		revoke_favour(lock, seat, self);
 	lock->holders++;
 	lock->streak = lock->last == self ? lock->streak + (lock->streak < STREAK_FOR_FAVOUR) : 0;
 	lock->last = self;

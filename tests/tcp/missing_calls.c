@@ -40,6 +40,9 @@ static void without_either(struct rank *me)
 static void send_unread(struct rank *me)
 {
 	shake_hands(me);
+	/* Whatever this host's default is. It fails on those that are no sockets. */
+	for (int fd = STDERR_FILENO + 1; me->id && fd < 64; fd++)
+		setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){128 * KIB}, sizeof(int));
 	barrier(me);
 	barrier_without_progress(me);
 	for (uint64_t i = 0; !me->id && i < SENDS; i++)
@@ -122,7 +125,7 @@ RANKS_TEST(a_busy_peer_with_full_buffers_lives_without_tcp_info, .settings = TCP
 RANKS_TEST(a_busy_peer_is_reached_without_tcp_info, .settings = TCP,
 	   .before_open = without_tcp_info)
 {
-	struct weft_endpoint *impatient;
+	struct weft_endpoint *impatient = NULL;
 	struct op send = {0};
 	weft_peer_id peer;
 
