@@ -1,23 +1,27 @@
 /* The checks of `weft info`. Each tries the thing itself, where it can. */
+#include "checks.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "bench/node.h"
-#include "commands.h"
 
 #define PATIENCE_MS 5000
 #define MEMLOCK_WANTED ((rlim_t)1 << 30)
 #define DESCRIPTORS_WANTED 1024
 
-static void report(const char *what, const char *verdict, const char *finding, const char *remedy)
+static struct check result(const char *name, const char *verdict, const char *finding,
+			   const char *advice)
 {
-	say("  %-12s %-7s %s", what, verdict, finding);
-	if (remedy)
-		say("  %-20s %s", "", remedy);
+	struct check check = {name, verdict, .advice = advice};
+
+	snprintf(check.finding, sizeof(check.finding), "%s", finding);
+	return check;
 }
 
 /* -1 if the kernel has no such setting. */
@@ -59,25 +63,10 @@ static void probe_single_copy(struct weft_peer_info *found)
 	team_finish(&team);
 }
 
-static const char *single_copy_remedy(const char *reasons)
-{
-	long yama = kernel_setting("/proc/sys/kernel/yama/ptrace_scope");
-
-	if (strstr(reasons, "single_copy"))
-		return "Unset WEFT_SINGLE_COPY.";
-	if (yama == 1)
-		return "Set WEFT_PTRACER=parent, or run: sysctl kernel.yama.ptrace_scope=0";
-	if (yama > 1)
-		return "Lower kernel.yama.ptrace_scope, or send from weft_mem_alloc() memory.";
-	return "Allow process_vm_readv and process_vm_writev in the seccomp profile.";
-}
-
-static void check_single_copy(void)
+static struct check check_single_copy(void)
 {
 	struct weft_peer_info *found = allocate_shared(sizeof(*found));
 	int status = -1;
-
-	fflush(stdout);
 	/* In a child, since a probe that fails ends its process. */
 	pid_t child = fork();
 
@@ -85,50 +74,66 @@ static void check_single_copy(void)
 		probe_single_copy(found);
 		_exit(0);
 	}
-	if (child < 0 || waitpid(child, &status, 0) < 0 || status)
-		report("single copy", "unknown", "two test processes could not connect", NULL);
-	else if (found->self_copy == (WEFT_COPY_READ | WEFT_COPY_WRITE))
-		report("single copy", "ok",
-		       "huge local messages are copied once, and RMA needs no target", NULL);
-	else
-		report("single copy", "change", found->reasons, single_copy_remedy(found->reasons));
+	if (child < 0)
+		return result("single copy", "unknown", "no test process could be started",
+			      "Check ulimit -u, and the cgroup's pids.max.");
+	if (waitpid(child, &status, 0) < 0 || status)
+		return result("single copy", "unknown",
+			      "two test processes could not connect over shared memory",
+			      "They say why on the standard error.");
+	if (found->self_copy == (WEFT_COPY_READ | WEFT_COPY_WRITE))
+		return result("single copy", "ok",
+			      "huge local messages are copied once, and RMA needs no target", NULL);
+	/* The library has looked for the cause, and its reason names the remedy. */
+	return result("single copy", "change", found->reasons,
+		      strstr(found->reasons, "single_copy setting")
+			      ? "Unset WEFT_SINGLE_COPY."
+			      : "Until then, large local messages are copied twice.");
 }
 
-static void check_io_uring(struct weft_reactor *reactor)
+static const char *io_uring_advice(const char *reason)
 {
-	const char *remedy = "Allow io_uring_setup in the seccomp profile, or use a newer kernel.";
+	if (strstr(reason, "backend setting"))
+		return "Unset WEFT_BACKEND.";
+	if (strstr(reason, "built without"))
+		return "Install liburing's development files, and build weft again.";
+	if (strstr(reason, strerror(EPERM)) &&
+	    kernel_setting("/proc/sys/kernel/io_uring_disabled") > 0)
+		return "Run: sysctl kernel.io_uring_disabled=0";
+	if (strstr(reason, "seccomp") && prctl(PR_GET_SECCOMP) > 0)
+		return "A seccomp filter is in force: allow io_uring_setup, io_uring_enter and "
+		       "io_uring_register in it.";
+	return "Until then, weft uses epoll, which takes more system calls for TCP.";
+}
+
+static struct check check_io_uring(struct weft_reactor *reactor)
+{
 	struct weft_reactor_info info;
 
 	must(weft_reactor_query(reactor, &info));
-	if (!*info.backend_reason) {
-		report("io_uring", "ok", "a turn with no TCP traffic makes no system call", NULL);
-		return;
-	}
-	if (strstr(info.backend_reason, "setting"))
-		remedy = "Unset WEFT_BACKEND.";
-	else if (strstr(info.backend_reason, "built without"))
-		remedy = "Install liburing, and build weft again.";
-	else if (kernel_setting("/proc/sys/kernel/io_uring_disabled") > 0)
-		remedy = "Run: sysctl kernel.io_uring_disabled=0";
-	report("io_uring", "change", info.backend_reason, remedy);
+	if (!*info.backend_reason)
+		return result("io_uring", "ok", "a turn with no TCP traffic makes no system call",
+			      NULL);
+	return result("io_uring", "change", info.backend_reason,
+		      io_uring_advice(info.backend_reason));
 }
 
-/* Returns whether the host has a device. */
-static bool check_efa(struct weft_endpoint *endpoint)
+static struct check check_efa(struct weft_endpoint *endpoint)
 {
-	struct weft_transport_info info = efa_transport_of(endpoint);
+	const char *refusal = efa_transport_of(endpoint).refusal;
 
-	if (!info.refusal)
-		report("EFA", "ok", "an endpoint opens; `weft bench efa` checks two hosts", NULL);
-	else if (access("/sys/module/efa", F_OK) || strstr(info.refusal, "transports setting"))
-		report("EFA", "absent", info.refusal, "Other hosts are reached over TCP.");
-	else
-		report("EFA", "change", info.refusal,
-		       "The efa driver is loaded. Check /dev/infiniband, rdma-core and memlock.");
-	return !info.refusal;
+	if (!refusal)
+		return result("EFA", "ok", "an endpoint opens; `weft bench efa` checks two hosts",
+			      NULL);
+	if (strstr(refusal, "transports setting"))
+		return result("EFA", "absent", refusal, "To use it, name efa in WEFT_TRANSPORTS.");
+	if (strstr(refusal, "no EFA device") ||
+	    (strstr(refusal, "built without") && access("/sys/module/efa", F_OK)))
+		return result("EFA", "absent", refusal, "Without it, other hosts need TCP.");
+	return result("EFA", "change", refusal, "Until then, other hosts need TCP.");
 }
 
-static void check_memlock(bool has_efa)
+static struct check check_memlock(bool has_efa)
 {
 	struct rlimit limit = {0};
 	char finding[96] = "unlimited";
@@ -137,15 +142,18 @@ static void check_memlock(bool has_efa)
 	if (limit.rlim_cur != RLIM_INFINITY)
 		snprintf(finding, sizeof(finding), "%llu KiB%s",
 			 (unsigned long long)limit.rlim_cur >> 10,
-			 has_efa ? "" : "; only EFA needs locked memory");
-	if (has_efa && limit.rlim_cur < MEMLOCK_WANTED)
-		report("memlock", "change", finding,
-		       "EFA copies what it cannot register. Set: ulimit -l unlimited");
-	else
-		report("memlock", "ok", finding, NULL);
+			 has_efa ? "; EFA copies what it cannot register"
+				 : "; only EFA needs much locked memory");
+	if (!has_efa || limit.rlim_cur >= MEMLOCK_WANTED)
+		return result("memlock", "ok", finding, NULL);
+	return result("memlock", "change", finding,
+		      limit.rlim_max >= MEMLOCK_WANTED
+			      ? "Run: ulimit -l hard"
+			      : "Raise the hard limit: memlock in limits.conf, LimitMEMLOCK= for a "
+				"service, or --ulimit memlock=-1 for a container.");
 }
 
-static void check_descriptors(void)
+static struct check check_descriptors(void)
 {
 	struct rlimit limit = {0};
 	char finding[96];
@@ -153,14 +161,17 @@ static void check_descriptors(void)
 	getrlimit(RLIMIT_NOFILE, &limit);
 	snprintf(finding, sizeof(finding), "%llu at most; a local peer takes 2 or 3, a TCP peer 1",
 		 (unsigned long long)limit.rlim_cur);
-	if (limit.rlim_cur < DESCRIPTORS_WANTED)
-		report("descriptors", "change", finding, "Raise it with: ulimit -n");
-	else
-		report("descriptors", "ok", finding, NULL);
+	if (limit.rlim_cur >= DESCRIPTORS_WANTED)
+		return result("descriptors", "ok", finding, NULL);
+	return result("descriptors", "change", finding,
+		      limit.rlim_max >= DESCRIPTORS_WANTED
+			      ? "Run: ulimit -n hard"
+			      : "Raise the hard limit: nofile in limits.conf, LimitNOFILE= for a "
+				"service, or --ulimit nofile=65536 for a container.");
 }
 
 /* Only a driver that works can tell that this is no device memory. */
-static void check_cuda(struct weft_endpoint *endpoint)
+static struct check check_cuda(struct weft_endpoint *endpoint)
 {
 	static char host_memory;
 	struct weft_region_opts opts = {&host_memory, 1,
@@ -169,18 +180,21 @@ static void check_cuda(struct weft_endpoint *endpoint)
 	int err = weft_region_register(endpoint, &opts, &key);
 
 	if (!err || err == -EINVAL)
-		report("CUDA", "ok", "the driver answers", NULL);
-	else
-		report("CUDA", "absent", weft_last_error(),
-		       "GPU buffers need a build with cuda.h, and NVIDIA's libcuda.so.1.");
+		return result("CUDA", "ok", "the driver answers", NULL);
+	return result(
+		"CUDA", "absent", weft_last_error(),
+		strstr(weft_last_error(), "built without")
+			? "For GPU buffers, build weft where cuda.h is installed."
+			: "GPU buffers need a GPU, and NVIDIA's driver with its libcuda.so.1.");
 }
 
-void print_checks(struct weft_reactor *reactor, struct weft_endpoint *endpoint)
+void run_checks(struct weft_reactor *reactor, struct weft_endpoint *endpoint,
+		struct check checks[CHECK_COUNT])
 {
-	puts("\nchecks:");
-	check_single_copy();
-	check_io_uring(reactor);
-	check_memlock(check_efa(endpoint));
-	check_descriptors();
-	check_cuda(endpoint);
+	checks[0] = check_single_copy();
+	checks[1] = check_io_uring(reactor);
+	checks[2] = check_efa(endpoint);
+	checks[3] = check_memlock(strcmp(checks[2].verdict, "absent") != 0);
+	checks[4] = check_descriptors();
+	checks[5] = check_cuda(endpoint);
 }

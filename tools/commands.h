@@ -8,12 +8,7 @@ int command_bench(int argc, char **argv);
 int command_info(int argc, char **argv);
 int command_ping(int argc, char **argv);
 int command_run(int argc, char **argv);
-
-struct weft_endpoint;
-struct weft_reactor;
-
-/* What holds weft back on this host, and what to change. */
-void print_checks(struct weft_reactor *reactor, struct weft_endpoint *endpoint);
+int command_stat(int argc, char **argv);
 
 /* Prints the message and where to find help, and returns EXIT_USAGE. */
 int usage_error(const char *command, const char *format, ...) __attribute__((format(printf, 2, 3)));

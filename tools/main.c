@@ -13,6 +13,7 @@ static const char usage[] =
 	"  info       check this host, and list the transports and the settings\n"
 	"  ping       check a listener or an address, and print the path to it\n"
 	"  run        run a command, such as mpirun, with its MPI on weft\n"
+	"  stat       show what a live process is doing, and what it waits for\n"
 	"  --version  print the library's version\n"
 	"\n"
 	"Exit status: 0 for success, 1 for a failure, 2 for a bad command line.\n";
@@ -50,6 +51,8 @@ static int run(int argc, char **argv)
 		return command_ping(argc - 1, argv + 1);
 	if (!strcmp(argv[1], "run"))
 		return command_run(argc - 1, argv + 1);
+	if (!strcmp(argv[1], "stat"))
+		return command_stat(argc - 1, argv + 1);
 	if (!strcmp(argv[1], "--version"))
 		printf("weft %s\n", weft_version());
 	else if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h"))

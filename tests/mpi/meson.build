@@ -21,10 +21,12 @@ mpi_check = executable(
   'check/windows.c',
   dependencies: [open_mpi, threads],
 )
+mpi_hang = executable('mpi-hang', 'hang.c', dependencies: open_mpi)
 job = [meson.project_build_root(), mpirun.full_path()]
 plug_ins = [weft_command, plug_in_links, ompi_components, libfabric.found() ? ofi_provider : []]
 paths = (ompi_components.length() > 0 ? ['components'] : []) + (libfabric.found() ? ['mtl', 'btl'] : [])
 foreach path : paths
+  test('mpi-stat ' + path, find_program('stat.sh'), args: [job, mpi_hang, path], depends: plug_ins, suite: 'mpi', timeout: 300)
   foreach transport : ['shm', 'tcp']
     test(
       ' '.join(['mpi-check', path, transport]),

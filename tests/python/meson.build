@@ -6,7 +6,7 @@ endif
 
 pytest = find_program('run.sh')
 c_peer = executable('c_peer', 'c_peer.c', dependencies: weft_dep)
-pytest_env = {'PYTHONPATH': python_folder, 'TEST_C_PEER': c_peer.full_path()}
+pytest_env = {'PYTHONPATH': python_folder, 'TEST_C_PEER': c_peer.full_path(), 'TEST_WEFT': weft_command.full_path()}
 efasim = []
 if have_efa and not is_disabler(weft_efasim)
   efasim = [weft_efasim, weft_efasim_library]
@@ -32,7 +32,7 @@ foreach file : listing.stdout().split()
     args: [python.full_path(), files(file)],
     env: pytest_env + (on_gpu ? on_standin : {}),
     suite: 'python',
-    depends: [python_package, c_peer, on_gpu ? standin : [], name == 'dask_cluster' ? efasim : []],
+    depends: [python_package, c_peer, weft_command, on_gpu ? standin : [], name == 'dask_cluster' ? efasim : []],
     timeout: 600,
   )
 endforeach

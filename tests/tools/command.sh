@@ -49,6 +49,20 @@ expect 0 'EFA +absent +the transports setting' env WEFT_TRANSPORTS=shm "$weft" i
 expect 0 'CUDA +(ok|absent) +[A-Za-z]' "$weft" info
 expect 1 'WEFT_LOG: bad value "loud"' env WEFT_LOG=loud "$weft" info
 expect 1 'WEFT_LOG: bad value "loud"' env WEFT_LOG=loud "$weft" bench
+expect 2 'unknown option "--xml"' "$weft" info --xml
+expect 0 'ulimit -n hard' prlimit --nofile=100:2000 "$weft" info
+expect 0 'Raise the hard limit: nofile' prlimit --nofile=100 "$weft" info
+
+# Each text of the JSON is in the table too, and each of the table's checks and settings in the JSON.
+table=$(WEFT_BACKEND=epoll "$weft" info) json=$(WEFT_BACKEND=epoll "$weft" info --json)
+while read -r text; do
+	[[ $table == *"$text"* ]] || fail "weft info lacks $text"
+done < <(jq -r '.. | strings | split("); ")[]' <<<"$json")
+jq -e --argjson settings "$(grep -c '^  WEFT_' <<<"$table")" '.format == 1 and .backend == "epoll" and
+	(.settings | length) == $settings and (.transports | length) == 4 and
+	[.checks[].name] == ["single copy", "io_uring", "EFA", "memlock", "descriptors", "CUDA"]' \
+	<<<"$json" >/dev/null || fail "weft info --json: $json"
+expect 1 '"error": "WEFT_LOG: bad value .u0022loud' env WEFT_LOG=loud "$weft" info --json
 
 # Text from outside neither starts a line nor drives a terminal.
 evil=$'a\nb\e[2J\x9b' escaped='a\\x0ab\\x1b\[2J\\x9b'
@@ -56,6 +70,7 @@ expect 2 "unknown command \"$escaped\"" "$weft" "$evil"
 expect 2 "unknown option \"--$escaped\"" "$weft" bench "--$evil"
 expect 1 "\"$escaped\" is not host:port" "$weft" ping "$evil"
 expect 1 "^  WEFT_EFA_DEVICE=$escaped " env WEFT_EFA_DEVICE="$evil" "$weft" info
+expect 1 '"value": "a.u000ab.u001b\[2J.u009b"' env WEFT_EFA_DEVICE="$evil" "$weft" info --json
 expect 0 "unknown setting WEFT_$escaped is" env "WEFT_$evil=1" "$weft" info
 expect 0 "tcp +unavailable: .*=$escaped" env WEFT_TCP_INTERFACES="$evil" "$weft" info
 

@@ -5,6 +5,8 @@
 #include <string.h>
 #include <weft.h>
 
+#include "../json.h"
+
 #define JSON_FORMAT 1
 #define NUMBER_WIDTH 10
 #define TEXT_WIDTH 22
@@ -68,14 +70,6 @@ void report_next(const char *key, const char *title, const struct column *column
 	}
 	printf("\n%s\n", title);
 	print_titles();
-}
-
-static void print_json_text(const char *text)
-{
-	putchar('"');
-	for (const unsigned char *at = (const unsigned char *)text; at && *at; at++)
-		printf(*at >= ' ' && *at <= '~' && !strchr("\"\\", *at) ? "%c" : "\\u%04x", *at);
-	putchar('"');
 }
 
 void report_row(const struct cell *cell)
