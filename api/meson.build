@@ -28,7 +28,10 @@ export_map = files('weft.map')
 export_args = ['-Wl,--version-script=' + meson.current_source_dir() / 'weft.map']
 pkgconfig = import('pkgconfig')
 
+have_valgrind = cc.has_header('valgrind/memcheck.h', required: get_option('valgrind'))
+
 weft_c_args = [
+  have_valgrind ? '-DHAVE_VALGRIND' : [],
   '-DWEFT_VERSION="@0@"'.format(meson.project_version()),
   # Wide loads of fields that were just stored one by one stall the fast paths.
   cc.get_supported_arguments('-fno-tree-slp-vectorize', '-fno-plt'),

@@ -1,5 +1,7 @@
 #include "efa/transfer.h"
 
+#include "core/base/valgrind.h"
+
 /* A cancel waits for no more than this many of a transfer's requests on each pair. */
 #define DIRECT_FLYING_MAX 4
 #define BOUNCED_FLYING_MAX 64
@@ -88,6 +90,8 @@ static void end_if_idle(struct weft_efa_link *link, struct weft_efa_transfer *tr
 		return;
 	weft_list_unlink(&transfer->link);
 	weft_efa_unpin(&transfer->pins);
+	if (transfer->direct && transfer->verb == WEFT_EFA_READ)
+		weft_mark_written(transfer->local.iov, 0, transfer->length);
 	transfer->end(link, transfer);
 }
 

@@ -19,9 +19,9 @@
 
 /* A piece of the file, a power of two long. While it is in use it is a large block or a slab. */
 struct extent {
+	struct weft_list in_all; /* First, so that a leak checker sees a pointer to the start. */
 	struct weft_allocation allocation;
 	struct weft_registration registration;
-	struct weft_list in_all;
 	struct weft_list link; /* Spare, or a slab with room. */
 	unsigned order;
 	unsigned shift;  /* Of a slab's blocks, or 0. */

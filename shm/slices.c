@@ -1,5 +1,6 @@
 #include "shm/slices.h"
 
+#include "core/base/valgrind.h"
 #include "shm/ring.h"
 
 #define SLICE_ALIGN (4 * WEFT_KIB)
@@ -177,6 +178,15 @@ static bool sender_writes(const struct weft_shm_link *link, struct weft_op *op, 
 	       !link->peer_silent;
 }
 
+/* The sender has written the slices from the claim's back on. */
+static void mark_senders_part(struct weft_op *op, uint64_t claim)
+{
+	size_t offset = WEFT_SHM_CLAIM_BACK(claim) * slice_size(op);
+
+	if (offset < op->transfer.length)
+		weft_mark_written(weft_op_iov(op), offset, op->transfer.length - offset);
+}
+
 /* Acts on stop_status, unless the sender is in the middle of a slice. */
 static size_t try_to_stop(struct weft_shm_link *link, struct weft_op *op)
 {
@@ -241,7 +251,9 @@ static void note_status(struct weft_op *op, int status)
 	transfer->suspect = status == -EFAULT && op->protocol == &weft_shm_iov.base;
 	transfer->stop_status = transfer->suspect ? FALL_BACK : status;
 	if (transfer->suspect)
-		weft_peer_note(op->peer, "single copy: the kernel has refused a buffer");
+		weft_peer_note(op->peer,
+			       "single copy: the kernel cannot pin a buffer (it is unmapped, or "
+			       "device or secret memory), so its message is copied twice");
 }
 
 size_t weft_shm_slices_read(struct weft_link *base, struct weft_op *op)
@@ -277,6 +289,8 @@ size_t weft_shm_slices_read(struct weft_link *base, struct weft_op *op)
 	}
 	if (!transfer->stop_status && WEFT_SHM_CLAIM_BACK(claim) == transfer->slices_claimed &&
 	    !(claim & WEFT_SHM_CLAIM_WRITING)) {
+		if (transfer->shared)
+			mark_senders_part(op, claim);
 		weft_shm_fetch_leave(op);
 		weft_rx_stop(base, op, 0);
 	}

@@ -344,8 +344,11 @@ static void refuse(struct weft_caller *base, int err)
 
 	log_refusal(caller, err);
 	/* Unread bytes would make the close a reset, for which a proxy may drop TLS's alert. */
-	if (caller->tls)
-		recv(base->watch.fd, NULL, WEFT_TLS_RECORD_MAX, MSG_TRUNC);
+	if (caller->tls) {
+		char unread[WEFT_TLS_RECORD_MAX];
+
+		recv(base->watch.fd, unread, sizeof(unread), 0);
+	}
 	weft_tls_free(caller->tls);
 }
 

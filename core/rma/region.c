@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "core/base/valgrind.h"
 #include "core/rma/direct.h"
 #include "core/rma/native.h"
 
@@ -120,6 +121,10 @@ int weft_region_add(struct weft_endpoint *endpoint, const struct weft_region_opt
 	if (!suits_a_nic(&region->memory))
 		return 0;
 	add_by_address(region);
+	/* A peer's write may land at any time from now on, with no word to this process. */
+	if (opts->flags & WEFT_REGION_WRITE)
+		weft_mark_written((struct weft_iov){&(struct iovec){opts->start, opts->length}, 1},
+				  0, opts->length);
 	if (opts->flags & WEFT_REGION_PINNED)
 		pin(region);
 	return 0;
