@@ -40,10 +40,12 @@ static inline int weft_check_room(struct weft_endpoint *endpoint, enum weft_op_q
 	if (quota == WEFT_QUOTA_NONE || weft_op_room(&endpoint->ops, quota) > 0)
 		return 0;
 	if (quota == WEFT_QUOTA_RECV)
-		return weft_fail_plain(-EAGAIN, "the receive queue is full (WEFT_RECV_QUEUE)");
+		return weft_fail_plain(-EAGAIN, "the receive queue is full (WEFT_RECV_QUEUE): take "
+						"completions, or raise it");
 	return weft_tx_has_reserve(endpoint, id)
 		       ? 0
-		       : weft_fail_plain(-EAGAIN, "the send queue is full (WEFT_SEND_QUEUE)");
+		       : weft_fail_plain(-EAGAIN, "the send queue is full (WEFT_SEND_QUEUE): take "
+						  "completions, or raise it");
 }
 
 /* May a post take its fast path? */

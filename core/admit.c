@@ -10,7 +10,8 @@ int weft_admit(struct weft_endpoint *endpoint, const struct weft_caller_info *ca
 	struct weft_caller_info info = *caller;
 
 	if (endpoint->settings.listen == WEFT_LISTENING_OFF)
-		return weft_fail_plain(-EKEYREJECTED, "the endpoint is a client only");
+		return weft_fail_plain(-EKEYREJECTED,
+				       "the endpoint is a client only (WEFT_LISTEN is off)");
 	if (!endpoint->on_caller)
 		return 0;
 	info.ip = info.ip ? info.ip : "";

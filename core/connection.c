@@ -23,9 +23,12 @@ void weft_peer_note(struct weft_peer *peer, const char *format, ...)
 
 	if (strstr(before, note))
 		return;
-	/* The newest reason matters most, so it displaces the others if they do not all fit. */
-	if (strlen(before) + strlen(note) + sizeof("; ") > REASONS_SIZE)
-		before = "";
+	/* The newest reason matters most, so it displaces the oldest if they do not all fit. */
+	while (*before && strlen(before) + strlen(note) + sizeof("; ") > REASONS_SIZE) {
+		const char *next = strstr(before, "; ");
+
+		before = next ? next + strlen("; ") : "";
+	}
 	if (asprintf(&joined, "%s%s%s", before, *before ? "; " : "", note) < 0) {
 		peer->reason_lost = true;
 		return;
@@ -78,9 +81,11 @@ static void connect_from(struct weft_peer *peer, int first)
 		}
 	}
 	if (!peer->reasons && !peer->reason_lost)
-		weft_peer_note(peer, "%s",
-			       named ? "a name needs the tcp transport, which is not open"
-				     : "no transport to other endpoints is open");
+		weft_peer_note(
+			peer, "%s",
+			named ? "a name needs the tcp transport, which is not open (see "
+				"WEFT_TRANSPORTS)"
+			      : "no transport to other endpoints is open (see WEFT_TRANSPORTS)");
 	/* Declare it unreachable later: its own connection may still wait to be accepted. */
 	weft_peer_needs_attention(peer);
 }

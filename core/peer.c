@@ -174,7 +174,8 @@ static void retire(struct weft_peer *peer)
 
 static int in_use_as(struct weft_peer *peer)
 {
-	return weft_fail(-EEXIST, "it is the same endpoint as peer %#x", weft_peer_public_id(peer));
+	return weft_fail(-EEXIST, "it is the same endpoint as peer %#x, so use that id",
+			 weft_peer_public_id(peer));
 }
 
 /* A new peer counts as departed until it has an id or a link, so that it cannot leak. */
@@ -268,7 +269,8 @@ static int bind_implicit_id(struct weft_peer *peer)
 
 	if (peers->implicit_count == WEFT_IMPLICIT_MAX)
 		return weft_fail(-ENOSPC,
-				 "the endpoint has %d implicit peers, the most that it can",
+				 "the endpoint has %d implicit peers, the most that it can (insert "
+				 "some in the table, or drop some)",
 				 WEFT_IMPLICIT_MAX);
 	while (weft_peer_array_get(&peers->by_slot, slot))
 		slot++;
@@ -369,7 +371,10 @@ int weft_peer_resolve_slow(struct weft_endpoint *endpoint, weft_peer_id id, stru
 		if (id == WEFT_PEER_ANY)
 			return weft_fail(-EINVAL, "WEFT_PEER_ANY is only a source for receives");
 		if (id & WEFT_PEER_IMPLICIT)
-			return weft_fail(-ENOENT, "unknown peer id %#x: no such implicit peer", id);
+			return weft_fail(-ENOENT,
+					 "unknown peer id %#x: no caller has it, or that caller "
+					 "left long ago",
+					 id);
 		int err = weft_table_get(endpoint->table, id, &contact);
 
 		if (err)

@@ -221,7 +221,8 @@ static void count_unknown(struct weft_peer *peer, uint64_t id)
 		return;
 	endpoint->handlers[id].missed = true;
 	weft_log(&endpoint->scheduler->log, WEFT_LOG_WARN,
-		 "active message id %u from peer %#x has no handler; such messages are dropped",
+		 "active message id %u from peer %#x has no handler; such messages are dropped "
+		 "until weft_handler_set() gives it one",
 		 (unsigned)id, weft_peer_public_id(peer));
 }
 

@@ -5,5 +5,6 @@ int weft_efa_open(struct weft_endpoint *endpoint, struct weft_transport **transp
 {
 	(void)endpoint;
 	(void)transport;
-	return weft_fail_plain(-ENODEV, "this library was built without it (Meson's option efa)");
+	return weft_fail_plain(-ENODEV, "this library was built without it (install rdma-core's "
+					"headers, and build with -Defa=enabled)");
 }

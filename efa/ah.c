@@ -10,11 +10,12 @@ static int explain(int code)
 	const char *cause = "";
 
 	if (code == ENOMEM)
-		cause = " (the device's table of them is full)";
+		cause = " (it has address handles for only so many hosts, and the table of them is "
+			"full)";
 	else if (code == EINVAL)
 		cause = " (EFA does not reach another availability zone)";
-	return weft_fail(-EHOSTUNREACH, "no address handle for its device: %s%s", strerror(code),
-			 cause);
+	return weft_fail(-EHOSTUNREACH, "our device cannot address its device: %s%s",
+			 strerror(code), cause);
 }
 
 static int create(struct weft_efa_device *device, struct weft_efa_ah *ah)

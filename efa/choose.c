@@ -44,7 +44,7 @@ int weft_efa_list_devices(struct ibv_device ***all)
 	/* Where there is no RDMA at all, asking rdma-core would load the kernel's modules. */
 	class_path("infiniband_verbs", path);
 	*all = NULL;
-	if (access(path, F_OK))
+	if (access(path, F_OK) && errno == ENOENT)
 		return 0;
 	int err = check_descriptors(DESCRIPTORS_TO_LIST);
 
@@ -78,6 +78,10 @@ static int explain_absence(void)
 	int err = weft_fail_plain(-ENODEV, "this host has no EFA device");
 	glob_t found = {0};
 
+	class_path("", pattern);
+	if (access(pattern, X_OK))
+		return weft_fail(-ENODEV, "no EFA device can be seen, since %s: %s (mount sysfs)",
+				 pattern, strerror(errno));
 	class_path("infiniband/*", pattern);
 	size_t count = glob(pattern, 0, NULL, &found) ? 0 : found.gl_pathc;
 

@@ -249,10 +249,11 @@ static int make_qp(struct weft_efa_device *device, uint32_t sends, uint32_t rece
 int weft_efa_device_start(struct weft_efa_device *device, uint32_t sends, uint32_t receives,
 			  uint32_t qkey)
 {
+	/* This takes the loader's lock, which must not be waited for under the fork lock. */
+	bool leaks_doorbell = weft_efa_faults_of(device->context).leaks_doorbell;
+
 	weft_fork_lock();
-	char *mapped_before = weft_efa_faults_of(device->context).leaks_doorbell
-				      ? weft_efa_list_mappings(device->context)
-				      : NULL;
+	char *mapped_before = leaks_doorbell ? weft_efa_list_mappings(device->context) : NULL;
 	/* Listing the mappings again takes a descriptor, which the channel must leave. */
 	int spare = fcntl(device->context->cmd_fd, F_DUPFD_CLOEXEC, 0);
 	int err = spare < 0 ? fail_verb(device, "creating its queues", errno)

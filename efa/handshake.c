@@ -117,10 +117,14 @@ static void learn(struct weft_efa_link *link, const struct weft_efa_hello *hello
 	if (link->abilities &&
 	    (device->part == FIRST_GENERATION) != (hello->part == FIRST_GENERATION)) {
 		link->abilities = 0;
-		weft_peer_note(link->base.peer, "efa: no RDMA between devices %#x and %#x",
+		weft_peer_note(link->base.peer,
+			       "efa: no RDMA between devices %#x and %#x, which are of different "
+			       "generations (use like instance types)",
 			       device->part, hello->part);
 	} else if (link->abilities != device->abilities) {
-		weft_peer_note(link->base.peer, "efa: its device has no RDMA %s",
+		weft_peer_note(link->base.peer,
+			       "efa: its device has no RDMA %s, so packets carry that data (use "
+			       "like instance types)",
 			       link->abilities & WEFT_EFA_READS ? "write" : "at all");
 	}
 	weft_efa_pairs_learn(link, hello);
@@ -233,14 +237,18 @@ static int explain_refusal(uint32_t code)
 	case EACCES:
 		return weft_fail_plain(-EKEYREJECTED, WEFT_NOT_ADMITTED);
 	case EISCONN:
-		return weft_fail_plain(-EHOSTUNREACH, "it has come to another transport for us");
+		return weft_fail_plain(-EHOSTUNREACH, "it reaches us by another transport already "
+						      "(give both the same WEFT_TRANSPORTS)");
 	case ENOSPC:
-		return weft_fail_plain(-EHOSTUNREACH, "it has as many implicit peers as it can");
+		return weft_fail_plain(
+			-EHOSTUNREACH,
+			"it has as many callers as it can hold (65,535 implicit peers)");
 	case EPROTO:
 		return weft_fail_plain(-EPROTO, "it found that we broke the protocol");
 	default:
-		return weft_fail_plain(-ECONNRESET,
-				       "it dropped the link after an error of its own");
+		return weft_fail_plain(
+			-ECONNRESET,
+			"it dropped the link after an error of its own, and its log says which");
 	}
 }
 

@@ -59,9 +59,10 @@ static void probe_sent(struct weft_efa_work *work, unsigned status)
 	if (status)
 		weft_efa_link_faulted(link, status);
 	else if (++link->liveness.unanswered > UNANSWERED_MAX && !link->liveness.heard)
-		weft_efa_link_broken(link, weft_fail_plain(-ECONNRESET,
-							   "its device takes our packets, and it "
-							   "answers none"));
+		weft_efa_link_broken(
+			link, weft_fail_plain(-ECONNRESET,
+					      "its device takes our packets, and it "
+					      "answers none, so its process has probably ended"));
 }
 
 /* A read takes none of the peer's receives, and does not wake it. */

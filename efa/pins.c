@@ -199,9 +199,9 @@ static int explain(const struct weft_efa_pin *pin, int err, bool writing)
 
 	if (err == -EFAULT && !cpu_can_touch(piece, writing))
 		return err;
-	weft_efa_warn_unregistered(registration->memory, registration->gpu < 0
-								 ? "large transfers are copied"
-								 : "GPU memory is staged");
+	weft_efa_warn_unregistered(registration->memory,
+				   registration->gpu < 0 ? "large transfers are copied"
+							 : "GPU memory is staged through the host");
 	return err == -EFAULT ? -EIO : err;
 }
 

@@ -57,8 +57,11 @@ char *weft_efa_list_mappings(const struct ibv_context *context)
 	while (out && getline(&line, &line_size, maps) > 0)
 		if (strstr(line, path))
 			fputs(line, out);
-	if (out)
-		fclose(out);
+	/* With part of the list, another library's doorbell could pass for ours. */
+	if (out && (fclose(out) || !feof(maps))) {
+		free(list);
+		list = NULL;
+	}
 	free(line);
 	fclose(maps);
 	return list;

@@ -64,11 +64,11 @@ static int expose(struct weft_efa_memory *memory, struct weft_region *region, un
 	if (*registration)
 		return 0;
 	if (!whole->start || !whole->length)
-		return weft_fail_plain(-EIO, "it is empty, or starts at NULL");
+		return weft_fail_plain(-EIO, "the region is empty, or starts at NULL");
 	/* A sparse mapping would be filled in, slice by slice, until something ran out. */
 	if (whole->kind->cpu_access &&
 	    whole->length / (size_t)getpagesize() > (size_t)get_phys_pages())
-		return weft_fail_plain(-EIO, "it is larger than this host's memory");
+		return weft_fail_plain(-EIO, "the region is larger than this host's memory");
 	if (!whole->kind->cpu_access && whole->kind->locate(whole->start, 1, &allocation))
 		return -EIO;
 	if (memory->exposed >= EXPOSED_ROOM)
@@ -163,10 +163,10 @@ void weft_efa_pin_region(struct weft_transport *transport, struct weft_region *r
 			       : 0;
 
 	if (err && err != -EINPROGRESS)
-		weft_efa_warn_unregistered(memory,
-					   region->memory.kind->cpu_access
-						   ? "that region is treated as ordinary memory"
-						   : "that region may be staged");
+		weft_efa_warn_unregistered(
+			memory, region->memory.kind->cpu_access
+					? "that region is registered for each transfer, or copied"
+					: "that region may be copied through host memory");
 }
 
 struct weft_efa_registration *weft_efa_region_around(struct weft_efa_memory *memory,

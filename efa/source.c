@@ -46,9 +46,9 @@ static void describe(struct weft_efa_link *link, struct weft_efa_source_pins *pi
 		keys_size += tables[i].iov_len;
 	}
 	if (keys_at + keys_size > WEFT_EFA_PAYLOAD_MAX) {
-		weft_peer_note(
-			link->base.peer,
-			"efa: a message goes in packets, since its keys would not fit in one");
+		weft_peer_note(link->base.peer,
+			       "efa: a message goes in packets, since it lies in too many "
+			       "registrations (register its memory as one region)");
 		return;
 	}
 	struct weft_efa_source *source = malloc(keys_at + keys_size);

@@ -9,14 +9,16 @@ static const char *const causes[] = {
 	[WEFT_EFA_BAD_HANDLE] = "our device refused its address; is it in our availability zone?",
 	[WEFT_EFA_BAD_LOCAL_KEY] = "our device refused one of our buffers; was it freed early?",
 	[WEFT_EFA_TOO_LONG] = "our device found a packet too long; update the EFA driver",
-	[WEFT_EFA_BAD_REMOTE_KEY] = "its device refused access to its memory",
+	[WEFT_EFA_BAD_REMOTE_KEY] =
+		"its device refused access to its memory; was it freed or deregistered?",
 	[WEFT_EFA_RESET] = "its device reset the connection; see whether its host restarted",
 	[WEFT_EFA_NO_QP] = "its queue pair is gone, so its process has probably ended",
-	[WEFT_EFA_RNR] = "it has no receive posted",
+	[WEFT_EFA_RNR] = "it has run out of packet buffers; see whether it makes progress",
 	[WEFT_EFA_SHORT_RECEIVE] = "its receives are too short, so it is not this version of weft",
 	[WEFT_EFA_ODD_REPLY] = "its device gave an odd reply; update the EFA driver on both hosts",
 	[WEFT_EFA_SILENT] = "its host has stopped answering; see whether it is still running",
-	[WEFT_EFA_UNKNOWN_TO_PEER] = "its device has no address handle for ours",
+	[WEFT_EFA_UNKNOWN_TO_PEER] = "its device has no address handle for ours, so its endpoint "
+				     "has probably dropped us",
 	[WEFT_EFA_UNREACHABLE] = ("its host has never answered; check that the security group "
 				  "allows all traffic to and from itself"),
 	[WEFT_EFA_MISMATCH] = "the two devices' features do not match; use like instance types",

@@ -28,6 +28,9 @@ efa_choose(struct weft_link *link, const struct weft_header *header, const struc
 	return header->length <= WEFT_EFA_PAYLOAD_MAX ? &weft_efa_eager : &weft_efa_segmented;
 }
 
+/* A peer that makes progress has answered long before its device has taken this many. */
+#define PROBES_WHEN_SLOW 3
+
 static void efa_describe(struct weft_link *base, struct weft_peer_info *info)
 {
 	struct weft_efa_link *link = weft_efa_link_of(base);
@@ -40,6 +43,9 @@ static void efa_describe(struct weft_link *base, struct weft_peer_info *info)
 			  (link->abilities & WEFT_EFA_WRITES ? WEFT_COPY_WRITE : 0);
 	info->peer_copy = info->self_copy;
 	weft_efa_pairs_describe(link, info);
+	if (!link->confirmed && link->liveness.unanswered >= PROBES_WHEN_SLOW)
+		weft_peer_note(base->peer,
+			       "efa: its device accepted, and its application was slow to answer");
 }
 
 static void efa_stop(struct weft_transport *transport)

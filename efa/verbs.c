@@ -8,12 +8,12 @@
 
 struct weft_verbs weft_verbs;
 
-static int find_calls(void *libibverbs, void *libefa)
+static int find_calls(void *libibverbs, void *libefa, struct weft_verbs *verbs)
 {
-#define ROW(name, version) {#name, version, &weft_verbs.name},
+#define ROW(name, version) {#name, version, offsetof(struct weft_verbs, name)},
 	static const struct {
 		const char *symbol, *version;
-		void *field;
+		size_t offset;
 	} calls[] = {WEFT_VERBS_CALLS(ROW)};
 #undef ROW
 
@@ -23,28 +23,40 @@ static int find_calls(void *libibverbs, void *libefa)
 
 		if (!address)
 			return weft_fail(-ENXIO, "%s", dlerror());
-		memcpy(calls[i].field, &address, sizeof(address));
+		memcpy((char *)verbs + calls[i].offset, &address, sizeof(address));
 	}
 	return 0;
 }
 
 /* They are never unloaded: libefa registers itself with libibverbs, and cannot take that back. */
-static int load(void)
+static int load(struct weft_verbs *verbs)
 {
 	void *libibverbs = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_LOCAL);
 	void *libefa = libibverbs ? dlopen("libefa.so.1", RTLD_NOW | RTLD_LOCAL) : NULL;
 
-	return libefa ? find_calls(libibverbs, libefa) : weft_fail(-ENXIO, "%s", dlerror());
+	return libefa ? find_calls(libibverbs, libefa, verbs) : weft_fail(-ENXIO, "%s", dlerror());
 }
 
+/*
+ * The fork lock must not be held over dlopen(). That takes the loader's lock, whose holder may be
+ * calling weft; and a constructor may call pthread_atfork(), whose lock older glibc holds while
+ * fork() waits for ours.
+ */
 int weft_verbs_load(void)
 {
-	static bool loaded;
+	static atomic_bool loaded;
+	struct weft_verbs verbs;
 
+	if (loaded)
+		return 0;
+	int err = load(&verbs);
+
+	if (err)
+		return err;
 	weft_fork_lock();
-	int err = loaded ? 0 : load();
-
-	loaded = !err;
+	if (!loaded)
+		weft_verbs = verbs;
+	loaded = true;
 	weft_fork_unlock();
-	return err;
+	return 0;
 }

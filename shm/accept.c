@@ -155,7 +155,8 @@ static int admit(struct caller *caller, struct weft_shm_inbox *inbox)
 	struct weft_peer *peer;
 	int err = find_link(caller, &inbox->packet, &peer, &link);
 
-	if (err || (err = weft_shm_map_segment(inbox, caller->pid, &segment)))
+	if (err ||
+	    (err = weft_shm_map_segment(shm_of(&caller->base), inbox, caller->pid, &segment)))
 		return err;
 	bool past = is_past(caller, link, segment), is_new = !past && !link;
 
@@ -237,7 +238,11 @@ int weft_shm_listen(struct weft_shm *shm)
 	const char *directory = weft_settings_shm_directory(&endpoint->settings);
 	uint64_t identity = endpoint->contact.identity;
 	bool listens = endpoint->settings.listen != WEFT_LISTENING_OFF;
+	int hidden = weft_shm_kernel_hides_peers();
 
+	if (hidden < 0)
+		return hidden;
+	shm->peers_hidden = hidden;
 	shm->first_user = geteuid();
 	shm->directory.fd = -1;
 	weft_acceptor_init(&shm->acceptor, &acceptor_ops, shm->reactor,

@@ -43,13 +43,14 @@ int weft_shm_choose_socket(struct weft_shm_link *link)
 	return 0;
 }
 
+/* Or might it have? A wrong no would lose the messages of a caller that has ended. */
 static bool has_callers(struct weft_shm *shm)
 {
 	struct pollfd sockets[WEFT_COUNT(shm->sockets)];
 
 	for (unsigned i = 0; i < shm->socket_count; i++)
 		sockets[i] = (struct pollfd){.fd = shm->sockets[i].watch.fd, .events = POLLIN};
-	return !weft_list_empty(&shm->acceptor.callers) || poll(sockets, shm->socket_count, 0) > 0;
+	return !weft_list_empty(&shm->acceptor.callers) || poll(sockets, shm->socket_count, 0) != 0;
 }
 
 int weft_shm_connect(struct weft_transport *transport, struct weft_peer *peer)
@@ -86,13 +87,15 @@ const char *weft_shm_refusal_text(int goodbye)
 {
 	switch (goodbye) {
 	case EACCES:
-		return "it refused to share memory, since it does not take us for its own user";
+		return "it refused to share memory, since it does not take us for its own user "
+		       "(run both as one user)";
 	case EISCONN:
 		return "it refused to share memory, since it reaches us by another transport";
 	case EPROTONOSUPPORT:
-		return "it refused to share memory, since it has another layout version";
+		return "it refused to share memory, since it has another layout version (update "
+		       "the older weft)";
 	case ETIMEDOUT:
-		return "our hello came too late, and we dialled again";
+		return "we made no progress for its WEFT_CONNECT_TIMEOUT, and connected again";
 	case ECONNREFUSED:
 		return "it refused to share memory, and its log says why";
 	default:

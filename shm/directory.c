@@ -97,12 +97,17 @@ static bool may_span_hosts(const struct weft_shm_directory *directory)
 	return false;
 }
 
-/* What this leaves for want of descriptors or memory does no harm, and goes at a later sweep. */
-static void sweep(const struct weft_shm_directory *directory)
+/*
+ * What this leaves for want of descriptors or memory does no harm, and goes at a later sweep.
+ * Some kernels answer the probe alike for the live and the dead; our own socket shows that.
+ */
+static void sweep(const struct weft_shm_directory *directory, uint64_t identity)
 {
 	int probe = WEFT_FD_OPEN(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+	char own[NAME_SIZE];
+	bool can_tell = probe >= 0 && !is_dead(directory, probe, name_for(identity, "", own));
 	struct dirent **entries = NULL;
-	int count = probe < 0 ? 0 : scandirat(directory->fd, ".", &entries, has_our_form, NULL);
+	int count = can_tell ? scandirat(directory->fd, ".", &entries, has_our_form, NULL) : 0;
 
 	for (int i = 0; i < count; i++) {
 		if (is_dead(directory, probe, entries[i]->d_name))
@@ -172,14 +177,14 @@ int weft_shm_directory_join(struct weft_shm_directory *directory, const char *pa
 	int result = weft_shm_directory_open(directory, path), tries = BIND_TRIES;
 
 	if (!result) {
-		if (!may_span_hosts(directory))
-			sweep(directory);
 		do
 			result = listen_in(directory, path, identity);
 		while (result == -ENOENT && --tries);
 	}
 	if (result < 0)
 		weft_fd_close(&directory->fd);
+	else if (!may_span_hosts(directory))
+		sweep(directory, identity);
 	return result;
 }
 

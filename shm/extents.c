@@ -132,7 +132,9 @@ int weft_shm_take_want_extents(struct weft_shm_link *link, const struct weft_shm
 	int err = pass_extents(link, packet->wanted);
 
 	if (err)
-		weft_peer_note(link->base.peer, "ipc: %s", weft_error_text());
+		weft_peer_note(link->base.peer,
+			       "shm: a buffer cannot be shared, and is copied instead: %s",
+			       weft_error_text());
 	link->extents.error = -err;
 	link->packets_due |= WEFT_SHM_BIT(WEFT_SHM_EXTENTS_END);
 	return 0;

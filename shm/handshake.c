@@ -122,12 +122,17 @@ static int take_file(struct weft_shm_inbox *inbox, pid_t pid)
 	return fd >= 0 ? fd : weft_file_open(pid, &inbox->packet.file);
 }
 
-int weft_shm_map_segment(struct weft_shm_inbox *inbox, pid_t pid, struct weft_shm_segment **segment)
+int weft_shm_map_segment(const struct weft_shm *shm, struct weft_shm_inbox *inbox, pid_t pid,
+			 struct weft_shm_segment **segment)
 {
+	int err = shm->peers_hidden ? weft_shm_inbox_vouch(inbox) : 0;
+
+	if (err)
+		return err;
 	int fd = take_file(inbox, pid);
 	void *map = NULL;
-	int err = fd < 0 ? fd : weft_segment_map(fd, sizeof(**segment), &map);
 
+	err = fd < 0 ? fd : weft_segment_map(fd, sizeof(**segment), &map);
 	weft_fd_close(&fd);
 	*segment = map;
 	return err == -ENOENT ? 0 : err;
@@ -201,7 +206,7 @@ static int take_segment(struct weft_shm_link *link, struct weft_shm_inbox *inbox
 	    (is_hello ? link->base.peer_serial || packet->serial <= link->base.peer->serial_seen
 		      : packet->serial != link->base.peer_serial))
 		return weft_fail(-ECONNABORTED, "it dropped the link");
-	int err = weft_shm_map_segment(inbox, link->pid, &segment);
+	int err = weft_shm_map_segment(link->shm, inbox, link->pid, &segment);
 
 	if (err)
 		return err;
@@ -223,11 +228,12 @@ static int take_bell(struct weft_shm_link *link, struct weft_shm_inbox *inbox)
 
 	if (link->peer_commons || inbox->count != 2)
 		return weft_fail(-EPROTO, "its bell is malformed");
-	if (fstat(inbox->fds[1], &status))
-		return weft_fail_errno("fstat");
+	int flags = fcntl(inbox->fds[1], F_GETFL);
+
+	if (flags < 0 || fstat(inbox->fds[1], &status))
+		return weft_fail_errno("examining its eventfd");
 	/* Writing to a pipe or a socket could block us, or raise SIGPIPE. */
-	if (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode) ||
-	    !(fcntl(inbox->fds[1], F_GETFL) & O_NONBLOCK))
+	if (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode) || !(flags & O_NONBLOCK))
 		return weft_fail(-EPROTO, "its bell comes with no eventfd");
 	int err = weft_segment_map(inbox->fds[0], sizeof(*link->peer_commons), &commons);
 

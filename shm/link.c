@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "mem/segment.h"
+#include "reactor/clock.h"
 #include "shm/bulk.h"
 #include "shm/extents.h"
 #include "shm/sharing.h"
@@ -27,6 +28,7 @@ static int create(struct weft_shm *shm, void *map, int fd, struct weft_shm_link 
 	}
 	link->base = (struct weft_link){&weft_shm_ops, NULL, WEFT_SHM_EAGER_MAX, WEFT_SHM_CREDIT};
 	link->shm = shm;
+	link->created_at = weft_clock_now();
 	link->out = map;
 	link->out_fd = fd;
 	link->base.our_gates = link->out->gates;

@@ -57,6 +57,7 @@ struct weft_shm {
 	unsigned socket_count;
 	struct weft_shm_directory directory;
 	uid_t first_user;            /* Whom callers take us for, even after a change of user. */
+	bool peers_hidden;           /* See weft_shm_kernel_hides_peers(). */
 	struct weft_list unfinished; /* Links whose handshake waits for the alarm. */
 	struct weft_alarm retry;
 	struct weft_list passing; /* Links with descriptors in flight, oldest first. */
@@ -142,6 +143,7 @@ struct weft_shm_link {
 	struct weft_list in_unfinished;
 	struct weft_list in_passing;
 	size_t descriptors_in_flight;
+	uint64_t created_at;
 
 	struct weft_list in_sharing;
 	int peer_heap_fd;
@@ -255,7 +257,7 @@ void weft_shm_advance_later(struct weft_shm_link *link, int err);
 /* Tries again to send our bell, if it has stayed behind. */
 void weft_shm_offer_bell(struct weft_shm_link *link);
 /* Maps the segment of a hello. *@segment is NULL if it has to be asked for. */
-int weft_shm_map_segment(struct weft_shm_inbox *inbox, pid_t pid,
+int weft_shm_map_segment(const struct weft_shm *shm, struct weft_shm_inbox *inbox, pid_t pid,
 			 struct weft_shm_segment **segment);
 /* Returns false if either link is paired with another. @segment is as above. */
 bool weft_shm_pair(struct weft_shm_link *link, uint64_t serial, struct weft_shm_segment *segment);

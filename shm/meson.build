@@ -4,6 +4,7 @@ shm_sources = files(
   'bulk.c',
   'control.c',
   'deferred.c',
+  'diagnosis.c',
   'dial.c',
   'directory.c',
   'extents.c',

@@ -36,21 +36,28 @@ void weft_shm_forget_descriptors(struct weft_shm_link *link)
 /* Our hello may be in a socket that we have closed since, so its segment tells about that one. */
 static bool has_taken_all(const struct weft_shm_link *link)
 {
-	int unread = 0;
+	int unread;
 
-	ioctl(weft_shm_main_socket(link), SIOCOUTQ, &unread);
+	/* Where the kernel does not say, the peer does once it has taken our bell. */
+	if (ioctl(weft_shm_main_socket(link), SIOCOUTQ, &unread))
+		unread = (link->packets_sent & WEFT_SHM_BIT(WEFT_SHM_BELL)) &&
+			 !atomic_load(&link->out->reader_has_pool);
 	return !unread && (weft_shm_peer_methods(link) & WEFT_SHM_PROBED);
+}
+
+static rlim_t descriptor_limit(void)
+{
+	struct rlimit limit;
+
+	return getrlimit(RLIMIT_NOFILE, &limit) ? USUAL_LIMIT : limit.rlim_cur;
 }
 
 static bool may_pass(struct weft_shm *shm, size_t count, size_t share)
 {
-	struct rlimit limit = {0};
-
 	/* The kernel exempts root. */
 	if (!geteuid() && weft_shm_in_first_user_namespace())
 		return true;
-	getrlimit(RLIMIT_NOFILE, &limit);
-	size_t most = share * weft_max(limit.rlim_cur / USUAL_LIMIT, 1) - count;
+	size_t most = share * weft_max(descriptor_limit() / USUAL_LIMIT, 1) - count;
 
 	for (int i = 0; i < LINKS_LOOKED_AT && shm->descriptors_in_flight > most; i++) {
 		struct weft_shm_link *link =
@@ -75,12 +82,11 @@ bool weft_shm_may_pass_file(struct weft_shm *shm)
 static bool may_pass_past_share(struct weft_shm *shm)
 {
 	uint64_t now = shm->reactor->scheduler.now(&shm->reactor->scheduler);
-	struct rlimit limit = {0};
 
 	if (!shm->extra_hellos && now >= shm->crowded_until) {
-		getrlimit(RLIMIT_NOFILE, &limit);
-		if (limit.rlim_cur <= TRIED_LIMIT_MAX &&
-		    weft_shm_could_pass(shm->commons_fd, limit.rlim_cur / 4 * 3))
+		rlim_t limit = descriptor_limit();
+
+		if (limit <= TRIED_LIMIT_MAX && weft_shm_could_pass(shm->commons_fd, limit / 4 * 3))
 			shm->extra_hellos = SHARE_FOR_FILE;
 		else
 			shm->crowded_until = now + WEFT_SECOND;
@@ -102,7 +108,7 @@ static bool may_be_refused(const struct weft_shm_link *link)
 /* Would the peer fail to open our files through /proc? */
 static bool needs_descriptors(const struct weft_shm_link *link)
 {
-	return link->asked || !link->pid || prctl(PR_GET_DUMPABLE) != 1;
+	return link->asked || !link->pid || link->shm->peers_hidden || prctl(PR_GET_DUMPABLE) != 1;
 }
 
 static struct weft_shm_packet packet_of(const struct weft_shm_link *link,
@@ -174,6 +180,9 @@ int weft_shm_send_packet(struct weft_shm_link *link, enum weft_shm_packet_kind k
 
 	switch (kind) {
 	case WEFT_SHM_HELLO:
+		/* The file is then all that shows our user. */
+		if (shm->peers_hidden)
+			return send_with(link, kind, &link->out_fd, 1);
 		return pass_or_name(link, kind, &link->out_fd,
 				    !may_be_refused(link) && (may_pass(shm, 1, SHARE_FOR_FILE) ||
 							      may_pass_past_share(shm)));

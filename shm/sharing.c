@@ -55,8 +55,9 @@ static int prepare_peer(struct weft_shm_link *link, uint64_t kind)
 		return weft_shm_send_packet(link, WEFT_SHM_HEAP);
 	if (kind == WEFT_MEM_VMM && link->base.peer_serial &&
 	    !(link->base.features & WEFT_SHM_FEATURE_EXTENTS))
-		return weft_fail(-EOPNOTSUPP,
-				 "its weft is too old to map memory from cuMemCreate()");
+		return weft_fail(
+			-EOPNOTSUPP,
+			"its weft is too old to map memory from cuMemCreate() (update it)");
 	return 0;
 }
 
@@ -70,7 +71,9 @@ int weft_shm_share(struct weft_shm_link *link, struct weft_iov iov,
 	if (!err && (err = prepare_peer(link, export->handle.kind)))
 		weft_cache_put(&export->cached.entry);
 	if (err && err != -ENOENT)
-		weft_peer_note(link->base.peer, "ipc: %s", weft_error_text());
+		weft_peer_note(link->base.peer,
+			       "shm: a buffer cannot be shared, and is copied instead: %s",
+			       weft_error_text());
 	if (err)
 		return err;
 	weft_list_append_once(&link->shm->sharing, &link->in_sharing);

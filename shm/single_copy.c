@@ -5,6 +5,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "shm/diagnosis.h"
+
 _Static_assert(WEFT_IOV_MAX == WEFT_SHM_IOV_MAX, "a command holds any operation's buffers");
 _Static_assert((int)WEFT_SHM_READS == (int)WEFT_COPY_READ &&
 		       (int)WEFT_SHM_WRITES == (int)WEFT_COPY_WRITE,
@@ -43,17 +45,21 @@ static int lose_methods(struct weft_shm_link *link, uint32_t methods)
 	return -EPERM;
 }
 
-static int refused(struct weft_shm_link *link, uint32_t methods, const char *what, const char *why)
+/* A call to read or to write has just failed. */
+static int refused(struct weft_shm_link *link, bool writing)
 {
 	static atomic_flag warned = ATOMIC_FLAG_INIT;
+	int code = errno;
+	const char *call = writing ? "process_vm_writev" : "process_vm_readv";
+	const char *cause = weft_shm_diagnose(link->pid, writing, code);
 
-	weft_peer_note(link->base.peer, "single copy: %s: %s", what, why);
+	weft_peer_note(link->base.peer, "single copy: %s: %s: %s", call, strerror(code), cause);
 	if (!atomic_flag_test_and_set(&warned))
 		weft_log(&link->shm->reactor->scheduler.log, WEFT_LOG_WARN,
-			 "single copy is refused (%s: %s), so large messages are copied twice; if "
-			 "Yama is the cause, set WEFT_PTRACER=parent or any in every process",
-			 what, why);
-	return lose_methods(link, methods);
+			 "single copy is refused, so large messages and RMA are slower: %s on "
+			 "process %d: %s",
+			 call, link->pid, cause);
+	return lose_methods(link, writing ? WEFT_SHM_WRITES : link->methods);
 }
 
 /* The first entries fetch the peer's cookie, since the pid may be another process's by now. */
@@ -70,7 +76,7 @@ static ssize_t read_checked(struct weft_shm_link *link, struct iovec *ours, size
 
 	ours[0].iov_base = NULL;
 	if (copied < 0 && errno != ESRCH && errno != EFAULT)
-		return refused(link, link->methods, "process_vm_readv", strerror(errno));
+		return refused(link, false);
 	/* The peer is on its way out, and its socket is about to say so. */
 	if (cookie != link->peer_cookie)
 		return lose_methods(link, link->methods);
@@ -94,7 +100,7 @@ ssize_t weft_shm_copy_lists(struct weft_shm_link *link, enum weft_shm_method met
 		return copied < 0 ? 0 : copied;
 	if (errno == ESRCH)
 		return lose_methods(link, link->methods);
-	return refused(link, WEFT_SHM_WRITES, "process_vm_writev", strerror(errno));
+	return refused(link, true);
 }
 
 /* The kernel compares, so a bad address is no crash. This wakes and moves nobody. */
@@ -132,8 +138,8 @@ void weft_shm_probe(struct weft_shm_link *link)
 		weft_peer_note(link->base.peer, "single copy: the single_copy setting is off");
 		link->methods = 0;
 	} else if (!link->pid) {
-		weft_peer_note(link->base.peer,
-			       "single copy: the peer is in another pid namespace");
+		weft_peer_note(link->base.peer, "single copy: the peer is in another pid namespace "
+						"(share one, or " WEFT_SHM_USE_HEAP ")");
 		link->methods = 0;
 	} else if (link->pid == getpid() && link->peer_segment == (uintptr_t)link->in) {
 		/* The pid is wrong, and our own mapping would pass the check of the cookie. */
@@ -142,7 +148,9 @@ void weft_shm_probe(struct weft_shm_link *link)
 		link->methods &= ~(uint32_t)WEFT_SHM_WRITES;
 	}
 	if (!link->methods && link->pid == getpid() && !link->is_this_process)
-		weft_peer_note(link->base.peer, "single copy: the kernel does not tell its pid");
+		weft_peer_note(link->base.peer,
+			       "single copy: this kernel does not tell its pid (" WEFT_SHM_USE_HEAP
+			       ")");
 	publish_methods(link);
 }
 

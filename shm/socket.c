@@ -73,15 +73,18 @@ int weft_shm_socket_dial(int fd, const struct weft_shm_directory *directory, uin
 	    !weft_shm_directory_connect(directory, fd, identity))
 		return 0;
 	if (errno == EACCES)
-		return weft_fail(-EACCES, "we may not use its socket: it belongs to another user");
+		return weft_fail(-EACCES, "we may not use its socket: it belongs to another user "
+					  "(run both as one user)");
 	if (errno != ECONNREFUSED)
 		return weft_fail_errno("connect");
 	/* Probing is harmless: version 1 ignores a caller that hangs up without a hello. */
 	if (!connect_to(fd, PREFIX_OF_VERSION_1, identity))
-		return weft_fail(-EPROTONOSUPPORT, "it has shm layout version 1, and we have %u",
+		return weft_fail(-EPROTONOSUPPORT,
+				 "it has shm layout version 1, and we have %u (update its weft)",
 				 WEFT_SHM_VERSION);
 	return weft_fail(-ECONNREFUSED,
-			 "the endpoint is not on this host%s: it has ended, or is elsewhere",
+			 "nothing listens in this network namespace%s: it has ended, is on another "
+			 "host, or is in another container (give both the same WEFT_SHM_DIRECTORY)",
 			 directory->fd < 0 ? "" : " or in shm_directory");
 }
 
@@ -103,6 +106,40 @@ static uid_t overflow_uid(void)
 	return (uid_t)strtoul(known ? text : USUAL_OVERFLOW_UID, NULL, 10);
 }
 
+static int fail_as_foreign(uid_t theirs, uid_t ours)
+{
+	return weft_fail(-EACCES, "it belongs to user %u, and we to user %u (run both as one user)",
+			 theirs, ours);
+}
+
+/* A socket that is not connected has no peer, and Linux then gives the pid 0. */
+int weft_shm_kernel_hides_peers(void)
+{
+	struct ucred peer = {0};
+	socklen_t size = sizeof(peer);
+	int fd = weft_shm_socket_open();
+
+	if (fd < 0)
+		return fd;
+	bool hides = !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) && peer.pid;
+
+	weft_fd_close(&fd);
+	return hides;
+}
+
+int weft_shm_inbox_vouch(const struct weft_shm_inbox *inbox)
+{
+	struct stat file;
+
+	if (inbox->fds[0] < 0)
+		return weft_fail(
+			-EACCES,
+			"this kernel does not tell its user, and it sent no file that does");
+	if (fstat(inbox->fds[0], &file))
+		return weft_fail_errno("fstat");
+	return file.st_uid == geteuid() ? 0 : fail_as_foreign(file.st_uid, geteuid());
+}
+
 int weft_shm_socket_vouch(int fd, uid_t user, pid_t *pid)
 {
 	struct ucred peer;
@@ -111,13 +148,11 @@ int weft_shm_socket_vouch(int fd, uid_t user, pid_t *pid)
 	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size))
 		return weft_fail_errno("SO_PEERCRED");
 	if (peer.uid != user)
-		return weft_fail(-EACCES,
-				 "it belongs to user %u, and only user %u may share memory",
-				 peer.uid, user);
+		return fail_as_foreign(peer.uid, user);
 	if (!weft_shm_in_first_user_namespace() && user == overflow_uid())
 		return weft_fail(-EACCES,
 				 "it appears as user %u, as does any that this user namespace does "
-				 "not map",
+				 "not map (map our user in it)",
 				 user);
 	*pid = peer.pid;
 	return 0;
@@ -207,8 +242,10 @@ static int check(const struct weft_shm_inbox *inbox, size_t size, bool cut)
 	if (packet->magic != WEFT_SHM_MAGIC)
 		return weft_fail(-EPROTO, "what it sent is not a hello");
 	if (packet->version != WEFT_SHM_VERSION)
-		return weft_fail(-EPROTONOSUPPORT, "it has shm layout version %u, and we have %u",
-				 packet->version, WEFT_SHM_VERSION);
+		return weft_fail(
+			-EPROTONOSUPPORT,
+			"it has shm layout version %u, and we have %u (update the older weft)",
+			packet->version, WEFT_SHM_VERSION);
 	if ((cut && inbox->count == WEFT_SHM_FDS_MAX) || size != sizeof(*packet) || !packet->from ||
 	    !packet->serial || packet->kind >= WEFT_SHM_PACKET_KINDS ||
 	    packet->bell_group >= WEFT_SHM_BELL_GROUPS)

@@ -30,6 +30,10 @@ int weft_shm_socket_listen(uint64_t identity);
 int weft_shm_socket_dial(int fd, const struct weft_shm_directory *directory, uint64_t identity);
 /* -EACCES unless the other end belonged to @user when it dialled or began to listen. */
 int weft_shm_socket_vouch(int fd, uid_t user, pid_t *pid);
+/* Does SO_PEERCRED give the asker's own ids, as gVisor's has done? Returns 1, 0 or an error. */
+int weft_shm_kernel_hides_peers(void);
+/* On such a kernel, this vouches instead: -EACCES unless our user made the file that came. */
+int weft_shm_inbox_vouch(const struct weft_shm_inbox *inbox);
 bool weft_shm_in_first_user_namespace(void);
 bool weft_shm_socket_has_hung_up(int fd);
 

@@ -1,11 +1,23 @@
 /* Opening and closing the transport. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "mem/segment.h"
+#include "reactor/clock.h"
 #include "shm/bulk.h"
 #include "shm/sharing.h"
 #include "shm/shm.h"
 #include "shm/single_copy.h"
+
+static void note_silence(struct weft_shm_link *link)
+{
+	char pid[16] = "PID";
+
+	if (link->pid)
+		snprintf(pid, sizeof(pid), "%d", link->pid);
+	weft_peer_note(link->base.peer,
+		       "shm: it accepted, and was slow to answer (see `weft stat %s`)", pid);
+}
 
 static void shm_describe(struct weft_link *base, struct weft_peer_info *info)
 {
@@ -14,8 +26,14 @@ static void shm_describe(struct weft_link *base, struct weft_peer_info *info)
 
 	info->self_copy = link->methods;
 	info->peer_copy = methods & (WEFT_SHM_READS | WEFT_SHM_WRITES);
-	if ((methods & WEFT_SHM_PROBED) && !(methods & WEFT_SHM_READS))
-		weft_peer_note(base->peer, "single copy: the peer does not read from us");
+	/* Where we cannot copy either, our own reason is most likely the peer's too. */
+	if ((methods & WEFT_SHM_PROBED) && !(methods & WEFT_SHM_READS) && link->methods)
+		weft_peer_note(base->peer, "single copy: the peer cannot read our memory (the "
+					   "reasons that it has for us say why)");
+	if (!base->peer_serial && !base->status &&
+	    weft_clock_now() - link->created_at >=
+		    base->peer->endpoint->settings.connect_timeout_ns)
+		note_silence(link);
 }
 
 static bool shm_is_full(struct weft_link *link)

@@ -79,7 +79,8 @@ static weft_peer_id insert(opal_process_name_t name)
 
 	OPAL_MODEX_RECV_STRING(err, ADDRESS_KEY, &name, &address, &size);
 	if (err || size != sizeof(struct weft_address))
-		complain("process %s does not run on weft", OPAL_NAME_PRINT(name));
+		complain("process %s does not run on weft: start every rank under `weft run`",
+			 OPAL_NAME_PRINT(name));
 	else if (weft_table_insert(weft_endpoint_table(endpoint), (void *)address, &id))
 		complain("process %s: %s", OPAL_NAME_PRINT(name), weft_last_error());
 	free(address);

@@ -39,6 +39,8 @@ extern PyObject *message_class, *receipt_class, *export_array;
 PyObject *new_error(int status, const char *why);
 PyObject *raise_error(int status, const char *why);
 PyObject *text_from(const char *text);
+/* The same for an error or a reason of the library's, with Python's terms in place of C's. */
+PyObject *words_from(const char *text);
 
 /* Converters for PyArg_ParseTuple(). */
 int as_uint64(PyObject *object, void *out);

@@ -13,11 +13,31 @@ PyObject *text_from(const char *text)
 	return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "backslashreplace");
 }
 
+PyObject *words_from(const char *text)
+{
+	static const char *const terms[][2] = {
+		{"weft_mem_alloc()", "weft.empty() or weft.Memory"},
+		{"give it to weft_reactor_open(), or set", "set"},
+		{"allow that explicitly", "public=True"},
+		{"it is not in the address table",
+		 "connect() did not return it, or it has been dropped"},
+		{"WEFT_PEER_ANY is only a source for receives", "that is not a peer's number"},
+		{"take completions, or raise it", "await earlier calls, or raise it"},
+	};
+	PyObject *words = text_from(text);
+
+	for (size_t i = 0; words && i < sizeof(terms) / sizeof(*terms); i++)
+		if (strstr(text, terms[i][0]))
+			Py_SETREF(words, PyObject_CallMethod(words, "replace", "ss", terms[i][0],
+							     terms[i][1]));
+	return words;
+}
+
 /* OSError chooses its subclass by the errno. */
 PyObject *new_error(int status, const char *why)
 {
 	return PyObject_CallFunction(PyExc_OSError, "iN", -status,
-				     text_from(why ? why : weft_strerror(status)));
+				     words_from(why ? why : weft_strerror(status)));
 }
 
 PyObject *raise_error(int status, const char *why)

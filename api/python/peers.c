@@ -255,6 +255,6 @@ PyObject *endpoint_peer_info(PyObject *self, PyObject *object)
 		return NULL;
 	return Py_BuildValue("szNzNNKK", states[info.state], info.transport, text_from(info.route),
 			     info.encryption, text_from(info.certificate_name),
-			     text_from(info.reasons), (unsigned long long)info.pending_sends,
+			     words_from(info.reasons), (unsigned long long)info.pending_sends,
 			     (unsigned long long)info.unexpected_messages);
 }

@@ -82,13 +82,13 @@ const char *weft_status_text(int status)
 	case -ESHUTDOWN:
 		return "the peer closed its endpoint";
 	case -ECONNABORTED:
-		return "the peer's address was removed, or the peer removed ours";
+		return "the connection was dropped or the address removed, here or by the peer";
 	case -EHOSTUNREACH:
 		return "no transport reaches the peer";
 	case -EPROTO:
 		return "the peer broke the protocol";
 	case -EPROTONOSUPPORT:
-		return "the peer speaks another version of the protocol";
+		return "the peer speaks another version of the protocol (update the older weft)";
 	case -EKEYREJECTED:
 		return "the peer refused us, or our key or secret";
 	case -EEXIST:
@@ -101,6 +101,16 @@ const char *weft_status_text(int status)
 		return "a buffer of this transfer is not mapped";
 	case -ENOKEY:
 		return "the key is wrong, or its region has been deregistered";
+	case -EACCES:
+		return "permission denied: the region was not registered for this kind of access";
+	case -EOPNOTSUPP:
+		return "not supported: an atomic on GPU memory, or a native access that would have "
+		       "to go by messages";
+	case -EINVAL:
+		return "invalid argument, such as an atomic's address that is not a multiple of "
+		       "its size";
+	case -EBUSY:
+		return "busy: the buffer, or the object, is still in use";
 	case -ERANGE:
 		return "the range is not inside the region";
 	case -EIO:

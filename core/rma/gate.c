@@ -84,7 +84,8 @@ static int free_gate(struct weft_gate_table *gates)
 		if (!gates->at[index])
 			return (int)index;
 	}
-	return weft_fail(-ENOSPC, "it is in the middle of accesses to %d regions", WEFT_GATES);
+	return weft_fail(-ENOSPC, "it is accessing %d regions at once, the most that it can",
+			 WEFT_GATES);
 }
 
 static int create(struct weft_link *link, struct weft_region *region, struct gate **out)

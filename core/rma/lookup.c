@@ -35,7 +35,11 @@ static int choose_path(struct weft_peer *peer, struct weft_region *region,
 		err = weft_gate_open(peer, region, packed);
 	if (!err)
 		return (int)path;
-	weft_peer_note(peer, "its RMA to a region goes by messages: %s", weft_error_text());
+	weft_peer_note(peer, "its RMA to our region goes by messages: %s%s", weft_error_text(),
+		       err == -ENOENT && !peer->endpoint->settings.single_copy
+			       ? ", and the single_copy setting is off"
+			       : "");
+	packed->cause = (uint16_t)-err;
 	packed->native = (struct weft_native_rkey){0};
 	return WEFT_PATH_MESSAGES;
 }

@@ -185,7 +185,9 @@ int weft_rma_map(struct weft_peer *peer, uint64_t key, struct weft_view *view)
 	struct weft_rkey *rkey = weft_rkey_find(peer, key);
 
 	if (!rkey || rkey->status == -EINPROGRESS)
-		return weft_fail(-EAGAIN, "no access to that peer has completed with the key");
+		return weft_fail(
+			-EAGAIN,
+			"no access to that peer has completed with the key: make one first");
 	if (rkey->status)
 		return weft_fail(rkey->status, "the peer has no region with the key");
 	const struct weft_packed_rkey *packed = &rkey->packed;
@@ -193,11 +195,13 @@ int weft_rma_map(struct weft_peer *peer, uint64_t key, struct weft_view *view)
 	if (~packed->attr.flags & (WEFT_REGION_READ | WEFT_REGION_WRITE))
 		return weft_fail(-EACCES, "the region does not allow both reads and writes");
 	if (packed->path != WEFT_PATH_MAPPED || (packed->attr.flags & WEFT_REGION_DEVICE))
-		return weft_fail(-EOPNOTSUPP, "the region is not mappable memory of this host");
+		return weft_fail(-EOPNOTSUPP, "the region is not mappable: it must be host memory "
+					      "from weft_mem_alloc(), with no counter");
 	if (!weft_gate_enter(&rkey->gate))
 		return weft_fail(-ENOKEY, "the region with the key has been deregistered");
 	int err = peer->link->ops->rma->map(peer->link, &packed->native, &packed->attr, NULL, view);
 
 	weft_gate_leave(&rkey->gate);
-	return err ? weft_fail(-EOPNOTSUPP, "the region cannot be mapped") : 0;
+	return err ? weft_fail(-EOPNOTSUPP, "the region cannot be mapped: %s", weft_error_text())
+		   : 0;
 }

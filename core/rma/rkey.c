@@ -3,6 +3,8 @@
 
 #include "core/rma/rma.h"
 
+#define BY_MESSAGES "RMA to its region goes by messages, and needs its progress: "
+
 static struct weft_key key_of(const struct weft_peer *peer, uint64_t key)
 {
 	return (struct weft_key){.tag = key, .source = peer};
@@ -98,6 +100,26 @@ static bool keep_key_table(struct weft_rkey *rkey, const void *table, size_t siz
 	return copy;
 }
 
+static const char *why_by_messages(const struct weft_link *link,
+				   const struct weft_packed_rkey *packed)
+{
+	bool is_local = link->ops->rma->map;
+
+	if (packed->attr.flags & WEFT_REGION_IS_COUNTED)
+		return "the region has a counter (register it without one)";
+	if (packed->attr.flags & WEFT_REGION_DEVICE)
+		return "it cannot expose that GPU memory (the reasons that it has for us say why)";
+	if (is_local && packed->cause == ENOENT)
+		return "its single_copy setting is off (turn it on, or use memory from "
+		       "weft_mem_alloc())";
+	if (!is_local && packed->cause == EOPNOTSUPP)
+		return "the two devices lack the RDMA that the region needs (use a newer instance "
+		       "type)";
+	if (!is_local && packed->cause == ENOMEM)
+		return "it cannot register so much memory (raise its ulimit -l, or use huge pages)";
+	return "it cannot expose that memory (the reasons that it has for us say why)";
+}
+
 int weft_rkey_take_answer(struct weft_peer *peer, uint64_t key, uint64_t question, int status,
 			  struct iovec data)
 {
@@ -115,11 +137,12 @@ int weft_rkey_take_answer(struct weft_peer *peer, uint64_t key, uint64_t questio
 		return weft_fail(-EPROTO, "its answer about a key is malformed");
 	if (!status && data.iov_len > sizeof(packed) &&
 	    !keep_key_table(rkey, (char *)data.iov_base + sizeof(packed),
-			    data.iov_len - sizeof(packed)))
+			    data.iov_len - sizeof(packed))) {
 		packed.path = WEFT_PATH_MESSAGES;
-	if (!status && packed.path == WEFT_PATH_MESSAGES && peer->link->ops->rma)
-		weft_peer_note(peer,
-			       "RMA to a region of its goes by messages: it has no native path");
+		weft_peer_note(peer, BY_MESSAGES "we had no memory for its keys");
+	} else if (!status && packed.path == WEFT_PATH_MESSAGES && peer->link->ops->rma) {
+		weft_peer_note(peer, BY_MESSAGES "%s", why_by_messages(peer->link, &packed));
+	}
 	rkey->status = status;
 	rkey->packed = packed;
 	if (has_gate(&packed))

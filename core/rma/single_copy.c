@@ -108,7 +108,10 @@ int weft_rma_go_single_copy(struct weft_op *op, struct weft_rkey *rkey)
 
 	weft_gate_leave(&rkey->gate);
 	if (copied < (ssize_t)call.theirs[1].iov_len) {
-		weft_peer_note(peer, "RMA goes by messages where single copy is refused a buffer");
+		/* A refusal of the call itself has a reason of its own. */
+		if (copied >= 0)
+			weft_peer_note(peer, "RMA goes by messages where the kernel cannot pin the "
+					     "memory (it is unmapped, or device or secret memory)");
 		if (copied < 0 || !(op->flags & WEFT_NATIVE))
 			return -EOPNOTSUPP;
 		weft_rma_end(op, -EFAULT);

@@ -113,7 +113,11 @@ enum weft_rma_path {
 struct weft_packed_rkey {
 	struct weft_region_attr attr;
 	uint16_t path;
-	uint16_t gate;
+	union {
+		uint16_t gate;
+		uint16_t
+			cause; /* With WEFT_PATH_MESSAGES: the errno that ruled out others, or 0. */
+	};
 	uint32_t gate_serial;
 	struct weft_native_rkey native;
 };

@@ -136,3 +136,15 @@ async def test_an_access_fails_when_its_target_dies(me):
     me.child.kill()
     with pytest.raises(ConnectionResetError):
         await read
+
+
+async def test_errors_and_reasons_are_in_the_terms_of_python(me):
+    key = await share(me, bytearray(PAGE))
+    if me.is_child:
+        with raises_errno(errno.EACCES, "the region was not registered for this kind of access"):
+            await me.end.write(b"x", key)
+        with raises_errno(errno.ENOENT, r"connect\(\) did not return it"):
+            await me.end.send(b"x", 77)
+        with raises_errno(errno.EINVAL, "not of an endpoint: set WEFT_SPIN$"):
+            weft.Endpoint(spin="1ms")
+    await me.meet()

@@ -52,7 +52,7 @@ UNPUSHED_TEST(a_refusal_from_the_start_means_sar_and_one_warning, .ranks = 3,
 			check_text(receive_pattern(me, me->peers[rank], LARGE, 1).protocol,
 				   "shm-sar");
 	}
-	check_equal(occurrences(me->log, "WEFT_PTRACER"), 1);
+	check_equal(occurrences(me->log, "single copy is refused"), 1);
 	check_mentions(info_of(me, me->other).reasons, "process_vm_readv: Operation not permitted");
 }
 
@@ -215,7 +215,8 @@ UNPUSHED_TEST(another_pid_namespace_means_sar, .before_open = enter_pid_namespac
 {
 	check_methods(me, 0, 0);
 	check_carried_by(me, 0, "shm-sar");
-	check_mentions(info_of(me, me->other).reasons, "pid namespace");
+	check_mentions(info_of(me, me->other).reasons, "pid namespace (share one");
+	check(!strstr(info_of(me, me->other).reasons, "Yama") && !strstr(me->log, "Yama"));
 	barrier(me);
 	/* The leak checker cannot find its own threads from in here. */
 	_exit(0);

@@ -15,7 +15,8 @@ static void check_route(struct rank *me, const char *start)
 RANKS_TEST(hosts_find_each_other_with_default_settings, .before_open = two_hosts)
 {
 	check_route(me, "10.7.0.");
-	check_mentions(info_of(me, me->other).reasons, "shm: the endpoint is not on this host");
+	check_mentions(info_of(me, me->other).reasons,
+		       "shm: nothing listens in this network namespace");
 }
 
 static void two_hosts_by_ipv6(struct rank *me)

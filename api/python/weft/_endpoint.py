@@ -93,11 +93,7 @@ class BaseEndpoint:
         anybody who can reach the port may connect.
         """
         check_name(name, key)
-        try:
-            self.port = self._core.listen(name, key, public)
-        except PermissionError as error:
-            words = str(error.strerror).replace("allow that explicitly", "public=True")
-            raise PermissionError(error.errno, words) from None
+        self.port = self._core.listen(name, key, public)
         return self.port
 
     def stop_listening(self) -> None:
