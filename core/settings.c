@@ -322,7 +322,8 @@ void weft_settings_warn_unknown(char *const *environment, const struct weft_log 
 
 		if (is_ours(*environment) && !find(name))
 			weft_log(log, WEFT_LOG_WARN,
-				 "unknown setting %.*s is ignored; `weft info` lists the settings",
+				 "unknown setting %.*s is ignored; check its spelling in the "
+				 "manual's list of settings",
 				 WEFT_TEXT_ARGS(name));
 	}
 }
@@ -338,5 +339,11 @@ int weft_settings_describe(unsigned index, char *const *environment, struct weft
 		.value = value_in(environment, &table[index]),
 		.help = table[index].help,
 	};
+	const struct setting *setting = &table[index];
+	bool is_number = setting->parse == parse_time || setting->parse == parse_size ||
+			 setting->parse == parse_size_or_word;
+
+	if (is_number && !setting->parse(setting, weft_text_of(info->value), &info->number))
+		info->number = 0;
 	return 0;
 }

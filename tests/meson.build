@@ -79,6 +79,18 @@ listener = executable('listener', 'tools/listener.c', dependencies: weft_dep)
 test('tools-command', find_program('tools/command.sh'), args: [weft_command, listener], suite: 'tools', timeout: 300)
 test('tools-exports', find_program('tools/exports.sh'), args: [libweft.get_shared_lib(), weft_header], suite: 'tools')
 
+ping = executable('tools-ping', 'tools/ping.c', dependencies: [support, weft_dep])
+foreach profile : ['shm', 'tcp'] + (openssl.found() ? ['tcp-tls'] : [])
+  test(
+    'tools-ping ' + profile,
+    ping,
+    env: {'TEST_PROFILE': profile, 'TEST_WEFT': weft_command.full_path()},
+    depends: weft_command,
+    suite: 'tools',
+    timeout: 300,
+  )
+endforeach
+
 subdir('examples')
 subdir('source')
 subdir('efa/sim')
@@ -93,3 +105,4 @@ subdir('rubbish')
 subdir('golden')
 subdir('promises')
 subdir('links')
+subdir('valgrind')

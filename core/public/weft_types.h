@@ -421,6 +421,8 @@ struct weft_setting_info {
 	const char *default_value;
 	const char *value; /**< The environment's, or else the default. */
 	const char *help;
+	/** For a size, a count or a time: @c value, a time in nanoseconds. 0 if that is bad. */
+	uint64_t number;
 };
 
 #endif

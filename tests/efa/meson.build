@@ -35,6 +35,7 @@ efa_suites = {
   'failover': {'launcher': ['--devices', '4']},
   'failures': {},
   'hostile': {'internal': true},
+  'loading': {'dependencies': dependency('dl')},
   'memory': {},
   'not_ready': {},
   'order': {},
@@ -49,7 +50,7 @@ foreach name, traits : efa_suites
   program = executable(
     'efa-' + name,
     name + '.c',
-    dependencies: [support, traits.get('internal', false) ? [internals, libibverbs] : weft_dep],
+    dependencies: [support, traits.get('internal', false) ? [internals, libibverbs] : weft_dep, traits.get('dependencies', [])],
     include_directories: weft_efasim_includes,
   )
   test(
@@ -104,6 +105,15 @@ if cuda_found
   )
 endif
 
+test(
+  'tools-ping efa',
+  weft_efasim,
+  args: ['--', ping],
+  env: {'TEST_PROFILE': 'efa-read', 'TEST_WEFT': weft_command.full_path()},
+  depends: weft_command,
+  suite: ['efa', 'efa-own'],
+  timeout: 300,
+)
 test('efa-no_device', executable('efa-no_device', 'no_device.c', dependencies: [support, weft_dep]), suite: 'efa')
 test(
   'efa-no_rdma_core',
