@@ -38,12 +38,14 @@ def waiting_endpoints(pid):
 
 @pytest.mark.parametrize("way", SERVERS)
 def test_a_waiting_receive_shows_and_goes_on(way):
-    with script(SERVERS[way]) as run:
-        with weft.connect(f"127.0.0.1:{int(run.stdout.readline())}") as client:
-            client.send(b"unwanted", tag=1)
-            while not (waiting := waiting_endpoints(run.pid)):
-                pass
-            assert waiting[0]["peers"][0]["pid"] == os.getpid()
-            assert any("tag 0x51" in each["text"] for each in waiting[0]["pending"])
-            client.send(b"last", tag=0x51)
-            assert run.stdout.readline() == "b'last'\n"
+    with (
+        script(SERVERS[way]) as run,
+        weft.connect(f"127.0.0.1:{int(run.stdout.readline())}") as client,
+    ):
+        client.send(b"unwanted", tag=1)
+        while not (waiting := waiting_endpoints(run.pid)):
+            pass
+        assert waiting[0]["peers"][0]["pid"] == os.getpid()
+        assert any("tag 0x51" in each["text"] for each in waiting[0]["pending"])
+        client.send(b"last", tag=0x51)
+        assert run.stdout.readline() == "b'last'\n"

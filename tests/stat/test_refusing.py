@@ -66,7 +66,9 @@ def test_an_unmapped_user_is_nobodys_own():
 
 
 def test_an_ordinary_user_enters_its_own_namespaces(as_user):
-    with subject("blocking", {"WEFT_TRANSPORTS": "shm"}, under=["unshare", "-rn"], **as_user) as run:
+    with subject(
+        "blocking", {"WEFT_TRANSPORTS": "shm"}, under=["unshare", "-rn"], **as_user
+    ) as run:
         assert endpoint_in(report(run.pid, **as_user))["peer_count"] == 1
 
 
@@ -98,7 +100,7 @@ def test_a_hostile_process_name_stays_text():
 
 def test_a_peers_hostile_certificate_stays_text(tmp_path):
     pem = str(tmp_path / "evil.pem")
-    make = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256".split()
+    make = ["openssl", "req", "-x509", "-nodes", "-newkey", "rsa:2048"]
     make += ["-addext", "subjectAltName=IP:127.0.0.1"]
     subprocess.run([*make, "-subj", f"/CN={EVIL}", "-keyout", pem, "-out", pem], check=True)
     settings = {f"WEFT_TLS_{name}": pem for name in ["CERTIFICATE", "CA", "CLIENT_CA"]}

@@ -1,8 +1,10 @@
 """What `weft stat` shows, and that the program does not notice."""
 
+import contextlib
 import json
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 from subjects import (
@@ -93,7 +95,8 @@ def test_a_stopped_process_is_reported_however_often_it_is_asked(backend):
             assert "NOT MAKING PROGRESS: it is stopped" in weft_stat(
                 "--timeout=50ms", run.pid, status=3
             )
-            with pytest.raises(BlockingIOError):
+            # Fill its backlog.
+            with contextlib.suppress(BlockingIOError):
                 while True:
                     connect_to(run.pid).close()
             found = report(run.pid, "--timeout=50ms", status=3)
@@ -105,7 +108,9 @@ def test_a_stopped_process_is_reported_however_often_it_is_asked(backend):
 @pytest.mark.parametrize(("mode", "state"), [("busy", "running"), ("asleep", "sleeping")])
 def test_a_process_outside_weft_is_reported(mode, state):
     with subject(mode) as run:
-        found = report_when(lambda each: each["state"] == state, run.pid, "--timeout=50ms", status=3)
+        found = report_when(
+            lambda each: each["state"] == state, run.pid, "--timeout=50ms", status=3
+        )
         assert found["progress"] == "unresponsive"
         assert "it is outside weft" in weft_stat("--timeout=50ms", run.pid, status=3)
 
@@ -134,7 +139,7 @@ def test_askers_that_do_not_read_hold_nothing_up(backend):
     with subject("wide", {"WEFT_BACKEND": backend}) as run:
         idle = [connect_to(run.pid) for _ in range(10)]
         assert len(report(run.pid)["reactors"][0]["endpoints"]) == 41
-        assert len(os.listdir(f"/proc/{run.pid}/fd")) < 30
+        assert len(list(Path(f"/proc/{run.pid}/fd").iterdir())) < 30
         assert read_all(idle.pop()).startswith(b"reactor")
     for asker in idle:
         asker.close()

@@ -239,8 +239,7 @@ static void print_verdict(const struct survey *survey)
 	static const char *const verdicts[] = {
 		[IDLE] = "Idle: nothing is pending, and nothing was sent or received.",
 		[UNKNOWN] = "Its progress is unknown, for want of two answers to compare.",
-		[STALLED] = "NOT MAKING PROGRESS: it waits in weft, and nothing was sent or "
-			    "received.",
+		[STALLED] = "NOT MAKING PROGRESS: it waits in weft, and no transfer completed.",
 		[ACTIVE] = "Making progress.",
 	};
 	enum progress progress = process_progress(survey);
