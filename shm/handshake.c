@@ -23,6 +23,8 @@ static int watch_socket(struct weft_shm_socket *socket)
 	if (socket->watch.fd < 0 || socket->watch.events)
 		return 0;
 	socket->watch.ready = socket_ready;
+	/* Its hang-up is how the peer learns of our death. */
+	socket->watch.outside_ring = true;
 	int err = weft_watch_change(socket->link->shm->reactor, &socket->watch, POLLIN);
 
 	if (err)
