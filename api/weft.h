@@ -12,7 +12,7 @@
  *   -EINTR   From a call that waits, after weft_reactor_interrupt().
  *
  * Threads. A reactor and all that was opened on it belong to one thread at a time: its owner.
- * Threads that share it take turns at that under weft_reactor_lock().
+ * Threads that share a reactor become its owner by taking weft_reactor_lock().
  * While a progress thread runs, any thread may make any call that is not marked "Owner only".
  *
  * Callbacks. A callback must return. It must not throw a C++ exception, call longjmp() or end
@@ -24,7 +24,8 @@
  * that supplies the size. Start from all zeros, which means the defaults. All other structs are
  * fixed.
  *
- * Timeouts. As an argument, one is as in poll(): negative is for ever. As a field, 0 is none.
+ * Timeouts. A timeout that is an argument works as in poll(): a negative one waits for ever. In a
+ * struct's field, 0 means no timeout.
  */
 #ifndef WEFT_H
 #define WEFT_H
@@ -65,8 +66,8 @@ WEFT_API const char *weft_strerror(int status);
 
 /**
  * For loops that poll and never sleep: call it after each poll that found nothing, with no lock
- * held. Now and then it gives the core away: every 32 calls while other tasks take it, and only
- * every 16,384 while none does.
+ * held. It yields the core to other tasks once in 32 calls while they are taking it, and only once
+ * in 16,384 calls while they are not.
  */
 WEFT_API void weft_yield(void);
 
@@ -88,9 +89,9 @@ struct weft_reactor_opts {
 	/** "name=value; name=value". Overrides WEFT_* variables; endpoints inherit it. */
 	const char *settings;
 	weft_log_callback log; /**< NULL logs to stderr. */
-	/** Nanoseconds, for stepping timers in tests. A sleep does not follow it. */
+	/** For tests: replaces the clock of timers, in nanoseconds. Sleeps still take real time. */
 	uint64_t (*clock)(void *context);
-	void *context; /**< For both. */
+	void *context; /**< Passed to @c log and @c clock. */
 };
 
 /** What weft_reactor_query() tells. */
@@ -122,7 +123,7 @@ static inline int weft_reactor_open(const struct weft_reactor_opts *opts, struct
  * have to be polled are dropped. No other thread may be using the reactor. NULL is allowed.
  *
  * @retval -EDEADLK Called from a callback; nothing was done.
- * @return Or else the reactor is gone, and this is 0 or the status of a send that did not go out.
+ * @return Otherwise the reactor has been freed: 0, or the status of a send that did not go out.
  */
 WEFT_API int weft_reactor_close(struct weft_reactor *reactor);
 
@@ -136,7 +137,7 @@ static inline int weft_reactor_query(struct weft_reactor *reactor, struct weft_r
 }
 
 /**
- * Take one turn, without blocking. Owner only.
+ * Take one turn, without blocking: move data, fire timers and run callbacks. Owner only.
  *
  * @return Above 0 if it did anything, or else 0.
  * @retval -EDEADLK Called from a callback.
@@ -145,14 +146,16 @@ static inline int weft_reactor_query(struct weft_reactor *reactor, struct weft_r
 WEFT_API int weft_reactor_progress(struct weft_reactor *reactor);
 
 /**
- * The same, but if there is nothing to do, poll for as long as the `spin` setting allows and that
- * has been paying. For event loops to call before they sleep. Owner only.
+ * Like weft_reactor_progress(), but if there is nothing to do, poll for as long as the `spin`
+ * setting allows. It polls less often while polling finds nothing. An event loop can call it before
+ * it sleeps. Owner only.
  */
 WEFT_API int weft_reactor_spin(struct weft_reactor *reactor);
 
 /**
- * The same, and then sleep until a turn does something. Returns at once if completions wait to be
- * polled. A signal does not end the wait; its handler may call weft_reactor_wake(). Owner only.
+ * Like weft_reactor_spin(), but then sleep until a turn does something. It returns at once if
+ * completions are waiting to be polled. A signal does not end the wait, but its handler may call
+ * weft_reactor_wake(). Owner only.
  *
  * @param timeout_ms Negative is for ever.
  * @return 0 when the time is up; otherwise as weft_reactor_progress().
@@ -166,15 +169,16 @@ WEFT_API int weft_reactor_wait(struct weft_reactor *reactor, int timeout_ms);
 WEFT_API int weft_reactor_wake(struct weft_reactor *reactor);
 
 /**
- * End every wait on the reactor, its endpoints and its queues with -EINTR, in every thread. Later
- * waits end so too, until weft_reactor_resume(), so it does not matter whether one is under way. A
- * wait that has a result returns that. Posts, polls and weft_reactor_close() are not affected, nor
- * is a wait for a send that has been borrowed. Any thread, and safe in a signal handler.
+ * Make every wait on the reactor, its endpoints and its queues return -EINTR, in every thread. That
+ * holds for later waits too, until weft_reactor_resume(), so it does not matter whether a wait is
+ * under way. A wait that already has a result returns it. Posts, polls and weft_reactor_close() are
+ * not affected, nor is a wait for a send whose buffer a reader has borrowed. Any thread, and safe
+ * in a signal handler.
  */
 WEFT_API int weft_reactor_interrupt(struct weft_reactor *reactor);
 
 /**
- * Let waits block again. Those that were interrupted still end. Any thread.
+ * Let waits block again after an interrupt. Waits that it has interrupted still end. Any thread.
  * @return 1 if the reactor was interrupted, or else 0.
  */
 WEFT_API int weft_reactor_resume(struct weft_reactor *reactor);
@@ -183,28 +187,28 @@ WEFT_API int weft_reactor_resume(struct weft_reactor *reactor);
 WEFT_API int weft_reactor_fd(struct weft_reactor *reactor);
 
 /**
- * Ask whether the caller may sleep on the descriptor; do so before every sleep. After a yes,
- * whatever needs the reactor makes the descriptor readable, timers and later posts included.
- * After waking, for whatever reason, make progress. Owner only.
+ * Ask whether the caller may sleep on the reactor's descriptor. Call it before every sleep. If the
+ * caller may, the descriptor becomes readable whenever the reactor needs a turn, including for
+ * timers and later posts. After waking, for whatever reason, make progress. Owner only.
  *
- * @param[out] timeout_ms 0 for no; otherwise the time to the next timer, or -1 if there is none.
+ * @param[out] timeout_ms 0 if it may not sleep; otherwise the time to the next timer, or -1.
  * @return 0, or an error of weft_reactor_progress().
  */
 WEFT_API int weft_reactor_prepare_sleep(struct weft_reactor *reactor, int *timeout_ms);
 
 /**
- * Give up ownership. The next thread to use the reactor is its owner, and this one may exit. The
- * caller orders the two threads, as for any other data. Owner only.
+ * Give up ownership. The next thread to use the reactor becomes its owner, and this one may exit.
+ * Synchronise the two threads as you would to hand over any other data. Owner only.
  *
  * @return 0, or an error of weft_reactor_progress().
  */
 WEFT_API int weft_reactor_release(struct weft_reactor *reactor);
 
 /**
- * Start a progress thread, with all signals blocked. Callbacks then run on it. Posts and cancels
- * of other threads are handed over without a lock, and an error that only shows later, such as an
- * unknown peer, comes as a completion. An inject is copied, and leaves with the reactor's progress.
- * Their other calls pause the thread briefly. Owner only.
+ * Start a progress thread, with all signals blocked. Callbacks then run on it. Other threads' posts
+ * and cancels are handed to it without a lock, so an error that only it can find, such as an
+ * unknown peer, comes as a completion. Their injects are copied, and it sends them. Any other call
+ * from another thread pauses it briefly. Owner only.
  *
  * @param cpu The CPU to pin it to, or -1.
  * @retval -EINVAL The process may not use that CPU.
@@ -264,10 +268,11 @@ WEFT_API int weft_sleeper_open(struct weft_reactor *reactor, weft_condition cond
 			       void *context, struct weft_sleeper **out);
 
 /**
- * Take a turn, and ask whether the loop may unlock and sleep; do so before every sleep. After a 0,
- * the descriptor becomes readable once the condition is true or the reactor needs a turn.
+ * Take a turn, and ask whether the loop may unlock and sleep. Call it before every sleep. If it
+ * returns 0, the descriptor becomes readable once the condition is true or the reactor needs a
+ * turn.
  *
- * @retval -EAGAIN One of the two is so already.
+ * @retval -EAGAIN Do not sleep: the condition is true, or the reactor needs another turn.
  */
 WEFT_API int weft_sleeper_prepare(struct weft_sleeper *sleeper);
 
@@ -282,7 +287,10 @@ typedef void (*weft_hook_callback)(struct weft_hook *hook, uint32_t events, void
 /** Runs in every turn, and returns how much it did. */
 typedef int (*weft_poller)(struct weft_hook *hook, void *context);
 
-/** Arranges that new work wakes the reactor, and then returns non-zero unless there is some. */
+/**
+ * Runs before the reactor sleeps. It must arrange that new work for its poller wakes the reactor.
+ * It then returns non-zero to allow the sleep, or 0 if there is work already.
+ */
 typedef int (*weft_sleep_check)(struct weft_hook *hook, void *context);
 
 /**
@@ -362,9 +370,10 @@ WEFT_API int weft_table_insert_name(struct weft_table *table, const char *name, 
 				    weft_peer_id *id);
 
 /**
- * Remove an address. On every endpoint of the table, what was pending with that peer fails with
- * -ECONNABORTED; what had arrived whole stays, as from an implicit peer. The id is free once all
- * their reactors have been used again.
+ * Remove an address. On every endpoint that uses the table, operations pending with that peer fail
+ * with -ECONNABORTED. Its messages that had arrived whole can still be received, as from an
+ * implicit peer. The id can be given out again once each of those endpoints' reactors has been used
+ * again.
  *
  * @retval -ENOENT No such id.
  */
@@ -388,15 +397,18 @@ WEFT_API int weft_queue_open(struct weft_reactor *reactor, struct weft_queue **o
  */
 WEFT_API int weft_queue_close(struct weft_queue *queue);
 
-/** Readable from a completion's arrival until weft_queue_poll() leaves room to spare. */
+/**
+ * A descriptor that becomes readable when a completion arrives. It stays so until weft_queue_poll()
+ * returns fewer completions than its capacity.
+ */
 WEFT_API int weft_queue_fd(struct weft_queue *queue);
 
 /** Take up to @p capacity completions, and return how many. Any thread; makes no progress. */
 WEFT_API int weft_queue_poll(struct weft_queue *queue, struct weft_completion *out, int capacity);
 
 /**
- * The same, but sleep for up to @p timeout_ms (negative: for ever) until there is one. Another
- * thread must drive the reactor.
+ * Like weft_queue_poll(), but sleep for up to @p timeout_ms (negative: for ever) until there is a
+ * completion. Another thread must drive the reactor.
  *
  * @retval -EDEADLK Called from one of that reactor's callbacks.
  */
@@ -451,10 +463,10 @@ static inline int weft_endpoint_open(struct weft_reactor *reactor,
 WEFT_API int weft_endpoint_close(struct weft_endpoint *endpoint, int timeout_ms, void *context);
 
 /**
- * Hang up on a peer, and discard its messages that wait for a receive and are not claimed. What was
- * pending with it fails with -ECONNABORTED, on both sides. Messages that were on their way may
- * still meet a wildcard receive or a handler. It may call again, and an operation on a table id
- * connects again. No event comes here.
+ * Hang up on a peer, and discard its messages that wait for a receive and are not claimed.
+ * Operations pending with it fail with -ECONNABORTED, on both sides. Messages that were in flight
+ * may still reach a wildcard receive or a handler. The peer may call again, and a new operation on
+ * a table id connects again. This endpoint's `on_peer` is not called.
  *
  * @retval -ENOENT Unknown peer id.
  */
@@ -505,7 +517,9 @@ WEFT_API int weft_peer_query_sized(struct weft_endpoint *endpoint, weft_peer_id 
 				   struct weft_peer_info *info, size_t size);
 
 /**
- * How a peer is reached, why no better, and how often it has held sends up.
+ * Describe a peer: its state, its transport, why each faster path was ruled out, and what is
+ * pending with it.
+ *
  * @retval -ENOENT Unknown peer id.
  */
 static inline int weft_peer_query(struct weft_endpoint *endpoint, weft_peer_id peer,
@@ -550,7 +564,7 @@ WEFT_API int weft_endpoint_dump(struct weft_endpoint *endpoint, weft_dump_callba
  * may be NULL. A post that returns 0 completes exactly once, and its buffers are weft's until then.
  * Every post may return:
  *   -EAGAIN    The send or receive queue is full: make progress and take completions. A callback
- *              cannot, but it can ask to be told of room: see weft_notify_room().
+ *              cannot do that, and should call weft_notify_room() instead.
  *   -ENOENT    Unknown peer id.
  *   -EMSGSIZE  Longer than the limit for that kind of message.
  *
@@ -653,10 +667,11 @@ static inline int weft_peek(struct weft_endpoint *endpoint, const struct weft_ms
 }
 
 /**
- * Wait for a message, and claim it, to choose a buffer once its length is known. It is a receive
- * with no buffer in all else: it matches, times out, is cancelled and completes as one. Its only
- * flag is WEFT_UNTAGGED. The completion is as from weft_peek() with WEFT_BORROWED. Its buffer is
- * NULL; or, for a small message, a view that lasts until the claim is used or the close begins.
+ * Wait for a message and claim it, so that you can choose a buffer once its length is known. In all
+ * other ways it is a receive with no buffer: it matches, times out, is cancelled and completes as
+ * one. Its only flag is WEFT_UNTAGGED. The completion describes the message as weft_peek() with
+ * WEFT_BORROWED does. Its buffer is NULL; or, for a small message, a view that lasts until the
+ * claim is used or the endpoint begins to close.
  *
  * @param[out] claim Is weft's until the completion, and set if that is a success.
  */
@@ -667,17 +682,19 @@ static inline int weft_probe(struct weft_endpoint *endpoint, const struct weft_m
 }
 
 /**
- * Drop a claimed message. For its sender, it has been received.
+ * Drop a claimed message. Its send completes as if the message had been received.
  * @retval -ENOENT The claim is unknown or used up.
  */
 WEFT_API int weft_discard(struct weft_endpoint *endpoint, weft_claim claim);
 
 /**
- * Cancel every pending operation with this context. Each still completes: with -ECANCELED, or as
- * it would have if it is too late. Finding none is no error. The other side of a half-done transfer
- * fails as cancelled too. A send that only waits to be delivered or matched may still be received.
- * A receive waits for a slice that its sender is writing; one with a timeout has no such slices.
- * It costs in proportion to the operations with this context, and those posted since the last one.
+ * Cancel every pending operation with this context. Each still completes: with -ECANCELED, or with
+ * its usual result if the cancel came too late. Finding none is no error. If a transfer is under
+ * way, the peer's operation fails as cancelled too. A send that waits only for WEFT_DELIVERED or
+ * WEFT_MATCHED may still be received. If a local sender is writing a slice of its message into a
+ * receive's buffer, that receive completes only when the slice is done; a receive with a timeout
+ * never lets the sender write. The call takes time in proportion to the operations with this
+ * context, plus those posted since the last cancel.
  *
  * @param flags 0 or WEFT_UNSTARTED.
  */
@@ -689,11 +706,11 @@ WEFT_API int weft_cancel(struct weft_endpoint *endpoint, void *context, uint32_t
  */
 WEFT_API int weft_poll(struct weft_endpoint *endpoint, struct weft_completion *out, int capacity);
 
-/** weft_poll() without the turn. Owner only. */
+/** Like weft_poll(), but take no turn of the reactor first. Owner only. */
 WEFT_API int weft_take(struct weft_endpoint *endpoint, struct weft_completion *out, int capacity);
 
 /**
- * weft_poll(), but wait until there is a completion. Owner only.
+ * Like weft_poll(), but wait until there is a completion. Owner only.
  *
  * @param timeout_ms Negative is for ever.
  * @return 0 when the time is up or weft_reactor_wake() was called.
@@ -703,7 +720,7 @@ WEFT_API int weft_wait(struct weft_endpoint *endpoint, struct weft_completion *o
 		       int timeout_ms);
 
 /**
- * weft_send(), and wait for its completion, which goes nowhere else.
+ * Post a weft_send(), and wait for it. Its completion goes to no callback, queue or poll.
  *
  * @param timeout_ms Negative is for ever.
  * @retval -EINTR The message was not delivered, and the buffer is free. A send that has begun gets
@@ -716,7 +733,8 @@ WEFT_API int weft_send_wait(struct weft_endpoint *endpoint, weft_peer_id peer, c
 			    size_t length, uint64_t tag, int timeout_ms);
 
 /**
- * The same for weft_recv(). @p done may be NULL.
+ * Post a weft_recv(), and wait for it as weft_send_wait() does. The completion is stored in
+ * @p done, which may be NULL.
  *
  * @retval -EINTR No message was taken, and the buffer is free. A message that has begun to arrive
  *                gets a second to finish instead, and then fails with -ECANCELED.
@@ -728,9 +746,9 @@ WEFT_API int weft_recv_wait(struct weft_endpoint *endpoint, weft_peer_id peer, v
 /* ---- Active messages. Send them with weft_sendmsg() or as fragments. ---- */
 
 /**
- * Have @p handler, or nothing if it is NULL, called for active messages with this id. Its view of
- * the payload is aligned to 8 and lasts until it returns. Messages with no handler are dropped
- * and counted, and the first of each id is logged.
+ * Set the handler for active messages with this id, or remove it with NULL. The payload that the
+ * handler sees is aligned to 8 bytes, and is valid until it returns. Messages with no handler are
+ * dropped and counted, and the first of each id is logged.
  */
 WEFT_API int weft_handler_set(struct weft_endpoint *endpoint, unsigned id, weft_callback handler,
 			      void *context);
@@ -743,9 +761,10 @@ WEFT_API int weft_fragment_take(struct weft_endpoint *endpoint, size_t header_si
 				size_t payload_size, struct weft_fragment **out);
 
 /**
- * Send header and payload as one active message: by inject if it is small and can leave now, or
- * else as an ordinary send. Either way it completes once, with a NULL buffer: on success the
- * fragment is weft's again at once. If the post is refused, it is still the caller's.
+ * Send a fragment's header and payload as one active message. It goes as an inject if it is small
+ * and can leave now, and otherwise as an ordinary send. Either way it completes once, with a NULL
+ * buffer. If the post succeeds, the fragment belongs to weft from then on. If the post is refused,
+ * it is still the caller's.
  *
  * @param callback As in struct weft_msg.
  */

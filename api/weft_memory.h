@@ -23,7 +23,9 @@ extern "C" {
 WEFT_API int weft_mem_alloc(size_t size, void **out);
 
 /**
- * Free it. No operation or region may still be using it. NULL is allowed. Any thread.
+ * Free memory from weft_mem_alloc(). No operation or region may still be using it. NULL is allowed.
+ * Any thread.
+ *
  * @retval -EINVAL It did not come from weft_mem_alloc(), or is free already.
  */
 WEFT_API int weft_mem_free(void *memory);
@@ -42,7 +44,7 @@ WEFT_API int weft_cache_flush(struct weft_endpoint *endpoint);
  * WEFT_DEVICE.
  */
 
-/** Wait for the work on that stream, so that @p buffer can be posted. */
+/** Wait for the work on the legacy default stream, so that @p buffer can be posted. */
 WEFT_API int weft_gpu_synchronize(const void *buffer);
 
 /** Copy between host memory and GPU memory, in either direction. */
@@ -71,8 +73,9 @@ static inline int weft_region_register(struct weft_endpoint *endpoint,
 }
 
 /**
- * Make the key stale at once, and free to choose again. Once the completion with WEFT_DEREGISTERED
- * has come, no peer touches the memory. It waits only for accesses that are under way.
+ * Deregister a region. Its key becomes invalid at once, and may be chosen again. The completion,
+ * with WEFT_DEREGISTERED, comes when the accesses that were under way have ended. After it, no peer
+ * touches the memory.
  *
  * @param callback As in struct weft_msg.
  * @retval -ENOKEY No such region.
@@ -144,8 +147,8 @@ WEFT_API int weft_fetch_add(struct weft_endpoint *endpoint, weft_peer_id peer, u
 WEFT_API int weft_flush(struct weft_endpoint *endpoint, weft_peer_id peer, void *context);
 
 /**
- * A silent flush. It only orders: later accesses go ahead even if earlier ones failed. Its own
- * failure completes with a NULL context.
+ * Order accesses: a weft_flush() with no completion on success. Later accesses go ahead even if
+ * earlier ones failed. If the fence itself fails, it completes with a NULL context.
  */
 WEFT_API int weft_fence(struct weft_endpoint *endpoint, weft_peer_id peer);
 
@@ -188,7 +191,7 @@ static inline int weft_atomicmsg(struct weft_endpoint *endpoint, const struct we
 	return weft_atomicmsg_sized(endpoint, atomic, sizeof(*atomic));
 }
 
-/** Any thread. What the counted operations wrote is visible afterwards. */
+/** Read a counter from any thread. What the counted operations wrote is visible afterwards. */
 static inline struct weft_counter weft_counter_read(const struct weft_counter *counter)
 {
 	struct weft_counter now = {__atomic_load_n(&counter->done, __ATOMIC_ACQUIRE),

@@ -40,8 +40,8 @@ WEFT_API int weft_endpoint_listen(struct weft_endpoint *endpoint, const char *na
 				  uint32_t flags);
 
 /**
- * Replace both keys, for the callers that have not presented theirs yet. Peers stay, and one that
- * was let in may have kept the endpoint's address: see docs/servers.md.
+ * Replace both keys. That affects only callers that have not presented a key yet. Connected peers
+ * stay, and any that was let in may have kept the endpoint's address: see docs/servers.md.
  *
  * @retval -EACCES As for weft_listener_open().
  */
@@ -58,9 +58,9 @@ WEFT_API int weft_listener_set_keys(struct weft_listener *listener, const char *
 WEFT_API int weft_listener_dup(struct weft_listener *listener, unsigned index);
 
 /**
- * Stop listening, and release the handle. Peers go on, and so do callers that have connected, those
- * in the kernel's backlog too. A completion with WEFT_DRAINED and @p context comes once each of
- * those has arrived or been dropped.
+ * Stop listening, and release the handle. Connected peers are not affected. Callers that have
+ * already reached the socket, including those in the kernel's backlog, are still let in. A
+ * completion with WEFT_DRAINED and @p context comes once each of them has arrived or been dropped.
  *
  * @param callback As in struct weft_msg.
  */
@@ -87,8 +87,8 @@ WEFT_API int weft_peer_set_context(struct weft_endpoint *endpoint, weft_peer_id 
 				   void *context);
 
 /**
- * That pointer; NULL if there is none, or the id is unknown. It takes a few loads, pauses no
- * progress thread, and works while the endpoint closes.
+ * Return the pointer from weft_peer_set_context(), or NULL if there is none or the id is unknown.
+ * It is cheap, does not pause a progress thread, and works while the endpoint closes.
  */
 WEFT_API void *weft_peer_context(struct weft_endpoint *endpoint, weft_peer_id peer);
 
@@ -108,10 +108,11 @@ WEFT_API int weft_notify_room_sized(struct weft_endpoint *endpoint, const struct
 				    size_t size, uint32_t kind);
 
 /**
- * After -EAGAIN: ask for one completion with WEFT_ROOM, once posting @p msg is worth another try.
- * That may be so already, or because the peer has gone. Another post may take the room first; then
- * ask again. The completion has the callback, context, peer, tag and timeout of @p msg, takes no
- * place in either queue, and is cancelled as a receive is. The buffers are not read.
+ * After a post has returned -EAGAIN, ask for one completion with WEFT_ROOM when posting @p msg is
+ * worth another try. That may be at once, or because the peer has gone. Another post may take the
+ * room first; then ask again. The request uses the callback, context, peer, tag and timeout of
+ * @p msg, and does not read its buffers. It takes no place in the send or receive queue, and is
+ * cancelled as a receive is.
  *
  * @param kind WEFT_RECEIVED for the receive queue. WEFT_SENT for the send queue, which RMA and
  *             atomics use too; or, if @p msg has WEFT_INJECT, for that message to be able to leave.

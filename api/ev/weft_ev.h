@@ -30,7 +30,10 @@ enum weft_ev_flag {
 WEFT_API int weft_ev_attach(struct ev_loop *loop, struct weft_reactor *reactor, uint32_t flags,
 			    struct weft_ev **out);
 
-/** Undo it, from any watcher or weft callback too. The reactor stays open. NULL is allowed. */
+/**
+ * Undo weft_ev_attach(). A watcher or a weft callback may call it too. The reactor stays open. NULL
+ * is allowed.
+ */
 WEFT_API void weft_ev_detach(struct weft_ev *attachment);
 
 #ifdef __cplusplus

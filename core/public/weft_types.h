@@ -51,7 +51,7 @@ enum weft_flag {
 	WEFT_INJECT = 1 << 4,
 	/** Send: complete when the target's weft has the data, not when the buffer is reusable. */
 	WEFT_DELIVERED = 1 << 5,
-	/** Send: complete when a receive or a discard has matched the message, too. */
+	/** Send: complete only when a receive or a discard has also matched the message. */
 	WEFT_MATCHED = 1 << 6,
 	/** Send: another post follows at once, so this one may wait for it or for progress. */
 	WEFT_MORE = 1 << 7,
@@ -65,7 +65,7 @@ enum weft_flag {
 	WEFT_DEVICE = 1 << 11,
 	/** RMA and atomics: fail with -EOPNOTSUPP rather than go by messages. */
 	WEFT_NATIVE = 1 << 12,
-	/** Send or receive: the one iovec has a struct weft_packer, and the message's length. */
+	/** Send or receive: the one iovec points to a struct weft_packer, and has the length. */
 	WEFT_PACKED = 1 << 13,
 	/** Receive: there is no buffer, and the completion brings a view. See weft_borrow(). */
 	WEFT_BORROWED = 1 << 14,
@@ -162,8 +162,8 @@ struct weft_fragment {
 };
 
 /**
- * Counts finished RMA and atomics, silent ones and injects included. It is the caller's, starts as
- * it likes, and serves one reactor. Other threads read it with weft_counter_read().
+ * Counts finished RMA and atomics, silent ones and injects included. The caller owns it, may start
+ * it at any value, and uses it with one reactor only. Other threads use weft_counter_read().
  */
 struct weft_counter {
 	uint64_t done;
@@ -194,7 +194,7 @@ struct weft_region_opts {
 	struct weft_counter *counter;
 	uint32_t flags; /**< Of enum weft_region_flag. */
 	uint32_t reserved;
-	/** The same for peers' reads, and atomics that only read. */
+	/** Like @c counter, but for peers' reads and for atomics that only read. */
 	struct weft_counter *read_counter;
 };
 
@@ -207,7 +207,7 @@ struct weft_rma {
 	uint64_t address; /**< An offset, or an address if the region is WEFT_REGION_VIRTUAL. */
 	uint64_t imm;     /**< Write, with WEFT_IMM. */
 	uint32_t flags;
-	uint32_t timeout_ms;          /**< This and the last two are as in struct weft_msg. */
+	uint32_t timeout_ms;          /**< This, callback and context: see struct weft_msg. */
 	struct weft_counter *counter; /**< Or NULL. */
 	weft_callback callback;
 	void *context;
@@ -230,7 +230,7 @@ struct weft_batch_opts {
 	void *pool;
 	size_t pool_size; /**< Each local page must lie within it. */
 	size_t page_size;
-	size_t local_stride; /**< For this and the next, 0 is @c page_size. */
+	size_t local_stride; /**< A stride of 0 means @c page_size. */
 	size_t remote_stride;
 };
 
@@ -345,7 +345,7 @@ struct weft_peer_info {
 	uint32_t state;        /**< An enum weft_peer_state. */
 	int32_t status;        /**< Why the peer is gone, or 0. */
 	uint32_t self_copy;    /**< enum weft_single_copy bits that we may use on the peer. */
-	uint32_t peer_copy;    /**< Those that it may use on us. */
+	uint32_t peer_copy;    /**< The same bits, for what the peer may use on us. */
 	uint64_t unexpected_messages; /**< Its messages that wait for a receive now. */
 	uint64_t delays;  /**< Sends that could not leave at once, and injects that were refused. */
 	uint64_t retries; /**< EFA packets and native accesses that had to be repeated. */
