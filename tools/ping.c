@@ -128,9 +128,10 @@ static int run_ping(char *target, const char *key)
 	struct weft_setting_info timeout = timeout_setting();
 	struct ping ping = {0};
 	struct node *node = &ping.node;
-	/* A ping needs no port that other hosts can reach. */
-	struct weft_endpoint_opts opts = {
-		.settings = "tcp_interfaces=lo", .on_peer = note_arrival, .context = &ping};
+	/* A ping needs no port that other hosts can reach, and a server may hold WEFT_TCP_PORTS. */
+	struct weft_endpoint_opts opts = {.settings = "tcp_interfaces=lo; tcp_ports=auto",
+					  .on_peer = note_arrival,
+					  .context = &ping};
 	struct weft_completion unused;
 
 	must(weft_reactor_open(NULL, &node->reactor));
