@@ -1,6 +1,7 @@
 suites += {
   'shm/containers': {},
-  'shm/descriptors': {},
+  # The kernel counts descriptors in flight by user, and an ordinary user's tests all have the same.
+  'shm/descriptors': {'parallel': false},
   'shm/handshake': {'includes': private_includes},
   'shm/ipc': {},
   'shm/mapped': {},
@@ -13,4 +14,6 @@ suites += {
   'shm/single_copy': {},
   'shm/steady_state': {},
   'shm/unpinnable': {},
+  'shm/yama': {'tags': ['yama']},
 }
+test('shm-yama_info', find_program('yama_info.sh'), args: weft_command, suite: ['shm', 'yama'])
