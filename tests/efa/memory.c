@@ -1,4 +1,5 @@
 /* What is registered and for how long, the limit on that, and which path RMA takes. */
+#include <dlfcn.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -189,6 +190,18 @@ static long long effect_of_write(struct rank *me, const struct target *target, s
 	return counted(name) - before;
 }
 
+/* Older ones write, but not inline. This call came with rdma-core 63. */
+static bool has_current_rdma_core(void)
+{
+	void *library = dlopen("libefa.so.1", RTLD_LAZY | RTLD_NOLOAD);
+
+	check(library);
+	bool has_it = dlsym(library, "efadv_get_max_sq_depth");
+
+	dlclose(library);
+	return has_it;
+}
+
 RANKS_TEST(writes_go_inline_and_carry_what_immediate_data_fits, .settings = "connect_timeout=1s")
 {
 	need_rdma_write(me);
@@ -203,7 +216,10 @@ RANKS_TEST(writes_go_inline_and_carry_what_immediate_data_fits, .settings = "con
 	barrier_without_progress(me);
 	if (!me->id) {
 		settle(me);
-		check_equal(effect_of_write(me, &target, (struct weft_rma){0}, 64, "inline"), 1);
+		if (has_current_rdma_core())
+			check_equal(
+				effect_of_write(me, &target, (struct weft_rma){0}, 64, "inline"),
+				1);
 		check_equal(effect_of_write(me, &target, (struct weft_rma){0}, 100, "inline"), 0);
 		check_equal(effect_of_write(me, &target, narrow, SMALL, "immediates"), 1);
 		check_equal(effect_of_write(me, &target, narrow, MIB, "immediates"), 1);

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # usage: no_rdma_core.sh WEFT-EFASIM WEFT LIBRARY
-# weft starts without rdma-core. It names the library that it lacks if there is a device to use.
+# weft starts and talks without rdma-core. It names the library that it lacks if there is a device to use.
 set -euo pipefail
 efasim=$1 weft=$2 library=$3
 scratch=$(mktemp -d)
@@ -28,6 +28,9 @@ for name in libibverbs.so.1 libefa.so.1; do
 	expect "efa +unavailable: install rdma-core .* efa_0: .*$name" "$efasim" -- "${without[@]}" "$weft" info
 	expect 'tcp +available' "$efasim" -- "${without[@]}" "$weft" info
 	expect "the efa transport is unavailable: .*$name" "$efasim" -- "${without[@]}" WEFT_TRANSPORTS=efa "$weft" info
+	for transport in shm tcp; do
+		"$efasim" -- "${without[@]}" "$weft" bench --transport "$transport" --verify --sizes 8,1M --time 1
+	done
 	# A host with RDMA of another kind.
 	mkdir -p "$scratch/class/infiniband_verbs"
 	expect 'efa +unavailable: this host has no EFA device' "${without[@]}" "SYSFS_PATH=$scratch" "$weft" info

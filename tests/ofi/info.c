@@ -179,7 +179,8 @@ TEST(an_error_entry_is_as_long_as_the_callers_version_has_it)
 		check_equal(fi_cq_sread(node.cq, data, 0, NULL, -1), -FI_EAVAIL);
 		entry->err_data = data;
 		entry->err_data_size = sizeof(data);
-		check_equal(fi_cq_readerr(node.cq, entry, 0), 1);
+		/* Newer headers' fi_cq_readerr() would set the field itself. */
+		check_equal(node.cq->ops->readerr(node.cq, entry, 0), 1);
 		check(entry->err == FI_ECANCELED && entry->err_data == data &&
 		      !entry->err_data_size);
 		check_equal(is_blank(bytes + old_size, 8), version < FI_VERSION(1, 20));

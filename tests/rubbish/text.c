@@ -4,6 +4,7 @@
  */
 #include <math.h>
 #include <stdio.h>
+#include <sys/mman.h>
 
 #include "core/endpoint.h"
 #include "solo.h"
@@ -69,15 +70,18 @@ TEST(a_reason_is_escaped_once_and_cut_between_escapes)
 TEST(json_stays_json_whatever_its_cells_hold)
 {
 	static const struct column columns[] = {{"n", "", 0}, {"text", "", TEXT}, {0}};
-	FILE *real = stdout;
+	int real = dup(STDOUT_FILENO), file = memfd_create("json", MFD_CLOEXEC);
 	char json[256] = "";
 
-	check(stdout = fmemopen(json, sizeof(json), "w"));
+	check_equal(dup2(file, STDOUT_FILENO), STDOUT_FILENO);
 	report_use_json();
 	report_begin("test", false, columns);
 	report_row((struct cell[]){{NAN}, {.text = "\"\\\n\x9b"}});
 	report_end();
-	fclose(stdout);
-	stdout = real;
+	fflush(stdout);
+	dup2(real, STDOUT_FILENO);
+	check(pread(file, json, sizeof(json) - 1, 0) > 0);
+	close(real);
+	close(file);
 	check_mentions(json, "{\"n\": null, \"text\": \"\\u0022\\u005c\\u000a\\u009b\"}\n]}");
 }

@@ -288,7 +288,7 @@ RANKS_TEST(the_listen_setting_keeps_ports_shut, .strangers = 3, .before_open = t
 	me->endpoint = open_another(me, me->id ? "listen=off" : "listen=named");
 	check_ok(weft_endpoint_address(me->endpoint, &address));
 	check(listens_at(""));
-	check_equal(shell("ss -Hxl | grep -q weft"), !me->id);
+	check_equal(shell("ss -Hxl | grep weft | grep -qv weft-stat"), !me->id);
 	int port = listen_with(me, (struct weft_listener_opts){"10.7.0.1:0", "key"},
 			       &(struct weft_listener *){0});
 
