@@ -40,7 +40,7 @@ static const char *mode;
 static struct weft_reactor *reactor;
 static struct weft_endpoint *endpoint;
 static weft_peer_id peer;
-static volatile sig_atomic_t told;
+static _Atomic int told;
 static _Atomic bool finished;
 
 static int must(int result)
