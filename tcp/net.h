@@ -53,8 +53,15 @@ int weft_inet_of_listener(int fd, struct weft_inet *inet);
 /* weft does its own coalescing. */
 void weft_tcp_socket_no_delay(int fd);
 
-/* Has the peer's kernel acknowledged our shutdown() for writing? False if the kernel does not tell.
+/*
+ * A kernel without SO_MEMINFO, such as gVisor, may cut a write at any byte. There, the first call
+ * makes room for @size more, and returns what the second needs to undo that. Elsewhere it returns
+ * 0.
  */
+int weft_tcp_socket_stretch(int fd, size_t size);
+void weft_tcp_socket_unstretch(int fd, int before);
+
+/* Has the peer's kernel acknowledged our FIN? False if the kernel does not tell. */
 bool weft_tcp_socket_fin_is_acked(int fd);
 /* Records a connection's errno with its remedy, and returns it negated. */
 int weft_tcp_fail_socket(int code);

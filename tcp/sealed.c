@@ -186,6 +186,19 @@ ssize_t weft_tcp_seal(struct weft_tcp_stream *stream, struct weft_iov from, size
 	return -EPIPE;
 }
 
+/* Returns how much of them the kernel has taken after all. */
+static size_t send_stretched(int fd, const char *records, size_t size)
+{
+	int before = weft_tcp_socket_stretch(fd, size);
+
+	if (!before)
+		return 0;
+	ssize_t result = send(fd, records, size, WEFT_TCP_SEND_FLAGS);
+
+	weft_tcp_socket_unstretch(fd, before);
+	return result < 0 ? 0 : (size_t)result;
+}
+
 int weft_tcp_sealed_sent(struct weft_tcp_stream *stream, struct iovec records, ssize_t result)
 {
 	if (result == (ssize_t)records.iov_len)
@@ -195,6 +208,10 @@ int weft_tcp_sealed_sent(struct weft_tcp_stream *stream, struct iovec records, s
 	size_t taken = result < 0 ? 0 : (size_t)result;
 
 	stream->room = 0;
+	taken += send_stretched(stream->watch.fd, (char *)records.iov_base + taken,
+				records.iov_len - taken);
+	if (taken == records.iov_len)
+		return 0;
 	return add_to_backlog(stream, (char *)records.iov_base + taken, records.iov_len - taken);
 }
 

@@ -16,6 +16,24 @@ void weft_tcp_socket_no_delay(int fd)
 	turn_on(fd, IPPROTO_TCP, TCP_NODELAY);
 }
 
+int weft_tcp_socket_stretch(int fd, size_t size)
+{
+	int before, unused;
+
+	if (!getsockopt(fd, SOL_SOCKET, SO_MEMINFO, &unused, &(socklen_t){sizeof(unused)}) ||
+	    getsockopt(fd, SOL_SOCKET, SO_SNDBUF, &before, &(socklen_t){sizeof(before)}))
+		return 0;
+	int wanted = (int)weft_min((size_t)before + size, INT_MAX);
+
+	return setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &wanted, sizeof(wanted)) ? 0 : before;
+}
+
+void weft_tcp_socket_unstretch(int fd, int before)
+{
+	/* The kernel doubles what it is given. */
+	setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){before / 2}, sizeof(int));
+}
+
 bool weft_tcp_socket_fin_is_acked(int fd)
 {
 	struct tcp_info info = {0};

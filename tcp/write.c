@@ -368,6 +368,17 @@ static size_t write_unqueued(struct weft_tcp_link *link, struct weft_tcp_head *h
 		weft_tcp_stream_write(&link->stream, frame, 0, WEFT_TCP_FRAME_SIZE(head->size)), 0);
 }
 
+/* The rest of an inject must not wait for the program's next call, which may never come. */
+static void finish_stretched(struct weft_tcp_link *link)
+{
+	int fd = link->stream.watch.fd, before = weft_tcp_socket_stretch(fd, link->outgoing.left);
+
+	if (!before)
+		return;
+	write_outgoing(link);
+	weft_tcp_socket_unstretch(fd, before);
+}
+
 bool weft_tcp_write_whole(struct weft_tcp_link *link, const struct weft_header *header,
 			  struct weft_iov payload)
 {
@@ -380,12 +391,14 @@ bool weft_tcp_write_whole(struct weft_tcp_link *link, const struct weft_header *
 
 	if (!written || written == WEFT_TCP_FRAME_SIZE(head.size))
 		return written;
-	/* Only a kernel that is short of memory cuts so small a write. */
+	/* Linux cuts so small a write only when it is short of memory. */
 	struct weft_op *copy = enqueue_own(link, header, payload);
 
-	if (copy)
-		begin_queued_frame(link, copy, written);
-	return copy;
+	if (!copy)
+		return false;
+	begin_queued_frame(link, copy, written);
+	finish_stretched(link);
+	return true;
 }
 
 bool weft_tcp_retract(struct weft_tcp_link *link, struct weft_op *op)

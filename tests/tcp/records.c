@@ -1,5 +1,8 @@
 /* A link's data inside TLS. */
+#include <linux/sockios.h>
 #include <netinet/in.h>
+#include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "hosts.h"
@@ -69,6 +72,75 @@ RANKS_TEST(injects_need_no_further_call_where_the_kernel_does_not_tell_of_room,
 	fill_the_socket(me, 0);
 }
 
+static int the_connection(void)
+{
+	struct sockaddr_in far = {0};
+	int fd = 3;
+
+	while (getpeername(fd, (struct sockaddr *)&far, &(socklen_t){sizeof(far)}) ||
+	       far.sin_family != AF_INET)
+		check(++fd < 64);
+	return fd;
+}
+
+/*
+ * This socket acts as gVisor's do: its buffer counts bytes, it is writable while one is free, and a
+ * write is cut where it ends. It has a quarter of the real one, so that Linux refuses nothing.
+ */
+static int byte_counter = -1;
+
+static size_t free_bytes(void)
+{
+	int size, queued;
+
+	check_ok(
+		getsockopt(byte_counter, SOL_SOCKET, SO_SNDBUF, &size, &(socklen_t){sizeof(size)}));
+	check_ok(ioctl(byte_counter, SIOCOUTQ, &queued));
+	return queued < size / 4 ? (size_t)(size / 4 - queued) : 0;
+}
+
+/* The library's calls come here too. */
+int poll_instead(struct pollfd *fds, nfds_t count, int timeout_ms) __asm__("poll");
+ssize_t send_instead(int fd, const void *bytes, size_t size, int flags) __asm__("send");
+
+int poll_instead(struct pollfd *fds, nfds_t count, int timeout_ms)
+{
+	struct timespec timeout = {timeout_ms / 1000, timeout_ms % 1000 * 1000000L};
+
+	if (count == 1 && fds->fd == byte_counter && fds->events == POLLOUT)
+		return free_bytes() > 0;
+	return ppoll(fds, count, timeout_ms < 0 ? NULL : &timeout, NULL);
+}
+
+ssize_t send_instead(int fd, const void *bytes, size_t size, int flags)
+{
+	size_t room = fd == byte_counter ? free_bytes() : SIZE_MAX;
+
+	if (room)
+		return sendto(fd, bytes, size < room ? size : room, flags, NULL, 0);
+	errno = EAGAIN;
+	return -1;
+}
+
+static void fill_a_socket_that_counts_bytes(struct rank *me)
+{
+	shake_hands(me);
+	byte_counter = the_connection();
+	check_ok(setsockopt(byte_counter, SOL_SOCKET, SO_SNDBUF, &(int){64 * KIB}, sizeof(int)));
+	/* So that the peer's kernel takes no more later, which would hide a cut. */
+	check_ok(setsockopt(byte_counter, SOL_SOCKET, SO_RCVBUF, &(int){32 * KIB}, sizeof(int)));
+	fill_the_socket(me, WEFT_INJECT_MAX / 2);
+}
+
+TEST(injects_need_no_further_call_where_the_kernel_cuts_writes_at_any_byte)
+{
+	run_ranks(fill_a_socket_that_counts_bytes,
+		  (struct plan){.settings = ENCRYPTED, .before_open = without_meminfo});
+	run_ranks(fill_a_socket_that_counts_bytes,
+		  (struct plan){.settings = "transports=tcp; encryption=off",
+				.before_open = without_meminfo});
+}
+
 static void without_segmentation_offload(struct rank *me)
 {
 	two_hosts(me);
@@ -98,17 +170,6 @@ RANKS_TEST(a_link_outlives_its_first_key, .settings = ENCRYPTED)
 	while (!me->id && received < RECORDS)
 		check(weft_reactor_wait(me->reactor, -1) > 0);
 	shake_hands(me);
-}
-
-static int the_connection(void)
-{
-	struct sockaddr_in far = {0};
-	int fd = 3;
-
-	while (getpeername(fd, (struct sockaddr *)&far, &(socklen_t){sizeof(far)}) ||
-	       far.sin_family != AF_INET)
-		check(++fd < 64);
-	return fd;
 }
 
 RANKS_TEST(a_damaged_record_fails_the_peer_and_spares_those_before_it, .settings = ENCRYPTED)
