@@ -295,14 +295,12 @@ int weft_settings_apply(struct weft_settings *settings, const char *string, bool
 
 const char *weft_settings_shm_directory(const struct weft_settings *settings)
 {
-	struct weft_text path = weft_text_of(settings->shm_directory);
-
-	return !path.length || weft_text_is(path, "off") ? NULL : settings->shm_directory;
+	return weft_file_is_set(settings->shm_directory) ? settings->shm_directory : NULL;
 }
 
 bool weft_file_is_set(const char *path)
 {
-	return !weft_text_is(weft_text_of(path), "none");
+	return *path && weft_text_find(weft_text_of(path), "none, off") < 0;
 }
 
 const char *weft_settings_demand_tls(const struct weft_settings *settings)

@@ -80,7 +80,7 @@ struct weft_settings {
 	char tls_client_ca[WEFT_PATH_SIZE];
 };
 
-/* For a setting that names a file. */
+/* For a setting that names a file or a directory. */
 bool weft_file_is_set(const char *path);
 /* Names a setting that rules out TCP in the clear; or NULL. */
 const char *weft_settings_demand_tls(const struct weft_settings *settings);

@@ -70,6 +70,16 @@ TEST(a_time_may_have_a_fraction_minutes_and_several_terms)
 	check_ok(try_settings("connect_timeout=1.5s; tcp_timeout=1m"));
 }
 
+TEST(none_and_off_both_leave_a_path_unset)
+{
+	struct rank me = solo_open(
+		&(struct weft_reactor_opts){.settings = "transports=shm; shm_directory=None; "
+							"tls_ca=off; tls_client_ca=OFF"},
+		NULL);
+
+	check_ok(weft_reactor_close(me.reactor));
+}
+
 static void count_line(enum weft_log_level level, const char *line, void *context)
 {
 	(void)line;
