@@ -509,7 +509,7 @@ SEED(tcp_announced_messages_are_withdrawn_and_frames_come_in_pieces, &tcp_wire, 
 REFUSED_ON(&tcp_wire, tcp_data_on_stripes_that_the_link_lacks_is_refused, "link lacks",
 	   ADD_HEAD(WEFT_FRAME_DATA, 3, .size = 101))
 
-REFUSED_ON(&tcp_wire, tcp_a_grant_of_stripes_that_nobody_wanted_is_refused, "out of turn",
+REFUSED_ON(&tcp_wire, tcp_a_grant_of_stripes_that_nobody_wanted_is_refused, "tcp_stripes",
 	   ADD_HEAD(WEFT_TCP_STRIPES, .tag = WEFT_TCP_STRIPES_GRANTED, .imm = 2))
 
 struct direct_frame {

@@ -89,7 +89,8 @@ static void refuse_optional_calls(struct rank *me)
 	};
 	scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
 
-	(void)me;
+	/* io_uring cannot do without madvise(). */
+	add_setting(me, "backend=auto");
 	if (!geteuid())
 		become(USER);
 	for (size_t i = 0; i < COUNT(calls); i++)

@@ -2,6 +2,7 @@ suites += {
   'shm/containers': {},
   # The kernel counts descriptors in flight by user, and an ordinary user's tests all have the same.
   'shm/descriptors': {'parallel': false},
+  'shm/failed_calls': {},
   'shm/handshake': {'includes': private_includes},
   'shm/ipc': {},
   'shm/mapped': {},
@@ -9,6 +10,7 @@ suites += {
   'shm/polling': {'includes': private_includes},
   'shm/pool': {},
   'shm/push': {},
+  'shm/reasons': {},
   'shm/reconnect': {},
   'shm/refusals': {},
   'shm/single_copy': {},
