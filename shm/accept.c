@@ -153,10 +153,11 @@ static int admit(struct caller *caller, struct weft_shm_inbox *inbox)
 	struct weft_shm_segment *segment;
 	struct weft_shm_link *link = NULL;
 	struct weft_peer *peer;
-	int err = find_link(caller, &inbox->packet, &peer, &link);
+	/* This comes first, since a hello can end the link that it claims to follow. */
+	int err = shm_of(&caller->base)->peers_hidden ? weft_shm_inbox_vouch(inbox) : 0;
 
-	if (err ||
-	    (err = weft_shm_map_segment(shm_of(&caller->base), inbox, caller->pid, &segment)))
+	if (err || (err = find_link(caller, &inbox->packet, &peer, &link)) ||
+	    (err = weft_shm_map_segment(inbox, caller->pid, &segment)))
 		return err;
 	bool past = is_past(caller, link, segment), is_new = !past && !link;
 

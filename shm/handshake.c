@@ -124,17 +124,12 @@ static int take_file(struct weft_shm_inbox *inbox, pid_t pid)
 	return fd >= 0 ? fd : weft_file_open(pid, &inbox->packet.file);
 }
 
-int weft_shm_map_segment(const struct weft_shm *shm, struct weft_shm_inbox *inbox, pid_t pid,
-			 struct weft_shm_segment **segment)
+int weft_shm_map_segment(struct weft_shm_inbox *inbox, pid_t pid, struct weft_shm_segment **segment)
 {
-	int err = shm->peers_hidden ? weft_shm_inbox_vouch(inbox) : 0;
-
-	if (err)
-		return err;
 	int fd = take_file(inbox, pid);
 	void *map = NULL;
+	int err = fd < 0 ? fd : weft_segment_map(fd, sizeof(**segment), &map);
 
-	err = fd < 0 ? fd : weft_segment_map(fd, sizeof(**segment), &map);
 	weft_fd_close(&fd);
 	*segment = map;
 	return err == -ENOENT ? 0 : err;
@@ -208,9 +203,9 @@ static int take_segment(struct weft_shm_link *link, struct weft_shm_inbox *inbox
 	    (is_hello ? link->base.peer_serial || packet->serial <= link->base.peer->serial_seen
 		      : packet->serial != link->base.peer_serial))
 		return weft_fail(-ECONNABORTED, "it dropped the link");
-	int err = weft_shm_map_segment(link->shm, inbox, link->pid, &segment);
+	int err = link->shm->peers_hidden ? weft_shm_inbox_vouch(inbox) : 0;
 
-	if (err)
+	if (err || (err = weft_shm_map_segment(inbox, link->pid, &segment)))
 		return err;
 	if (!weft_shm_pair(link, packet->serial, segment)) {
 		weft_segment_unmap(segment, sizeof(*segment));

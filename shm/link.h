@@ -257,7 +257,7 @@ void weft_shm_advance_later(struct weft_shm_link *link, int err);
 /* Tries again to send our bell, if it has stayed behind. */
 void weft_shm_offer_bell(struct weft_shm_link *link);
 /* Maps the segment of a hello. *@segment is NULL if it has to be asked for. */
-int weft_shm_map_segment(const struct weft_shm *shm, struct weft_shm_inbox *inbox, pid_t pid,
+int weft_shm_map_segment(struct weft_shm_inbox *inbox, pid_t pid,
 			 struct weft_shm_segment **segment);
 /* Returns false if either link is paired with another. @segment is as above. */
 bool weft_shm_pair(struct weft_shm_link *link, uint64_t serial, struct weft_shm_segment *segment);

@@ -1,13 +1,16 @@
 /* Kernels that lack a call, or answer it wrongly. All of this is emulated. */
+#include <inttypes.h>
 #include <seccomp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 
 #include "access.h"
 #include "hosts.h"
+#include "shm/layout.h"
 
 #define USER 4711
 
@@ -68,6 +71,45 @@ RANKS_TEST(two_users_share_no_memory_where_the_kernel_hides_peers, .before_open 
 	check_carried_by(me, "tcp");
 	if (me->id)
 		check_mentions(me->log, "it belongs to user 4711");
+}
+
+static uint64_t identity_of(struct rank *me, int rank)
+{
+	uint64_t identity;
+
+	memcpy(&identity, address_of(me, rank)->bytes + 2, sizeof(identity));
+	return identity;
+}
+
+/* Sends rank 0 a hello that claims to start a later link, and brings no file. */
+static int send_bare_hello(struct rank *me)
+{
+	struct weft_shm_packet hello = {
+		WEFT_SHM_MAGIC,           WEFT_SHM_VERSION,     .from = identity_of(me, 1),
+		.to = identity_of(me, 0), .serial = UINT64_MAX, .kind = WEFT_SHM_HELLO};
+	struct sockaddr_un name = {.sun_family = AF_UNIX};
+	int length = snprintf(name.sun_path + 1, sizeof(name.sun_path) - 1, "weft2-%016" PRIx64,
+			      hello.to);
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+
+	check_ok(connect(fd, (struct sockaddr *)&name,
+			 (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length)));
+	check_equal(send(fd, &hello, sizeof(hello), 0), sizeof(hello));
+	return fd;
+}
+
+RANKS_TEST(a_caller_of_unknown_user_ends_no_link, .before_open = hide_peers)
+{
+	shake_hands(me);
+	int fd = me->id ? send_bare_hello(me) : -1;
+
+	while (!me->id && !strstr(me->log, "does not tell its user"))
+		pump(me, 1);
+	barrier(me);
+	check_equal(me->event_count, 1);
+	check_carried_by(me, "shm");
+	if (me->id)
+		close(fd);
 }
 
 static int refusal;

@@ -2,7 +2,7 @@ suites += {
   'shm/containers': {},
   # The kernel counts descriptors in flight by user, and an ordinary user's tests all have the same.
   'shm/descriptors': {'parallel': false},
-  'shm/failed_calls': {},
+  'shm/failed_calls': {'includes': private_includes},
   'shm/handshake': {'includes': private_includes},
   'shm/ipc': {},
   'shm/mapped': {},
