@@ -320,8 +320,13 @@ static int create_ring(struct io_uring *ring)
 		return fail_refused(err);
 	/* A seccomp filter may allow io_uring_setup() and refuse io_uring_enter(). */
 	err = io_uring_get_events(ring);
-	if (!err)
-		err = io_uring_ring_dontfork(ring);
+	if (!err && (err = io_uring_ring_dontfork(ring))) {
+		io_uring_queue_exit(ring);
+		return weft_fail(err,
+				 "io_uring needs madvise(), which is refused (%s): allow it in the "
+				 "seccomp filter",
+				 strerror(-err));
+	}
 	if (!err && (ring->enter_ring_fd = ring->ring_fd = weft_fd_track(ring->ring_fd)) < 0)
 		err = -errno;
 	if (!err)

@@ -102,10 +102,11 @@ const char *weft_status_text(int status)
 	case -ENOKEY:
 		return "the key is wrong, or its region has been deregistered";
 	case -EACCES:
-		return "permission denied: the region was not registered for this kind of access";
+		return "permission denied, as when the region was not registered for this kind of "
+		       "access";
 	case -EOPNOTSUPP:
-		return "not supported: an atomic on GPU memory, or a native access that would have "
-		       "to go by messages";
+		return "not supported, such as an atomic on GPU memory, or a native access that "
+		       "would have to go by messages";
 	case -EINVAL:
 		return "invalid argument, such as an atomic's address that is not a multiple of "
 		       "its size";

@@ -29,6 +29,24 @@ RANKS_TEST(epoll_takes_over_when_io_uring_is_refused_and_says_so, .ranks = 3,
 	shake_hands(me);
 }
 
+#ifndef SANITIZED /* A sanitizer needs the call. */
+static void refuse_madvise(struct rank *me)
+{
+	refuse_system_call(SYS_madvise, EPERM);
+	add_setting(me, "backend=auto");
+}
+
+RANKS_TEST(a_refused_madvise_is_not_blamed_on_io_uring, .before_open = refuse_madvise)
+{
+	struct weft_reactor_info info;
+
+	check_ok(weft_reactor_query(me->reactor, &info));
+	check_text(info.backend, "epoll");
+	check_mentions(info.backend_reason, "needs madvise()");
+	shake_hands(me);
+}
+#endif
+
 static void forbid_locked_memory(struct rank *me)
 {
 	check_ok(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){0, 0}));
