@@ -96,9 +96,12 @@ static void find_gpus(struct host *host)
 
 static void examine(struct host *host)
 {
+	/* A server with the same environment may hold all of WEFT_TCP_PORTS. */
+	struct weft_endpoint_opts opts = {.settings = "tcp_ports=auto"};
+
 	if (weft_reactor_open(NULL, &host->reactor) ||
 	    weft_reactor_query(host->reactor, &host->backend) ||
-	    weft_endpoint_open(host->reactor, NULL, &host->endpoint)) {
+	    weft_endpoint_open(host->reactor, &opts, &host->endpoint)) {
 		snprintf(host->error, sizeof(host->error), "%s", weft_last_error());
 		return;
 	}

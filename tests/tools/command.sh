@@ -116,6 +116,9 @@ read -r _ _ _ port <&"${listener[0]}"
 expect 0 'answers over shm' "$weft" ping --key sesame "127.0.0.1:$port"
 # A container's probe inherits the server's environment, whose port is taken.
 expect 0 'answers over shm' env WEFT_TCP_PORTS="$port" "$weft" ping --key sesame "127.0.0.1:$port"
+expect 0 'tcp +available' env WEFT_TCP_PORTS="$port" "$weft" info
+expect 1 'WEFT_TCP_PORTS: bad value' env WEFT_TCP_PORTS=many "$weft" info
+expect 1 'refused the key' env WEFT_TCP_PORTS="$port" "$weft" bench --connect "127.0.0.1:$port"
 expect 0 "answers over tcp at 127.0.0.1:$port" env WEFT_TRANSPORTS=tcp "$weft" ping --key sesame "127.0.0.1:$port"
 expect 0 "^127.0.0.1:$port answers" "$weft" ping --key sesame " 127.0.0.1:$port "$'\r\n'
 expect 0 '^not encrypted' env WEFT_TRANSPORTS=tcp "$weft" ping --key sesame "127.0.0.1:$port"

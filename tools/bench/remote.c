@@ -68,7 +68,7 @@ void meet_remote(struct bench_options *options, struct team *team, struct node *
 	char settings[128];
 
 	/* The name is all that either side needs of the other. */
-	snprintf(settings, sizeof(settings), "tcp_interfaces=lo; %s%s",
+	snprintf(settings, sizeof(settings), "tcp_interfaces=lo; tcp_ports=auto; %s%s",
 		 options->transport ? "transports=" : "",
 		 options->transport ? options->transport : "");
 	node_open_alone(node, settings);
