@@ -109,6 +109,14 @@ bool weft_tcp_dial_has_joined(const struct weft_tcp_dial *dial)
 	return false;
 }
 
+struct weft_inet weft_tcp_dial_accepted_at(const struct weft_tcp_dial *dial)
+{
+	weft_list_each_entry (struct attempt, attempt, &dial->attempts, link)
+		if (is_under_way(attempt) && weft_inet_of_peer(attempt->call.watch.fd).port)
+			return attempt->inet;
+	return (struct weft_inet){0};
+}
+
 static struct attempt *first_due(const struct weft_tcp_dial *dial)
 {
 	weft_list_each_entry (struct attempt, attempt, &dial->attempts, link)

@@ -234,6 +234,8 @@ static inline void weft_tcp_read_later(struct weft_tcp_link *link)
 int weft_tcp_connect(struct weft_transport *transport, struct weft_peer *peer);
 /* Has it asked to join, so that the peer may be taking it for the link? */
 bool weft_tcp_dial_has_joined(const struct weft_tcp_dial *dial);
+/* An address whose host has accepted the call, or else one with port 0. */
+struct weft_inet weft_tcp_dial_accepted_at(const struct weft_tcp_dial *dial);
 /* Harmless on a link that is not dialling. */
 void weft_tcp_dial_stop(struct weft_tcp_link *link);
 

@@ -18,11 +18,13 @@ tcp_choose(struct weft_link *link, const struct weft_header *header, const struc
 
 static void tcp_describe(struct weft_link *base, struct weft_peer_info *info)
 {
-	struct weft_inet inet = weft_inet_of_peer(weft_tcp_link_of(base)->stream.watch.fd);
+	struct weft_tcp_link *link = weft_tcp_link_of(base);
+	struct weft_inet inet = link->dial ? weft_tcp_dial_accepted_at(link->dial)
+					   : weft_inet_of_peer(link->stream.watch.fd);
 
 	if (inet.port)
 		weft_inet_format(&inet, info->route);
-	weft_tcp_describe_tls(weft_tcp_link_of(base)->stream.tls, info);
+	weft_tcp_describe_tls(link->stream.tls, info);
 }
 
 static bool tcp_is_full(struct weft_link *link)

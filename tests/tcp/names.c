@@ -236,6 +236,27 @@ NAME_TEST(a_hanging_resolver_fails_operations_at_the_timeout, .settings = "conne
 	check_mentions(info_of(me, id).reasons, "cannot look up \"hangs.test\": no answer in time");
 }
 
+/* By this, `weft ping` tells a hung application even if a lookup has used part of its time. */
+NAME_TEST(a_route_shows_as_soon_as_the_host_has_accepted, .settings = "connect_timeout=1h")
+{
+	struct op op;
+
+	if (!me->id)
+		listen_at(me, "10.7.0.1:4000");
+	barrier_without_progress(me);
+	if (me->id) {
+		set_hosts("10.7.0.1 service.test\n");
+		weft_peer_id id = post_to(me, &op, "service.test:4000");
+
+		while (!*info_of(me, id).route)
+			pump(me, 1);
+		check_text(info_of(me, id).route, "10.7.0.1:4000");
+		check_equal(info_of(me, id).state, WEFT_PEER_CONNECTING);
+		check_equal(close_endpoint(me, 0), -ETIMEDOUT);
+	}
+	barrier_without_progress(me);
+}
+
 NAME_TEST(a_lookup_takes_no_signal)
 {
 	weft_peer_id id;
