@@ -26,6 +26,7 @@ weft_command = executable(
   'stat/rates.c',
   'stat/stat.c',
   'stat/text.c',
+  'times.c',
   'bench/access.c',
   'bench/clients.c',
   'bench/connections.c',

@@ -8,11 +8,11 @@
 
 #include "bench/node.h"
 #include "commands.h"
+#include "times.h"
 
 #define COMMAND "weft ping"
 #define SPACE " \t\r\n"
 
-#define TIMEOUT_VARIABLE "WEFT_CONNECT_TIMEOUT"
 #define NS_PER_MS 1000000
 /* The library says how far it got once the timeout has passed. This is its time to do so. */
 #define VERDICT_MS 100
@@ -50,23 +50,6 @@ static const char *insert(struct node *node, char *text, const char *key)
 	must(weft_table_insert_name(table, text, key, &node->next));
 	text[strcspn(text, SPACE)] = '\0';
 	return text;
-}
-
-static struct weft_setting_info timeout_setting(void)
-{
-	struct weft_setting_info setting;
-
-	for (unsigned i = 0; !must(weft_setting_query(i, &setting)); i++)
-		if (!strcmp(setting.variable, TIMEOUT_VARIABLE))
-			break;
-	return setting;
-}
-
-/* The library reads the text, and keeps to the same time. */
-static bool set_timeout(const char *text)
-{
-	return text[strspn(text, SPACE)] && !setenv(TIMEOUT_VARIABLE, text, 1) &&
-	       timeout_setting().number;
 }
 
 /* A local link is connected once the kernel has it. Only an arrival is the application's doing. */
@@ -170,11 +153,8 @@ int command_ping(int argc, char **argv)
 			key = optarg;
 		else if (option != 't')
 			return option_error(COMMAND, option, argv[optind - 1]);
-		else if (!set_timeout(optarg))
-			return usage_error(COMMAND,
-					   "--timeout: \"%s\" is not a time from 1ms to 24h, such "
-					   "as 1.5s or 1m",
-					   optarg);
+		else if (!parse_time_option(COMMAND, "--timeout", optarg))
+			return EXIT_USAGE;
 	}
 	if (optind != argc - 1)
 		return usage_error(COMMAND, "it needs one HOST:PORT or one address");

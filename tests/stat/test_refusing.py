@@ -189,7 +189,14 @@ def test_a_process_that_cannot_be_asked_gets_the_reason(tmp_path):
         (["--interval=0", 1], "not a time"),
         (["--interval=nan", 1], "not a time"),
         (["--timeout=5 years", 1], "not a time"),
+        (["--timeout=5", 1], '--timeout: "5" is not a time'),
     ],
 )
 def test_a_bad_command_line_is_refused(arguments, words):
     assert words in weft_stat(*arguments, status=2)
+
+
+def test_times_are_written_as_in_the_settings():
+    with answering(START + b"end\n") as pid:
+        found = report(pid, "--interval=1500us", "--timeout=1h30m")
+        assert found["reactors"][0]["error"] is None

@@ -9,6 +9,7 @@
 
 #include "../bench/team.h"
 #include "../commands.h"
+#include "../times.h"
 
 #define COMMAND "weft stat"
 #define EXIT_NO_ANSWER 3
@@ -32,23 +33,6 @@ struct options {
 	bool watch, json, all;
 	uint64_t interval_ns, timeout_ns;
 };
-
-static bool parse_time(const char *text, uint64_t *ns)
-{
-	char *unit;
-	double seconds = strtod(text, &unit);
-
-	if (!strcmp(unit, "ms"))
-		seconds /= 1000;
-	else if (!strcmp(unit, "m"))
-		seconds *= 60;
-	else if (*unit && strcmp(unit, "s") != 0)
-		return false;
-	if (!(seconds >= 0.001 && seconds <= 86400))
-		return false;
-	*ns = (uint64_t)(seconds * 1e9);
-	return true;
-}
 
 /* Returns false if the process has ended. */
 static bool sample_after(struct survey *survey, uint64_t ns)
@@ -151,12 +135,12 @@ int command_stat(int argc, char **argv)
 		options.watch |= option == 'w';
 		options.json |= option == 'j';
 		options.all |= option == 'a';
-		if (strchr("it", option) &&
-		    !parse_time(optarg, option == 'i' ? &options.interval_ns : &options.timeout_ns))
-			return usage_error(COMMAND,
-					   "\"%s\" is not a time from 1ms to a day, such as 500ms, "
-					   "1.5s or 1m",
-					   optarg);
+		if (option == 'i')
+			options.interval_ns = parse_time_option(COMMAND, "--interval", optarg);
+		if (option == 't')
+			options.timeout_ns = parse_time_option(COMMAND, "--timeout", optarg);
+		if (!options.interval_ns || !options.timeout_ns)
+			return EXIT_USAGE;
 	}
 	if (optind != argc - 1)
 		return usage_error(COMMAND, "it needs one pid");
