@@ -164,6 +164,13 @@ static void close_server(struct weft_tenant *tenant)
 
 static int open_server(struct weft_reactor *reactor)
 {
+	int hidden = weft_shm_kernel_hides_peers();
+
+	/* Such a kernel would vouch for every asker. */
+	if (hidden > 0)
+		return weft_fail(-EACCES, "this kernel does not tell which user is asking");
+	if (hidden < 0)
+		return hidden;
 	struct server *server = malloc(sizeof(*server));
 
 	if (!server)

@@ -13,6 +13,8 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <weft.h>
@@ -36,7 +38,7 @@ enum tag {
 	NEVER = 0x54
 };
 
-static const char *mode;
+static const char *mode = "blocking";
 static struct weft_reactor *reactor;
 static struct weft_endpoint *endpoint;
 static weft_peer_id peer;
@@ -54,6 +56,17 @@ static int must(int result)
 static bool is(const char *name)
 {
 	return !strcmp(mode, name);
+}
+
+/* This stands in front of the C library's, and can give the caller's own ids, as gVisor has done. */
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+__attribute__((visibility("default"))) int getsockopt(int fd, int level, int name, void *value,
+						      socklen_t *size)
+{
+	if (!is("hidden") || level != SOL_SOCKET || name != SO_PEERCRED)
+		return (int)syscall(SYS_getsockopt, fd, level, name, value, size);
+	*(struct ucred *)value = (struct ucred){getpid(), geteuid(), getegid()};
+	return 0;
 }
 
 static void ignore(struct weft_endpoint *from, const struct weft_completion *done)
@@ -227,7 +240,7 @@ int main(int argc, char **argv)
 	struct weft_address address;
 	char unwanted[sizeof(PAYLOAD)];
 
-	mode = argc > 1 ? argv[1] : "blocking";
+	mode = argc > 1 ? argv[1] : mode;
 	alarm(PATIENCE_S);
 	signal(SIGUSR1, note_signal);
 	open_node(is("clock") ? stopped_clock : NULL);

@@ -65,6 +65,11 @@ def test_an_unmapped_user_is_nobodys_own():
         assert "it refused us" in weft_stat(run.pid, status=1)
 
 
+def test_nobody_is_answered_where_the_kernel_hides_who_asks():
+    with subject("hidden") as run:
+        assert "hides who asks" in weft_stat(run.pid, status=1)
+
+
 def test_an_ordinary_user_enters_its_own_namespaces(as_user):
     with subject(
         "blocking", {"WEFT_TRANSPORTS": "shm"}, under=["unshare", "-rn"], **as_user

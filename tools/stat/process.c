@@ -250,10 +250,9 @@ void process_explain_absence(const struct process *process, bool has_sockets)
 		    "later",
 		    pid, process->name);
 	if (has_mapped(process, "weft"))
-		die("process %d (%s) has weft loaded, but no reactor to ask: it has none open, or "
-		    "has "
-		    "WEFT_STAT=off, or its weft is older than 0.2.0, or it could not open a Unix "
-		    "socket (WEFT_LOG=info would say why)",
+		die("process %d (%s) has weft loaded, but no reactor to ask: it has none open, "
+		    "or has WEFT_STAT=off, or its weft is older than 0.2.0, or its sandbox "
+		    "forbids the socket or hides who asks (WEFT_LOG=info would say which)",
 		    pid, process->name);
 	die("process %d (%s) shows no sign of weft. If it is a launcher, such as mpirun or a "
 	    "shell, "
