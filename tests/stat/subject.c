@@ -150,6 +150,8 @@ static void leave_work_pending(void)
 		for (int j = 0; j < 100; j++)
 			must(weft_recv(further, WEFT_PEER_ANY, NULL, 0, NEVER, 0, NULL));
 	}
+	if (is("undumpable"))
+		prctl(PR_SET_DUMPABLE, 0);
 	if (is("half-driven"))
 		must(weft_reactor_open(NULL, &undriven));
 	if (is("hostile")) {

@@ -52,7 +52,8 @@ def answer_to_user(user, pid):
 def test_only_the_same_user_is_answered(as_user):
     with subject(**as_user) as run:
         assert endpoint_in(report(run.pid, **as_user))["peer_count"] == 1
-        assert f"belongs to user {USER}" in weft_stat(run.pid, status=1)
+        # The command, run as root, becomes that user.
+        assert endpoint_in(report(run.pid))["peer_count"] == 1
         assert "belongs to user" in weft_stat(run.pid, status=1, **{**as_user, "user": USER + 1})
         assert answer_to_user(USER, run.pid).startswith(b"reactor")
         assert answer_to_user(USER + 1, run.pid) == b"refused\n"
@@ -84,8 +85,15 @@ def test_the_advice_for_a_closed_namespace_works(as_user):
         error = weft_stat(run.pid, status=1, **as_user)
         assert "another network namespace" in error
         assert "kubectl exec" in error
-        advice = error.partition("sudo ")[2].partition(" weft stat")[0].split()
-        assert endpoint_in(report(run.pid, build=build, under=advice))["peer_count"] == 1
+        assert f"sudo weft stat {run.pid}" in error
+        assert endpoint_in(report(run.pid))["peer_count"] == 1
+
+
+def test_hidden_mappings_are_not_taken_for_a_process_without_weft(as_user):
+    with subject("undumpable", {"WEFT_TRANSPORTS": "tcp"}, **as_user) as run:
+        assert endpoint_in(report(run.pid))["peer_count"] == 1
+    with subject("undumpable", {"WEFT_STAT": "off", "WEFT_TRANSPORTS": "tcp"}, **as_user) as run:
+        assert "may not see whether" in weft_stat(run.pid, status=1, **as_user)
 
 
 @pytest.mark.parametrize("transport", ["shm,tcp", "tcp"])

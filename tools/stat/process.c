@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <grp.h>
 #include <linux/nsfs.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -149,13 +150,18 @@ static int enter_network(const struct process *process)
 	return code;
 }
 
-static void check_user(const struct process *process)
+/* For good, so that root's rights are gone before any answer is read. */
+static void become_its_user(const struct process *process)
 {
-	if (process->user == geteuid())
-		return;
-	die("process %d belongs to user %u, and answers no other, not even root. Run: sudo nsenter "
-	    "--target %d --net --setuid %u --setgid %u weft stat %d",
-	    process->pid, process->user, process->pid, process->user, process->group, process->pid);
+	uid_t user = process->user;
+	gid_t group = process->group;
+
+	if (geteuid())
+		die("process %d belongs to user %u, and answers no other. Run: sudo weft stat %d",
+		    process->pid, user, process->pid);
+	if (setgroups(0, NULL) || setresgid(group, group, group) || setresuid(user, user, user))
+		die("process %d answers only user %u, and we cannot become that user: %s",
+		    process->pid, user, strerror(errno));
 }
 
 void process_open(struct process *process, pid_t pid)
@@ -173,8 +179,15 @@ void process_open(struct process *process, pid_t pid)
 	read_identity(process);
 	if (!process_refresh(process))
 		die("process %d has ended", pid);
-	check_user(process);
+	bool is_ours = process->user == geteuid();
+
 	process->barred = enter_network(process);
+	if (is_ours)
+		return;
+	become_its_user(process);
+	/* Its user may have rights there that a confined root lacks. */
+	if (process->barred)
+		process->barred = enter_network(process);
 }
 
 /* Containers that share a network can have processes with the same pid. */
@@ -218,7 +231,7 @@ void process_list_sockets(const struct process *process,
 	fclose(file);
 }
 
-/* Has it mapped a file whose own name has @part? */
+/* Has it mapped a file whose own name has @part? Dies if that is hidden. */
 static bool has_mapped(const struct process *process, const char *part)
 {
 	FILE *file = open_file(process, "maps");
@@ -226,7 +239,9 @@ static bool has_mapped(const struct process *process, const char *part)
 	bool found = false;
 
 	if (!file)
-		return false;
+		die("process %d (%s) has no reactor to ask, and we may not see whether it has "
+		    "weft loaded (%s). If it has, WEFT_LOG=info may say why",
+		    process->pid, process->name, strerror(errno));
 	for (size_t size = 0; !found && getline(&line, &size, file) > 0;)
 		found = strchr(line, '/') && strstr(strrchr(line, '/'), part);
 	free(line);
@@ -240,10 +255,9 @@ void process_explain_absence(const struct process *process, bool has_sockets)
 
 	if (has_sockets && process->barred)
 		die("process %d is in another network namespace, which we may not enter (%s). Run "
-		    "`weft stat %d` in its container, as by kubectl exec; or run: sudo nsenter "
-		    "--target %d --net --setuid %u --setgid %u weft stat %d",
-		    pid, strerror(process->barred), process->own_pid, pid, process->user,
-		    process->group, pid);
+		    "`weft stat %d` in its container, as by kubectl exec; or on the host: "
+		    "sudo weft stat %d",
+		    pid, strerror(process->barred), process->own_pid, pid);
 	if (has_mapped(process, "libweft.so.0.1."))
 		die("process %d (%s) runs weft 0.1, which cannot be asked; restart it with 0.2.0 "
 		    "or "

@@ -20,7 +20,7 @@ struct process {
 	uint64_t cpu_ticks, refreshed_ns;
 };
 
-/* Enters its network namespace too. Dies unless it exists and is this user's. */
+/* Enters its network namespace too. Root becomes its user; any other must be that. */
 void process_open(struct process *process, pid_t pid);
 /* Returns false once it has ended. */
 bool process_refresh(struct process *process);

@@ -19,7 +19,8 @@
 static const char usage[] =
 	"usage: weft stat [OPTION...] PID\n"
 	"\n"
-	"Shows the endpoints, peers, rates and pending operations of a process of yours.\n"
+	"Shows the endpoints, peers, rates and pending operations of a process.\n"
+	"It must be your own, unless you are root.\n"
 	"\n"
 	"  --watch          show it again after each interval, until it ends\n"
 	"  --json           print each report as one line of JSON\n"
