@@ -164,6 +164,24 @@ static void put_peers(struct answer *answer, struct weft_endpoint *endpoint)
 	}
 }
 
+/* Traffic counts only at its end, so this is what shows that a long transfer moves. */
+static uint64_t partial_bytes(struct weft_endpoint *endpoint)
+{
+	uint64_t bytes = 0;
+
+	weft_ops_each (op, &endpoint->ops) {
+		bool is_in_pieces =
+			op->state == WEFT_OP_SENDING &&
+			((op->flags & WEFT_OP_PART) || op->header.kind == WEFT_FRAME_RTS);
+
+		if (is_in_pieces || op->state == WEFT_OP_FETCHING)
+			bytes += op->transfer.moved;
+		else if (op->state == WEFT_OP_ACCESSING)
+			bytes += op->rma.issued;
+	}
+	return bytes;
+}
+
 static void put_endpoint(struct answer *answer, struct weft_endpoint *endpoint)
 {
 	const char *separator = "\ttransports=";
@@ -182,6 +200,7 @@ static void put_endpoint(struct answer *answer, struct weft_endpoint *endpoint)
 	put_number(answer, "peer_count", peers);
 	put_number(answer, "untaken_completions", weft_untaken_completions(endpoint));
 	put_number(answer, "unexpected_bytes", endpoint->stats.unexpected_bytes);
+	put_number(answer, "partial_bytes", partial_bytes(endpoint));
 	put_number(answer, "regions", endpoint->stats.regions);
 	put_number(answer, "refused_callers", endpoint->stats.refused_callers);
 	put_traffic(answer, endpoint, NULL);

@@ -30,7 +30,7 @@ open_mpi_command "$2" "$4"
 touch "$log"
 logged "${launch[@]}" -n 2 "$3" "$scratch/go" &
 waiter=$(pid_of 0) sleeper=$(pid_of 1)
-shows "any(.reactors[].endpoints[]; .progress == \"stalled\" and
+shows "any(.reactors[].endpoints[]; .progress == \"waiting\" and
 	any(.peers[]; .transport == \"shm\" and .pid == $sleeper) and
 	any(.traffic[]; .received > 0) and any(.pending[]; .waits_for == \"a message\"))" "$waiter"
 shows '.progress == "unresponsive" and .state == "sleeping"' --timeout 100ms "$sleeper"

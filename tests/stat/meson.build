@@ -9,7 +9,9 @@ stat_subject = executable(
   dependencies: libev.found() ? weft_ev_dep : weft_dep,
 )
 pytest_args = ['-m', 'pytest', '-p', 'pytest_report', '-p', 'no:cacheprovider', '--verbose']
-pytest_args += openssl.found() ? [] : ['-k', 'not certificate']
+efasim = have_efa and not is_disabler(weft_efasim) ? [weft_efasim, weft_efasim_library] : []
+lacking = (openssl.found() ? [] : ['certificate']) + (efasim.length() > 0 ? [] : ['over_efa'])
+pytest_args += lacking.length() > 0 ? ['-k', 'not ' + ' and not '.join(lacking)] : []
 foreach name : ['showing', 'refusing']
   test(
     'stat-' + name,
@@ -22,7 +24,7 @@ foreach name : ['showing', 'refusing']
       'TEST_BUILD': meson.project_build_root(),
       'TEST_LIBEV': libev.found() ? 'libev' : '',
     },
-    depends: [weft_command, stat_subject],
+    depends: [weft_command, stat_subject, efasim],
     suite: 'tools',
     timeout: 600,
   )

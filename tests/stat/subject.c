@@ -5,6 +5,7 @@
  */
 #include <fcntl.h>
 #include <inttypes.h>
+#include <netinet/in.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -42,6 +43,7 @@ static const char *mode = "blocking";
 static struct weft_reactor *reactor;
 static struct weft_endpoint *endpoint;
 static weft_peer_id peer;
+static char large[8 << 20] = PAYLOAD;
 static _Atomic int told;
 static _Atomic bool finished;
 
@@ -58,7 +60,8 @@ static bool is(const char *name)
 	return !strcmp(mode, name);
 }
 
-/* This stands in front of the C library's, and can give the caller's own ids, as gVisor has done. */
+/* This stands in front of the C library's, and can give the caller's own ids, as gVisor has done.
+ */
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 __attribute__((visibility("default"))) int getsockopt(int fd, int level, int name, void *value,
 						      socklen_t *size)
@@ -106,6 +109,17 @@ static void note_signal(int number)
 	told = number;
 }
 
+/* At SIGUSR2, asks for the large message, and then takes no more of it until SIGUSR1. */
+static void begin_to_receive(void)
+{
+	while (!told)
+		usleep(2000);
+	must(weft_recv(endpoint, peer, large, sizeof(large), UNMATCHED, 0, NULL));
+	must(weft_reactor_progress(reactor));
+	while (told != SIGUSR1)
+		usleep(2000);
+}
+
 static void be_child(const struct weft_address *parent)
 {
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -113,6 +127,8 @@ static void be_child(const struct weft_address *parent)
 	must(weft_table_insert(weft_endpoint_table(endpoint), parent, &peer));
 	must(weft_send_wait(endpoint, peer, PAYLOAD, sizeof(PAYLOAD), UNWANTED, -1));
 	must(weft_send_wait(endpoint, peer, NULL, 0, HELLO, -1));
+	if (is("trickling"))
+		begin_to_receive();
 	while (!told) {
 		if (is("chatting"))
 			must(weft_send_wait(endpoint, peer, PAYLOAD, 10, CHATTER, -1));
@@ -130,33 +146,63 @@ static void post_receive(uint64_t tag, weft_callback callback)
 	must(weft_recvmsg(endpoint, &msg));
 }
 
+static struct weft_endpoint *open_further(int receives)
+{
+	struct weft_endpoint_opts opts = {.settings = "transports=self", .callback = ignore};
+	struct weft_endpoint *further;
+
+	must(weft_endpoint_open(reactor, &opts, &further));
+	for (int i = 0; i < receives; i++)
+		must(weft_recv(further, WEFT_PEER_ANY, NULL, 0, NEVER, 0, NULL));
+	return further;
+}
+
+static void call_in_vain(struct weft_endpoint *unreachable)
+{
+	struct weft_address address;
+	weft_peer_id lost;
+
+	must(weft_endpoint_address(unreachable, &address));
+	must(weft_table_insert(weft_endpoint_table(endpoint), &address, &lost));
+	weft_send(endpoint, lost, NULL, 0, NEVER, NULL);
+}
+
+/* A port that this process holds, and does not listen at. */
+static const char *refusing_name(void)
+{
+	struct sockaddr_in place = {AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+	int fd = must(socket(AF_INET, SOCK_STREAM, 0));
+	static char name[32];
+
+	must(bind(fd, (struct sockaddr *)&place, sizeof(place)));
+	must(getsockname(fd, (struct sockaddr *)&place, &(socklen_t){sizeof(place)}));
+	snprintf(name, sizeof(name), "127.0.0.1:%u", ntohs(place.sin_port));
+	return name;
+}
+
 static void leave_work_pending(void)
 {
-	static char large[8 << 20] = PAYLOAD;
 	struct weft_reactor *undriven;
 	struct rlimit limit;
 	weft_peer_id lost;
 
-	must(weft_send(endpoint, peer, large, sizeof(large), UNMATCHED, NULL));
+	if (!is("serving"))
+		must(weft_send(endpoint, peer, large, sizeof(large), UNMATCHED, NULL));
 	for (int i = 0; is("many") && i < MANY; i++)
 		post_receive(NEVER, NULL);
 	/* These make an answer that no socket has room for. */
-	for (int i = 0; is("wide") && i < 40; i++) {
-		struct weft_endpoint *further;
-		struct weft_endpoint_opts opts = {.settings = "transports=self",
-						  .callback = ignore};
-
-		must(weft_endpoint_open(reactor, &opts, &further));
-		for (int j = 0; j < 100; j++)
-			must(weft_recv(further, WEFT_PEER_ANY, NULL, 0, NEVER, 0, NULL));
-	}
+	for (int i = 0; is("wide") && i < 40; i++)
+		open_further(100);
+	/* These are more peers, and more text, than an answer takes. */
+	for (int i = 0; is("vast") && i < 1100; i++)
+		call_in_vain(open_further(25));
 	if (is("undumpable"))
 		prctl(PR_SET_DUMPABLE, 0);
 	if (is("half-driven"))
 		must(weft_reactor_open(NULL, &undriven));
 	if (is("hostile")) {
 		prctl(PR_SET_NAME, "a\n\033[2J\"\\\x9b) R");
-		must(weft_table_insert_name(weft_endpoint_table(endpoint), "127.0.0.1:1", KEY,
+		must(weft_table_insert_name(weft_endpoint_table(endpoint), refusing_name(), KEY,
 					    &lost));
 		must(weft_send(endpoint, lost, PAYLOAD, sizeof(PAYLOAD), NEVER, NULL));
 	}
@@ -245,6 +291,7 @@ int main(int argc, char **argv)
 	mode = argc > 1 ? argv[1] : mode;
 	alarm(PATIENCE_S);
 	signal(SIGUSR1, note_signal);
+	signal(SIGUSR2, note_signal);
 	open_node(is("clock") ? stopped_clock : NULL);
 	must(weft_endpoint_address(endpoint, &address));
 	pid_t child = must(fork());
@@ -253,7 +300,7 @@ int main(int argc, char **argv)
 		be_child(&address);
 	must(weft_recv_wait(endpoint, WEFT_PEER_ANY, NULL, 0, HELLO, 0, -1, &hello));
 	peer = hello.peer;
-	if (is("chatting"))
+	if (is("chatting") || is("serving"))
 		must(weft_recv_wait(endpoint, peer, unwanted, sizeof(unwanted), UNWANTED, 0, -1,
 				    NULL));
 	leave_work_pending();

@@ -65,7 +65,7 @@ def subject(mode="blocking", settings=None, build=BUILD, under=(), **how):
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment, **how) as run:
         try:
             run.own_pid, run.own_child, *run.secrets = run.stdout.readline().decode().split()
-            run.subject = children_of(run.pid)[0] if "--fork" in under else run.pid
+            run.subject = children_of(run.pid)[0] if "--fork" in under else int(run.own_pid)
             run.child = children_of(run.subject)[0]
             yield run
             os.kill(run.subject, signal.SIGUSR1)

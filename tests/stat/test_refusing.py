@@ -1,6 +1,7 @@
 """Whom `weft stat` refuses, what it keeps to itself, and what it makes of bad input."""
 
 import contextlib
+import itertools
 import mmap
 import os
 import shutil
@@ -123,15 +124,19 @@ def test_a_peers_hostile_certificate_stays_text(tmp_path):
         assert f"certificate of {peer['certificate_name']}" in weft_stat(run.pid)
 
 
-@contextlib.contextmanager
 def answering(answer):
+    return answering_each(itertools.repeat(answer))
+
+
+@contextlib.contextmanager
+def answering_each(answers):
     """Have this process answer as no reactor would."""
 
     def serve():
         with contextlib.suppress(OSError):
             while True:
                 with listener.accept()[0] as asker, contextlib.suppress(OSError):
-                    asker.sendall(answer)
+                    asker.sendall(next(answers))
 
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(f"\0weft-stat-{os.getpid()}-0")
@@ -172,6 +177,17 @@ def test_an_odd_answer_is_escaped_and_what_is_unknown_is_skipped():
     with answering(START + b"\n".join(lines)) as pid:
         assert r'\x1b[2J"\\xff%n' in weft_stat(pid)
         assert endpoint_in(report(pid))["state"] == odd.decode("latin-1")
+
+
+def test_an_active_endpoint_does_not_hide_a_stalled_one():
+    def answers():
+        for n in itertools.count(1):
+            busy = f"endpoint\tidentity=1\ntraffic\tsent={n}\n"
+            stuck = "endpoint\tidentity=2\ntotal\tkind=send\tcount=1\n"
+            yield f"reactor\tformat=1\tclock_ns={n}\n{busy}{stuck}end\n".encode()
+
+    with answering_each(answers()) as pid:
+        assert "Making progress, but not on the endpoints marked STALLED" in weft_stat(pid)
 
 
 def test_a_process_that_cannot_be_asked_gets_the_reason(tmp_path):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -78,6 +79,34 @@ def test_rates_are_those_between_the_reports_of_a_watch(transport):
     assert watch.returncode == 0
 
 
+def test_a_server_with_only_receives_is_waiting():
+    with subject("serving") as run:
+        report_when(lambda found: found["progress"] == "waiting", run.pid)
+        assert "it only waits for messages" in weft_stat(run.pid)
+
+
+def test_a_transfer_that_moves_is_progress_before_it_completes():
+    with subject("trickling", {"WEFT_TRANSPORTS": "shm", "WEFT_SINGLE_COPY": "off"}) as run:
+        command = [BUILD / "tools/weft", "stat", "--watch", "--json", "--interval=50ms"]
+        watch = subprocess.Popen([*command, "--timeout=1m", str(run.pid)], stdout=subprocess.PIPE)
+        reports = map(json.loads, watch.stdout)
+        next(filter(is_stalled, reports))
+        os.kill(run.child, signal.SIGUSR2)
+        endpoint = endpoint_in(next(each for each in reports if each["progress"] == "active"))
+        assert 0 < endpoint["partial_bytes"] < 8 << 20
+        assert not any(each["sent"] for each in endpoint["traffic"])
+    watch.communicate()
+
+
+def test_a_peer_over_efa_shows_its_rails():
+    under = [BUILD / "efa/sim/weft-efasim", "--"]
+    with subject(settings={"WEFT_TRANSPORTS": "efa"}, under=under) as run:
+        (peer,) = endpoint_in(report(run.subject))["peers"]
+        assert peer["transport"] == "efa"
+        assert peer["rails_up"] == peer["rails"] > 0
+        assert f"rails up: {peer['rails']} of {peer['rails']}" in weft_stat(run.subject)
+
+
 @on_each_backend
 @pytest.mark.parametrize(
     "mode", ["polling", "spinning", "locked", "thread", "clock", *os.environ["TEST_LIBEV"].split()]
@@ -132,6 +161,16 @@ def test_many_operations_are_counted_and_hide_none_of_another_kind():
         assert endpoint["pending_left_out"] == 199901
         assert "... and 199993 more; --all" in weft_stat(run.pid)
         assert "... and 199901 more\n" in weft_stat("--all", run.pid)
+
+
+def test_what_an_answer_has_no_room_for_is_counted():
+    with subject("vast", {"WEFT_TRANSPORTS": "shm"}) as run:
+        (reactor,) = report(run.pid)["reactors"]
+        first = reactor["endpoints"][0]
+        assert (len(first["peers"]), first["peers_left_out"]) == (1024, 77)
+        assert first["peers"][0]["pid"] == run.child
+        assert 0 < reactor["endpoints_left_out"] == 1101 - len(reactor["endpoints"])
+        assert 2 << 20 <= len(read_all(connect_to(run.pid))) < (2 << 20) + 10000
 
 
 @on_each_backend

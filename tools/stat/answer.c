@@ -35,6 +35,7 @@ static const struct {
 		       {"peer_count", FIELD_COUNT},
 		       {"untaken_completions", FIELD_COUNT},
 		       {"unexpected_bytes", FIELD_COUNT},
+		       {"partial_bytes", FIELD_COUNT},
 		       {"regions", FIELD_COUNT},
 		       {"refused_callers", FIELD_COUNT}}},
 	[TRAFFIC] = {"traffic", 2, TRAFFIC_FIELDS},

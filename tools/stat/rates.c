@@ -74,9 +74,17 @@ enum progress endpoint_progress(const struct record *endpoint)
 	each_child (traffic, endpoint, TRAFFIC)
 		if (rate_of(traffic, "sent") > 0 || rate_of(traffic, "received") > 0)
 			return ACTIVE;
-	return pending_operations(endpoint) || strstr(text_of(endpoint, "state"), "closing")
-		       ? STALLED
-		       : IDLE;
+	if (endpoint->before && !agree_on(endpoint, endpoint->before, "partial_bytes"))
+		return ACTIVE;
+	if (strstr(text_of(endpoint, "state"), "closing"))
+		return STALLED;
+	if (!pending_operations(endpoint))
+		return IDLE;
+	/* An unexpected message counts too: beside a receive, it suggests a wrong tag. */
+	each_child (total, endpoint, TOTAL)
+		if (strcmp(text_of(total, "kind"), "receive") != 0)
+			return STALLED;
+	return WAITING;
 }
 
 static enum progress combine(enum progress one, enum progress other)
@@ -108,11 +116,9 @@ enum progress process_progress(const struct survey *survey)
 
 const char *progress_name(enum progress progress)
 {
-	static const char *const names[] = {[IDLE] = "idle",
-					    [UNKNOWN] = "unknown",
-					    [STALLED] = "stalled",
-					    [ACTIVE] = "active",
-					    [UNRESPONSIVE] = "unresponsive"};
+	static const char *const names[] = {
+		[IDLE] = "idle",       [UNKNOWN] = "unknown", [WAITING] = "waiting",
+		[STALLED] = "stalled", [ACTIVE] = "active",   [UNRESPONSIVE] = "unresponsive"};
 
 	return names[progress];
 }

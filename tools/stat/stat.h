@@ -33,6 +33,7 @@ struct survey {
 enum progress {
 	IDLE,
 	UNKNOWN,
+	WAITING, /* Only for messages, as an idle server does. */
 	STALLED,
 	ACTIVE,
 	UNRESPONSIVE

@@ -161,10 +161,12 @@ static void print_endpoint(const struct record *endpoint, bool all)
 	say("  endpoint %s (%s): %s; %s", text_of(endpoint, "identity"),
 	    text_of(endpoint, "transports"), text_of(endpoint, "state"),
 	    progress == STALLED   ? "STALLED"
+	    : progress == WAITING ? "waiting for messages"
 	    : progress == UNKNOWN ? "no rates yet"
 				  : progress_name(progress));
 	add_count(&counts, "completions not taken", endpoint, "untaken_completions");
 	add_count(&counts, "bytes of unexpected messages", endpoint, "unexpected_bytes");
+	add_count(&counts, "bytes moved of unfinished transfers", endpoint, "partial_bytes");
 	add_count(&counts, "regions", endpoint, "regions");
 	add_count(&counts, "refused callers", endpoint, "refused_callers");
 	if (*counts.text)
@@ -234,12 +236,24 @@ static void explain_silence(const struct survey *survey)
 		    process->pid);
 }
 
+static bool has_stalled_endpoint(const struct survey *survey)
+{
+	for (const struct reactor *each = survey->reactors; each; each = each->next)
+		if (!each->error && each->latest.records)
+			each_child (endpoint, each->latest.records, ENDPOINT)
+				if (endpoint_progress(endpoint) == STALLED)
+					return true;
+	return false;
+}
+
 static void print_verdict(const struct survey *survey)
 {
 	static const char *const verdicts[] = {
 		[IDLE] = "Idle: nothing is pending, and nothing was sent or received.",
 		[UNKNOWN] = "Its progress is unknown, for want of two answers to compare.",
-		[STALLED] = "NOT MAKING PROGRESS: it waits in weft, and no transfer completed.",
+		[WAITING] =
+			"No progress: it only waits for messages. If one is due, see its sender.",
+		[STALLED] = "NOT MAKING PROGRESS: it waits in weft, and nothing moved.",
 		[ACTIVE] = "Making progress.",
 	};
 	enum progress progress = process_progress(survey);
@@ -248,6 +262,8 @@ static void print_verdict(const struct survey *survey)
 		say("It has no reactor now.");
 	else if (progress == UNRESPONSIVE)
 		explain_silence(survey);
+	else if (progress == ACTIVE && has_stalled_endpoint(survey))
+		say("Making progress, but not on the endpoints marked STALLED.");
 	else
 		say("%s", verdicts[progress]);
 }
