@@ -90,7 +90,15 @@ static void print_path(const char *name, const struct weft_peer_info *info, uint
 		printf("on the way: %s\n", info->reasons);
 }
 
-/* Each transport's reason has "accepted, and" if the peer's kernel or device took the call. */
+/* Did the peer's kernel or device take the call? Once a link has timed out, its reason tells. */
+static bool was_accepted(const struct weft_peer_info *info)
+{
+	bool is_tcp = info->transport && !strcmp(info->transport, "tcp");
+
+	return info->state == WEFT_PEER_CONNECTED || (is_tcp && *info->route) ||
+	       strstr(info->reasons, "accepted, and");
+}
+
 static _Noreturn void explain_silence(const char *name, const struct weft_peer_info *info,
 				      const char *timeout)
 {
@@ -99,7 +107,7 @@ static _Noreturn void explain_silence(const char *name, const struct weft_peer_i
 
 	if (is_gone && info->status != -EHOSTUNREACH)
 		die("%s: %s%s%s", name, weft_strerror(info->status), gap, info->reasons);
-	if (info->state == WEFT_PEER_CONNECTED || strstr(info->reasons, "accepted, and"))
+	if (was_accepted(info))
 		die("%s: its host accepted, but the application did not answer in %s: it is "
 		    "stopped, busy or not making progress (run `weft stat PID` there)%s%s",
 		    name, timeout, gap, info->reasons);
