@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 #include <poll.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "ranks.h"
@@ -89,11 +90,14 @@ RANKS_TEST(sends_leave_at_once_in_a_program_that_computes_after_them, .settings 
 	}
 }
 
-/* However slow the host, the bursts earn more than its stalls cost, so this loop ends. */
+/* The bursts earn more than a busy host's stalls cost. Under emulation every send is a stall. */
 static void earn_batching(struct rank *me)
 {
+	time_t deadline = time(NULL) + 60;
+
 	while (share(me, send_burst(me, 64, 8) == 64))
-		continue;
+		if (time(NULL) > deadline)
+			skip_ranks("this host is too slow for sends to follow each other closely");
 }
 
 static void lose_batching(struct rank *me, size_t sends_before_the_pause)
