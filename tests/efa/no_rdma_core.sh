@@ -2,6 +2,8 @@
 # usage: no_rdma_core.sh WEFT-EFASIM WEFT LIBRARY
 # weft starts and talks without rdma-core. It names the library that it lacks if there is a device to use.
 set -euo pipefail
+# shellcheck source=tests/support/skip.sh
+. "$(dirname "$0")/../support/skip.sh"
 efasim=$1 weft=$2 library=$3
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -19,6 +21,7 @@ if readelf -d "$weft" "$library" | grep -E 'libibverbs|libefa'; then
 	echo 'FAIL: rdma-core is linked'
 	exit 1
 fi
+[[ $(readelf -d "$weft") != *'(RPATH)'* ]] || skip 'LD_LIBRARY_PATH cannot hide rdma-core from a program with an RPATH'
 export WEFT_TCP_INTERFACES=lo
 expect 'efa +available' "$efasim" -- "$weft" info
 for name in libibverbs.so.1 libefa.so.1; do
