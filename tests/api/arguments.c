@@ -66,7 +66,7 @@ RANKS_TEST(bad_posts_are_refused)
 	check_refused(weft_send(endpoint, 2, &byte, 1, 0, NULL), -ENOENT, "unknown peer id 2");
 	check_refused(weft_inject(endpoint, 1000000, &byte, 1, 0), -ENOENT, "1000000");
 	check_refused(weft_recv(endpoint, WEFT_PEER_IMPLICIT, &byte, 1, 0, 0, NULL), -ENOENT,
-		      "implicit");
+		      "no caller has it");
 	check_refused(weft_peer_query(endpoint, 2, &info), -ENOENT, "unknown peer");
 	check_refused(weft_send(endpoint, WEFT_PEER_ANY, &byte, 1, 0, NULL), -EINVAL,
 		      "WEFT_PEER_ANY");
