@@ -112,6 +112,12 @@ static void note_signal(int number)
 /* At SIGUSR2, asks for the large message, and then takes no more of it until SIGUSR1. */
 static void begin_to_receive(void)
 {
+	struct weft_completion found;
+
+	/* The one turn below is not enough to finish connecting as well. */
+	while (weft_peek(endpoint, &(struct weft_msg){.peer = peer, .tag = UNMATCHED}, &found,
+			 NULL) < 0)
+		must(weft_reactor_wait(reactor, 2));
 	while (!told)
 		usleep(2000);
 	must(weft_recv(endpoint, peer, large, sizeof(large), UNMATCHED, 0, NULL));

@@ -1,6 +1,7 @@
 """What `weft stat` shows, and that the program does not notice."""
 
 import contextlib
+import itertools
 import json
 import os
 import signal
@@ -11,6 +12,7 @@ import pytest
 from subjects import (
     BACKENDS,
     BUILD,
+    PATIENCE,
     connect_to,
     endpoint_in,
     read_all,
@@ -89,7 +91,7 @@ def test_a_transfer_that_moves_is_progress_before_it_completes():
     with subject("trickling", {"WEFT_TRANSPORTS": "shm", "WEFT_SINGLE_COPY": "off"}) as run:
         command = [BUILD / "tools/weft", "stat", "--watch", "--json", "--interval=50ms"]
         watch = subprocess.Popen([*command, "--timeout=1m", str(run.pid)], stdout=subprocess.PIPE)
-        reports = map(json.loads, watch.stdout)
+        reports = map(json.loads, itertools.islice(watch.stdout, 20 * PATIENCE))
         next(filter(is_stalled, reports))
         os.kill(run.child, signal.SIGUSR2)
         endpoint = endpoint_in(next(each for each in reports if each["progress"] == "active"))
