@@ -17,8 +17,8 @@ static const char *const causes[] = {
 	[WEFT_EFA_SHORT_RECEIVE] = "its receives are too short, so it is not this version of weft",
 	[WEFT_EFA_ODD_REPLY] = "its device gave an odd reply; update the EFA driver on both hosts",
 	[WEFT_EFA_SILENT] = "its host has stopped answering; see whether it is still running",
-	[WEFT_EFA_UNKNOWN_TO_PEER] = "its device has no address handle for ours, so its endpoint "
-				     "has probably dropped us",
+	[WEFT_EFA_UNKNOWN_TO_PEER] = ("its device has no address handle for ours, so its endpoint "
+				      "has probably dropped us"),
 	[WEFT_EFA_UNREACHABLE] = ("its host has never answered; check that the security group "
 				  "allows all traffic to and from itself"),
 	[WEFT_EFA_MISMATCH] = "the two devices' features do not match; use like instance types",
