@@ -323,19 +323,12 @@ DIRECTORY_TEST(a_relative_path_outlasts_a_change_of_directory,
 	check_reached_by(me, "shm");
 }
 
-static void become(uid_t user)
-{
-	check_ok(setresgid(user, user, user) || setresuid(user, user, user));
-	check_ok(prctl(PR_SET_DUMPABLE, 1));
-	prctl(PR_SET_PDEATHSIG, SIGKILL);
-}
-
 static void enter_container_as_a_user(struct rank *me)
 {
 	need_other_users();
 	check_ok(chmod(directory, 01777));
 	enter_container(me);
-	become(USER);
+	become(USER, USER);
 }
 
 DIRECTORY_TEST(an_ordinary_user_needs_no_more, .before_open = enter_container_as_a_user)
@@ -348,7 +341,7 @@ static void enter_container_as_a_user_of_its_own(struct rank *me)
 	need_other_users();
 	check_ok(chmod(directory, 01777));
 	enter_container(me);
-	become(USER + (uid_t)me->id);
+	become(USER + (uid_t)me->id, USER + (gid_t)me->id);
 }
 
 DIRECTORY_TEST(containers_of_different_users_use_tcp,
@@ -401,7 +394,7 @@ DIRECTORY_TEST(a_directory_that_cannot_be_used_fails_the_open, .before_open = ma
 	check_ok(open_another(me, "shm_directory=missing; transports=tcp", &endpoint));
 	check_ok(open_another(me, "shm_directory=OFF", &endpoint));
 	check_ok(chmod(".", 0755));
-	become(USER);
+	become(USER, USER);
 	check_refused(open_another(me, "shm_directory=.", &endpoint), -EACCES,
 		      "cannot make a socket in \".\": Permission denied");
 }

@@ -3,7 +3,6 @@
 #include <seccomp.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
@@ -52,17 +51,10 @@ RANKS_TEST(one_user_shares_memory_where_the_kernel_hides_peers, .before_open = h
 	check_carried_by(me, "shm");
 }
 
-static void become(uid_t user)
-{
-	check_ok(setresgid(user, user, user) || setresuid(user, user, user));
-	check_ok(prctl(PR_SET_DUMPABLE, 1));
-	prctl(PR_SET_PDEATHSIG, SIGKILL);
-}
-
 static void hide_two_users(struct rank *me)
 {
 	need_other_users();
-	become(USER + (uid_t)me->id);
+	become(USER + (uid_t)me->id, USER + (gid_t)me->id);
 	hide_peers(me);
 }
 
@@ -134,7 +126,7 @@ static void refuse_optional_calls(struct rank *me)
 	/* io_uring cannot do without madvise(). */
 	add_setting(me, "backend=auto");
 	if (!geteuid())
-		become(USER);
+		become(USER, USER);
 	for (size_t i = 0; i < COUNT(calls); i++)
 		check_ok(seccomp_rule_add(filter, SCMP_ACT_ERRNO((unsigned)refusal), calls[i], 0));
 	check_ok(seccomp_load(filter));

@@ -1,5 +1,4 @@
 /* Each way to lose shared memory or single copy, and the cause and remedy that the user is told. */
-#include <grp.h>
 #include <linux/capability.h>
 #include <seccomp.h>
 #include <signal.h>
@@ -35,21 +34,14 @@ static void check_refused_copy(struct rank *me, const char *cause, const char *r
 	check_told(me->log, cause, remedy);
 }
 
-static void become(uid_t user, gid_t group)
-{
-	need_other_users();
-	check_ok(setgroups(0, NULL) || setresgid(group, group, group) ||
-		 setresuid(user, user, user));
-	check_ok(prctl(PR_SET_DUMPABLE, 1));
-	prctl(PR_SET_PDEATHSIG, SIGKILL);
-}
-
 /* Root may copy from anybody. */
 static void be_ordinary(struct rank *me)
 {
 	(void)me;
-	if (!geteuid())
-		become(USER, USER);
+	if (geteuid())
+		return;
+	need_other_users();
+	become(USER, USER);
 }
 
 static int shown_scope;
@@ -96,6 +88,7 @@ RANKS_TEST(a_peer_that_is_not_dumpable_is_named_though_yama_is_on, .before_open 
 
 static void differ_in_group(struct rank *me)
 {
+	need_other_users();
 	become(USER, USER + (gid_t)me->id);
 }
 
@@ -178,6 +171,7 @@ RANKS_TEST(another_network_namespace_is_named, .before_open = two_hosts)
 
 static void differ_in_user(struct rank *me)
 {
+	need_other_users();
 	become(USER + (uid_t)me->id, USER);
 	add_setting(me, "transports=shm,tcp; tcp_interfaces=lo");
 }

@@ -1,10 +1,13 @@
 #include "hosts.h"
 
 #include <fcntl.h>
+#include <grp.h>
 #include <sched.h>
+#include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 
 bool shell(const char *format, ...)
@@ -66,6 +69,14 @@ void need_other_users(void)
 {
 	if (!shell("grep -q 4294967295 /proc/self/uid_map") || geteuid())
 		skip_ranks("only root can start a process of another user");
+}
+
+void become(uid_t user, gid_t group)
+{
+	check_ok(setgroups(0, NULL) || setresgid(group, group, group) ||
+		 setresuid(user, user, user));
+	check_ok(prctl(PR_SET_DUMPABLE, 1));
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
 }
 
 void make_common_host(void)

@@ -17,6 +17,8 @@ void join_namespace(pid_t pid, const char *kind);
 void gain_right_to_make_hosts(struct rank *me);
 /* Skips unless this rank may act as any user, which the root of such a namespace may not. */
 void need_other_users(void);
+/* The rank stays dumpable, and still ends with its parent. */
+void become(uid_t user, gid_t group);
 
 /* Moves the test, and so all the ranks that it starts, to one new host with loopback alone. */
 void make_common_host(void);
