@@ -10,8 +10,8 @@
 
 typedef _Atomic(struct weft_allocation *) granule;
 
-static _Atomic(granule *)
-	leaves[LEAVES]; /* Kept while any reactor is open, so readers need no lock. */
+/* Kept while any reactor is open, so readers need no lock. */
+static _Atomic(granule *) leaves[LEAVES];
 static uint64_t generations;
 
 static granule *granule_of(const void *address)

@@ -92,7 +92,9 @@ int weft_file_seals(int fd)
 {
 	int seals = fcntl(fd, F_GET_SEALS);
 
-	/* EINVAL is a kind of file that has none. Any other error is this host's, not the peer's.
+	/*
+	 * EINVAL means that this kind of file has no seals. Any other error is this host's fault,
+	 * not the peer's.
 	 */
 	return seals >= 0        ? seals
 	       : errno == EINVAL ? 0

@@ -1,5 +1,4 @@
-/* A placeholder is opened with O_PATH, so reads and writes fail with EBADF, as if it were closed.
- */
+/* A placeholder has O_PATH, so reads and writes fail with EBADF, as on a closed descriptor. */
 #include "reactor/standard_fds.h"
 
 #include <fcntl.h>

@@ -115,8 +115,8 @@ struct weft_packed_rkey {
 	uint16_t path;
 	union {
 		uint16_t gate;
-		uint16_t
-			cause; /* With WEFT_PATH_MESSAGES: the errno that ruled out others, or 0. */
+		/* With WEFT_PATH_MESSAGES: the errno that ruled out the other paths, or 0. */
+		uint16_t cause;
 	};
 	uint32_t gate_serial;
 	struct weft_native_rkey native;
