@@ -236,14 +236,14 @@ IPC_TEST(with_caching_off_entries_last_only_as_long_as_their_transfers,
 	check_equal(heap_mappings(), MESSAGES);
 }
 
-/* With its ring full, the owner cannot tell of the free before the next message is looked at. */
-IPC_TEST(a_stale_mapping_is_detected_by_its_generation)
+/*
+ * With its ring full, the owner cannot tell of the free before the next message is looked at.
+ * Returns whether the new allocation got the old one's address.
+ */
+static bool reallocate_behind_a_full_ring(struct rank *me)
 {
 	struct weft_msg msg = {.peer = me->other, .tag = 2};
 	struct op op;
-
-	/* No other mapping comes between the two allocations, so they get one address. */
-	shake_hands(me);
 	char *first = mappable(2 * MIB, 1), *second = NULL;
 
 	pass(me, first, 2 * MIB, 1);
@@ -253,7 +253,6 @@ IPC_TEST(a_stale_mapping_is_detected_by_its_generation)
 			continue;
 		check_ok(weft_mem_free(first));
 		second = mappable(2 * MIB - 8 * KIB, 2);
-		check(second == first);
 		post_send(me, &op, msg, second, MIB);
 	}
 	barrier_without_progress(me);
@@ -261,6 +260,21 @@ IPC_TEST(a_stale_mapping_is_detected_by_its_generation)
 		check_text(receive_pattern(me, me->other, MIB, 2).protocol, "shm-ipc");
 	else
 		check_ok(await(me, &op));
+	bool same_address = second == first;
+
+	check_ok(weft_mem_free(me->id ? first : second));
+	return same_address;
+}
+
+IPC_TEST(a_stale_mapping_is_detected_by_its_generation)
+{
+	int reused = 0;
+
+	/* When both sides dial, the second link may be mapped in a round and move the address. */
+	shake_hands(me);
+	for (int round = 0; round < 4; round++)
+		reused += reallocate_behind_a_full_ring(me);
+	check(me->id || reused);
 	check_equal(stats_of(me).map_failures, 0);
 }
 
