@@ -190,7 +190,7 @@ static long long effect_of_write(struct rank *me, const struct target *target, s
 	return counted(name) - before;
 }
 
-/* Older ones write, but not inline. This call came with rdma-core 63. */
+/* Inline RDMA write needs rdma-core 63, which also added efadv_get_max_sq_depth(). */
 static bool has_current_rdma_core(void)
 {
 	void *library = dlopen("libefa.so.1", RTLD_LAZY | RTLD_NOLOAD);

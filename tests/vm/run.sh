@@ -3,21 +3,25 @@
 # The guest has no network device, and sees this host's files but cannot change them.
 #
 # usage: tests/vm/run.sh BUILD-FOLDER [MESON TEST ARGUMENT...]
-# Without arguments it runs the reactor, shm and TCP suites. VM_MINUTES is the time limit.
+# Unless they start with a test's name or have a --suite, it runs the reactor, shm and TCP suites.
+# VM_MINUTES is the time limit.
 set -euo pipefail
 build=$(realpath "${1:?usage: tests/vm/run.sh BUILD-FOLDER [MESON TEST ARGUMENT...]}")
 shift
-(($#)) || set -- --suite reactor --suite shm --suite tcp
+[[ ${1:--} != -* || $* == *--suite* ]] || set -- --suite={reactor,shm,tcp} "$@"
 cd "$(dirname "$0")/../.."
 PATH=$PATH:/usr/sbin:/sbin
 unpacked=$PWD/build/vm
 
 unpack_kernel() {
 	local package
-	package=$(apt-cache depends linux-image-amd64 | awk '/Depends: linux-image/ { print $2 }')
+	package=$(apt-cache depends linux-image-amd64 | awk '/Depends: linux-image/ { print $2 }') || true
 	rm -rf "$unpacked"
 	mkdir -p "$unpacked"
-	(cd "$unpacked" && apt-get download -qq "$package" busybox-static)
+	if ! (cd "$unpacked" && apt-get download -qq "${package:-linux-image-amd64}" busybox-static); then
+		echo "FAIL: cannot fetch Debian's kernel. If the package lists are old, run: apt-get update" >&2
+		exit 1
+	fi
 	dpkg-deb --extract "$unpacked"/busybox-static_*.deb "$unpacked"
 	dpkg-deb --extract "$unpacked"/linux-image-*.deb "$unpacked"
 	rm "$unpacked"/*.deb
@@ -85,3 +89,8 @@ done
 # Meson stays on the host, where it starts in a fraction of the time.
 VM_FOLDER=$vm VM_PID=$qemu ./dev test-in "$build" --no-rebuild --num-processes 2 --timeout-multiplier 5 \
 	--wrapper "'$PWD/tests/vm/in_guest.sh'" "$@"
+# Elsewhere that skip is excused, because the tests run here.
+if grep -q 'skipped: this needs Yama' "$build"/meson-logs/testlog*.json; then
+	echo 'FAIL: the tests did not find Yama in the guest' >&2
+	exit 1
+fi
