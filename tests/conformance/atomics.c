@@ -125,6 +125,33 @@ ACCESS_TEST(every_operation_works_on_every_type_singly_and_in_arrays)
 	close_target(me, &target);
 }
 
+REMOTE_ACCESS_TEST(a_masked_swap_may_be_posted_before_the_target_has_answered)
+{
+	struct target target =
+		open_target(me, (struct weft_region_opts){.length = 8, .flags = READ_WRITE});
+	uint64_t bits = 0x1234, mask = 0x0ff0, old = 1, word;
+	struct op op;
+
+	barrier_without_progress(me);
+	if (is_initiator(me)) {
+		post_atomic(me, &op, &target,
+			    (struct weft_atomic){.operand = &bits,
+						 .compare = &mask,
+						 .result = &old,
+						 .count = 1,
+						 .op = WEFT_ATOMIC_MASKED_SWAP,
+						 .type = WEFT_UINT64});
+		settle(me);
+	}
+	barrier_without_progress(me);
+	if (is_initiator(me)) {
+		check_ok(await(me, &op));
+		check_ok(read_at(me, &target, 0, &word, 8));
+		check_equal(word, old ^ ((old ^ bits) & mask));
+	}
+	close_target(me, &target);
+}
+
 ACCESS_TEST(misaligned_targets_and_missing_rights_are_refused)
 {
 	char *memory = region_memory(64);
