@@ -220,20 +220,20 @@ double ratio(const struct round *rounds, size_t count, enum contender ours, enum
 	return quantile(ratios, count, fraction);
 }
 
-enum contender best_peer(const struct row *row, const struct round *rounds, size_t count)
+enum contender best_rival(const struct row *row, const struct round *rounds, size_t count)
 {
 	enum contender best = row->ours;
 	double lead = INFINITY;
 
-	for (enum contender peer = WEFT; peer < CONTENDERS; peer++) {
-		if (peer == row->ours || peer == FLOOR || peer == WEFT_BASE ||
-		    !takes_part(peer, row))
+	for (enum contender rival = WEFT; rival < CONTENDERS; rival++) {
+		if (rival == row->ours || rival == FLOOR || rival == WEFT_BASE ||
+		    !takes_part(rival, row))
 			continue;
-		double median = ratio(rounds, count, row->ours, peer, 0.5);
+		double median = ratio(rounds, count, row->ours, rival, 0.5);
 		double our_lead = row->measure == LATENCY ? 1 / median : median;
 
 		if (our_lead < lead) {
-			best = peer;
+			best = rival;
 			lead = our_lead;
 		}
 	}

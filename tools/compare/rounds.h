@@ -1,7 +1,7 @@
 /*
- * Running a row on weft, on the bare floor and on the peers, in short interleaved rounds. A virtual
- * machine's cores move nearer and farther as it runs, so the cost of a cache line between them is
- * measured round every run, and a round in which it changed is dropped.
+ * Running a row on weft, on the bare floor and on the rivals, in short interleaved rounds. A
+ * virtual machine's cores move nearer and farther as it runs, so the cost of a cache line between
+ * them is measured round every run, and a round in which it changed is dropped.
  */
 #ifndef COMPARE_ROUNDS_H
 #define COMPARE_ROUNDS_H
@@ -34,12 +34,12 @@ enum contender {
 };
 
 #define BIT(contender) (1U << (contender))
-#define PEERS (BIT(UCX) | BIT(LIBFABRIC))
-#define SHM_PEERS (PEERS | BIT(UCX_TWO_COPIES))
-#define MPI_PEERS (BIT(MPI_SM) | BIT(MPI_UCX))
-#define MPI_BULK_PEERS (MPI_PEERS | BIT(MPI_UCX_TWO_COPIES))
-#define ZMQ_BULK_PEERS (BIT(PYZMQ) | BIT(PYZMQ_FREE))
-#define ZMQ_PEERS (ZMQ_BULK_PEERS | BIT(PYZMQ_COPY) | BIT(PYZMQ_COPY_FREE))
+#define RIVALS (BIT(UCX) | BIT(LIBFABRIC))
+#define SHM_RIVALS (RIVALS | BIT(UCX_TWO_COPIES))
+#define MPI_RIVALS (BIT(MPI_SM) | BIT(MPI_UCX))
+#define MPI_BULK_RIVALS (MPI_RIVALS | BIT(MPI_UCX_TWO_COPIES))
+#define ZMQ_BULK_RIVALS (BIT(PYZMQ) | BIT(PYZMQ_FREE))
+#define ZMQ_RIVALS (ZMQ_BULK_RIVALS | BIT(PYZMQ_COPY) | BIT(PYZMQ_COPY_FREE))
 
 enum measure {
 	LATENCY,
@@ -79,8 +79,8 @@ size_t count_near(const struct round *rounds, size_t count);
 double figure(const struct round *rounds, size_t count, enum contender contender);
 double ratio(const struct round *rounds, size_t count, enum contender ours, enum contender other,
 	     double fraction);
-/* The peer against which our median ratio is worst; or ours, if none takes part. */
-enum contender best_peer(const struct row *row, const struct round *rounds, size_t count);
+/* The rival against which our median ratio is worst; or ours, if none takes part. */
+enum contender best_rival(const struct row *row, const struct round *rounds, size_t count);
 
 /* sweep.c: every power of two, as a table that gnuplot reads. */
 void sweep(const char *transport, bool data_is_used, size_t rounds);

@@ -14,7 +14,7 @@
 static void print_ratio(const struct row *row, const struct round *rounds, size_t count)
 {
 	enum contender ours = row->ours;
-	enum contender best = count >= ROUNDS_FOR_A_RATIO ? best_peer(row, rounds, count) : ours;
+	enum contender best = count >= ROUNDS_FOR_A_RATIO ? best_rival(row, rounds, count) : ours;
 
 	printf(" %6.2f", best == ours ? NAN : ratio(rounds, count, ours, best, 0.5));
 }
@@ -60,9 +60,9 @@ void sweep(const char *transport, bool data_is_used, size_t rounds)
 			row.transport = transport;
 			row.size = size;
 			row.ours = shown[0];
-			row.against = mpi                        ? MPI_BULK_PEERS
-				      : strcmp(transport, "shm") ? PEERS
-								 : SHM_PEERS;
+			row.against = mpi                        ? MPI_BULK_RIVALS
+				      : strcmp(transport, "shm") ? RIVALS
+								 : SHM_RIVALS;
 			print_columns(&row, shown,
 				      size > FEWER_ROUNDS_ABOVE ? (rounds + 2) / 3 : rounds);
 		}

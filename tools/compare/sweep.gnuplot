@@ -31,8 +31,8 @@ set yrange [0.2:5]
 set ytics (0.25, 0.5, 1, 2, 4)
 set style data linespoints
 do for [near in "6 12"] {
-	set title near == 12 && !used ? "Over the best peer's: above 1, weft wins" \
-				      : "Over the best peer's: below 1, weft wins"
+	set title near == 12 && !used ? "Over the best rival's: above 1, weft wins" \
+				      : "Over the best rival's: below 1, weft wins"
 	plot ARG1 using 1:(column(near + 0)) title "cores near" linetype 2 pointtype 6 pointsize 0.5, \
 	     "" using 1:(column(near + 1)) title "cores far" linetype 1 pointtype 7 pointsize 0.5, \
 	     1 notitle linecolor "black" linewidth 1
