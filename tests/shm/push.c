@@ -21,9 +21,18 @@ static const char *pass(struct rank *me, size_t size, size_t room)
 	return op.done.protocol;
 }
 
-static void connect_for_single_copy(struct rank *me)
+/* Nothing is pushed until the receiver has mapped the pool, which may follow the first messages. */
+static void await_pools(struct rank *me)
 {
 	shake_hands(me);
+	settle(me);
+	barrier(me);
+	settle(me);
+}
+
+static void connect_for_single_copy(struct rank *me)
+{
+	await_pools(me);
 	if (!info_of(me, me->other).self_copy)
 		skip_ranks("this host forbids single copy");
 }
@@ -38,7 +47,7 @@ RANKS_TEST(push_max_is_the_longest_that_is_pushed, .settings = "push_max=100k")
 
 RANKS_TEST(every_processor_pushes_medium_messages, .settings = "push_max=Auto")
 {
-	shake_hands(me);
+	await_pools(me);
 	check_text(pass(me, SIZE, SIZE), "shm-push");
 }
 
@@ -87,7 +96,7 @@ static const char *send_and_compute(struct rank *me, size_t size)
 
 RANKS_TEST(a_pushed_message_needs_no_turn_of_its_sender, .settings = "single_copy=off")
 {
-	shake_hands(me);
+	await_pools(me);
 	check_text(send_and_compute(me, MIB), "shm-push");
 }
 
