@@ -42,7 +42,8 @@ static bool names_cause(void)
 		int code = run->faults.codes[i];
 
 		if ((code && strstr(run->reports, strerror(code))) ||
-		    (code == ENOMEM && strstr(run->reports, "memory")))
+		    (code == ENOMEM && strstr(run->reports, "memory")) ||
+		    (code == ENOSPC && strstr(run->reports, "max_user_watches")))
 			return true;
 	}
 	return false;
