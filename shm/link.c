@@ -27,7 +27,7 @@ static int create(struct weft_shm *shm, void *map, int fd, struct weft_shm_link 
 		return weft_fail_memory();
 	}
 	link->base = (struct weft_link){&weft_shm_ops, NULL, WEFT_SHM_EAGER_MAX, WEFT_SHM_CREDIT};
-	/* Operations leave before the peer's hello, and every peer of this version has this. */
+	/* A masked swap may precede the peer's hello, and every peer of this format takes one. */
 	link->base.features = WEFT_FEATURE_MASKED_SWAP;
 	link->shm = shm;
 	link->created_at = weft_clock_now();

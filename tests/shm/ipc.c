@@ -270,7 +270,7 @@ IPC_TEST(a_stale_mapping_is_detected_by_its_generation)
 {
 	int reused = 0;
 
-	/* When both sides dial, the second link may be mapped in a round and move the address. */
+	/* The peer's pool may be mapped as late as in a round, where it can take the address. */
 	shake_hands(me);
 	for (int round = 0; round < 4; round++)
 		reused += reallocate_behind_a_full_ring(me);

@@ -15,10 +15,10 @@ unpacked=$PWD/build/vm
 
 unpack_kernel() {
 	local package
-	package=$(apt-cache depends linux-image-amd64 | awk '/Depends: linux-image/ { print $2 }') || true
 	rm -rf "$unpacked"
 	mkdir -p "$unpacked"
-	if ! (cd "$unpacked" && apt-get download -qq "${package:-linux-image-amd64}" busybox-static); then
+	if ! package=$(apt-cache depends linux-image-amd64 | awk '/Depends: linux-image/ { print $2 }') ||
+		! (cd "$unpacked" && apt-get download -qq "$package" busybox-static); then
 		echo "FAIL: cannot fetch Debian's kernel. If the package lists are old, run: apt-get update" >&2
 		exit 1
 	fi
